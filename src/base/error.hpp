@@ -1,0 +1,56 @@
+// The three ways to report trouble: an error for the caller, the end of the job, and a warning.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace vb {
+
+// Thrown on cold paths only. The generated entry point adds the call's name and the rank, and hands it to
+// the error handler, so a message states just "the cause; the remedy".
+class Error : public std::runtime_error {
+ public:
+  Error(int code, const std::string& message) : std::runtime_error(message), code(code) {}
+  int code;                // An MPI error class, or the code that a user's callback returned.
+  unsigned raised_on = 0;  // The handle whose error handler applies, if not one of the call's arguments.
+};
+
+template <class... Args>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(int code, fmt::format_string<Args...> text, Args... args) {
+  throw Error(code, fmt::vformat(text, fmt::make_format_args(args...)));
+}
+
+// Who is speaking, and how the whole job is ended. The runtime fills this in once it knows.
+struct Reporter {
+  int rank = -1;
+  void (*abort_job)(int status) = nullptr;
+};
+inline constinit Reporter reporter;
+
+// Writes one line to standard error, after the library's name and the rank.
+void say(std::string_view text);
+[[noreturn]] void abort_job(int status, std::string_view reason);
+
+// For faults that leave no way to go on, such as a broken connection.
+template <class... Args>
+[[noreturn, gnu::cold, gnu::noinline]] void fatal(fmt::format_string<Args...> text, Args... args) {
+  abort_job(1, fmt::vformat(text, fmt::make_format_args(args...)));
+}
+
+template <class... Args>
+[[gnu::cold, gnu::noinline]] void warn(fmt::format_string<Args...> text, Args... args) {
+  say("warning: " + fmt::vformat(text, fmt::make_format_args(args...)));
+}
+
+std::string errno_text(int number);
+
+// Thrown when the machine or a setting keeps a part from starting. It reaches users as MPI_ERR_OTHER.
+template <class... Args>
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(fmt::format_string<Args...> text, Args... args) {
+  throw std::runtime_error(fmt::vformat(text, fmt::make_format_args(args...)));
+}
+
+}  // namespace vb

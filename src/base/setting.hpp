@@ -1,0 +1,102 @@
+// Settings. Each is declared once, at namespace scope beside its use:
+//
+//   IntegerSetting queue_depth{"verbs_queue_depth", 256, {2, 4096}, "Sends in flight to one peer."};
+//
+// That makes the variable VERBENA_VERBS_QUEUE_DEPTH, its line in verbena-info and its row in the docs.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace vb {
+
+class Setting {
+ public:
+  Setting(std::string_view name, std::string_view help);
+  Setting(const Setting&) = delete;
+  Setting& operator=(const Setting&) = delete;
+  virtual ~Setting() = default;
+
+  // Sorted by name.
+  static const std::vector<Setting*>& all();
+  // Reads every setting from the environment; throws on the first bad value. A blank value means unset.
+  static void load_all();
+  // A message for each VERBENA_* variable that is no setting.
+  static std::vector<std::string> unknown_variables();
+
+  std::string variable() const;
+  virtual std::string value_text() const = 0;
+  virtual std::string accepted_text() const = 0;
+  // False if `text` is not an accepted value.
+  virtual bool parse(std::string_view text) = 0;
+
+  const std::string_view name;
+  const std::string_view help;
+};
+
+// A whole number. K, M and G, with or without B or iB, multiply by powers of 1024.
+class IntegerSetting final : public Setting {
+ public:
+  struct Range {
+    std::int64_t least, most;
+  };
+  IntegerSetting(std::string_view name, std::int64_t value, Range range, std::string_view help)
+      : Setting(name, help), value_(value), range_(range) {}
+  std::int64_t get() const { return value_; }
+  std::size_t size() const { return static_cast<std::size_t>(value_); }
+  std::string value_text() const override;
+  std::string accepted_text() const override;
+  bool parse(std::string_view text) override;
+
+ private:
+  std::int64_t value_;
+  Range range_;
+};
+
+class FlagSetting final : public Setting {
+ public:
+  FlagSetting(std::string_view name, bool value, std::string_view help)
+      : Setting(name, help), value_(value) {}
+  bool get() const { return value_; }
+  std::string value_text() const override { return value_ ? "on" : "off"; }
+  std::string accepted_text() const override { return "on or off"; }
+  bool parse(std::string_view text) override;
+
+ private:
+  bool value_;
+};
+
+// One of a fixed list of words; the first is the default.
+class ChoiceSetting final : public Setting {
+ public:
+  ChoiceSetting(std::string_view name, std::vector<std::string> choices, std::string_view help)
+      : Setting(name, help), choices_(std::move(choices)) {}
+  std::size_t index() const { return index_; }
+  const std::vector<std::string>& choices() const { return choices_; }
+  std::string value_text() const override { return choices_[index_]; }
+  std::string accepted_text() const override;
+  bool parse(std::string_view text) override;
+
+ private:
+  std::vector<std::string> choices_;
+  std::size_t index_ = 0;
+};
+
+// Trimmed text, which its user interprets; `form` describes it.
+class TextSetting final : public Setting {
+ public:
+  TextSetting(std::string_view name, std::string_view value, std::string_view form, std::string_view help)
+      : Setting(name, help), value_(value), form_(form) {}
+  const std::string& get() const { return value_; }
+  std::string value_text() const override { return value_; }
+  std::string accepted_text() const override { return std::string(form_); }
+  bool parse(std::string_view text) override;
+
+ private:
+  std::string value_;
+  std::string_view form_;
+};
+
+}  // namespace vb

@@ -1,0 +1,45 @@
+#include "base/shared_memory.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <cerrno>
+
+#include "base/error.hpp"
+
+namespace vb {
+
+SharedMemory::SharedMemory(std::size_t size) : file_(memfd_create("verbena", MFD_CLOEXEC)) {
+  if (!file_ || ftruncate(file_.get(), static_cast<off_t>(size)) != 0) {
+    refuse("cannot create {} bytes of shared memory: {}; check the limits on open files and file size", size,
+           errno_text(errno));
+  }
+  map(size);
+}
+
+SharedMemory::SharedMemory(const Name& name)
+    : file_(open(fmt::format("/proc/{}/fd/{}", name.pid, name.fd).c_str(), O_RDWR | O_CLOEXEC)) {
+  if (!file_) {
+    refuse(
+        "cannot open the shared memory of process {}: {}; it must be alive, with this user and PID namespace",
+        name.pid, errno_text(errno));
+  }
+  map(name.size);
+  seal();
+}
+
+void SharedMemory::map(std::size_t size) {
+  if (size == 0) return;
+  void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
+  if (address == MAP_FAILED) {
+    refuse("cannot map {} bytes of shared memory: {}; ask for less or raise ulimit -v", size,
+           errno_text(errno));
+  }
+  mapping_ = {static_cast<std::byte*>(address), Unmap{size}};
+}
+
+SharedMemory::Name SharedMemory::name() const { return {getpid(), file_.get(), size()}; }
+
+void SharedMemory::Unmap::operator()(std::byte* address) const { munmap(address, size); }
+
+}  // namespace vb

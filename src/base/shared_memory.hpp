@@ -1,0 +1,44 @@
+// Memory shared among a node's processes. It is a memfd: it has no name, takes no room in /dev/shm, and
+// vanishes with its last user. It starts zeroed, and pages cost nothing until touched.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "base/descriptor.hpp"
+
+namespace vb {
+
+class SharedMemory {
+ public:
+  // What another process needs to attach. Plain data, valid until the creator calls `seal` or lets go.
+  struct Name {
+    std::int32_t pid = 0;
+    std::int32_t fd = -1;
+    std::uint64_t size = 0;
+  };
+
+  SharedMemory() = default;
+  // Both throw if the system refuses.
+  explicit SharedMemory(std::size_t size);
+  explicit SharedMemory(const Name& name);
+
+  std::byte* data() const { return mapping_.get(); }
+  std::size_t size() const { return mapping_.get_deleter().size; }
+  Name name() const;
+  // Gives the creator's descriptor back, once everyone has attached.
+  void seal() { file_ = {}; }
+
+ private:
+  struct Unmap {
+    std::size_t size;
+    void operator()(std::byte* address) const;
+  };
+  void map(std::size_t size);
+
+  Descriptor file_;
+  std::unique_ptr<std::byte, Unmap> mapping_{nullptr, Unmap{0}};
+};
+
+}  // namespace vb
