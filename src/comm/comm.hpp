@@ -1,0 +1,52 @@
+// A communicator as a plain object. The constructors that need communication are in coll/.
+#pragma once
+
+#include <memory>
+
+#include "comm/errhandler.hpp"
+#include "comm/group.hpp"
+#include "comm/info.hpp"
+#include "runtime/channel.hpp"
+
+namespace vb::comm {
+
+// Keeps one communicator's messages from all others. One member coins it from its own number and a count,
+// and tells the rest, so it is unique in the job without a search and is never reused.
+using ContextId = std::uint64_t;
+ContextId coin_context();
+inline constexpr ContextId world_context = 0, self_context = 4;  // Never coined.
+
+// Added to a context id, keeps the kinds of traffic on one communicator apart.
+enum Traffic : ContextId { point_to_point, collective, partitioned, construction, traffic_kinds };
+
+class Session : public ErrorScope {
+ public:
+  static constexpr Kind object_kind = Kind::session;
+  Session() : ErrorScope(object_kind) {}
+  std::unique_ptr<Attachment> send_buffer;
+};
+
+class Comm : public ErrorScope {
+ public:
+  static constexpr Kind object_kind = Kind::comm;
+  // `remote` is null for an intracommunicator.
+  Comm(ContextId context, runtime::Channel& channel, Ref<Group> group, Ref<Group> remote = {},
+       Handle predefined = 0);
+
+  bool inter() const { return peers.get() != group.get(); }
+  int size() const { return group->size(); }
+  // The link to a rank of `peers`. Needs the channel's guard.
+  runtime::Link& link(int peer_rank) const { return channel->link((*peers)[peer_rank]); }
+
+  ContextId context;
+  runtime::Channel* channel;  // The same index on every member.
+  Ref<Group> group;
+  Ref<Group> peers;  // Whom ranks name in communication: the remote group if there is one, else `group`.
+  int rank;
+  Ref<Session> session;  // Null in the world model.
+
+  std::unique_ptr<Attachment> send_buffer, collectives;
+  std::shared_ptr<const Attachment> topology;
+};
+
+}  // namespace vb::comm

@@ -1,0 +1,42 @@
+// Error handlers, and the objects that errors are raised on.
+#pragma once
+
+#include "base/object.hpp"
+
+namespace vb::comm {
+
+class Errhandler : public Object {
+ public:
+  static constexpr Kind object_kind = Kind::errhandler;
+  using Function = void (*)();
+  // Calls `function` in the convention of the binding that registered it.
+  using Caller = void (*)(Function function, Handle object, int code);
+
+  explicit Errhandler(Handle predefined) : Object(object_kind, predefined) {}
+  Errhandler(Kind serves, Function function, Caller caller)
+      : Object(object_kind), serves(serves), function(function), caller(caller) {}
+
+  const Kind serves = Kind::comm;
+  const Function function = nullptr;  // Null in the predefined handlers.
+  const Caller caller = nullptr;
+};
+
+// A communicator, window, file or session.
+class ErrorScope : public Annotated {
+ public:
+  using Annotated::Annotated;
+  // Null until one is set, which means MPI_ERRORS_ARE_FATAL.
+  Ref<Errhandler> errhandler() {
+    const Guard guard(annotation_lock);
+    return errhandler_;
+  }
+  void set_errhandler(Ref<Errhandler> handler) {
+    const Guard guard(annotation_lock);
+    errhandler_ = std::move(handler);
+  }
+
+ private:
+  Ref<Errhandler> errhandler_;
+};
+
+}  // namespace vb::comm

@@ -1,0 +1,39 @@
+// Matched messages for the library's own tasks:
+//
+//   Batch batch(*comm.channel);
+//   batch.receive({context, source, tag}, in);
+//   batch.send(comm.link(to), {context, comm.rank, tag}, out);
+//   co_await batch;
+#pragma once
+
+#include <optional>
+
+#include "dtype/buffer.hpp"
+#include "pt2pt/envelope.hpp"
+#include "runtime/task.hpp"
+
+namespace vb::pt2pt {
+
+// Used with the channel's guard held. It must be awaited before it goes, and can then be used again.
+class Batch : public runtime::Event {
+ public:
+  using Event::Event;
+  void send(runtime::Link& link, Envelope envelope, const dtype::Buffer& data);
+  // Finishes only once a receive has matched it.
+  void send_synchronous(runtime::Link& link, Envelope envelope, const dtype::Buffer& data);
+  void receive(Envelope envelope, const dtype::Buffer& data);
+
+  // Throws MPI_ERR_TRUNCATE if a message was longer than its receive. Awaiting does not, so that a
+  // collective can play its part to the end before it reports.
+  void check() const;
+  bool truncated = false;
+};
+
+// The earliest message that waits for a receive of `envelope`, wildcards allowed. Needs the guard.
+struct Probed {
+  Envelope envelope;
+  std::size_t size;
+};
+std::optional<Probed> peek(runtime::Channel& channel, Envelope envelope);
+
+}  // namespace vb::pt2pt

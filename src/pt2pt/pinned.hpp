@@ -1,0 +1,37 @@
+// A user's buffer as a list of registered segments, which a NIC can gather from or scatter into.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "dtype/buffer.hpp"
+#include "netmod/netmod.hpp"
+
+namespace vb::pt2pt {
+
+struct Pinned {
+  // Empty if the buffer is better copied, because its blocks are small, or if it cannot be registered.
+  static Pinned of(netmod::Netmod& netmod, const dtype::Buffer& data, netmod::Access access);
+  explicit operator bool() const { return !segments.empty(); }
+
+  std::vector<netmod::Segment> segments;  // In stream order, with local keys.
+  std::vector<netmod::Key> remote_keys;   // Of the same segments.
+  std::vector<std::shared_ptr<const netmod::Region>> regions;
+};
+
+// Walks a list of segments, handing out pieces that one put or get can take.
+class SegmentCursor {
+ public:
+  SegmentCursor(std::span<const netmod::Segment> segments, const netmod::Limits& limits)
+      : rest_(segments), limits_(limits) {}
+  // The next pieces, `most` bytes at most, and their total in `taken`. Valid until the next call.
+  std::span<const netmod::Segment> take(std::size_t most, std::size_t& taken);
+
+ private:
+  std::span<const netmod::Segment> rest_;
+  std::size_t used_ = 0;  // Of the first of `rest_`.
+  const netmod::Limits& limits_;
+  std::vector<netmod::Segment> pieces_;
+};
+
+}  // namespace vb::pt2pt

@@ -1,0 +1,90 @@
+// Requests: what every nonblocking operation has in common.
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <functional>
+
+#include "base/object.hpp"
+#include "mpi_types.h"
+#include "runtime/progress.hpp"
+#include "runtime/task.hpp"
+
+namespace vb::pt2pt {
+
+// MPI_Status with its private part named.
+struct Status {
+  int source = MPI_ANY_SOURCE;
+  int tag = MPI_ANY_TAG;
+  int error = MPI_SUCCESS;
+  int cancelled = 0;
+  Count bytes = 0;
+
+  static Status from(const MPI_Status& user);
+  // Leaves MPI_ERROR alone, as the standard asks of most calls. `user` may be MPI_STATUS_IGNORE.
+  void store(MPI_Status* user) const;
+};
+
+class Request : public Object {
+ public:
+  static constexpr Kind object_kind = Kind::request;
+  explicit Request(runtime::Channel* channel, Handle predefined = 0)
+      : Object(object_kind, predefined), channel(channel) {}
+
+  bool done() const { return done_.load(std::memory_order_acquire); }
+  // With the channel's guard held. The request may be gone on return.
+  void complete() {
+    if (abandoned_) [[unlikely]]
+      return dispose();
+    done_.store(true, std::memory_order_release);
+  }
+  // Completes with the Error that `error` holds, if any.
+  void complete(const std::exception_ptr& error);
+
+  // The rest is called on an application's thread, with no lock held.
+
+  void wait() {
+    runtime::wait_until(*channel, [this] { return done(); });
+  }
+  // MPI_Start, for an inactive persistent request.
+  void start();
+  // MPI_Cancel. By default the operation is of a kind that the standard does not let users cancel.
+  virtual void cancel();
+  // Each time a finished request is reported, before `status` is read.
+  virtual void query() {}
+  // The user has seen it finish: a persistent request turns inactive, any other is gone.
+  virtual void retire();
+  // MPI_Request_free: it goes now, or when it finishes.
+  virtual void abandon();
+  // The cause and remedy, if `status.error` is set.
+  virtual std::string explain() const;
+
+  runtime::Channel* channel;  // The one whose polls finish it.
+  Status status;
+  Ref<Object> owner;  // The communicator, window or file whose error handler applies.
+  bool persistent = false;
+  bool active = true;
+
+ protected:
+  virtual void launch() {}  // What `start` does.
+  // With the channel's guard held.
+  virtual void dispose() { delete this; }
+
+  std::atomic<bool> done_{false};
+  bool abandoned_ = false;
+
+ private:
+  std::unique_ptr<std::string> cause_;
+};
+
+// The request of every operation that finished inside its call, with an empty status. It is never freed.
+Request& finished_request();
+
+// A request that finishes when `task` ends. The task starts now; call without the guard.
+Request& start_task(runtime::Channel& channel, Object* owner, runtime::Task task);
+// An inactive persistent request that runs `make_task()`, with the guard held, at each start.
+Request& persistent_task(runtime::Channel& channel, Object* owner, std::function<runtime::Task()> make_task);
+// Runs `task` to its end and throws what it threw. Call without the guard.
+void run_task(runtime::Channel& channel, runtime::Task task);
+
+}  // namespace vb::pt2pt

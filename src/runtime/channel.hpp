@@ -1,0 +1,86 @@
+// A channel is an independent lane of communication: its own lock, netmod contexts, links and tasks.
+// Channel 0 belongs to the service thread; communicators use the others.
+#pragma once
+
+#include <atomic>
+#include <coroutine>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "base/list.hpp"
+#include "base/lock.hpp"
+#include "runtime/link.hpp"
+
+namespace vb::runtime {
+
+// A suspended coroutine that the channel will resume.
+struct Sleeper {
+  std::coroutine_handle<> coroutine;
+  bool (*may_resume)(Sleeper&) = nullptr;  // Only for those that are polled.
+  Hook<Sleeper> hook;
+};
+
+class alignas(cache_line) Channel : public netmod::Receiver {
+ public:
+  static constexpr unsigned service_index = 0;
+
+  // `remote` may be null.
+  Channel(unsigned index, std::uint32_t peers, netmod::Netmod& local, netmod::Netmod* remote);
+
+  bool needs_lock() const { return threaded() || index == service_index; }
+  Guard guard() { return Guard(lock, needs_lock()); }
+
+  // The rest needs the guard.
+
+  // Over the best netmod for that peer.
+  Link& link(Peer peer) {
+    Link* known = links_[peer];
+    return known != nullptr ? *known : open_link(peer);
+  }
+  // Over the RDMA netmod even to this node or this process, for NIC atomics. Null if there is none.
+  netmod::Rdma* rdma(Peer peer);
+
+  // One round of progress; true if anything happened. Not from a handler or a task.
+  bool poll() {
+    bool progressed = local_->poll();
+    if (remote_) progressed |= remote_->poll();
+    if (has_work()) [[unlikely]]
+      progressed |= run_work();
+    return progressed;
+  }
+  // Whether something waits that no descriptor will announce.
+  bool has_work() const { return !stalled_.empty() || !runnable_.empty() || !polled_.empty(); }
+  // Whether every send has left this process for good.
+  bool drained();
+
+  void resume_soon(Sleeper& sleeper) { runnable_.push_back(sleeper); }
+  void resume_when_ready(Sleeper& sleeper) { polled_.push_back(sleeper); }
+
+  // Arms the contexts and adds their descriptors to `descriptors`.
+  void arm(std::vector<int>& descriptors);
+  void disarm();
+
+  const unsigned index;
+  SpinLock lock;
+  // Counts the polls of application threads, so that others can tell whether the channel is attended.
+  std::atomic<std::uint32_t> visits{0};
+
+ private:
+  friend class Link;
+  struct Free {
+    void operator()(Link** table) const;
+  };
+  Link& open_link(Peer peer);
+  bool run_work();
+
+  std::unique_ptr<Link*[], Free> links_;  // By peer. Pages that no peer reaches take no memory.
+  std::unique_ptr<netmod::Context> local_, remote_;
+  std::vector<Link*> stalled_;
+  List<Sleeper> runnable_, polled_;
+  netmod::Netmod& local_netmod_;
+  netmod::Netmod* remote_netmod_;
+  std::vector<std::unique_ptr<Link>> opened_;
+};
+
+}  // namespace vb::runtime

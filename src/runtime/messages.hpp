@@ -1,0 +1,49 @@
+// The types of active message, in one place so that their numbers do not collide.
+#pragma once
+
+#include <bit>
+
+#include "netmod/netmod.hpp"
+
+namespace vb::runtime {
+
+enum class Message : netmod::MessageType {
+  // Point-to-point; see pt2pt/wire.hpp.
+  eager,
+  stream_start,
+  stream_data,
+  offer,
+  pull,
+  pulled_data,
+  finish,
+  cancel,
+  throttle,
+  // One-sided operations that need the target's CPU.
+  rma_request,
+  rma_reply,
+  // Offloaded collectives.
+  coll_signal,
+  count
+};
+static_assert(static_cast<std::size_t>(Message::count) <= netmod::message_types);
+
+class Channel;
+inline constinit netmod::Receiver message_handlers;
+
+// Declared at namespace scope, makes `handler(Channel&, Peer, H, Bytes)` receive a type on every channel.
+// H is any 16-byte struct. The handler runs with the channel's lock held.
+template <auto handler>
+struct OnMessage {
+  explicit OnMessage(Message type) { install(type, handler); }
+
+ private:
+  template <class C, class H>
+  static void install(Message type, void (* /*handler*/)(C&, netmod::Peer, H, Bytes)) {
+    message_handlers.handlers[static_cast<std::size_t>(type)] = [](netmod::Receiver& self, netmod::Peer from,
+                                                                   netmod::Header header, Bytes payload) {
+      handler(static_cast<C&>(self), from, std::bit_cast<H>(header), payload);
+    };
+  }
+};
+
+}  // namespace vb::runtime

@@ -1,0 +1,94 @@
+// Waiting. None of this may be called with a channel's lock held.
+#pragma once
+
+#include <chrono>
+
+#include "runtime/channel.hpp"
+
+namespace vb::runtime {
+
+// Polls the channels that no other thread attends, and runs the progress hook. True if anything happened.
+bool poll_elsewhere(const Channel& attended);
+
+// Runs now and then in every wait, on an application's thread and with no lock held. May be null.
+inline constinit std::atomic<bool (*)()> progress_hook{nullptr};
+
+// While one of these exists, application threads that wait also poll the service channel, which answers
+// far sooner than waking the service thread would.
+class ServiceUser {
+ public:
+  ServiceUser() { count.fetch_add(1, std::memory_order_relaxed); }
+  ServiceUser(const ServiceUser&) = delete;
+  ServiceUser& operator=(const ServiceUser&) = delete;
+  ~ServiceUser() { count.fetch_sub(1, std::memory_order_relaxed); }
+  static inline constinit std::atomic<int> count{0};
+};
+bool poll_service_channel();
+
+// Polls `channel` unless another thread is at it.
+inline bool try_poll(Channel& channel) {
+  if (!channel.needs_lock()) return channel.poll();
+  if (!channel.lock.try_lock()) return false;
+  const bool progressed = channel.poll();
+  channel.lock.unlock();
+  return progressed;
+}
+
+// One round of progress on `channel`, and every so often on everything else.
+inline bool progress(Channel& channel) {
+  const std::uint32_t visit = channel.visits.load(std::memory_order_relaxed) + 1;
+  channel.visits.store(visit, std::memory_order_relaxed);
+  bool progressed = try_poll(channel);
+  if (!progressed && ServiceUser::count.load(std::memory_order_relaxed) != 0)
+    progressed = poll_service_channel();
+  if (visit % 64 == 0) [[unlikely]]
+    progressed |= poll_elsewhere(channel);
+  return progressed;
+}
+
+// What a thread does between fruitless polls: spin briefly, then yield, then sleep. A sleep lasts a
+// millisecond at most, so a condition that no descriptor announces is still seen.
+class Patience {
+ public:
+  void reset() { idle_polls_ = 0; }
+  void idle(Channel& channel) {
+    if (++idle_polls_ > free_spins) back_off(channel);
+  }
+  // Polls before the first look at the clock; none when ranks outnumber cores.
+  static inline constinit std::uint32_t free_spins = 128;
+
+ private:
+  void back_off(Channel& channel);
+  std::uint32_t idle_polls_ = 0;
+  std::chrono::steady_clock::time_point since_;
+};
+
+// Makes progress until `done()`, which is called without the lock.
+template <class Done>
+void wait_until(Channel& channel, Done done) {
+  for (Patience patience; !done();) {
+    if (progress(channel)) {
+      patience.reset();
+    } else {
+      patience.idle(channel);
+    }
+  }
+}
+
+// For calls that must not block: the application polled and found nothing.
+void note_fruitless_test(Channel& channel);
+
+// Makes the progress that is possible now, or until `done()`, and says whether it holds.
+template <class Done>
+bool test(Channel& channel, Done done) {
+  for (int round = 0; round < 256; ++round) {
+    if (done()) return true;
+    if (!progress(channel)) {
+      note_fruitless_test(channel);
+      break;
+    }
+  }
+  return done();
+}
+
+}  // namespace vb::runtime

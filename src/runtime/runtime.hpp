@@ -1,0 +1,40 @@
+// This process's place in the job: launcher, nodes, netmods, channels and the service thread.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "runtime/channel.hpp"
+
+namespace vb::runtime {
+
+// MPI_Init and each session hold the runtime. The first `acquire` is collective over the job, and throws if
+// the process cannot start; `threads` turns the locks on for good.
+void acquire(bool threads);
+// Waits until this process's sends have left. With `together`, once per process, also for all other ranks.
+void release(bool together);
+bool running();
+
+// The rest is valid once `acquire` has returned.
+
+Peer self();
+std::uint32_t job_size();
+int app_number();
+// Equal for processes that share memory, and below job_size().
+std::uint32_t node_of(Peer peer);
+// Whether this host has more ranks than cores. Hosts may differ.
+bool oversubscribed();
+
+// The application's channels are 1 to channel_count(). Ranks may differ in their count.
+unsigned channel_count();
+Channel& channel(unsigned index);
+inline Channel& service_channel() { return channel(Channel::service_index); }
+// Makes the service thread look at its channel now, for work that an application's thread has started there.
+void wake_service_thread();
+
+// The netmod that carries messages to `peer`.
+netmod::Netmod& netmod_for(Peer peer);
+// Null if none is open, which is so in a job on one node.
+netmod::Netmod* rdma_netmod();
+
+}  // namespace vb::runtime

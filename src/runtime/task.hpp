@@ -1,0 +1,129 @@
+// Coroutines for protocols of several steps. A task runs with its channel's lock held, first inside
+// `start` and then inside the channel's polls, so it must never block or poll.
+//
+// Take a task's arguments by value, or make sure that they outlive it.
+#pragma once
+
+#include <coroutine>
+#include <exception>
+#include <utility>
+
+#include "runtime/channel.hpp"
+
+namespace vb::runtime {
+
+// Frames come from per-thread free lists.
+void* allocate_frame(std::size_t size);
+void free_frame(void* frame, std::size_t size);
+
+// Lazy: nothing runs until the task is started or awaited. An exception passes to whoever awaits it.
+class [[nodiscard]] Task {
+ public:
+  struct promise_type;
+  using Coroutine = std::coroutine_handle<promise_type>;
+
+  // Told when a started task has ended and its frame is gone; `error` is what it threw, or null.
+  class Observer {
+   public:
+    virtual void task_ended(std::exception_ptr error) = 0;
+
+   protected:
+    ~Observer() = default;
+  };
+
+  struct promise_type {
+    static void* operator new(std::size_t size) { return allocate_frame(size); }
+    static void operator delete(void* frame, std::size_t size) { free_frame(frame, size); }
+    Task get_return_object() { return Task(Coroutine::from_promise(*this)); }
+    static std::suspend_always initial_suspend() { return {}; }
+    static auto final_suspend() noexcept { return End{}; }
+    void return_void() {}
+    void unhandled_exception() { error = std::current_exception(); }
+
+    std::coroutine_handle<> parent;
+    Observer* observer = nullptr;
+    std::exception_ptr error;
+  };
+
+  Task(Task&& other) noexcept : coroutine_(std::exchange(other.coroutine_, {})) {}
+  ~Task() {
+    if (coroutine_) coroutine_.destroy();
+  }
+
+  // Runs the task to its first suspension; from there it owns itself. With no observer an error is fatal.
+  void start(Observer* observer = nullptr) && {
+    coroutine_.promise().observer = observer;
+    std::exchange(coroutine_, {}).resume();
+  }
+
+  static bool await_ready() { return false; }
+  std::coroutine_handle<> await_suspend(std::coroutine_handle<> parent) {
+    coroutine_.promise().parent = parent;
+    return coroutine_;
+  }
+  void await_resume() const {
+    if (coroutine_.promise().error) std::rethrow_exception(coroutine_.promise().error);
+  }
+
+ private:
+  struct End : std::suspend_always {
+    static std::coroutine_handle<> await_suspend(Coroutine self) noexcept {
+      if (self.promise().parent) return self.promise().parent;
+      report(self);
+      return std::noop_coroutine();
+    }
+  };
+  explicit Task(Coroutine coroutine) : coroutine_(coroutine) {}
+  static void report(Coroutine ended) noexcept;
+
+  Coroutine coroutine_;
+};
+
+// A Completion that a task can await: `co_await event` returns once nothing is pending. Reusable.
+class Event : public netmod::Completion {
+ public:
+  explicit Event(Channel& channel) : channel(channel) {}
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+
+  struct Awaiter {
+    Event& event;
+    bool await_ready() const { return event.pending == 0; }
+    void await_suspend(std::coroutine_handle<> coroutine) const {
+      event.sleeper_.coroutine = coroutine;
+      event.on_zero = [](netmod::Completion& completion) {
+        auto& self = static_cast<Event&>(completion);
+        self.on_zero = nullptr;
+        self.channel.resume_soon(self.sleeper_);
+      };
+    }
+    void await_resume() const {}
+  };
+  Awaiter operator co_await() { return {*this}; }
+
+  Channel& channel;
+
+ private:
+  Sleeper sleeper_;
+};
+
+// `co_await Until(channel, condition)` returns once the condition has been true. Every poll asks it, so it
+// suits what nothing announces: a flag in shared memory, or a post that answered retry.
+template <class Condition>
+class Until : Sleeper {
+ public:
+  Until(Channel& channel, Condition condition) : channel_(channel), condition_(std::move(condition)) {}
+  bool await_ready() { return condition_(); }
+  void await_suspend(std::coroutine_handle<> suspended) {
+    coroutine = suspended;
+    may_resume = [](Sleeper& self) -> bool { return static_cast<Until&>(self).condition_(); };
+    channel_.resume_when_ready(*this);
+  }
+  void await_resume() const {}
+
+ private:
+  Channel& channel_;
+  Condition condition_;
+};
+
+}  // namespace vb::runtime
