@@ -1,0 +1,39 @@
+cmake_minimum_required(VERSION 3.22)
+project(Verbena VERSION 0.1.0 LANGUAGES C CXX)
+
+include(CTest)
+option(WERROR "Treat compiler warnings as errors" OFF)
+set(SANITIZE "" CACHE STRING "Sanitizers to build with, such as thread or address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O2" CACHE STRING "Release flags" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The build tree is laid out like an installation, so its wrappers work in place.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${WERROR}>:-Werror>)
+if(SANITIZE)
+  add_compile_options(-fsanitize=${SANITIZE} -fno-sanitize-recover=all -g1 -O1)
+  add_link_options(-fsanitize=${SANITIZE})
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
+pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs)
+find_library(PMI2_LIBRARY pmi2 REQUIRED)
+find_path(PMI2_INCLUDE_DIR slurm/pmi2.h REQUIRED)
+
+include(cmake/library.cmake)
+add_subdirectory(src/tools)
+
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+endif()

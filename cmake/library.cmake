@@ -1,0 +1,43 @@
+# The generated headers and entry points, and libmpi_abi.
+
+file(GLOB description CONFIGURE_DEPENDS src/api/spec/*.api src/api/spec/*.txt src/api/generator/*.py)
+set(headers ${PROJECT_BINARY_DIR}/include/mpi.h ${PROJECT_BINARY_DIR}/include/mpi_types.h
+            ${PROJECT_BINARY_DIR}/include/mpi-ext.h)
+file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src/api/spec src/api/spec/*.api)
+list(REMOVE_ITEM entries callbacks.api)
+list(TRANSFORM entries REPLACE "(.*)\\.api" "${PROJECT_BINARY_DIR}/entries/\\1.inc")
+add_custom_command(
+  OUTPUT generated.stamp
+  BYPRODUCTS ${headers} ${entries}
+  COMMAND Python3::Interpreter -B ${PROJECT_SOURCE_DIR}/src/api/generator/generate.py
+          ${PROJECT_SOURCE_DIR}/src/api/spec ${PROJECT_BINARY_DIR}
+  COMMAND ${CMAKE_COMMAND} -E touch generated.stamp
+  DEPENDS ${description}
+  COMMENT "Generating the API"
+  VERBATIM)
+add_custom_target(generated DEPENDS generated.stamp)
+
+# Tests and verbena-info link these objects directly, to reach what the shared library hides.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp netmod/*.cpp)
+file(GLOB_RECURSE tool_sources CONFIGURE_DEPENDS src/tools/*.cpp)
+list(REMOVE_ITEM sources ${tool_sources} "")
+add_library(verbena OBJECT ${sources})
+add_dependencies(verbena generated)
+set_target_properties(verbena PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
+                                         VISIBILITY_INLINES_HIDDEN ON)
+target_compile_options(verbena PRIVATE -fno-plt -ftls-model=initial-exec)
+target_compile_definitions(verbena PUBLIC VERBENA_VERSION="${PROJECT_VERSION}")
+target_include_directories(verbena PUBLIC src . ${PROJECT_BINARY_DIR}/include ${PMI2_INCLUDE_DIR})
+target_include_directories(verbena SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
+target_link_libraries(verbena PUBLIC fmt::fmt PkgConfig::hwloc PkgConfig::ibverbs ${PMI2_LIBRARY} Threads::Threads)
+
+add_library(mpi_abi SHARED)
+target_link_libraries(mpi_abi PRIVATE verbena)
+target_include_directories(mpi_abi INTERFACE ${PROJECT_BINARY_DIR}/include)
+set_target_properties(mpi_abi PROPERTIES SOVERSION 1 INSTALL_RPATH_USE_LINK_PATH ON)
+# nodelete: the service thread and the exit handler outlive a dlclose.
+target_link_options(mpi_abi PRIVATE LINKER:-z,nodelete
+                    LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+
+install(TARGETS mpi_abi LIBRARY DESTINATION lib)
+install(FILES ${headers} DESTINATION include)

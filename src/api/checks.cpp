@@ -1,0 +1,90 @@
+#include "api/checks.hpp"
+
+namespace vb::api {
+namespace {
+
+struct KindFacts {
+  const void* null;
+  const char* null_name;
+  const char* noun;
+  int error_class;
+};
+
+KindFacts facts(Kind kind) {
+  switch (kind) {
+    case Kind::comm:
+      return {MPI_COMM_NULL, "MPI_COMM_NULL", "communicator", MPI_ERR_COMM};
+    case Kind::datatype:
+      return {MPI_DATATYPE_NULL, "MPI_DATATYPE_NULL", "datatype", MPI_ERR_TYPE};
+    case Kind::errhandler:
+      return {MPI_ERRHANDLER_NULL, "MPI_ERRHANDLER_NULL", "error handler", MPI_ERR_ERRHANDLER};
+    case Kind::file:
+      return {MPI_FILE_NULL, "MPI_FILE_NULL", "file", MPI_ERR_FILE};
+    case Kind::group:
+      return {MPI_GROUP_NULL, "MPI_GROUP_NULL", "group", MPI_ERR_GROUP};
+    case Kind::info:
+      return {MPI_INFO_NULL, "MPI_INFO_NULL", "info object", MPI_ERR_INFO};
+    case Kind::keyval:
+      return {nullptr, "MPI_KEYVAL_INVALID", "attribute key", MPI_ERR_KEYVAL};
+    case Kind::message:
+      return {MPI_MESSAGE_NULL, "MPI_MESSAGE_NULL", "message", MPI_ERR_REQUEST};
+    case Kind::op:
+      return {MPI_OP_NULL, "MPI_OP_NULL", "operation", MPI_ERR_OP};
+    case Kind::request:
+      return {MPI_REQUEST_NULL, "MPI_REQUEST_NULL", "request", MPI_ERR_REQUEST};
+    case Kind::session:
+      return {MPI_SESSION_NULL, "MPI_SESSION_NULL", "session", MPI_ERR_SESSION};
+    case Kind::win:
+      break;
+  }
+  return {MPI_WIN_NULL, "MPI_WIN_NULL", "window", MPI_ERR_WIN};
+}
+
+}  // namespace
+
+Handle null_handle(Kind kind) { return handle_number(facts(kind).null); }
+
+void reject_handle(Kind kind, const void* handle, const char* name) {
+  const KindFacts kind_facts = facts(kind);
+  if (handle == kind_facts.null) {
+    fail(kind_facts.error_class, "{} is {}; pass a valid {}", name, kind_facts.null_name, kind_facts.noun);
+  }
+  if (kind == Kind::comm && (handle == MPI_COMM_WORLD || handle == MPI_COMM_SELF)) {
+    fail(MPI_ERR_COMM,
+         "the predefined communicators do not exist now; use them between MPI_Init and MPI_Finalize");
+  }
+  fail(kind_facts.error_class, "{} ({}) is no live {}; it was freed or never set, so pass one that exists",
+       name, handle, kind_facts.noun);
+}
+
+void reject_negative(Count value, const char* name, int error_class) {
+  fail(error_class, "{} is {}; it must be 0 or more", name, value);
+}
+
+void reject_null(const char* name) { fail(MPI_ERR_ARG, "{} is a null pointer; pass a valid address", name); }
+
+void reject_rank(int rank, const char* name, const comm::Comm& comm, int error_class) {
+  fail(error_class, "{} is {}, but the {} has {} ranks; use 0 to {}", name, rank,
+       comm.inter() ? "remote group" : "communicator", comm.peers->size(), comm.peers->size() - 1);
+}
+
+void reject_buffer(const void* address, Count count, const dtype::Datatype& type, const char* name) {
+  Count bytes = 0;
+  if (count < 0) fail(MPI_ERR_COUNT, "the count of {} is {}; it must be 0 or more", name, count);
+  if (!type.committed)
+    fail(MPI_ERR_TYPE, "the datatype of {} is not committed; call MPI_Type_commit first", name);
+  if (__builtin_mul_overflow(count, type.size, &bytes)) {
+    fail(MPI_ERR_COUNT, "{} would hold {} items of {} bytes, which is over 2^63; check the count", name,
+         count, type.size);
+  }
+  fail(MPI_ERR_BUFFER, "{} is {}, but should hold {} bytes; pass the data's address", name,
+       address == MPI_IN_PLACE ? "MPI_IN_PLACE where that is not allowed" : "a null pointer", bytes);
+}
+
+int copy_string(std::string_view text, char* out, std::size_t capacity) {
+  const std::size_t length = text.copy(out, capacity - 1);
+  out[length] = '\0';
+  return static_cast<int>(length);
+}
+
+}  // namespace vb::api

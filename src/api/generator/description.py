@@ -1,0 +1,101 @@
+"""Reads the API description; spec/README.md gives its grammar."""
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from kinds import NUMBERS
+
+ENTRY = re.compile(r"(callback )?(MPIX?_\w+)\((.*)\)(?: -> (\w+))?(?: = (\w+))?")
+PARAMETER = re.compile(r"(?:(out|inout) )?(\w+|\.\.\.)(\?)?(?: ([\w:]+))?(?:\[(\w*)\])?")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    direction: str
+    kind: str
+    optional: bool
+    name: str
+    length: str | None  # None for a scalar, empty for an array of unstated length.
+
+    @property
+    def written(self) -> bool:
+        return self.direction != "in"
+
+    @property
+    def has_large_form(self) -> bool:
+        return self.kind == "data" or (self.kind in NUMBERS and bool(NUMBERS[self.kind].large_type))
+
+
+@dataclass(frozen=True)
+class Procedure:
+    name: str
+    area: str
+    parameters: tuple[Parameter, ...]
+    result: str | None  # None if it returns an error code.
+    implementation: str
+    large: bool = False
+
+
+@dataclass(frozen=True)
+class Callback:
+    name: str
+    declaration: str
+
+
+@dataclass(frozen=True)
+class Constant:
+    name: str
+    c_type: str
+    value: int
+
+
+def entries(path: Path) -> list[str]:
+    """The file's entries, without comments and each on one line."""
+    text = re.sub(r"#.*", "", path.read_text())
+    return [line.strip() for line in re.sub(r"\s*\n +", " ", text).splitlines() if line.strip()]
+
+
+def matched(pattern: re.Pattern[str], text: str, path: Path) -> re.Match[str]:
+    match = pattern.fullmatch(text.strip())
+    if not match:
+        raise SystemExit(f"{path}: cannot read '{text}'; README.md beside it gives the grammar")
+    return match
+
+
+def read_parameter(text: str, path: Path) -> Parameter:
+    direction, kind, optional, name, length = matched(PARAMETER, text, path).groups()
+    return Parameter(direction or "in", kind, bool(optional), name or kind.removeprefix("raw_"), length)
+
+
+def read_api(folder: Path) -> tuple[list[Procedure], list[Callback]]:
+    described: list[Procedure] = []
+    callbacks: list[Callback] = []
+    for path in sorted(folder.glob("*.api")):
+        for entry in entries(path):
+            is_callback, name, listed, result, implementation = matched(ENTRY, entry, path).groups()
+            if is_callback:
+                callbacks.append(Callback(name, f"typedef {result or 'int'}({name})({listed});"))
+                continue
+            parameters = tuple(read_parameter(text, path) for text in listed.split(",") if text.strip())
+            implementation = implementation or name.split("_", 1)[1].lower()
+            described.append(Procedure(name, path.stem, parameters, result, implementation))
+
+    names = {procedure.name for procedure in described}
+    if len(names) != len(described):
+        raise SystemExit(f"{folder}: a procedure is described twice")
+    procedures = []
+    for p in described:
+        procedures.append(p)
+        if any(parameter.has_large_form for parameter in p.parameters) and p.name + "_c" not in names:
+            procedures.append(Procedure(p.name + "_c", p.area, p.parameters, p.result, p.implementation, True))
+    return procedures, callbacks
+
+
+def read_constants(path: Path) -> list[Constant]:
+    constants: list[Constant] = []
+    for entry in entries(path):
+        c_type, words = matched(re.compile(r"\[(.+)\] (.+)"), entry, path).groups()
+        for word in words.split():
+            name, _, value = word.partition("=")
+            constants.append(Constant("MPI_" + name, c_type, int(value, 0) if value else constants[-1].value + 1))
+    return constants

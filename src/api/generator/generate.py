@@ -1,0 +1,30 @@
+"""Writes the headers and entry points of the described API. Usage: generate.py SPEC_FOLDER OUTPUT_FOLDER"""
+import sys
+from pathlib import Path
+
+from c_binding import entry_point
+from description import read_api, read_constants
+from headers import extension_header, mpi_header, types_header
+
+
+def write(path: Path, text: str) -> None:
+    """Leaves an unchanged file alone, so that what includes it is not rebuilt."""
+    if not path.exists() or path.read_text() != text:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+
+def main(spec: Path, output: Path) -> None:
+    procedures, callbacks = read_api(spec)
+    write(output / "include/mpi_types.h", types_header(read_constants(spec / "constants.txt"), callbacks))
+    write(output / "include/mpi.h", mpi_header(procedures))
+    write(output / "include/mpi-ext.h", extension_header(procedures, callbacks))
+    extension_callbacks = [c.declaration for c in callbacks if c.name.startswith("MPIX_")]
+    write(output / "entries/extension_callbacks.inc", "\n".join([*extension_callbacks, ""]))
+    for area in {p.area for p in procedures}:
+        entries = [entry_point(p) for p in procedures if p.area == area]
+        write(output / f"entries/{area}.inc", "\n\n".join(["namespace vb::api {", *entries, "}\n"]))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,65 @@
+"""The text of mpi.h and mpi-ext.h."""
+from c_binding import prototype
+from description import Callback, Constant, Procedure
+from kinds import HANDLES
+
+TYPES = """\
+#include <stdint.h>
+
+typedef intptr_t MPI_Aint;
+typedef int64_t MPI_Offset;
+typedef int64_t MPI_Count;
+typedef int MPI_Fint;
+
+typedef struct {
+  int MPI_SOURCE;
+  int MPI_TAG;
+  int MPI_ERROR;
+  int MPI_internal[5];
+} MPI_Status;
+
+typedef struct MPI_ABI_T_enum *MPI_T_enum;
+typedef struct MPI_ABI_T_cvar_handle *MPI_T_cvar_handle;
+typedef struct MPI_ABI_T_pvar_handle *MPI_T_pvar_handle;
+typedef struct MPI_ABI_T_pvar_session *MPI_T_pvar_session;"""
+
+ENUM_TYPES = ("MPI_T_cb_safety", "MPI_T_source_order")
+
+
+def header(guard: str, purpose: str, lines: list[str], include: str = "") -> str:
+    opening = [f"/* Verbena: {purpose}. Generated. */", f"#ifndef {guard}", f"#define {guard}", include]
+    start = ["#ifdef __cplusplus", 'extern "C" {', "#endif", ""]
+    return "\n".join([*opening, *start, *lines, "", "#ifdef __cplusplus", "}", "#endif", "#endif", ""])
+
+
+def enumeration(constants: list[Constant], c_type: str) -> str:
+    return "enum {\n" + ",\n".join(f"  {c.name} = {c.value}" for c in constants if c.c_type == c_type) + "\n}"
+
+
+def types_header(constants: list[Constant], callbacks: list[Callback]) -> str:
+    """All of mpi.h but the procedures. The library's inner layers include just this."""
+    lines = [TYPES]
+    lines += [f"typedef struct {h.c_type.replace('MPI_', 'MPI_ABI_')} *{h.c_type};" for h in HANDLES.values()]
+    lines += ["", *(c.declaration for c in callbacks if c.name.startswith("MPI_")), ""]
+    lines.append(enumeration(constants, "enum") + ";")
+    lines += [f"typedef {enumeration(constants, name)} {name};" for name in ENUM_TYPES]
+    for c in constants:
+        if c.c_type == "int":
+            lines.append(f"#define {c.name} {c.value}")
+        elif c.c_type not in ("enum", *ENUM_TYPES):
+            lines.append(f"#define {c.name} (({c.c_type}){c.value})")
+    return header("VERBENA_MPI_TYPES_H", "the types and constants of the MPI 5.0 standard ABI", lines)
+
+
+def prototypes(procedures: list[Procedure], family: str) -> list[str]:
+    return [f"{prototype(p, prefix)};" for prefix in ("", "P") for p in procedures if p.name.startswith(family)]
+
+
+def mpi_header(procedures: list[Procedure]) -> str:
+    lines = ["#define VERBENA 1", "", *prototypes(procedures, "MPI_")]
+    return header("VERBENA_MPI_H", "the MPI 5.0 standard ABI", lines, '#include "mpi_types.h"')
+
+
+def extension_header(procedures: list[Procedure], callbacks: list[Callback]) -> str:
+    lines = [*(c.declaration for c in callbacks if c.name.startswith("MPIX_")), "", *prototypes(procedures, "MPIX_")]
+    return header("VERBENA_MPI_EXT_H", "extensions to MPI", lines, '#include "mpi.h"')

@@ -1,0 +1,45 @@
+# Each folder mirrors one of the source and lists its own tests.
+find_package(GTest REQUIRED)
+
+add_library(test_main OBJECT support/main.cpp)
+target_link_libraries(test_main PUBLIC verbena GTest::gtest)
+target_include_directories(test_main PUBLIC .)
+# Tests wait for each other far longer than they compute, and compile three times as fast like this.
+target_compile_options(test_main PUBLIC -O0)
+
+# verbena_test_program(NAME [SOURCE...]): a GoogleTest program that runs between MPI_Init and MPI_Finalize,
+# with the library's insides in reach. The sources default to the folder's *_test.cpp.
+function(verbena_test_program name)
+  set(sources ${ARGN})
+  if(NOT sources)
+    file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+  endif()
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE test_main verbena)
+  add_dependencies(${name} mpiexec)
+endfunction()
+
+# verbena_test(NAME PROGRAM target RANKS n... [FILTER pattern] [ENV VAR=value...] [LABELS label...] [LAB])
+# One test for each rank count. With LAB it is labelled "lab", for scripts/test to run in the Soft-RoCE guest,
+# where even ranks form one node on rxe0 and odd ranks another on rxe1.
+function(verbena_test name)
+  cmake_parse_arguments(arg "LAB" "PROGRAM;FILTER" "RANKS;ENV;LABELS" ${ARGN})
+  set(command $<TARGET_FILE:${arg_PROGRAM}> --gtest_brief=1)
+  if(arg_FILTER)
+    list(APPEND command --gtest_filter=${arg_FILTER})
+  endif()
+  if(arg_LAB)
+    list(PREPEND command ${PROJECT_SOURCE_DIR}/tests/support/two-nodes)
+    list(APPEND arg_LABELS lab)
+  endif()
+  foreach(ranks IN LISTS arg_RANKS)
+    add_test(NAME ${name}.${ranks} COMMAND mpiexec -n ${ranks} ${command})
+    set_tests_properties(${name}.${ranks} PROPERTIES TIMEOUT 300 ENVIRONMENT "${arg_ENV}" LABELS "${arg_LABELS}")
+  endforeach()
+endfunction()
+
+file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(folder IN LISTS folders)
+  cmake_path(GET folder PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
