@@ -41,4 +41,7 @@ class Datatype : public Annotated {
   const Datatype* basic = nullptr;
 };
 
+// The object behind one of mpi.h's datatypes. They all exist once the library is loaded.
+inline Datatype& predefined(const void* handle) { return *find<Datatype>(handle_number(handle)); }
+
 }  // namespace vb::dtype

@@ -1,0 +1,109 @@
+#include <utility>
+
+#include "base/bytes.hpp"
+#include "dtype/datatype.hpp"
+#include "mpi_types.h"
+
+namespace vb::dtype {
+namespace {
+
+Datatype& define(MPI_Datatype handle, const char* name, Element element, Count size) {
+  auto& type = *new Datatype(handle_number(handle));
+  type.name = name;
+  type.element = element;
+  type.size = type.extent = type.true_extent = size;
+  type.committed = type.dense = type.contiguous = true;
+  type.basic = &type;
+  return type;
+}
+
+void define_pair(MPI_Datatype handle, const char* name, MPI_Datatype value_type, MPI_Datatype index_type) {
+  const Datatype& value = predefined(value_type);
+  const Datatype& index = predefined(index_type);
+  Datatype& type = define(handle, name, Element::pair, value.size + index.size);
+  type.pair_value = &value;
+  type.pair_index = &index;
+  type.true_extent = round_up(value.size, index.size) + index.size;
+  type.extent = round_up(type.true_extent, value.size);
+  type.dense = type.size == type.true_extent;
+  type.contiguous = type.size == type.extent;
+}
+
+#define NAMED(name) MPI_##name, "MPI_" #name
+[[maybe_unused]] const bool defined = [] {
+  using enum Element;
+  define(NAMED(PACKED), none, 1);
+  define(NAMED(WCHAR), none, sizeof(wchar_t));
+  define(NAMED(CHARACTER), none, 1);
+  define(NAMED(BYTE), byte, 1);
+  define(NAMED(CHAR), signed_integer, 1);
+  define(NAMED(SIGNED_CHAR), signed_integer, 1);
+  define(NAMED(SHORT), signed_integer, 2);
+  define(NAMED(INT), signed_integer, 4);
+  define(NAMED(LONG), signed_integer, 8);
+  define(NAMED(LONG_LONG), signed_integer, 8);
+  define(NAMED(INT8_T), signed_integer, 1);
+  define(NAMED(INT16_T), signed_integer, 2);
+  define(NAMED(INT32_T), signed_integer, 4);
+  define(NAMED(INT64_T), signed_integer, 8);
+  define(NAMED(UNSIGNED_CHAR), unsigned_integer, 1);
+  define(NAMED(UNSIGNED_SHORT), unsigned_integer, 2);
+  define(NAMED(UNSIGNED), unsigned_integer, 4);
+  define(NAMED(UNSIGNED_LONG), unsigned_integer, 8);
+  define(NAMED(UNSIGNED_LONG_LONG), unsigned_integer, 8);
+  define(NAMED(UINT8_T), unsigned_integer, 1);
+  define(NAMED(UINT16_T), unsigned_integer, 2);
+  define(NAMED(UINT32_T), unsigned_integer, 4);
+  define(NAMED(UINT64_T), unsigned_integer, 8);
+  define(NAMED(AINT), fortran_integer, 8);
+  define(NAMED(COUNT), fortran_integer, 8);
+  define(NAMED(OFFSET), fortran_integer, 8);
+  define(NAMED(INTEGER), fortran_integer, 4);
+  define(NAMED(INTEGER1), fortran_integer, 1);
+  define(NAMED(INTEGER2), fortran_integer, 2);
+  define(NAMED(INTEGER4), fortran_integer, 4);
+  define(NAMED(INTEGER8), fortran_integer, 8);
+  define(NAMED(INTEGER16), fortran_integer, 16);
+  define(NAMED(C_BOOL), logical, 1);
+  define(NAMED(CXX_BOOL), logical, 1);
+  define(NAMED(LOGICAL), logical, 4);
+  define(NAMED(LOGICAL1), logical, 1);
+  define(NAMED(LOGICAL2), logical, 2);
+  define(NAMED(LOGICAL4), logical, 4);
+  define(NAMED(LOGICAL8), logical, 8);
+  define(NAMED(LOGICAL16), logical, 16);
+  define(NAMED(FLOAT), real, 4);
+  define(NAMED(DOUBLE), real, 8);
+  define(NAMED(REAL), real, 4);
+  define(NAMED(DOUBLE_PRECISION), real, 8);
+  define(NAMED(REAL2), real, 2);
+  define(NAMED(REAL4), real, 4);
+  define(NAMED(REAL8), real, 8);
+  define(NAMED(REAL16), real, 16);
+  define(NAMED(LONG_DOUBLE), long_double, 16);
+  define(NAMED(C_FLOAT_COMPLEX), complex, 8);
+  define(NAMED(CXX_FLOAT_COMPLEX), complex, 8);
+  define(NAMED(C_DOUBLE_COMPLEX), complex, 16);
+  define(NAMED(CXX_DOUBLE_COMPLEX), complex, 16);
+  define(NAMED(COMPLEX), complex, 8);
+  define(NAMED(DOUBLE_COMPLEX), complex, 16);
+  define(NAMED(COMPLEX4), complex, 4);
+  define(NAMED(COMPLEX8), complex, 8);
+  define(NAMED(COMPLEX16), complex, 16);
+  define(NAMED(COMPLEX32), complex, 32);
+  define(NAMED(C_LONG_DOUBLE_COMPLEX), long_double_complex, 32);
+  define(NAMED(CXX_LONG_DOUBLE_COMPLEX), long_double_complex, 32);
+  define_pair(NAMED(FLOAT_INT), MPI_FLOAT, MPI_INT);
+  define_pair(NAMED(DOUBLE_INT), MPI_DOUBLE, MPI_INT);
+  define_pair(NAMED(LONG_INT), MPI_LONG, MPI_INT);
+  define_pair(NAMED(2INT), MPI_INT, MPI_INT);
+  define_pair(NAMED(SHORT_INT), MPI_SHORT, MPI_INT);
+  define_pair(NAMED(LONG_DOUBLE_INT), MPI_LONG_DOUBLE, MPI_INT);
+  define_pair(NAMED(2REAL), MPI_REAL, MPI_REAL);
+  define_pair(NAMED(2DOUBLE_PRECISION), MPI_DOUBLE_PRECISION, MPI_DOUBLE_PRECISION);
+  define_pair(NAMED(2INTEGER), MPI_INTEGER, MPI_INTEGER);
+  return true;
+}();
+
+}  // namespace
+}  // namespace vb::dtype
