@@ -28,7 +28,7 @@ set_target_properties(verbena PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBI
 target_compile_options(verbena PRIVATE -fno-plt -ftls-model=initial-exec)
 target_compile_definitions(verbena PUBLIC VERBENA_VERSION="${PROJECT_VERSION}")
 target_include_directories(verbena PUBLIC src . ${PROJECT_BINARY_DIR}/include ${PMI2_INCLUDE_DIR})
-target_include_directories(verbena SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
+target_include_directories(verbena SYSTEM PRIVATE ${PROJECT_BINARY_DIR} ${HWY_INCLUDE_DIR})
 target_link_libraries(verbena PUBLIC fmt::fmt PkgConfig::hwloc PkgConfig::ibverbs ${PMI2_LIBRARY} Threads::Threads)
 
 add_library(mpi_abi SHARED)
