@@ -1,1 +1,13 @@
 # The commands in bin/.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+file(GLOB mpiexec_sources CONFIGURE_DEPENDS mpiexec/*.cpp)
+add_executable(mpiexec ${mpiexec_sources} ../base/error.cpp ../base/text.cpp)
+target_include_directories(mpiexec PRIVATE ..)
+target_compile_definitions(mpiexec PRIVATE VERBENA_VERSION="${PROJECT_VERSION}")
+target_link_libraries(mpiexec PRIVATE fmt::fmt PkgConfig::hwloc Threads::Threads)
+file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+file(CREATE_LINK mpiexec ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/mpirun SYMBOLIC)
+
+install(TARGETS mpiexec DESTINATION bin)
+install(FILES ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/mpirun DESTINATION bin)

@@ -1,0 +1,141 @@
+#include "tools/mpiexec/process.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "tools/mpiexec/pmi_server.hpp"
+
+namespace vb::mpiexec {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Pipe {
+  Pipe() {
+    std::array<int, 2> ends{};
+    if (pipe2(ends.data(), O_CLOEXEC) != 0)
+      refuse("cannot make a pipe: {}; start fewer ranks", errno_text(errno));
+    reader = Descriptor(ends[0]);
+    writer = Descriptor(ends[1]);
+  }
+  Descriptor reader, writer;
+};
+
+void set_variables(const Variables& variables) {
+  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+}
+
+// Returns only on failure, with the errno. A program is sought in PATH, then where mpiexec was started.
+int execute(const Program& program) {
+  std::error_code ignored;
+  const fs::path local = fs::absolute(program.arguments[0], ignored);
+  if (!program.directory.empty()) {
+    if (chdir(program.directory.c_str()) != 0) return errno;
+    setenv("PWD", fs::current_path(ignored).c_str(), 1);
+  }
+  execvp(program.arguments[0], program.arguments.data());
+  const int error = errno;
+  execvp(local.c_str(), program.arguments.data());
+  return errno == ENOENT ? error : errno;
+}
+
+bool is_child(const fs::path& process) {
+  std::ifstream status(process / "status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with("PPid:")) return parse_integer(line.substr(5)) == getpid();
+  }
+  return false;
+}
+
+}  // namespace
+
+void prepare_inheritance(const Options& options, const Placement& placement) {
+  for (const Program& program : options.programs) {
+    if (!program.directory.empty() && access((program.directory + "/.").c_str(), X_OK) != 0) {
+      refuse("cannot enter the directory \"{}\": {}; check -wdir", program.directory, errno_text(errno));
+    }
+  }
+
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  const rlim_t needed = 3 * static_cast<rlim_t>(options.size) + 64;
+  files.rlim_cur = std::max(files.rlim_cur, needed);
+  if (setrlimit(RLIMIT_NOFILE, &files) != 0) {
+    refuse("{} ranks need {} open files and the limit is {}; start fewer or raise ulimit -n", options.size,
+           needed, files.rlim_max);
+  }
+
+  // Another launcher's variables would lead the ranks to that launcher.
+  std::vector<std::string> stale;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (text.starts_with("PMI_") || text.starts_with("PMIX_"))
+      stale.emplace_back(text.substr(0, text.find('=')));
+  }
+  for (const std::string& name : stale) unsetenv(name.c_str());
+  if (placement.oversubscribed()) setenv("VERBENA_OVERSUBSCRIBED", "on", 0);
+  set_variables(options.variables);
+  set_variables({{"PMI_SIZE", std::to_string(options.size)}});
+}
+
+pid_t start_rank(const Program& program, int rank, const Placement& placement, const Descriptor& pmi,
+                 std::vector<Stream>& streams) {
+  Pipe output;
+  Pipe errors;
+  Pipe verdict;
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid < 0) refuse("cannot start rank {}: {}; start fewer ranks", rank, errno_text(errno));
+  if (pid == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent) _exit(1);
+    if (rank != 0) dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    dup2(output.writer.get(), STDOUT_FILENO);
+    dup2(errors.writer.get(), STDERR_FILENO);
+    fcntl(pmi.get(), F_SETFD, 0);
+    set_variables(program.variables);
+    set_variables({{"PMI_RANK", std::to_string(rank)}, {"PMI_FD", std::to_string(pmi.get())}});
+    placement.bind(rank);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, nullptr);
+    const int error = execute(program);
+    _exit(write(verdict.writer.get(), &error, sizeof error) > 0 ? 1 : 127);
+  }
+  verdict.writer = {};
+  if (int error = 0; read(verdict.reader.get(), &error, sizeof error) > 0) {
+    throw Failure{error == ENOENT ? 127 : 126,
+                  fmt::format("cannot run \"{}\": {}; check its path and permissions", program.arguments[0],
+                              errno_text(error))};
+  }
+  streams.push_back({std::move(output.reader), STDOUT_FILENO});
+  streams.push_back({std::move(errors.reader), STDERR_FILENO});
+  return pid;
+}
+
+void kill_descendants() {
+  // The children of a killed process become ours, so each pass takes one generation.
+  for (bool found = true; found && waitpid(-1, nullptr, WNOHANG) >= 0;) {
+    std::vector<pid_t> children;
+    std::error_code ignored;
+    for (const auto& entry : fs::directory_iterator("/proc", ignored)) {
+      const auto pid = static_cast<pid_t>(parse_integer(entry.path().filename().native()).value_or(0));
+      if (pid > 0 && is_child(entry.path()) && kill(pid, SIGKILL) == 0) children.push_back(pid);
+    }
+    for (const pid_t pid : children) waitpid(pid, nullptr, 0);
+    found = !children.empty();
+  }
+}
+
+}  // namespace vb::mpiexec

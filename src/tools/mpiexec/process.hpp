@@ -1,0 +1,26 @@
+// Starting ranks, and making sure that nothing outlives the job.
+#pragma once
+
+#include <sys/types.h>
+
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "tools/mpiexec/options.hpp"
+#include "tools/mpiexec/output.hpp"
+#include "tools/mpiexec/placement.hpp"
+
+namespace vb::mpiexec {
+
+// Sets this process's environment and limits to what all ranks inherit.
+void prepare_inheritance(const Options& options, const Placement& placement);
+
+// Returns once the program is running, having added its output to `streams`. If it cannot run, throws a
+// Failure with the status that a shell would give. The caller must have no other thread.
+pid_t start_rank(const Program& program, int rank, const Placement& placement, const Descriptor& pmi,
+                 std::vector<Stream>& streams);
+
+// Kills and reaps everything below the caller, which must be a subreaper.
+void kill_descendants();
+
+}  // namespace vb::mpiexec
