@@ -34,6 +34,7 @@ find_path(PMI2_INCLUDE_DIR slurm/pmi2.h REQUIRED)
 
 include(cmake/library.cmake)
 add_subdirectory(src/tools)
+add_subdirectory(bench)
 
 if(BUILD_TESTING)
   add_subdirectory(tests)

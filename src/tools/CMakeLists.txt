@@ -11,3 +11,10 @@ file(CREATE_LINK mpiexec ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/mpirun SYMBOLIC)
 
 install(TARGETS mpiexec DESTINATION bin)
 install(FILES ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/mpirun DESTINATION bin)
+
+function(add_wrapper wrapper compiler override)
+  configure_file(wrapper.in ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${wrapper} @ONLY)
+  install(PROGRAMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${wrapper} DESTINATION bin)
+endfunction()
+add_wrapper(mpicc "${CMAKE_C_COMPILER}" MPI_CC)
+add_wrapper(mpicxx "${CMAKE_CXX_COMPILER}" MPI_CXX)

@@ -1,0 +1,37 @@
+// The harness. A row has this shape, on every rank:
+//
+//   if (begin_row("name")) {
+//     for (long n; (n = next_batch(1)) > 0;)
+//       while (n-- > 0) operation();
+//   }
+#pragma once
+
+#include <mpi.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+enum { kib = 1024, mib = 1024 * 1024 };
+
+extern int rank, size;
+
+// True if the row with this printf-style name is to run now.
+bool begin_row(const char* format, ...);
+// The iterations to do next, each of so many operations; 0 once the row has been measured and printed.
+long next_batch(int operations);
+
+// Ends the job: the library gave a wrong answer.
+void wrong(const char* what);
+#define CHECK(condition) ((condition) ? (void)0 : wrong(#condition))
+
+// Zeroed and aligned to a page.
+void* allocate(size_t bytes);
+double now(void);
+
+// Nanoseconds for a cache line to cross between two ranks on one node; 0 for any other job.
+void open_probe(void);
+double probe(void);
+
+void point_to_point_rows(void);
+void datatype_rows(void);
+void collective_rows(void);
+void one_sided_rows(void);
