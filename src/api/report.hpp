@@ -3,15 +3,25 @@
 
 #include <string_view>
 
-#include "base/object.hpp"
+#include "comm/errhandler.hpp"
 
 namespace vb::api {
 
 // Inside a catch block: makes an error code for the exception, runs the handler of the object `scope` (or of
-// MPI_COMM_SELF if there is none), and returns the code.
-[[gnu::cold]] int report_error(const char* call, Handle scope) noexcept;
+// MPI_COMM_SELF if there is none), and returns the code. What a C++ handler throws passes to the caller.
+[[gnu::cold]] int report_error(const char* call, Handle scope);
 
 // A code of that class, for which MPI_Error_string gives the call, the rank and `cause`.
 int make_error_code(int error_class, const char* call, std::string_view cause);
+
+// Runs `handler` for the object `scope`; null stands for MPI_ERRORS_ARE_FATAL, which prints `text`.
+void run_errhandler(comm::Errhandler* handler, Handle scope, int code, std::string_view text);
+
+// Holds the handler of MPI_FILE_NULL.
+comm::ErrorScope& default_file_scope();
+
+// Inside a catch block: throws the same error again, to be raised on the handler of a call that has no
+// object.
+[[noreturn]] void raise_on(comm::Errhandler& handler);
 
 }  // namespace vb::api

@@ -13,18 +13,12 @@ namespace vb::comm {
 // Keeps one communicator's messages from all others. One member coins it from its own number and a count,
 // and tells the rest, so it is unique in the job without a search and is never reused.
 using ContextId = std::uint64_t;
+// The top two bits are clear.
 ContextId coin_context();
 inline constexpr ContextId world_context = 0, self_context = 4;  // Never coined.
 
 // Added to a context id, keeps the kinds of traffic on one communicator apart.
 enum Traffic : ContextId { point_to_point, collective, partitioned, construction, traffic_kinds };
-
-class Session : public ErrorScope {
- public:
-  static constexpr Kind object_kind = Kind::session;
-  Session() : ErrorScope(object_kind) {}
-  std::unique_ptr<Attachment> send_buffer;
-};
 
 class Comm : public ErrorScope {
  public:
@@ -37,13 +31,17 @@ class Comm : public ErrorScope {
   int size() const { return group->size(); }
   // The link to a rank of `peers`. Needs the channel's guard.
   runtime::Link& link(int peer_rank) const { return channel->link((*peers)[peer_rank]); }
+  // Makes a predefined handle invalid. The object stays, since references to it are not counted.
+  void withdraw() { renew_handle(); }
 
   ContextId context;
   runtime::Channel* channel;  // The same index on every member.
   Ref<Group> group;
   Ref<Group> peers;  // Whom ranks name in communication: the remote group if there is one, else `group`.
   int rank;
-  Ref<Session> session;  // Null in the world model.
+  std::uint32_t constructions = 0;  // How many collective constructors have been called on it.
+  Ref<Session> session;             // That of `group`.
+  Ref<Info> hints;                  // Null until one is set. Guarded by `annotation_lock`.
 
   std::unique_ptr<Attachment> send_buffer, collectives;
   std::shared_ptr<const Attachment> topology;

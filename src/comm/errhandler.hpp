@@ -1,9 +1,16 @@
 // Error handlers, and the objects that errors are raised on.
 #pragma once
 
+#include "base/error.hpp"
 #include "base/object.hpp"
 
 namespace vb::comm {
+
+// A user's callback returned `code`, which reaches the caller unchanged.
+class CallbackError : public Error {
+ public:
+  using Error::Error;
+};
 
 class Errhandler : public Object {
  public:
@@ -15,6 +22,9 @@ class Errhandler : public Object {
   explicit Errhandler(Handle predefined) : Object(object_kind, predefined) {}
   Errhandler(Kind serves, Function function, Caller caller)
       : Object(object_kind), serves(serves), function(function), caller(caller) {}
+
+  // Throws unless it may be set on objects of that kind.
+  void check_serves(Kind kind) const;
 
   const Kind serves = Kind::comm;
   const Function function = nullptr;  // Null in the predefined handlers.

@@ -1,9 +1,10 @@
 // An ordered set of processes. Immutable; evenly spaced ones take constant memory.
 #pragma once
 
+#include <span>
 #include <vector>
 
-#include "base/object.hpp"
+#include "comm/session.hpp"
 #include "netmod/netmod.hpp"
 
 namespace vb::comm {
@@ -24,12 +25,38 @@ class Group : public Object {
   }
   // MPI_UNDEFINED for a stranger.
   int rank_of(Peer peer) const;
+  bool contains(Peer peer) const { return rank_of(peer) >= 0; }
+  std::vector<Peer> members() const;
+
+  // A group of the same session. Without members it is MPI_GROUP_EMPTY.
+  Ref<Group> derive(std::vector<Peer> members) const;
+  // The same for `count` ranks of this group, `stride` apart.
+  Ref<Group> slice(int first, int stride, int count) const;
+
+  Ref<Session> session;  // Null in the world model.
 
  private:
   Peer first_ = 0;
   int stride_ = 1;
   int size_ = 0;
   std::vector<Peer> members_;  // Empty if evenly spaced.
+  std::vector<int> by_peer_;   // The ranks of `members_`, in rising order of their peers.
 };
+
+Group& empty_group();
+
+// MPI_IDENT, MPI_SIMILAR or MPI_UNEQUAL.
+int compare(const Group& first, const Group& second);
+
+// The standard's constructors. They throw for a rank that is out of range or named twice.
+using RankRanges = std::span<const int[3]>;
+Ref<Group> include(const Group& group, std::span<const int> ranks);
+Ref<Group> exclude(const Group& group, std::span<const int> ranks);
+Ref<Group> include(const Group& group, RankRanges ranges);
+Ref<Group> exclude(const Group& group, RankRanges ranges);
+Ref<Group> unite(const Group& first, const Group& second);
+Ref<Group> intersect(const Group& first, const Group& second);
+Ref<Group> subtract(const Group& first, const Group& second);
+void check_rank(const Group& group, Count rank);
 
 }  // namespace vb::comm

@@ -19,6 +19,8 @@ class Info : public Object {
 
   // All of these may be called by several threads at once.
   Entries entries() const;
+  std::size_t size() const;
+  std::optional<std::string> key(std::size_t index) const;
   std::optional<std::string> get(std::string_view key) const;
   void set(std::string_view key, std::string_view value);
   bool erase(std::string_view key);

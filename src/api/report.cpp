@@ -1,0 +1,106 @@
+#include "api/report.hpp"
+
+#include <new>
+
+#include "api/error_codes.hpp"
+#include "comm/comm.hpp"
+#include "mpi_types.h"
+
+namespace vb::api {
+namespace {
+
+using comm::Errhandler;
+using comm::ErrorScope;
+
+// Inside a catch block.
+Error current_error() {
+  constexpr const char* no_memory =
+      "there is not enough memory; check the sizes, or free objects no longer needed";
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return {MPI_ERR_NO_MEM, no_memory};
+  } catch (const std::length_error&) {
+    return {MPI_ERR_NO_MEM, no_memory};
+  } catch (const std::exception& error) {
+    return {MPI_ERR_OTHER, error.what()};
+  } catch (...) {
+    return {MPI_ERR_OTHER, "a callback threw an exception; catch it inside the callback"};
+  }
+}
+
+// Inside a catch block.
+bool thrown_for_callback() {
+  try {
+    throw;
+  } catch (const comm::CallbackError&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+std::string describe(int code, const char* call, std::string_view cause) {
+  const std::string where = reporter.rank < 0 ? "" : fmt::format(" on rank {}", reporter.rank);
+  return fmt::format("{}{}: {}: {}", call, where, error_name(class_of_code(code).value_or(code)), cause);
+}
+
+// The handler that applies, and the handle that it is told.
+std::pair<Ref<Errhandler>, Handle> choose_handler(Handle scope) {
+  if (scope == handle_number(MPI_FILE_NULL)) return {default_file_scope().errhandler(), scope};
+  Object* object = Object::find(scope);
+  if (auto* named = dynamic_cast<ErrorScope*>(object)) return {named->errhandler(), scope};
+  if (auto* handler = dynamic_cast<Errhandler*>(object)) {
+    return {handler, handler->serves == Kind::session ? handle_number(MPI_SESSION_NULL)
+                                                      : handle_number(MPI_COMM_NULL)};
+  }
+  // Until MPI 4.0 such errors were raised on MPI_COMM_WORLD, and programs of that age set only its handler.
+  for (const Handle fallback : {handle_number(MPI_COMM_SELF), handle_number(MPI_COMM_WORLD)}) {
+    auto* comm = find<comm::Comm>(fallback);
+    if (comm != nullptr && comm->errhandler()) return {comm->errhandler(), fallback};
+  }
+  return {};
+}
+
+}  // namespace
+
+ErrorScope& default_file_scope() {
+  static ErrorScope& scope = []() -> ErrorScope& {
+    auto* made = new ErrorScope(Kind::file);
+    made->set_errhandler(find<Errhandler>(handle_number(MPI_ERRORS_RETURN)));
+    return *made;
+  }();
+  return scope;
+}
+
+int make_error_code(int error_class, const char* call, std::string_view cause) {
+  if (!is_standard_class(error_class) || error_class == MPI_ERR_IN_STATUS) return error_class;
+  return record_error(error_class, describe(error_class, call, cause));
+}
+
+void run_errhandler(Errhandler* handler, Handle scope, int code, std::string_view text) {
+  if (handler != nullptr && handler->function != nullptr) {
+    handler->caller(handler->function, scope, code);
+  } else if (handler == nullptr || handler->handle() != handle_number(MPI_ERRORS_RETURN)) {
+    const int error_class = class_of_code(code).value_or(MPI_ERR_OTHER);
+    abort_job(is_standard_class(error_class) ? error_class : MPI_ERR_OTHER, text);
+  }
+}
+
+void raise_on(Errhandler& handler) {
+  Error error = current_error();
+  error.raised_on = handler.handle();
+  throw Error(error);
+}
+
+int report_error(const char* call, Handle scope) {
+  const Error error = current_error();
+  const int code = thrown_for_callback() ? error.code : make_error_code(error.code, call, error.what());
+  const auto [handler, handle] = choose_handler(error.raised_on != 0 ? error.raised_on : scope);
+  run_errhandler(handler.get(), handle, code, describe(error.code, call, error.what()));
+  return code;
+}
+
+}  // namespace vb::api

@@ -1,0 +1,197 @@
+#include "coll/construct.hpp"
+
+#include <algorithm>
+
+#include "coll/construct_team.hpp"
+#include "runtime/runtime.hpp"
+
+namespace vb::coll {
+namespace {
+
+using comm::Comm;
+using comm::ContextId;
+using comm::Group;
+using comm::Peer;
+
+// Constructions that only some ranks join are told apart by the user's tag, not by a count of the calls. They
+// have contexts of their own, in the two bits that no coined id uses.
+constexpr ContextId by_group_tag = 1ULL << 62, by_bridge_tag = 2ULL << 62, by_stringtag = 3ULL << 62;
+
+// Without a communicator, the string's FNV-1a hash stands in for a context. Every process has channel 1.
+Team team_named(Group& group, std::string_view stringtag) {
+  ContextId hash = 0xcbf29ce484222325;
+  for (const unsigned char letter : stringtag) hash = (hash ^ letter) * 0x100000001b3;
+  return {group, runtime::channel(1), by_stringtag | (hash * comm::traffic_kinds + comm::construction), 0};
+}
+
+void run(const Team& team, runtime::Task task) { pt2pt::run_task(*team.channel, std::move(task)); }
+
+Terms agree_now(const Team& team, std::uint16_t flags = 0) {
+  Terms terms = Terms::propose();
+  terms.flags = flags;
+  run(team, agree(team, terms));
+  return terms;
+}
+
+Ref<Comm> build(const Terms& terms, Ref<Group> group, Ref<Group> remote = {}) {
+  return make<Comm>(terms.context, terms.channel(), std::move(group), std::move(remote));
+}
+
+Ref<Comm> inherit(Comm& parent, Ref<Comm> child) {
+  child->set_errhandler(parent.errhandler());
+  return child;
+}
+
+Ref<Comm> copy_of(Comm& parent, const Terms& terms) {
+  Ref<Comm> copy = inherit(parent, build(terms, parent.group, parent.inter() ? parent.peers : nullptr));
+  copy->topology = parent.topology;
+  return copy;
+}
+
+runtime::Task settle(Team team, Terms terms, Ref<Comm> comm) {
+  co_await agree(team, terms);
+  comm->context = terms.context;
+  comm->channel = &terms.channel();
+}
+
+void check_subgroup(const Comm& parent, const Group& group) {
+  if (&group == parent.group.get()) return;
+  for (int rank = 0; rank < group.size(); ++rank) {
+    if (parent.group->contains(group[rank])) continue;
+    fail(MPI_ERR_GROUP, "rank {} of the group is not in the communicator; pass a subset of its group", rank);
+  }
+}
+
+struct Choice {
+  int color, key;
+  Terms terms;
+};
+
+// Those members of `group` that chose `color`, by key. Their terms are added to `terms`.
+Ref<Group> chosen(const Group& group, std::span<const Choice> choices, int color, Terms& terms) {
+  std::vector<std::pair<int, int>> order;
+  for (int rank = 0; rank < group.size(); ++rank) {
+    if (choices[rank].color != color) continue;
+    order.emplace_back(choices[rank].key, rank);
+    terms.combine(choices[rank].terms);
+  }
+  std::sort(order.begin(), order.end());
+  std::vector<Peer> members(order.size());
+  std::transform(order.begin(), order.end(), members.begin(),
+                 [&](auto entry) { return group[entry.second]; });
+  return group.derive(std::move(members));
+}
+
+// What a leader tells the other leader about its group, and then its own group about the other.
+struct Introduction {
+  Terms terms;
+  int size;
+  int error_class;  // Set if the leader found no bridge.
+};
+
+Ref<Comm> join(const Team& team, int leader, const FindBridge& find_bridge) {
+  Group& local = *team.first;
+  Terms terms = agree_now(team);
+  Introduction other{};
+  std::vector<Peer> remote;
+  std::string cause = "the group's leader was given a bad argument; see its error";
+  if (team.me == leader) {
+    try {
+      const Bridge bridge = find_bridge();
+      const Team leaders =
+          bridge.comm == nullptr
+              ? Team(local, *team.channel, team.context, 1)
+              : Team(local, *bridge.comm->channel,
+                     by_bridge_tag | (bridge.comm->context + comm::construction), bridge.tag);
+      const Introduction own{terms, local.size(), MPI_SUCCESS};
+      run(leaders, swap(leaders, bridge.remote_leader, buffer_of_one(own), buffer_of_one(other)));
+      remote.resize(other.size);
+      const std::vector<Peer> members = local.members();
+      run(leaders,
+          swap(leaders, bridge.remote_leader, buffer_of(std::span(members)), buffer_of(std::span(remote))));
+    } catch (const Error& error) {
+      other.error_class = error.code;
+      cause = error.what();
+    }
+  }
+  run(team, broadcast(team, leader, buffer_of_one(other)));
+  if (other.error_class != MPI_SUCCESS) throw Error(other.error_class, cause);
+  remote.resize(other.size);
+  run(team, broadcast(team, leader, buffer_of(std::span(remote))));
+  if (std::any_of(remote.begin(), remote.end(), [&](Peer peer) { return local.contains(peer); })) {
+    fail(MPI_ERR_COMM, "the local and the remote group overlap; an intercommunicator needs disjoint groups");
+  }
+  terms.combine(other.terms);
+  return build(terms, &local, local.derive(std::move(remote)));
+}
+
+}  // namespace
+
+Ref<Comm> duplicate(Comm& parent) { return copy_of(parent, agree_now(Team(parent))); }
+
+std::pair<Ref<Comm>, pt2pt::Request*> start_duplicate(Comm& parent) {
+  const Terms terms = Terms::propose();
+  Ref<Comm> copy = copy_of(parent, terms);
+  return {copy, &pt2pt::start_task(*parent.channel, &parent, settle(Team(parent), terms, copy))};
+}
+
+Ref<Comm> split(Comm& parent, int color, int key) {
+  const Team team(parent);
+  Terms terms = Terms::propose();
+  std::vector<Choice> all(team.size());
+  all[0] = {color, key, terms};
+  run(team, gather_all(team, std::as_writable_bytes(std::span(all))));
+  if (color == MPI_UNDEFINED) return {};
+  const auto part = [&](const Group& group) {
+    return chosen(group, std::span(all).subspan(&group == team.first.get() ? 0 : team.first->size()), color,
+                  terms);
+  };
+  const Ref<Group> local = part(*parent.group);
+  const Ref<Group> remote = parent.inter() ? part(*parent.peers) : nullptr;
+  if (remote && remote->size() == 0) return {};
+  return inherit(parent, build(terms, local, remote));
+}
+
+Ref<Comm> create(Comm& parent, Group& group) {
+  check_subgroup(parent, group);
+  const int rank = group.rank_of(runtime::self());
+  if (parent.inter()) return split(parent, rank == MPI_UNDEFINED ? MPI_UNDEFINED : 0, rank);
+  const Team all(parent);
+  if (rank == MPI_UNDEFINED) return {};
+  return inherit(parent, build(agree_now({group, *all.channel, all.context, all.tag}), &group));
+}
+
+Ref<Comm> create_group(Comm& parent, Group& group, int tag) {
+  check_subgroup(parent, group);
+  if (!group.contains(runtime::self())) return {};
+  const Team team(group, *parent.channel, by_group_tag | (parent.context + comm::construction), tag);
+  return inherit(parent, build(agree_now(team), &group));
+}
+
+Ref<Comm> create_from_group(Group& group, std::string_view stringtag) {
+  if (group.size() == 0 || !group.contains(runtime::self())) return {};
+  return build(agree_now(team_named(group, stringtag)), &group);
+}
+
+Ref<Comm> create_intercomm(Comm& local, int leader, const FindBridge& find_bridge) {
+  return inherit(local, join(Team(local), leader, find_bridge));
+}
+
+Ref<Comm> create_intercomm(Group& local, int leader, std::string_view stringtag,
+                           const FindBridge& find_bridge) {
+  if (!local.contains(runtime::self())) {
+    fail(MPI_ERR_GROUP, "this process is not in local_group; pass the group that holds it there");
+  }
+  return join(team_named(local, stringtag), leader, find_bridge);
+}
+
+Ref<Comm> merge(Comm& intercomm, bool high) {
+  constexpr std::uint16_t first_is_high = 1, second_is_high = 2;
+  const Team team(intercomm);
+  const std::uint16_t own_flag = team.me < team.first->size() ? first_is_high : second_is_high;
+  const Terms terms = agree_now(team, high ? own_flag : 0);
+  return inherit(intercomm, build(terms, terms.flags == first_is_high ? unite(*team.second, *team.first)
+                                                                      : unite(*team.first, *team.second)));
+}
+
+}  // namespace vb::coll

@@ -1,0 +1,136 @@
+#include "coll/construct_team.hpp"
+
+#include <algorithm>
+
+#include "pt2pt/batch.hpp"
+#include "runtime/runtime.hpp"
+
+namespace vb::coll {
+namespace {
+
+using comm::Peer;
+using dtype::Buffer;
+using runtime::Task;
+
+// A message names its sender by its number in the job, which means the same in every team.
+class Exchange : public pt2pt::Batch {
+ public:
+  explicit Exchange(const Team& team) : Batch(*team.channel), team_(team) {}
+  void send_to(Peer peer, const Buffer& data) { send(channel.link(peer), envelope(runtime::self()), data); }
+  void receive_from(Peer peer, const Buffer& data) { receive(envelope(peer), data); }
+  void shift(Count distance, const Buffer& out, const Buffer& in) {
+    send_to(team_.at_distance(distance), out);
+    receive_from(team_.at_distance(-distance), in);
+  }
+
+ private:
+  pt2pt::Envelope envelope(Peer sender) const {
+    return {team_.context, static_cast<std::int32_t>(sender), team_.tag};
+  }
+  const Team& team_;
+};
+
+}  // namespace
+
+Team::Team(comm::Comm& comm)
+    : first(comm.group),
+      me(comm.rank),
+      channel(comm.channel),
+      context(comm.context + comm::construction),
+      tag(static_cast<int>(comm.constructions++ & pt2pt::max_tag)) {
+  if (!comm.inter()) return;
+  second = comm.peers;
+  if ((*second)[0] < (*first)[0]) {
+    std::swap(first, second);
+    me += first->size();
+  }
+}
+
+Team::Team(comm::Group& group, runtime::Channel& channel, comm::ContextId context, int tag)
+    : first(&group), me(group.rank_of(runtime::self())), channel(&channel), context(context), tag(tag) {}
+
+Terms Terms::propose() {
+  static constinit std::atomic<std::uint32_t> turns{1};  // The predefined communicators had the first.
+  return {comm::coin_context(), turns.fetch_add(1, std::memory_order_relaxed),
+          static_cast<std::uint16_t>(runtime::channel_count()), 0};
+}
+
+void Terms::combine(const Terms& other) {
+  // Always the same process wins among the same members, so that their communicators take turns at the
+  // channels.
+  const auto coiner = [](const Terms& terms) {
+    return terms.context / comm::traffic_kinds % runtime::job_size();
+  };
+  if (coiner(other) < coiner(*this)) {
+    context = other.context;
+    turn = other.turn;
+  }
+  channels = std::min(channels, other.channels);
+  flags |= other.flags;
+}
+
+runtime::Channel& Terms::channel() const { return runtime::channel(1 + turn % channels); }
+
+Task agree(const Team& team, Terms& terms) {
+  Exchange exchange(team);
+  for (Count distance = 1; distance < team.size(); distance *= 2) {
+    Terms other{};
+    exchange.shift(distance, buffer_of_one(terms), buffer_of_one(other));
+    co_await exchange;
+    terms.combine(other);
+  }
+}
+
+Task broadcast(const Team& team, int root, Buffer data) {
+  Exchange exchange(team);
+  const Count place = (Count{team.me} - root + team.size()) % team.size();
+  for (Count distance = 1; distance < team.size(); distance *= 2) {
+    if (place < distance && place + distance < team.size()) {
+      exchange.send_to(team.at_distance(distance), data);
+    } else if (place >= distance && place < 2 * distance) {
+      exchange.receive_from(team.at_distance(-distance), data);
+    }
+    co_await exchange;
+  }
+}
+
+// Bruck's algorithm.
+Task gather_all(const Team& team, std::span<std::byte> all) {
+  Exchange exchange(team);
+  const std::size_t block = all.size() / team.size();
+  for (Count have = 1; have < team.size(); have *= 2) {
+    const std::size_t bytes = std::min(have, team.size() - have) * block;
+    exchange.shift(-have, buffer_of(all.first(bytes)), buffer_of(all.subspan(have * block, bytes)));
+    co_await exchange;
+  }
+  std::rotate(all.begin(), all.end() - static_cast<std::ptrdiff_t>(team.me * block), all.end());
+}
+
+Task swap(const Team& team, Peer partner, Buffer out, Buffer in) {
+  Exchange exchange(team);
+  exchange.receive_from(partner, in);
+  exchange.send_to(partner, out);
+  co_await exchange;
+}
+
+// In each round a parcel covers one bit of the distance that it has left to go.
+Task deliver(const Team& team, std::vector<Parcel>& parcels) {
+  Exchange exchange(team);
+  for (Count distance = 1; distance < team.size(); distance *= 2) {
+    const auto stays = [&](const Parcel& parcel) {
+      return ((Count{parcel.to} - team.me + team.size()) % team.size() & distance) == 0;
+    };
+    const std::size_t staying =
+        std::stable_partition(parcels.begin(), parcels.end(), stays) - parcels.begin();
+    const std::vector<Parcel> leaving(parcels.begin() + static_cast<std::ptrdiff_t>(staying), parcels.end());
+    const std::size_t sent = leaving.size();
+    std::size_t arriving = 0;
+    exchange.shift(distance, buffer_of_one(sent), buffer_of_one(arriving));
+    co_await exchange;
+    parcels.resize(staying + arriving);
+    exchange.shift(distance, buffer_of(std::span(leaving)), buffer_of(std::span(parcels).subspan(staying)));
+    co_await exchange;
+  }
+}
+
+}  // namespace vb::coll

@@ -1,0 +1,32 @@
+// What every process topology has: each rank's neighbours.
+#pragma once
+
+#include <vector>
+
+#include "comm/comm.hpp"
+
+namespace vb::topo {
+
+// In the order of the neighbour collectives' blocks. A Cartesian grid has the lower and then the upper
+// neighbour of each dimension in both lists, with MPI_PROC_NULL past an edge.
+struct Neighbours {
+  std::vector<int> sources, destinations;
+  bool cartesian = false;
+};
+
+// What `Comm::topology` points to. Immutable, and shared by duplicates.
+struct Topology : Attachment {
+  explicit Topology(int kind) : kind(kind) {}
+  const int kind;  // MPI_CART, MPI_GRAPH or MPI_DIST_GRAPH.
+  Neighbours neighbours;
+};
+
+// Null if there is none.
+inline const Topology* topology_of(const comm::Comm& comm) {
+  return static_cast<const Topology*>(comm.topology.get());
+}
+
+// Throws MPI_ERR_TOPOLOGY if there is none.
+const Neighbours& neighbours(const comm::Comm& comm);
+
+}  // namespace vb::topo
