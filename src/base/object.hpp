@@ -68,6 +68,11 @@ class Object {
   }
 
  protected:
+  // For objects made on demand that then last for ever, before anything refers to them.
+  void become_predefined() {
+    handle();
+    predefined_ = true;
+  }
   // For pooled objects, which keep their slot: makes the handle that was given out stale.
   void renew_handle() {
     const Handle old = handle_.load(std::memory_order_relaxed);
