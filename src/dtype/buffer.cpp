@@ -1,63 +1,156 @@
 #include "dtype/buffer.hpp"
 
-#include <algorithm>
 #include <array>
+
+#include "dtype/kernels.hpp"
 
 namespace vb::dtype {
 namespace {
 
-// Among the predefined types, only pairs have holes.
-template <class Visit>
-void each_run(const Buffer& buffer, std::size_t from, std::size_t length, Visit visit) {
+template <Direction direction>
+void move_strided(Address stream, Count stream_stride, Address user, Count stride, Count size, Count count) {
+  if constexpr (direction == Direction::pack) {
+    copy_strided(stream, stream_stride, user, stride, size, count);
+  } else {
+    copy_strided(user, stride, stream, stream_stride, size, count);
+  }
+}
+
+// Walks one item and copies each of its runs for `count` items, so that a struct's field is a strided loop.
+template <Direction direction>
+struct Columns : Walk<Columns<direction>> {
+  Address stream;
+  Count item_size, stride, count;
+
+  bool run(Address at, Count size) {
+    move_strided<direction>(stream, item_size, at, stride, size, count);
+    stream += size;
+    return true;
+  }
+};
+
+template <Direction direction>
+struct Copier : Walk<Copier<direction>> {
+  Address stream;
+
+  bool run(Address at, Count size) {
+    const Address packed = std::exchange(stream, stream + size);
+    if constexpr (direction == Direction::pack) {
+      copy_bytes(pointer(packed), pointer(at), size);
+    } else {
+      copy_bytes(pointer(at), pointer(packed), size);
+    }
+    return true;
+  }
+
+  bool items(const Layout& item, Address at, Count stride, Count count) {
+    if (!item.node) {
+      move_strided<direction>(std::exchange(stream, stream + count * item.size), item.size, at, stride,
+                              item.size, count);
+      return true;
+    }
+    constexpr Count most_columns = 16, largest_row = 256, fewest_rows = 4;
+    if (item.runs > most_columns || item.size > largest_row || count < fewest_rows)
+      return Walk<Copier>::items(item, at, stride, count);
+    // The rows of a batch stay in the first-level cache from one column to the next.
+    const Count batch = std::clamp<Count>(8192 / std::max(item.size, std::abs(stride)), 8, 256);
+    for (Count done = 0; done < count; done += batch) {
+      const Count rows = std::min(batch, count - done);
+      Columns<direction>{{}, stream, item.size, stride, rows}.part(item, at + done * stride, 0, item.size);
+      stream += rows * item.size;
+    }
+    return true;
+  }
+
+  bool flat_entries(const Node& node, Address at, Count first, Count last) {
+    if (node.common_size == 0) return Walk<Copier>::flat_entries(node, at, first, last);
+    copy_listed(direction, stream, at, std::span(node.offsets).subspan(first, last - first),
+                node.common_size);
+    stream += (last - first) * node.common_size;
+    return true;
+  }
+};
+
+struct Lister : Walk<Lister> {
+  std::span<iovec> runs;
+  std::size_t used = 0;
+  Address end = 0;
+
+  bool run(Address at, Count size) {
+    if (used > 0 && at == end) {
+      runs[used - 1].iov_len += size;
+    } else if (used < runs.size()) {
+      runs[used++] = {pointer(at), static_cast<std::size_t>(size)};
+    } else {
+      return false;
+    }
+    end = at + size;
+    return true;
+  }
+};
+
+Address address(const void* pointer) { return reinterpret_cast<Address>(pointer); }
+
+template <class Visitor>
+void walk(Visitor&& visitor, const Buffer& buffer, std::size_t from, std::size_t length) {
+  if (length == 0) return;
   const Datatype& type = *buffer.type;
-  const std::size_t size = type.size, value = type.pair_value->size;
-  for (std::size_t at = buffer.first + from, end = at + length; at < end;) {
-    const std::size_t inside = at % size;
-    const std::size_t run = std::min(end - at, (inside < value ? value : size) - inside);
-    const std::size_t hole = inside < value ? 0 : type.true_extent - size;
-    if (!visit(buffer.base + at / size * type.extent + inside + hole, run)) return;
-    at += run;
+  visitor.repeated(type.layout, address(buffer.base) + type.origin, type.extent, buffer.first + from, length);
+}
+
+// Calls `visit(position in the stream, run)` for every run.
+template <class Visit>
+void each_run(const Buffer& buffer, Visit visit) {
+  std::array<iovec, 32> runs;
+  for (std::size_t at = 0; at < buffer.size;) {
+    for (const iovec& run : std::span(runs).first(buffer.iov(at, runs)))
+      visit(std::exchange(at, at + run.iov_len), run);
   }
 }
 
 }  // namespace
 
 void Buffer::pack_typed(std::size_t from, std::size_t length, void* out) const {
-  each_run(*this, from, length, [&](std::byte* data, std::size_t run) {
-    out = mempcpy(out, data, run);
-    return true;
-  });
+  walk(Copier<Direction::pack>{{}, address(out)}, *this, from, length);
 }
 
 void Buffer::unpack_typed(std::size_t from, std::size_t length, const void* in) const {
-  each_run(*this, from, length, [&](std::byte* data, std::size_t run) {
-    std::memcpy(data, in, run);
-    in = offset(in, static_cast<Count>(run));
-    return true;
-  });
+  walk(Copier<Direction::unpack>{{}, address(in)}, *this, from, length);
 }
 
 std::size_t Buffer::iov(std::size_t from, std::span<iovec> runs) const {
-  if (from == size || runs.empty()) return 0;
-  std::size_t used = 0;
-  const auto add = [&](std::byte* data, std::size_t run) {
-    runs[used++] = {data, run};
-    return used < runs.size();
-  };
-  contiguous() ? void(add(base + from, size - from)) : each_run(*this, from, size - from, add);
-  return used;
+  if (from >= size) return 0;
+  Lister lister{{}, runs};
+  if (contiguous()) {
+    lister.run(address(base) + from, static_cast<Count>(size - from));
+  } else {
+    walk(lister, *this, from, size - from);
+  }
+  return lister.used;
 }
 
-std::size_t Buffer::mean_run() const { return contiguous() ? size : type->size / 2; }
+std::size_t Buffer::mean_run() const {
+  return contiguous() ? size : std::min<std::size_t>(size, type->size / type->layout.runs);
+}
 
 void copy(const Buffer& from, const Buffer& to) {
   if (to.contiguous()) return from.pack(0, from.size, to.base);
   if (from.contiguous()) return to.unpack(0, from.size, from.base);
-  std::array<std::byte, 8192> stage;
-  for (std::size_t at = 0; at < from.size; at += stage.size()) {
-    const std::size_t length = std::min(stage.size(), from.size - at);
-    from.pack(at, length, stage.data());
-    to.unpack(at, length, stage.data());
+  // Long runs on one side serve as the other side's stream. Short ones are not worth a seek each.
+  constexpr std::size_t long_run = 512;
+  const std::size_t from_run = from.mean_run(), to_run = to.mean_run();
+  if (to_run >= std::max(from_run, long_run)) {
+    each_run(to.slice(0, from.size),
+             [&](std::size_t at, iovec run) { from.pack(at, run.iov_len, run.iov_base); });
+  } else if (from_run >= long_run) {
+    each_run(from, [&](std::size_t at, iovec run) { to.unpack(at, run.iov_len, run.iov_base); });
+  } else {
+    std::array<std::byte, 4096> stage;
+    for (std::size_t at = 0; at < from.size; at += stage.size()) {
+      const std::size_t length = std::min(stage.size(), from.size - at);
+      from.pack(at, length, stage.data());
+      to.unpack(at, length, stage.data());
+    }
   }
 }
 

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <vector>
 
 #include "base/object.hpp"
+#include "dtype/typemap.hpp"
 
 namespace vb::dtype {
 
@@ -22,26 +25,41 @@ enum class Element : std::uint8_t {
   pair,  // A value and an index, laid out as a C struct.
 };
 
-class Datatype : public Annotated {
+// The constructor and the arguments that made a datatype.
+struct Contents {
+  struct Member {
+    Ref<Datatype> type;
+    Count count;  // How many of it come next in the type signature.
+  };
+  int combiner;
+  std::vector<int> integers;
+  std::vector<Count> addresses, large_counts;
+  std::vector<Member> members;
+  int depth = 1;  // Of constructors, this one included.
+};
+
+class Datatype : public Annotated, public Typemap {
  public:
   static constexpr Kind object_kind = Kind::datatype;
-  explicit Datatype(Handle predefined = 0) : Annotated(object_kind, predefined) {}
+  // Packing and freeing recurse once for each level, so this bounds their use of the stack.
+  static constexpr int max_depth = 2048;
 
-  Count size = 0;
-  Count lb = 0, extent = 0;
-  Count true_lb = 0, true_extent = 0;
+  explicit Datatype(Typemap map, Handle predefined = 0)
+      : Annotated(object_kind, predefined), Typemap(std::move(map)) {}
+  using Object::become_predefined;
+
   bool committed = false;
-  bool dense = false;       // One item is a single run of bytes, in order, at true_lb.
-  bool contiguous = false;  // So is any number of items.
-
   Element element = Element::none;
-  const Datatype* pair_value = nullptr;  // The two parts of an Element::pair.
+  const Datatype* pair_value = nullptr;  // The two parts of an Element::pair. The index ends at true_extent.
   const Datatype* pair_index = nullptr;
-  // The one predefined type that this is made of (itself, if predefined), or null if there are several.
-  const Datatype* basic = nullptr;
+  std::shared_ptr<const Contents> contents;  // Null for a named type.
 };
 
 // The object behind one of mpi.h's datatypes. They all exist once the library is loaded.
 inline Datatype& predefined(const void* handle) { return *find<Datatype>(handle_number(handle)); }
+
+// Predefined types that may have no name. The same arguments give the same object.
+Datatype* value_index_pair(Datatype& value, Datatype& index);  // Null if they make no pair.
+Datatype& fortran_kind(const Contents& contents, const Datatype& equivalent);
 
 }  // namespace vb::dtype

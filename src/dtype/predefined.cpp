@@ -1,4 +1,6 @@
-#include <utility>
+// The predefined datatypes. None is ever destroyed.
+#include <map>
+#include <mutex>
 
 #include "base/bytes.hpp"
 #include "dtype/datatype.hpp"
@@ -7,40 +9,68 @@
 namespace vb::dtype {
 namespace {
 
-Datatype& define(MPI_Datatype handle, const char* name, Element element, Count size) {
-  auto& type = *new Datatype(handle_number(handle));
-  type.name = name;
+static_assert(sizeof(long) == 8 && sizeof(long double) == 16 && sizeof(wchar_t) == 4 && sizeof(bool) == 1);
+
+struct Registry {
+  std::mutex mutex;
+  std::map<std::pair<const Datatype*, const Datatype*>, Datatype*> pairs;
+  std::map<std::pair<int, std::vector<int>>, Datatype*> fortran_kinds;
+};
+Registry& registry = *new Registry;
+
+Datatype& create(const Typemap& map, Element element, MPI_Datatype handle = nullptr) {
+  auto& type = *new Datatype(map, handle_number(handle));
+  type.become_predefined();
+  type.committed = true;
   type.element = element;
-  type.size = type.extent = type.true_extent = size;
-  type.committed = type.dense = type.contiguous = true;
   type.basic = &type;
   return type;
 }
 
-void define_pair(MPI_Datatype handle, const char* name, MPI_Datatype value_type, MPI_Datatype index_type) {
-  const Datatype& value = predefined(value_type);
-  const Datatype& index = predefined(index_type);
-  Datatype& type = define(handle, name, Element::pair, value.size + index.size);
+Datatype& create_pair(const Datatype& value, const Datatype& index, MPI_Datatype handle = nullptr) {
+  Concatenation both;
+  both.add(value, 0);
+  both.add(index, static_cast<Count>(round_up(value.size, index.alignment)));
+  Datatype& type = create(both.finish(), Element::pair, handle);
   type.pair_value = &value;
   type.pair_index = &index;
-  type.true_extent = round_up(value.size, index.size) + index.size;
-  type.extent = round_up(type.true_extent, value.size);
-  type.dense = type.size == type.true_extent;
-  type.contiguous = type.size == type.extent;
+  registry.pairs[{&value, &index}] = &type;
+  return type;
+}
+
+void define(MPI_Datatype handle, const char* name, Element element, Count size, Count external_size = 0) {
+  const bool complex = element == Element::complex || element == Element::long_double_complex;
+  const Typemap map{.size = size,
+                    .extent = size,
+                    .true_extent = size,
+                    .alignment = complex ? size / 2 : size,
+                    .elements = 1,
+                    .external_size = external_size != 0 ? external_size : size,
+                    .layout = Layout::run(size)};
+  create(map, element, handle).name = name;
+}
+
+void define_pair(MPI_Datatype handle, const char* name, MPI_Datatype value, MPI_Datatype index) {
+  create_pair(predefined(value), predefined(index), handle).name = name;
+}
+
+bool is_integer(Element element) {
+  return element == Element::signed_integer || element == Element::unsigned_integer ||
+         element == Element::fortran_integer;
 }
 
 #define NAMED(name) MPI_##name, "MPI_" #name
 [[maybe_unused]] const bool defined = [] {
   using enum Element;
   define(NAMED(PACKED), none, 1);
-  define(NAMED(WCHAR), none, sizeof(wchar_t));
+  define(NAMED(WCHAR), none, 4, 2);
   define(NAMED(CHARACTER), none, 1);
   define(NAMED(BYTE), byte, 1);
   define(NAMED(CHAR), signed_integer, 1);
   define(NAMED(SIGNED_CHAR), signed_integer, 1);
   define(NAMED(SHORT), signed_integer, 2);
   define(NAMED(INT), signed_integer, 4);
-  define(NAMED(LONG), signed_integer, 8);
+  define(NAMED(LONG), signed_integer, 8, 4);
   define(NAMED(LONG_LONG), signed_integer, 8);
   define(NAMED(INT8_T), signed_integer, 1);
   define(NAMED(INT16_T), signed_integer, 2);
@@ -49,7 +79,7 @@ void define_pair(MPI_Datatype handle, const char* name, MPI_Datatype value_type,
   define(NAMED(UNSIGNED_CHAR), unsigned_integer, 1);
   define(NAMED(UNSIGNED_SHORT), unsigned_integer, 2);
   define(NAMED(UNSIGNED), unsigned_integer, 4);
-  define(NAMED(UNSIGNED_LONG), unsigned_integer, 8);
+  define(NAMED(UNSIGNED_LONG), unsigned_integer, 8, 4);
   define(NAMED(UNSIGNED_LONG_LONG), unsigned_integer, 8);
   define(NAMED(UINT8_T), unsigned_integer, 1);
   define(NAMED(UINT16_T), unsigned_integer, 2);
@@ -106,4 +136,29 @@ void define_pair(MPI_Datatype handle, const char* name, MPI_Datatype value_type,
 }();
 
 }  // namespace
+
+Datatype* value_index_pair(Datatype& value, Datatype& index) {
+  const std::lock_guard lock(registry.mutex);
+  if (const auto known = registry.pairs.find({&value, &index}); known != registry.pairs.end())
+    return known->second;
+  const bool ordered =
+      is_integer(value.element) || value.element == Element::real || value.element == Element::long_double;
+  if (!ordered || !is_integer(index.element)) return nullptr;
+  Datatype& type = create_pair(value, index);
+  type.contents = std::make_shared<Contents>(
+      Contents{.combiner = MPI_COMBINER_VALUE_INDEX, .members = {{&value, 1}, {&index, 1}}});
+  return &type;
+}
+
+Datatype& fortran_kind(const Contents& contents, const Datatype& equivalent) {
+  const std::lock_guard lock(registry.mutex);
+  Datatype*& type = registry.fortran_kinds[{contents.combiner, contents.integers}];
+  if (type == nullptr) {
+    type = &create(equivalent, equivalent.element);
+    type->basic = &equivalent;
+    type->contents = std::make_shared<Contents>(contents);
+  }
+  return *type;
+}
+
 }  // namespace vb::dtype

@@ -1,0 +1,139 @@
+// external32: big-endian, with a 32-bit long, a 16-bit wchar_t and an IEEE binary128 long double.
+#include <array>
+#include <bit>
+#include <cfloat>
+
+#include "base/error.hpp"
+#include "dtype/signature.hpp"
+#include "mpi_types.h"
+
+namespace vb::dtype {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+#if LDBL_MANT_DIG == 113
+using Quad = long double;
+#else
+using Quad = __float128;
+#endif
+constexpr std::size_t long_double_bytes = LDBL_MANT_DIG == 64 ? 10 : 16;  // The rest is padding.
+
+template <class Word>
+void reverse_words(const std::byte* in, std::byte* out, Count bytes) {
+  for (Count at = 0; at < bytes; at += sizeof(Word)) {
+    const Word word = __builtin_bswap64(load<Word>(in + at)) >> (64 - 8 * sizeof(Word));
+    std::memcpy(out + at, &word, sizeof(Word));
+  }
+}
+
+// Changes the byte order of each number; a complex element holds two.
+void reverse(const Datatype& element, const std::byte* in, std::byte* out, Count count) {
+  const Count bytes = count * element.size, width = element.alignment;
+  if (width == 1) return copy_bytes(out, in, bytes);
+  if (width == 4) return reverse_words<std::uint32_t>(in, out, bytes);
+  if (width == 8) return reverse_words<std::uint64_t>(in, out, bytes);
+  for (Count at = 0; at < bytes; at += width) std::reverse_copy(in + at, in + at + width, out + at);
+}
+
+bool has_long_doubles(const Datatype& element) {
+  return element.element == Element::long_double || element.element == Element::long_double_complex;
+}
+
+// What the bytes above a narrowed integer hold, given its most significant byte.
+std::byte extension(const Datatype& element, std::byte top) {
+  return element.element == Element::signed_integer && top >= std::byte{0x80} ? std::byte{0xff}
+                                                                              : std::byte{0};
+}
+
+void encode(const Datatype& element, std::byte* native, std::byte* out, Count count) {
+  const Count wide = element.size, narrow = element.external_size;
+  if (narrow < wide) {
+    for (; count > 0; --count, native += wide, out += narrow) {
+      if (std::count(native + narrow, native + wide, extension(element, native[narrow - 1])) !=
+          wide - narrow) {
+        fail(MPI_ERR_CONVERSION,
+             "a value of {} does not fit the {} bytes that external32 gives it; use a type of fixed width, "
+             "such "
+             "as MPI_INT64_T",
+             wide == 8 ? "a long" : "a wchar_t", narrow);
+      }
+      std::reverse_copy(native, native + narrow, out);
+    }
+    return;
+  }
+  if (has_long_doubles(element)) {
+    for (Count at = 0; at < count * wide; at += sizeof(Quad)) {
+      const Quad quad = load<long double>(native + at);
+      std::memcpy(native + at, &quad, sizeof(Quad));
+    }
+  }
+  reverse(element, native, out, count);
+}
+
+void decode(const Datatype& element, const std::byte* in, std::byte* native, Count count) {
+  const Count wide = element.size, narrow = element.external_size;
+  if (narrow < wide) {
+    for (; count > 0; --count, native += wide, in += narrow)
+      std::fill_n(std::reverse_copy(in, in + narrow, native), wide - narrow, extension(element, in[0]));
+  } else if (element.element == Element::logical) {
+    std::fill_n(native, count * wide, std::byte{0});
+    for (; count > 0; --count, native += wide, in += wide)
+      native[0] = std::count(in, in + wide, std::byte{0}) == wide ? std::byte{0} : std::byte{1};
+  } else {
+    reverse(element, in, native, count);
+    if (!has_long_doubles(element)) return;
+    for (Count at = 0; at < count * wide; at += sizeof(Quad)) {
+      const auto value = static_cast<long double>(load<Quad>(native + at));
+      std::memset(native + at, 0, sizeof(Quad));
+      std::memcpy(native + at, &value, long_double_bytes);
+    }
+  }
+}
+
+using Stage = std::array<std::byte, 4096>;
+
+// Calls `visit(element, count)` along the signature of `count` items, with no more than a Stage holds.
+template <class Visit>
+void each_batch(const Datatype& type, Count count, Visit& visit) {
+  if (type.size == 0) return;
+  if (is_element(type)) {
+    const Count most = Count{sizeof(Stage)} / type.size;
+    for (; count > 0; count -= most) visit(type, std::min(count, most));
+  } else if (type.basic != nullptr && type.basic != &type) {
+    each_batch(*type.basic, count * (type.size / type.basic->size), visit);
+  } else {
+    for (; count > 0; --count)
+      each_member(type, [&](const Datatype& member, Count n) { each_batch(member, n, visit); });
+  }
+}
+
+}  // namespace
+
+void pack_external(const void* items, Count count, const Datatype& type, std::byte* out) {
+  const Buffer buffer = Buffer::of(items, count, type);
+  Stage stage;
+  std::size_t at = 0;
+  auto convert = [&](const Datatype& element, Count n) {
+    buffer.pack(at, n * element.size, stage.data());
+    encode(element, stage.data(), out, n);
+    at += n * element.size;
+    out += n * element.external_size;
+  };
+  each_batch(type, count, convert);
+}
+
+void unpack_external(const std::byte* in, void* items, Count count, const Datatype& type) {
+  const Buffer buffer = Buffer::of(items, count, type);
+  Stage stage;
+  std::size_t at = 0;
+  auto convert = [&](const Datatype& element, Count n) {
+    decode(element, in, stage.data(), n);
+    buffer.unpack(at, n * element.size, stage.data());
+    at += n * element.size;
+    in += n * element.external_size;
+  };
+  each_batch(type, count, convert);
+}
+
+}  // namespace vb::dtype

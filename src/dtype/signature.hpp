@@ -1,0 +1,36 @@
+// What depends on a datatype's sequence of elements alone, and not on where they lie.
+#pragma once
+
+#include <optional>
+
+#include "dtype/buffer.hpp"
+
+namespace vb::dtype {
+
+// How many elements the first `bytes` of consecutive items hold; nothing if they end inside one.
+std::optional<Count> elements_in(const Datatype& type, Count bytes);
+// The reverse. The type is not empty, unless `elements` is 0.
+Count bytes_in(const Datatype& type, Count elements);
+
+// Converts `count` items to or from `count * type.external_size` bytes of external32.
+void pack_external(const void* items, Count count, const Datatype& type, std::byte* out);
+void unpack_external(const std::byte* in, void* items, Count count, const Datatype& type);
+
+inline bool is_element(const Datatype& type) { return type.basic == &type && type.element != Element::pair; }
+
+// Calls `visit(member, count)` for the next level of the signature of a type that is not an element.
+template <class Visit>
+void each_member(const Datatype& type, Visit visit) {
+  if (type.element == Element::pair) {
+    visit(*type.pair_value, 1);
+    visit(*type.pair_index, 1);
+  } else if (type.basic != nullptr) {
+    visit(*type.basic, type.size / type.basic->size);
+  } else {
+    for (const auto& [member, count] : type.contents->members) {
+      if (count > 0 && member->size > 0) visit(*member, count);
+    }
+  }
+}
+
+}  // namespace vb::dtype
