@@ -1,0 +1,264 @@
+// The data path of a connection.
+#include "netmod/verbs/connection.hpp"
+
+#include <utility>
+
+#include "base/counter.hpp"
+
+namespace vb::netmod::verbs {
+namespace {
+
+Counter messages{"verbs_messages", "Messages sent over verbs, without those that only return credits."};
+Counter bytes_copied{"verbs_bytes_copied",
+                     "Payload bytes sent or fetched through the verbs netmod's buffers."};
+Counter rdma_bytes{"verbs_rdma_bytes", "Bytes that this process has moved by RDMA read or write."};
+Counter atomics{"verbs_atomics", "Atomic operations given to the adapter."};
+Counter flush_reads{"verbs_flush_reads", "Flushes that needed a round trip of their own."};
+Counter signalled{"verbs_signalled", "Work requests that asked for a completion."};
+
+}  // namespace
+
+inline std::byte* Connection::take_buffer() {
+  std::byte* buffer = lane_.free_buffers_.back();
+  lane_.free_buffers_.pop_back();
+  ++buffers_;
+  ++uncovered_buffers_;
+  if (++lane_.uncovered_buffers_ >= most_buffers_ || 2 * uncovered_buffers_ >= most_buffers_) {
+    next_flags_ |= IBV_SEND_SIGNALED;
+  }
+  return slot(posted_).buffer = buffer;
+}
+
+inline void Connection::carry(const void* data, std::size_t size) {
+  lane_.piece_.addr = address_of(data);
+  lane_.piece_.length = size;
+  lane_.request_.sg_list = &lane_.piece_;
+  lane_.request_.num_sge = 1;
+}
+
+inline std::size_t Connection::carry(std::span<const Segment> segments) {
+  ibv_sge* piece = lane_.request_.sg_list = lane_.pieces_.data();
+  lane_.request_.num_sge = static_cast<int>(segments.size());
+  std::size_t size = 0;
+  for (const auto& [address, length, key] : segments) {
+    *piece++ = {address, static_cast<std::uint32_t>(length), static_cast<std::uint32_t>(key)};
+    size += length;
+  }
+  rdma_bytes.add_on(lane_.channel, size);
+  return size;
+}
+
+inline void Connection::aim(Remote remote) {
+  lane_.request_.wr.rdma = {remote.address, static_cast<std::uint32_t>(remote.key)};
+}
+
+inline void Connection::expect_reply(void* result, std::size_t size) {
+  carry(take_buffer(), size);
+  slot(posted_).result = result;
+  slot(posted_).size = size;
+}
+
+[[gnu::always_inline]] inline void Connection::post(ibv_wr_opcode opcode, unsigned flags) {
+  Lane& lane = lane_;
+  flags |= std::exchange(next_flags_, 0);
+  ++uncovered_;
+  if (++lane.uncovered_ >= lane.most_uncovered_ || uncovered_ >= signal_interval_ ||
+      (flags & IBV_SEND_SIGNALED) != 0) {
+    flags |= IBV_SEND_SIGNALED;
+    lane.uncovered_ -= std::exchange(uncovered_, 0);
+    lane.uncovered_buffers_ -= std::exchange(uncovered_buffers_, 0);
+    signalled.add_on(lane.channel);
+  }
+  --lane.room_;
+  lane.request_.wr_id = std::uint64_t{peer + 1} << 32 | static_cast<std::uint32_t>(posted_++);
+  lane.request_.opcode = opcode;
+  lane.request_.send_flags = flags;
+  ibv_send_wr* refused = nullptr;
+  if (const int error = ibv_post_send(qp_.get(), &lane.request_, &refused)) [[unlikely]]
+    fail(error);
+}
+
+[[gnu::always_inline]] inline void Connection::post_message(MessageType type, unsigned flags) {
+  lane_.request_.imm_data = Immediate::of(lane_.self_, std::exchange(owed_, 0), type).bits;
+  post(IBV_WR_SEND_WITH_IMM, flags);
+}
+
+[[gnu::always_inline]] inline void Connection::post_write(unsigned flags) {
+  unflushed_ = true;
+  post(IBV_WR_RDMA_WRITE, flags);
+}
+
+[[gnu::always_inline]] inline Post Connection::post_read(ibv_wr_opcode opcode, Completion& completion) {
+  slot(posted_).completion = &completion;
+  ++completion.pending;
+  reads_end_ = posted_ + 1;
+  if (std::exchange(unflushed_, false)) flushed_by_ = reads_end_;
+  post(opcode, IBV_SEND_SIGNALED);
+  return Post::posted;
+}
+
+[[gnu::always_inline]] inline std::byte* Connection::start_message(std::size_t size) {
+  if (!has_room() || credits_ == 0) [[unlikely]]
+    return nullptr;
+  if (sizeof(Header) + size <= inline_size_) return lane_.staging_.data();
+  return has_buffer() ? take_buffer() : nullptr;
+}
+
+[[gnu::always_inline]] inline void Connection::finish_message(std::byte* message, MessageType type,
+                                                              Header header, std::size_t size) {
+  std::memcpy(message, &header.first, sizeof header.first);
+  std::memcpy(message + sizeof header.first, &header.second, sizeof header.second);
+  --credits_;
+  messages.add_on(lane_.channel);
+  bytes_copied.add_on(lane_.channel, size);
+  carry(message, sizeof(Header) + size);
+  post_message(type, message == lane_.staging_.data() ? IBV_SEND_INLINE : 0);
+}
+
+Post Connection::send(MessageType type, Header header, const void* payload, std::size_t size) {
+  std::byte* message = start_message(size);
+  if (message == nullptr) return Post::retry;
+  copy_bytes(message + sizeof(Header), payload, size);
+  finish_message(message, type, header, size);
+  return Post::done;
+}
+
+std::byte* Connection::reserve(std::size_t size) {
+  reserved_ = start_message(size);
+  return reserved_ != nullptr ? reserved_ + sizeof(Header) : nullptr;
+}
+
+void Connection::commit(MessageType type, Header header, std::size_t size) {
+  finish_message(reserved_, type, header, size);
+}
+
+Post Connection::put(std::span<const Segment> from, Remote to, Completion& completion) {
+  if (!has_room()) return Post::retry;
+  aim(to);
+  if (carry(from) <= inline_size_) {
+    post_write(IBV_SEND_INLINE);
+    return Post::done;
+  }
+  slot(posted_).completion = &completion;
+  ++completion.pending;
+  post_write(IBV_SEND_SIGNALED);
+  return Post::posted;
+}
+
+Post Connection::get(std::span<const Segment> to, Remote from, Completion& completion) {
+  if (to.empty()) return Post::done;  // An empty read touches no memory, so it would flush nothing.
+  if (!has_room()) return Post::retry;
+  aim(from);
+  carry(to);
+  return post_read(IBV_WR_RDMA_READ, completion);
+}
+
+Post Connection::put_copy(Bytes from, Remote to) {
+  if (from.empty()) return Post::done;
+  const bool small = from.size() <= inline_size_;
+  if (!has_room() || !(small || has_buffer())) return Post::retry;
+  aim(to);
+  carry(small ? from.data() : std::memcpy(take_buffer(), from.data(), from.size()), from.size());
+  bytes_copied.add_on(lane_.channel, from.size());
+  rdma_bytes.add_on(lane_.channel, from.size());
+  post_write(small ? IBV_SEND_INLINE : 0);
+  return Post::done;
+}
+
+Post Connection::get_copy(std::span<std::byte> to, Remote from, Completion& completion) {
+  if (to.empty()) return Post::done;
+  if (!has_room() || !has_buffer()) return Post::retry;
+  aim(from);
+  expect_reply(to.data(), to.size());
+  bytes_copied.add_on(lane_.channel, to.size());
+  rdma_bytes.add_on(lane_.channel, to.size());
+  return post_read(IBV_WR_RDMA_READ, completion);
+}
+
+[[gnu::always_inline]] inline Post Connection::atomic(ibv_wr_opcode opcode, Remote word,
+                                                      std::uint64_t operand, std::uint64_t swap, void* old,
+                                                      Completion& completion) {
+  if (!has_room() || !has_buffer()) return Post::retry;
+  lane_.request_.wr.atomic = {word.address, operand, swap, static_cast<std::uint32_t>(word.key)};
+  expect_reply(old, sizeof operand);
+  atomics.add_on(lane_.channel);
+  return post_read(opcode, completion);
+}
+
+Post Connection::fetch_add(Remote word, std::uint64_t add, void* old, Completion& completion) {
+  return atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, word, add, 0, old, completion);
+}
+
+Post Connection::compare_swap(Remote word, std::uint64_t expected, std::uint64_t desired, void* old,
+                              Completion& completion) {
+  return atomic(IBV_WR_ATOMIC_CMP_AND_SWP, word, expected, desired, old, completion);
+}
+
+void Connection::fence() {
+  if (completed_ < reads_end_) next_flags_ |= IBV_SEND_FENCE;
+}
+
+Post Connection::flush(Completion& completion) {
+  if (!unflushed_) {
+    if (completed_ >= flushed_by_) return Post::done;
+    if (Slot& proof = slot(flushed_by_ - 1); proof.flush == nullptr) {
+      proof.flush = &completion;
+      ++completion.pending;
+      return Post::posted;
+    }
+  }
+  if (!has_room() || !has_buffer()) return Post::retry;
+  aim(terms_.scratch);
+  expect_reply(nullptr, sizeof(std::uint64_t));
+  flush_reads.add_on(lane_.channel);
+  return post_read(IBV_WR_RDMA_READ, completion);
+}
+
+bool Connection::repay() {
+  const bool due = owed_ >= repay_at_;  // A message may have taken them along meanwhile.
+  owing_ = due && !has_room();
+  if (due && !owing_) {
+    slot(posted_).dispensable = true;
+    lane_.request_.num_sge = 0;
+    post_message(0, 0);
+  }
+  return !owing_;
+}
+
+bool Connection::drained() {
+  std::uint64_t needed = posted_;
+  while (needed != completed_ && slot(needed - 1).dispensable) --needed;
+  if (needed == completed_) return true;
+  if (needed > posted_ - uncovered_ && has_room()) {
+    // Only a signalled request tells that earlier ones have arrived. An empty write needs nothing of the
+    // peer.
+    slot(posted_).dispensable = true;
+    aim(terms_.scratch);
+    lane_.request_.num_sge = 0;
+    post(IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED);
+  }
+  return false;
+}
+
+void Connection::complete(const ibv_wc& completion) {
+  // The identifier holds the low half of the request's number.
+  const std::uint64_t number = completed_ + static_cast<std::uint32_t>(completion.wr_id - completed_);
+  if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+    if (failure_.status == IBV_WC_SUCCESS) failure_ = completion;
+    if (!slot(number).dispensable) fail(0);
+  }
+  // A callback may post, so each slot is free before its callbacks run.
+  while (completed_ <= number) {
+    const Slot done = std::exchange(slot(completed_++), {});
+    ++lane_.room_;
+    if (done.buffer != nullptr) {
+      if (done.result != nullptr) copy_bytes(done.result, done.buffer, done.size);
+      lane_.free_buffers_.push_back(done.buffer);
+      --buffers_;
+    }
+    if (done.completion != nullptr) done.completion->finish();
+    if (done.flush != nullptr) done.flush->finish();
+  }
+}
+
+}  // namespace vb::netmod::verbs

@@ -1,0 +1,110 @@
+// A reliable queue pair to one peer. Messages and RDMA share it, and so share one order.
+#pragma once
+
+#include <optional>
+
+#include "netmod/verbs/lane.hpp"
+#include "netmod/verbs/wire.hpp"
+
+namespace vb::netmod::verbs {
+
+class Connection final : public Endpoint, Rdma {
+ public:
+  Connection(Lane& lane, Peer peer);
+
+  Post send(MessageType type, Header header, const void* payload, std::size_t size) override;
+  std::byte* reserve(std::size_t size) override;
+  void commit(MessageType type, Header header, std::size_t size) override;
+  Rdma* rdma() override { return this; }
+
+  // For the connector, under its mutex.
+  std::uint32_t qpn() const { return qp_->qp_num; }
+  // Moves on to Stage::connected, or returns an error number if the peer's address did not resolve.
+  int connect(const Address& own, const Terms& theirs);
+  const Terms& terms() const { return terms_; }
+
+  // For the lane. A receive's identifier has no peer.
+  static std::optional<Peer> peer_of(std::uint64_t wr_id) {
+    return wr_id >> 32 != 0 ? std::optional<Peer>((wr_id >> 32) - 1) : std::nullopt;
+  }
+  void complete(const ibv_wc& completion);
+  void heard(std::uint32_t credits) {
+    if (depth_ == 0) [[unlikely]]
+      open();
+    credits_ += credits;
+  }
+  void owe_credit() {
+    if (++owed_ >= repay_at_ && !owing_ && !repay()) [[unlikely]]
+      lane_.owing_.push_back(this);
+  }
+  bool repay();  // False if that must wait for room.
+  bool drained();
+
+  Lane& lane() const { return lane_; }
+  const Peer peer;
+  std::atomic<Stage> stage{Stage::created};  // Publishes `terms_` to the data path.
+
+ private:
+  // What is left to do when a request has completed. All empty while the slot is free.
+  struct Slot {
+    Completion* completion;
+    Completion* flush;
+    std::byte* buffer;
+    void* result;  // Takes `size` bytes of the buffer.
+    std::uint32_t size;
+    bool dispensable;  // It carries nothing, and may well find that the peer has finished.
+  };
+
+  Post put(std::span<const Segment> from, Remote to, Completion& completion) override;
+  Post get(std::span<const Segment> to, Remote from, Completion& completion) override;
+  Post put_copy(Bytes from, Remote to) override;
+  Post get_copy(std::span<std::byte> to, Remote from, Completion& completion) override;
+  Post fetch_add(Remote word, std::uint64_t add, void* old, Completion& completion) override;
+  Post compare_swap(Remote word, std::uint64_t expected, std::uint64_t desired, void* old,
+                    Completion& completion) override;
+  void fence() override;
+  Post flush(Completion& completion) override;
+
+  void open();
+  bool try_open();
+  bool has_room() { return (posted_ - completed_ < depth_ || try_open()) && lane_.room_ != 0; }
+  bool has_buffer() const { return buffers_ < most_buffers_ && !lane_.free_buffers_.empty(); }
+  Slot& slot(std::uint64_t number) { return slots_[number & mask_]; }
+  // These fill in the lane's request for the next slot.
+  std::byte* start_message(std::size_t size);
+  std::byte* take_buffer();
+  void carry(const void* data, std::size_t size);
+  std::size_t carry(std::span<const Segment> segments);
+  void aim(Remote remote);
+  Post atomic(ibv_wr_opcode opcode, Remote word, std::uint64_t operand, std::uint64_t swap, void* old,
+              Completion& completion);
+  void expect_reply(void* result, std::size_t size);
+  // And these post it.
+  void post(ibv_wr_opcode opcode, unsigned flags);
+  void post_message(MessageType type, unsigned flags);
+  void finish_message(std::byte* message, MessageType type, Header header, std::size_t size);
+  void post_write(unsigned flags);
+  Post post_read(ibv_wr_opcode opcode, Completion& completion);
+  // With the error number of a post, or 0 after a failed completion.
+  [[noreturn, gnu::cold]] void fail(int error) const;
+
+  Lane& lane_;
+  Owned<ibv_qp> qp_;
+  std::uint64_t posted_ = 0, completed_ = 0;  // Requests, which are numbered from 0.
+  std::uint32_t depth_ = 0;                   // 0 until the data path has seen Stage::ready.
+  std::uint32_t credits_ = 0, owed_ = 0;
+  std::uint32_t uncovered_ = 0, uncovered_buffers_ = 0, buffers_ = 0;
+  unsigned next_flags_ = 0;
+  std::uint32_t inline_size_ = 0;
+  const std::uint32_t mask_, signal_interval_, most_buffers_, repay_at_;
+  bool owing_ = false;
+  bool unflushed_ = false;        // No read or atomic follows the last write.
+  std::uint64_t flushed_by_ = 0;  // Otherwise its data is in place once `completed_` has reached this.
+  std::uint64_t reads_end_ = 0;   // One past the last read or atomic.
+  std::byte* reserved_ = nullptr;
+  std::vector<Slot> slots_;
+  Terms terms_{};
+  ibv_wc failure_{};  // The first; later ones only say that the queue was flushed.
+};
+
+}  // namespace vb::netmod::verbs

@@ -1,0 +1,176 @@
+#include "netmod/verbs/connector.hpp"
+
+#include <sys/timerfd.h>
+
+#include <algorithm>
+#include <random>
+
+#include "base/setting.hpp"
+
+namespace vb::netmod::verbs {
+namespace {
+
+IntegerSetting connect_timeout{"verbs_connect_timeout",
+                               120,
+                               {1, 1000000},
+                               "Seconds for which a peer may leave a new connection unanswered."};
+
+constexpr long ticks_per_second = 50;
+
+Address make_address(const Device& device, std::uint32_t qpn) {
+  std::random_device random;
+  return {device.location, std::uint64_t{random()} << 32 | random(), qpn, random() & 0xffffff};
+}
+
+}  // namespace
+
+Connector::Connector(const Device& device, Registry& registry, const Job& job)
+    : device_(device),
+      registry_(registry),
+      job_(job),
+      scratch_(device.pd.get(), sizeof(std::uint64_t), IBV_ACCESS_REMOTE_READ),
+      mailbox_(device),
+      address_(make_address(device, mailbox_.qpn())),
+      timer_(own(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "timerfd_create")),
+      service_(any_of({mailbox_.descriptor(), timer_.get(), device.context->async_fd})),
+      lanes_(job.channels) {}
+
+void Connector::attach(Lane& lane) {
+  const std::lock_guard guard(mutex_);
+  lanes_.at(lane.channel) = &lane;
+}
+
+void Connector::detach(Lane& lane) {
+  const std::lock_guard guard(mutex_);
+  lanes_[lane.channel] = nullptr;
+  std::erase_if(attempts_, [&](const auto& attempt) { return &attempt.first->lane() == &lane; });
+}
+
+Address Connector::look_up(Peer peer) const {
+  const std::string text = job_.address_of(peer);
+  if (text.size() != sizeof(Address)) {
+    fatal("cannot connect to rank {} over {}: that rank has no RDMA device; run verbena-info on its host",
+          peer, device_.name);
+  }
+  const auto address = load<Address>(text.data());
+  if (address.location.ethernet != address_.location.ethernet) {
+    fatal("cannot connect to rank {} over {}: one is on InfiniBand and the other on RoCE; set VERBENA_DEVICE",
+          peer, device_.name);
+  }
+  return address;
+}
+
+Connection& Connector::connection(Lane& lane, Peer peer) {
+  while (lane.find(peer) == nullptr) {
+    try {
+      lane.add(peer);
+    } catch (const std::system_error& error) {
+      const bool memlock = is_memlock_error(error.code().value());
+      if (memlock && registry_.evict()) continue;
+      fatal("cannot connect to rank {} over {}: {}; {}", peer, device_.name, error.what(),
+            memlock ? memlock_remedy() : "see the kernel's log");
+    }
+  }
+  return *lane.find(peer);
+}
+
+Terms Connector::terms(const Connection& connection) const {
+  return {address_,
+          {address_of(scratch_.data()), scratch_.mr().rkey},
+          connection.qpn(),
+          connection.lane().credits_per_peer()};
+}
+
+int Connector::tell(const Connection& connection, const Address& to) {
+  return mailbox_.send(to, {to.secret, Handshake::current_version, connection.stage, job_.self,
+                            connection.lane().channel, terms(connection)});
+}
+
+Connection& Connector::connect(Lane& lane, Peer peer) {
+  // The launcher may be slow or busy, so it is asked outside the mutex, and never about a peer that has
+  // called.
+  std::optional<Address> address;
+  if (const Connection* known = lane.find(peer);
+      peer != job_.self && (known == nullptr || known->stage == Stage::created)) {
+    address = look_up(peer);
+  }
+  const std::lock_guard guard(mutex_);
+  Connection& wanted = connection(lane, peer);
+  if (wanted.stage == Stage::ready) return wanted;
+  if (peer == job_.self) {
+    if (const int error = wanted.connect(address_, terms(wanted))) {
+      fatal("cannot connect {} to itself: {}", device_.name, errno_text(error));
+    }
+    wanted.stage = Stage::ready;
+  } else if (const auto [entry, added] =
+                 attempts_.try_emplace(&wanted, Attempt{address.value_or(wanted.terms().address)});
+             added) {
+    entry->second.error = tell(wanted, entry->second.to);
+    if (attempts_.size() == 1) set_timer(true);
+  }
+  return wanted;
+}
+
+bool Connector::belongs(const Handshake& handshake) const {
+  return handshake.secret == address_.secret && handshake.version == Handshake::current_version &&
+         handshake.stage <= Stage::ready && handshake.from < job_.size && handshake.from != job_.self &&
+         handshake.channel < lanes_.size() && lanes_[handshake.channel] != nullptr;
+}
+
+void Connector::answer(const Handshake& handshake) {
+  Lane& lane = *lanes_[handshake.channel];
+  Connection& called = connection(lane, handshake.from);
+  if (called.stage == Stage::created) {
+    // On RoCE this resolves a neighbour, which can fail like any exchange of packets. The handshake comes
+    // again.
+    if (const int error = called.connect(address_, handshake.terms)) {
+      if (error == ETIMEDOUT || error == EHOSTUNREACH) return;
+      fatal("cannot connect to rank {} over {}: ibv_modify_qp: {}; check VERBENA_VERBS_GID_INDEX on both",
+            handshake.from, device_.name, errno_text(error));
+    }
+  }
+  if (handshake.stage != Stage::created && called.stage.exchange(Stage::ready) != Stage::ready) {
+    attempts_.erase(&called);
+    lane.wake();
+  }
+  if (handshake.stage != Stage::ready) tell(called, called.terms().address);
+}
+
+void Connector::repeat() {
+  std::erase_if(attempts_, [](const auto& attempt) { return attempt.first->stage == Stage::ready; });
+  if (attempts_.empty()) set_timer(false);
+  for (auto& [connection, attempt] : attempts_) {
+    if (++attempt.ticks > connect_timeout.get() * ticks_per_second) {
+      fatal(
+          "rank {} has not answered over {} for {} s{}; check that it runs and that both are on one network "
+          "(VERBENA_DEVICE), or raise {}",
+          connection->peer, device_.name, connect_timeout.get(),
+          attempt.error != 0 ? " (" + errno_text(attempt.error) + ")" : "", connect_timeout.variable());
+    }
+    if (attempt.ticks <= attempt.next_try) continue;
+    attempt.error = tell(*connection, attempt.to);
+    if (attempt.error != ENOBUFS)
+      attempt.next_try = attempt.ticks + std::min(attempt.ticks, ticks_per_second);
+  }
+}
+
+void Connector::set_timer(bool running) const {
+  const timespec tick{0, running ? 1'000'000'000 / ticks_per_second : 0};
+  const itimerspec period{tick, tick};
+  timerfd_settime(timer_.get(), 0, &period, nullptr);
+}
+
+void Connector::serve() {
+  device_.report_events();
+  const std::lock_guard guard(mutex_);
+  try {
+    while (const auto handshake = mailbox_.receive()) {
+      if (belongs(*handshake)) answer(*handshake);
+    }
+  } catch (const std::runtime_error& error) {
+    fatal("{} can accept no more connections: {}", device_.name, error.what());
+  }
+  if (std::uint64_t ticks = 0; read(timer_.get(), &ticks, sizeof ticks) > 0) repeat();
+}
+
+}  // namespace vb::netmod::verbs

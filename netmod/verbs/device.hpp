@@ -1,0 +1,36 @@
+// The adapter and port that this process uses, with its limits as the settings leave them.
+#pragma once
+
+#include <vector>
+
+#include "netmod/netmod.hpp"
+#include "netmod/verbs/addressing.hpp"
+#include "netmod/verbs/owners.hpp"
+
+namespace vb::netmod::verbs {
+
+inline constexpr std::size_t max_payload = 8192;
+inline constexpr std::size_t most_inline = 1024;
+
+struct Device {
+  // Whether the user has asked for a device by name.
+  static bool named();
+  // Null, and `why_not`, if there is none to use. Throws if the settings ask for what is not there.
+  static std::shared_ptr<Device> open(std::string& why_not);
+
+  ibv_ah_attr path_to(const Location& peer) const { return path_between(location, peer, route); }
+  // Deals with whatever has made `context->async_fd` readable.
+  void report_events() const;
+
+  Owned<ibv_context> context;
+  Owned<ibv_pd> pd;
+  std::string name;  // With the port.
+  ibv_device_attr attributes{};
+  Location location{};
+  Route route{};
+  std::uint16_t pkey_index = 0;
+  Limits limits;
+  std::uint32_t inline_size = 0;  // To ask for; a queue pair may get less.
+};
+
+}  // namespace vb::netmod::verbs

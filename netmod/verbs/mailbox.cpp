@@ -1,0 +1,81 @@
+#include "netmod/verbs/mailbox.hpp"
+
+namespace vb::netmod::verbs {
+namespace {
+
+constexpr std::uint32_t qkey = 0x56455242;  // Keys with the top bit set are for privileged users.
+constexpr std::uint32_t largest_mtu = 4096;
+
+}  // namespace
+
+Mailbox::Mailbox(const Device& device)
+    : device_(device),
+      arena_(device.pd.get(), (sends + receives) * sizeof(Letter) + largest_mtu, IBV_ACCESS_LOCAL_WRITE),
+      events_(own(ibv_create_comp_channel(device.context.get()), "ibv_create_comp_channel")),
+      sent_(own(ibv_create_cq(device.context.get(), sends, nullptr, nullptr, 0), "ibv_create_cq")),
+      received_(
+          own(ibv_create_cq(device.context.get(), receives, nullptr, events_.get(), 0), "ibv_create_cq")) {
+  ibv_qp_init_attr shape{
+      .send_cq = sent_.get(),
+      .recv_cq = received_.get(),
+      .cap = {.max_send_wr = sends, .max_recv_wr = receives, .max_send_sge = 1, .max_recv_sge = 2},
+      .qp_type = IBV_QPT_UD,
+      .sq_sig_all = 1};
+  qp_ = own(ibv_create_qp(device.pd.get(), &shape), "ibv_create_qp");
+  ibv_qp_attr to{.qkey = qkey, .pkey_index = device.pkey_index, .port_num = device.route.port};
+  const auto move = [&](ibv_qp_state state, int fields) {
+    to.qp_state = state;
+    check(ibv_modify_qp(qp_.get(), &to, IBV_QP_STATE | fields), "ibv_modify_qp");
+  };
+  move(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+  for (std::uint32_t i = 0; i < receives; ++i) post_receive(sends + i);
+  move(IBV_QPS_RTR, 0);
+  move(IBV_QPS_RTS, IBV_QP_SQ_PSN);
+  check(ibv_req_notify_cq(received_.get(), 0), "ibv_req_notify_cq");
+}
+
+void Mailbox::post_receive(std::uint64_t index) {
+  // A stray datagram that did not fit would break the queue pair, so all receives share a place for the
+  // excess.
+  std::array<ibv_sge, 2> pieces{{{address_of(&letter(index)), sizeof(Letter), arena_.mr().lkey},
+                                 {address_of(&letter(sends + receives)), largest_mtu, arena_.mr().lkey}}};
+  ibv_recv_wr request{.wr_id = index, .sg_list = pieces.data(), .num_sge = pieces.size()};
+  ibv_recv_wr* refused = nullptr;
+  check(ibv_post_recv(qp_.get(), &request, &refused), "ibv_post_recv");
+}
+
+int Mailbox::send(const Address& to, const Handshake& handshake) {
+  for (ibv_wc done; ibv_poll_cq(sent_.get(), 1, &done) == 1;) paths_[completed_++ % sends].reset();
+  if (posted_ - completed_ == sends) return ENOBUFS;
+  const std::size_t index = posted_ % sends;
+  ibv_ah_attr path = device_.path_to(to.location);
+  paths_[index].reset(ibv_create_ah(device_.pd.get(), &path));
+  if (!paths_[index]) return errno;
+  letter(index).handshake = handshake;
+  ibv_sge piece{address_of(&letter(index).handshake), sizeof handshake, arena_.mr().lkey};
+  ibv_send_wr request{.sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND};
+  request.wr.ud = {paths_[index].get(), to.qpn, qkey};
+  ibv_send_wr* refused = nullptr;
+  const int error = ibv_post_send(qp_.get(), &request, &refused);
+  if (error == 0) ++posted_;
+  return error;
+}
+
+std::optional<Handshake> Mailbox::receive() {
+  for (bool armed = false;;) {
+    ibv_wc done;
+    if (ibv_poll_cq(received_.get(), 1, &done) != 1) {
+      if (std::exchange(armed, true)) return std::nullopt;
+      consume_events(*events_);
+      check(ibv_req_notify_cq(received_.get(), 0), "ibv_req_notify_cq");
+      continue;
+    }
+    if (done.status != IBV_WC_SUCCESS)
+      refuse("a handshake was not received: {}", ibv_wc_status_str(done.status));
+    const Handshake handshake = letter(done.wr_id).handshake;
+    post_receive(done.wr_id);
+    if (done.byte_len == sizeof(Letter)) return handshake;
+  }
+}
+
+}  // namespace vb::netmod::verbs

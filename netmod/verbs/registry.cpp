@@ -1,0 +1,189 @@
+#include "netmod/verbs/registry.hpp"
+
+#include <algorithm>
+
+#include "base/counter.hpp"
+#include "base/setting.hpp"
+
+namespace vb::netmod::verbs {
+namespace {
+
+FlagSetting use_cache{"registration_cache", true, "Keep message buffers registered between transfers."};
+IntegerSetting cache_size{"registration_cache_size",
+                          std::int64_t{8} << 30,
+                          {0, std::int64_t{1} << 50},
+                          "Most bytes that stay registered between transfers."};
+Counter registrations{"verbs_registrations", "Buffers and windows registered with the adapter."};
+Counter cache_hits{"verbs_registration_cache_hits", "Buffers that were found registered already."};
+
+constexpr std::size_t most_entries = 4096;
+
+struct Registration : Region {
+  Registration(std::shared_ptr<const Device> device, Owned<ibv_mr> made)
+      : Region{made->lkey, made->rkey}, device(std::move(device)), mr(std::move(made)) {}
+  std::shared_ptr<const Device> device;
+  Owned<ibv_mr> mr;
+};
+
+}  // namespace
+
+Registry::~Registry() {
+  if (MemoryWatch* watch = watch_) {
+    const std::lock_guard guard(watch->mutex);
+    watch->listeners.remove(*this);
+  }
+}
+
+MemoryWatch* Registry::watch() {
+  std::call_once(started_, [this] {
+    MemoryWatch* watch = use_cache.get() ? MemoryWatch::get() : nullptr;
+    if (watch == nullptr) return;
+    sources_.reserve(most_entries);
+    destinations_.reserve(most_entries);
+    retired_.reserve(most_entries);
+    const std::lock_guard guard(watch->mutex);
+    watch->listeners.push_back(*this);
+    watch_ = watch;
+  });
+  return watch_;
+}
+
+std::shared_ptr<const Region> Registry::pin(const void* address, std::size_t length, Access access) {
+  if (length == 0) return nullptr;
+  const Pages bytes{address_of(address), address_of(address) + length};
+  if (access == Access::window) {
+    return make(bytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+                           (device_->limits.atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0));
+  }
+  const unsigned rights = access == Access::source ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_LOCAL_WRITE;
+  MemoryWatch* watch = this->watch();
+  if (watch == nullptr || !watch->settled()) return make(bytes, rights);
+
+  static const std::size_t page = sysconf(_SC_PAGESIZE);
+  const Pages pages{bytes.start / page * page, round_up(bytes.end, page)};
+  Shared region;
+  bool untidy = false;
+  {
+    const std::lock_guard guard(watch->mutex);
+    if (Entry* entry = find(pages, access)) {
+      entry->last_use = ++clock_;
+      region = entry->region;
+    }
+    untidy = !retired_.empty();
+  }
+  if (untidy) release_retired();
+  if (region) {
+    cache_hits.add();
+    return region;
+  }
+
+  if (pages.size() > cache_size.size() || !watch->watch(pages)) return make(bytes, rights);
+  // Pinned for writing even as a source: a page still shared copy-on-write would be replaced, with no event,
+  // by the application's next store.
+  region = make(pages, rights | IBV_ACCESS_LOCAL_WRITE);
+  if (region) {
+    const std::lock_guard guard(watch->mutex);
+    insert(pages, access, region);
+  }
+  release_retired();
+  return region;
+}
+
+Registry::Shared Registry::make(Pages range, unsigned rights) {
+  for (;;) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    Owned<ibv_mr> mr(
+        ibv_reg_mr(device_->pd.get(), reinterpret_cast<void*>(range.start), range.size(), rights));
+    if (mr) {
+      registrations.add();
+      return std::make_shared<Registration>(device_, std::move(mr));
+    }
+    if (!is_memlock_error(errno)) return nullptr;
+    if (range.size() > memlock_limit() || !evict()) break;
+  }
+  if (!warned_.test_and_set()) {
+    warn("{} cannot register {} bytes, so such data is copied, which is slower; {}", device_->name,
+         range.size(), memlock_remedy());
+  }
+  return nullptr;
+}
+
+bool Registry::evict() {
+  MemoryWatch* watch = watch_;
+  if (watch == nullptr) return false;
+  {
+    const std::lock_guard guard(watch->mutex);
+    if (retired_.empty() && !retire_oldest()) return false;
+  }
+  release_retired();
+  return true;
+}
+
+void Registry::release_retired() {
+  for (;;) {
+    Shared last;  // Outlives the guard.
+    const std::lock_guard guard(watch_.load()->mutex);
+    if (retired_.empty()) return;
+    last = std::move(retired_.back());
+    retired_.pop_back();
+  }
+}
+
+Registry::Entry* Registry::find(Pages pages, Access access) {
+  const auto within = [&](Table& table) -> Entry* {
+    const auto first =
+        std::ranges::partition_point(table, [&](const Entry& e) { return e.pages.end < pages.end; });
+    return first != table.end() && first->pages.contains(pages) ? &*first : nullptr;
+  };
+  Entry* entry = within(sources_);
+  return entry == nullptr && access == Access::destination ? within(destinations_) : entry;
+}
+
+void Registry::insert(Pages pages, Access access, const Shared& region) {
+  if (find(pages, access) != nullptr) return;  // Another thread was faster.
+  // Entries that merely overlap stay: merging them would register a buffer sent in pieces over and over.
+  const auto covered = [&](const Entry& entry) { return pages.contains(entry.pages); };
+  retire_if(destinations_, covered);
+  if (access == Access::source) retire_if(sources_, covered);
+  // Half of the capacity is left for entries that are retired and not yet released.
+  while (bytes_ + pages.size() > cache_size.size() ||
+         sources_.size() + destinations_.size() >= most_entries / 2) {
+    if (!retire_oldest()) return;
+  }
+  if (sources_.size() + destinations_.size() + retired_.size() == most_entries) return;
+  Table& table = access == Access::source ? sources_ : destinations_;
+  table.insert(std::ranges::partition_point(table, [&](const Entry& e) { return e.pages.end < pages.end; }),
+               {pages, region, ++clock_});
+  bytes_ += pages.size();
+}
+
+bool Registry::retire_oldest() {
+  std::uint64_t oldest = UINT64_MAX;
+  for (const Table* table : {&sources_, &destinations_}) {
+    for (const Entry& entry : *table) {
+      if (entry.region.use_count() == 1) oldest = std::min(oldest, entry.last_use);
+    }
+  }
+  for (Table* table : {&sources_, &destinations_}) {
+    retire_if(*table, [&](const Entry& entry) { return entry.last_use == oldest; });
+  }
+  return oldest != UINT64_MAX;
+}
+
+template <class Predicate>
+void Registry::retire_if(Table& table, Predicate doomed) {
+  for (Entry& entry : table) {
+    if (!doomed(entry)) continue;
+    bytes_ -= entry.pages.size();
+    retired_.push_back(std::move(entry.region));
+  }
+  std::erase_if(table, [](const Entry& entry) { return !entry.region; });
+}
+
+void Registry::forget(Pages gone) {
+  for (Table* table : {&sources_, &destinations_}) {
+    retire_if(*table, [&](const Entry& entry) { return entry.pages.overlaps(gone); });
+  }
+}
+
+}  // namespace vb::netmod::verbs

@@ -1,0 +1,54 @@
+// Registers the application's memory, and caches registrations for as long as the memory watch can tell
+// that their pages are still in place.
+#pragma once
+
+#include <atomic>
+#include <vector>
+
+#include "netmod/verbs/device.hpp"
+#include "netmod/verbs/memory_watch.hpp"
+
+namespace vb::netmod::verbs {
+
+class Registry final : MemoryWatch::Listener {
+ public:
+  explicit Registry(std::shared_ptr<const Device> device) : device_(std::move(device)) {}
+  ~Registry();
+
+  // Both from any thread.
+  std::shared_ptr<const Region> pin(const void* address, std::size_t length, Access access);
+  // Gives some locked memory back; false if the cache has none that is idle.
+  bool evict();
+
+ private:
+  using Shared = std::shared_ptr<const Region>;
+  struct Entry {
+    Pages pages;
+    Shared region;
+    std::uint64_t last_use;
+  };
+  // No entry of a table contains another, so it is sorted by start and by end at once.
+  using Table = std::vector<Entry>;
+
+  Shared make(Pages range, unsigned rights);
+  MemoryWatch* watch();
+  void release_retired();
+  // These need the watch's mutex. They stay within the vectors' capacity, and destroy no region.
+  Entry* find(Pages pages, Access access);
+  void insert(Pages pages, Access access, const Shared& region);
+  bool retire_oldest();
+  template <class Predicate>
+  void retire_if(Table& table, Predicate doomed);
+  void forget(Pages gone) override;
+
+  std::shared_ptr<const Device> device_;
+  std::once_flag started_;
+  std::atomic<MemoryWatch*> watch_{nullptr};
+  Table sources_, destinations_;  // Only sources are open to peers. They serve as destinations too.
+  std::vector<Shared> retired_;   // Out of the tables, to be released outside the mutex.
+  std::size_t bytes_ = 0;
+  std::uint64_t clock_ = 0;
+  std::atomic_flag warned_;
+};
+
+}  // namespace vb::netmod::verbs

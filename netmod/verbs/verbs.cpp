@@ -1,0 +1,112 @@
+// The netmod for InfiniBand and RoCE: its parts put together, and the sizes of its queues.
+#include <algorithm>
+
+#include "base/setting.hpp"
+#include "netmod/verbs/connector.hpp"
+
+namespace vb::netmod {
+namespace verbs {
+namespace {
+
+IntegerSetting receive_buffers{"verbs_receive_buffers",
+                               256,
+                               {QueueSizes::fewest_receives, 16384},
+                               "Receive buffers of 8 KiB that a channel's peers share."};
+IntegerSetting send_buffers{"verbs_send_buffers",
+                            128,
+                            {QueueSizes::fewest_sends, 16384},
+                            "Send buffers of 8 KiB that a channel's peers share."};
+IntegerSetting queue_depth{"verbs_queue_depth", 128, {2, 4096}, "Work requests in flight to one peer."};
+
+constexpr unsigned full_size_channels = 4;  // More than these share the memory of as many.
+constexpr std::uint32_t service_share = 8;
+constexpr std::uint32_t enough_receives = 32;  // With fewer, a stream of messages waits for credits.
+
+QueueSizes divided(QueueSizes sizes, std::uint32_t divisor) {
+  return {std::max(sizes.receives / divisor, QueueSizes::fewest_receives),
+          std::max(sizes.sends / divisor, QueueSizes::fewest_sends), sizes.depth};
+}
+
+bool can_shrink(QueueSizes sizes) { return divided(sizes, 2).bytes() < sizes.bytes(); }
+
+[[noreturn]] void refuse_device(const Device& device, const std::system_error& error) {
+  refuse("cannot set up {}: {}; {}", device.name, error.what(),
+         is_memlock_error(error.code().value()) ? memlock_remedy() : "see the kernel's log");
+}
+
+class Verbs final : public Netmod {
+ public:
+  Verbs(Job job, const std::shared_ptr<const Device>& device)
+      : job_(std::move(job)), device_(device), registry_(device), connector_(*device, registry_, job_) {
+    const ibv_device_attr& most = device->attributes;
+    const unsigned users = std::max(job_.channels, 2U) - 1;
+    sizes_ = divided({std::min<std::uint32_t>({static_cast<std::uint32_t>(receive_buffers.get()),
+                                               static_cast<std::uint32_t>(most.max_srq_wr),
+                                               static_cast<std::uint32_t>(most.max_cqe / 2)}),
+                      static_cast<std::uint32_t>(send_buffers.get()),
+                      std::min<std::uint32_t>(queue_depth.size(), most.max_qp_wr)},
+                     (users + full_size_channels - 1) / full_size_channels);
+    // Half of the locked memory is left for queue pairs and the application's buffers.
+    const QueueSizes asked = sizes_;
+    while (can_shrink(sizes_) &&
+           users * sizes_.bytes() + divided(sizes_, service_share).bytes() > memlock_limit() / 2) {
+      sizes_ = divided(sizes_, 2);
+    }
+    if (sizes_.receives < std::min(asked.receives, enough_receives)) warn_of_small_queues();
+  }
+
+  std::string_view name() const override { return "verbs"; }
+  const Limits& limits() const override { return device_->limits; }
+  std::string address() const override {
+    return {reinterpret_cast<const char*>(&connector_.address()), sizeof(Address)};
+  }
+  std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) override {
+    for (;;) {
+      try {
+        return std::make_unique<Lane>(*device_, connector_, job_, channel,
+                                      divided(sizes_, channel == 0 ? service_share : 1), receiver);
+      } catch (const std::system_error& error) {
+        if (!is_memlock_error(error.code().value()) || !can_shrink(sizes_)) refuse_device(*device_, error);
+        sizes_ = divided(sizes_, 2);
+        warn_of_small_queues();
+      }
+    }
+  }
+  std::shared_ptr<const Region> pin(const void* address, std::size_t length, Access access) override {
+    return registry_.pin(address, length, access);
+  }
+  int service_descriptor() const override { return connector_.descriptor(); }
+  void serve() override { connector_.serve(); }
+
+ private:
+  void warn_of_small_queues() {
+    if (std::exchange(warned_, true)) return;
+    warn("{} gets smaller queues, which is slower; {}", device_->name, memlock_remedy());
+  }
+
+  const Job job_;
+  std::shared_ptr<const Device> device_;
+  Registry registry_;
+  Connector connector_;
+  QueueSizes sizes_{};
+  bool warned_ = false;
+};
+
+}  // namespace
+}  // namespace verbs
+
+std::unique_ptr<Netmod> open_verbs(Job job, bool need, std::string& why_not) {
+  const auto device = need || verbs::Device::named() ? verbs::Device::open(why_not) : nullptr;
+  if (!need) why_not = "the job does not need it";
+  if (!need || !device) return nullptr;
+  if (job.size > verbs::Immediate::most_peers) {
+    refuse("the job has {} ranks, and verbs can join at most {}", job.size, verbs::Immediate::most_peers);
+  }
+  try {
+    return std::make_unique<verbs::Verbs>(std::move(job), device);
+  } catch (const std::system_error& error) {
+    verbs::refuse_device(*device, error);
+  }
+}
+
+}  // namespace vb::netmod

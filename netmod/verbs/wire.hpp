@@ -1,0 +1,60 @@
+// What travels between two processes of this netmod. Both have the same byte order.
+#pragma once
+
+#include "netmod/netmod.hpp"
+#include "netmod/verbs/addressing.hpp"
+
+namespace vb::netmod::verbs {
+
+// Published through the launcher.
+struct Address {
+  Location location;
+  std::uint64_t secret;  // Random. A handshake must quote its receiver's, which only the job knows.
+  std::uint32_t qpn;     // Of the datagram queue pair.
+  std::uint32_t psn;     // The first on each of its connections.
+};
+
+// What one end of a connection must know of the other.
+struct Terms {
+  Address address;
+  Remote scratch;  // A word that is there to be read.
+  std::uint32_t qpn;
+  std::uint32_t credits;  // Messages that may be sent to it and not yet handled.
+};
+
+enum class Stage : std::uint32_t {
+  created,    // The queue pair exists.
+  connected,  // It can receive.
+  ready,      // So can the peer's.
+};
+
+// Each end tells its stage until it is ready, and answers any peer that is not.
+struct Handshake {
+  static constexpr std::uint32_t current_version = 1;
+  std::uint64_t secret;
+  std::uint32_t version;
+  Stage stage;
+  Peer from;
+  std::uint32_t channel;
+  Terms terms;
+};
+static_assert(sizeof(Handshake) == 88, "no padding may leak, and the smallest MTU must hold it");
+
+// A message is a Header and a payload, with this as its immediate data. An empty one only returns credits.
+struct Immediate {
+  static constexpr unsigned type_bits = 5, credit_bits = 7, sender_shift = type_bits + credit_bits;
+  static constexpr std::uint32_t most_credits = (1U << credit_bits) - 1;
+  static constexpr std::uint32_t most_peers = 1U << (32 - sender_shift);
+  static_assert(message_types <= 1U << type_bits);
+
+  static Immediate of(Peer sender, std::uint32_t credits, MessageType type) {
+    return {sender << sender_shift | credits << type_bits | type};
+  }
+  MessageType type() const { return bits & ((1U << type_bits) - 1); }
+  std::uint32_t credits() const { return bits >> type_bits & most_credits; }
+  Peer sender() const { return bits >> sender_shift; }
+
+  std::uint32_t bits;
+};
+
+}  // namespace vb::netmod::verbs
