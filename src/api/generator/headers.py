@@ -23,6 +23,13 @@ typedef struct MPI_ABI_T_cvar_handle *MPI_T_cvar_handle;
 typedef struct MPI_ABI_T_pvar_handle *MPI_T_pvar_handle;
 typedef struct MPI_ABI_T_pvar_session *MPI_T_pvar_session;"""
 
+EXTENSION_TYPES = """\
+typedef struct MPIX_Iov {
+  void *iov_base;
+  MPI_Aint iov_len;
+} MPIX_Iov;
+"""
+
 ENUM_TYPES = ("MPI_T_cb_safety", "MPI_T_source_order")
 
 
@@ -62,4 +69,4 @@ def mpi_header(procedures: list[Procedure]) -> str:
 
 def extension_header(procedures: list[Procedure], callbacks: list[Callback]) -> str:
     lines = [*(c.declaration for c in callbacks if c.name.startswith("MPIX_")), "", *prototypes(procedures, "MPIX_")]
-    return header("VERBENA_MPI_EXT_H", "extensions to MPI", lines, '#include "mpi.h"')
+    return header("VERBENA_MPI_EXT_H", "extensions to MPI", [EXTENSION_TYPES, *lines], '#include "mpi.h"')

@@ -66,6 +66,7 @@ VERBATIM = {
     "argv": "char ***{0}",
     "strings": "char *{0}[]",
     "ranges": "int {0}[][3]",
+    "iov": "MPIX_Iov *{0}",
     "statuses": "MPI_Status *{0}",
     "fortran_status": "const MPI_Fint *{0}",
 }
