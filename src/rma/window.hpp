@@ -1,19 +1,51 @@
-// A window as the user sees it: memory, attributes and hints.
+// A window: its memory, the ranks that it reaches, and its epochs.
 #pragma once
 
 #include <optional>
 
-#include "comm/comm.hpp"
+#include "rma/attachments.hpp"
+#include "rma/epochs.hpp"
+#include "rma/hints.hpp"
+#include "rma/memory.hpp"
 
 namespace vb::rma {
 
 class Window : public comm::ErrorScope {
  public:
   static constexpr Kind object_kind = Kind::win;
-  Window() : ErrorScope(object_kind) {}
+  // Collective over `parent`. `wish` need not have the fields that come from `info`.
+  Window(comm::Comm& parent, const Wish& wish, const comm::Info* info);
 
   // What MPI_Win_get_attr gives C for MPI_WIN_BASE and its kin; nothing for any other key.
   std::optional<void*> predefined_attribute(int keyval);
+  void set_info(const comm::Info& info);
+  bool dynamic() const { return flavor == MPI_WIN_FLAVOR_DYNAMIC; }
+  bool has_rank(int rank) const { return static_cast<unsigned>(rank) < ranks; }
+
+  // A rank's memory as this process can address it, or a size of 0. MPI_PROC_NULL means the first with any.
+  struct Share {
+    void* base;
+    Count size, unit;
+  };
+  Share share_of(int rank);
+
+  int flavor;
+  const unsigned ranks;
+  Hints hints;
+
+ private:
+  Wish with_hints(Wish wish) const;
+  Ref<comm::Comm> comm_;
+  Memory memory_;
+  // What the predefined attributes point to.
+  MPI_Aint size_;
+  int unit_;
+  int model_ = MPI_WIN_UNIFIED;
+
+ public:
+  Targets targets;
+  Epochs epochs{targets, *this};
+  Attachments attachments{targets};
 };
 
 }  // namespace vb::rma

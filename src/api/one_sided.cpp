@@ -1,0 +1,197 @@
+// Put, get and the accumulates. Each is written once, for the plain call (a null `request`) and the
+// request-based one.
+#include "api/window_checks.hpp"
+#include "coll/op.hpp"
+#include "rma/access.hpp"
+
+namespace vb::api {
+namespace {
+
+using coll::Op;
+using coll::Operation;
+using dtype::Buffer;
+using dtype::Datatype;
+using rma::Side;
+using rma::Window;
+
+template <class Action>
+[[gnu::always_inline]] inline void issue(Window& window, const Side& side, std::size_t size, std::size_t unit,
+                                         const Action& action, MPI_Request* request) {
+  const bool real = is_target(side.rank, window);
+  if (request != nullptr) {
+    *request = AnyHandle{
+        (real ? rma::request_access(window, side, size, unit, action) : pt2pt::finished_request()).handle()};
+  } else if (real) {
+    rma::access(window, side, size, unit, action);
+  }
+}
+
+std::size_t size_of(const Side& side) {
+  Count size = 0;
+  if (!side.type.committed || __builtin_mul_overflow(side.count, side.type.size, &size)) [[unlikely]]
+    reject_buffer(nullptr, side.count, side.type, "the target's data");
+  return static_cast<std::size_t>(size);
+}
+
+// As with a send and a receive, the destination may be the longer.
+void check_fits(std::size_t size, std::size_t room, const Side& side, const char* destination) {
+  if (size > room && side.rank != MPI_PROC_NULL) [[unlikely]] {
+    fail(MPI_ERR_TRUNCATE,
+         "{} bytes would move, but the {} count and datatype hold {}; make the two sides match", size,
+         destination, room);
+  }
+}
+
+[[gnu::always_inline]] inline void put(const Buffer& origin, int rank, Count displacement, Count count,
+                                       const Datatype& type, Window& window, MPI_Request* request = nullptr) {
+  const Side side{rank, displacement, count, type};
+  check_fits(origin.size, size_of(side), side, "target");
+  issue(window, side, origin.size, 1, rma::Put{origin}, request);
+}
+
+[[gnu::always_inline]] inline void get(const Buffer& origin, int rank, Count displacement, Count count,
+                                       const Datatype& type, Window& window, MPI_Request* request = nullptr) {
+  const Side side{rank, displacement, count, type};
+  const std::size_t size = size_of(side);
+  check_fits(size, origin.size, side, "origin");
+  issue(window, side, size, 1, rma::Get{origin}, request);
+}
+
+[[gnu::always_inline]] inline rma::Rule rule_for(const Op& op, const Datatype& type) {
+  if (type.basic == nullptr) [[unlikely]] {
+    fail(MPI_ERR_TYPE, "the target datatype mixes predefined types; accumulate each of them by itself");
+  }
+  const rma::Rule rule{type.basic, op.operation, op.kernel(*type.basic)};
+  if (rule.kernel == nullptr) [[unlikely]] {
+    fail(MPI_ERR_OP, "{} cannot accumulate {}; use a predefined operation that is defined on it", op.name,
+         std::string_view(type.basic->name));
+  }
+  return rule;
+}
+
+// The origin's or the result's data, whose elements must be those of the target.
+Buffer elements(const void* address, Count count, const Datatype& type, const Datatype& target,
+                const char* name) {
+  check_data(address, count, type, name);
+  const Buffer data = Buffer::of(address, count, type);
+  const Datatype* mine = type.basic;
+  const Datatype* theirs = target.basic;
+  if (data.size != 0 && mine != theirs && theirs != nullptr &&
+      (mine == nullptr || mine->size != theirs->size || mine->pair_value != theirs->pair_value ||
+       (mine->element != theirs->element && !(rma::is_integer(*mine) && rma::is_integer(*theirs))))) {
+    fail(MPI_ERR_TYPE,
+         "the datatype of {} is not made of {} as the target's is; use one predefined type for both", name,
+         std::string_view(theirs->name));
+  }
+  return data;
+}
+
+// The first `size` bytes of `side`. An empty datatype has no elements to apply a rule to.
+void update(Window& window, const Side& side, std::size_t size, const Op& op, Buffer operands, Buffer old,
+            MPI_Request* request) {
+  if (side.type.size == 0) return issue(window, side, 0, 1, rma::Accumulate{}, request);
+  const rma::Rule rule = rule_for(op, side.type);
+  issue(window, side, size, rule.width(), rma::Accumulate{{rule, operands, old}}, request);
+}
+
+void accumulate(const void* origin, Count origin_count, const Datatype& origin_type, int rank,
+                Count displacement, Count count, const Datatype& type, const Op& op, Window& window,
+                MPI_Request* request = nullptr) {
+  if (op.operation == Operation::no_op) {
+    fail(MPI_ERR_OP, "MPI_NO_OP is only for calls that fetch; use MPI_Get_accumulate or MPI_Fetch_and_op");
+  }
+  const Side side{rank, displacement, count, type};
+  const Buffer operands = elements(origin, origin_count, origin_type, type, "origin_addr");
+  check_fits(operands.size, size_of(side), side, "target");
+  update(window, side, operands.size, op, operands, {}, request);
+}
+
+void get_accumulate(const void* origin, Count origin_count, MPI_Datatype origin_type, void* result,
+                    Count result_count, const Datatype& result_type, int rank, Count displacement,
+                    Count count, const Datatype& type, const Op& op, Window& window,
+                    MPI_Request* request = nullptr) {
+  const Side side{rank, displacement, count, type};
+  const std::size_t size = size_of(side);
+  Buffer old = elements(result, result_count, result_type, type, "result_addr");
+  check_fits(size, old.size, side, "result");
+  old.size = size;
+  Buffer operands;
+  if (op.operation != Operation::no_op) {
+    operands =
+        elements(origin, origin_count, object<Datatype>(origin_type, "origin_datatype"), type, "origin_addr");
+    check_fits(operands.size, size, side, "target");
+  }
+  update(window, side, size, op, operands, old, request);
+}
+
+// One element of a predefined type.
+Buffer element(const void* address, const Datatype& type, const char* name) {
+  if (address == nullptr) [[unlikely]]
+    reject_buffer(address, 1, type, name);
+  return Buffer::of(address, 1, type);
+}
+
+[[gnu::always_inline]] inline void fetch_and_op(const void* origin, void* result, const Datatype& type,
+                                                int rank, Count displacement, const Op& op, Window& window,
+                                                MPI_Request* request = nullptr) {
+  if (!type.predefined()) [[unlikely]]
+    fail(MPI_ERR_TYPE, "the datatype is not predefined; use MPI_Get_accumulate for derived types");
+  const rma::Rule rule = rule_for(op, type);
+  const rma::Update update{rule, rule.reads_only() ? Buffer{} : element(origin, type, "origin_addr"),
+                           element(result, type, "result_addr")};
+  issue(window, {rank, displacement, 1, type}, rule.width(), rule.width(), rma::Accumulate{update}, request);
+}
+
+[[gnu::always_inline]] inline void compare_and_swap(const void* origin, const void* compare, void* result,
+                                                    const Datatype& type, int rank, Count displacement,
+                                                    Window& window, MPI_Request* request = nullptr) {
+  if (!type.predefined() || !rma::is_integer(type)) [[unlikely]]
+    fail(MPI_ERR_TYPE,
+         "only a predefined integer, logical or byte can be compared and swapped; pass one of those");
+  // Programs often let the result overwrite the value that they compare with.
+  std::array<std::byte, 16> expected;
+  const auto width = static_cast<std::size_t>(type.size);
+  copy_bytes(expected.data(), element(compare, type, "compare_addr").base, std::min(width, expected.size()));
+  const rma::Update update{{type.basic, Operation::replace, nullptr, expected.data()},
+                           element(origin, type, "origin_addr"),
+                           element(result, type, "result_addr")};
+  issue(window, {rank, displacement, 1, type}, width, width, rma::Accumulate{update}, request);
+}
+
+void rput(const Buffer& origin, int rank, Count displacement, Count count, const Datatype& type,
+          Window& window, MPI_Request& request) {
+  put(origin, rank, displacement, count, type, window, &request);
+}
+
+void rget(const Buffer& origin, int rank, Count displacement, Count count, const Datatype& type,
+          Window& window, MPI_Request& request) {
+  get(origin, rank, displacement, count, type, window, &request);
+}
+
+void raccumulate(const void* origin, Count origin_count, const Datatype& origin_type, int rank,
+                 Count displacement, Count count, const Datatype& type, const Op& op, Window& window,
+                 MPI_Request& request) {
+  accumulate(origin, origin_count, origin_type, rank, displacement, count, type, op, window, &request);
+}
+
+void rget_accumulate(const void* origin, Count origin_count, MPI_Datatype origin_type, void* result,
+                     Count result_count, const Datatype& result_type, int rank, Count displacement,
+                     Count count, const Datatype& type, const Op& op, Window& window, MPI_Request& request) {
+  get_accumulate(origin, origin_count, origin_type, result, result_count, result_type, rank, displacement,
+                 count, type, op, window, &request);
+}
+
+void rfetch_and_op(const void* origin, void* result, const Datatype& type, int rank, Count displacement,
+                   const Op& op, Window& window, MPI_Request& request) {
+  fetch_and_op(origin, result, type, rank, displacement, op, window, &request);
+}
+
+void rcompare_and_swap(const void* origin, const void* compare, void* result, const Datatype& type, int rank,
+                       Count displacement, Window& window, MPI_Request& request) {
+  compare_and_swap(origin, compare, result, type, rank, displacement, window, &request);
+}
+
+}  // namespace
+}  // namespace vb::api
+
+#include "entries/one_sided.inc"

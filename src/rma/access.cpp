@@ -1,0 +1,90 @@
+#include "rma/access.hpp"
+
+#include "base/error.hpp"
+
+namespace vb::rma {
+namespace {
+
+[[noreturn]] void reject_unattached(const Side& side, std::uint64_t address) {
+  fail(MPI_ERR_RMA_RANGE,
+       "the data at address {:#x} is not in memory that rank {} has attached; access it between "
+       "MPI_Win_attach and MPI_Win_detach",
+       address, side.rank);
+}
+
+// Calls `issue` for each longest part of `data` that lies in one region.
+void split_by_region(Visit& visit, const Side& side, const Buffer& data, std::size_t unit,
+                     const Issue& issue) {
+  Extent region{};
+  std::size_t begin = 0;
+  std::size_t end = 0;
+  const auto finish_part = [&] {
+    if (end != begin) issue(begin, {data.slice(begin, end - begin), region.key});
+    begin = end;
+  };
+  for_each_piece(data, data.size, 1, [&](std::size_t /*from*/, std::size_t /*size*/, Runs runs) {
+    for (const iovec& run : runs) {
+      for (std::size_t at = 0, length = 0; at < run.iov_len; at += length, end += length) {
+        const std::uint64_t address = address_of(run.iov_base) + at;
+        if (address - region.address >= region.size) {
+          const std::optional<Extent> next = visit.find(address);
+          if (!next || end % unit != 0) reject_unattached(side, address);
+          finish_part();
+          region = *next;
+        }
+        length = std::min(run.iov_len - at, region.address + region.size - address);
+      }
+    }
+  });
+  finish_part();
+}
+
+}  // namespace
+
+// Elements beyond the last operand are only fetched.
+void Accumulate::issue_part(Target& target, std::size_t from, const Place& place,
+                            Completion& completion) const {
+  const auto issue = [&](const Rule& rule, std::size_t at, std::size_t size) {
+    if (size == 0) return;
+    const Update part{rule, rule.reads_only() ? Buffer{} : update.operands.slice(from + at, size),
+                      update.old.size == 0 ? Buffer{} : update.old.slice(from + at, size)};
+    target.accumulates->accumulate(target, part, {place.data.slice(at, size), place.key}, completion);
+  };
+  const std::size_t combined = std::clamp(update.operands.size, from, from + place.data.size) - from;
+  issue(update.rule, 0, combined);
+  issue({update.rule.type, Operation::no_op, nullptr}, combined, place.data.size - combined);
+}
+
+void reject_range(const Target& target, const Side& side) {
+  Span span{};
+  if (!measure(side, target.unit, span)) {
+    fail(MPI_ERR_RMA_RANGE,
+         "{} items at displacement {} lie beyond any address; check target_disp and the count", side.count,
+         side.displacement);
+  }
+  fail(MPI_ERR_RMA_RANGE,
+       "the access covers bytes {} to {} of rank {}, whose window has {} bytes; check target_disp, which "
+       "counts "
+       "units of {} bytes, and the count",
+       span.low, span.high - 1, side.rank, target.size, target.unit);
+}
+
+void access_attached(Window& window, const Side& side, std::size_t size, std::size_t unit,
+                     const Issue& issue) {
+  Target& target = window.targets[side.rank];
+  Span span{};
+  if (!measure(side, 1, span)) reject_range(target, side);
+  window.epochs.admit(target);
+  Buffer data = Buffer::of(Buffer::offset(nullptr, span.start), side.count, side.type);
+  data.size = size;
+
+  Visit visit(target);
+  const std::optional<Extent> region = visit.find(static_cast<std::uint64_t>(span.low));
+  if (region && static_cast<std::uint64_t>(span.high) <= region->address + region->size) {
+    return issue(0, {data, region->key});
+  }
+  split_by_region(visit, side, data, unit, [](std::size_t /*from*/, const Place& /*place*/) {});
+  split_by_region(visit, side, data, unit, issue);
+}
+
+}  // namespace vb::rma

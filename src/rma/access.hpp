@@ -1,0 +1,115 @@
+// From a user's description of target data to checked places in the window, and the operations on them.
+#pragma once
+
+#include "rma/window.hpp"
+
+namespace vb::rma {
+
+// The target's side of an operation. The rank is valid, and the type committed.
+struct Side {
+  int rank;
+  Count displacement, count;
+  const dtype::Datatype& type;
+};
+
+// The operations. Each issues the bytes of its data from `from` on that `place` holds.
+struct Put {
+  Buffer data;
+  void operator()(Target& target, std::size_t from, const Place& place, Completion& completion) const {
+    if (target.transfers == &mapped_path && data.contiguous() && place.data.contiguous()) {
+      return copy_bytes(target.mapped(place.data.base), data.base + from, place.data.size);
+    }
+    target.transfers->put(target, data.slice(from, place.data.size), place, completion);
+  }
+};
+
+struct Get {
+  Buffer data;
+  void operator()(Target& target, std::size_t from, const Place& place, Completion& completion) const {
+    if (target.transfers == &mapped_path && data.contiguous() && place.data.contiguous()) {
+      return copy_bytes(data.base + from, target.mapped(place.data.base), place.data.size);
+    }
+    target.transfers->get(target, data.slice(from, place.data.size), place, completion);
+  }
+};
+
+struct Accumulate {
+  Update update;
+  void operator()(Target& target, std::size_t from, const Place& place, Completion& completion) const {
+    const std::size_t size = place.data.size;
+    const bool whole = size == std::max(update.operands.size, update.old.size);
+    if (!whole || (update.operands.size != size && !update.rule.reads_only())) [[unlikely]]
+      return issue_part(target, from, place, completion);
+    target.accumulates->accumulate(target, update, place, completion);
+  }
+  void issue_part(Target& target, std::size_t from, const Place& place, Completion& completion) const;
+};
+
+// Where the first item starts, and the bytes from the lowest touched to the highest: all from the window's
+// base.
+struct Span {
+  Count start, low, high;
+};
+
+// False if it does not fit 64 bits.
+inline bool measure(const Side& side, Count unit, Span& span) {
+  Count last = 0;  // The last item's offset from the first, which is negative if the extent is.
+  return !(__builtin_mul_overflow(side.displacement, unit, &span.start) ||
+           __builtin_mul_overflow(side.count - 1, side.type.extent, &last) ||
+           __builtin_add_overflow(span.start, side.type.true_lb, &span.low) ||
+           __builtin_add_overflow(span.low, side.type.true_extent, &span.high) ||
+           (last < 0 ? __builtin_add_overflow(span.low, last, &span.low)
+                     : __builtin_add_overflow(span.high, last, &span.high)));
+}
+
+[[noreturn]] void reject_range(const Target& target, const Side& side);
+
+using Issue = std::function<void(std::size_t from, const Place& place)>;
+// Calls `issue` for each part of the data that lies in one attached region, once all of it is known to.
+void access_attached(Window& window, const Side& side, std::size_t size, std::size_t unit,
+                     const Issue& issue);
+
+// Issues `operation` on the first `size` bytes of `side`, which are whole `unit`s, counting it in
+// `completion` if there is one. If it throws, nothing has been issued.
+template <class Action>
+[[gnu::always_inline]] inline void access(Window& window, const Side& side, std::size_t size,
+                                          std::size_t unit, const Action& operation,
+                                          Completion* completion = nullptr) {
+  Target& target = window.targets[side.rank];
+  if (completion == nullptr) completion = &target;
+  if (size == 0) [[unlikely]]
+    return window.epochs.admit(target);
+  if (window.dynamic()) [[unlikely]] {
+    return access_attached(window, Side(side), size, unit,
+                           [&target, operation, completion](std::size_t from, const Place& place) {
+                             operation(target, from, place, *completion);
+                           });
+  }
+  Span span{};
+  if (!measure(side, target.unit, span) || span.low < 0 || span.high > target.size) [[unlikely]]
+    reject_range(target, Side(side));
+  window.epochs.admit(target);
+  Buffer data =
+      Buffer::of(Buffer::offset(memory_at(target.memory.address), span.start), side.count, side.type);
+  data.size = size;
+  operation(target, 0, {data, target.memory.key}, *completion);
+}
+
+// The same, with a request that finishes when the operation is complete at the origin.
+template <class Action>
+pt2pt::Request& request_access(Window& window, const Side& side, std::size_t size, std::size_t unit,
+                               const Action& operation) {
+  window.epochs.keep_progress();
+  Target& target = window.targets[side.rank];
+  if (target.direct) {
+    access(window, side, size, unit, operation);
+    return pt2pt::finished_request();
+  }
+  auto request = std::make_unique<pt2pt::Request>(&target.channel);
+  request->owner = &window;
+  Part part(target, target);
+  access(window, side, size, unit, operation, &part.state());
+  return *(part.state().request = request.release());
+}
+
+}  // namespace vb::rma

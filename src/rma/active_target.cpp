@@ -1,0 +1,142 @@
+// Fence, and post, start, complete and wait. Origins complete their operations at the target themselves, so
+// all that a target needs to hear is that they have: by a barrier, or by an empty message from each.
+#include "base/error.hpp"
+#include "coll/collectives.hpp"
+#include "pt2pt/batch.hpp"
+#include "rma/epochs.hpp"
+
+namespace vb::rma {
+namespace {
+
+enum Notice { posted, completed };
+
+runtime::Task tell(comm::Comm& comm, std::vector<int> ranks, Notice notice) {
+  pt2pt::Batch batch(*comm.channel);
+  for (const int rank : ranks) batch.send(comm.link(rank), {comm.context, comm.rank, notice}, {});
+  co_await batch;
+}
+
+runtime::Task hear(comm::Comm& comm, std::vector<int> ranks, Notice notice) {
+  pt2pt::Batch batch(*comm.channel);
+  for (const int rank : ranks) batch.receive({comm.context, rank, notice}, {});
+  co_await batch;
+}
+
+template <class Then>
+runtime::Task in_order(runtime::Task first, runtime::Task second, Then then) {
+  co_await first;
+  co_await second;
+  then();
+}
+
+}  // namespace
+
+// False if the fence neither ends an epoch nor opens one, which all ranks must then assert.
+bool Epochs::begin_fence(int assertion) {
+  const Guard guard(lock_);
+  if (epoch() > Epoch::fence) reject("end it before a fence");
+  if (exposure_ != nullptr)
+    fail(MPI_ERR_RMA_SYNC, "an epoch of MPI_Win_post is open; call MPI_Win_wait first");
+  if ((assertion & MPI_MODE_NOPRECEDE) != 0 && !open_.empty()) {
+    fail(MPI_ERR_RMA_SYNC, "operations precede this fence; leave out MPI_MODE_NOPRECEDE");
+  }
+  close_all();
+  constexpr int idle = MPI_MODE_NOPRECEDE | MPI_MODE_NOSUCCEED;
+  const bool needed = (assertion & idle) != idle;
+  epoch_.store(needed ? Epoch::fencing : Epoch::none, std::memory_order_relaxed);
+  return needed;
+}
+
+void Epochs::fence(int assertion) {
+  if (!begin_fence(assertion)) return;
+  quiesce();
+  epoch_.store((assertion & MPI_MODE_NOSUCCEED) != 0 ? Epoch::none : Epoch::fence, std::memory_order_relaxed);
+}
+
+pt2pt::Request& Epochs::start_fence(int assertion) {
+  if (!begin_fence(assertion)) return pt2pt::finished_request();
+  const Epoch next = (assertion & MPI_MODE_NOSUCCEED) != 0 ? Epoch::none : Epoch::fence;
+  comm::Comm& comm = *targets_.comm;
+  return pt2pt::start_task(*comm.channel, &owner_,
+                           in_order(targets_.flush(targets_.busy()), coll::barrier(comm),
+                                    [this, next] { epoch_.store(next, std::memory_order_relaxed); }));
+}
+
+void Epochs::quiesce() {
+  complete_all(Reach::remote);
+  pt2pt::run_task(*targets_.comm->channel, coll::barrier(*targets_.comm));
+}
+
+std::vector<int> Epochs::ranks_of(const comm::Group& group) const {
+  std::vector<int> ranks;
+  for (int member = 0; member < group.size(); ++member) {
+    ranks.push_back(targets_.comm->group->rank_of(group[member]));
+    if (ranks.back() == MPI_UNDEFINED) {
+      fail(MPI_ERR_GROUP, "member {} of the group is not in the window; use a subset of the window's group",
+           member);
+    }
+  }
+  return ranks;
+}
+
+void Epochs::post(const comm::Group& group, int assertion) {
+  std::vector<int> origins = ranks_of(group);
+  comm::Comm& comm = *targets_.comm;
+  {
+    const Guard guard(lock_);
+    if (exposure_ != nullptr) fail(MPI_ERR_RMA_SYNC, "the window is posted already; call MPI_Win_wait first");
+    if (epoch() == Epoch::fencing || (epoch() == Epoch::fence && accessing()))
+      reject("end it before posting");
+    exposure_ = &pt2pt::start_task(*comm.channel, &owner_, hear(comm, origins, completed));
+  }
+  if ((assertion & MPI_MODE_NOCHECK) == 0)
+    pt2pt::run_task(*comm.channel, tell(comm, std::move(origins), posted));
+}
+
+void Epochs::start(const comm::Group& group, int assertion) {
+  std::vector<int> ranks = ranks_of(group);
+  {
+    const Guard guard(lock_);
+    begin(Epoch::start);
+    started_ = ranks;
+  }
+  comm::Comm& comm = *targets_.comm;
+  if ((assertion & MPI_MODE_NOCHECK) == 0)
+    pt2pt::run_task(*comm.channel, hear(comm, std::move(ranks), posted));
+  const Guard guard(lock_);
+  for (const int rank : started_) {
+    open_.push_back(targets_[rank]);
+    targets_[rank].access.store(Target::Access::open, std::memory_order_release);
+  }
+}
+
+void Epochs::complete() {
+  std::vector<int> ranks;
+  {
+    const Guard guard(lock_);
+    if (epoch() != Epoch::start) reject("call MPI_Win_start before MPI_Win_complete");
+    close_all();
+    ranks.swap(started_);
+    epoch_.store(Epoch::none, std::memory_order_relaxed);
+  }
+  complete_all(Reach::remote);
+  pt2pt::run_task(*targets_.comm->channel, tell(*targets_.comm, std::move(ranks), completed));
+}
+
+bool Epochs::finish_exposure(bool block) {
+  const auto over = [this] {
+    const Guard guard(lock_);
+    if (exposure_ == nullptr) fail(MPI_ERR_RMA_SYNC, "the window is not posted; call MPI_Win_post first");
+    return exposure_->done();
+  };
+  if (block) {
+    targets_.wait_until(over);
+  } else if (!runtime::test(*targets_.comm->channel, over)) {
+    return false;
+  }
+  const Guard guard(lock_);
+  if (exposure_ != nullptr) std::exchange(exposure_, nullptr)->retire();
+  return true;
+}
+
+}  // namespace vb::rma

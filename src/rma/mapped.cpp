@@ -1,0 +1,76 @@
+// Targets whose memory this process can address: itself, and its node's ranks in an allocated window.
+#include "rma/target.hpp"
+
+namespace vb::rma {
+namespace {
+
+// Bounds the time for which an accumulate holds the lock, and keeps packed operands in the cache.
+constexpr std::size_t piece_size = std::size_t{64} * 1024;
+
+Buffer mapped(const Target& target, Buffer data) {
+  data.base = target.mapped(data.base);
+  return data;
+}
+
+std::atomic_ref<std::uint64_t> mapped(const Target& target, Word word) {
+  return std::atomic_ref(target.mapped_control().words[static_cast<std::size_t>(word)]);
+}
+
+[[gnu::noinline]] void accumulate_pieces(Control& control, bool by_lock, const Update& update,
+                                         const Buffer& place) {
+  std::vector<std::byte> operands;
+  std::vector<std::byte> old;
+  for_each_piece(place, piece_size, update.rule.width(), [&](std::size_t from, std::size_t size, Runs runs) {
+    const bool staged = !update.old.contiguous();
+    if (staged) old.resize(size);
+    update_memory(control, by_lock, update.rule, runs, packed(update.operands, from, size, operands),
+                  staged ? old.data() : advanced(update.old.base, from));
+    if (staged) update.old.unpack(from, size, old.data());
+  });
+}
+
+class Mapped final : public Path {
+  void put(Target& target, const Buffer& from, const Place& to, Completion& /*completion*/) const override {
+    dtype::copy(from, mapped(target, to.data));
+  }
+
+  void get(Target& target, const Buffer& to, const Place& from, Completion& /*completion*/) const override {
+    dtype::copy(mapped(target, from.data), to);
+  }
+
+  void accumulate(Target& target, const Update& update, const Place& place,
+                  Completion& /*completion*/) const override {
+    // Under an exclusive lock no other origin's atomics can interfere, so integers may take the vector
+    // kernels.
+    const bool by_lock = target.all.mechanism.by_lock || target.hold == Target::Hold::exclusive;
+    const Buffer data = mapped(target, place.data);
+    if (data.size > piece_size || !data.contiguous() || !update.operands.contiguous() ||
+        !update.old.contiguous()) {
+      return accumulate_pieces(target.mapped_control(), by_lock, update, data);
+    }
+    const iovec run{data.base, data.size};
+    update_memory(target.mapped_control(), by_lock, update.rule, {&run, 1}, update.operands.base,
+                  update.old.base);
+  }
+
+  void fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old) const override {
+    const std::uint64_t seen = add == 0 ? mapped(target, word).load() : mapped(target, word).fetch_add(add);
+    if (old != nullptr) *old = seen;
+  }
+
+  void compare_swap(Target& target, Word word, std::uint64_t expected, std::uint64_t desired,
+                    std::uint64_t* old) const override {
+    mapped(target, word).compare_exchange_strong(expected, desired);
+    if (old != nullptr) *old = expected;
+  }
+
+  void flush(Target& /*target*/) const override {}
+};
+
+constexpr Mapped instance;
+
+}  // namespace
+
+constinit const Path& mapped_path = instance;
+
+}  // namespace vb::rma

@@ -1,0 +1,132 @@
+#include "rma/nic.hpp"
+
+#include "pt2pt/pinned.hpp"
+#include "runtime/runtime.hpp"
+
+namespace vb::rma {
+namespace {
+
+using netmod::Remote;
+using Segments = std::span<const netmod::Segment>;
+
+constexpr std::size_t staging_size = std::size_t{64} * 1024;
+// A request names one run at the target. Short ones are cheaper to copy than to register and signal.
+constexpr std::size_t least_direct_run = 512;
+
+// Calls `copy(offset, remote, size)` for pieces of `runs` that fit one of the netmod's buffers.
+template <class Copy>
+void for_each_copy(const Target& target, Runs runs, netmod::Key key, Copy copy) {
+  std::size_t offset = 0;
+  for (const iovec& run : runs) {
+    for (std::size_t at = 0; at < run.iov_len; at += target.max_copy) {
+      copy(offset + at, Remote{address_of(run.iov_base) + at, key},
+           std::min(target.max_copy, run.iov_len - at));
+    }
+    offset += run.iov_len;
+  }
+}
+
+// Moves the data between the user's buffer and the window with no copy, by `move(segments, remote,
+// completion)`. False if that would not pay, or if the buffer cannot be registered.
+template <class Move>
+bool move_directly(Target& target, const Buffer& local, netmod::Access access, const Place& place,
+                   Completion& completion, Move move) {
+  if (local.size <= target.max_copy) return false;
+  if (!place.data.contiguous() && place.data.mean_run() < least_direct_run) return false;
+  netmod::Netmod& netmod = *runtime::rdma_netmod();
+  pt2pt::Pinned pinned = pt2pt::Pinned::of(netmod, local, access);
+  if (!pinned) return false;
+
+  Part part(target, completion);
+  part.state().regions = std::move(pinned.regions);
+  pt2pt::SegmentCursor cursor(pinned.segments, netmod.limits());
+  for_each_piece(place.data, place.data.size, 1, [&](std::size_t /*from*/, std::size_t /*size*/, Runs runs) {
+    for (const iovec& run : runs) {
+      for (std::size_t at = 0, taken = 0; at < run.iov_len; at += taken) {
+        move(cursor.take(run.iov_len - at, taken), Remote{address_of(run.iov_base) + at, place.key},
+             part.state());
+      }
+    }
+  });
+  return true;
+}
+
+bool is_one_copy(const Target& target, const Buffer& local, const Place& place) {
+  return local.contiguous() && place.data.contiguous() && local.size <= target.max_copy;
+}
+
+[[gnu::noinline]] void put_pieces(Target& target, const Buffer& from, const Place& to,
+                                  Completion& completion) {
+  const auto put = [&](Segments segments, Remote remote, Completion& part) {
+    Nic::post_write(target, [&] { return target.rdma->put(segments, remote, part); });
+  };
+  if (move_directly(target, from, netmod::Access::source, to, completion, put)) return;
+  std::vector<std::byte> scratch;
+  for_each_piece(to.data, staging_size, 1, [&](std::size_t at, std::size_t size, Runs runs) {
+    Nic::write(target, packed(from, at, size, scratch), runs, to.key);
+  });
+}
+
+[[gnu::noinline]] void get_pieces(Target& target, const Buffer& to, const Place& from,
+                                  Completion& completion) {
+  const auto get = [&](Segments segments, Remote remote, Completion& part) {
+    Nic::post_read(target, [&] { return target.rdma->get(segments, remote, part); });
+  };
+  if (move_directly(target, to, netmod::Access::destination, from, completion, get)) return;
+  for_each_piece(from.data, staging_size, 1, [&](std::size_t at, std::size_t size, Runs runs) {
+    fetch_into(target, to.slice(at, size), completion,
+               [&](std::byte* bytes, Completion& part) { Nic::read(target, bytes, runs, from.key, part); });
+  });
+}
+
+constexpr Nic instance;
+
+}  // namespace
+
+constinit const Path& nic_path = instance;
+
+void Nic::write(Target& target, const std::byte* from, Runs runs, netmod::Key key) {
+  for_each_copy(target, runs, key, [&](std::size_t offset, Remote remote, std::size_t size) {
+    post_write(target, [&] { return target.rdma->put_copy({from + offset, size}, remote); });
+  });
+}
+
+void Nic::read(Target& target, std::byte* to, Runs runs, netmod::Key key, Completion& completion) {
+  for_each_copy(target, runs, key, [&](std::size_t offset, Remote remote, std::size_t size) {
+    post_read(target, [&] { return target.rdma->get_copy({to + offset, size}, remote, completion); });
+  });
+}
+
+void Nic::put(Target& target, const Buffer& from, const Place& to, Completion& completion) const {
+  if (!is_one_copy(target, from, to)) return put_pieces(target, from, to, completion);
+  const Remote remote{address_of(to.data.base), to.key};
+  post_write(target, [&] { return target.rdma->put_copy({from.base, from.size}, remote); });
+}
+
+void Nic::get(Target& target, const Buffer& to, const Place& from, Completion& completion) const {
+  if (!is_one_copy(target, to, from)) return get_pieces(target, to, from, completion);
+  const Remote remote{address_of(from.data.base), from.key};
+  post_read(target, [&] { return target.rdma->get_copy({to.base, to.size}, remote, completion); });
+}
+
+void Nic::fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old) const {
+  post_read(target, [&] {
+    if (target.reading) target.rdma->fence();
+    return target.rdma->fetch_add(target.word_at(word), add, old, target);
+  });
+}
+
+void Nic::compare_swap(Target& target, Word word, std::uint64_t expected, std::uint64_t desired,
+                       std::uint64_t* old) const {
+  post_read(target, [&] {
+    if (target.reading) target.rdma->fence();
+    return target.rdma->compare_swap(target.word_at(word), expected, desired, old, target);
+  });
+}
+
+void Nic::flush(Target& target) const {
+  if (const Guard guard = target.channel.guard(); !target.written) return;
+  post_read(target, [&] { return target.rdma->flush(target); });
+}
+
+}  // namespace vb::rma

@@ -1,0 +1,181 @@
+// Accumulates by the NIC. Aligned 64-bit integers take its atomics; for anything else the origin takes the
+// target's accumulate lock, gets, combines and puts. No lock is held, and no loop unfinished, on return.
+#include "rma/locks.hpp"
+#include "rma/nic.hpp"
+
+namespace vb::rma {
+namespace {
+
+using Atomics = Target::Atomics;
+using netmod::Remote;
+
+constexpr std::size_t word_size = sizeof(std::uint64_t);
+constexpr std::size_t locked_piece = std::size_t{256} * 1024;  // Worth the round trips; stays in the cache.
+constexpr std::size_t atomic_piece = 256 * word_size;
+
+// Atomics may overtake each other. So the first of an operation is fenced from those in flight, unless all
+// are sums that fetch nothing, whose order nobody can observe.
+template <class Attempt>
+void post_atomic(Target& target, Atomics kind, bool first, Attempt attempt) {
+  Nic::post_read(target, [&] {
+    const bool fenced = first && target.atomics != Atomics::none &&
+                        std::max(kind, target.atomics) == Atomics::any &&
+                        target.all.ordered.load(std::memory_order_relaxed);
+    if (fenced) target.rdma->fence();
+    const netmod::Post result = attempt();
+    if (result == netmod::Post::posted) target.atomics = fenced ? kind : std::max(kind, target.atomics);
+    return result;
+  });
+}
+
+// Whether the NIC has the operation itself.
+bool is_native(const Rule& rule) {
+  return rule.operation == Operation::sum || rule.reads_only() || rule.expected != nullptr;
+}
+
+void post_native(Target& target, const Rule& rule, bool first, Remote word, const std::byte* operand,
+                 std::byte* old, Completion& completion) {
+  const std::uint64_t value = operand != nullptr ? load<std::uint64_t>(operand) : 0;
+  post_atomic(target, old != nullptr ? Atomics::any : Atomics::blind_sums, first, [&] {
+    return rule.expected != nullptr
+               ? target.rdma->compare_swap(word, load<std::uint64_t>(rule.expected), value, old, completion)
+               : target.rdma->fetch_add(word, value, old, completion);
+  });
+}
+
+// Some elements of an operation: those at byte `from` of its data.
+struct Piece {
+  Target& target;
+  const Update& update;
+  netmod::Key key;
+  std::size_t from, size;
+  Runs runs;
+  const std::byte* operands;
+
+  template <class Visit>
+  void for_each_word(Visit visit) const {
+    std::size_t offset = 0;
+    for (const iovec& run : runs) {
+      for (std::size_t at = 0; at < run.iov_len; at += word_size, offset += word_size) {
+        visit(offset, Remote{address_of(run.iov_base) + at, key});
+      }
+    }
+  }
+};
+
+void by_atomics(const Piece& piece, Completion& completion) {
+  const auto post_all = [&](std::byte* old, Completion& part) {
+    piece.for_each_word([&](std::size_t at, Remote word) {
+      post_native(piece.target, piece.update.rule, at == 0, word, advanced(piece.operands, at),
+                  advanced(old, at), part);
+    });
+  };
+  if (piece.update.old.size == 0) return post_all(nullptr, completion);
+  fetch_into(piece.target, piece.update.old.slice(piece.from, piece.size), completion, post_all);
+}
+
+// All elements go round together, each until its guess of the old value, at first 0, was right.
+void by_swapping(const Piece& piece) {
+  struct Swap {
+    Remote word;
+    std::size_t at;
+    std::uint64_t guess, seen;
+  };
+  std::vector<Swap> swaps;
+  piece.for_each_word([&](std::size_t at, Remote word) { swaps.push_back({word, at, 0, 0}); });
+  const auto combined = [&](const Swap& swap, std::uint64_t value) {
+    piece.update.rule.kernel(piece.operands + swap.at, &value, 1);
+    return value;
+  };
+  Target& target = piece.target;
+  while (!swaps.empty()) {
+    for (Swap& swap : swaps) {
+      const std::uint64_t desired = combined(swap, swap.guess);
+      post_atomic(target, Atomics::any, &swap == swaps.data(), [&] {
+        return target.rdma->compare_swap(swap.word, swap.guess, desired, &swap.seen, target);
+      });
+    }
+    target.wait();
+    std::size_t left = 0;
+    for (const Swap& swap : swaps) {
+      if (swap.seen != swap.guess && combined(swap, swap.seen) != swap.seen) {
+        swaps[left++] = {swap.word, swap.at, swap.seen, 0};
+      } else if (piece.update.old.size != 0) {
+        piece.update.old.unpack(piece.from + swap.at, word_size, &swap.seen);
+      }
+    }
+    swaps.resize(left);
+  }
+}
+
+// With `alone`, no other origin or thread can be at the target, so the lock is not needed.
+void by_get_and_put(const Piece& piece, bool alone, std::vector<std::byte>& values) {
+  Target& target = piece.target;
+  const Rule& rule = piece.update.rule;
+  std::optional<Turn> turn;
+  // Either way, earlier atomics have finished.
+  alone ? target.wait() : static_cast<void>(turn.emplace(target, Word::accumulates));
+  const Buffer& old = piece.update.old;
+  if (rule.operation == Operation::replace && old.size == 0) {
+    return Nic::write(target, piece.operands, piece.runs, piece.key);
+  }
+  values.resize(piece.size);
+  Nic::read(target, values.data(), piece.runs, piece.key, target);
+  target.wait();
+  if (old.size != 0) old.unpack(piece.from, piece.size, values.data());
+  if (rule.reads_only()) return;
+  rule.combine(piece.operands, values.data(), piece.size);
+  Nic::write(target, values.data(), piece.runs, piece.key);
+}
+
+bool is_aligned(const void* address) { return address_of(address) % word_size == 0; }
+
+[[gnu::noinline]] void accumulate_pieces(Target& target, const Update& update, const Place& place, bool words,
+                                         Completion& completion) {
+  const bool alone = target.hold == Target::Hold::exclusive && !threaded();
+  const bool atomic = words && !(alone && place.data.size > word_size);
+  std::vector<std::byte> operands;
+  std::vector<std::byte> values;
+  const auto visit = [&](std::size_t from, std::size_t /*size*/, Runs runs) {
+    // An element's mechanism follows from its own address, whatever else the operation covers.
+    while (!runs.empty()) {
+      const bool aligned = is_aligned(runs[0].iov_base);
+      std::size_t count = 0;
+      std::size_t size = 0;
+      while (count < runs.size() && (!atomic || is_aligned(runs[count].iov_base) == aligned)) {
+        size += runs[count++].iov_len;
+      }
+      const Piece piece{target,
+                        update,
+                        place.key,
+                        from,
+                        size,
+                        runs.first(count),
+                        packed(update.operands, from, size, operands)};
+      if (atomic && aligned) {
+        is_native(update.rule) ? by_atomics(piece, completion) : by_swapping(piece);
+      } else {
+        by_get_and_put(piece, alone, values);
+      }
+      from += size;
+      runs = runs.subspan(count);
+    }
+  };
+  for_each_piece(place.data, atomic ? atomic_piece : locked_piece, update.rule.width(), visit);
+}
+
+}  // namespace
+
+void Nic::accumulate(Target& target, const Update& update, const Place& place, Completion& completion) const {
+  const Rule& rule = update.rule;
+  const bool words = rule.on_integers() && rule.width() == word_size && !target.all.mechanism.by_lock;
+  const bool one_word = place.data.size == word_size && place.data.contiguous() &&
+                        update.operands.contiguous() && update.old.contiguous() &&
+                        is_aligned(place.data.base);
+  if (!words || !one_word || !is_native(rule))
+    return accumulate_pieces(target, update, place, words, completion);
+  post_native(target, rule, true, {address_of(place.data.base), place.key}, update.operands.base,
+              update.old.base, completion);
+}
+
+}  // namespace vb::rma

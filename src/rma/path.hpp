@@ -1,0 +1,40 @@
+// The ways to reach a target's memory. Locks, epochs and range checks are written once, above this.
+#pragma once
+
+#include "rma/update.hpp"
+
+namespace vb::rma {
+
+using netmod::Completion;
+struct Target;
+
+// Data at the target, in the target's own addresses.
+struct Place {
+  Buffer data;
+  netmod::Key key;
+};
+
+// Called with no lock held; a call may wait for room or for an answer. What it leaves unfinished it counts
+// in `completion`, or for words and flushes in the target itself. Both sides of an operation are of one size.
+class Path {
+ public:
+  virtual void put(Target& target, const Buffer& from, const Place& to, Completion& completion) const = 0;
+  virtual void get(Target& target, const Buffer& to, const Place& from, Completion& completion) const = 0;
+  virtual void accumulate(Target& target, const Update& update, const Place& place,
+                          Completion& completion) const = 0;
+  // These take effect after everything that went down this path before. `old` may be null.
+  virtual void fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old) const = 0;
+  virtual void compare_swap(Target& target, Word word, std::uint64_t expected, std::uint64_t desired,
+                            std::uint64_t* old) const = 0;
+  // Asks for proof that all that went down this path has taken effect, unless some is on its way.
+  virtual void flush(Target& target) const = 0;
+
+ protected:
+  ~Path() = default;
+};
+
+extern const Path& mapped_path;   // Loads, stores and CPU atomics.
+extern const Path& nic_path;      // RDMA, with no code run at the target.
+extern const Path& handler_path;  // Messages, which the target applies as `mapped_path` would.
+
+}  // namespace vb::rma

@@ -1,0 +1,192 @@
+// An origin's view of the ranks of a window: how each is reached, and what is in flight to it.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "comm/comm.hpp"
+#include "pt2pt/request.hpp"
+#include "rma/path.hpp"
+
+namespace vb::rma {
+
+// What every rank tells all others at creation.
+struct Bounds {
+  netmod::Remote memory, control;
+  Count size, unit;
+  std::uint32_t slot;  // Of its Control in its node's shared segment.
+  bool usable;         // False if it could not map that segment.
+  bool registered, has_atomics;
+};
+
+// What all ranks conclude from that.
+struct Mechanism {
+  bool shared_memory = false;  // Window memory lies in the node's segment.
+  bool rdma = false;           // Puts and gets between nodes are the NIC's.
+  bool nic_atomics = false;    // So are all accumulates and locks, from every origin.
+  bool by_lock = false;        // Integers are accumulated like any other element.
+};
+
+// A dynamic window's piece of attached memory.
+struct Extent {
+  std::uint64_t address, size;
+  netmod::Key key;
+};
+
+class Targets;
+
+// Made on first use. As a Completion it counts all that is unfinished, under the guard of `channel`.
+struct Target : Completion, Bounds {
+  Target(Targets& all, int rank);
+
+  // Calls `attempt` with the guard held until it answers something other than retry.
+  template <class Attempt>
+  void post(Attempt attempt);
+  // The value of `drains` that will have passed once all that is now unfinished is done, if anything is.
+  std::optional<std::uint32_t> awaited_drain();
+  bool drained_since(std::uint32_t drain) const { return drains.load(std::memory_order_acquire) != drain; }
+  // Until everything issued so far is complete here.
+  void wait();
+  // `wait` then says that it is also complete at the target.
+  void start_flush() {
+    accumulates->flush(*this);
+    if (transfers != accumulates) transfers->flush(*this);
+  }
+
+  // These wait for the word's earlier value.
+  std::uint64_t fetch_add(Word word, std::uint64_t add);
+  std::uint64_t compare_swap(Word word, std::uint64_t expected, std::uint64_t desired);
+
+  netmod::Remote word_at(Word word) const {
+    return {control.address + static_cast<std::uint64_t>(word) * sizeof(std::uint64_t), control.key};
+  }
+  std::byte* mapped(const void* address) const { return Buffer::offset(address, shift); }
+  Control& mapped_control() const { return *reinterpret_cast<Control*>(mapped(memory_at(control.address))); }
+
+  Targets& all;
+  runtime::Channel& channel;
+  const Path *transfers, *accumulates, *words;
+  Count shift = 0;      // From the target's addresses to this process's, for what both have mapped.
+  bool direct = false;  // All three paths are mapped, so nothing is ever in flight.
+  const int rank;
+
+  // The epoch's state; see Epochs.
+  enum class Access : std::uint8_t { closed, opening, open };
+  enum class Hold : std::uint8_t { none, shared, exclusive };
+  std::atomic<Access> access{Access::closed};
+  Hold hold = Hold::none;
+  Hook<Target> open_hook;
+
+  netmod::Rdma* rdma = nullptr;
+  std::size_t max_copy = 0;  // Bytes in one of its buffers.
+  runtime::Link* link = nullptr;
+
+  // Under the guard.
+  bool written = false;     // By the NIC, with no read or atomic after it.
+  bool unanswered = false;  // The last message asked for no reply.
+  enum class Atomics : std::uint8_t { none, blind_sums, any } atomics = Atomics::none;  // In flight.
+  bool reading = false;  // A get or an atomic may be in flight.
+  bool busy = false;
+  Hook<Target> busy_hook;
+  std::atomic<std::uint32_t> drains{0};  // Counts the times that nothing was left unfinished.
+
+  // The last copy read of a dynamic window's table, under the lock of `all`.
+  std::shared_ptr<const std::vector<Extent>> extents;
+  std::uint32_t extents_version = 0;
+};
+
+class Targets {
+ public:
+  Targets(Ref<comm::Comm> comm, std::vector<Bounds> bounds, Mechanism mechanism, std::byte* segment);
+  Targets(const Targets&) = delete;
+  Targets& operator=(const Targets&) = delete;
+
+  Target& operator[](int rank) {
+    Target* known = find(rank);
+    return known != nullptr ? *known : add(rank);
+  }
+  Target* find(int rank) const { return table_[rank].load(std::memory_order_acquire); }
+  Target& self() { return (*this)[comm->rank]; }
+  bool on_node(int rank) const;
+
+  // Those with operations that may be incomplete, here or at the target.
+  std::vector<Target*> busy();
+  // Starts to flush them now. The task, for the communicator's channel, ends when that is done.
+  runtime::Task flush(const std::vector<Target*>& targets);
+  void mark_busy(Target& target) {
+    if (!std::exchange(target.busy, true)) busy_.push_back(target);
+  }
+  template <class Done>
+  void wait_until(Done done) {
+    runtime::wait_until(*comm->channel, done);
+  }
+
+  const Ref<comm::Comm> comm;  // The window's own.
+  const std::vector<Bounds> bounds;
+  const Mechanism mechanism;
+  std::byte* const segment;
+  const bool all_direct;
+  runtime::Channel& channel;        // The service channel, if any rank needs handlers.
+  std::atomic<bool> ordered{true};  // Whether accumulates keep their order.
+  SpinLock lock;
+
+ private:
+  struct Free {
+    void operator()(void* table) const { std::free(table); }
+  };
+  Target& add(int rank);
+
+  std::unique_ptr<std::atomic<Target*>[], Free> table_;  // Pages that no target reaches take no memory.
+  std::vector<std::unique_ptr<Target>> made_;
+  List<Target, &Target::busy_hook> busy_;
+  std::optional<runtime::ServiceUser> service_user_;
+};
+
+template <class Attempt>
+void Target::post(Attempt attempt) {
+  const auto posted = [&] {
+    const Guard guard = channel.guard();
+    if (attempt() == netmod::Post::retry) return false;
+    all.mark_busy(*this);
+    return true;
+  };
+  if (!posted()) [[unlikely]]
+    all.wait_until(posted);
+}
+
+// Operations that need something kept, or done, until they finish. Those posted against `state()`
+// while the Part exists count as one in `whole`.
+class Part {
+ public:
+  struct State : Completion {
+    Completion* whole;
+    std::vector<std::shared_ptr<const netmod::Region>> regions;
+    std::vector<std::byte> staged;  // Unpacked into `destination` at the end.
+    Buffer destination;
+    Ref<const dtype::Datatype> type;
+    pt2pt::Request* request = nullptr;
+  };
+  Part(Target& target, Completion& whole);
+  Part(const Part&) = delete;
+  Part& operator=(const Part&) = delete;
+  ~Part();
+  State& state() { return *state_; }
+
+ private:
+  runtime::Channel& channel_;
+  State* state_;
+};
+
+// Calls `fetch(bytes, completion)` to fill `to`, through a staging buffer if it is not contiguous.
+template <class Fetch>
+void fetch_into(Target& target, const Buffer& to, Completion& completion, Fetch fetch) {
+  if (to.contiguous()) return fetch(to.base, completion);
+  Part part(target, completion);
+  Part::State& state = part.state();
+  state.staged.resize(to.size);
+  state.destination = to;
+  state.type = to.type;
+  fetch(state.staged.data(), state);
+}
+
+}  // namespace vb::rma

@@ -1,0 +1,116 @@
+#include "rma/update.hpp"
+
+#include <atomic>
+
+namespace vb::rma {
+namespace {
+
+template <class T>
+T update_atomically(const Rule& rule, T& element, const std::byte* operand) {
+  const std::atomic_ref<T> cell(element);
+  if (rule.expected != nullptr) {
+    T seen = load<T>(rule.expected);
+    cell.compare_exchange_strong(seen, load<T>(operand));
+    return seen;
+  }
+  if (rule.operation == Operation::sum) return cell.fetch_add(load<T>(operand));
+  if (rule.operation == Operation::replace) return cell.exchange(load<T>(operand));
+  T seen = cell.load();
+  if (rule.reads_only()) return seen;
+  for (;;) {
+    T wanted = seen;
+    rule.kernel(operand, &wanted, 1);
+    if (wanted == seen || cell.compare_exchange_weak(seen, wanted)) return seen;
+  }
+}
+
+// False, with nothing done, if the run is not aligned.
+template <class T>
+bool update_integers(const Rule& rule, const iovec& run, const std::byte* operands, std::byte* old) {
+  if (address_of(run.iov_base) % sizeof(T) != 0) return false;
+  T* element = static_cast<T*>(run.iov_base);
+  for (std::size_t at = 0; at < run.iov_len; at += sizeof(T)) {
+    const T seen = update_atomically(rule, *element++, advanced(operands, at));
+    if (old != nullptr) std::memcpy(old + at, &seen, sizeof(T));
+  }
+  return true;
+}
+
+bool update_integers(const Rule& rule, const iovec& run, const std::byte* operands, std::byte* old) {
+  switch (rule.width()) {
+    case 8:
+      return update_integers<std::uint64_t>(rule, run, operands, old);
+    case 4:
+      return update_integers<std::uint32_t>(rule, run, operands, old);
+    case 2:
+      return update_integers<std::uint16_t>(rule, run, operands, old);
+    case 1:
+      return update_integers<std::uint8_t>(rule, run, operands, old);
+    default:
+      return false;
+  }
+}
+
+[[gnu::noinline]] void update_with_lock(Control& control, const Rule& rule, Runs runs,
+                                        const std::byte* operands, std::byte* old) {
+  const Guard guard(control.combining, true);
+  if (old != nullptr) gather(runs, old);
+  if (rule.reads_only()) return;
+  if (rule.type->contiguous) {
+    for (const iovec& run : runs) {
+      rule.combine(operands, static_cast<std::byte*>(run.iov_base), run.iov_len);
+      operands += run.iov_len;
+    }
+    return;
+  }
+  // The runs of pairs with padding need not end where elements do.
+  std::size_t size = 0;
+  for (const iovec& run : runs) size += run.iov_len;
+  std::vector<std::byte> values(size);
+  gather(runs, values.data());
+  rule.combine(operands, values.data(), size);
+  scatter(values.data(), runs);
+}
+
+}  // namespace
+
+void Rule::combine(const std::byte* operands, std::byte* values, std::size_t size) const {
+  if (expected != nullptr && std::memcmp(values, expected, size) != 0) return;
+  if (operation == Operation::replace) return copy_bytes(values, operands, size);
+  if (type->contiguous) return kernel(operands, values, size / width());
+  // Kernels take pairs with their padding.
+  const std::size_t count = size / width();
+  std::vector<std::byte> padded(2 * count * static_cast<std::size_t>(type->extent));
+  std::byte* const second = padded.data() + padded.size() / 2;
+  Buffer::of(padded.data(), static_cast<Count>(count), *type).unpack(0, size, operands);
+  const Buffer results = Buffer::of(second, static_cast<Count>(count), *type);
+  results.unpack(0, size, values);
+  kernel(padded.data(), second, count);
+  results.pack(0, size, values);
+}
+
+void update_memory(Control& control, bool by_lock, const Rule& rule, Runs runs, const std::byte* operands,
+                   std::byte* old) {
+  if (by_lock || !rule.on_integers()) return update_with_lock(control, rule, runs, operands, old);
+  for (const iovec& run : runs) {
+    if (!update_integers(rule, run, operands, old)) update_with_lock(control, rule, {&run, 1}, operands, old);
+    operands = advanced(operands, run.iov_len);
+    old = advanced(old, run.iov_len);
+  }
+}
+
+void gather(Runs runs, std::byte* out) {
+  for (const iovec& run : runs) {
+    copy_bytes(out, run.iov_base, run.iov_len);
+    out += run.iov_len;
+  }
+}
+
+void scatter(const std::byte* in, Runs runs) {
+  for (const iovec& run : runs) {
+    copy_bytes(run.iov_base, in, run.iov_len);
+    in += run.iov_len;
+  }
+}
+
+}  // namespace vb::rma

@@ -1,0 +1,94 @@
+// What an accumulate does to each element, and how a CPU that can reach the memory does it atomically.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <vector>
+
+#include "coll/kernels.hpp"
+#include "dtype/buffer.hpp"
+#include "rma/control.hpp"
+
+namespace vb::rma {
+
+using coll::Operation;
+using dtype::Buffer;
+using Runs = std::span<const iovec>;
+
+// Bytes and logicals too.
+inline bool is_integer(const dtype::Datatype& type) {
+  return type.element >= dtype::Element::byte && type.element <= dtype::Element::logical;
+}
+
+struct Rule {
+  const dtype::Datatype* type;  // Predefined.
+  Operation operation;
+  coll::Kernel kernel;
+  const std::byte* expected = nullptr;  // Makes it a compare-and-swap, of one element.
+
+  std::size_t width() const { return static_cast<std::size_t>(type->size); }
+  bool on_integers() const { return is_integer(*type); }
+  bool reads_only() const { return operation == Operation::no_op; }
+  // values = operands op values, for `size` bytes of packed elements.
+  void combine(const std::byte* operands, std::byte* values, std::size_t size) const;
+};
+
+struct Update {
+  Rule rule;
+  Buffer operands;  // Buffer{} for MPI_NO_OP.
+  Buffer old;       // Buffer{} if nothing is fetched.
+};
+
+// Part of `data`, packed: where it is, or in `scratch`. Null if `data` is empty.
+inline const std::byte* packed(const Buffer& data, std::size_t from, std::size_t size,
+                               std::vector<std::byte>& scratch) {
+  if (data.size == 0) return nullptr;
+  if (data.contiguous()) return data.base + from;
+  scratch.resize(size);
+  data.pack(from, size, scratch.data());
+  return scratch.data();
+}
+
+// Steps through bytes that may be absent.
+template <class Byte>
+Byte* advanced(Byte* bytes, std::size_t by) {
+  return bytes != nullptr ? bytes + by : nullptr;
+}
+
+// `runs` hold whole elements. `operands` and `old` are packed, and either may be null. Aligned integers take
+// CPU atomics unless `by_lock`; everything else takes the lock in `control`.
+void update_memory(Control& control, bool by_lock, const Rule& rule, Runs runs, const std::byte* operands,
+                   std::byte* old);
+
+void gather(Runs runs, std::byte* out);
+void scatter(const std::byte* in, Runs runs);
+
+// Calls `visit(from, size, runs)` for successive pieces of `place`, each of whole `unit`s, at most
+// `most_bytes` long and in at most `most_runs` runs.
+inline constexpr std::size_t max_runs = 128;
+template <class Visit>
+void for_each_piece(const Buffer& place, std::size_t most_bytes, std::size_t unit, Visit visit,
+                    std::size_t most_runs = max_runs) {
+  std::array<iovec, max_runs> runs;
+  for (std::size_t from = 0, size = 0; from < place.size; from += size) {
+    size = place.size - from <= most_bytes ? place.size - from : most_bytes - most_bytes % unit;
+    std::size_t count = 1;
+    if (place.contiguous()) {
+      runs[0] = {place.base + from, size};
+    } else {
+      count = place.slice(from, size).iov(0, {runs.data(), most_runs});
+      size = 0;
+      for (const iovec& run : Runs(runs.data(), count)) size += run.iov_len;
+      // A pair with a hole inside it may have been cut there.
+      const std::size_t excess = size % unit;
+      size -= excess;
+      if ((runs[count - 1].iov_len -= excess) == 0) --count;
+    }
+    visit(from, size, Runs(runs.data(), count));
+  }
+}
+
+inline std::uint64_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+inline std::byte* memory_at(std::uint64_t address) { return reinterpret_cast<std::byte*>(address); }
+
+}  // namespace vb::rma

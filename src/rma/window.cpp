@@ -1,0 +1,70 @@
+#include "rma/window.hpp"
+
+#include <climits>
+
+#include "coll/construct.hpp"
+
+namespace vb::rma {
+
+Window::Window(comm::Comm& parent, const Wish& wish, const comm::Info* info)
+    : ErrorScope(object_kind),
+      flavor(wish.flavor),
+      ranks(static_cast<unsigned>(parent.size())),
+      hints(info),
+      comm_(coll::duplicate(parent)),
+      memory_(*comm_, with_hints(wish)),
+      size_(wish.size),
+      unit_(wish.unit <= INT_MAX ? static_cast<int>(wish.unit) : MPI_UNDEFINED),
+      targets(comm_, std::move(memory_.bounds), memory_.mechanism, memory_.segment.data()) {
+  targets.ordered = !hints.is("accumulate_ordering", "none");
+  epochs.loads_and_stores = flavor == MPI_WIN_FLAVOR_SHARED;
+  // These two report what all ranks agreed on.
+  hints.values.set(accumulate_lock_key, memory_.lock_requested ? "true" : "false");
+  if (memory_.contiguous) hints.values.set("alloc_shared_noncontig", "false");
+}
+
+Wish Window::with_hints(Wish wish) const {
+  wish.contiguous = flavor == MPI_WIN_FLAVOR_SHARED && !hints.is("alloc_shared_noncontig");
+  wish.by_lock = hints.is(accumulate_lock_key);
+  return wish;
+}
+
+std::optional<void*> Window::predefined_attribute(int keyval) {
+  switch (keyval) {
+    case MPI_WIN_BASE:
+      return memory_.base;
+    case MPI_WIN_SIZE:
+      return &size_;
+    case MPI_WIN_DISP_UNIT:
+      return &unit_;
+    case MPI_WIN_CREATE_FLAVOR:
+      return &flavor;
+    case MPI_WIN_MODEL:
+      return &model_;
+    default:
+      return std::nullopt;
+  }
+}
+
+void Window::set_info(const comm::Info& info) {
+  hints.update(info);
+  targets.ordered = !hints.is("accumulate_ordering", "none");
+}
+
+Window::Share Window::share_of(int rank) {
+  const auto in_reach = [&](int other) {
+    return other == comm_->rank || (memory_.mechanism.shared_memory && targets.on_node(other));
+  };
+  if (rank == MPI_PROC_NULL) {
+    rank = 0;
+    while (has_rank(rank) && (targets.bounds[static_cast<std::size_t>(rank)].size == 0 || !in_reach(rank)))
+      ++rank;
+    if (!has_rank(rank)) rank = comm_->rank;
+  }
+  if (!in_reach(rank)) return {nullptr, 0, targets.bounds[static_cast<std::size_t>(rank)].unit};
+  if (rank != comm_->rank) epochs.loads_and_stores = true;
+  const Target& target = targets[rank];
+  return {target.mapped(memory_at(target.memory.address)), target.size, target.unit};
+}
+
+}  // namespace vb::rma
