@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
 project(Verbena VERSION 0.1.0 LANGUAGES C CXX)
 
-include(CTest)
+find_package(GTest QUIET)
+option(BUILD_TESTING "Build the tests" ${GTest_FOUND})
 option(WERROR "Treat compiler warnings as errors" OFF)
 set(SANITIZE "" CACHE STRING "Sanitizers to build with, such as thread or address,undefined")
 
@@ -37,5 +38,6 @@ add_subdirectory(src/tools)
 add_subdirectory(bench)
 
 if(BUILD_TESTING)
+  enable_testing()
   add_subdirectory(tests)
 endif()

@@ -19,6 +19,9 @@ function(verbena_test_program name)
   add_dependencies(${name} mpiexec)
 endfunction()
 
+# The programs of the tests labelled "threads", which are all that the ThreadSanitizer build needs.
+add_custom_target(threads_tests)
+
 # verbena_test(NAME PROGRAM target RANKS n... [FILTER pattern] [ENV VAR=value...] [LABELS label...] [LAB])
 # One test for each rank count. With LAB it is labelled "lab", for scripts/test to run in the Soft-RoCE guest,
 # where even ranks form one node on rxe0 and odd ranks another on rxe1.
@@ -31,6 +34,9 @@ function(verbena_test name)
   if(arg_LAB)
     list(PREPEND command ${PROJECT_SOURCE_DIR}/tests/support/two-nodes)
     list(APPEND arg_LABELS lab)
+  endif()
+  if(threads IN_LIST arg_LABELS)
+    add_dependencies(threads_tests ${arg_PROGRAM})
   endif()
   foreach(ranks IN LISTS arg_RANKS)
     add_test(NAME ${name}.${ranks} COMMAND mpiexec -n ${ranks} ${command})
