@@ -44,6 +44,15 @@ function(verbena_test name)
   endforeach()
 endfunction()
 
+# verbena_command_test(NAME CASE [WRAPPER word...] [ENV VAR=value...] [LABELS label...])
+# Runs a module or class of the folder's Python tests, which drive the commands as a user would.
+function(verbena_command_test name case)
+  cmake_parse_arguments(arg "" "" "WRAPPER;ENV;LABELS" ${ARGN})
+  add_test(NAME ${name} COMMAND ${arg_WRAPPER} ${Python3_EXECUTABLE} -B -m unittest ${case})
+  list(APPEND arg_ENV BUILD=${PROJECT_BINARY_DIR} PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}:${PROJECT_SOURCE_DIR}/tests/support)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT "${arg_ENV}" LABELS "${arg_LABELS}")
+endfunction()
+
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(folder IN LISTS folders)
   cmake_path(GET folder PARENT_PATH folder)

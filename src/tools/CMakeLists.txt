@@ -9,7 +9,10 @@ target_link_libraries(mpiexec PRIVATE fmt::fmt PkgConfig::hwloc Threads::Threads
 file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 file(CREATE_LINK mpiexec ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/mpirun SYMBOLIC)
 
-install(TARGETS mpiexec DESTINATION bin)
+add_executable(verbena-info info.cpp)
+target_link_libraries(verbena-info PRIVATE verbena)
+
+install(TARGETS mpiexec verbena-info DESTINATION bin)
 install(FILES ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/mpirun DESTINATION bin)
 
 function(add_wrapper wrapper compiler override)

@@ -1,0 +1,84 @@
+// verbena-info: what this build of the library offers, and what it finds on this node.
+#include <cstdio>
+#include <string_view>
+
+#include "base/counter.hpp"
+#include "base/error.hpp"
+#include "base/setting.hpp"
+#include "netmod/verbs/report.hpp"
+
+namespace vb {
+namespace {
+
+constexpr const char* usage = R"(Usage: verbena-info [--markdown | --version | --help]
+
+Prints the version, the RDMA devices, each setting with its value in this environment, and the counters.
+--markdown prints the settings, with their defaults, and the counters as a page of the manual.
+)";
+
+void print_report() {
+  Setting::load_all();
+  for (const std::string& message : Setting::unknown_variables()) warn("{}", message);
+  fmt::print("Verbena {}\n\nRDMA devices\n", VERBENA_VERSION);
+  for (const std::string& line : netmod::verbs::describe_devices()) fmt::print("  {}\n", line);
+  fmt::print("\nSettings\n");
+  for (const Setting* setting : Setting::all()) {
+    fmt::print("  {}={}\n      {}\n      Accepts {}.\n", setting->variable(), setting->value_text(),
+               setting->help, setting->accepted_text());
+  }
+  fmt::print("\nCounters\n");
+  for (const Counter* counter : Counter::all()) fmt::print("  {}\n      {}\n", counter->name, counter->help);
+}
+
+std::string cell(std::string_view text) {
+  std::string escaped;
+  for (const char c : text) {
+    if (c == '|' || c == '<' || c == '*') escaped += '\\';
+    escaped += c;
+  }
+  return escaped;
+}
+
+void print_markdown() {
+  fmt::print(
+      "# Settings and counters\n\n`verbena-info --markdown` writes this page.\n\n## Settings\n\n"
+      "Each is an environment variable. Letter case and spaces around a value do not matter, and a blank "
+      "value\n"
+      "means the default. In a number, K, M and G multiply by powers of 1024.\n\n"
+      "| Variable | Default | Accepts | Meaning |\n|---|---|---|---|\n");
+  for (const Setting* setting : Setting::all()) {
+    fmt::print("| `{}` | {} | {} | {} |\n", setting->variable(), cell(setting->value_text()),
+               cell(setting->accepted_text()), cell(setting->help));
+  }
+  fmt::print("\n## Counters\n\n| Counter | Meaning |\n|---|---|\n");
+  for (const Counter* counter : Counter::all())
+    fmt::print("| `{}` | {} |\n", counter->name, cell(counter->help));
+}
+
+void run(std::string_view option) {
+  if (option.empty()) {
+    print_report();
+  } else if (option == "--markdown") {
+    print_markdown();
+  } else if (option == "--version") {
+    fmt::print("Verbena {}\n", VERBENA_VERSION);
+  } else if (option == "--help" || option == "-h") {
+    std::fputs(usage, stdout);
+  } else {
+    refuse("unknown option {}; see verbena-info --help", option);
+  }
+}
+
+}  // namespace
+}  // namespace vb
+
+int main(int argc, char** argv) {
+  try {
+    if (argc > 2) vb::refuse("verbena-info takes one option at most; see verbena-info --help");
+    vb::run(argc == 2 ? argv[1] : "");
+    return 0;
+  } catch (const std::exception& error) {
+    vb::say(error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,2 @@
+verbena_command_test(project.layers layers_test)
+verbena_command_test(project.install install_test ENV CMAKE=${CMAKE_COMMAND})

@@ -1,0 +1,81 @@
+"""What users get: an installation, moved afterwards to a path with a space in it."""
+
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+from commands import BUILD, SOURCE, CommandTest, environment
+
+CMAKE = os.environ["CMAKE"]
+EXAMPLE = SOURCE / "examples/halo.c"
+CLEAN = {"PATH": os.environ["PATH"]}
+
+
+class Installed(CommandTest):
+    scratch: Path
+    prefix: Path
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        folder = tempfile.TemporaryDirectory()
+        cls.addClassCleanup(folder.cleanup)
+        cls.scratch = Path(folder.name).resolve()
+        subprocess.check_output([CMAKE, "--install", BUILD, "--prefix", cls.scratch / "first"])
+        cls.prefix = (cls.scratch / "first").rename(cls.scratch / "moved here")
+
+    def tool(self, name: str) -> Path:
+        return self.prefix / "bin" / name
+
+    def test_the_example_runs_on_the_installed_library(self) -> None:
+        program = self.scratch / "halo"
+        self.run_command(self.tool("mpicc"), "-Wall", "-Wextra", "-Werror", "-c", EXAMPLE, "-o", f"{program}.o")
+        self.run_command(self.tool("mpicc"), f"{program}.o", "-lm", "-o", program)
+        self.assertIn(f"{self.prefix}/lib/libmpi_abi.so.1", self.output("ldd", program, env=CLEAN))
+        self.assertRegex(self.output(self.tool("mpirun"), "-n", 3, program, env=CLEAN), r"rank 2: shm\n.*: correct\n")
+        self.assertIn("Verbena", self.output(self.tool("verbena-info"), env=CLEAN))
+
+    def test_headers_are_standard_c_and_cxx(self) -> None:
+        text = "#include <mpi.h>\n#include <mpi-ext.h>\nint main(void) { return MPI_Barrier(MPI_COMM_WORLD); }\n"
+        for wrapper, language, standard in [("mpicc", "c", "c89"), ("mpicc", "c", "c99"), ("mpicxx", "c++", "c++11"),
+                                            ("mpicxx", "c++", "c++20")]:
+            self.run_command(self.tool(wrapper), f"-std={standard}", "-Wall", "-Wextra", "-pedantic", "-Werror",
+                             "-x", language, "-", "-o", self.scratch / "a.out", input=text)
+
+    def test_wrappers_show_their_command(self) -> None:
+        link = self.scratch / "link to mpicc"
+        link.symlink_to(self.tool("mpicc"))
+        words = shlex.split(self.output(link, "-show", "a b.c", env=environment(MPI_CC="ccache cc")))
+        self.assertEqual(words[:4], ["ccache", "cc", f"-I{self.prefix}/include", "a b.c"])
+        self.assertEqual(words[4:], shlex.split(self.output(link, "--showme:link")))
+        self.assertIn("-lmpi_abi", words)
+        self.assertNotIn("-lmpi_abi", self.output(link, "-show", "-c", "a.c"))
+        self.run_command(link, "-v")
+
+    def test_cmake_finds_it(self) -> None:
+        project = self.scratch / "project"
+        project.mkdir()
+        (project / "CMakeLists.txt").write_text(f"""
+            cmake_minimum_required(VERSION 3.22)
+            project(user C)
+            find_package(MPI 5.0 REQUIRED)
+            add_executable(halo "{EXAMPLE}")
+            target_link_libraries(halo MPI::MPI_C m)""")
+        self.run_command(CMAKE, "-S", project, "-B", project, f"-DMPI_HOME={self.prefix}")
+        self.run_command(CMAKE, "--build", project)
+        self.assertIn(": correct", self.output(project / "halo", env=CLEAN))
+
+    def test_exports_are_the_declared_procedures_and_their_twins(self) -> None:
+        names = set(self.output("nm", "-Dj", "--defined-only", self.prefix / "lib/libmpi_abi.so.1").split())
+        plain = {name for name in names if re.match("MPIX?_", name)}
+        self.assertIn("MPI_Send", plain)
+        self.assertEqual(names, plain | {f"P{name}" for name in plain})
+        headers = self.output(self.tool("mpicc"), "-E", "-xc", "-", input="#include <mpi.h>\n#include <mpi-ext.h>\n")
+        self.assertEqual(names, set(re.findall(r"^(?!typedef)\w[\w ]* \*?(P?MPIX?_\w+) ?\(", headers, re.M)))
+
+    def test_the_library_never_calls_a_name_that_a_profiler_may_replace(self) -> None:
+        relocations = self.output("readelf", "-rW", self.prefix / "lib/libmpi_abi.so.1")
+        self.assertIn("memcpy", relocations)
+        self.assertEqual(re.findall(r"\bMPIX?_\w+", relocations), [])

@@ -1,0 +1,200 @@
+"""mpiexec, with shell scripts for ranks."""
+
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from select import select
+
+from commands import BUILD, MPIEXEC, CommandTest, environment
+
+PRELUDE = """
+tell() { echo "cmd=$*" >&$PMI_FD; }
+ask() { tell "$@"; read -r reply <&$PMI_FD; }
+init() { ask init pmi_version=1 pmi_subversion=1; }
+"""
+FOR_EVER = "exec sleep 1000"
+
+
+def job(ranks: int, script: str, *options: str) -> list[str]:
+    return [str(MPIEXEC), *options, "-n", str(ranks), "bash", "-c", PRELUDE + script]
+
+
+class MpiexecTest(CommandTest):
+    def lines(self, ranks: int, script: str, *options: str) -> list[str]:
+        return sorted(self.output(*job(ranks, script, *options)).splitlines())
+
+
+class CommandLine(MpiexecTest):
+    def test_several_programs(self) -> None:
+        show = ["bash", "-c", PRELUDE + 'ask get_appnum; echo "$PMI_RANK/$PMI_SIZE ${reply##* } $A $B $C $PWD"']
+        output = self.output(BUILD / "bin/mpirun", "--oversubscribe", "--allow-run-as-root", "-genv", "A", "a b",
+                             "-x", "B=b=", "-x", "PATH", "-np", 2, "-env", "C", "c", "-wdir", "/usr", *show, ":",
+                             "--np=1", "-env", "A=z", *show, cwd="/")
+        self.assertCountEqual(output.splitlines(),
+                              ["0/3 appnum=0 a b b= c /usr", "1/3 appnum=0 a b b= c /usr", "2/3 appnum=1 z b=  /"])
+
+    def test_arguments_pass_unchanged(self) -> None:
+        self.assertEqual(self.output(MPIEXEC, "printf", "[%s]", "-n", "", "a b", "$x", "--help"),
+                         "[-n][][a b][$x][--help]")
+
+    def test_program_in_the_current_directory(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "here").symlink_to("/bin/pwd")
+            self.assertEqual(self.output(MPIEXEC, "-wdir", "/usr", "here", cwd=folder), "/usr\n")
+
+    def test_help_and_version(self) -> None:
+        self.assertIn("--bind-to", self.output(MPIEXEC, "--help"))
+        self.assertIn("Verbena", self.output(MPIEXEC, "--version"))
+
+    def test_bad_command_lines(self) -> None:
+        for words, cause in [("", "no program"), ("true :", "no program"), ("-n", "-n needs"), ("-n 0 true", '"0"'),
+                             ("-n two true", '"two"'), ("-n 99999999999 true", "65536"), ("-q true", "option -q"),
+                             ("--bind-to cat true", '"cat"'), ("-wdir /none true", "/none"), ("-x =1 true", '"=1"'),
+                             ("-hosts a,b true", "srun")]:
+            self.assertIn(cause, self.complaint(MPIEXEC, *words.split(), status=1))
+
+    def test_program_that_cannot_run(self) -> None:
+        self.assertEqual(self.complaint(MPIEXEC, "sleep", 1000, ":", "-n", 4, "./none", status=127).count("./none"), 1)
+        self.assertIn("Permission denied", self.complaint(MPIEXEC, "/etc/passwd", status=126))
+
+    def test_other_launchers_are_forgotten(self) -> None:
+        output = self.output(*job(1, "echo ${!PMI*}"), env=environment(PMIX_RANK="3", PMI_PORT="x"))
+        self.assertEqual(output, "PMI_FD PMI_RANK PMI_SIZE\n")
+
+
+class Binding(MpiexecTest):
+    def shares(self, ranks: int, *options: str) -> list[set[int]]:
+        script = "exec python3 -Sc 'import os; print(*os.sched_getaffinity(0))'"
+        return [set(map(int, line.split())) for line in self.lines(ranks, script, *options)]
+
+    def test_ranks_that_fit_share_out_the_processors(self) -> None:
+        allowed = os.sched_getaffinity(0)
+        for ranks in range(1, min(len(allowed), 3) + 1):
+            self.assertCountEqual([cpu for share in self.shares(ranks) for cpu in share], allowed)
+        self.assertEqual(self.shares(2, "--bind-to", "None"), [allowed, allowed])
+
+    def test_only_allowed_processors_count(self) -> None:
+        cpu = max(os.sched_getaffinity(0))
+        script = "echo $VERBENA_OVERSUBSCRIBED $(grep Cpus_allowed_list /proc/self/status)"
+        self.assertEqual(self.output("taskset", "-c", cpu, *job(1, script)), f"Cpus_allowed_list: {cpu}\n")
+        self.assertEqual(self.output("taskset", "-c", cpu, *job(2, script)), f"on Cpus_allowed_list: {cpu}\n" * 2)
+
+
+class Wire(MpiexecTest):
+    def test_exchange_twice(self) -> None:
+        script = """for round in a b; do
+            init; ask put kvsname=k key=$round$PMI_RANK value=v=$PMI_RANK; ask barrier_in
+            ask get kvsname=k key=$round$(((PMI_RANK + 1) % 3)); echo "$PMI_RANK $reply"; ask finalize
+        done"""
+        self.assertEqual(self.lines(3, script),
+                         [f"{r} cmd=get_result rc=0 value=v={(r + 1) % 3}" for r in (0, 0, 1, 1, 2, 2)])
+
+    def test_inquiries(self) -> None:
+        for request, answer in [("get_maxes", "vallen_max=1024"), ("get_my_kvsname", "kvsname=verbena"),
+                                ("get_universe_size", "size=2"), ("get key=absent", "rc=-1"),
+                                ("get key=PMI_process_mapping", "value=(vector,(0,1,2))")]:
+            self.assertIn(answer, self.lines(2, f"ask {request}; echo $reply")[0])
+
+
+class Failures(MpiexecTest):
+    def expect(self, status: int, cause: str, rank_2: str, others: str = FOR_EVER) -> None:
+        message = self.complaint(*job(4, f"if ((PMI_RANK == 2)); then {rank_2}; else {others}; fi"), status=status)
+        self.assertRegex(message, f"rank 2 .*{cause}")
+
+    def test_exit_status(self) -> None:
+        self.expect(7, "status 7", "exit 7")
+
+    def test_signal(self) -> None:
+        self.expect(137, "signal 9", "kill -KILL $$")
+
+    def test_abort(self) -> None:
+        for code, status in (3, 3), (0, 0), (256, 1), (-1, 255):
+            self.expect(status, f"code {code}", f"init; tell abort exitcode={code}; exit 9")
+
+    def test_no_finalize(self) -> None:
+        self.expect(1, "MPI_Finalize", "init")
+
+    def test_no_init_before_or_after_the_others_wait(self) -> None:
+        self.expect(1, "MPI_Init", "sleep 0.1", "init; ask barrier_in")
+        self.expect(1, "MPI_Init", "true", "sleep 0.1; init; ask barrier_in")
+
+    def test_unknown_request(self) -> None:
+        self.expect(1, "juggle", "ask juggle")
+
+    def test_ranks_that_ignore_the_request_to_stop(self) -> None:
+        self.expect(7, "status 7", "ask barrier_in; exit 7", "trap '' TERM; ask barrier_in; " + FOR_EVER)
+
+    def test_others_finish_after_a_finalized_rank_fails(self) -> None:
+        script = "init; ask finalize; ((PMI_RANK == 0)) || exit 3; sleep 0.1; echo result"
+        self.assertEqual(self.output(*job(2, script), status=3), "result\n")
+
+
+class Streams(MpiexecTest):
+    def test_lines_stay_whole_and_in_order(self) -> None:
+        done = self.run_command(*job(5, 'seq -f "$PMI_RANK %.0f" 30000; echo oops >&2'))
+        lines = done.stdout.splitlines()
+        self.assertEqual(len(lines), 150000)
+        for rank in "01234":
+            self.assertTrue([line for line in lines if line[0] == rank] == [f"{rank} {i + 1}" for i in range(30000)])
+        self.assertEqual(done.stderr, "oops\n" * 5)
+
+    def test_input_goes_to_rank_0(self) -> None:
+        output = self.output(*job(3, "echo $PMI_RANK $(wc -c)"), input="x" * 300000)
+        self.assertCountEqual(output.splitlines(), ["0 300000", "1 0", "2 0"])
+
+    def test_output_with_no_newline(self) -> None:
+        self.assertEqual(len(self.output(*job(2, "head -c 3000001 /dev/zero"))), 6000002)
+
+    def test_a_reader_that_leaves_ends_the_job(self) -> None:
+        self.assertEqual(self.output("sh", "-c", '"$0" -n 2 yes | head -1', MPIEXEC), "y\n")
+
+    def test_lost_output_is_a_failure(self) -> None:
+        self.assertIn("No space", self.complaint("sh", "-c", '"$0" echo result >/dev/full', MPIEXEC))
+
+
+class Running(MpiexecTest):
+    @contextmanager
+    def started(self, ranks: int, script: str) -> Iterator[subprocess.Popen[bytes]]:
+        with subprocess.Popen(job(ranks, script), stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                              stderr=subprocess.DEVNULL, bufsize=0) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def read(self, process: subprocess.Popen[bytes], size: int) -> bytes:
+        assert process.stdout
+        text = b""
+        while len(text) < size and select([process.stdout], [], [], 30)[0] and (more := process.stdout.read(1)):
+            text += more
+        return text
+
+    def test_a_prompt_appears(self) -> None:
+        with self.started(1, "printf 'name? '; read -r name; echo hello $name") as process:
+            self.assertEqual(self.read(process, 6), b"name? ")
+            self.assertEqual(process.communicate(b"you\n", timeout=30)[0], b"hello you\n")
+
+    def test_signals_reach_every_rank(self) -> None:
+        with self.started(2, "trap 'echo usr1' USR1; echo up; while :; do sleep 1000 & wait; done") as process:
+            self.assertEqual(self.read(process, 6), b"up\n" * 2)
+            process.send_signal(signal.SIGUSR1)
+            self.assertEqual(self.read(process, 10), b"usr1\n" * 2)
+            process.terminate()
+            self.assertEqual(process.wait(30), 128 + signal.SIGTERM)
+
+    def test_nothing_is_left_behind(self) -> None:
+        for ending in "exit", "kill":
+            with self.started(1, "setsid sleep 1000 & printf '%9d %9d\n' $$ $!; read -r") as process:
+                watched = [os.pidfd_open(int(pid)) for pid in self.read(process, 20).split()]
+                self.assertEqual(len(watched), 2)
+                if ending == "exit":
+                    process.communicate(b"\n", timeout=30)
+                else:
+                    process.kill()
+                for descriptor in watched:
+                    self.assertTrue(select([descriptor], [], [], 30)[0], f"a process outlived the {ending}")
+                    os.close(descriptor)
