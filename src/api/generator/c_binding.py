@@ -108,7 +108,11 @@ def prototype(procedure: Procedure, prefix: str = "") -> str:
 def entry_point(procedure: Procedure) -> str:
     """PMPI_name, with MPI_name as a weak alias so that a tool can replace it."""
     pairs = list(zip(procedure.parameters, bind_all(procedure)))
-    call = f"api::{procedure.implementation}({', '.join(bound.argument for _, bound in pairs if bound.argument)})"
+    arguments = [bound.argument for _, bound in pairs if bound.argument]
+    if procedure.form is not None:
+        common = len(arguments) - procedure.form
+        arguments[common:] = [f"Form({', '.join(arguments[common:])})"]
+    call = f"api::{procedure.implementation}({', '.join(arguments)})"
     # Other checks need the communicator, and an array needs its length, so those come first.
     ordered = sorted(pairs, key=lambda pair: (not is_scope(pair[0]), pair[0].length is not None))
     checks = [line for _, bound in ordered for line in bound.before]

@@ -1,11 +1,11 @@
 """Reads the API description; spec/README.md gives its grammar."""
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kinds import NUMBERS
 
-ENTRY = re.compile(r"(callback )?(MPIX?_\w+)\((.*)\)(?: -> (\w+))?(?: = (\w+))?")
+ENTRY = re.compile(r"(?:(callback|collective) )?(MPIX?_\w+)\((.*)\)(?: -> (\w+))?(?: = (\w+))?")
 PARAMETER = re.compile(r"(?:(out|inout) )?(\w+|\.\.\.)(\?)?(?: ([\w:]+))?(?:\[(\w*)\])?")
 
 
@@ -34,6 +34,7 @@ class Procedure:
     result: str | None  # None if it returns an error code.
     implementation: str
     large: bool = False
+    form: int | None = None  # For a collective: how many of its last parameters say which form it is.
 
 
 @dataclass(frozen=True)
@@ -67,18 +68,31 @@ def read_parameter(text: str, path: Path) -> Parameter:
     return Parameter(direction or "in", kind, bool(optional), name or kind.removeprefix("raw_"), length)
 
 
+def forms(blocking: Procedure) -> list[Procedure]:
+    """A collective's blocking, nonblocking and persistent procedures."""
+    family, name = blocking.name.split("_", 1)
+    info = Parameter("in", "info", True, "info", None)
+    request = Parameter("out", "request", False, "request", None)
+    extras = {name: (), f"I{name.lower()}": (request,), f"{name}_init": (info, request)}
+    return [
+        replace(blocking, name=f"{family}_{form}", parameters=blocking.parameters + extra, form=len(extra))
+        for form, extra in extras.items()
+    ]
+
+
 def read_api(folder: Path) -> tuple[list[Procedure], list[Callback]]:
     described: list[Procedure] = []
     callbacks: list[Callback] = []
     for path in sorted(folder.glob("*.api")):
         for entry in entries(path):
-            is_callback, name, listed, result, implementation = matched(ENTRY, entry, path).groups()
-            if is_callback:
+            prefix, name, listed, result, implementation = matched(ENTRY, entry, path).groups()
+            if prefix == "callback":
                 callbacks.append(Callback(name, f"typedef {result or 'int'}({name})({listed});"))
                 continue
             parameters = tuple(read_parameter(text, path) for text in listed.split(",") if text.strip())
             implementation = implementation or name.split("_", 1)[1].lower()
-            described.append(Procedure(name, path.stem, parameters, result, implementation))
+            procedure = Procedure(name, path.stem, parameters, result, implementation)
+            described += forms(procedure) if prefix == "collective" else [procedure]
 
     names = {procedure.name for procedure in described}
     if len(names) != len(described):
@@ -87,7 +101,7 @@ def read_api(folder: Path) -> tuple[list[Procedure], list[Callback]]:
     for p in described:
         procedures.append(p)
         if any(parameter.has_large_form for parameter in p.parameters) and p.name + "_c" not in names:
-            procedures.append(Procedure(p.name + "_c", p.area, p.parameters, p.result, p.implementation, True))
+            procedures.append(replace(p, name=p.name + "_c", large=True))
     return procedures, callbacks
 
 

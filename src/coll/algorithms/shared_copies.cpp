@@ -1,0 +1,113 @@
+// Collectives that only move data, through the board. Needs one node.
+// One round while the data fits; each byte is copied in once, however many ranks read it.
+#include "coll/algorithms.hpp"
+#include "coll/board.hpp"
+
+namespace vb::coll {
+namespace {
+
+// Short rounds let readers copy while a lone writer does. When all ranks write, a round is only a wait.
+constexpr std::size_t lone_writer_round = 16 << 10, common_round = 128 << 10;
+
+void put(const Buffer& data, std::byte* to) { data.pack(0, data.size, to); }
+void get(const std::byte* from, const Buffer& data) { data.unpack(0, data.size, from); }
+
+// What one rank may post for each of the others in a round.
+std::size_t share(const Team& team, std::size_t round, std::size_t block) {
+  const auto ranks = static_cast<std::size_t>(team.size);
+  return block * ranks <= round
+             ? block
+             : std::min(Board::round_capacity / ranks, std::max<std::size_t>(round / ranks, 4096));
+}
+
+}  // namespace
+
+Task barrier_shared(Team team) {
+  const Board::Round round(team, 0, 0);
+  co_await round.room();
+  round.post();
+  co_await round.posts(0, team.size);
+}
+
+Task bcast_shared(Team team, Buffer data, int root) {
+  std::size_t done = 0;
+  do {
+    const Buffer piece = clip(data, done, lone_writer_round);
+    const Board::Round round(team, piece.size, data.size);
+    if (team.rank == root) {
+      co_await round.room();
+      put(piece, round.mine());
+      round.post();
+    } else {
+      co_await round.posts(root, root + 1);
+      get(round.of(root), piece);
+    }
+    done += piece.size;
+  } while (done < data.size);
+}
+
+// The root may be everyone.
+Task gather_shared(Team team, Buffer mine, Parts all, int root) {
+  const bool reads = root == everyone || root == team.rank;
+  const std::size_t step = std::min(all.block, root == everyone ? common_round : lone_writer_round);
+  std::size_t done = 0;
+  do {
+    const Board::Round round(team, step, all.all.size);
+    if (root != team.rank) {
+      co_await round.room();
+      put(clip(mine, done, step), round.mine());
+      round.post();
+    }
+    if (reads) {
+      if (done == 0) team.copy(mine, all[team.rank]);
+      co_await round.posts(0, team.size);
+      for (int rank = 0; rank < team.size; ++rank) {
+        if (rank != team.rank) get(round.of(rank), clip(all[rank], done, step));
+      }
+    }
+    done += step;
+  } while (done < all.block);
+}
+
+Task allgather_shared(Team team, Buffer mine, Parts all) { return gather_shared(team, mine, all, everyone); }
+
+Task scatter_shared(Team team, Parts all, Buffer mine, int root) {
+  const std::size_t step = share(team, 2 * lone_writer_round, all.block);
+  std::size_t done = 0;
+  do {
+    const Board::Round round(team, step * team.size, all.all.size);
+    if (team.rank == root) {
+      co_await round.room();
+      for (int rank = 0; rank < team.size; ++rank) {
+        if (rank != root) put(clip(all[rank], done, step), round.mine() + step * rank);
+      }
+      round.post();
+    } else {
+      co_await round.posts(root, root + 1);
+      get(round.of(root) + step * team.rank, clip(mine, done, step));
+    }
+    done += step;
+  } while (done < all.block);
+  if (team.rank == root) team.copy(all[root], mine);
+}
+
+Task alltoall_shared(Team team, Parts out, Parts in) {
+  const std::size_t step = share(team, common_round, out.block);
+  std::size_t done = 0;
+  do {
+    const Board::Round round(team, step * team.size, out.all.size);
+    co_await round.room();
+    for (int rank = 0; rank < team.size; ++rank) {
+      if (rank != team.rank) put(clip(out[rank], done, step), round.mine() + step * rank);
+    }
+    round.post();
+    if (done == 0) team.copy(out[team.rank], in[team.rank]);
+    co_await round.posts(0, team.size);
+    for (int rank = 0; rank < team.size; ++rank) {
+      if (rank != team.rank) get(round.of(rank) + step * team.rank, clip(in[rank], done, step));
+    }
+    done += step;
+  } while (done < out.block);
+}
+
+}  // namespace vb::coll

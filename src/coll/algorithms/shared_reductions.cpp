@@ -1,0 +1,67 @@
+// Reductions through the board, which combine the operands where they were posted. Needs one node, and items
+// small enough that a round holds one for each rank.
+// One round while the data fits. A rank that wants the whole result reads p n bytes; in reduce-scatter, n.
+#include "coll/algorithms.hpp"
+#include "coll/board.hpp"
+
+namespace vb::coll {
+namespace {
+
+// `mine` stands in for this rank's own post.
+void combine_posts(const Team& team, const Board::Round& round, std::size_t offset, const Reduction& mine) {
+  if (team.size == 2) {
+    const std::byte* other = round.of(1 - team.rank) + offset;
+    return mine.reducer->combine(team.rank == 0 ? mine.in : other, team.rank == 0 ? other : mine.in, mine.out,
+                                 mine.size);
+  }
+  Array<const std::byte*> operands(team.size);
+  for (int rank = 0; rank < team.size; ++rank) operands[rank] = round.of(rank) + offset;
+  operands[team.rank] = mine.in;
+  mine.reducer->combine_all(operands, mine.out, mine.size);
+}
+
+}  // namespace
+
+// The root may be everyone.
+Task reduce_shared(Team team, Reduction job, int root) {
+  constexpr std::size_t round_size = 32 << 10;
+  const std::size_t step = job.size <= round_size ? job.size : job.piece(round_size);
+  std::size_t done = 0;
+  do {
+    const std::size_t size = std::min(step, job.size - done);
+    const Board::Round round(team, size, job.size);
+    if (root != team.rank) {
+      co_await round.room();
+      copy_bytes(round.mine(), job.in + done, size);
+      round.post();
+    }
+    if (root == everyone || root == team.rank) {
+      co_await round.posts(0, team.size);
+      combine_posts(team, round, 0, {job.reducer, job.in + done, job.out + done, size});
+    }
+    done += size;
+  } while (done < job.size);
+}
+
+Task allreduce_shared(Team team, Reduction job) { return reduce_shared(team, job, everyone); }
+
+Task reduce_scatter_shared(Team team, Reduction job, Parts in) {
+  const std::size_t step = std::min(in.block, job.piece(Board::round_capacity / std::max(team.size, 8)));
+  std::size_t done = 0;
+  do {
+    const Board::Round round(team, step * team.size, job.size);
+    co_await round.room();
+    for (int rank = 0; rank < team.size; ++rank) {
+      const Buffer piece = clip(in[rank], done, step);
+      if (rank != team.rank) copy_bytes(round.mine() + step * rank, piece.base, piece.size);
+    }
+    round.post();
+    if (const Buffer mine = clip(in[team.rank], done, step); mine.size != 0) {
+      co_await round.posts(0, team.size);
+      combine_posts(team, round, step * team.rank, {job.reducer, mine.base, job.out + done, mine.size});
+    }
+    done += step;
+  } while (done < in.block);
+}
+
+}  // namespace vb::coll

@@ -1,0 +1,120 @@
+// Memory in which the ranks of one node post data for each other, with no matching and no queue.
+//
+// Each rank writes only its own ring of slots. The ranks go through the same rounds in the same order; a
+// round takes the same slots in every ring, and any rank may post in it. Only blocking calls use the board,
+// since they alone are sure to run one at a time and in one order.
+#pragma once
+
+#include <atomic>
+
+#include "base/shared_memory.hpp"
+#include "coll/team.hpp"
+#include "runtime/progress.hpp"
+
+namespace vb::coll {
+
+class Board {
+  static constexpr std::size_t slots = 128, slot_size = 16 << 10;
+  // Short data shares the flag's cache line, or the one that is fetched with it.
+  struct alignas(2 * cache_line) Header {
+    std::atomic<std::uint64_t> round_end;
+    std::uint64_t total;
+    std::array<std::byte, 2 * cache_line - 16> data;
+  };
+  struct alignas(4096) Ring {
+    std::array<std::byte, slots * slot_size> data;
+    std::array<Header, slots> headers;
+    std::atomic<std::uint64_t> finished;  // The end of the last round that this rank has no more use for.
+  };
+
+ public:
+  static constexpr std::size_t round_capacity = slots * slot_size / 4;
+
+  // Collective over one node's ranks. Either all of them get a board or none does.
+  static Task set_up(Team node, std::unique_ptr<Board>& board);
+  Board(SharedMemory memory, int rank, int ranks);
+  Board(const Board&) = delete;
+  Board& operator=(const Board&) = delete;
+  ~Board();
+
+  class Round;
+
+ private:
+  bool others_have_finished(std::uint64_t slot);
+
+  SharedMemory memory_;
+  Ring* rings_;
+  int rank_, ranks_;
+  std::uint64_t next_ = 0;      // Slots are numbered without end.
+  std::uint64_t finished_ = 0;  // What every other rank is known to have finished.
+};
+
+// A rank that posts awaits `room()`, fills `mine()` and calls `post()`. One that reads awaits `posts(...)`.
+// The data lasts until this goes, which it must before the next round begins.
+class Board::Round {
+  // An answer from another core takes less time than suspending and being polled.
+  template <class Condition>
+  auto until(Condition condition) const {
+    struct Eager : runtime::Until<Condition> {
+      using runtime::Until<Condition>::Until;
+      bool await_ready() {
+        for (std::uint32_t tries = 0; !runtime::Until<Condition>::await_ready(); ++tries) {
+          if (tries >= 2 * runtime::Patience::free_spins) return false;
+        }
+        return true;
+      }
+    };
+    return Eager(*call_.channel, condition);
+  }
+
+ public:
+  // `capacity` is what a rank may post. `total` is the size of the whole operation, for readers to compare.
+  Round(const Team& team, std::size_t capacity, std::size_t total)
+      : board_(*team.board), call_(*team.call), total_(total), short_(capacity <= sizeof(Header::data)) {
+    const std::size_t count = short_ ? 1 : (capacity + slot_size - 1) / slot_size;
+    if (board_.next_ % slots + count > slots) board_.next_ = round_up(board_.next_, slots);
+    slot_ = board_.next_ % slots;
+    end_ = board_.next_ += count;
+  }
+  Round(const Round&) = delete;
+  Round& operator=(const Round&) = delete;
+  ~Round() { board_.rings_[board_.rank_].finished.store(end_, std::memory_order_release); }
+
+  auto room() const {
+    return until(
+        [this] { return end_ <= board_.finished_ + slots || board_.others_have_finished(end_ - slots); });
+  }
+  std::byte* mine() const { return of(board_.rank_); }
+  void post() const {
+    Header& mine = header(board_.rank_);
+    mine.total = total_;
+    mine.round_end.store(end_, std::memory_order_release);
+  }
+
+  // Of the other ranks from `low` up to `high`.
+  auto posts(int low, int high) const {
+    return until([this, low, high]() mutable {
+      for (; low < high; ++low) {
+        if (low == board_.rank_) continue;
+        if (header(low).round_end.load(std::memory_order_acquire) != end_) return false;
+        if (header(low).total != total_) call_.mismatched = true;
+      }
+      return true;
+    });
+  }
+  std::byte* of(int rank) const {
+    return short_ ? header(rank).data.data() : &board_.rings_[rank].data[slot_ * slot_size];
+  }
+
+ private:
+  Header& header(int rank) const { return board_.rings_[rank].headers[slot_]; }
+
+  Board& board_;
+  Call& call_;
+  std::size_t total_;
+  bool short_;
+  std::size_t slot_;
+  std::uint64_t end_;
+};
+
+}  // namespace vb::coll

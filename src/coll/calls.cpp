@@ -1,0 +1,164 @@
+#include "coll/calls.hpp"
+
+#include "coll/algorithms.hpp"
+#include "coll/inter.hpp"
+
+namespace vb::coll {
+namespace {
+
+// What the ranks other than the root know of its blocks.
+Parts sizes_only(const Team& team, std::size_t block) {
+  return {Buffer::raw(nullptr, block * team.size), block};
+}
+
+// A root as its team of peers names it.
+int among_peers(int root) { return root == MPI_ROOT ? Team::nobody : root; }
+
+Task allgather_ranges(Call& call, const Buffer& mine, const Parts& all) {
+  return call.inter() ? inter::allgather(call, mine, all) : allgather(Team::of(call), mine, all);
+}
+
+// Algorithms need the blocks as one stream. Whether they already lie so is nobody else's concern.
+Task allgather_list(Call& call, const Allgather& args) {
+  const Array<Data>& list = args.receive.list;
+  const int ranks = call.peers->size();
+  const Starts starts(ranks, [&](int rank) { return list[rank].size; });
+  const auto first =
+      std::find_if(list.begin(), list.end(), [](const Data& block) { return block.size != 0; });
+  const Parts in_place = starts.of(Buffer::raw(first != list.end() ? first->base : nullptr, starts.total()));
+  bool adjacent = true;
+  for (int rank = 0; rank < ranks; ++rank)
+    adjacent &= list[rank].size == 0 || same_place(list[rank], in_place[rank]);
+
+  const Scratch scratch(adjacent ? 0 : starts.total());
+  const Parts all = adjacent ? in_place : starts.of(scratch.buffer());
+  co_await allgather_ranges(call, args.send, all);
+  for (int rank = 0; !adjacent && rank < ranks; ++rank) list[rank].unpack(0, list[rank].size, all[rank].base);
+}
+
+Task alltoall_from_copy(Team team, Parts both) {
+  const Scratch saved(both.all.size);
+  both.all.pack(0, saved.size, saved.data);
+  const Parts out{saved.buffer(), both.block};
+  co_await alltoall(team, out, both);
+}
+
+template <class Algorithm>
+Task on_copies(const Reducer& reducer, const Buffer& send, const Buffer& receive, Algorithm algorithm) {
+  const Scratch in(reducer.working_size(send.size)), out(reducer.working_size(receive.size));
+  if (send.size != 0) dtype::copy(send, reducer.stream(in.data, send.size));
+  const Reduction job{&reducer, in.data, out.data, std::max(in.size, out.size)};
+  co_await algorithm(job);
+  if (receive.size != 0) dtype::copy(reducer.stream(out.data, receive.size), receive);
+}
+
+// Runs `algorithm` on the call's data in working form.
+template <class Arguments, class Algorithm>
+Task reduction(const Arguments& args, Algorithm algorithm) {
+  if (!args.reducer.in_working_form(args.send) || !args.reducer.in_working_form(args.receive)) [[unlikely]]
+    return on_copies(args.reducer, args.send, args.receive, algorithm);
+  return algorithm(Reduction{&args.reducer, args.send.base, args.receive.base,
+                             std::max(args.send.size, args.receive.size)});
+}
+
+// In place, the result goes to the start of the vector, over a part that may not have been sent yet.
+Task reduce_scatter_in_place(Team team, Reduction job, Parts in) {
+  const Buffer mine = in[team.rank];
+  co_await reduce_scatter(team, job.between(job.in, mine.base), in);
+  if (mine.size != 0) std::memmove(job.out, mine.base, mine.size);
+}
+
+}  // namespace
+
+Task run(Call& call, const Barrier& /*barrier*/) {
+  return call.inter() ? inter::barrier(call) : barrier(Team::of(call));
+}
+
+Task run(Call& call, const Bcast& args) {
+  if (!call.inter()) return bcast(Team::of(call), args.data, args.root);
+  return args.root == MPI_PROC_NULL ? nothing() : inter::bcast(call, args.data, args.root);
+}
+
+Task run(Call& call, const Gather& args) {
+  if (args.root == MPI_PROC_NULL) return nothing();
+  const Team team = Team::peers_of(call);
+  if (call.inter() || args.varying)
+    return gather_direct(team, args.send, args.receive.parts(), among_peers(args.root));
+  return gather(team, args.send,
+                team.rank == args.root ? args.receive.parts() : sizes_only(team, args.send.size), args.root);
+}
+
+Task run(Call& call, const Scatter& args) {
+  if (args.root == MPI_PROC_NULL) return nothing();
+  const Team team = Team::peers_of(call);
+  if (call.inter() || args.varying)
+    return scatter_direct(team, args.send.parts(), args.receive, among_peers(args.root));
+  return scatter(team, team.rank == args.root ? args.send.parts() : sizes_only(team, args.receive.size),
+                 args.receive, args.root);
+}
+
+Task run(Call& call, const Allgather& args) {
+  return args.receive.list.empty() ? allgather_ranges(call, args.send, args.receive.parts())
+                                   : allgather_list(call, args);
+}
+
+Task run(Call& call, const Alltoall& args) {
+  const Parts in = args.receive.parts();
+  if (call.inter()) return inter::alltoall(call, args.send.parts(), in);
+  const Team team = Team::of(call);
+  if (!args.in_place) {
+    return in.list != nullptr ? alltoall_pairwise(team, args.send.parts(), in)
+                              : alltoall(team, args.send.parts(), in);
+  }
+  // Whoever exchanges much in place is short of memory.
+  constexpr std::size_t most_to_copy = 1 << 20;
+  return in.list == nullptr && in.all.size <= most_to_copy ? alltoall_from_copy(team, in)
+                                                           : alltoall_swap(team, in);
+}
+
+Task run(Call& call, const Reduce& args) {
+  return reduction(args, [&call, root = args.root](const Reduction& job) {
+    return call.inter() ? inter::reduce(call, job, root) : reduce(Team::of(call), job, root);
+  });
+}
+
+Task run(Call& call, const Allreduce& args) {
+  return reduction(args, [&call](const Reduction& job) {
+    return call.inter() ? inter::allreduce(call, job) : allreduce(Team::of(call), job);
+  });
+}
+
+Task run(Call& call, const ReduceScatter& args) {
+  return reduction(args, [&call, &args](const Reduction& job) {
+    const Team team = Team::of(call);
+    const Parts in =
+        args.starts.empty() ? Parts{job.at(job.in), job.size / team.size} : args.starts.of(job.at(job.in));
+    if (call.inter()) return inter::reduce_scatter(call, job, in);
+    return job.in == job.out ? reduce_scatter_in_place(team, job, in) : reduce_scatter(team, job, in);
+  });
+}
+
+Task run(Call& call, const Scan& args) {
+  return reduction(args, [&call, &args](const Reduction& job) {
+    return scan_doubling(Team::of(call), job, args.exclusive);
+  });
+}
+
+Task run(Call& call, const NeighbourExchange& args) {
+  const Team team = Team::of(call);
+  const Parts out = args.send.parts(), in = args.receive.parts();
+  Exchange exchange(team);
+  // Messages from one rank match in order. In a grid one rank can be both neighbours in a dimension, and what
+  // it sends first, downwards, arrives from above.
+  for (int i = 0; i < std::ssize(args.sources); ++i) {
+    const int block = args.cartesian ? i ^ 1 : i;
+    if (args.sources[block] != MPI_PROC_NULL) exchange.receive(args.sources[block], in[block]);
+  }
+  for (int i = 0; i < std::ssize(args.destinations); ++i) {
+    if (args.destinations[i] != MPI_PROC_NULL)
+      exchange.send(args.destinations[i], args.same_to_all ? out.all : out[i]);
+  }
+  co_await exchange;
+}
+
+}  // namespace vb::coll

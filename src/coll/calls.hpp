@@ -1,0 +1,88 @@
+// The standard's collectives as values: each struct is one call's checked arguments, and keeps alive what
+// they refer to. `run` carries a call out, on an intracommunicator or an intercommunicator; it is called
+// afresh at every start, and both of its arguments must outlive the task.
+//
+// Data that a rank does not use is empty. MPI_IN_PLACE shows as send and receive data in the same place.
+#pragma once
+
+#include <span>
+
+#include "coll/reducer.hpp"
+#include "coll/team.hpp"
+
+namespace vb::coll {
+
+// A block for each rank: equal ones that follow each other in `all`, or else a list.
+struct Blocks {
+  Data all;
+  std::size_t size = 0;
+  Array<Data> list;
+
+  Parts parts() const { return {all, size, nullptr, list.empty() ? nullptr : list.data()}; }
+};
+
+struct Barrier {};
+struct Bcast {
+  Data data;
+  int root;
+};
+struct Gather {
+  Data send;
+  Blocks receive;
+  int root;
+  bool varying;  // The "v" form, in which only the root knows the sizes.
+};
+struct Scatter {
+  Blocks send;
+  Data receive;
+  int root;
+  bool varying;
+};
+struct Allgather {
+  Data send;
+  Blocks receive;
+};
+struct Alltoall {
+  Blocks send, receive;
+  bool in_place;  // Then `send` is empty.
+};
+struct Reduce {
+  Reducer reducer;
+  Data send, receive;
+  int root;
+};
+struct Allreduce {
+  Reducer reducer;
+  Data send, receive;
+};
+struct ReduceScatter {
+  Reducer reducer;
+  Data send, receive;
+  Starts starts;  // In working form. Empty if the blocks are equal.
+};
+struct Scan {
+  Reducer reducer;
+  Data send, receive;
+  bool exclusive;
+};
+// The lists belong to the communicator, and may hold MPI_PROC_NULL.
+struct NeighbourExchange {
+  std::span<const int> sources, destinations;
+  bool cartesian;
+  Blocks send, receive;
+  bool same_to_all;  // Then `send.all` goes to every destination.
+};
+
+Task run(Call& call, const Barrier& barrier);
+Task run(Call& call, const Bcast& bcast);
+Task run(Call& call, const Gather& gather);
+Task run(Call& call, const Scatter& scatter);
+Task run(Call& call, const Allgather& allgather);
+Task run(Call& call, const Alltoall& alltoall);
+Task run(Call& call, const Reduce& reduce);
+Task run(Call& call, const Allreduce& allreduce);
+Task run(Call& call, const ReduceScatter& reduce_scatter);
+Task run(Call& call, const Scan& scan);
+Task run(Call& call, const NeighbourExchange& exchange);
+
+}  // namespace vb::coll

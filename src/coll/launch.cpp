@@ -1,0 +1,42 @@
+#include "coll/launch.hpp"
+
+#include "base/error.hpp"
+#include "base/setting.hpp"
+
+namespace vb::coll {
+namespace {
+
+IntegerSetting shared_after{
+    "coll_shared_after",
+    32,
+    {-1, 1 << 30},
+    "Blocking collectives on a communicator before it gets shared memory for them; -1 for never."};
+
+}  // namespace
+
+void State::attach(comm::Comm& comm) {
+  auto state = std::make_unique<State>();
+  state->nodes = Nodes::of(comm.group);
+  state->board_due = shared_after.get();
+  comm.collectives = std::move(state);
+}
+
+void State::set_up_board(Call& call) {
+  Team team = Team::of(call);
+  team.nodes = call.nodes;
+  const Team node = team.nodes != nullptr ? team.node() : team;
+  // Every rank must have room in a round for every other.
+  constexpr int most_ranks = 4096;
+  if (node.size == 1 || node.size > most_ranks) return;
+  pt2pt::run_task(*call.channel, Board::set_up(node, board));
+  // Other communicators may give theirs up.
+  if (!board) board_due = 4 * blocking_calls;
+}
+
+void Call::report_mismatch() {
+  fail(MPI_ERR_TRUNCATE,
+       "the ranks disagree about the amount of data; pass counts and datatypes that give the same size on "
+       "each");
+}
+
+}  // namespace vb::coll

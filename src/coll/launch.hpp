@@ -1,0 +1,69 @@
+// From one call's arguments to its blocking, nonblocking or persistent form.
+#pragma once
+
+#include "coll/board.hpp"
+#include "coll/calls.hpp"
+#include "pt2pt/request.hpp"
+
+namespace vb::coll {
+
+enum class Form { blocking, nonblocking, persistent };
+
+// What a communicator keeps for its collectives, from the first of them on.
+struct State : Attachment {
+  static State& of(comm::Comm& comm) {
+    if (!comm.collectives) [[unlikely]]
+      attach(comm);
+    return static_cast<State&>(*comm.collectives);
+  }
+  static void attach(comm::Comm& comm);
+
+  // Gives a call its place in the communicator's order.
+  Call begin(comm::Comm& comm, Form form) {
+    // A persistent call keeps its tag for good, so the others' tags must not wrap round onto it.
+    const bool persistent = form == Form::persistent;
+    const std::uint32_t number = 2 * (persistent ? persistent_calls : calls)++ + (persistent ? 1 : 0);
+    const auto tag = static_cast<int>(number * lanes & pt2pt::max_tag);
+    Call call{comm.channel, comm.group.get(), comm.peers.get(), comm.context + comm::collective,
+              tag,          comm.rank,        nodes.get()};
+    if (form == Form::blocking) {
+      if (blocking_calls++ == board_due) [[unlikely]]
+        set_up_board(call);
+      call.board = board.get();
+    }
+    return call;
+  }
+  void set_up_board(Call& call);
+
+  std::uint32_t calls = 0, persistent_calls = 0;
+  std::int64_t blocking_calls = 0, board_due = 0;
+  std::shared_ptr<const Nodes> nodes;
+  std::unique_ptr<Board> board;
+};
+
+// A task that owns its call.
+template <class Arguments>
+Task perform(Call call, Arguments arguments) {
+  co_await run(call, arguments);
+  call.check();
+}
+
+template <class Arguments>
+void block(comm::Comm& comm, const Arguments& arguments) {
+  Call call = State::of(comm).begin(comm, Form::blocking);
+  pt2pt::run_task(*comm.channel, run(call, arguments));
+  call.check();
+}
+
+// Every nonblocking and persistent collective of the application passes through here.
+template <class Arguments>
+pt2pt::Request& make_request(comm::Comm& comm, Form form, Arguments arguments) {
+  const Call call = State::of(comm).begin(comm, form);
+  if (form == Form::nonblocking)
+    return pt2pt::start_task(*comm.channel, &comm, perform(call, std::move(arguments)));
+  return pt2pt::persistent_task(*comm.channel, &comm, [call, kept = std::move(arguments)] {
+    return perform<const Arguments&>(call, kept);
+  });
+}
+
+}  // namespace vb::coll

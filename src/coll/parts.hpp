@@ -1,0 +1,103 @@
+// The memory that collectives work on. Algorithms see only streams of bytes, which are the same on all ranks
+// whatever counts and datatypes each rank describes them with.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "dtype/buffer.hpp"
+#include "runtime/task.hpp"
+
+namespace vb::coll {
+
+using dtype::Buffer;
+
+// Takes small arrays from the coroutines' free lists, so that a short collective never reaches malloc.
+template <class T>
+struct Pooled {
+  using value_type = T;
+  Pooled() = default;
+  template <class U>
+  explicit Pooled(Pooled<U> /*other*/) {}
+  static T* allocate(std::size_t count) {
+    return static_cast<T*>(runtime::allocate_frame(count * sizeof(T)));
+  }
+  static void deallocate(T* items, std::size_t count) { runtime::free_frame(items, count * sizeof(T)); }
+  bool operator==(const Pooled&) const = default;
+};
+template <class T>
+using Array = std::vector<T, Pooled<T>>;
+
+// Uninitialised bytes.
+class Scratch {
+ public:
+  explicit Scratch(std::size_t size)
+      : data(size != 0 ? Pooled<std::byte>::allocate(size) : nullptr), size(size) {}
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() {
+    if (size != 0) Pooled<std::byte>::deallocate(data, size);
+  }
+  Buffer buffer() const { return Buffer::raw(data, size); }
+
+  std::byte* const data;
+  const std::size_t size;
+};
+
+// A buffer that keeps its datatype alive.
+struct Data : Buffer {
+  Data() = default;
+  Data(const Buffer& buffer) : Buffer(buffer), kept(type) {}  // NOLINT(google-explicit-constructor)
+  Ref<const dtype::Datatype> kept;
+};
+
+inline bool same_place(const Buffer& a, const Buffer& b) {
+  return a.base == b.base && a.type == b.type && a.first == b.first;
+}
+
+// What a buffer holds from byte `from` on, up to `most` bytes. It may be nothing.
+inline Buffer clip(const Buffer& buffer, std::size_t from, std::size_t most) {
+  return from < buffer.size ? buffer.slice(from, std::min(most, buffer.size - from)) : Buffer{};
+}
+
+// A part for each rank. A rank that holds none of the data may give the sizes alone, with a null base.
+struct Parts {
+  Buffer all;
+  std::size_t block = 0;  // The longest part. Without `starts`, all are as long as `all` allows.
+  const std::size_t* starts = nullptr;  // Where each part begins in `all`, and where the last one ends.
+  const Data* list = nullptr;           // Instead of all that: parts that lie anywhere, and have no ranges.
+
+  // `size` bytes in nearly equal parts of whole units.
+  static Parts even(const Buffer& all, int ranks, std::size_t unit = 1) {
+    const auto count = static_cast<std::size_t>(ranks);
+    return {all, (all.size / unit + count - 1) / count * unit};
+  }
+  std::size_t start(int rank) const {
+    return starts != nullptr ? starts[rank] : std::min(static_cast<std::size_t>(rank) * block, all.size);
+  }
+  std::size_t size(int low, int high) const { return start(high) - start(low); }
+  Buffer range(int low, int high) const { return all.slice(start(low), size(low, high)); }
+  Buffer operator[](int rank) const { return list != nullptr ? Buffer(list[rank]) : range(rank, rank + 1); }
+};
+
+// The sizes of parts that lie end to end.
+class Starts {
+ public:
+  Starts() = default;
+  Starts(int ranks, auto size_of) : starts_(static_cast<std::size_t>(ranks) + 1) {
+    for (std::size_t i = 0; i + 1 < starts_.size(); ++i) {
+      const std::size_t size = size_of(static_cast<int>(i));
+      starts_[i + 1] = starts_[i] + size;
+      longest_ = std::max(longest_, size);
+    }
+  }
+  bool empty() const { return starts_.empty(); }
+  std::size_t total() const { return starts_.back(); }
+  Parts of(const Buffer& all) const { return {all, longest_, starts_.data()}; }
+
+ private:
+  Array<std::size_t> starts_;
+  std::size_t longest_ = 0;
+};
+
+}  // namespace vb::coll

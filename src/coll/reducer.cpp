@@ -1,0 +1,122 @@
+#include "coll/reducer.hpp"
+
+#include <cstdlib>
+
+#include "base/error.hpp"
+#include "coll/tree.hpp"
+#include "mpi_types.h"
+
+namespace vb::coll {
+namespace {
+
+[[noreturn, gnu::cold]] void reject(const Op& op, const dtype::Datatype& type) {
+  if (op.operation == Operation::replace || op.operation == Operation::no_op)
+    fail(MPI_ERR_OP, "{} is only for one-sided accumulates; choose another operation", op.name);
+  if (type.basic == nullptr) {
+    fail(MPI_ERR_OP, "{} cannot combine a datatype made of several predefined ones; use MPI_Op_create",
+         op.name);
+  }
+  fail(MPI_ERR_OP, "{} is not defined on {}; choose a datatype that fits it, or use MPI_Op_create", op.name,
+       type.basic->name.empty() ? "this datatype" : type.basic->name);
+}
+
+// Room for items as a user's function expects to find them, gaps and all.
+class Laid {
+ public:
+  Laid(const dtype::Datatype& type, Count count)
+      : low_((std::min({type.true_lb, type.lb, type.lb + type.extent}) +
+              std::min<Count>(0, (count - 1) * type.extent)) &
+             -Count{alignof(std::max_align_t)}),
+        scratch_(static_cast<std::size_t>(
+            std::max({type.true_lb + type.true_extent, type.lb, type.lb + type.extent}) +
+            std::max<Count>(0, (count - 1) * type.extent) - low_)) {}
+  std::byte* origin() const { return Buffer::offset(scratch_.data, -low_); }
+
+ private:
+  Count low_;
+  Scratch scratch_;
+};
+
+// A walk of the tree over one piece of the operands.
+struct Evaluation {
+  // Returns where the subtree's result is: `into`, or a lone operand. `spare` has two pieces for each level.
+  const std::byte* of(int leaf, int leaves, std::byte* into, std::byte* spare) const {
+    if (leaves > 1) {
+      const std::byte* left = of(leaf, leaves / 2, spare, spare + 2 * size);
+      const std::byte* right = of(leaf + leaves / 2, leaves / 2, spare + size, spare + 2 * size);
+      reducer.combine(left, right, into, size);
+      return into;
+    }
+    const std::byte* const* first = operands + tree.first_rank(leaf);
+    if (leaf >= tree.pairs) return first[0] + offset;
+    reducer.combine(first[0] + offset, first[1] + offset, into, size);
+    return into;
+  }
+
+  const Reducer& reducer;
+  const Tree& tree;
+  const std::byte* const* operands;
+  std::size_t offset, size;
+};
+
+}  // namespace
+
+Reducer::Reducer(const Op& op, const dtype::Datatype& type)
+    : op_(&op), type_(&type), unit_(static_cast<std::size_t>(std::max<Count>(type.size, 1))) {
+  if (op.operation == Operation::user) return;
+  if (op.operation < Operation::replace && type.basic != nullptr)
+    combiner_ = find_kernels(op.operation, *type.basic).combine;
+  if (combiner_ == nullptr) reject(op, type);
+  unit_ = static_cast<std::size_t>(type.basic->extent);
+  if (type.basic->size != type.basic->extent) padded_ = type.basic;
+}
+
+void Reducer::call_user(const void* in, void* inout, Count count) const {
+  const UserFunction& function = op_->function;
+  const Handle type = const_cast<dtype::Datatype&>(*type_).handle();
+  for (Count done = 0, step = 0; done < count; done += step) {
+    step = std::min(function.most, count - done);
+    const Count offset = done * type_->extent;
+    function.call(function.address, Buffer::offset(in, offset), Buffer::offset(inout, offset), step, type);
+  }
+}
+
+void Reducer::combine_by_user(const std::byte* left, const std::byte* right, std::byte* out,
+                              std::size_t size) const {
+  const auto count = static_cast<Count>(size / unit_);
+  if (count == 0) return;
+  const bool plain = type_->contiguous && type_->true_lb == 0;
+  if (plain && out != left) {
+    if (out != right) std::memcpy(out, right, size);
+    return call_user(left, out, count);
+  }
+  constexpr Count piece_bytes = 64 << 10;
+  const Count most =
+      std::clamp<Count>(piece_bytes / std::max(std::abs(type_->extent), type_->size), 1, count);
+  const Laid in(*type_, plain ? 1 : most), inout(*type_, most);
+  for (Count done = 0; done < count; done += most) {
+    const Count items = std::min(most, count - done);
+    const std::size_t at = static_cast<std::size_t>(done) * unit_;
+    const Buffer result = Buffer::of(inout.origin(), items, *type_);
+    if (!plain) Buffer::of(in.origin(), items, *type_).unpack(0, result.size, left + at);
+    result.unpack(0, result.size, right + at);
+    call_user(plain ? left + at : in.origin(), inout.origin(), items);
+    result.pack(0, result.size, out + at);
+  }
+}
+
+void Reducer::combine_tree(std::span<const std::byte* const> operands, std::byte* out,
+                           std::size_t size) const {
+  const Tree tree(static_cast<int>(operands.size()));
+  // Partial results stay in the first-level cache.
+  const std::size_t piece = std::min(size, std::max<std::size_t>(4096 / unit_, 1) * unit_);
+  const Scratch spare(2 * piece *
+                      static_cast<std::size_t>(std::countr_zero(static_cast<unsigned>(tree.leaves))));
+  for (std::size_t at = 0; at < size; at += piece) {
+    const Evaluation evaluation{*this, tree, operands.data(), at, std::min(piece, size - at)};
+    const std::byte* result = evaluation.of(0, tree.leaves, out + at, spare.data);
+    if (result != out + at) std::memcpy(out + at, result, evaluation.size);
+  }
+}
+
+}  // namespace vb::coll

@@ -1,0 +1,69 @@
+// An operation bound to a datatype.
+//
+// Algorithms reduce plain arrays of `unit`-byte items, the working form: the packed data, except that a pair
+// keeps its padding. For a contiguous type that is the user's own memory.
+#pragma once
+
+#include "coll/op.hpp"
+#include "coll/parts.hpp"
+
+namespace vb::coll {
+
+class Reducer {
+ public:
+  // Throws MPI_ERR_OP if the operation does not fit the type.
+  Reducer(const Op& op, const dtype::Datatype& type);
+
+  std::size_t unit() const { return unit_; }
+  bool commutative() const { return op_->commutative; }
+  // If so, it may run only on an application's thread.
+  bool calls_user() const { return combiner_ == nullptr; }
+
+  bool in_working_form(const Buffer& data) const { return data.contiguous() && padded_ == nullptr; }
+  std::size_t working_size(std::size_t packed_size) const {
+    return padded_ != nullptr ? packed_size / static_cast<std::size_t>(padded_->size) * unit_ : packed_size;
+  }
+  // The stream of `packed_size` bytes that an array in working form holds.
+  Buffer stream(const std::byte* working, std::size_t packed_size) const {
+    if (padded_ == nullptr) return Buffer::raw(working, packed_size);
+    return Buffer::of(working, static_cast<Count>(packed_size) / padded_->size, *padded_);
+  }
+
+  // out = left op right, over `size` bytes. `out` may be either operand.
+  void combine(const std::byte* left, const std::byte* right, std::byte* out, std::size_t size) const {
+    calls_user() ? combine_by_user(left, right, out, size) : combiner_(left, right, out, size / unit_);
+  }
+  // Reduces one operand for each rank, in the order of tree.hpp. `out` may be one of them.
+  void combine_all(std::span<const std::byte* const> operands, std::byte* out, std::size_t size) const {
+    operands.size() == 2 ? combine(operands[0], operands[1], out, size) : combine_tree(operands, out, size);
+  }
+  // inout = in op inout, on `count` items in the user's own layout. Only if `calls_user`.
+  void call_user(const void* in, void* inout, Count count) const;
+
+ private:
+  void combine_by_user(const std::byte* left, const std::byte* right, std::byte* out, std::size_t size) const;
+  void combine_tree(std::span<const std::byte* const> operands, std::byte* out, std::size_t size) const;
+
+  Ref<const Op> op_;
+  Ref<const dtype::Datatype> type_;
+  const dtype::Datatype* padded_ = nullptr;  // The pair that the type is made of, if it has padding.
+  Combiner combiner_ = nullptr;
+  std::size_t unit_;
+};
+
+// The arguments of a reduction algorithm, in working form. `out` may be `in`.
+struct Reduction {
+  const Reducer* reducer;
+  const std::byte* in;
+  std::byte* out;
+  std::size_t size;  // Of `in`.
+
+  Buffer at(const std::byte* data) const { return Buffer::raw(data, size); }
+  Reduction between(const std::byte* from, std::byte* to) const { return {reducer, from, to, size}; }
+  // The most bytes of whole items that fit `room`, and one item at least.
+  std::size_t piece(std::size_t room) const {
+    return std::max<std::size_t>(room / reducer->unit(), 1) * reducer->unit();
+  }
+};
+
+}  // namespace vb::coll

@@ -1,0 +1,132 @@
+// Who takes part in an algorithm, and how they reach each other. An algorithm knows nothing else of the job,
+// so it runs alike on a communicator, on one node of it, on the nodes' leaders, and in a simulation.
+#pragma once
+
+#include <limits>
+
+#include "coll/nodes.hpp"
+#include "coll/parts.hpp"
+#include "comm/comm.hpp"
+#include "pt2pt/batch.hpp"
+
+namespace vb::coll {
+
+using runtime::Task;
+
+class Board;
+
+// Added to a call's tag. An intercommunicator's two groups use the same ranks, so they need a lane each.
+enum Lane : int { within_group, between_groups, sparse_data, lanes = 4 };
+
+// One collective call on one rank.
+struct Call {
+  runtime::Channel* channel;
+  const comm::Group* group;
+  const comm::Group* peers;  // The remote group if there is one, else `group`.
+  comm::ContextId context;
+  int tag;
+  int rank;
+  const Nodes* nodes = nullptr;  // Null on one node.
+  Board* board = nullptr;        // Of this rank's node, if the call may use it.
+  bool mismatched =
+      false;  // The ranks disagree about a size. That is reported once all have done their part.
+
+  bool inter() const { return peers != group; }
+  // Throws if `mismatched`.
+  void check() const {
+    if (mismatched) [[unlikely]]
+      report_mismatch();
+  }
+  [[noreturn]] static void report_mismatch();
+};
+
+struct Team {
+  static constexpr int nobody = std::numeric_limits<int>::max();
+
+  // The call's own group.
+  static Team of(Call& call) {
+    const int size = call.group->size();
+    if (call.nodes == nullptr) return {&call, call.rank, size, nullptr, call.board};
+    return {&call, call.rank, size, call.nodes->count() < size ? call.nodes : nullptr};
+  }
+  // Whom the call's ranks name. If that is a remote group, this rank is not among them.
+  static Team peers_of(Call& call) {
+    if (!call.inter()) return of(call);
+    return {.call = &call, .rank = nobody, .size = call.peers->size(), .lane = between_groups};
+  }
+
+  // These three need `nodes`. A root leads its own node.
+  Team node() const {
+    const auto [number, place] = nodes->seats[rank];
+    const int begin = nodes->first[number];
+    return {call, place, nodes->first[number + 1] - begin, nullptr, call->board, &nodes->members[begin]};
+  }
+  int leader_in_node(int root = 0) const {
+    return nodes->seats[root].node == nodes->seats[rank].node ? nodes->seats[root].rank_in_node : 0;
+  }
+  Team leaders(int root = 0) const {
+    return {call,    nodes->seats[rank].node, nodes->count(),          nullptr,
+            nullptr, nodes->leaders.data(),   nodes->seats[root].node, root};
+  }
+  // For the others. Once only.
+  Team without(int absent) const {
+    Team rest = *this;
+    rest.rank -= rank > absent ? 1 : 0;
+    --rest.size;
+    rest.nodes = nullptr;
+    rest.board = nullptr;
+    rest.gap = absent;
+    return rest;
+  }
+
+  // The rank that lies `distance` ranks on, round the ring; the distance is within one turn either way.
+  int neighbour(int distance) const {
+    const int ahead = distance < 0 ? distance + size : distance;
+    return ahead < size - rank ? rank + ahead : ahead - (size - rank);
+  }
+  // A member's rank in its group.
+  int in_group(int member) const {
+    if (member >= gap) ++member;
+    if (member == replaced) return replacement;
+    return members != nullptr ? members[member] : member;
+  }
+  pt2pt::Envelope envelope(int source) const { return {call->context, source, call->tag + lane}; }
+  runtime::Link& link(int member) const {
+    return call->channel->link((*(lane == within_group ? call->group : call->peers))[in_group(member)]);
+  }
+
+  // What a message to this rank itself would do. It does nothing if the data is in place.
+  void copy(const Buffer& from, const Buffer& to) const {
+    if (from.size != to.size) call->mismatched = true;
+    if (same_place(from, to)) return;
+    const std::size_t size = std::min(from.size, to.size);
+    from.contiguous() ? to.unpack(0, size, from.base) : dtype::copy(from.slice(0, size), to);
+  }
+
+  Call* call;
+  int rank, size;
+  const Nodes* nodes = nullptr;  // Set if the team spans nodes, and some node has several of its ranks.
+  Board* board = nullptr;        // Set if the team is one node's ranks, and they share memory.
+  const int* members = nullptr;
+  int replaced = nobody, replacement = nobody, gap = nobody;
+  Lane lane = within_group;
+};
+
+// Messages among a team. `co_await` waits for all that are under way, and must come before this goes.
+class Exchange : public pt2pt::Batch {
+ public:
+  explicit Exchange(const Team& team) : Batch(*team.call->channel), team_(team) {}
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+  ~Exchange() { team_.call->mismatched |= truncated; }
+
+  void send(int to, const Buffer& data) {
+    Batch::send(team_.link(to), team_.envelope(team_.call->rank), data);
+  }
+  void receive(int from, const Buffer& data) { Batch::receive(team_.envelope(team_.in_group(from)), data); }
+
+ private:
+  const Team& team_;
+};
+
+}  // namespace vb::coll
