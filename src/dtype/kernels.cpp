@@ -24,12 +24,47 @@ template <Count width = 1, class Loop>
   }
 }
 
+template <class Move>
+[[gnu::always_inline]] inline void strided(Move move, Address to, Count to_stride, Address from,
+                                           Count from_stride, Count count) {
+  for (; count >= 4; count -= 4, to += 4 * to_stride, from += 4 * from_stride) {
+    move(to, from);
+    move(to + to_stride, from + from_stride);
+    move(to + 2 * to_stride, from + 2 * from_stride);
+    move(to + 3 * to_stride, from + 3 * from_stride);
+  }
+  for (; count > 0; --count, to += to_stride, from += from_stride) move(to, from);
+}
+
+// Packs words with one store for every 16 bytes. A store holds a queue entry until its line has come from the
+// receiver's cache, so wider stores keep more lines on their way. Returns how many words it packed.
+template <class Word>
+Count pack_words(Address to, Address from, Count stride, Count count) {
+  using Vector [[gnu::vector_size(16)]] = Word;
+  constexpr Count lanes = sizeof(Vector) / sizeof(Word);
+  const auto move = [stride](Address out, Address in) {
+    const auto word = [&](Count i) { return load<Word>(pointer(in + i * stride)); };
+    Vector words;
+    if constexpr (lanes == 2) {
+      words = Vector{word(0), word(1)};
+    } else {
+      words = Vector{word(0), word(1), word(2), word(3)};
+    }
+    std::memcpy(pointer(out), &words, sizeof words);
+  };
+  strided(move, to, sizeof(Vector), from, static_cast<Count>(lanes * static_cast<Address>(stride)),
+          count / lanes);
+  return count / lanes * lanes;
+}
+
 }  // namespace
 
 void copy_strided(Address to, Count to_stride, Address from, Count from_stride, Count size, Count count) {
-  with_move(size, [=](auto move) mutable {
-#pragma GCC unroll 4
-    for (; count > 0; --count, to += to_stride, from += from_stride) move(to, from);
+  Count done = 0;
+  if (size == 8 && to_stride == 8) done = pack_words<std::uint64_t>(to, from, from_stride, count);
+  if (size == 4 && to_stride == 4) done = pack_words<std::uint32_t>(to, from, from_stride, count);
+  with_move(size, [=](auto move) {
+    strided(move, to + done * to_stride, to_stride, from + done * from_stride, from_stride, count - done);
   });
 }
 
