@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/object.hpp"
+
 namespace vb {
 
 // Thrown on cold paths only. The generated entry point adds the call's name and the rank, and hands it to
@@ -15,7 +17,7 @@ class Error : public std::runtime_error {
  public:
   Error(int code, const std::string& message) : std::runtime_error(message), code(code) {}
   int code;                // An MPI error class, or the code that a user's callback returned.
-  unsigned raised_on = 0;  // The handle whose error handler applies, if not one of the call's arguments.
+  Ref<Object> raised_on;  // The object whose error handler applies, if not one of the call's arguments.
 };
 
 template <class... Args>

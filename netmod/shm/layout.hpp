@@ -1,0 +1,74 @@
+// What a process's shared segment holds. For each channel: a doorbell, one ring of slots for every
+// neighbour to send into, and the pool of chunks from which this process sends longer payloads.
+#pragma once
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <atomic>
+
+#include "base/lock.hpp"
+#include "base/shared_memory.hpp"
+#include "netmod/netmod.hpp"
+
+namespace vb::netmod::shm {
+
+// Processors fetch lines in aligned pairs, so words with different writers stay this far apart.
+inline constexpr std::size_t separation = 2 * cache_line;
+inline constexpr std::size_t chunk_size = 32768;
+
+// One message in one cache line. A longer payload lies in the sender's pool, and this holds its offset.
+struct alignas(cache_line) Slot {
+  std::atomic<std::uint32_t> number;  // Of the message on this ring, from 1. Its store publishes the rest.
+  std::uint16_t size;
+  MessageType type;
+  Header header;
+  std::array<std::byte, 40> payload;
+};
+static_assert(sizeof(Slot) == cache_line && chunk_size <= UINT16_MAX);
+
+struct Ring {
+  alignas(separation) std::atomic<std::uint32_t> consumed;  // Frees slots and chunks for the sender.
+  SharedMemory::Name sender;                                // Written before the sender's entry in the roll.
+  Slot* slots() { return reinterpret_cast<Slot*>(this + 1); }
+};
+
+struct Doorbell {
+  alignas(separation) std::atomic<std::uint32_t> armed;
+  std::atomic<std::uint32_t> senders;  // How many entries of the roll are claimed.
+  socklen_t address_size;
+  sockaddr_un address;  // A datagram to here wakes the owner.
+  // The neighbours that have connected, in that order, each as its index plus one.
+  std::atomic<std::uint32_t>* roll() { return reinterpret_cast<std::atomic<std::uint32_t>*>(this + 1); }
+};
+
+// Stands at the start of the segment, since neighbours may be set to other sizes.
+struct Geometry {
+  std::size_t neighbours, channels, slots, chunks;
+
+  std::size_t ring_bytes() const { return sizeof(Ring) + slots * sizeof(Slot); }
+  std::size_t rings_offset() const { return round_up(sizeof(Doorbell) + 4 * neighbours, separation); }
+  std::size_t pool_offset() const { return round_up(rings_offset() + neighbours * ring_bytes(), chunk_size); }
+  std::size_t channel_offset(std::size_t channel) const {
+    return chunk_size + channel * (pool_offset() + chunks * chunk_size);
+  }
+};
+
+// One channel's part of a mapped segment.
+class Area {
+ public:
+  Area(std::byte* segment, unsigned channel)
+      : geometry(load<Geometry>(segment)), start_(segment + geometry.channel_offset(channel)) {}
+  Doorbell& doorbell() const { return *reinterpret_cast<Doorbell*>(start_); }
+  Ring& ring(std::size_t sender) const {
+    return *reinterpret_cast<Ring*>(start_ + geometry.rings_offset() + sender * geometry.ring_bytes());
+  }
+  std::byte* pool() const { return start_ + geometry.pool_offset(); }
+
+  const Geometry geometry;
+
+ private:
+  std::byte* start_;
+};
+
+}  // namespace vb::netmod::shm

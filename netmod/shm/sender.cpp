@@ -1,0 +1,115 @@
+#include "netmod/shm/sender.hpp"
+
+#include <algorithm>
+
+namespace vb::netmod::shm {
+
+Pool::Pool(const Area& area)
+    : memory(area.pool()),
+      reserve(area.geometry.neighbours),
+      quota(std::max<std::size_t>((area.geometry.chunks - reserve) / 4, 1)),
+      chunks(area.geometry.chunks),
+      free_count(chunks.size()) {
+  for (std::size_t i = 0; i < chunks.size(); ++i) {
+    chunks[i].offset = static_cast<std::uint32_t>(i * chunk_size);
+    free.push_back(chunks[i]);
+  }
+}
+
+Sender::Sender(const Area& target, std::size_t index, const SharedMemory::Name& own, Pool& pool, int socket,
+               bool target_sleeps_long)
+    : slots_(target.ring(index).slots()),
+      mask_(static_cast<std::uint32_t>(target.geometry.slots - 1)),
+      target_sleeps_long_(target_sleeps_long),
+      doorbell_(target.doorbell()),
+      ring_(target.ring(index)),
+      pool_(pool),
+      socket_(socket) {
+  pool.senders.push_back(this);
+  ring_.sender = own;
+  doorbell_.roll()[doorbell_.senders.fetch_add(1)].store(static_cast<std::uint32_t>(index + 1));
+}
+
+inline void Sender::publish(MessageType type, Header header, std::size_t size) {
+  Slot& slot = next_slot();
+  slot.size = static_cast<std::uint16_t>(size);
+  slot.type = type;
+  slot.header = header;
+  // Only a full barrier rules out that this misses the target's arming while the target misses the message.
+  // It would stall every send, so it is kept for the one sleeper that has no timeout.
+  if (target_sleeps_long_) [[unlikely]] {
+    slot.number.store(++sent_);
+  } else {
+    slot.number.store(++sent_, std::memory_order_release);
+  }
+  if (doorbell_.armed.load() != 0) [[unlikely]] ring_doorbell();
+}
+
+Post Sender::send(MessageType type, Header header, const void* payload, std::size_t size) {
+  if (size > 32 || sent_ - consumed_ > mask_) [[unlikely]] return send_slowly(type, header, payload, size);
+  copy_bytes(next_slot().payload.data(), payload, size);
+  publish(type, header, size);
+  return Post::done;
+}
+
+[[gnu::noinline]] Post Sender::send_slowly(MessageType type, Header header, const void* payload, std::size_t size) {
+  std::byte* place = reserve(size);
+  if (place == nullptr) return Post::retry;
+  copy_bytes(place, payload, size);
+  commit(type, header, size);
+  return Post::done;
+}
+
+std::byte* Sender::reserve(std::size_t size) {
+  if (sent_ - consumed_ > mask_) {
+    reclaim();
+    if (sent_ - consumed_ > mask_) return nullptr;
+  }
+  if (size <= sizeof(Slot::payload)) return next_slot().payload.data();
+  if (fill_ + size > chunk_size && !take_chunk()) return nullptr;
+  return pool_.memory + current_->offset + fill_;
+}
+
+void Sender::commit(MessageType type, Header header, std::size_t size) {
+  if (size > sizeof(Slot::payload)) {
+    const std::size_t offset = current_->offset + fill_;
+    std::memcpy(next_slot().payload.data(), &offset, sizeof(offset));
+    fill_ += round_up(size, separation);
+    current_->last_message = sent_ + 1;
+  }
+  publish(type, header, size);
+}
+
+[[gnu::noinline]] void Sender::ring_doorbell() {
+  if (doorbell_.armed.exchange(0) == 0) return;
+  // If this fails, the target's queue is full of wake-ups or the target is gone.
+  sendto(socket_, "", 0, MSG_DONTWAIT | MSG_NOSIGNAL, reinterpret_cast<sockaddr*>(&doorbell_.address),
+         doorbell_.address_size);
+}
+
+bool Sender::take_chunk() {
+  if (held_count_ >= pool_.quota) reclaim();
+  if (pool_.free_count <= pool_.reserve) {
+    for (Sender* sender : pool_.senders) sender->reclaim();
+  }
+  if (held_count_ >= pool_.quota || (held_count_ > 0 && pool_.free_count <= pool_.reserve)) return false;
+  current_ = pool_.free.pop_front();
+  --pool_.free_count;
+  held_.push_back(*current_);
+  ++held_count_;
+  fill_ = 0;
+  return true;
+}
+
+void Sender::reclaim() {
+  if (consumed_ == sent_) return;
+  consumed_ = ring_.consumed.load(std::memory_order_acquire);
+  while (!held_.empty() && static_cast<std::int32_t>(consumed_ - held_.front()->last_message) >= 0) {
+    pool_.free.push_back(*held_.pop_front());
+    ++pool_.free_count;
+    --held_count_;
+  }
+  if (held_.empty()) fill_ = chunk_size;
+}
+
+}  // namespace vb::netmod::shm

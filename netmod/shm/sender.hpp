@@ -1,0 +1,68 @@
+// The sending side of the shm netmod.
+#pragma once
+
+#include <vector>
+
+#include "base/list.hpp"
+#include "netmod/shm/layout.hpp"
+
+namespace vb::netmod::shm {
+
+class Sender;
+
+struct Chunk {
+  std::uint32_t offset;
+  std::uint32_t last_message;  // The chunk is free once its receiver has consumed this one.
+  Hook<Chunk> hook;
+};
+
+// A channel's chunks, shared by its senders. They are reused oldest first, so that by then the receiver's
+// copy has left its L2 cache and need not be taken back line by line.
+struct Pool {
+  explicit Pool(const Area& area);
+  std::byte* const memory;
+  const std::size_t reserve;  // One chunk for each neighbour, so that a slow receiver blocks no other.
+  const std::size_t quota;    // The most that one receiver may hold.
+  std::vector<Chunk> chunks;
+  List<Chunk> free;
+  std::size_t free_count;
+  std::vector<Sender*> senders;
+};
+
+class Sender final : public Endpoint {
+ public:
+  // Enters this process, neighbour `index`, in the roll of `target`. `socket` is any datagram socket.
+  Sender(const Area& target, std::size_t index, const SharedMemory::Name& own, Pool& pool, int socket,
+         bool target_sleeps_long);
+
+  Post send(MessageType type, Header header, const void* payload, std::size_t size) override;
+  std::byte* reserve(std::size_t size) override;
+  void commit(MessageType type, Header header, std::size_t size) override;
+
+  // The receiver maps this process's pool at its first poll, and cannot once this process has ended.
+  bool noticed() const { return sent_ == 0 || ring_.consumed.load(std::memory_order_acquire) != 0; }
+
+ private:
+  Post send_slowly(MessageType type, Header header, const void* payload, std::size_t size);
+  void publish(MessageType type, Header header, std::size_t size);
+  void ring_doorbell();
+  bool take_chunk();
+  void reclaim();
+  Slot& next_slot() { return slots_[sent_ & mask_]; }
+
+  Slot* const slots_;
+  const std::uint32_t mask_;
+  std::uint32_t sent_ = 0;
+  std::uint32_t consumed_ = 0;  // As last read: the receiver's line is touched only when room runs out.
+  const bool target_sleeps_long_;
+  Doorbell& doorbell_;
+  Ring& ring_;
+  Pool& pool_;
+  List<Chunk> held_;
+  std::size_t held_count_ = 0;
+  Chunk* current_ = nullptr;
+  std::size_t fill_ = chunk_size;
+  const int socket_;
+};
+
+}  // namespace vb::netmod::shm

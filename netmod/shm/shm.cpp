@@ -1,0 +1,159 @@
+// The shm netmod: segments, connections and the receiving side.
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <map>
+#include <mutex>
+
+#include "base/error.hpp"
+#include "base/setting.hpp"
+#include "netmod/shm/sender.hpp"
+
+namespace vb::netmod {
+namespace shm {
+namespace {
+
+IntegerSetting ring_slots{"shm_ring_slots", 256, {2, 65536},
+                          "Messages that one rank can have in flight to another on its node. Rounded up to a power "
+                          "of two; each takes 64 bytes."};
+IntegerSetting pool_size{"shm_pool_size", 4 << 20, {0, 1 << 30},
+                         "Shared memory from which a rank sends payloads over 40 bytes, per channel. Fastest when "
+                         "well above the size of the L2 cache."};
+
+class Shm final : public Netmod {
+ public:
+  explicit Shm(Job given) : job(std::move(given)), own_index(index_of(job.self)) {
+    const std::size_t neighbours = job.neighbours.size();
+    const Geometry geometry{neighbours, job.channels, std::bit_ceil(ring_slots.size()),
+                            pool_size.size() / chunk_size + neighbours};
+    SharedMemory& own = segments_[own_index] = SharedMemory(geometry.channel_offset(job.channels));
+    std::memcpy(own.data(), &geometry, sizeof(geometry));
+    own_name = own.name();
+  }
+
+  std::string_view name() const override { return "shm"; }
+  const Limits& limits() const override { return limits_; }
+  std::string address() const override { return {reinterpret_cast<const char*>(&own_name), sizeof(own_name)}; }
+  std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) override;
+
+  std::size_t index_of(Peer peer) const {
+    return static_cast<std::size_t>(std::ranges::lower_bound(job.neighbours, peer) - job.neighbours.begin());
+  }
+
+  // Maps the neighbour's segment on first use. A neighbour that has connected has left its `name`.
+  Area area(std::size_t index, unsigned channel, const SharedMemory::Name* name = nullptr) {
+    const std::lock_guard lock(mutex_);
+    if (!segments_.contains(index)) {
+      const Peer peer = job.neighbours[index];
+      try {
+        segments_[index] = SharedMemory(name != nullptr ? *name : load<SharedMemory::Name>(job.address_of(peer).data()));
+      } catch (const std::runtime_error& error) {
+        fatal("cannot reach rank {} over shm: {}", peer, error.what());
+      }
+    }
+    return {segments_[index].data(), channel};
+  }
+
+  const Job job;
+  const std::size_t own_index;
+  SharedMemory::Name own_name;
+
+ private:
+  const Limits limits_{.max_payload = chunk_size};
+  std::mutex mutex_;
+  std::map<std::size_t, SharedMemory> segments_;
+};
+
+class ShmContext final : public Context {
+ public:
+  ShmContext(Shm& shm, unsigned channel, Receiver& receiver)
+      : receiver_(receiver),
+        own_(shm.area(shm.own_index, channel)),
+        doorbell_(own_.doorbell()),
+        mask_(static_cast<std::uint32_t>(own_.geometry.slots - 1)),
+        shm_(shm),
+        channel_(channel),
+        pool_(own_),
+        socket_(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
+    // Binding with no name gets a unique one that is in no file system.
+    doorbell_.address.sun_family = AF_UNIX;
+    doorbell_.address_size = sizeof(sockaddr_un);
+    auto* address = reinterpret_cast<sockaddr*>(&doorbell_.address);
+    if (bind(socket_.get(), address, sizeof(sa_family_t)) != 0 ||
+        getsockname(socket_.get(), address, &doorbell_.address_size) != 0) {
+      refuse("cannot make a Unix socket: {}; check the limit on open files", errno_text(errno));
+    }
+  }
+
+  Endpoint& endpoint(Peer peer) override {
+    auto& sender = senders_[peer];
+    if (!sender) {
+      sender = std::make_unique<Sender>(shm_.area(shm_.index_of(peer), channel_), shm_.own_index, shm_.own_name,
+                                        pool_, socket_.get(), channel_ == 0);
+    }
+    return *sender;
+  }
+
+  // One message from each ring: the caller can stop as soon as it has what it waits for.
+  bool poll() override {
+    if (doorbell_.senders.load(std::memory_order_relaxed) != inboxes_.size()) [[unlikely]] admit();
+    bool progressed = false;
+    for (Inbox& inbox : inboxes_) {
+      const Slot& slot = inbox.ring->slots()[inbox.consumed & mask_];
+      if (slot.number.load(std::memory_order_acquire) != inbox.consumed + 1) continue;
+      const std::byte* payload = slot.payload.data();
+      if (slot.size > sizeof(slot.payload)) payload = inbox.pool + load<std::size_t>(payload);
+      receiver_.handlers[slot.type](receiver_, inbox.peer, slot.header, {payload, slot.size});
+      inbox.ring->consumed.store(++inbox.consumed, std::memory_order_release);
+      progressed = true;
+    }
+    return progressed;
+  }
+
+  void arm() override { doorbell_.armed.exchange(1); }
+  void disarm() override {
+    doorbell_.armed.store(0, std::memory_order_relaxed);
+    while (recv(socket_.get(), nullptr, 0, 0) >= 0) continue;
+  }
+  int descriptor() const override { return socket_.get(); }
+  bool drained() override { return std::ranges::all_of(pool_.senders, &Sender::noticed); }
+
+ private:
+  struct Inbox {
+    Ring* ring;
+    const std::byte* pool;
+    std::uint32_t consumed;
+    Peer peer;
+  };
+
+  [[gnu::noinline]] void admit() {
+    while (inboxes_.size() < doorbell_.senders.load()) {
+      const std::uint32_t entry = doorbell_.roll()[inboxes_.size()].load();
+      if (entry == 0) return;  // Claimed but not yet written.
+      Ring& ring = own_.ring(entry - 1);
+      inboxes_.push_back({&ring, shm_.area(entry - 1, channel_, &ring.sender).pool(), 0, shm_.job.neighbours[entry - 1]});
+    }
+  }
+
+  Receiver& receiver_;
+  std::vector<Inbox> inboxes_;
+  const Area own_;
+  Doorbell& doorbell_;
+  const std::uint32_t mask_;
+  Shm& shm_;
+  const unsigned channel_;
+  Pool pool_;
+  Descriptor socket_;
+  std::map<Peer, std::unique_ptr<Sender>> senders_;
+};
+
+std::unique_ptr<Context> Shm::open(unsigned channel, Receiver& receiver) {
+  return std::make_unique<ShmContext>(*this, channel, receiver);
+}
+
+}  // namespace
+}  // namespace shm
+
+std::unique_ptr<Netmod> open_shm(Job job) { return std::make_unique<shm::Shm>(std::move(job)); }
+
+}  // namespace vb::netmod
