@@ -5,11 +5,11 @@
 #include <atomic>
 #include <coroutine>
 #include <memory>
-#include <unordered_map>
 #include <vector>
 
 #include "base/list.hpp"
 #include "base/lock.hpp"
+#include "base/object.hpp"
 #include "runtime/link.hpp"
 
 namespace vb::runtime {
@@ -25,8 +25,9 @@ class alignas(cache_line) Channel : public netmod::Receiver {
  public:
   static constexpr unsigned service_index = 0;
 
-  // `remote` may be null.
-  Channel(unsigned index, std::uint32_t peers, netmod::Netmod& local, netmod::Netmod* remote);
+  // `remote` may be null. If it is not, it serves the peers for which `is_remote` holds.
+  Channel(unsigned index, std::uint32_t peers, netmod::Netmod& local, netmod::Netmod* remote,
+          bool (*is_remote)(Peer) = nullptr);
 
   bool needs_lock() const { return threaded() || index == service_index; }
   Guard guard() { return Guard(lock, needs_lock()); }
@@ -65,6 +66,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   SpinLock lock;
   // Counts the polls of application threads, so that others can tell whether the channel is attended.
   std::atomic<std::uint32_t> visits{0};
+  std::unique_ptr<Attachment> matching;  // The point-to-point layer's state.
 
  private:
   friend class Link;
@@ -80,6 +82,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   List<Sleeper> runnable_, polled_;
   netmod::Netmod& local_netmod_;
   netmod::Netmod* remote_netmod_;
+  bool (*is_remote_)(Peer);
   std::vector<std::unique_ptr<Link>> opened_;
 };
 

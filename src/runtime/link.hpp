@@ -48,6 +48,7 @@ class Link {
   template <class H>
   void commit(Message type, const H& header, std::size_t size) {
     endpoint.commit(static_cast<netmod::MessageType>(type), std::bit_cast<netmod::Header>(header), size);
+    ++commits_;
   }
 
   // Always succeeds, in order: what does not fit now is copied and queued.
@@ -59,7 +60,7 @@ class Link {
   // Advances `outgoing` now and in later polls, after everything submitted before it.
   void submit(Outgoing& outgoing);
   void withdraw(Outgoing& outgoing);
-  // True if anything was finished.
+  // True if anything was sent.
   bool drain();
 
   netmod::Endpoint& endpoint;
@@ -74,6 +75,7 @@ class Link {
   void queue(Outgoing& outgoing);
   List<Outgoing> backlog_;
   bool listed_ = false;  // Among the channel's stalled links.
+  std::uint32_t commits_ = 0;
   friend class Channel;
 
  public:

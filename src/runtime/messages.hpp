@@ -11,10 +11,9 @@ enum class Message : netmod::MessageType {
   // Point-to-point; see pt2pt/wire.hpp.
   eager,
   stream_start,
-  stream_data,
+  piece,
   offer,
   pull,
-  pulled_data,
   finish,
   cancel,
   throttle,

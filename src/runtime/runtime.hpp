@@ -11,9 +11,10 @@ namespace vb::runtime {
 // MPI_Init and each session hold the runtime. The first `acquire` is collective over the job, and throws if
 // the process cannot start; `threads` turns the locks on for good.
 void acquire(bool threads);
-// Waits until this process's sends have left. With `together`, once per process, also for all other ranks.
+// With `together`, once per process, waits for all other ranks; a process that never did so waits at exit.
 void release(bool together);
 bool running();
+bool last_holder();
 
 // The rest is valid once `acquire` has returned.
 

@@ -8,13 +8,10 @@
 #include <exception>
 #include <utility>
 
+#include "base/block_cache.hpp"
 #include "runtime/channel.hpp"
 
 namespace vb::runtime {
-
-// Frames come from per-thread free lists.
-void* allocate_frame(std::size_t size);
-void free_frame(void* frame, std::size_t size);
 
 // Lazy: nothing runs until the task is started or awaited. An exception passes to whoever awaits it.
 class [[nodiscard]] Task {
@@ -32,8 +29,8 @@ class [[nodiscard]] Task {
   };
 
   struct promise_type {
-    static void* operator new(std::size_t size) { return allocate_frame(size); }
-    static void operator delete(void* frame, std::size_t size) { free_frame(frame, size); }
+    static void* operator new(std::size_t size) { return allocate_block(size); }
+    static void operator delete(void* frame, std::size_t size) { free_block(frame, size); }
     Task get_return_object() { return Task(Coroutine::from_promise(*this)); }
     static std::suspend_always initial_suspend() { return {}; }
     static auto final_suspend() noexcept { return End{}; }

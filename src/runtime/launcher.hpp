@@ -1,0 +1,39 @@
+// Whatever started this process: it knows the job's size, and keeps a store of keys for the job.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace vb::runtime {
+
+// The caller serialises everything but `abort`. Failures throw.
+class Launcher {
+ public:
+  // Chooses by the environment.
+  static std::unique_ptr<Launcher> connect();
+  virtual ~Launcher() = default;
+
+  // Keys and values are words of letters, digits and hyphens. A put is visible after the next fence.
+  virtual void put(const std::string& key, const std::string& value) = 0;
+  virtual void fence() = 0;
+  virtual std::string get(const std::string& key) = 0;
+  // Which ranks share a node, in PMI's notation.
+  virtual std::optional<std::string> process_mapping() = 0;
+  // Tells the launcher whether it would now be a fault for this process to end, if the launcher can be told.
+  virtual void set_in_use(bool /*in_use*/) {}
+  virtual void finalize() = 0;
+  virtual void abort(int status) = 0;
+
+  std::uint32_t rank = 0, size = 1;
+  int app_number = 0;
+};
+
+std::unique_ptr<Launcher> connect_pmi1(int descriptor);
+std::unique_ptr<Launcher> connect_pmi2();
+
+// The value of a variable that a launcher sets, if it is a number from 0 to 2^31 - 1.
+std::optional<int> launcher_number(const char* variable);
+
+}  // namespace vb::runtime

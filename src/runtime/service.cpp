@@ -1,0 +1,96 @@
+#include "runtime/service.hpp"
+
+#include <pthread.h>
+#include <sys/eventfd.h>
+
+#include <csignal>
+#include <thread>
+
+#include "base/counter.hpp"
+#include "runtime/progress.hpp"
+#include "runtime/runtime.hpp"
+#include "runtime/sleep.hpp"
+
+namespace vb::runtime {
+namespace {
+
+using namespace std::chrono_literals;
+
+Counter wakeups{"service_wakeups", "Times that the service thread woke."};
+
+int wake_descriptor = -1;
+std::thread* service_thread = nullptr;
+std::atomic<bool> stopping{false};
+std::atomic<bool> served_by_application{false};
+
+void serve(Channel& channel, netmod::Netmod* remote) {
+  const int connections = remote != nullptr ? remote->service_descriptor() : -1;
+  bool summoned = false;
+  auto last_progress = std::chrono::steady_clock::now();
+  while (!stopping.load()) {
+    std::vector<int> descriptors{wake_descriptor, connections};
+    // While an application's thread answers, senders should not pay for waking this one. It leaves the
+    // channel unarmed, and looks again shortly in case that thread has gone back to computing.
+    const bool stand_by = served_by_application.exchange(false) && !summoned;
+    std::optional<std::chrono::nanoseconds> limit;
+    bool armed = false;
+    if (stand_by) {
+      limit = 1ms;
+    } else {
+      const Guard guard = channel.guard();
+      int rounds = 0;
+      while (rounds < 64 && channel.poll()) ++rounds;
+      armed = rounds < 64;
+      if (armed) channel.arm(descriptors);
+      const bool busy = !armed || channel.poll();
+      const auto now = std::chrono::steady_clock::now();
+      if (busy || rounds > 0 || summoned) last_progress = now;
+      if (busy) {
+        limit = 0ms;
+      } else if (channel.has_work()) {
+        limit = std::min<std::chrono::nanoseconds>((now - last_progress) / 4, 1ms);
+      }
+    }
+    summoned = false;
+    for (const int readable : sleep_on(descriptors, limit)) {
+      eventfd_t count = 0;
+      if (readable == connections) remote->serve();
+      if (readable == wake_descriptor) summoned = eventfd_read(wake_descriptor, &count) == 0;
+    }
+    wakeups.add();
+    if (armed) {
+      const Guard guard = channel.guard();
+      channel.disarm();
+    }
+  }
+}
+
+}  // namespace
+
+void start_service_thread(Channel& channel, netmod::Netmod* remote) {
+  wake_descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  // The thread inherits this mask, so the application's signals go to its own threads.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  service_thread = new std::thread(serve, std::ref(channel), remote);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  pthread_setname_np(service_thread->native_handle(), "verbena-service");
+}
+
+void stop_service_thread() {
+  stopping.store(true);
+  wake_service_thread();
+  service_thread->join();
+}
+
+void wake_service_thread() { eventfd_write(wake_descriptor, 1); }
+
+bool poll_service_channel() {
+  if (!try_poll(service_channel())) return false;
+  served_by_application.store(true, std::memory_order_relaxed);
+  return true;
+}
+
+}  // namespace vb::runtime
