@@ -42,17 +42,20 @@ inline void Sender::publish(MessageType type, Header header, std::size_t size) {
   } else {
     slot.number.store(++sent_, std::memory_order_release);
   }
-  if (doorbell_.armed.load() != 0) [[unlikely]] ring_doorbell();
+  if (doorbell_.armed.load() != 0) [[unlikely]]
+    ring_doorbell();
 }
 
 Post Sender::send(MessageType type, Header header, const void* payload, std::size_t size) {
-  if (size > 32 || sent_ - consumed_ > mask_) [[unlikely]] return send_slowly(type, header, payload, size);
+  if (size > 32 || sent_ - consumed_ > mask_) [[unlikely]]
+    return send_slowly(type, header, payload, size);
   copy_bytes(next_slot().payload.data(), payload, size);
   publish(type, header, size);
   return Post::done;
 }
 
-[[gnu::noinline]] Post Sender::send_slowly(MessageType type, Header header, const void* payload, std::size_t size) {
+[[gnu::noinline]] Post Sender::send_slowly(MessageType type, Header header, const void* payload,
+                                           std::size_t size) {
   std::byte* place = reserve(size);
   if (place == nullptr) return Post::retry;
   copy_bytes(place, payload, size);

@@ -13,12 +13,18 @@ namespace vb::netmod {
 namespace shm {
 namespace {
 
-IntegerSetting ring_slots{"shm_ring_slots", 256, {2, 65536},
-                          "Messages that one rank can have in flight to another on its node. Rounded up to a power "
-                          "of two; each takes 64 bytes."};
-IntegerSetting pool_size{"shm_pool_size", 4 << 20, {0, 1 << 30},
-                         "Shared memory from which a rank sends payloads over 40 bytes, per channel. Fastest when "
-                         "well above the size of the L2 cache."};
+IntegerSetting ring_slots{
+    "shm_ring_slots",
+    256,
+    {2, 65536},
+    "Messages that one rank can have in flight to another on its node. Rounded up to a power "
+    "of two; each takes 64 bytes."};
+IntegerSetting pool_size{
+    "shm_pool_size",
+    4 << 20,
+    {0, 1 << 30},
+    "Shared memory from which a rank sends payloads over 40 bytes, per channel. Fastest when "
+    "well above the size of the L2 cache."};
 
 class Shm final : public Netmod {
  public:
@@ -33,7 +39,9 @@ class Shm final : public Netmod {
 
   std::string_view name() const override { return "shm"; }
   const Limits& limits() const override { return limits_; }
-  std::string address() const override { return {reinterpret_cast<const char*>(&own_name), sizeof(own_name)}; }
+  std::string address() const override {
+    return {reinterpret_cast<const char*>(&own_name), sizeof(own_name)};
+  }
   std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) override;
 
   std::size_t index_of(Peer peer) const {
@@ -46,7 +54,8 @@ class Shm final : public Netmod {
     if (!segments_.contains(index)) {
       const Peer peer = job.neighbours[index];
       try {
-        segments_[index] = SharedMemory(name != nullptr ? *name : load<SharedMemory::Name>(job.address_of(peer).data()));
+        segments_[index] =
+            SharedMemory(name != nullptr ? *name : load<SharedMemory::Name>(job.address_of(peer).data()));
       } catch (const std::runtime_error& error) {
         fatal("cannot reach rank {} over shm: {}", peer, error.what());
       }
@@ -88,15 +97,16 @@ class ShmContext final : public Context {
   Endpoint& endpoint(Peer peer) override {
     auto& sender = senders_[peer];
     if (!sender) {
-      sender = std::make_unique<Sender>(shm_.area(shm_.index_of(peer), channel_), shm_.own_index, shm_.own_name,
-                                        pool_, socket_.get(), channel_ == 0);
+      sender = std::make_unique<Sender>(shm_.area(shm_.index_of(peer), channel_), shm_.own_index,
+                                        shm_.own_name, pool_, socket_.get(), channel_ == 0);
     }
     return *sender;
   }
 
   // One message from each ring: the caller can stop as soon as it has what it waits for.
   bool poll() override {
-    if (doorbell_.senders.load(std::memory_order_relaxed) != inboxes_.size()) [[unlikely]] admit();
+    if (doorbell_.senders.load(std::memory_order_relaxed) != inboxes_.size()) [[unlikely]]
+      admit();
     bool progressed = false;
     for (Inbox& inbox : inboxes_) {
       const Slot& slot = inbox.ring->slots()[inbox.consumed & mask_];
@@ -131,7 +141,8 @@ class ShmContext final : public Context {
       const std::uint32_t entry = doorbell_.roll()[inboxes_.size()].load();
       if (entry == 0) return;  // Claimed but not yet written.
       Ring& ring = own_.ring(entry - 1);
-      inboxes_.push_back({&ring, shm_.area(entry - 1, channel_, &ring.sender).pool(), 0, shm_.job.neighbours[entry - 1]});
+      inboxes_.push_back(
+          {&ring, shm_.area(entry - 1, channel_, &ring.sender).pool(), 0, shm_.job.neighbours[entry - 1]});
     }
   }
 

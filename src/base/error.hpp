@@ -16,7 +16,7 @@ namespace vb {
 class Error : public std::runtime_error {
  public:
   Error(int code, const std::string& message) : std::runtime_error(message), code(code) {}
-  int code;                // An MPI error class, or the code that a user's callback returned.
+  int code;               // An MPI error class, or the code that a user's callback returned.
   Ref<Object> raised_on;  // The object whose error handler applies, if not one of the call's arguments.
 };
 

@@ -14,6 +14,8 @@
 
 namespace vb::pt2pt {
 
+struct Status;
+
 // Used with the channel's guard held. It must be awaited before it goes, and can then be used again.
 class Batch : public runtime::Event {
  public:
@@ -27,6 +29,7 @@ class Batch : public runtime::Event {
   // collective can play its part to the end before it reports.
   void check() const;
   bool truncated = false;
+  Status* received = nullptr;  // If set, each receive leaves its status there.
 };
 
 // The earliest message that waits for a receive of `envelope`, wildcards allowed. Needs the guard.

@@ -1,4 +1,4 @@
-// Sends that outlive their calls. These block; call them without a guard.
+// Sends that outlive their requests.
 #pragma once
 
 #include <memory>
@@ -7,9 +7,8 @@
 
 namespace vb::pt2pt {
 
-// Flushes all buffered-send buffers, and waits for the send requests that were freed.
+// If the runtime is about to lose its last holder, waits until every buffered message has been sent.
 void finish_sends();
-// Flushes and drops the `send_buffer` of a communicator or session, which may be null.
 void detach_send_buffer(std::unique_ptr<Attachment>& buffer);
 
 }  // namespace vb::pt2pt

@@ -20,9 +20,18 @@ struct Status {
   int cancelled = 0;
   Count bytes = 0;
 
-  static Status from(const MPI_Status& user);
+  static Status from(const MPI_Status& user) {
+    return {user.MPI_SOURCE, user.MPI_TAG, user.MPI_ERROR, user.MPI_internal[0],
+            load<Count>(&user.MPI_internal[1])};
+  }
   // Leaves MPI_ERROR alone, as the standard asks of most calls. `user` may be MPI_STATUS_IGNORE.
-  void store(MPI_Status* user) const;
+  void store(MPI_Status* user) const {
+    if (user == MPI_STATUS_IGNORE) return;
+    user->MPI_SOURCE = source;
+    user->MPI_TAG = tag;
+    user->MPI_internal[0] = cancelled;
+    std::memcpy(&user->MPI_internal[1], &bytes, sizeof(bytes));
+  }
 };
 
 class Request : public Object {
@@ -46,6 +55,8 @@ class Request : public Object {
   void wait() {
     runtime::wait_until(*channel, [this] { return done(); });
   }
+  // For an unfinished request that is `driven`: runs the user's code that finishes it.
+  virtual void drive(bool /*may_block*/) {}
   // MPI_Start, for an inactive persistent request.
   void start();
   // MPI_Cancel. By default the operation is of a kind that the standard does not let users cancel.
@@ -64,10 +75,15 @@ class Request : public Object {
   Ref<Object> owner;  // The communicator, window or file whose error handler applies.
   bool persistent = false;
   bool active = true;
+  bool driven = false;
 
  protected:
+  void make_persistent() {
+    persistent = true;
+    active = false;
+  }
+  // These two run with the channel's guard held.
   virtual void launch() {}  // What `start` does.
-  // With the channel's guard held.
   virtual void dispose() { delete this; }
 
   std::atomic<bool> done_{false};
@@ -79,6 +95,8 @@ class Request : public Object {
 
 // The request of every operation that finished inside its call, with an empty status. It is never freed.
 Request& finished_request();
+// The same for receives from MPI_PROC_NULL.
+Request& null_peer_request();
 
 // A request that finishes when `task` ends. The task starts now; call without the guard.
 Request& start_task(runtime::Channel& channel, Object* owner, runtime::Task task);

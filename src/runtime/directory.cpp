@@ -25,7 +25,9 @@ std::string decode(std::string_view text) {
   return bytes;
 }
 
-std::string key(std::string_view what, std::uint32_t peer) { return fmt::format("verbena-{}-{}", what, peer); }
+std::string key(std::string_view what, std::uint32_t peer) {
+  return fmt::format("verbena-{}-{}", what, peer);
+}
 
 }  // namespace
 
@@ -35,7 +37,8 @@ NodeMap Directory::find_hosts(const std::string& host) {
   launcher->put(key("host", launcher->rank), encode(host));
   launcher->fence();
   std::vector<std::string> hosts;
-  for (std::uint32_t peer = 0; peer < launcher->size; ++peer) hosts.push_back(launcher->get(key("host", peer)));
+  for (std::uint32_t peer = 0; peer < launcher->size; ++peer)
+    hosts.push_back(launcher->get(key("host", peer)));
   return NodeMap::from_labels(hosts);
 }
 
@@ -49,7 +52,8 @@ void Directory::publish(const Card& card) {
 Card Directory::look_up(std::uint32_t peer) {
   const std::lock_guard lock(mutex);
   const std::vector<std::string> fields = split(launcher->get(key("card", peer)), '-');
-  if (fields.size() != 4) refuse("rank {} runs another MPI library; link every program of the job to this one", peer);
+  if (fields.size() != 4)
+    refuse("rank {} runs another MPI library; link every program of the job to this one", peer);
   return {decode(fields[0]), decode(fields[1]), decode(fields[2]), decode(fields[3])};
 }
 

@@ -39,13 +39,16 @@ std::unique_ptr<Launcher> Launcher::connect() {
   if (const auto descriptor = launcher_number("PMI_FD")) {
     // A program that a rank starts is not that rank, and must not speak for it.
     if (fcntl(*descriptor, F_SETFD, FD_CLOEXEC) != 0) {
-      refuse("PMI_FD is {}, which is not open; to start this program from a rank of another job, unset PMI_FD",
-             *descriptor);
+      refuse(
+          "PMI_FD is {}, which is not open; to start this program from a rank of another job, unset PMI_FD",
+          *descriptor);
     }
     return std::getenv("PMI_JOBID") != nullptr ? connect_pmi2() : connect_pmi1(*descriptor);
   }
   if (std::getenv("PMIX_RANK") != nullptr) {
-    refuse("this job was started through PMIx, which Verbena does not speak; use srun --mpi=pmi2 or Verbena's mpiexec");
+    refuse(
+        "this job was started through PMIx, which Verbena does not speak; use srun --mpi=pmi2 or Verbena's "
+        "mpiexec");
   }
   if (const int tasks = launcher_number("SLURM_STEP_NUM_TASKS").value_or(1); tasks > 1) {
     refuse("srun started {} tasks that cannot find each other; run srun with --mpi=pmi2", tasks);

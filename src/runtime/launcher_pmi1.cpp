@@ -20,7 +20,8 @@ class Pmi1 final : public Launcher {
     const auto given_rank = launcher_number("PMI_RANK");
     const auto given_size = launcher_number("PMI_SIZE");
     if (!given_rank || !given_size || *given_rank >= *given_size) {
-      refuse("PMI_FD is set without a valid PMI_RANK and PMI_SIZE; start the job with mpiexec, or unset PMI_FD");
+      refuse(
+          "PMI_FD is set without a valid PMI_RANK and PMI_SIZE; start the job with mpiexec, or unset PMI_FD");
     }
     rank = static_cast<std::uint32_t>(*given_rank);
     size = static_cast<std::uint32_t>(*given_size);
@@ -52,7 +53,9 @@ class Pmi1 final : public Launcher {
     if (std::exchange(in_use_, in_use) == in_use) return;
     require(in_use ? "cmd=init pmi_version=1 pmi_subversion=1" : "cmd=finalize");
   }
-  std::string get_request(const std::string& key) const { return fmt::format("cmd=get kvsname={} key={}", store_, key); }
+  std::string get_request(const std::string& key) const {
+    return fmt::format("cmd=get kvsname={} key={}", store_, key);
+  }
   static bool succeeded(const Reply& reply) { return !reply.contains("rc") || reply.at("rc") == "0"; }
 
   bool write_line(const std::string& request) const {
@@ -78,7 +81,8 @@ class Pmi1 final : public Launcher {
 
   Reply require(const std::string& request) const {
     Reply reply = ask(request);
-    if (!succeeded(reply)) refuse("the launcher refused \"{}\" ({}); use Verbena's mpiexec", request, reply["msg"]);
+    if (!succeeded(reply))
+      refuse("the launcher refused \"{}\" ({}); use Verbena's mpiexec", request, reply["msg"]);
     return reply;
   }
 

@@ -11,7 +11,8 @@ namespace vb::runtime {
 namespace {
 
 void check(int result, const char* call) {
-  if (result != PMI2_SUCCESS) refuse("{} failed with code {}; see srun's output and slurmd's log", call, result);
+  if (result != PMI2_SUCCESS)
+    refuse("{} failed with code {}; see srun's output and slurmd's log", call, result);
 }
 
 class Pmi2 final : public Launcher {
@@ -32,16 +33,19 @@ class Pmi2 final : public Launcher {
   std::string get(const std::string& key) override {
     Value value{};
     int length = 0;
-    check(PMI2_KVS_Get(nullptr, PMI2_ID_NULL, key.c_str(), value.data(), PMI2_MAX_VALLEN, &length), "PMI2_KVS_Get");
+    check(PMI2_KVS_Get(nullptr, PMI2_ID_NULL, key.c_str(), value.data(), PMI2_MAX_VALLEN, &length),
+          "PMI2_KVS_Get");
     return value.data();
   }
   std::optional<std::string> process_mapping() override {
     // With this distribution Slurm claims a node for each rank.
     const char* distribution = std::getenv("SLURM_DISTRIBUTION");
-    if (distribution != nullptr && std::string_view(distribution).starts_with("arbitrary")) return std::nullopt;
+    if (distribution != nullptr && std::string_view(distribution).starts_with("arbitrary"))
+      return std::nullopt;
     Value value{};
     int found = 0;
-    check(PMI2_Info_GetJobAttr("PMI_process_mapping", value.data(), PMI2_MAX_VALLEN, &found), "PMI2_Info_GetJobAttr");
+    check(PMI2_Info_GetJobAttr("PMI_process_mapping", value.data(), PMI2_MAX_VALLEN, &found),
+          "PMI2_Info_GetJobAttr");
     return found != 0 ? std::optional<std::string>(value.data()) : std::nullopt;
   }
   void finalize() override { check(PMI2_Finalize(), "PMI2_Finalize"); }

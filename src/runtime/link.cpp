@@ -11,7 +11,9 @@ class CopiedMessage final : public Outgoing {
  public:
   CopiedMessage(Message type, netmod::Header header, Bytes payload)
       : type_(type), header_(header), payload_(payload.begin(), payload.end()) {}
-  bool advance(Link& link) override { return link.try_send(type_, header_, payload_.data(), payload_.size()); }
+  bool advance(Link& link) override {
+    return link.try_send(type_, header_, payload_.data(), payload_.size());
+  }
   void sent() override { delete this; }
 
  private:

@@ -20,15 +20,19 @@ namespace {
 TextSetting netmods{"netmod", "shm,verbs,ucx", "a list of shm, verbs and ucx",
                     "The netmods that may be used. Without shm, every rank counts as a node of its own. This "
                     "release has no ucx netmod."};
-TextSetting node_split{"node_split", "", "a list of labels, such as 0,0,1",
-                       "Cuts each node into parts that count as nodes, joined by verbs if there is a device. A "
-                       "node's ranks take the labels in turn."};
-IntegerSetting channels_wanted{"channels", 0, {0, max_channels - 1},
+TextSetting node_split{
+    "node_split", "", "a list of labels, such as 0,0,1",
+    "Cuts each node into parts that count as nodes, joined by verbs if there is a device. A "
+    "node's ranks take the labels in turn."};
+IntegerSetting channels_wanted{"channels",
+                               0,
+                               {0, max_channels - 1},
                                "Independent channels that communicators spread over. 0 means 4 with "
                                "MPI_THREAD_MULTIPLE or sessions, and otherwise 1."};
-FlagSetting crowded{"oversubscribed", false,
-                    "Yield the core at once when waiting. mpiexec sets it when ranks outnumber cores, and it is "
-                    "implied when a node's ranks outnumber its processors."};
+FlagSetting crowded{
+    "oversubscribed", false,
+    "Yield the core at once when waiting. mpiexec sets it when ranks outnumber cores, and it is "
+    "implied when a node's ranks outnumber its processors."};
 FlagSetting print_counters{"print_counters", false, "Print each rank's nonzero counters when it finalizes."};
 
 // Made once and kept until the process ends: launchers cannot be initialised twice, and a session may start
@@ -103,7 +107,8 @@ Runtime::Runtime(bool threads) {
   if (verbs) card.verbs = verbs->address();
 }
 
-void Runtime::open_netmods(unsigned channel_total, bool verbs_required, bool verbs_useful, bool verbs_allowed) {
+void Runtime::open_netmods(unsigned channel_total, bool verbs_required, bool verbs_useful,
+                           bool verbs_allowed) {
   netmod::Job job{launcher->rank, launcher->size, neighbours, channel_total, {}};
   job.address_of = [this](Peer peer) { return address_of(peer, &Card::shm); };
   shm = netmod::open_shm(job);  // Even if it is not allowed, it carries what a rank sends to itself.
@@ -111,9 +116,10 @@ void Runtime::open_netmods(unsigned channel_total, bool verbs_required, bool ver
   job.address_of = [this](Peer peer) { return address_of(peer, &Card::verbs); };
   if (verbs_allowed) verbs = netmod::open_verbs(job, verbs_useful, why_not);
   if (verbs_required && !verbs) {
-    refuse("this job needs verbs to reach {}, but {}; provide an RDMA device and allow verbs, or run on one "
-           "node and allow shm",
-           use_shm ? "its other nodes" : "its other ranks", why_not);
+    refuse(
+        "this job needs verbs to reach {}, but {}; provide an RDMA device and allow verbs, or run on one "
+        "node and allow shm",
+        use_shm ? "its other nodes" : "its other ranks", why_not);
   }
 }
 
@@ -123,11 +129,13 @@ std::string Runtime::address_of(Peer peer, std::string Card::*netmod) {
     fatal("rank {} has another VERBENA_NETMOD or VERBENA_NODE_SPLIT; give all ranks the same", peer);
   }
   if (netmod == &Card::shm && theirs.host != card.host) {
-    fatal("the launcher puts rank {} on this node, {}, but it runs on {}; check the launcher's process mapping",
-          peer, card.host, theirs.host);
+    fatal(
+        "the launcher puts rank {} on this node, {}, but it runs on {}; check the launcher's process mapping",
+        peer, card.host, theirs.host);
   }
   if ((theirs.*netmod).empty()) {
-    fatal("rank {} on {} has no RDMA device open; check its VERBENA_NETMOD and VERBENA_DEVICE", peer, theirs.host);
+    fatal("rank {} on {} has no RDMA device open; check its VERBENA_NETMOD and VERBENA_DEVICE", peer,
+          theirs.host);
   }
   return theirs.*netmod;
 }
@@ -141,7 +149,8 @@ void closing_fence() {
     launcher->fence();
   });
   const ServiceUser also_the_service_channel;
-  for (bool busy = false; fence.wait_for(std::chrono::microseconds(busy ? 0 : 500)) != std::future_status::ready;) {
+  for (bool busy = false;
+       fence.wait_for(std::chrono::microseconds(busy ? 0 : 500)) != std::future_status::ready;) {
     busy = poll_elsewhere(service_channel());
   }
   fence.get();
@@ -219,7 +228,9 @@ std::uint32_t node_of(Peer peer) { return state->use_shm ? state->nodes[peer] : 
 bool oversubscribed() { return state != nullptr && state->oversubscribed; }
 unsigned channel_count() { return state != nullptr ? static_cast<unsigned>(state->channels.size()) - 1 : 0; }
 Channel& channel(unsigned index) { return *state->channels[index]; }
-netmod::Netmod& netmod_for(Peer peer) { return state->verbs && is_remote(peer) ? *state->verbs : *state->shm; }
+netmod::Netmod& netmod_for(Peer peer) {
+  return state->verbs && is_remote(peer) ? *state->verbs : *state->shm;
+}
 netmod::Netmod* rdma_netmod() { return state->verbs.get(); }
 
 }  // namespace vb::runtime

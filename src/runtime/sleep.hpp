@@ -10,7 +10,8 @@
 namespace vb::runtime {
 
 // Returns those that are readable; none if the time ran out or a signal came.
-inline std::vector<int> sleep_on(const std::vector<int>& descriptors, std::optional<std::chrono::nanoseconds> limit) {
+inline std::vector<int> sleep_on(const std::vector<int>& descriptors,
+                                 std::optional<std::chrono::nanoseconds> limit) {
   std::vector<pollfd> watched;
   watched.reserve(descriptors.size());
   for (const int descriptor : descriptors) watched.push_back({descriptor, POLLIN, 0});

@@ -1,0 +1,269 @@
+// Every completion call is one of three (any, all, some) in one of three manners (wait, test, look).
+#include "api/requests.hpp"
+
+#include <vector>
+
+namespace vb::api {
+namespace {
+
+using pt2pt::Request;
+
+enum class Manner : std::uint8_t {
+  wait,
+  test,
+  look,  // MPI_Request_get_status: like test, but the request stays.
+};
+
+// The look forms take the array as const, and never write to it.
+using Handles = std::span<MPI_Request>;
+Handles unwritten(std::span<const MPI_Request> handles) {
+  return {const_cast<MPI_Request*>(handles.data()), handles.size()};
+}
+
+// Null if the request is null or inactive.
+Request* active(MPI_Request handle) {
+  if (handle == MPI_REQUEST_NULL) return nullptr;
+  auto& request = object<Request>(handle, "a request");
+  return request.active ? &request : nullptr;
+}
+
+bool finished(Request& request, bool may_block = false) {
+  if (request.driven && !request.done()) [[unlikely]]
+    request.drive(may_block);
+  return request.done();
+}
+
+template <class Done>
+bool settle(Manner manner, const Request& unfinished, Done done) {
+  if (manner != Manner::wait) return runtime::test(*unfinished.channel, done);
+  runtime::wait_until(*unfinished.channel, done);
+  return true;
+}
+
+bool settle(Manner manner, Request& request) {
+  return request.done() || settle(manner, request, [&] { return finished(request, manner == Manner::wait); });
+}
+
+void store_empty(MPI_Status* status) {
+  pt2pt::Status().store(status);
+  if (status != MPI_STATUS_IGNORE) status->MPI_ERROR = MPI_SUCCESS;
+}
+
+Error failure_of(const Request& request) {
+  Error error(request.status.error, request.explain());
+  error.raised_on = request.owner;
+  return error;
+}
+
+// Throws if the request failed.
+void report(Manner manner, Request& request, MPI_Request& handle, MPI_Status* status) {
+  request.query();
+  if (manner == Manner::look) {
+    request.status.store(status);
+    if (request.status.error != MPI_SUCCESS) throw failure_of(request);
+    return;
+  }
+  if (!request.persistent) handle = MPI_REQUEST_NULL;
+  conclude(request, status);
+}
+
+// Reports several requests. If any failed, each status carries its own error, and the call's is
+// MPI_ERR_IN_STATUS.
+class Reports {
+ public:
+  Reports(Manner manner, MPI_Status* statuses) : manner_(manner), statuses_(statuses) {}
+
+  void add(MPI_Request& handle) {
+    MPI_Status* status = statuses_ != MPI_STATUSES_IGNORE ? statuses_ + count_ : MPI_STATUS_IGNORE;
+    try {
+      Request* request = active(handle);
+      request != nullptr ? report(manner_, *request, handle, status) : store_empty(status);
+    } catch (const Error& error) {
+      failures_.emplace_back(count_, error);
+    }
+    ++count_;
+  }
+
+  void close(const char* call) const {
+    if (failures_.empty()) return;
+    if (statuses_ != MPI_STATUSES_IGNORE) {
+      for (std::size_t i = 0; i < count_; ++i) statuses_[i].MPI_ERROR = MPI_SUCCESS;
+      for (const auto& [i, error] : failures_)
+        statuses_[i].MPI_ERROR = make_error_code(error.code, call, error.what());
+    }
+    const Error& first = failures_.front().second;
+    Error error(MPI_ERR_IN_STATUS, fmt::format("{} of {} requests failed; the first: {}", failures_.size(),
+                                               count_, first.what()));
+    error.raised_on = first.raised_on;
+    throw std::move(error);
+  }
+
+ private:
+  Manner manner_;
+  MPI_Status* statuses_;
+  std::size_t count_ = 0;
+  std::vector<std::pair<std::size_t, Error>> failures_;
+};
+
+// Checks every handle, so that a bad one is refused before any request is consumed.
+Request* first_active(Handles handles) {
+  Request* first = nullptr;
+  for (MPI_Request handle : handles) {
+    Request* request = active(handle);
+    if (first == nullptr) first = request;
+  }
+  return first;
+}
+
+// The index of a finished request; MPI_UNDEFINED if none is active; nothing if none has finished.
+std::optional<int> await_any(Manner manner, Handles handles) {
+  const Request* first = first_active(handles);
+  if (first == nullptr) return MPI_UNDEFINED;
+  std::optional<int> found;
+  const auto scan = [&] {
+    for (std::size_t i = 0; i < handles.size() && !found; ++i) {
+      if (Request* request = active(handles[i]); request != nullptr && finished(*request))
+        found = static_cast<int>(i);
+    }
+    return found.has_value();
+  };
+  if (!scan()) settle(manner, *first, scan);
+  return found;
+}
+
+void any(Manner manner, Handles handles, int& index, int& flag, MPI_Status* status) {
+  const std::optional<int> found = await_any(manner, handles);
+  index = found.value_or(MPI_UNDEFINED);
+  flag = found ? 1 : 0;
+  if (index != MPI_UNDEFINED) {
+    MPI_Request& handle = handles[static_cast<std::size_t>(index)];
+    report(manner, *active(handle), handle, status);
+  } else if (found) {
+    store_empty(status);
+  }
+}
+
+void one(Manner manner, MPI_Request& handle, int& flag, MPI_Status* status) {
+  Request* request = active(handle);
+  flag = request == nullptr || settle(manner, *request) ? 1 : 0;
+  if (request == nullptr) return store_empty(status);
+  if (flag != 0) report(manner, *request, handle, status);
+}
+
+void all(const char* call, Manner manner, Handles handles, int& flag, MPI_Status* statuses) {
+  first_active(handles);
+  flag = 1;
+  for (MPI_Request handle : handles) {
+    Request* request = active(handle);
+    if (request == nullptr) continue;
+    if (flag != 0) {
+      flag = settle(manner, *request) ? 1 : 0;
+    } else {
+      finished(*request);
+    }
+  }
+  if (flag == 0) return;
+  Reports reports(manner, statuses);
+  for (MPI_Request& handle : handles) reports.add(handle);
+  reports.close(call);
+}
+
+void some(const char* call, Manner manner, Handles handles, int& count, std::span<int> indices,
+          MPI_Status* statuses) {
+  const std::optional<int> found = await_any(manner, handles);
+  count = found == MPI_UNDEFINED ? MPI_UNDEFINED : 0;
+  if (!found || count == MPI_UNDEFINED) return;
+  // The call should report everything that has arrived, or a busy peer could starve the others.
+  if (runtime::Channel* channel = active(handles[static_cast<std::size_t>(*found)])->channel) {
+    for (std::size_t round = 0; round < handles.size() && runtime::progress(*channel);) ++round;
+  }
+  for (std::size_t i = 0; i < handles.size(); ++i) {
+    const Request* request = active(handles[i]);
+    if (request != nullptr && request->done())
+      indices[static_cast<std::size_t>(count++)] = static_cast<int>(i);
+  }
+  Reports reports(manner, statuses);
+  for (const int i : indices.first(static_cast<std::size_t>(count)))
+    reports.add(handles[static_cast<std::size_t>(i)]);
+  reports.close(call);
+}
+
+void wait_one(MPI_Request& handle, MPI_Status* status) {
+  int flag = 0;
+  one(Manner::wait, handle, flag, status);
+}
+void test_one(MPI_Request& handle, int& flag, MPI_Status* status) { one(Manner::test, handle, flag, status); }
+void request_get_status(MPI_Request handle, int& flag, MPI_Status* status) {
+  one(Manner::look, handle, flag, status);
+}
+
+void waitany(int /*count*/, Handles handles, int& index, MPI_Status* status) {
+  int flag = 0;
+  any(Manner::wait, handles, index, flag, status);
+}
+void testany(int /*count*/, Handles handles, int& index, int& flag, MPI_Status* status) {
+  any(Manner::test, handles, index, flag, status);
+}
+void request_get_status_any(int /*count*/, std::span<const MPI_Request> handles, int& index, int& flag,
+                            MPI_Status* status) {
+  any(Manner::look, unwritten(handles), index, flag, status);
+}
+
+void waitall(int /*count*/, Handles handles, MPI_Status* statuses) {
+  int flag = 0;
+  all("MPI_Waitall", Manner::wait, handles, flag, statuses);
+}
+void testall(int /*count*/, Handles handles, int& flag, MPI_Status* statuses) {
+  all("MPI_Testall", Manner::test, handles, flag, statuses);
+}
+void request_get_status_all(int /*count*/, std::span<const MPI_Request> handles, int& flag,
+                            MPI_Status* statuses) {
+  all("MPI_Request_get_status_all", Manner::look, unwritten(handles), flag, statuses);
+}
+
+void waitsome(int /*count*/, Handles handles, int& count, std::span<int> indices, MPI_Status* statuses) {
+  some("MPI_Waitsome", Manner::wait, handles, count, indices, statuses);
+}
+void testsome(int /*count*/, Handles handles, int& count, std::span<int> indices, MPI_Status* statuses) {
+  some("MPI_Testsome", Manner::test, handles, count, indices, statuses);
+}
+void request_get_status_some(int /*count*/, std::span<const MPI_Request> handles, int& count,
+                             std::span<int> indices, MPI_Status* statuses) {
+  some("MPI_Request_get_status_some", Manner::look, unwritten(handles), count, indices, statuses);
+}
+
+void start(MPI_Request& handle) { on_request(handle, &Request::start); }
+void startall(int /*count*/, Handles handles) {
+  for (MPI_Request& handle : handles) start(handle);
+}
+void cancel(MPI_Request& handle) { on_request(handle, &Request::cancel); }
+void request_free(MPI_Request& handle) {
+  auto& request = object<Request>(handle, "request");
+  handle = MPI_REQUEST_NULL;
+  request.abandon();
+}
+
+void test_cancelled(const MPI_Status& status, int& flag) { flag = pt2pt::Status::from(status).cancelled; }
+void status_set_cancelled(MPI_Status& status, int flag) {
+  pt2pt::Status fields = pt2pt::Status::from(status);
+  fields.cancelled = flag != 0 ? 1 : 0;
+  fields.store(&status);
+}
+void status_get_source(const MPI_Status& status, int& source) { source = status.MPI_SOURCE; }
+void status_set_source(MPI_Status& status, int source) { status.MPI_SOURCE = source; }
+void status_get_tag(const MPI_Status& status, int& tag) { tag = status.MPI_TAG; }
+void status_set_tag(MPI_Status& status, int tag) { status.MPI_TAG = tag; }
+void status_get_error(const MPI_Status& status, int& error) { error = status.MPI_ERROR; }
+void status_set_error(MPI_Status& status, int error) { status.MPI_ERROR = error; }
+
+}  // namespace
+
+void throw_failure(Request& request) {
+  Error error = failure_of(request);
+  request.retire();
+  throw std::move(error);
+}
+
+}  // namespace vb::api
+
+#include "entries/requests.inc"

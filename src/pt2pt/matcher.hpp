@@ -1,0 +1,118 @@
+// MPI's matching rule in constant time: a message goes to the earliest posted receive that fits it, and a
+// receive takes the earliest waiting message that fits it.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "base/list.hpp"
+#include "mpi_types.h"
+#include "pt2pt/envelope.hpp"
+
+namespace vb::pt2pt {
+
+// A receive's shape says which parts of its envelope are wildcards. Every message fits exactly one envelope
+// of each shape, so four hash lookups stand in for a search.
+inline constexpr unsigned shapes = 4;
+inline unsigned shape_of(const Envelope& envelope) {
+  return (envelope.source == MPI_ANY_SOURCE ? 1 : 0) + (envelope.tag == MPI_ANY_TAG ? 2 : 0);
+}
+inline Envelope in_shape(const Envelope& envelope, unsigned shape) {
+  return {envelope.context, (shape & 1) != 0 ? int{MPI_ANY_SOURCE} : envelope.source,
+          (shape & 2) != 0 ? int{MPI_ANY_TAG} : envelope.tag};
+}
+
+struct Entry {
+  Hook<Entry> hook;
+  Envelope envelope;
+};
+
+// A hash table in which entries with equal envelopes keep their order.
+class EntryTable {
+ public:
+  bool empty() const { return size_ == 0; }
+  Entry* first(const Envelope& envelope) { return from(bucket(envelope).front(), envelope); }
+  static Entry* next(const Entry& entry) { return from(entry.hook.next, entry.envelope); }
+  void insert(Entry& entry) {
+    if (++size_ > capacity_) [[unlikely]]
+      grow();
+    bucket(entry.envelope).push_back(entry);
+  }
+  void remove(Entry& entry) {
+    --size_;
+    bucket(entry.envelope).remove(entry);
+  }
+  std::vector<Entry*> all() const;
+
+ private:
+  static Entry* from(Entry* entry, const Envelope& envelope) {
+    while (entry != nullptr && entry->envelope != envelope) entry = entry->hook.next;
+    return entry;
+  }
+  List<Entry>& bucket(const Envelope& envelope) {
+    // Fibonacci hashing spreads consecutive tags evenly; the other factors keep the three fields apart.
+    const std::uint64_t mixed = envelope.context * 0xd6e8feb86659fd93 +
+                                static_cast<std::uint32_t>(envelope.source) * 0xc2b2ae3d27d4eb4f +
+                                static_cast<std::uint32_t>(envelope.tag) * 0x9e3779b97f4a7c15;
+    return buckets_[mixed >> shift_];
+  }
+  void grow();
+
+  std::vector<List<Entry>> buckets_{256};
+  unsigned shift_ = 64 - 8;
+  std::size_t size_ = 0, capacity_ = 128;
+};
+
+struct PostedReceive : Entry {
+  std::uint64_t sequence;
+};
+
+struct WaitingMessage {
+  std::array<Entry, shapes> entries;  // By shape. The first has the message's own envelope.
+  std::uint64_t sequence;
+  const Envelope& envelope() const { return entries[0].envelope; }
+};
+
+class Matcher {
+ public:
+  void post(PostedReceive& receive) {
+    receive.sequence = ++sequence_;
+    posted_.insert(receive);
+    if (shape_of(receive.envelope) != 0) ++posted_wildcards_;
+  }
+  void unpost(PostedReceive& receive) {
+    posted_.remove(receive);
+    if (shape_of(receive.envelope) != 0) --posted_wildcards_;
+  }
+  // Removes and returns the receive that a message goes to, or null.
+  PostedReceive* take_receive(const Envelope& message) {
+    auto* found = static_cast<PostedReceive*>(posted_.first(message));
+    if (posted_wildcards_ != 0) return take_earliest(found, message);
+    if (found != nullptr) posted_.remove(*found);
+    return found;
+  }
+
+  void add(WaitingMessage& message, const Envelope& envelope);
+  void remove(WaitingMessage& message);
+  // The message that a receive would take, or null.
+  WaitingMessage* find_message(const Envelope& receive) {
+    return waiting_.empty() ? nullptr : search(receive);
+  }
+  // The next to have arrived with the same envelope.
+  static WaitingMessage* next_alike(const WaitingMessage& message) {
+    return reinterpret_cast<WaitingMessage*>(EntryTable::next(message.entries[0]));
+  }
+
+ private:
+  PostedReceive* take_earliest(PostedReceive* exact, const Envelope& message);
+  WaitingMessage* search(const Envelope& receive);
+  void index(WaitingMessage& message, unsigned shape);
+
+  EntryTable posted_, waiting_;
+  std::uint64_t sequence_ = 0;
+  std::size_t posted_wildcards_ = 0;
+  // Messages are listed under a wildcard shape only once a receive of that shape has looked for one.
+  std::array<bool, shapes> indexed_{true};
+};
+
+}  // namespace vb::pt2pt

@@ -1,0 +1,132 @@
+#include "pt2pt/operations.hpp"
+
+#include "base/error.hpp"
+#include "pt2pt/buffered.hpp"
+
+namespace vb::pt2pt {
+namespace {
+
+class PersistentTransfer final : public Transfer {
+ public:
+  // With no mode it receives.
+  PersistentTransfer(comm::Comm& comm, const dtype::Buffer& data, int peer, int tag, std::optional<Mode> mode)
+      : Transfer(comm.channel),
+        comm_(comm),
+        buffer_(data),
+        buffer_type_(data.type),
+        peer_(peer),
+        tag_(tag),
+        mode_(mode) {
+    owner = &comm;
+    make_persistent();
+  }
+
+ private:
+  void launch() override {
+    const Envelope outgoing{comm_.context, comm_.rank, tag_};
+    if (peer_ == MPI_PROC_NULL) {
+      status.source = MPI_PROC_NULL;
+    } else if (!mode_) {
+      return start_receive({comm_.context, peer_, tag_}, buffer_);
+    } else if (mode_ == Mode::buffered) {
+      send_buffered(comm_, buffer_, peer_, tag_);
+    } else if (mode_ == Mode::synchronous || !send_now(comm_.link(peer_), outgoing, buffer_)) {
+      return start_send(comm_.link(peer_), outgoing, buffer_, mode_ == Mode::synchronous);
+    }
+    complete();
+  }
+  void dispose() override { delete this; }
+
+  comm::Comm& comm_;
+  const dtype::Buffer buffer_;
+  const Ref<const dtype::Datatype> buffer_type_;
+  const int peer_, tag_;
+  const std::optional<Mode> mode_;
+};
+
+// The request is the receive, which reports only once the send has ended too.
+class Exchange final : public Request, private Batch {
+ public:
+  explicit Exchange(comm::Comm& comm) : Request(comm.channel), Batch(*comm.channel) {
+    owner = &comm;
+    status.source = MPI_PROC_NULL;
+  }
+
+  void start(comm::Comm& comm, dtype::Buffer out, int dest, int send_tag, const dtype::Buffer& in, int source,
+             int receive_tag, bool replace) {
+    if (replace && dest != MPI_PROC_NULL && source != MPI_PROC_NULL) {
+      copy_.resize(out.size);
+      out.pack(0, out.size, copy_.data());
+      out = dtype::Buffer::raw(copy_.data(), copy_.size());
+    }
+    const Guard guard = comm.channel->guard();
+    pending = 1;
+    received = &status;
+    on_zero = [](netmod::Completion& batch) { static_cast<Exchange&>(batch).complete(); };
+    if (source != MPI_PROC_NULL) receive({comm.context, source, receive_tag}, in);
+    if (dest != MPI_PROC_NULL) send(comm.link(dest), {comm.context, comm.rank, send_tag}, out);
+    finish();
+  }
+
+ private:
+  void cancel() override {}  // A cancellation may fail, and half of one would be of no use.
+  std::string explain() const override {
+    return fmt::format(
+        "the message from rank {} with tag {} does not fit the receive's {} bytes; post a larger receive",
+        status.source, status.tag, status.bytes);
+  }
+  std::vector<std::byte> copy_;
+};
+
+}  // namespace
+
+Request* start_send_slowly(comm::Comm& comm, const dtype::Buffer& data, int dest, int tag, Mode mode) {
+  if (mode == Mode::buffered) {
+    send_buffered(comm, data, dest, tag);
+    return nullptr;
+  }
+  Transfer& transfer = Transfer::take(*comm.channel);
+  transfer.start_send(comm.link(dest), {comm.context, comm.rank, tag}, data, mode == Mode::synchronous);
+  if (!transfer.done()) return &transfer;
+  transfer.recycle();
+  return nullptr;
+}
+
+Request& persistent_send(comm::Comm& comm, const dtype::Buffer& data, int dest, int tag, Mode mode) {
+  return *new PersistentTransfer(comm, data, dest, tag, mode);
+}
+
+Request& persistent_receive(comm::Comm& comm, const dtype::Buffer& data, int source, int tag) {
+  return *new PersistentTransfer(comm, data, source, tag, std::nullopt);
+}
+
+Request& start_exchange(comm::Comm& comm, const dtype::Buffer& out, int dest, int send_tag,
+                        const dtype::Buffer& in, int source, int receive_tag, bool replace) {
+  auto exchange = std::make_unique<Exchange>(comm);
+  exchange->start(comm, out, dest, send_tag, in, source, receive_tag, replace);
+  return *exchange.release();
+}
+
+bool probe(comm::Comm& comm, int source, int tag, Status& status, Ref<Message>* taken) {
+  const Guard guard = comm.channel->guard();
+  Matcher& matcher = Engine::of(*comm.channel).matcher;
+  auto* arrival = static_cast<Arrival*>(matcher.find_message({comm.context, source, tag}));
+  if (arrival == nullptr) return false;
+  status = {arrival->envelope().source, arrival->envelope().tag, MPI_SUCCESS, 0,
+            static_cast<Count>(arrival->message_size())};
+  if (taken != nullptr) {
+    *taken = make<Message>(comm, *arrival);
+    matcher.remove(*arrival);
+  }
+  return true;
+}
+
+Request& start_receive(Message& message, const dtype::Buffer& data) {
+  const Guard guard = message.comm->channel->guard();
+  Transfer& transfer = Transfer::take(*message.comm->channel);
+  transfer.owner = message.comm.get();
+  transfer.start_receive(message.arrival, data);
+  return transfer;
+}
+
+}  // namespace vb::pt2pt

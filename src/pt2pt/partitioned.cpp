@@ -1,0 +1,174 @@
+#include "pt2pt/partitioned.hpp"
+
+#include <deque>
+
+#include "base/error.hpp"
+#include "pt2pt/batch.hpp"
+
+namespace vb::pt2pt {
+namespace {
+
+struct Announcement {
+  comm::ContextId context;
+  std::size_t partitions, partition_size;
+};
+
+class Partitioned : public Request, protected runtime::Task::Observer {
+ protected:
+  Partitioned(comm::Comm& comm, const dtype::Buffer& data, int partitions, int peer)
+      : Request(comm.channel),
+        comm_(comm),
+        data_(data),
+        type_(data.type),
+        partitions_(static_cast<std::size_t>(partitions)),
+        partition_size_(partitions > 0 ? data.size / partitions_ : 0),
+        peer_(peer),
+        setup_(*comm.channel) {
+    owner = &comm;
+    make_persistent();
+  }
+
+  std::size_t checked(int partition) const {
+    if (partition < 0 || static_cast<std::size_t>(partition) >= partitions_) {
+      fail(MPI_ERR_ARG, "partition is {}, but the request has {}; count them from 0", partition, partitions_);
+    }
+    return static_cast<std::size_t>(partition);
+  }
+  dtype::Buffer announcement_bytes() { return dtype::Buffer::raw(&announcement_, sizeof(announcement_)); }
+  void task_ended(std::exception_ptr error) override { complete(error); }
+
+  comm::Comm& comm_;
+  const dtype::Buffer data_;
+  const Ref<const dtype::Datatype> type_;
+  const std::size_t partitions_, partition_size_;
+  const int peer_;
+  Announcement announcement_{};
+  Batch setup_;
+
+ private:
+  void dispose() override {
+    renew_handle();
+    linger(this).start();
+  }
+  // A request that was never started may be freed with its announcement still on the way.
+  static runtime::Task linger(Partitioned* request) {
+    co_await request->setup_;
+    delete request;
+  }
+};
+
+class PartitionedSend final : public Partitioned {
+ public:
+  PartitionedSend(comm::Comm& comm, const dtype::Buffer& data, int partitions, int dest, int tag)
+      : Partitioned(comm, data, partitions, dest), sends_(*comm.channel) {
+    announcement_ = {comm::coin_context(), partitions_, partition_size_};
+    if (dest == MPI_PROC_NULL) return;
+    const Guard guard = channel->guard();
+    setup_.send(comm.link(dest), {comm.context + comm::partitioned, comm.rank, tag}, announcement_bytes());
+  }
+
+  void mark_ready(int partition) {
+    const std::size_t index = checked(partition);
+    const Guard guard = channel->guard();
+    if (!active) fail(MPI_ERR_REQUEST, "the request is not active; call MPI_Start first");
+    if (ready_[index])
+      fail(MPI_ERR_REQUEST, "partition {} is marked ready already; mark it once a start", partition);
+    ready_[index] = true;
+    if (peer_ != MPI_PROC_NULL) {
+      sends_.send(comm_.link(peer_), {announcement_.context, 0, partition},
+                  data_.slice(index * partition_size_, partition_size_));
+    }
+    sends_.finish();
+  }
+
+ private:
+  void launch() override {
+    ready_.assign(partitions_, false);
+    sends_.pending = static_cast<std::uint32_t>(partitions_);
+    run().start(this);
+  }
+  runtime::Task run() { co_await sends_; }
+
+  std::vector<bool> ready_;
+  Batch sends_;
+};
+
+class PartitionedReceive final : public Partitioned {
+ public:
+  PartitionedReceive(comm::Comm& comm, const dtype::Buffer& data, int partitions, int source, int tag)
+      : Partitioned(comm, data, partitions, source), tag_(tag) {
+    if (source == MPI_PROC_NULL) return;
+    const Guard guard = channel->guard();
+    setup_.receive({comm.context + comm::partitioned, source, tag}, announcement_bytes());
+  }
+
+  bool has_arrived(int partition) {
+    const std::size_t index = checked(partition);
+    return !active || runtime::test(*channel, [&] {
+      const Guard guard = channel->guard();
+      if (done() || !posted_) return done();
+      const std::size_t unit = std::max<std::size_t>(announcement_.partition_size, 1);
+      const std::size_t end = std::min(((index + 1) * partition_size_ + unit - 1) / unit, parts_.size());
+      for (std::size_t i = index * partition_size_ / unit; i < end; ++i) {
+        if (parts_[i].pending != 0) return false;
+      }
+      return true;
+    });
+  }
+
+ private:
+  void launch() override {
+    posted_ = false;
+    run().start(this);
+  }
+
+  runtime::Task run() {
+    co_await setup_;
+    const auto [context, count, size] = announcement_;
+    while (parts_.size() < count) parts_.emplace_back(*channel);
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::size_t start = std::min(i * size, data_.size);
+      parts_[i].receive({context, 0, static_cast<int>(i)},
+                        data_.slice(start, std::min(size, data_.size - start)));
+    }
+    posted_ = true;
+    for (Batch& part : parts_) co_await part;
+    status = {peer_, peer_ == MPI_PROC_NULL ? int{MPI_ANY_TAG} : tag_, MPI_SUCCESS, 0,
+              static_cast<Count>(std::min(count * size, data_.size))};
+    if (count * size > data_.size) {
+      fail(MPI_ERR_TRUNCATE, "the send has {} bytes and the receive {}; give both the same total",
+           count * size, data_.size);
+    }
+  }
+
+  const int tag_;
+  bool posted_ = false;
+  std::deque<Batch> parts_;  // One for each of the sender's partitions.
+};
+
+}  // namespace
+
+Request& partitioned_send(comm::Comm& comm, const dtype::Buffer& data, int partitions, int dest, int tag) {
+  return *new PartitionedSend(comm, data, partitions, dest, tag);
+}
+
+Request& partitioned_receive(comm::Comm& comm, const dtype::Buffer& data, int partitions, int source,
+                             int tag) {
+  return *new PartitionedReceive(comm, data, partitions, source, tag);
+}
+
+void mark_ready(Request& request, int partition) {
+  auto* send = dynamic_cast<PartitionedSend*>(&request);
+  if (send == nullptr)
+    fail(MPI_ERR_REQUEST, "the request is no partitioned send; pass one from MPI_Psend_init");
+  send->mark_ready(partition);
+}
+
+bool has_arrived(Request& request, int partition) {
+  auto* receive = dynamic_cast<PartitionedReceive*>(&request);
+  if (receive == nullptr)
+    fail(MPI_ERR_REQUEST, "the request is no partitioned receive; pass one from MPI_Precv_init");
+  return receive->has_arrived(partition);
+}
+
+}  // namespace vb::pt2pt

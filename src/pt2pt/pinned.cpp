@@ -1,0 +1,85 @@
+#include "pt2pt/pinned.hpp"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "base/setting.hpp"
+
+namespace vb::pt2pt {
+namespace {
+
+IntegerSetting smallest_block{
+    "iov_min_block",
+    2048,
+    {1, std::int64_t{1} << 40},
+    "The mean block length from which noncontiguous data goes by RDMA as an IOV list, "
+    "instead of being packed."};
+
+// A registration costs about as much as copying this many bytes, or as pinning them for nothing.
+constexpr std::size_t registration_cost = 65536;
+
+std::vector<netmod::Segment> list_runs(const dtype::Buffer& data) {
+  if (data.contiguous()) return {{reinterpret_cast<std::uintptr_t>(data.base), data.size, 0}};
+  std::vector<netmod::Segment> segments;
+  std::array<iovec, 64> runs{};
+  for (std::size_t at = 0; at < data.size;) {
+    for (const iovec& run : std::span(runs).first(data.iov(at, runs))) {
+      segments.push_back({reinterpret_cast<std::uintptr_t>(run.iov_base), run.iov_len, 0});
+      at += run.iov_len;
+    }
+  }
+  return segments;
+}
+
+}  // namespace
+
+Pinned Pinned::of(netmod::Netmod& netmod, const dtype::Buffer& data, netmod::Access access) {
+  if (data.size == 0 || (!data.contiguous() && data.mean_run() < smallest_block.size())) return {};
+  Pinned pinned{list_runs(data)};
+  auto& segments = pinned.segments;
+  pinned.remote_keys.resize(segments.size());
+
+  // Neighbouring runs share a region, gaps included, unless that would pin far more than the data.
+  std::vector<std::size_t> order(segments.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](std::size_t i) { return segments[i].address; });
+  std::size_t budget = 1 + data.size / registration_cost;
+  for (std::size_t first = 0, last = 0; first < order.size(); first = last) {
+    const std::uint64_t start = segments[order[first]].address;
+    std::uint64_t end = start;
+    for (; last < order.size(); ++last) {
+      const netmod::Segment& run = segments[order[last]];
+      if (run.address > end + std::max(registration_cost, 4 * run.length)) break;
+      end = std::max(end, run.address + run.length);
+    }
+    if (budget-- == 0) return {};
+    auto region = netmod.pin(reinterpret_cast<const void*>(start), end - start, access);
+    if (!region) return {};
+    for (std::size_t i = first; i < last; ++i) {
+      segments[order[i]].key = region->local_key;
+      pinned.remote_keys[order[i]] = region->remote_key;
+    }
+    pinned.regions.push_back(std::move(region));
+  }
+  return pinned;
+}
+
+std::span<const netmod::Segment> SegmentCursor::take(std::size_t most, std::size_t& taken) {
+  most = std::min(most, limits_.max_transfer);
+  pieces_.clear();
+  for (taken = 0; taken < most && pieces_.size() < limits_.max_segments && !rest_.empty();) {
+    const netmod::Segment& segment = rest_.front();
+    const std::size_t length = std::min(segment.length - used_, most - taken);
+    pieces_.push_back({segment.address + used_, length, segment.key});
+    taken += length;
+    used_ += length;
+    if (used_ == segment.length) {
+      rest_ = rest_.subspan(1);
+      used_ = 0;
+    }
+  }
+  return pieces_;
+}
+
+}  // namespace vb::pt2pt

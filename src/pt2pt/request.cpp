@@ -1,0 +1,125 @@
+#include "pt2pt/request.hpp"
+
+#include "base/block_cache.hpp"
+#include "base/error.hpp"
+
+namespace vb::pt2pt {
+namespace {
+
+class SharedRequest final : public Request {
+ public:
+  explicit SharedRequest(int source) : Request(nullptr) {
+    status.source = source;
+    complete();
+    handle();
+  }
+  void cancel() override {}
+  void retire() override {}
+  void abandon() override {}
+};
+
+class TaskRequest : public Request, public runtime::Task::Observer {
+ public:
+  TaskRequest(runtime::Channel& channel, Object* raises_on) : Request(&channel) { owner = raises_on; }
+  static void* operator new(std::size_t size) { return allocate_block(size); }
+  static void operator delete(void* block, std::size_t size) { free_block(block, size); }
+  void task_ended(std::exception_ptr error) override { complete(error); }
+};
+
+class PersistentTask final : public TaskRequest {
+ public:
+  PersistentTask(runtime::Channel& channel, Object* raises_on, std::function<runtime::Task()> make_task)
+      : TaskRequest(channel, raises_on), make_task_(std::move(make_task)) {
+    make_persistent();
+  }
+
+ private:
+  void launch() override { make_task_().start(this); }
+  std::function<runtime::Task()> make_task_;
+};
+
+}  // namespace
+
+void Request::complete(const std::exception_ptr& error) {
+  try {
+    if (error) std::rethrow_exception(error);
+  } catch (const std::exception& thrown) {
+    const auto* known = dynamic_cast<const Error*>(&thrown);
+    const bool memory = dynamic_cast<const std::bad_alloc*>(&thrown) != nullptr;
+    status.error = known != nullptr ? known->code : memory ? MPI_ERR_NO_MEM : MPI_ERR_OTHER;
+    cause_ = std::make_unique<std::string>(thrown.what());
+  }
+  complete();
+}
+
+void Request::start() {
+  if (!persistent) fail(MPI_ERR_REQUEST, "the request is not persistent; pass one from an _init call");
+  if (active) fail(MPI_ERR_REQUEST, "the request is still active; wait for it before starting it again");
+  const Guard guard = channel->guard();
+  status = {};
+  done_.store(false, std::memory_order_relaxed);
+  launch();
+  active = true;
+}
+
+void Request::cancel() {
+  fail(MPI_ERR_REQUEST, "only sends, receives and generalized requests can be cancelled; wait for this one");
+}
+
+void Request::retire() {
+  if (persistent) {
+    active = false;
+    return;
+  }
+  const Guard guard = channel->guard();
+  dispose();
+}
+
+void Request::abandon() {
+  const Guard guard = channel->guard();
+  if (!active || done()) return dispose();
+  abandoned_ = true;
+  renew_handle();
+}
+
+std::string Request::explain() const { return cause_ ? *cause_ : "the operation failed"; }
+
+Request& finished_request() {
+  static Request& request = *new SharedRequest(MPI_ANY_SOURCE);
+  return request;
+}
+
+Request& null_peer_request() {
+  static Request& request = *new SharedRequest(MPI_PROC_NULL);
+  return request;
+}
+
+Request& start_task(runtime::Channel& channel, Object* owner, runtime::Task task) {
+  auto& request = *new TaskRequest(channel, owner);
+  const Guard guard = channel.guard();
+  std::move(task).start(&request);
+  return request;
+}
+
+Request& persistent_task(runtime::Channel& channel, Object* owner, std::function<runtime::Task()> make_task) {
+  return *new PersistentTask(channel, owner, std::move(make_task));
+}
+
+void run_task(runtime::Channel& channel, runtime::Task task) {
+  struct Outcome final : runtime::Task::Observer {
+    void task_ended(std::exception_ptr thrown) override {
+      error = std::move(thrown);
+      ended.store(true, std::memory_order_release);
+    }
+    std::exception_ptr error;
+    std::atomic<bool> ended{false};
+  } outcome;
+  {
+    const Guard guard = channel.guard();
+    std::move(task).start(&outcome);
+  }
+  runtime::wait_until(channel, [&] { return outcome.ended.load(std::memory_order_acquire); });
+  if (outcome.error) std::rethrow_exception(outcome.error);
+}
+
+}  // namespace vb::pt2pt

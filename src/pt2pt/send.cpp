@@ -1,0 +1,152 @@
+// The sender's half of the protocols in wire.hpp.
+#include <algorithm>
+
+#include "pt2pt/transfer.hpp"
+
+namespace vb::pt2pt {
+
+IntegerSetting eager_limit{
+    "eager_limit",
+    256 << 10,
+    {0, 1 << 30},
+    "The longest message that is sent before its receive is posted. Over verbs, one that "
+    "exceeds a packet buffer waits in any case, to go by RDMA."};
+Counter eager_messages{"eager_messages", "Messages sent without waiting for their receive."};
+
+namespace {
+
+using runtime::Message;
+
+Counter offered_messages{"rendezvous_messages", "Messages that waited for their receive."};
+Counter piece_bytes{"pipelined_bytes", "Bytes of long messages that were sent by copying, in pieces."};
+
+bool has_rdma(const Link& link) { return link.netmod.limits().max_segments != 0; }
+std::size_t single_limit(const Link& link) {
+  return std::min({link.max_payload, longest_single_message, eager_limit.size()});
+}
+
+Transfer& sender(Token token) { return *reinterpret_cast<Transfer*>(token); }
+
+void on_pull(Channel& /*channel*/, runtime::Peer /*from*/, Pull pull, Bytes length) {
+  sender(pull.sender).pulled(pull.receiver, load<std::uint64_t>(length.data()));
+}
+void on_finish(Channel& /*channel*/, runtime::Peer /*from*/, Finish finish, Bytes /*none*/) {
+  sender(finish.sender).answered(finish.cancelled != 0);
+}
+void on_throttle(Channel& channel, runtime::Peer from, Throttle throttle, Bytes /*none*/) {
+  channel.link(from).throttled = throttle.on != 0;
+}
+const runtime::OnMessage<on_pull> pull_handler(Message::pull);
+const runtime::OnMessage<on_finish> finish_handler(Message::finish);
+const runtime::OnMessage<on_throttle> throttle_handler(Message::throttle);
+
+}  // namespace
+
+void Transfer::start_send(Link& link, const Envelope& to_match, const dtype::Buffer& from, bool synchronous) {
+  hold(from);
+  envelope = to_match;
+  link_ = &link;
+  size_ = length_ = from.size;
+  moved_ = 0;
+  receiver_ = 0;
+  const bool single = size_ <= single_limit(link);
+  if (synchronous || link.throttled || size_ > eager_limit.size() || (!single && has_rdma(link))) {
+    stage_ = Stage::offer;
+    if (!single && has_rdma(link)) prepare_offer();
+    offered_messages.add_on(channel->index);
+  } else {
+    stage_ = single ? Stage::eager : Stage::stream_start;
+    eager_messages.add_on(channel->index);
+  }
+  link.submit(*this);
+}
+
+void Transfer::prepare_offer() {
+  Pinned data = Pinned::of(link_->netmod, data_, netmod::Access::source);
+  if (!data) return;
+  for (std::size_t i = 0; i < data.segments.size(); ++i) data.segments[i].key = data.remote_keys[i];
+  Pinned list;
+  if (const Bytes bytes = std::as_bytes(std::span(data.segments));
+      sizeof(Offer) + bytes.size() > link_->max_payload) {
+    list = Pinned::of(link_->netmod, dtype::Buffer::raw(bytes.data(), bytes.size()), netmod::Access::source);
+    if (!list) return;
+    list.segments[0].key = list.remote_keys[0];
+  }
+  exposure_ = std::make_unique<Exposure>(Exposure{std::move(data), std::move(list)});
+}
+
+bool Transfer::advance(Link& link) {
+  if (stage_ == Stage::offer) return send_offer();
+  if (stage_ == Stage::eager) {
+    std::byte* place = link.endpoint.reserve(size_);
+    if (place == nullptr) return false;
+    data_.pack(0, size_, place);
+    link.commit(Message::eager, envelope, size_);
+    return true;
+  }
+  if (stage_ == Stage::stream_start) {
+    if (!link.try_send(Message::stream_start, envelope, &size_, sizeof(size_))) return false;
+    stage_ = Stage::pieces;
+  }
+  return send_pieces();
+}
+
+void Transfer::sent() {
+  if (stage_ == Stage::offer) {
+    stage_ = Stage::offered;
+  } else {
+    finish();
+  }
+}
+
+bool Transfer::send_offer() {
+  Offer offer{size_, token(), 0, Offer::Form::bare};
+  dtype::Buffer rest;
+  if (exposure_) {
+    const auto& segments = (exposure_->list ? exposure_->list : exposure_->data).segments;
+    offer.form = exposure_->list ? Offer::Form::with_list : Offer::Form::with_segments;
+    offer.segments = exposure_->data.segments.size();
+    rest = dtype::Buffer::raw(segments.data(), std::span(segments).size_bytes());
+  } else if (!link_->throttled && size_ + sizeof(Offer) <= single_limit(*link_)) {
+    offer.form = Offer::Form::with_data;
+    rest = data_;
+  }
+  std::byte* place = link_->endpoint.reserve(sizeof(offer) + rest.size);
+  if (place == nullptr) return false;
+  std::memcpy(place, &offer, sizeof(offer));
+  rest.pack(0, rest.size, place + sizeof(offer));
+  link_->commit(Message::offer, envelope, sizeof(offer) + rest.size);
+  return true;
+}
+
+bool Transfer::send_pieces() {
+  // The two copies overlap except for one piece, and each piece costs a message.
+  const std::size_t usual =
+      std::min(std::max<std::size_t>(std::bit_floor(length_ / 8), 4096), link_->max_payload);
+  while (moved_ < length_) {
+    const std::size_t size = std::min(usual, length_ - moved_);
+    std::byte* place = link_->endpoint.reserve(size);
+    if (place == nullptr) return false;
+    data_.pack(moved_, size, place);
+    link_->commit(Message::piece, Piece{receiver_, moved_}, size);
+    moved_ += size;
+  }
+  piece_bytes.add_on(channel->index, length_);
+  return true;
+}
+
+void Transfer::pulled(Token receiver, std::size_t length) {
+  exposure_.reset();
+  receiver_ = receiver;
+  length_ = length;
+  stage_ = Stage::pieces;
+  link_->submit(*this);
+}
+
+void Transfer::answered(bool cancelled) {
+  exposure_.reset();
+  status.cancelled = cancelled ? 1 : 0;
+  finish();
+}
+
+}  // namespace vb::pt2pt

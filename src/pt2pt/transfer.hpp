@@ -1,0 +1,204 @@
+// A send or receive in progress, and a channel's point-to-point state. All of it needs the channel's guard.
+#pragma once
+
+#include "base/counter.hpp"
+#include "base/setting.hpp"
+#include "pt2pt/batch.hpp"
+#include "pt2pt/matcher.hpp"
+#include "pt2pt/pinned.hpp"
+#include "pt2pt/request.hpp"
+#include "pt2pt/wire.hpp"
+
+namespace vb::pt2pt {
+
+using runtime::Channel;
+using runtime::Link;
+
+extern IntegerSetting eager_limit;
+extern Counter eager_messages;
+
+// A longer message goes in pieces, so that the receiver copies one while the sender copies the next.
+inline constexpr std::size_t longest_single_message = 8192;
+
+// Where the pieces of a message go.
+class Sink {
+ public:
+  virtual void absorb(std::size_t offset, Bytes piece) = 0;
+
+ protected:
+  ~Sink() = default;
+};
+
+struct Arrival;
+
+class Transfer : public Request, public PostedReceive, public runtime::Outgoing, public Sink {
+ public:
+  using Request::Request;
+  // From the channel's pool.
+  static Transfer& take(Channel& channel);
+
+  void start_send(Link& link, const Envelope& to_match, const dtype::Buffer& from, bool synchronous);
+  void start_receive(const Envelope& to_match, const dtype::Buffer& into);
+  // Receives a message that has been taken out of matching, and frees it.
+  void start_receive(Arrival& arrival, const dtype::Buffer& into);
+
+  // What the protocols' handlers call.
+  void accept_eager(const Envelope& message, Bytes payload) {
+    matched(message, payload.size());
+    data_.unpack(0, length_, payload.data());
+    finish();
+  }
+  void accept_stream(Link& link, const Envelope& message, std::size_t size, Bytes arrived);
+  void accept_offer(Link& link, const Envelope& message, Bytes offer);
+  void absorb(std::size_t offset, Bytes piece) override;
+  void pulled(Token receiver, std::size_t length);
+  void answered(bool cancelled);
+
+  void cancel() override;
+  std::string explain() const override;
+  // `retire` for a caller that holds the guard.
+  void recycle();
+
+  Batch* batch = nullptr;  // If set, it is told of the end, and nobody waits for this request.
+
+ protected:
+  void dispose() override { recycle(); }
+
+ private:
+  enum class Stage : std::uint8_t {
+    idle,
+    // A send that is in its link's backlog and has not begun.
+    eager,
+    stream_start,
+    offer,
+    // A send that has begun.
+    pieces,
+    offered,
+    // A receive.
+    posted,
+    matched,
+  };
+
+  bool advance(Link& link) override;
+  void sent() override;
+  void prepare_offer();
+  bool send_offer();
+  bool send_pieces();
+
+  void hold(const dtype::Buffer& data) {
+    data_ = data;
+    if (data.type != nullptr) type_ = data.type;
+  }
+  void matched(const Envelope& message, std::size_t size) {
+    stage_ = Stage::matched;
+    size_ = length_ = size;
+    if (size > data_.size) [[unlikely]] {
+      length_ = data_.size;
+      status.error = MPI_ERR_TRUNCATE;
+    }
+    status.source = message.source;
+    status.tag = message.tag;
+    status.bytes = static_cast<Count>(length_);
+  }
+  void take_from(Arrival& arrival);
+  runtime::Task read(Link& link, Offer offer, std::vector<netmod::Segment> remote, Pinned local);
+  void finish() {
+    stage_ = Stage::idle;
+    if (batch != nullptr) return finish_in_batch();
+    complete();
+  }
+  void finish_in_batch();
+  Token token() { return reinterpret_cast<Token>(this); }
+
+  // What an offer by RDMA keeps registered until it is answered.
+  struct Exposure {
+    Pinned data, list;
+  };
+
+  dtype::Buffer data_;
+  Ref<const dtype::Datatype> type_;
+  Stage stage_ = Stage::idle;
+  std::size_t size_ = 0;      // Of the message.
+  std::size_t length_ = 0;    // How much of it is wanted.
+  std::size_t moved_ = 0;     // How much of it is sent.
+  std::size_t expected_ = 0;  // Where the last piece that will arrive ends.
+  Token receiver_ = 0;
+  Link* link_ = nullptr;
+  std::unique_ptr<Exposure> exposure_;
+  Transfer* next_free_ = nullptr;
+};
+
+// A message that came before its receive. Its data, or its offer, follows it in memory.
+struct Arrival final : WaitingMessage, Sink {
+  enum class Protocol : std::uint8_t { eager, stream, offer };
+  // Enters it in the channel's matcher.
+  static Arrival& add(Channel& channel, runtime::Peer from, const Envelope& envelope, Protocol protocol,
+                      std::size_t room);
+  void destroy(Channel& channel);
+  void absorb(std::size_t offset, Bytes piece) override;
+  Bytes stored() const { return {reinterpret_cast<const std::byte*>(this + 1), filled}; }
+  std::size_t message_size() const { return protocol == Protocol::offer ? load<Offer>(this + 1).size : room; }
+
+  runtime::Peer from;
+  Protocol protocol;
+  std::size_t room, filled;
+};
+
+struct Engine final : Attachment {
+  static Engine& of(Channel& channel) {
+    if (!channel.matching) [[unlikely]]
+      attach(channel);
+    return static_cast<Engine&>(*channel.matching);
+  }
+  static void attach(Channel& channel);
+
+  Matcher matcher;
+  Transfer* free_transfers = nullptr;
+  std::vector<std::unique_ptr<Transfer>> transfers;
+  std::size_t waiting_bytes = 0;
+  std::vector<Link*> throttled;
+};
+
+inline Transfer& Transfer::take(Channel& channel) {
+  Engine& engine = Engine::of(channel);
+  if (engine.free_transfers == nullptr) [[unlikely]] {
+    return *engine.transfers.emplace_back(std::make_unique<Transfer>(&channel));
+  }
+  return *std::exchange(engine.free_transfers, engine.free_transfers->next_free_);
+}
+
+inline void Transfer::recycle() {
+  renew_handle();
+  done_.store(false, std::memory_order_relaxed);
+  abandoned_ = false;
+  status = {};
+  batch = nullptr;
+  next_free_ = std::exchange(static_cast<Engine&>(*channel->matching).free_transfers, this);
+  type_ = {};
+  owner = {};
+}
+
+inline void Transfer::start_receive(const Envelope& to_match, const dtype::Buffer& into) {
+  hold(into);
+  Matcher& matcher = Engine::of(*channel).matcher;
+  if (WaitingMessage* waiting = matcher.find_message(to_match)) {
+    matcher.remove(*waiting);
+    return take_from(static_cast<Arrival&>(*waiting));
+  }
+  envelope = to_match;
+  stage_ = Stage::posted;
+  matcher.post(*this);
+}
+
+// The whole of a standard-mode send, if it can be done at once.
+inline bool send_now(Link& link, const Envelope& envelope, const dtype::Buffer& data) {
+  if (!data.contiguous() ||
+      data.size > std::min({link.max_payload, longest_single_message, eager_limit.size()}) || !link.idle() ||
+      link.throttled || !link.try_send(runtime::Message::eager, envelope, data.base, data.size)) {
+    return false;
+  }
+  eager_messages.add_on(link.channel.index);
+  return true;
+}
+
+}  // namespace vb::pt2pt
