@@ -37,7 +37,8 @@ struct Buffer {
 
   bool contiguous() const { return type == nullptr; }
   Buffer slice(std::size_t from, std::size_t length) const {
-    return contiguous() ? Buffer{base + from, length} : Buffer{base, length, type, first + from};
+    return contiguous() ? Buffer{offset(base, static_cast<Count>(from)), length}
+                        : Buffer{base, length, type, first + from};
   }
 
   // Copies `length` bytes of the stream, starting at any byte `from`, out of or into the user's memory.

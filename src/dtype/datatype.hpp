@@ -62,4 +62,8 @@ inline Datatype& predefined(const void* handle) { return *find<Datatype>(handle_
 Datatype* value_index_pair(Datatype& value, Datatype& index);  // Null if they make no pair.
 Datatype& fortran_kind(const Contents& contents, const Datatype& equivalent);
 
+// A number that means the same `basic` type in every process. The handle of an unnamed pair does not.
+std::uint16_t portable_code(const Datatype& basic);
+const Datatype& from_portable_code(std::uint16_t code);
+
 }  // namespace vb::dtype

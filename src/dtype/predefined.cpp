@@ -150,6 +150,21 @@ Datatype* value_index_pair(Datatype& value, Datatype& index) {
   return &type;
 }
 
+// The named types' handles differ in their low byte only, which is 0 for MPI_DATATYPE_NULL.
+std::uint16_t portable_code(const Datatype& basic) {
+  const auto low_byte = [](const Datatype& type) {
+    return const_cast<Datatype*>(type.basic)->handle() & 0xffU;
+  };
+  return basic.contents ? low_byte(*basic.pair_index) << 8U | low_byte(*basic.pair_value) : low_byte(basic);
+}
+
+const Datatype& from_portable_code(std::uint16_t code) {
+  const auto named = [](Handle low_byte) {
+    return find<Datatype>(handle_number(MPI_DATATYPE_NULL) | low_byte);
+  };
+  return code > 0xffU ? *value_index_pair(*named(code & 0xffU), *named(code >> 8U)) : *named(code);
+}
+
 Datatype& fortran_kind(const Contents& contents, const Datatype& equivalent) {
   const std::lock_guard lock(registry.mutex);
   Datatype*& type = registry.fortran_kinds[{contents.combiner, contents.integers}];

@@ -22,7 +22,7 @@ struct Request {
   enum class Action : std::uint8_t { put, get, accumulate } action;
   Operation operation = Operation::no_op;
   bool by_lock = false, compares = false;
-  std::uint16_t type = 0;  // A predefined handle.
+  std::uint16_t type = 0;  // A portable code.
   std::uint16_t run_count = 0;
   std::uint64_t control = 0;
 };
@@ -41,7 +41,7 @@ void on_request(runtime::Channel& channel, netmod::Peer from, Return reply, Byte
   const auto perform = [&](std::byte* old) {
     if (request.action == Request::Action::put) return scatter(operands, runs);
     if (request.action == Request::Action::get) return gather(runs, old);
-    const dtype::Datatype& type = *find<dtype::Datatype>(request.type);
+    const dtype::Datatype& type = dtype::from_portable_code(request.type);
     const Rule rule{&type, request.operation, coll::find_kernels(request.operation, type).in_place,
                     request.compares ? operands + size : nullptr};
     update_memory(*reinterpret_cast<Control*>(request.control), request.by_lock, rule, runs,
@@ -121,7 +121,7 @@ void update_word(Target& target, Word word, Operation operation, std::uint64_t o
                  const std::uint64_t* expected, std::uint64_t* old) {
   const Request request{.action = Request::Action::accumulate,
                         .operation = operation,
-                        .type = static_cast<std::uint16_t>(handle_number(MPI_UINT64_T))};
+                        .type = portable_code(dtype::predefined(MPI_UINT64_T))};
   const iovec run{memory_at(target.word_at(word).address), sizeof operand};
   send(target, request, {&run, 1}, sizeof operand, Buffer::raw(&operand, sizeof operand),
        reinterpret_cast<const std::byte*>(expected), {&target, reinterpret_cast<std::byte*>(old)});
@@ -139,12 +139,11 @@ class Handler final : public Path {
   void accumulate(Target& target, const Update& update, const Place& place,
                   Completion& completion) const override {
     const Rule& rule = update.rule;
-    const Request request{
-        .action = Request::Action::accumulate,
-        .operation = rule.operation,
-        .by_lock = target.all.mechanism.by_lock,
-        .type = static_cast<std::uint16_t>(const_cast<dtype::Datatype*>(rule.type)->handle()),
-        .control = target.control.address};
+    const Request request{.action = Request::Action::accumulate,
+                          .operation = rule.operation,
+                          .by_lock = target.all.mechanism.by_lock,
+                          .type = portable_code(*rule.type),
+                          .control = target.control.address};
     send_pieces(target, request, place.data, rule.width(), update.operands, rule.expected, update.old,
                 completion);
   }
