@@ -116,7 +116,8 @@ def entry_point(procedure: Procedure) -> str:
     # Other checks need the communicator, and an array needs its length, so those come first.
     ordered = sorted(pairs, key=lambda pair: (not is_scope(pair[0]), pair[0].length is not None))
     checks = [line for _, bound in ordered for line in bound.before]
-    scope = next((p for p in procedure.parameters if is_scope(p)), None)
+    handlers = (p for p in procedure.parameters if p.kind == "errhandler" and not p.written)
+    scope = next((p for p in procedure.parameters if is_scope(p)), None) or next(handlers, None)
     handle = "nullptr" if not scope else f"{scope.name} ? *{scope.name} : nullptr" if scope.written else scope.name
     if procedure.result:
         body = [*checks, f"return {call};"]
