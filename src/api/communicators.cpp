@@ -1,10 +1,55 @@
-#include "api/checks.hpp"
+// Communicators: inquiries, hints and their end.
+#include "api/communicators.hpp"
+
+#include <algorithm>
+
+#include "coll/construct.hpp"
+#include "comm/attributes.hpp"
+#include "pt2pt/finish.hpp"
 
 namespace vb::api {
 namespace {
 
-void comm_rank(const comm::Comm& comm, int& rank) { rank = comm.rank; }
-void comm_size(const comm::Comm& comm, int& size) { size = comm.size(); }
+using comm::Comm;
+
+void comm_rank(const Comm& comm, int& rank) { rank = comm.rank; }
+void comm_size(const Comm& comm, int& size) { size = comm.size(); }
+void comm_group(const Comm& comm, MPI_Group& group) { group = grant(*comm.group); }
+void comm_test_inter(const Comm& comm, int& flag) { flag = comm.inter() ? 1 : 0; }
+void comm_remote_size(Comm& comm, int& size) { size = intercomm(comm).peers->size(); }
+void comm_remote_group(Comm& comm, MPI_Group& group) { group = grant(*intercomm(comm).peers); }
+void comm_set_info(Comm& comm, const comm::Info* info) { set_hints(comm, info); }
+void comm_get_info(Comm& comm, MPI_Info& info) { info = grant(*hints_of(comm)); }
+
+void comm_compare(const Comm& first, const Comm& second, int& result) {
+  static_assert(MPI_IDENT < MPI_CONGRUENT && MPI_CONGRUENT < MPI_SIMILAR && MPI_SIMILAR < MPI_UNEQUAL);
+  result = std::max<int>({&first == &second ? MPI_IDENT : MPI_CONGRUENT, compare(*first.group, *second.group),
+                          compare(*first.peers, *second.peers)});
+}
+
+// Only a spawned process has a parent, and the launchers start none.
+void comm_get_parent(MPI_Comm& parent) { parent = MPI_COMM_NULL; }
+
+// Runs the delete callbacks, and sends what waits in the communicator's buffer.
+Comm& wind_up(MPI_Comm handle) {
+  auto& comm = object<Comm>(handle, "comm");
+  if (comm.predefined())
+    fail(MPI_ERR_COMM, "MPI_COMM_WORLD and MPI_COMM_SELF cannot be freed; leave them to MPI_Finalize");
+  if (!comm.granted()) reject_handle(Kind::comm, handle, "comm");
+  comm::delete_attributes(comm);
+  if (comm.send_buffer) pt2pt::detach_send_buffer(comm.send_buffer);
+  return comm;
+}
+
+void comm_free(MPI_Comm& handle) {
+  wind_up(handle);
+  revoke<Comm>(handle, "comm");
+}
+
+void comm_disconnect(MPI_Comm& handle) {
+  coll::meet(wind_up(handle));
+  revoke<Comm>(handle, "comm");
+}
 
 }  // namespace
 }  // namespace vb::api

@@ -1,6 +1,7 @@
 // Error classes, codes and handlers.
 #include "api/checks.hpp"
 #include "api/error_codes.hpp"
+#include "api/handle_kinds.hpp"
 #include "rma/window.hpp"
 
 namespace vb::api {
@@ -32,11 +33,6 @@ void add_error_string(int code, std::string_view text) {
 void remove_error_class(int code) { remove_user_code(code, true); }
 void remove_error_code(int code) { remove_user_code(code, false); }
 void remove_error_string(int code) { set_user_text(code, std::nullopt); }
-
-constexpr Kind kind_of(MPI_Comm /*handle*/) { return Kind::comm; }
-constexpr Kind kind_of(MPI_Win /*handle*/) { return Kind::win; }
-constexpr Kind kind_of(MPI_Session /*handle*/) { return Kind::session; }
-constexpr Kind kind_of(MPI_File /*handle*/) { return Kind::file; }
 
 template <class H>
 void create_errhandler(void (*function)(H*, int*, ...), MPI_Errhandler& errhandler) {

@@ -89,12 +89,6 @@ void run_errhandler(Errhandler* handler, Handle scope, int code, std::string_vie
   }
 }
 
-void raise_on(Errhandler& handler) {
-  Error error = current_error();
-  error.raised_on = &handler;
-  throw Error(error);
-}
-
 int report_error(const char* call, Handle scope) {
   const Error error = current_error();
   const int code = thrown_for_callback() ? error.code : make_error_code(error.code, call, error.what());

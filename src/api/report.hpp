@@ -20,8 +20,4 @@ void run_errhandler(comm::Errhandler* handler, Handle scope, int code, std::stri
 // Holds the handler of MPI_FILE_NULL.
 comm::ErrorScope& default_file_scope();
 
-// Inside a catch block: throws the same error again, to be raised on the handler of a call that has no
-// object.
-[[noreturn]] void raise_on(comm::Errhandler& handler);
-
 }  // namespace vb::api

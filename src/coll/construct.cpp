@@ -63,13 +63,13 @@ void check_subgroup(const Comm& parent, const Group& group) {
 }
 
 struct Choice {
-  int color, key;
+  Count color, key;
   Terms terms;
 };
 
 // Those members of `group` that chose `color`, by key. Their terms are added to `terms`.
-Ref<Group> chosen(const Group& group, std::span<const Choice> choices, int color, Terms& terms) {
-  std::vector<std::pair<int, int>> order;
+Ref<Group> chosen(const Group& group, std::span<const Choice> choices, Count color, Terms& terms) {
+  std::vector<std::pair<Count, int>> order;
   for (int rank = 0; rank < group.size(); ++rank) {
     if (choices[rank].color != color) continue;
     order.emplace_back(choices[rank].key, rank);
@@ -135,7 +135,7 @@ std::pair<Ref<Comm>, pt2pt::Request*> start_duplicate(Comm& parent) {
   return {copy, &pt2pt::start_task(*parent.channel, &parent, settle(Team(parent), terms, copy))};
 }
 
-Ref<Comm> split(Comm& parent, int color, int key) {
+Ref<Comm> split(Comm& parent, Count color, int key) {
   const Team team(parent);
   Terms terms = Terms::propose();
   std::vector<Choice> all(team.size());
@@ -193,5 +193,7 @@ Ref<Comm> merge(Comm& intercomm, bool high) {
   return inherit(intercomm, build(terms, terms.flags == first_is_high ? unite(*team.second, *team.first)
                                                                       : unite(*team.first, *team.second)));
 }
+
+void meet(Comm& comm) { agree_now(Team(comm)); }
 
 }  // namespace vb::coll

@@ -17,7 +17,7 @@ Ref<comm::Comm> duplicate(comm::Comm& parent);
 // The result can communicate once the request has finished.
 std::pair<Ref<comm::Comm>, pt2pt::Request*> start_duplicate(comm::Comm& parent);
 
-Ref<comm::Comm> split(comm::Comm& parent, int color, int key);
+Ref<comm::Comm> split(comm::Comm& parent, Count color, int key);
 // All ranks of `parent` call it, with groups that are equal or disjoint.
 Ref<comm::Comm> create(comm::Comm& parent, comm::Group& group);
 // Only the members of `group` call these two.
@@ -36,5 +36,8 @@ Ref<comm::Comm> create_intercomm(comm::Comm& local, int leader, const FindBridge
 Ref<comm::Comm> create_intercomm(comm::Group& local, int leader, std::string_view stringtag,
                                  const FindBridge& find_bridge);
 Ref<comm::Comm> merge(comm::Comm& intercomm, bool high);
+
+// Returns once all members, of both groups if there are two, have called it.
+void meet(comm::Comm& comm);
 
 }  // namespace vb::coll

@@ -57,7 +57,7 @@ runtime::Task swap(const Team& team, comm::Peer partner, dtype::Buffer out, dtyp
 
 struct Parcel {
   int to;  // An index in the team.
-  std::array<int, 3> contents;
+  std::array<int, 4> contents;
 };
 // Leaves every member with the parcels addressed to it, in the same order on every run. They are passed
 // along, so no member needs to know who writes to it, or holds anything for each member.

@@ -4,7 +4,6 @@
 #include <memory>
 
 #include "comm/errhandler.hpp"
-#include "comm/info.hpp"
 
 namespace vb::comm {
 
@@ -12,7 +11,7 @@ class Session : public ErrorScope {
  public:
   static constexpr Kind object_kind = Kind::session;
   Session() : ErrorScope(object_kind) {}
-  Info::Entries hints;  // Fixed at the start.
+  std::string memory_kinds;  // Fixed at the start.
   std::unique_ptr<Attachment> send_buffer;
 };
 

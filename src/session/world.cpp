@@ -7,6 +7,7 @@
 #include "mpi_types.h"
 #include "pt2pt/finish.hpp"
 #include "runtime/runtime.hpp"
+#include "session/launch_info.hpp"
 
 namespace vb::session {
 namespace {
@@ -47,6 +48,7 @@ int start_world(int required_level) {
   predefined = {
       make_predefined(MPI_COMM_SELF, "MPI_COMM_SELF", comm::self_context, runtime::self(), 1),
       make_predefined(MPI_COMM_WORLD, "MPI_COMM_WORLD", comm::world_context, 0, runtime::job_size())};
+  publish_launch_info(level);
   phase = Phase::running;
   return level;
 }

@@ -1,5 +1,6 @@
 #include "topo/topology.hpp"
 
+#include "coll/construct.hpp"
 #include "mpi_types.h"
 
 namespace vb::topo {
@@ -10,6 +11,20 @@ const Neighbours& neighbours(const comm::Comm& comm) {
          "the communicator has no topology; pass one from MPI_Cart_create or a graph constructor");
   }
   return topology_of(comm)->neighbours;
+}
+
+const Topology& topology_of_kind(const comm::Comm& comm, int kind) {
+  const Topology* topology = topology_of(comm);
+  if (topology != nullptr && topology->kind == kind) return *topology;
+  fail(MPI_ERR_TOPOLOGY, "the communicator has {} topology; pass one from {}",
+       topology != nullptr ? "another kind of" : "no",
+       kind == MPI_CART    ? "MPI_Cart_create"
+       : kind == MPI_GRAPH ? "MPI_Graph_create"
+                           : "MPI_Dist_graph_create");
+}
+
+Ref<comm::Comm> first_ranks(comm::Comm& parent, int count) {
+  return coll::create(parent, count == parent.size() ? *parent.group : *parent.group->slice(0, 1, count));
 }
 
 }  // namespace vb::topo

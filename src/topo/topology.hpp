@@ -29,4 +29,14 @@ inline const Topology* topology_of(const comm::Comm& comm) {
 // Throws MPI_ERR_TOPOLOGY if there is none.
 const Neighbours& neighbours(const comm::Comm& comm);
 
+// Throws MPI_ERR_TOPOLOGY unless there is one of that kind.
+const Topology& topology_of_kind(const comm::Comm& comm, int kind);
+template <class T>
+const T& topology_as(const comm::Comm& comm) {
+  return static_cast<const T&>(topology_of_kind(comm, T::topology_kind));
+}
+
+// Collective: a communicator of the first `count` ranks of `parent`, and null on the rest.
+Ref<comm::Comm> first_ranks(comm::Comm& parent, int count);
+
 }  // namespace vb::topo

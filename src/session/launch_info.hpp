@@ -1,0 +1,19 @@
+// How this process was started, as MPI_INFO_ENV tells it.
+#pragma once
+
+#include <span>
+
+#include "comm/info.hpp"
+
+namespace vb::session {
+
+// With no `arguments`, those of this process are used.
+Ref<comm::Info> launch_info(std::span<char* const> arguments);
+// Fills MPI_INFO_ENV, once the runtime is up.
+void publish_launch_info(int thread_level);
+
+// Such as "MPI_THREAD_SINGLE", to and from the level.
+const char* thread_level_name(int level);
+std::optional<int> thread_level_named(std::string_view name);
+
+}  // namespace vb::session

@@ -1,0 +1,48 @@
+#include "session/session.hpp"
+
+#include "base/text.hpp"
+#include "comm/hints.hpp"
+#include "mpi_types.h"
+#include "pt2pt/finish.hpp"
+#include "runtime/runtime.hpp"
+#include "session/launch_info.hpp"
+#include "session/world.hpp"
+
+namespace vb::session {
+
+Ref<comm::Session> start(const comm::Info* info) {
+  const auto hint = [info](const char* key) { return info != nullptr ? info->get(key) : std::nullopt; };
+  if (const auto level = hint("thread_level"); level && !thread_level_named(*level)) {
+    fail(MPI_ERR_ARG, "thread_level is '{}'; use MPI_THREAD_SINGLE, _FUNNELED, _SERIALIZED or _MULTIPLE",
+         *level);
+  }
+  auto session = make<comm::Session>();
+  session->memory_kinds = comm::memory_kinds(hint(comm::memory_kinds_key).value_or(""));
+  // Whatever level this one asks for, another thread may be using another session.
+  runtime::acquire(true);
+  if (!world_started()) publish_launch_info(MPI_THREAD_MULTIPLE);
+  return session;
+}
+
+void end(comm::Session& session) {
+  pt2pt::detach_send_buffer(session.send_buffer);
+  pt2pt::finish_sends();
+  runtime::release(false);
+}
+
+Ref<comm::Info> hints_of(const comm::Session& session) {
+  return make<comm::Info>(comm::Info::Entries{{"thread_level", thread_level_name(MPI_THREAD_MULTIPLE)},
+                                              {comm::memory_kinds_key, session.memory_kinds}});
+}
+
+Ref<comm::Group> process_set(comm::Session& session, std::string_view name) {
+  const std::string wanted = lower(trim(name));
+  const bool world = wanted == lower(process_sets[0]);
+  if (!world && wanted != lower(process_sets[1])) return {};
+  auto group = world ? make<comm::Group>(0, 1, static_cast<int>(runtime::job_size()))
+                     : make<comm::Group>(runtime::self(), 1, 1);
+  group->session = &session;
+  return group;
+}
+
+}  // namespace vb::session

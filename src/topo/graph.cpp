@@ -1,0 +1,126 @@
+#include "topo/graph.hpp"
+
+#include <algorithm>
+
+#include "coll/construct.hpp"
+#include "coll/construct_team.hpp"
+
+namespace vb::topo {
+namespace {
+
+constexpr int no_weight = -1;
+
+void check_nodes(std::span<const int> ranks, Count nodes) {
+  for (const int rank : ranks) {
+    if (rank < 0 || rank >= nodes) fail(MPI_ERR_RANK, "an edge names rank {}; use 0 to {}", rank, nodes - 1);
+  }
+}
+
+// The weights, or none if the edges are unweighted.
+std::vector<int> checked_weights(const comm::Comm& comm, Ends ends) {
+  check_nodes(ends.ranks, comm.size());
+  if (ends.ranks.empty() || ends.weights == MPI_UNWEIGHTED) return {};
+  if (ends.weights == nullptr || ends.weights == MPI_WEIGHTS_EMPTY) {
+    fail(MPI_ERR_ARG, "{} edges have no array of weights; pass one, or MPI_UNWEIGHTED", ends.ranks.size());
+  }
+  std::vector<int> weights(ends.weights, ends.weights + ends.ranks.size());
+  for (const int weight : weights) {
+    if (weight < 0) fail(MPI_ERR_ARG, "a weight is {}; each must be 0 or more", weight);
+  }
+  return weights;
+}
+
+// A rank without edges may pass anything for the weights, so the edges have the say where there are any.
+void decide_weighted(DistributedGraph& graph, bool if_no_edges) {
+  const std::size_t edges = graph.neighbours.sources.size() + graph.neighbours.destinations.size();
+  const std::size_t weights = graph.source_weights.size() + graph.destination_weights.size();
+  if (weights != 0 && weights != edges) {
+    fail(MPI_ERR_ARG, "only some edges have weights; pass MPI_UNWEIGHTED for all or for none");
+  }
+  graph.weighted = edges == 0 ? if_no_edges : weights != 0;
+}
+
+Ref<comm::Comm> with_topology(Ref<comm::Comm> comm, std::shared_ptr<const Topology> topology) {
+  if (comm) comm->topology = std::move(topology);
+  return comm;
+}
+
+}  // namespace
+
+Graph::Graph(const comm::Comm& comm, std::span<const int> graph_index, const int* graph_edges)
+    : Topology(topology_kind), index(graph_index.begin(), graph_index.end()) {
+  if (std::ssize(index) > comm.size()) {
+    fail(MPI_ERR_ARG, "the graph has {} nodes; use at most the communicator's {}", index.size(), comm.size());
+  }
+  if (index.empty()) return;
+  if (index.front() < 0 || !std::is_sorted(index.begin(), index.end())) {
+    fail(MPI_ERR_ARG, "the index is negative or falls; it must hold the running total of the nodes' degrees");
+  }
+  if (index.back() > 0 && graph_edges == nullptr)
+    fail(MPI_ERR_ARG, "edges is a null pointer; pass the array");
+  edges.assign(graph_edges, graph_edges + index.back());
+  check_nodes(edges, std::ssize(index));
+  if (comm.rank >= std::ssize(index)) return;
+  const std::span<const int> own = neighbours_of(comm.rank);
+  neighbours.sources.assign(own.begin(), own.end());
+  neighbours.destinations = neighbours.sources;
+}
+
+std::span<const int> Graph::neighbours_of(int rank) const {
+  if (rank < 0 || rank >= std::ssize(index))
+    fail(MPI_ERR_RANK, "rank is {}; use 0 to {}", rank, index.size() - 1);
+  return std::span(edges).first(index[rank]).subspan(rank == 0 ? 0 : index[rank - 1]);
+}
+
+Ref<comm::Comm> create_graph(comm::Comm& parent, std::span<const int> index, const int* edges) {
+  const auto graph = std::make_shared<Graph>(parent, index, edges);
+  return with_topology(first_ranks(parent, static_cast<int>(index.size())), graph);
+}
+
+Ref<comm::Comm> create_adjacent_graph(comm::Comm& parent, Ends sources, Ends destinations) {
+  const auto graph = std::make_shared<DistributedGraph>();
+  graph->source_weights = checked_weights(parent, sources);
+  graph->destination_weights = checked_weights(parent, destinations);
+  graph->neighbours.sources.assign(sources.ranks.begin(), sources.ranks.end());
+  graph->neighbours.destinations.assign(destinations.ranks.begin(), destinations.ranks.end());
+  decide_weighted(*graph, sources.weights != MPI_UNWEIGHTED && destinations.weights != MPI_UNWEIGHTED);
+  return with_topology(coll::duplicate(parent), graph);
+}
+
+Ref<comm::Comm> create_distributed_graph(comm::Comm& parent, std::span<const int> sources,
+                                         std::span<const int> degrees, Ends destinations) {
+  check_nodes(sources, parent.size());
+  const std::vector<int> weights = checked_weights(parent, destinations);
+  // Each edge goes to both of its ends, with the rank that stated it.
+  std::vector<coll::Parcel> parcels;
+  for (std::size_t node = 0, edge = 0; node < sources.size(); ++node) {
+    for (const std::size_t end = edge + degrees[node]; edge < end; ++edge) {
+      const int from = sources[node];
+      const int to = destinations.ranks[edge];
+      const std::array<int, 4> contents{parent.rank, from, to, weights.empty() ? no_weight : weights[edge]};
+      parcels.push_back({from, contents});
+      if (to != from) parcels.push_back({to, contents});
+    }
+  }
+  const coll::Team team(parent);
+  pt2pt::run_task(*team.channel, coll::deliver(team, parcels));
+  // Both ends must list parallel edges in the same order, for the neighbour collectives pair them by it.
+  std::stable_sort(parcels.begin(), parcels.end(), [](const coll::Parcel& a, const coll::Parcel& b) {
+    return a.contents[0] < b.contents[0];
+  });
+
+  const auto graph = std::make_shared<DistributedGraph>();
+  for (const coll::Parcel& parcel : parcels) {
+    const auto [author, from, to, weight] = parcel.contents;
+    if (to == parent.rank) graph->neighbours.sources.push_back(from);
+    if (from == parent.rank) graph->neighbours.destinations.push_back(to);
+    if (weight == no_weight) continue;
+    if (to == parent.rank) graph->source_weights.push_back(weight);
+    if (from == parent.rank) graph->destination_weights.push_back(weight);
+  }
+  Ref<comm::Comm> made = coll::duplicate(parent);
+  decide_weighted(*graph, destinations.weights != MPI_UNWEIGHTED);
+  return with_topology(made, graph);
+}
+
+}  // namespace vb::topo

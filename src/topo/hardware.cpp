@@ -1,0 +1,88 @@
+#include "topo/hardware.hpp"
+
+#include <hwloc.h>
+
+#include "base/text.hpp"
+#include "coll/construct.hpp"
+#include "runtime/runtime.hpp"
+
+namespace vb::topo {
+namespace {
+
+constexpr std::string_view provider = "hwloc://";
+constexpr std::array levels{HWLOC_OBJ_MACHINE,  HWLOC_OBJ_PACKAGE, HWLOC_OBJ_DIE,
+                            HWLOC_OBJ_NUMANODE, HWLOC_OBJ_L3CACHE, HWLOC_OBJ_L2CACHE,
+                            HWLOC_OBJ_L1CACHE,  HWLOC_OBJ_CORE,    HWLOC_OBJ_PU};
+
+// Loading takes milliseconds, so it waits for the first need.
+hwloc_topology_t machine() {
+  static hwloc_topology* const loaded = [] {
+    hwloc_topology_t topology = nullptr;
+    // Ranks that are confined to different cgroups must still see the same machine.
+    if (hwloc_topology_init(&topology) != 0 ||
+        hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED) != 0 ||
+        hwloc_topology_load(topology) != 0) {
+      refuse("hwloc cannot read this machine's topology ({}); check it with lstopo", errno_text(errno));
+    }
+    return topology;
+  }();
+  return loaded;
+}
+
+// The first processor of the one resource of that type which holds all that this process may run on.
+std::optional<int> enclosing(hwloc_obj_type_t type) {
+  hwloc_topology_t topology = machine();
+  const std::unique_ptr<hwloc_bitmap_s, decltype(&hwloc_bitmap_free)> binding(hwloc_bitmap_alloc(),
+                                                                              hwloc_bitmap_free);
+  if (hwloc_get_cpubind(topology, binding.get(), HWLOC_CPUBIND_PROCESS) != 0) return std::nullopt;
+  for (hwloc_obj_t part = nullptr; (part = hwloc_get_next_obj_by_type(topology, type, part)) != nullptr;) {
+    if (part->cpuset != nullptr && hwloc_bitmap_isincluded(binding.get(), part->cpuset) != 0) {
+      return hwloc_bitmap_first(part->cpuset);
+    }
+  }
+  return std::nullopt;
+}
+
+std::string name_of(hwloc_obj_type_t type) {
+  return fmt::format("{}{}", provider, hwloc_obj_type_string(type));
+}
+
+Count color_of(std::string_view type_name) {
+  const Count node = Count{runtime::node_of(runtime::self())} << 32;
+  std::string name = lower(trim(type_name));
+  if (name == shared_memory) return node;
+  if (name.starts_with(provider)) name.erase(0, provider.size());
+  hwloc_obj_type_t type{};
+  if (hwloc_type_sscanf(name.c_str(), &type, nullptr, 0) != 0) return MPI_UNDEFINED;
+  const std::optional<int> processor = enclosing(type);
+  return processor ? node + *processor : Count{MPI_UNDEFINED};
+}
+
+}  // namespace
+
+Ref<comm::Comm> split_by_resource(comm::Comm& parent, std::string_view type, int key) {
+  return coll::split(parent, color_of(type), key);
+}
+
+Ref<comm::Comm> split_by_next_level(comm::Comm& parent, int key, std::string& type) {
+  for (const hwloc_obj_type_t level : levels) {
+    type = name_of(level);
+    const Count color = color_of(level == HWLOC_OBJ_MACHINE ? shared_memory : type);
+    // Those without such a resource stay together, so that either all see the whole again or none does.
+    Ref<comm::Comm> part = coll::split(parent, color == MPI_UNDEFINED ? -1 : color, key);
+    if (part && part->size() == parent.size() && part->peers->size() == parent.peers->size()) continue;
+    return color == MPI_UNDEFINED ? nullptr : part;
+  }
+  return {};
+}
+
+Ref<comm::Info> resource_info() {
+  auto info = make<comm::Info>();
+  for (const hwloc_obj_type_t level : levels) {
+    if (hwloc_get_nbobjs_by_type(machine(), level) > 0)
+      info->set(name_of(level), enclosing(level) ? "true" : "false");
+  }
+  return info;
+}
+
+}  // namespace vb::topo
