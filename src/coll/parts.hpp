@@ -19,10 +19,8 @@ struct Pooled {
   Pooled() = default;
   template <class U>
   explicit Pooled(Pooled<U> /*other*/) {}
-  static T* allocate(std::size_t count) {
-    return static_cast<T*>(runtime::allocate_frame(count * sizeof(T)));
-  }
-  static void deallocate(T* items, std::size_t count) { runtime::free_frame(items, count * sizeof(T)); }
+  static T* allocate(std::size_t count) { return static_cast<T*>(allocate_block(count * sizeof(T))); }
+  static void deallocate(T* items, std::size_t count) { free_block(items, count * sizeof(T)); }
   bool operator==(const Pooled&) const = default;
 };
 template <class T>
