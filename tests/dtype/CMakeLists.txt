@@ -1,0 +1,5 @@
+verbena_test_program(dtype_test model.cpp constructors_test.cpp engine_test.cpp packing_test.cpp transfer_test.cpp)
+verbena_test(dtype PROGRAM dtype_test RANKS 1 FILTER -Transfer.*:Threads.*)
+verbena_test(dtype.transfer PROGRAM dtype_test RANKS 2 3 FILTER Transfer.*)
+verbena_test(dtype.transfer.verbs PROGRAM dtype_test RANKS 2 FILTER Transfer.* LAB)
+verbena_test(dtype.threads PROGRAM dtype_test RANKS 1 FILTER Threads.* ENV TEST_THREADS=1 LABELS threads)
