@@ -1,0 +1,11 @@
+verbena_test_program(coll_test model.cpp forms_test.cpp op_test.cpp semantics_test.cpp simulation_test.cpp)
+
+set(general "-Simulation.*:Threads.*")
+verbena_test(coll.one_node PROGRAM coll_test RANKS 1 2 3 4 5 8 FILTER ${general})
+verbena_test(coll.uneven_nodes PROGRAM coll_test RANKS 3 6 7 FILTER ${general} ENV VERBENA_NODE_SPLIT=0,1,0,2,0)
+# Nodes of consecutive ranks, on which an operation need not commute to be reduced node by node.
+verbena_test(coll.block_nodes PROGRAM coll_test RANKS 9 FILTER ${general} ENV VERBENA_NODE_SPLIT=0,0,0,0,1,2,2,2,2)
+verbena_test(coll.many PROGRAM coll_test RANKS 16 33 FILTER Forms.*:Algorithms.* ENV VERBENA_NODE_SPLIT=0,0,0,1,2,2,3)
+verbena_test(coll.threads PROGRAM coll_test RANKS 3 FILTER Threads.* ENV TEST_THREADS=1 LABELS threads)
+verbena_test(coll.simulation PROGRAM coll_test RANKS 1 FILTER Simulation.*)
+verbena_test(coll.verbs PROGRAM coll_test RANKS 3 FILTER Forms.Within*:Sparse.*:EdgeCases.Ranks* LAB)

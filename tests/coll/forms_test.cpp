@@ -1,0 +1,108 @@
+// Every collective, form and algorithm against the model.
+#include <random>
+
+#include "base/setting.hpp"
+#include "coll/model.hpp"
+
+namespace {
+
+// The same on all ranks.
+Case random_case(MPI_Comm comm, int count, Form form) {
+  static std::mt19937 random(5);
+  const auto flip = [] { return random() % 2 == 0; };
+  return {comm, count, form, flip(), flip(), flip(), flip(), static_cast<int>(random() % 1000)};
+}
+
+void check(const Collective& collective, const Case& test) {
+  SCOPED_TRACE(testing::Message() << collective.name << ": count " << test.count << ", form " << int(test.form)
+                                  << ", large " << test.large << ", in place " << test.in_place << ", gaps "
+                                  << test.gaps << ", ordered " << test.ordered << ", root " << test.root);
+  collective.check(test);
+}
+
+void for_forms(MPI_Comm comm, const std::function<void(const Case&)>& visit) {
+  for (const Form form : {Form::blocking, Form::nonblocking, Form::persistent}) {
+    for (const int count : {0, 1, 37}) {
+      Case test = random_case(comm, count, form);
+      if (count != 0) test.large = count == 1;
+      visit(test);
+    }
+  }
+}
+
+// Enough for several rounds and pieces, and still quick.
+int long_count(const Collective& collective) {
+  const bool whole = collective.name == "bcast" || collective.name == "reduce" || collective.name == "allreduce";
+  const int ranks = size_of();
+  return whole ? 300'000 / ranks + 1 : 300'000 / (ranks * ranks) + 1;
+}
+
+TEST(Forms, WithinAGroup) {
+  for (const Collective& collective : collectives())
+    for_forms(MPI_COMM_WORLD, [&](const Case& test) { check(collective, test); });
+}
+
+TEST(Forms, BetweenUnequalGroups) {
+  if (size_of() == 1) return;
+  const int border = (size_of() + 2) / 3;
+  const bool first = rank_in() < border;
+  Owned half, inter;
+  OK(MPI_Comm_split(MPI_COMM_WORLD, first, 0, &half.comm));
+  OK(MPI_Intercomm_create(half.comm, 0, MPI_COMM_WORLD, first ? border : 0, 0, &inter.comm));
+  for (const Collective& collective : collectives()) {
+    if (collective.between_groups) for_forms(inter.comm, [&](const Case& test) { check(collective, test); });
+  }
+}
+
+TEST(Forms, OnAGridWithRepeatedAndMissingNeighbours) {
+  // The first dimension is the rank itself on both sides; the last has ends.
+  const int across = size_of() % 2 == 0 ? 2 : 1;
+  const std::array dims{1, across, size_of() / across}, periods{1, 1, 0};
+  Owned grid;
+  OK(MPI_Cart_create(MPI_COMM_WORLD, 3, dims.data(), periods.data(), 0, &grid.comm));
+  std::vector<int> sources(6);
+  for (int at = 0; at < 6; at += 2) OK(MPI_Cart_shift(grid.comm, at / 2, 1, &sources[at], &sources[at + 1]));
+  for_forms(grid.comm, [&](const Case& test) { check_neighbour_collectives(test, sources, {1, 0, 3, 2, 5, 4}, 6); });
+}
+
+TEST(Forms, OnAGraphWithDoubleEdgesAndALoneRank) {
+  // All but the last rank send to the next in a ring, to themselves, and to the next again.
+  const int ring = size_of() - 1, rank = rank_in(), degree = rank < ring ? 3 : 0;
+  const int next = ring > 0 ? (rank + 1) % ring : 0, previous = ring > 0 ? (rank + ring - 1) % ring : 0;
+  std::vector<int> sources{previous, rank, previous};
+  const std::vector<int> destinations{next, rank, next};
+  sources.resize(degree);
+  Owned graph;
+  OK(MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, degree, sources.data(), MPI_UNWEIGHTED, degree, destinations.data(),
+                                    MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &graph.comm));
+  for_forms(graph.comm, [&](const Case& test) { check_neighbour_collectives(test, sources, {0, 1, 2}, degree); });
+}
+
+TEST(Algorithms, EachOneForced) {
+  const Shared shared;
+  int forced = 0;
+  for (vb::Setting* setting : vb::Setting::all()) {
+    const auto* choice = dynamic_cast<vb::ChoiceSetting*>(setting);
+    for (const Collective& collective : collectives()) {
+      const std::string name = "coll_" + collective.name;
+      if (choice == nullptr || (name != choice->name && name != std::string(choice->name) + "_block" && name != std::string(choice->name) + "v")) continue;
+      for (const std::string& algorithm : choice->choices()) {
+        SCOPED_TRACE(algorithm);
+        const Override force(choice->name, algorithm);
+        for (const int count : {0, 1, 29, 1000 / size_of()}) check(collective, random_case(shared.comm, count, Form::blocking));
+        ++forced;
+      }
+    }
+  }
+  EXPECT_GE(forced, 50);
+}
+
+TEST(Algorithms, LongVectors) {
+  const Shared shared;
+  for (const Collective& collective : collectives()) {
+    for (const Form form : {Form::blocking, Form::nonblocking})
+      check(collective, random_case(shared.comm, long_count(collective), form));
+  }
+}
+
+}  // namespace
