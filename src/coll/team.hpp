@@ -118,15 +118,18 @@ class Exchange : public pt2pt::Batch {
   explicit Exchange(const Team& team) : Batch(*team.call->channel), team_(team) {}
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
-  ~Exchange() { team_.call->mismatched |= truncated; }
+  ~Exchange() { team_.call->mismatched |= truncated || received_bytes != expected_; }
 
   void send(int to, const Buffer& data) {
     Batch::send(team_.link(to), team_.envelope(team_.call->rank), data);
   }
-  void receive(int from, const Buffer& data) { Batch::receive(team_.envelope(team_.in_group(from)), data); }
+  void receive(int from, const Buffer& data) {
+ expected_ += data.size;
+ Batch::receive(team_.envelope(team_.in_group(from)), data); }
 
  private:
   const Team& team_;
+  std::size_t expected_ = 0;
 };
 
 }  // namespace vb::coll

@@ -29,6 +29,7 @@ class Batch : public runtime::Event {
   // collective can play its part to the end before it reports.
   void check() const;
   bool truncated = false;
+  std::size_t received_bytes = 0;
   Status* received = nullptr;  // If set, each receive leaves its status there.
 };
 

@@ -35,6 +35,7 @@ std::string Transfer::explain() const {
 void Transfer::finish_in_batch() {
   Batch& whole = *batch;
   if (status.error != MPI_SUCCESS) whole.truncated = true;
+  whole.received_bytes += static_cast<std::size_t>(status.bytes);
   if (whole.received != nullptr && status.source != MPI_ANY_SOURCE) *whole.received = status;
   recycle();
   whole.finish();
