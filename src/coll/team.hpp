@@ -124,8 +124,9 @@ class Exchange : public pt2pt::Batch {
     Batch::send(team_.link(to), team_.envelope(team_.call->rank), data);
   }
   void receive(int from, const Buffer& data) {
- expected_ += data.size;
- Batch::receive(team_.envelope(team_.in_group(from)), data); }
+    expected_ += data.size;
+    Batch::receive(team_.envelope(team_.in_group(from)), data);
+  }
 
  private:
   const Team& team_;

@@ -14,9 +14,10 @@ Case random_case(MPI_Comm comm, int count, Form form) {
 }
 
 void check(const Collective& collective, const Case& test) {
-  SCOPED_TRACE(testing::Message() << collective.name << ": count " << test.count << ", form " << int(test.form)
-                                  << ", large " << test.large << ", in place " << test.in_place << ", gaps "
-                                  << test.gaps << ", ordered " << test.ordered << ", root " << test.root);
+  SCOPED_TRACE(testing::Message() << collective.name << ": count " << test.count << ", form "
+                                  << int(test.form) << ", large " << test.large << ", in place "
+                                  << test.in_place << ", gaps " << test.gaps << ", ordered " << test.ordered
+                                  << ", root " << test.root);
   collective.check(test);
 }
 
@@ -32,7 +33,8 @@ void for_forms(MPI_Comm comm, const std::function<void(const Case&)>& visit) {
 
 // Enough for several rounds and pieces, and still quick.
 int long_count(const Collective& collective) {
-  const bool whole = collective.name == "bcast" || collective.name == "reduce" || collective.name == "allreduce";
+  const bool whole =
+      collective.name == "bcast" || collective.name == "reduce" || collective.name == "allreduce";
   const int ranks = size_of();
   return whole ? 300'000 / ranks + 1 : 300'000 / (ranks * ranks) + 1;
 }
@@ -62,7 +64,9 @@ TEST(Forms, OnAGridWithRepeatedAndMissingNeighbours) {
   OK(MPI_Cart_create(MPI_COMM_WORLD, 3, dims.data(), periods.data(), 0, &grid.comm));
   std::vector<int> sources(6);
   for (int at = 0; at < 6; at += 2) OK(MPI_Cart_shift(grid.comm, at / 2, 1, &sources[at], &sources[at + 1]));
-  for_forms(grid.comm, [&](const Case& test) { check_neighbour_collectives(test, sources, {1, 0, 3, 2, 5, 4}, 6); });
+  for_forms(grid.comm, [&](const Case& test) {
+    check_neighbour_collectives(test, sources, {1, 0, 3, 2, 5, 4}, 6);
+  });
 }
 
 TEST(Forms, OnAGraphWithDoubleEdgesAndALoneRank) {
@@ -73,9 +77,11 @@ TEST(Forms, OnAGraphWithDoubleEdgesAndALoneRank) {
   const std::vector<int> destinations{next, rank, next};
   sources.resize(degree);
   Owned graph;
-  OK(MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, degree, sources.data(), MPI_UNWEIGHTED, degree, destinations.data(),
-                                    MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &graph.comm));
-  for_forms(graph.comm, [&](const Case& test) { check_neighbour_collectives(test, sources, {0, 1, 2}, degree); });
+  OK(MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, degree, sources.data(), MPI_UNWEIGHTED, degree,
+                                    destinations.data(), MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &graph.comm));
+  for_forms(graph.comm, [&](const Case& test) {
+    check_neighbour_collectives(test, sources, {0, 1, 2}, degree);
+  });
 }
 
 TEST(Algorithms, EachOneForced) {
@@ -85,11 +91,14 @@ TEST(Algorithms, EachOneForced) {
     const auto* choice = dynamic_cast<vb::ChoiceSetting*>(setting);
     for (const Collective& collective : collectives()) {
       const std::string name = "coll_" + collective.name;
-      if (choice == nullptr || (name != choice->name && name != std::string(choice->name) + "_block" && name != std::string(choice->name) + "v")) continue;
+      if (choice == nullptr || (name != choice->name && name != std::string(choice->name) + "_block" &&
+                                name != std::string(choice->name) + "v"))
+        continue;
       for (const std::string& algorithm : choice->choices()) {
         SCOPED_TRACE(algorithm);
         const Override force(choice->name, algorithm);
-        for (const int count : {0, 1, 29, 1000 / size_of()}) check(collective, random_case(shared.comm, count, Form::blocking));
+        for (const int count : {0, 1, 29, 1000 / size_of()})
+          check(collective, random_case(shared.comm, count, Form::blocking));
         ++forced;
       }
     }

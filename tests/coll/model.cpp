@@ -11,9 +11,12 @@ using Item = unsigned;
 constexpr Item untouched = 0xdeadbeef;
 constexpr int everyone = -1;
 
-Item value(int round, int from, int to, int index) { return (((round * 131 + from) * 257U + to) * 65599U + index) * 2654435761U; }
+Item value(int round, int from, int to, int index) {
+  return (((round * 131 + from) * 257U + to) * 65599U + index) * 2654435761U;
+}
 
-// An item as the map x -> a x + b on 16 bits, with a odd: composing such maps is associative, but not commutative.
+// An item as the map x -> a x + b on 16 bits, with a odd: composing such maps is associative, but not
+// commutative.
 Item compose(Item f, Item g) {
   const Item a = f >> 16 | 1;
   return (a * (g >> 16 | 1)) << 16 | ((a * g + f) & 0xffff);
@@ -75,7 +78,9 @@ class Side {
     }
     actual_.resize(static_cast<std::size_t>(total) * stride_);
   }
-  Side(int blocks, int count, bool gaps) : Side(blocks, [=](int) { return count; }, gaps) {}
+  Side(int blocks, int count, bool gaps)
+      : Side(
+            blocks, [=](int) { return count; }, gaps) {}
 
   void* data() { return actual_.data(); }  // Null if there are no items.
   void reset() {
@@ -94,7 +99,8 @@ class Side {
     const std::size_t size = std::min(defined_, actual_.size());
     if (size == 0 || std::memcmp(actual_.data(), expected_.data(), size * sizeof(Item)) == 0) return;
     const auto [got, wanted] = std::mismatch(actual_.begin(), actual_.end(), expected_.begin());
-    ADD_FAILURE() << "rank " << rank_in() << ", cell " << got - actual_.begin() << ": " << *got << " for " << *wanted;
+    ADD_FAILURE() << "rank " << rank_in() << ", cell " << got - actual_.begin() << ": " << *got << " for "
+                  << *wanted;
     MPI_Abort(MPI_COMM_WORLD, 1);
   }
 
@@ -172,22 +178,24 @@ void drive(const View& v, Side& send, Side& receive, const std::function<void(in
   }
 }
 
-#define FORMS(name, iname, c, ...)                                                \
-  (v.form == Form::blocking      ? MPI_##name##c(__VA_ARGS__, v.comm)             \
-   : v.form == Form::nonblocking ? MPI_##iname##c(__VA_ARGS__, v.comm, request)   \
+#define FORMS(name, iname, c, ...)                                              \
+  (v.form == Form::blocking      ? MPI_##name##c(__VA_ARGS__, v.comm)           \
+   : v.form == Form::nonblocking ? MPI_##iname##c(__VA_ARGS__, v.comm, request) \
                                  : MPI_##name##_init##c(__VA_ARGS__, v.comm, MPI_INFO_NULL, request))
-#define DRIVE(name, iname, ...)                                                                       \
-  drive(v, send, receive, prepare, [&](MPI_Request* request) {                                        \
-    return v.large ? FORMS(name, iname, _c, __VA_ARGS__) : FORMS(name, iname, , __VA_ARGS__);        \
+#define DRIVE(name, iname, ...)                                                               \
+  drive(v, send, receive, prepare, [&](MPI_Request* request) {                                \
+    return v.large ? FORMS(name, iname, _c, __VA_ARGS__) : FORMS(name, iname, , __VA_ARGS__); \
   })
 
 void barrier(const Case& v) {
   Side none(0, 0, false);
-  drive(View(v), none, none, [](int) {}, [&](MPI_Request* request) {
-    return v.form == Form::blocking      ? MPI_Barrier(v.comm)
-           : v.form == Form::nonblocking ? MPI_Ibarrier(v.comm, request)
-                                         : MPI_Barrier_init(v.comm, MPI_INFO_NULL, request);
-  });
+  drive(
+      View(v), none, none, [](int) {},
+      [&](MPI_Request* request) {
+        return v.form == Form::blocking      ? MPI_Barrier(v.comm)
+               : v.form == Form::nonblocking ? MPI_Ibarrier(v.comm, request)
+                                             : MPI_Barrier_init(v.comm, MPI_INFO_NULL, request);
+      });
 }
 
 void bcast(const Case& test) {
@@ -211,7 +219,8 @@ struct Spread : View {
         aliased(in_place && holds_all),
         own(uneven ? View::varying(rank) : count),
         one(holds_one && !aliased ? 1 : 0, own, send_gaps),
-        all(holds_all ? peers : 0, [&](int r) { return uneven ? View::varying(r) : count; }, receive_gaps,
+        all(
+            holds_all ? peers : 0, [&](int r) { return uneven ? View::varying(r) : count; }, receive_gaps,
             uneven && test.root % 2 == 0) {}
   void to_gather(int round) {
     const auto values = [=](int from, int i) { return value(round, from, 0, i); };
@@ -235,9 +244,9 @@ struct Spread : View {
   Side one, all;
 };
 
-#define SPREAD(varying, rooted, direction)   \
-  Spread<varying> v(test, rooted);           \
-  Side &send = v.one, &receive = v.all;      \
+#define SPREAD(varying, rooted, direction) \
+  Spread<varying> v(test, rooted);         \
+  Side &send = v.one, &receive = v.all;    \
   const auto prepare = [&](int round) { v.direction(round); }
 #define ONE v.one_data(), v.one_count(), v.one_type()
 #define ALL v.all.data(), v.all_count(), v.all_type()
@@ -283,21 +292,21 @@ void alltoall(const Case& test) {
   if constexpr (kind == 0) {
     DRIVE(Alltoall, Ialltoall, from, v.count, type, receive.data(), v.count, receive.type);
   } else if constexpr (kind == 'v') {
-    DRIVE(Alltoallv, Ialltoallv, from, send.counts, send.displs, type, receive.data(), receive.counts, receive.displs,
-          receive.type);
+    DRIVE(Alltoallv, Ialltoallv, from, send.counts, send.displs, type, receive.data(), receive.counts,
+          receive.displs, receive.type);
   } else {
-    DRIVE(Alltoallw, Ialltoallw, from, send.counts, send.bytes, send.types.data(), receive.data(), receive.counts,
-          receive.bytes, receive.types.data());
+    DRIVE(Alltoallw, Ialltoallw, from, send.counts, send.bytes, send.types.data(), receive.data(),
+          receive.counts, receive.bytes, receive.types.data());
   }
 }
 
 // This rank gives `given` items, and takes `taken` from item `first` of the reduction over `ranks` ranks.
-#define REDUCTION(aliased, given, taken, first, ranks)                                        \
-  Side send(1, (aliased) ? 0 : (given), v.gaps), receive(1, (aliased) ? (given) : (taken), v.gaps); \
-  const void* from = (aliased) ? MPI_IN_PLACE : send.data();                                  \
-  receive.ignore_after(taken);                                                                \
-  const auto prepare = [&](int round) {                                                       \
-    ((aliased) ? receive : send).give([&](int, int i) { return value(round, v.rank, 0, i); }); \
+#define REDUCTION(aliased, given, taken, first, ranks)                                                 \
+  Side send(1, (aliased) ? 0 : (given), v.gaps), receive(1, (aliased) ? (given) : (taken), v.gaps);    \
+  const void* from = (aliased) ? MPI_IN_PLACE : send.data();                                           \
+  receive.ignore_after(taken);                                                                         \
+  const auto prepare = [&](int round) {                                                                \
+    ((aliased) ? receive : send).give([&](int, int i) { return value(round, v.rank, 0, i); });         \
     if ((ranks) > 0) receive.expect([&](int, int i) { return v.reduced(round, ranks, (first) + i); }); \
   }
 
@@ -371,30 +380,48 @@ const std::vector<Collective>& collectives() {
   return all;
 }
 
-void check_neighbour_collectives(const Case& test, const std::vector<int>& sources, const std::vector<int>& arrives,
-                                 int outdegree) {
+void check_neighbour_collectives(const Case& test, const std::vector<int>& sources,
+                                 const std::vector<int>& arrives, int outdegree) {
   const View v(test);
   const auto indegree = static_cast<int>(sources.size());
   for (const int kind : {0, 1, 2, 3, 4}) {
     const bool gathers = kind < 2, varying = kind != 0 && kind != 2;
-    const auto count_of = [&](int from, int block) { return varying ? v.varying(from + 3, gathers ? 0 : block) : v.count; };
-    Side send(gathers ? 1 : outdegree, [&](int block) { return count_of(v.rank, block); }, v.send_gaps, kind == 3);
-    Side receive(indegree, [&](int block) { return count_of(sources[block], arrives[block]); }, v.receive_gaps, varying);
+    const auto count_of = [&](int from, int block) {
+      return varying ? v.varying(from + 3, gathers ? 0 : block) : v.count;
+    };
+    Side send(
+        gathers ? 1 : outdegree, [&](int block) { return count_of(v.rank, block); }, v.send_gaps, kind == 3);
+    Side receive(
+        indegree, [&](int block) { return count_of(sources[block], arrives[block]); }, v.receive_gaps,
+        varying);
     const auto prepare = [&](int round) {
       send.give([&](int block, int i) { return value(round, v.rank, block, i); });
       receive.expect([&](int block, int i) {
-        return sources[block] == MPI_PROC_NULL ? untouched : value(round, sources[block], gathers ? 0 : arrives[block], i);
+        return sources[block] == MPI_PROC_NULL
+                   ? untouched
+                   : value(round, sources[block], gathers ? 0 : arrives[block], i);
       });
     };
-    if (kind == 0) DRIVE(Neighbor_allgather, Ineighbor_allgather, send.data(), v.count, send.type, receive.data(), v.count, receive.type);
-    if (kind == 1) DRIVE(Neighbor_allgatherv, Ineighbor_allgatherv, send.data(), count_of(v.rank, 0), send.type, receive.data(), receive.counts, receive.displs, receive.type);
-    if (kind == 2) DRIVE(Neighbor_alltoall, Ineighbor_alltoall, send.data(), v.count, send.type, receive.data(), v.count, receive.type);
-    if (kind == 3) DRIVE(Neighbor_alltoallv, Ineighbor_alltoallv, send.data(), send.counts, send.displs, send.type, receive.data(), receive.counts, receive.displs, receive.type);
-    if (kind == 4) DRIVE(Neighbor_alltoallw, Ineighbor_alltoallw, send.data(), send.counts, send.bytes, send.types.data(), receive.data(), receive.counts, receive.bytes, receive.types.data());
+    if (kind == 0)
+      DRIVE(Neighbor_allgather, Ineighbor_allgather, send.data(), v.count, send.type, receive.data(), v.count,
+            receive.type);
+    if (kind == 1)
+      DRIVE(Neighbor_allgatherv, Ineighbor_allgatherv, send.data(), count_of(v.rank, 0), send.type,
+            receive.data(), receive.counts, receive.displs, receive.type);
+    if (kind == 2)
+      DRIVE(Neighbor_alltoall, Ineighbor_alltoall, send.data(), v.count, send.type, receive.data(), v.count,
+            receive.type);
+    if (kind == 3)
+      DRIVE(Neighbor_alltoallv, Ineighbor_alltoallv, send.data(), send.counts, send.displs, send.type,
+            receive.data(), receive.counts, receive.displs, receive.type);
+    if (kind == 4)
+      DRIVE(Neighbor_alltoallw, Ineighbor_alltoallw, send.data(), send.counts, send.bytes, send.types.data(),
+            receive.data(), receive.counts, receive.bytes, receive.types.data());
   }
 }
 
-Override::Override(std::string_view name, std::string_view value) : name_(name), old_(setting(name).value_text()) {
+Override::Override(std::string_view name, std::string_view value)
+    : name_(name), old_(setting(name).value_text()) {
   EXPECT_TRUE(setting(name).parse(value)) << name << " = " << value;
 }
 

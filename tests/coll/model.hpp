@@ -25,10 +25,10 @@ struct Collective {
   bool between_groups = true;
 };
 const std::vector<Collective>& collectives();
-// For a communicator with a topology, whose neighbours are given. `arrives[i]` is which of its blocks source i
-// sends to this rank's block i.
-void check_neighbour_collectives(const Case& test, const std::vector<int>& sources, const std::vector<int>& arrives,
-                                 int outdegree);
+// For a communicator with a topology, whose neighbours are given. `arrives[i]` is which of its blocks source
+// i sends to this rank's block i.
+void check_neighbour_collectives(const Case& test, const std::vector<int>& sources,
+                                 const std::vector<int>& arrives, int outdegree);
 
 // Changes a setting on this rank for a scope.
 class Override {

@@ -12,7 +12,9 @@ template <class T, class Model>
 void check(MPI_Datatype type, MPI_Op op, Model model) {
   constexpr int count = 151;
   std::mt19937_64 random(1);
-  const auto draw = [&] { return random() % 4 == 0 ? T{} : static_cast<T>(static_cast<std::int64_t>(random())); };
+  const auto draw = [&] {
+    return random() % 4 == 0 ? T{} : static_cast<T>(static_cast<std::int64_t>(random()));
+  };
   std::vector<char> in(count * sizeof(T) + 1), inout(in);
   std::vector<T> expected;
   for (std::size_t at = 1; at < in.size(); at += sizeof(T)) {
@@ -23,7 +25,8 @@ void check(MPI_Datatype type, MPI_Op op, Model model) {
   }
   OK(MPI_Reduce_local(&in[1], &inout[1], count, type, op));
   for (int i = 0; i < count; ++i) {
-    if (vb::load<T>(&inout[1 + i * sizeof(T)]) != expected[i]) FAIL() << "type " << type << ", op " << op << ", item " << i;
+    if (vb::load<T>(&inout[1 + i * sizeof(T)]) != expected[i])
+      FAIL() << "type " << type << ", op " << op << ", item " << i;
   }
 }
 
@@ -79,7 +82,8 @@ void check_pair(MPI_Datatype value_type, MPI_Datatype index_type, Index base) {
   OK(MPI_Type_get_value_index(value_type, index_type, &type));
   const int last = size_of() - 1;
   for (MPI_Op op : {MPI_MINLOC, MPI_MAXLOC}) {
-    std::array<Pair, 2> pairs{{{Value(1 - rank_in()), Index(base + rank_in())}, {Value(3), Index(base - rank_in())}}};
+    std::array<Pair, 2> pairs{
+        {{Value(1 - rank_in()), Index(base + rank_in())}, {Value(3), Index(base - rank_in())}}};
     OK(MPI_Allreduce(MPI_IN_PLACE, pairs.data(), 2, type, op, MPI_COMM_WORLD));
     EXPECT_TRUE(pairs[0].value == Value(op == MPI_MINLOC ? 1 - last : 1));
     EXPECT_TRUE(pairs[0].index == Index(op == MPI_MINLOC ? base + last : base));

@@ -36,7 +36,8 @@ TEST(Semantics, ANonblockingCollectiveAdvancesInsideOtherCalls) {
     OK(MPI_Recv(nullptr, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE));
   }
   OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
-  for (int to = 1; rank_in() == 0 && to < size_of(); ++to) OK(MPI_Send(nullptr, 0, MPI_INT, to, 0, MPI_COMM_WORLD));
+  for (int to = 1; rank_in() == 0 && to < size_of(); ++to)
+    OK(MPI_Send(nullptr, 0, MPI_INT, to, 0, MPI_COMM_WORLD));
 }
 
 TEST(Semantics, ManyAreOutstandingAmongOtherCallsAndEndInAnyOrder) {
@@ -50,21 +51,23 @@ TEST(Semantics, ManyAreOutstandingAmongOtherCallsAndEndInAnyOrder) {
                   : MPI_Ibcast(&values[i], 1, MPI_INT, i % size_of(), shared.comm, &requests[i]));
     if (i % 50 != 49) continue;
     int token = rank_in();
-    OK(MPI_Sendrecv_replace(&token, 1, MPI_INT, (rank_in() + 1) % size_of(), 0, MPI_ANY_SOURCE, MPI_ANY_TAG, shared.comm,
-                            MPI_STATUS_IGNORE));
+    OK(MPI_Sendrecv_replace(&token, 1, MPI_INT, (rank_in() + 1) % size_of(), 0, MPI_ANY_SOURCE, MPI_ANY_TAG,
+                            shared.comm, MPI_STATUS_IGNORE));
     OK(MPI_Allreduce(MPI_IN_PLACE, &token, 1, MPI_INT, MPI_SUM, shared.comm));
     EXPECT_EQ(token, sum_of_ranks());
   }
   std::shuffle(requests.begin(), requests.end(), std::mt19937(rank_in()));
   for (MPI_Request& request : requests) OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
-  for (int i = 0; i < many; ++i) EXPECT_EQ(values[i], i % 2 == 0 ? i * size_of() + sum_of_ranks() : i + i % size_of());
+  for (int i = 0; i < many; ++i)
+    EXPECT_EQ(values[i], i % 2 == 0 ? i * size_of() + sum_of_ranks() : i + i % size_of());
 }
 
 TEST(Semantics, PersistentOnesStartInAnyOrder) {
   std::array<int, 5> values{};
   std::array<MPI_Request, 5> requests{};
   for (int i = 0; i < 5; ++i)
-    OK(MPI_Allreduce_init(MPI_IN_PLACE, &values[i], 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD, MPI_INFO_NULL, &requests[i]));
+    OK(MPI_Allreduce_init(MPI_IN_PLACE, &values[i], 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD, MPI_INFO_NULL,
+                          &requests[i]));
   std::mt19937 random(rank_in());
   for (int round = 0; round < 3; ++round) {
     std::iota(values.begin(), values.end(), round);
@@ -102,7 +105,9 @@ TEST(Semantics, ARequestKeepsItsHandlesAndArrays) {
 }
 
 // Of all magnitudes, so that any change in the order of additions shows.
-double awkward(int rank, int index) { return std::ldexp(std::sin(rank * 1000.0 + index), (rank * 7 + index) % 40); }
+double awkward(int rank, int index) {
+  return std::ldexp(std::sin(rank * 1000.0 + index), (rank * 7 + index) % 40);
+}
 
 std::vector<double> awkward_sum(MPI_Comm comm, int count, bool blocking = true) {
   std::vector<double> values(count);
@@ -130,7 +135,8 @@ TEST(Semantics, ReproducibleBitsAreThoseOfTheDocumentedTreeWhateverThePlacementA
     std::vector<double> level;
     const int pairs = size_of() - static_cast<int>(std::bit_floor(static_cast<unsigned>(size_of())));
     for (int rank = 0; rank < size_of(); ++rank) {
-      rank < 2 * pairs && rank % 2 == 1 ? void(level.back() += awkward(rank, i)) : level.push_back(awkward(rank, i));
+      rank < 2 * pairs&& rank % 2 == 1 ? void(level.back() += awkward(rank, i))
+                                       : level.push_back(awkward(rank, i));
     }
     for (std::size_t step = 1; step < level.size(); step *= 2) {
       for (std::size_t at = 0; at < level.size(); at += 2 * step) level[at] += level[at + step];
@@ -143,7 +149,8 @@ TEST(Semantics, ReproducibleBitsAreThoseOfTheDocumentedTreeWhateverThePlacementA
   OK(MPI_Comm_split(MPI_COMM_WORLD, 0, rank_in() * 7 % 5, &shuffled.comm));
   for (const char* algorithm : {"auto", "shared", "direct", "doubling", "split"}) {
     const Override force("coll_allreduce", algorithm);
-    for (MPI_Comm comm : {shared.comm, shuffled.comm}) EXPECT_EQ(awkward_sum(comm, 100), expected) << algorithm;
+    for (MPI_Comm comm : {shared.comm, shuffled.comm})
+      EXPECT_EQ(awkward_sum(comm, 100), expected) << algorithm;
   }
 }
 
@@ -171,7 +178,8 @@ TEST(EdgeCases, RanksDescribeABroadcastWithDifferentCountsAndTypes) {
   constexpr int items = 360'000;
   const int root = 1 % size_of(), kind = rank_in() % 3;
   MPI_Datatype type = MPI_DATATYPE_NULL;
-  OK(kind == 2 ? MPI_Type_vector(items / 3, 3, 5, MPI_LONG, &type) : MPI_Type_contiguous(kind == 0 ? 9 : 1, MPI_LONG, &type));
+  OK(kind == 2 ? MPI_Type_vector(items / 3, 3, 5, MPI_LONG, &type)
+               : MPI_Type_contiguous(kind == 0 ? 9 : 1, MPI_LONG, &type));
   OK(MPI_Type_commit(&type));
   std::vector<long> expected(kind == 2 ? items / 3 * 5 : items, -1);
   for (long i = 0; i < items; ++i) expected[kind == 2 ? i / 3 * 5 + i % 3 : i] = 2 * i;
@@ -196,8 +204,8 @@ TEST(EdgeCases, AlltoallwWorksFromBottomAndIgnoresWhereEmptyBlocksLie) {
     OK(MPI_Get_address(&out[peer], &from[peer]));
     OK(MPI_Get_address(&in[peer], &to[peer]));
   }
-  OK(MPI_Alltoallw_c(MPI_BOTTOM, counts.data(), from.data(), types.data(), MPI_BOTTOM, counts.data(), to.data(),
-                     types.data(), MPI_COMM_WORLD));
+  OK(MPI_Alltoallw_c(MPI_BOTTOM, counts.data(), from.data(), types.data(), MPI_BOTTOM, counts.data(),
+                     to.data(), types.data(), MPI_COMM_WORLD));
   for (int peer = 0; peer < ranks; ++peer) EXPECT_EQ(in[peer], counts[peer] == 1 ? peer : -1);
 }
 
@@ -228,7 +236,8 @@ TEST(Errors, BadArgumentsGetTheirClassAndLeaveTheCommunicatorUsable) {
   FAILS_WITH(MPI_ERR_TYPE, MPI_Bcast(a.data(), 1, MPI_DATATYPE_NULL, 0, comm));
   FAILS_WITH(MPI_ERR_COUNT, MPI_Bcast(a.data(), -1, MPI_INT, 0, comm));
   FAILS_WITH(MPI_ERR_COUNT, MPI_Reduce_scatter(a.data(), b.data(), negative.data(), MPI_INT, MPI_SUM, comm));
-  FAILS_WITH(MPI_ERR_COUNT, MPI_Allgatherv(a.data(), 1, MPI_INT, b.data(), negative.data(), a.data(), MPI_INT, comm));
+  FAILS_WITH(MPI_ERR_COUNT,
+             MPI_Allgatherv(a.data(), 1, MPI_INT, b.data(), negative.data(), a.data(), MPI_INT, comm));
   FAILS_WITH(MPI_ERR_COUNT, MPI_Alltoall_c(a.data(), INT64_MAX, MPI_INT, b.data(), INT64_MAX, MPI_INT, comm));
   FAILS_WITH(MPI_ERR_ARG, MPI_Allgatherv(a.data(), 1, MPI_INT, b.data(), nullptr, a.data(), MPI_INT, comm));
   FAILS_WITH(MPI_ERR_BUFFER, MPI_Allreduce(a.data(), a.data(), 1, MPI_INT, MPI_SUM, comm));
@@ -268,9 +277,12 @@ int keep(int source, MPI_Count count, void** recvbuf, void* state) {
 
 TEST(Sparse, ReceiversLearnTheirSendersAndSizesInOverlappingExchanges) {
   constexpr int rounds = 4;
-  const auto talks = [](int round, int from, int to) { return round > 0 && (from * 5 + to * 3 + round) % 4 == 0; };
+  const auto talks = [](int round, int from, int to) {
+    return round > 0 && (from * 5 + to * 3 + round) % 4 == 0;
+  };
   const auto message = [](int round, int from, int to) {
-    return std::vector<long>(to == 0 && round == 1 ? 20'000 : (from + to) % 3, round * 10'000L + from * 100L + to);
+    return std::vector<long>(to == 0 && round == 1 ? 20'000 : (from + to) % 3,
+                             round * 10'000L + from * 100L + to);
   };
   std::array<std::vector<long>, rounds> data;
   std::array<Received, rounds> received, expected;
@@ -290,23 +302,28 @@ TEST(Sparse, ReceiversLearnTheirSendersAndSizesInOverlappingExchanges) {
     }
     const auto outdegree = static_cast<int>(destinations.size());
     requests[round] = MPI_REQUEST_NULL;
-    OK(round == 3 ? MPIX_Sparse_exchange(data[round].data(), outdegree, destinations.data(), counts.data(), displs.data(),
-                                         MPI_LONG, keep, &received[round], MPI_COMM_WORLD)
+    OK(round == 3 ? MPIX_Sparse_exchange(data[round].data(), outdegree, destinations.data(), counts.data(),
+                                         displs.data(), MPI_LONG, keep, &received[round], MPI_COMM_WORLD)
                   : MPIX_Isparse_exchange(data[round].data(), outdegree, destinations.data(), counts.data(),
-                                          displs.data(), MPI_LONG, keep, &received[round], MPI_COMM_WORLD, &requests[round]));
+                                          displs.data(), MPI_LONG, keep, &received[round], MPI_COMM_WORLD,
+                                          &requests[round]));
   }
   OK(MPI_Waitall(rounds, requests.data(), MPI_STATUSES_IGNORE));
   EXPECT_TRUE(received == expected);
 }
 
 TEST(Sparse, ARefusalOrABadDestinationIsReported) {
-  const auto refuse = [](int /*source*/, MPI_Count /*count*/, void** /*recvbuf*/, void* /*state*/) -> int { return MPI_ERR_NO_MEM; };
+  const auto refuse = [](int /*source*/, MPI_Count /*count*/, void** /*recvbuf*/, void* /*state*/) -> int {
+    return MPI_ERR_NO_MEM;
+  };
   const int first = 0, outside = size_of();
   const MPI_Count count = 1;
   const MPI_Aint start = 0;
-  FAILS_WITH(MPI_ERR_RANK, MPIX_Sparse_exchange(&first, 1, &outside, &count, &start, MPI_INT, refuse, nullptr, MPI_COMM_WORLD));
-  FAILS_WITH(rank_in() == 0 ? MPI_ERR_NO_MEM : MPI_SUCCESS,
-             MPIX_Sparse_exchange(&first, 1, &first, &count, &start, MPI_INT, refuse, nullptr, MPI_COMM_WORLD));
+  FAILS_WITH(MPI_ERR_RANK, MPIX_Sparse_exchange(&first, 1, &outside, &count, &start, MPI_INT, refuse, nullptr,
+                                                MPI_COMM_WORLD));
+  FAILS_WITH(
+      rank_in() == 0 ? MPI_ERR_NO_MEM : MPI_SUCCESS,
+      MPIX_Sparse_exchange(&first, 1, &first, &count, &start, MPI_INT, refuse, nullptr, MPI_COMM_WORLD));
 }
 
 TEST(Threads, EachRunsCollectivesOnItsOwnCommunicator) {
@@ -315,7 +332,8 @@ TEST(Threads, EachRunsCollectivesOnItsOwnCommunicator) {
   for (const Shared& shared : comms) {
     threads.emplace_back([&] {
       for (const Form form : {Form::blocking, Form::nonblocking, Form::persistent}) {
-        for (const Collective& collective : collectives()) collective.check({.comm = shared.comm, .count = 50, .form = form, .ordered = true});
+        for (const Collective& collective : collectives())
+          collective.check({.comm = shared.comm, .count = 50, .form = form, .ordered = true});
       }
     });
   }

@@ -1,5 +1,6 @@
 // The real algorithms and matching engine at thousands of ranks in one process, over a network on which every
-// message takes one tick. The ticks until all have finished are the rounds. docs/collectives.md has these figures.
+// message takes one tick. The ticks until all have finished are the rounds. docs/collectives.md has these
+// figures.
 #include <deque>
 
 #include "coll/algorithms.hpp"
@@ -21,13 +22,15 @@ struct Packet {
 class Wire : public netmod::Endpoint {
  public:
   Wire(std::vector<Packet>& in_flight, Peer from, Peer to) : in_flight_(in_flight), from_(from), to_(to) {}
-  netmod::Post send(netmod::MessageType type, netmod::Header header, const void* payload, std::size_t size) override {
+  netmod::Post send(netmod::MessageType type, netmod::Header header, const void* payload,
+                    std::size_t size) override {
     copy_bytes(reserve(size), payload, size);
     commit(type, header, size);
     return netmod::Post::done;
   }
   std::byte* reserve(std::size_t size) override {
-    return in_flight_.emplace_back(Packet{from_, to_, 0, {}, std::vector<std::byte>(size + 1)}).payload.data();
+    return in_flight_.emplace_back(Packet{from_, to_, 0, {}, std::vector<std::byte>(size + 1)})
+        .payload.data();
   }
   void commit(netmod::MessageType type, netmod::Header header, std::size_t size) override {
     in_flight_.back().type = type;
@@ -92,7 +95,9 @@ struct Player : Task::Observer {
     for (int i = 0; i < team.size; ++i) bytes[i] = given(rank, i);
   }
   virtual ~Player() = default;
-  static std::uint8_t given(int rank, int index) { return static_cast<std::uint8_t>(rank * (rank % 7) + index * 5); }
+  static std::uint8_t given(int rank, int index) {
+    return static_cast<std::uint8_t>(rank * (rank % 7) + index * 5);
+  }
   void task_ended(std::exception_ptr error) override { ended = !error && !call.mismatched; }
 
   Parts in() const { return {Buffer::raw(input.data(), input.size()), 1}; }
@@ -116,13 +121,19 @@ int sum_below(int ranks, int index) {
   return sum % 256;
 }
 constexpr Result anything = [](int, int, int) { return -1; };
-constexpr Result roots_vector = [](int rank, int, int i) -> int { return rank == 0 ? -1 : Player::given(0, i); };
+constexpr Result roots_vector = [](int rank, int, int i) -> int {
+  return rank == 0 ? -1 : Player::given(0, i);
+};
 constexpr Result first_bytes = [](int, int, int i) -> int { return Player::given(i, 0); };
-constexpr Result first_bytes_at_root = [](int rank, int, int i) { return rank == 0 ? first_bytes(0, 0, i) : -1; };
+constexpr Result first_bytes_at_root = [](int rank, int, int i) {
+  return rank == 0 ? first_bytes(0, 0, i) : -1;
+};
 constexpr Result own_byte = [](int rank, int, int i) -> int { return i == 0 ? Player::given(0, rank) : -1; };
 constexpr Result transposed = [](int rank, int, int i) -> int { return Player::given(i, rank); };
 constexpr Result sums = [](int, int ranks, int i) { return sum_below(ranks, i); };
-constexpr Result sums_at_root = [](int rank, int ranks, int i) { return rank == 0 ? sum_below(ranks, i) : -1; };
+constexpr Result sums_at_root = [](int rank, int ranks, int i) {
+  return rank == 0 ? sum_below(ranks, i) : -1;
+};
 constexpr Result own_sum = [](int rank, int ranks, int i) { return i == 0 ? sum_below(ranks, rank) : -1; };
 constexpr Result prefix_sums = [](int rank, int, int i) { return sum_below(rank + 1, i); };
 
@@ -142,7 +153,8 @@ Cost simulate(int ranks, int per_node, Task (*start)(const Player&), Result resu
     }
     if (network.in_flight.empty()) break;
     for (const Packet& packet : std::exchange(network.in_flight, {})) {
-      if (packet.from / per_node != packet.to / per_node) sent[packet.from / per_node] += packet.payload.size();
+      if (packet.from / per_node != packet.to / per_node)
+        sent[packet.from / per_node] += packet.payload.size();
       runtime::Channel& channel = players[packet.to].channel;
       channel.handlers[packet.type](channel, packet.from, packet.header, packet.payload);
     }
@@ -157,8 +169,10 @@ Cost simulate(int ranks, int per_node, Task (*start)(const Player&), Result resu
   return {rounds, *std::max_element(sent.begin(), sent.end())};
 }
 
-#define COSTS(ranks, per_node, task, result, rounds, bytes) \
-  EXPECT_EQ(simulate(ranks, per_node, [](const Player& r) { return task; }, result), (Cost{rounds, bytes}))
+#define COSTS(ranks, per_node, task, result, rounds, bytes)                     \
+  EXPECT_EQ(simulate(                                                           \
+                ranks, per_node, [](const Player& r) { return task; }, result), \
+            (Cost{rounds, bytes}))
 
 constexpr int p = 4096, log_p = 12;
 constexpr std::size_t n = p;
@@ -174,7 +188,7 @@ TEST(Simulation, OneRankOnEachNode) {
   COSTS(p, 1, allreduce_doubling(r.team, r.job()), sums, log_p, n * log_p);
   COSTS(p, 1, reduce_scatter_halving(r.team, r.job(), r.in()), own_sum, log_p + 1, n);
   COSTS(p, 1, allreduce_split(r.team, r.job()), sums, 2 * log_p + 1, 2 * n - 1);
-  COSTS(p, 1, reduce_split(r.team, r.job(), 0), sums_at_root, 2 * log_p + 1, n + n / 2);
+  COSTS(p, 1, reduce_split(r.team, r.job(), 0), sums_at_root, 2 * log_p, n + n / 2);
   COSTS(p, 1, scan_doubling(r.team, r.job(), false), prefix_sums, log_p, n * log_p);
 }
 
@@ -199,7 +213,8 @@ TEST(Simulation, NodesOf64) {
 }
 
 TEST(Simulation, SplitBroadcast) {
-  const Cost cost = simulate(p, 1, [](const Player& r) { return bcast_split(r.team, r.bcast_data(), 0); }, roots_vector);
+  const Cost cost = simulate(
+      p, 1, [](const Player& r) { return bcast_split(r.team, r.bcast_data(), 0); }, roots_vector);
   EXPECT_LE(cost.rounds, 2 * log_p);
   EXPECT_LE(cost.bytes, 2 * n);
 }
