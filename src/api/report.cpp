@@ -42,9 +42,8 @@ bool thrown_for_callback() {
   }
 }
 
-std::string describe(int code, const char* call, std::string_view cause) {
-  const std::string where = reporter.rank < 0 ? "" : fmt::format(" on rank {}", reporter.rank);
-  return fmt::format("{}{}: {}: {}", call, where, error_name(class_of_code(code).value_or(code)), cause);
+std::string describe(int code, std::string_view call, std::string_view cause) {
+  return fmt::format("{}: {}: {}", call, error_name(class_of_code(code).value_or(code)), cause);
 }
 
 // The handler that applies, and the handle that it is told.
@@ -77,7 +76,8 @@ ErrorScope& default_file_scope() {
 
 int make_error_code(int error_class, const char* call, std::string_view cause) {
   if (!is_standard_class(error_class) || error_class == MPI_ERR_IN_STATUS) return error_class;
-  return record_error(error_class, describe(error_class, call, cause));
+  const std::string where = reporter.rank < 0 ? call : fmt::format("{} on rank {}", call, reporter.rank);
+  return record_error(error_class, describe(error_class, where, cause));
 }
 
 void run_errhandler(Errhandler* handler, Handle scope, int code, std::string_view text) {

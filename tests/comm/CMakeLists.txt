@@ -1,0 +1,6 @@
+verbena_test_program(comm_test)
+verbena_test(comm PROGRAM comm_test RANKS 1 2 7 FILTER -Threads.*:Many.*)
+verbena_test(comm.nodes PROGRAM comm_test RANKS 5 FILTER Construct.*:Intercomm.* ENV VERBENA_NODE_SPLIT=0,1)
+verbena_test(comm.many PROGRAM comm_test RANKS 2 FILTER Many.*)
+verbena_test(comm.threads PROGRAM comm_test RANKS 3 FILTER Threads.* ENV TEST_THREADS=1 LABELS threads)
+verbena_test(comm.verbs PROGRAM comm_test RANKS 3 FILTER Construct.*:Intercomm.* LAB)

@@ -1,0 +1,12 @@
+# These start and end MPI themselves, so each has a job of its own.
+add_executable(lifetime_test lifetime_test.cpp)
+target_link_libraries(lifetime_test PRIVATE verbena GTest::gtest_main)
+target_include_directories(lifetime_test PRIVATE ..)
+target_compile_options(lifetime_test PRIVATE -O0)
+add_dependencies(lifetime_test mpiexec)
+
+foreach(case World SessionsAlone SessionsAroundTheWorld)
+  verbena_test(session.${case} PROGRAM lifetime_test RANKS 3 FILTER Lifetime.${case} LABELS threads)
+endforeach()
+verbena_test(session.verbs PROGRAM lifetime_test RANKS 3 FILTER Lifetime.SessionsAroundTheWorld LAB)
+add_test(NAME session.fatal COMMAND lifetime_test --gtest_filter=FatalDeathTest.*)
