@@ -18,15 +18,15 @@ using comm::Peer;
 constexpr ContextId by_group_tag = 1ULL << 62, by_bridge_tag = 2ULL << 62, by_stringtag = 3ULL << 62;
 
 // Without a communicator, the string's FNV-1a hash stands in for a context. Every process has channel 1.
-Team team_named(Group& group, std::string_view stringtag) {
+Founders team_named(Group& group, std::string_view stringtag) {
   ContextId hash = 0xcbf29ce484222325;
   for (const unsigned char letter : stringtag) hash = (hash ^ letter) * 0x100000001b3;
   return {group, runtime::channel(1), by_stringtag | (hash * comm::traffic_kinds + comm::construction), 0};
 }
 
-void run(const Team& team, runtime::Task task) { pt2pt::run_task(*team.channel, std::move(task)); }
+void run(const Founders& team, runtime::Task task) { pt2pt::run_task(*team.channel, std::move(task)); }
 
-Terms agree_now(const Team& team, std::uint16_t flags = 0) {
+Terms agree_now(const Founders& team, std::uint16_t flags = 0) {
   Terms terms = Terms::propose();
   terms.flags = flags;
   run(team, agree(team, terms));
@@ -48,7 +48,7 @@ Ref<Comm> copy_of(Comm& parent, const Terms& terms) {
   return copy;
 }
 
-runtime::Task settle(Team team, Terms terms, Ref<Comm> comm) {
+runtime::Task settle(Founders team, Terms terms, Ref<Comm> comm) {
   co_await agree(team, terms);
   comm->context = terms.context;
   comm->channel = &terms.channel();
@@ -89,7 +89,7 @@ struct Introduction {
   int error_class;  // Set if the leader found no bridge.
 };
 
-Ref<Comm> join(const Team& team, int leader, const FindBridge& find_bridge) {
+Ref<Comm> join(const Founders& team, int leader, const FindBridge& find_bridge) {
   Group& local = *team.first;
   Terms terms = agree_now(team);
   Introduction other{};
@@ -98,11 +98,11 @@ Ref<Comm> join(const Team& team, int leader, const FindBridge& find_bridge) {
   if (team.me == leader) {
     try {
       const Bridge bridge = find_bridge();
-      const Team leaders =
+      const Founders leaders =
           bridge.comm == nullptr
-              ? Team(local, *team.channel, team.context, 1)
-              : Team(local, *bridge.comm->channel,
-                     by_bridge_tag | (bridge.comm->context + comm::construction), bridge.tag);
+              ? Founders(local, *team.channel, team.context, 1)
+              : Founders(local, *bridge.comm->channel,
+                         by_bridge_tag | (bridge.comm->context + comm::construction), bridge.tag);
       const Introduction own{terms, local.size(), MPI_SUCCESS};
       run(leaders, swap(leaders, bridge.remote_leader, buffer_of_one(own), buffer_of_one(other)));
       remote.resize(other.size);
@@ -127,16 +127,16 @@ Ref<Comm> join(const Team& team, int leader, const FindBridge& find_bridge) {
 
 }  // namespace
 
-Ref<Comm> duplicate(Comm& parent) { return copy_of(parent, agree_now(Team(parent))); }
+Ref<Comm> duplicate(Comm& parent) { return copy_of(parent, agree_now(Founders(parent))); }
 
 std::pair<Ref<Comm>, pt2pt::Request*> start_duplicate(Comm& parent) {
   const Terms terms = Terms::propose();
   Ref<Comm> copy = copy_of(parent, terms);
-  return {copy, &pt2pt::start_task(*parent.channel, &parent, settle(Team(parent), terms, copy))};
+  return {copy, &pt2pt::start_task(*parent.channel, &parent, settle(Founders(parent), terms, copy))};
 }
 
 Ref<Comm> split(Comm& parent, Count color, int key) {
-  const Team team(parent);
+  const Founders team(parent);
   Terms terms = Terms::propose();
   std::vector<Choice> all(team.size());
   all[0] = {color, key, terms};
@@ -156,7 +156,7 @@ Ref<Comm> create(Comm& parent, Group& group) {
   check_subgroup(parent, group);
   const int rank = group.rank_of(runtime::self());
   if (parent.inter()) return split(parent, rank == MPI_UNDEFINED ? MPI_UNDEFINED : 0, rank);
-  const Team all(parent);
+  const Founders all(parent);
   if (rank == MPI_UNDEFINED) return {};
   return inherit(parent, build(agree_now({group, *all.channel, all.context, all.tag}), &group));
 }
@@ -164,7 +164,7 @@ Ref<Comm> create(Comm& parent, Group& group) {
 Ref<Comm> create_group(Comm& parent, Group& group, int tag) {
   check_subgroup(parent, group);
   if (!group.contains(runtime::self())) return {};
-  const Team team(group, *parent.channel, by_group_tag | (parent.context + comm::construction), tag);
+  const Founders team(group, *parent.channel, by_group_tag | (parent.context + comm::construction), tag);
   return inherit(parent, build(agree_now(team), &group));
 }
 
@@ -174,7 +174,7 @@ Ref<Comm> create_from_group(Group& group, std::string_view stringtag) {
 }
 
 Ref<Comm> create_intercomm(Comm& local, int leader, const FindBridge& find_bridge) {
-  return inherit(local, join(Team(local), leader, find_bridge));
+  return inherit(local, join(Founders(local), leader, find_bridge));
 }
 
 Ref<Comm> create_intercomm(Group& local, int leader, std::string_view stringtag,
@@ -187,13 +187,13 @@ Ref<Comm> create_intercomm(Group& local, int leader, std::string_view stringtag,
 
 Ref<Comm> merge(Comm& intercomm, bool high) {
   constexpr std::uint16_t first_is_high = 1, second_is_high = 2;
-  const Team team(intercomm);
+  const Founders team(intercomm);
   const std::uint16_t own_flag = team.me < team.first->size() ? first_is_high : second_is_high;
   const Terms terms = agree_now(team, high ? own_flag : 0);
   return inherit(intercomm, build(terms, terms.flags == first_is_high ? unite(*team.second, *team.first)
                                                                       : unite(*team.first, *team.second)));
 }
 
-void meet(Comm& comm) { agree_now(Team(comm)); }
+void meet(Comm& comm) { agree_now(Founders(comm)); }
 
 }  // namespace vb::coll

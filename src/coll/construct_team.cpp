@@ -15,7 +15,7 @@ using runtime::Task;
 // A message names its sender by its number in the job, which means the same in every team.
 class Exchange : public pt2pt::Batch {
  public:
-  explicit Exchange(const Team& team) : Batch(*team.channel), team_(team) {}
+  explicit Exchange(const Founders& team) : Batch(*team.channel), team_(team) {}
   void send_to(Peer peer, const Buffer& data) { send(channel.link(peer), envelope(runtime::self()), data); }
   void receive_from(Peer peer, const Buffer& data) { receive(envelope(peer), data); }
   void shift(Count distance, const Buffer& out, const Buffer& in) {
@@ -27,12 +27,12 @@ class Exchange : public pt2pt::Batch {
   pt2pt::Envelope envelope(Peer sender) const {
     return {team_.context, static_cast<std::int32_t>(sender), team_.tag};
   }
-  const Team& team_;
+  const Founders& team_;
 };
 
 }  // namespace
 
-Team::Team(comm::Comm& comm)
+Founders::Founders(comm::Comm& comm)
     : first(comm.group),
       me(comm.rank),
       channel(comm.channel),
@@ -46,7 +46,7 @@ Team::Team(comm::Comm& comm)
   }
 }
 
-Team::Team(comm::Group& group, runtime::Channel& channel, comm::ContextId context, int tag)
+Founders::Founders(comm::Group& group, runtime::Channel& channel, comm::ContextId context, int tag)
     : first(&group), me(group.rank_of(runtime::self())), channel(&channel), context(context), tag(tag) {}
 
 Terms Terms::propose() {
@@ -71,7 +71,7 @@ void Terms::combine(const Terms& other) {
 
 runtime::Channel& Terms::channel() const { return runtime::channel(1 + turn % channels); }
 
-Task agree(const Team& team, Terms& terms) {
+Task agree(const Founders& team, Terms& terms) {
   Exchange exchange(team);
   for (Count distance = 1; distance < team.size(); distance *= 2) {
     Terms other{};
@@ -81,7 +81,7 @@ Task agree(const Team& team, Terms& terms) {
   }
 }
 
-Task broadcast(const Team& team, int root, Buffer data) {
+Task broadcast(const Founders& team, int root, Buffer data) {
   Exchange exchange(team);
   const Count place = (Count{team.me} - root + team.size()) % team.size();
   for (Count distance = 1; distance < team.size(); distance *= 2) {
@@ -95,7 +95,7 @@ Task broadcast(const Team& team, int root, Buffer data) {
 }
 
 // Bruck's algorithm.
-Task gather_all(const Team& team, std::span<std::byte> all) {
+Task gather_all(const Founders& team, std::span<std::byte> all) {
   Exchange exchange(team);
   const std::size_t block = all.size() / team.size();
   for (Count have = 1; have < team.size(); have *= 2) {
@@ -106,7 +106,7 @@ Task gather_all(const Team& team, std::span<std::byte> all) {
   std::rotate(all.begin(), all.end() - static_cast<std::ptrdiff_t>(team.me * block), all.end());
 }
 
-Task swap(const Team& team, Peer partner, Buffer out, Buffer in) {
+Task swap(const Founders& team, Peer partner, Buffer out, Buffer in) {
   Exchange exchange(team);
   exchange.receive_from(partner, in);
   exchange.send_to(partner, out);
@@ -114,7 +114,7 @@ Task swap(const Team& team, Peer partner, Buffer out, Buffer in) {
 }
 
 // In each round a parcel covers one bit of the distance that it has left to go.
-Task deliver(const Team& team, std::vector<Parcel>& parcels) {
+Task deliver(const Founders& team, std::vector<Parcel>& parcels) {
   Exchange exchange(team);
   for (Count distance = 1; distance < team.size(); distance *= 2) {
     const auto stays = [&](const Parcel& parcel) {

@@ -12,10 +12,10 @@
 namespace vb::coll {
 
 // The processes that take part in one construction, and what keeps its messages from all others.
-struct Team {
+struct Founders {
   // All ranks of `comm`, for its next collective constructor. Both groups of an intercommunicator take part.
-  explicit Team(comm::Comm& comm);
-  Team(comm::Group& group, runtime::Channel& channel, comm::ContextId context, int tag);
+  explicit Founders(comm::Comm& comm);
+  Founders(comm::Group& group, runtime::Channel& channel, comm::ContextId context, int tag);
 
   int size() const { return first->size() + (second ? second->size() : 0); }
   comm::Peer operator[](int index) const {
@@ -48,12 +48,12 @@ struct Terms {
 
 // What the tasks' references name must outlive them.
 
-runtime::Task agree(const Team& team, Terms& terms);
-runtime::Task broadcast(const Team& team, int root, dtype::Buffer data);
+runtime::Task agree(const Founders& team, Terms& terms);
+runtime::Task broadcast(const Founders& team, int root, dtype::Buffer data);
 // `all` has a block for each member. It starts with this one's block first, and ends in the team's order.
-runtime::Task gather_all(const Team& team, std::span<std::byte> all);
+runtime::Task gather_all(const Founders& team, std::span<std::byte> all);
 // With one process, which need not be a member.
-runtime::Task swap(const Team& team, comm::Peer partner, dtype::Buffer out, dtype::Buffer in);
+runtime::Task swap(const Founders& team, comm::Peer partner, dtype::Buffer out, dtype::Buffer in);
 
 struct Parcel {
   int to;  // An index in the team.
@@ -61,7 +61,7 @@ struct Parcel {
 };
 // Leaves every member with the parcels addressed to it, in the same order on every run. They are passed
 // along, so no member needs to know who writes to it, or holds anything for each member.
-runtime::Task deliver(const Team& team, std::vector<Parcel>& parcels);
+runtime::Task deliver(const Founders& team, std::vector<Parcel>& parcels);
 
 template <class T>
 dtype::Buffer buffer_of(std::span<T> items) {

@@ -102,7 +102,7 @@ Ref<comm::Comm> create_distributed_graph(comm::Comm& parent, std::span<const int
       if (to != from) parcels.push_back({to, contents});
     }
   }
-  const coll::Team team(parent);
+  const coll::Founders team(parent);
   pt2pt::run_task(*team.channel, coll::deliver(team, parcels));
   // Both ends must list parallel edges in the same order, for the neighbour collectives pair them by it.
   std::stable_sort(parcels.begin(), parcels.end(), [](const coll::Parcel& a, const coll::Parcel& b) {

@@ -71,8 +71,9 @@ void note(H* object, int* code, ...) {
 }
 
 template <class H>
-void check_handler(H object, int (*create)(void (*)(H*, int*, ...), MPI_Errhandler*), int (*set)(H, MPI_Errhandler),
-                   int (*get)(H, MPI_Errhandler*), int (*call)(H, int), MPI_Errhandler initial) {
+void check_handler(H object, int (*create)(void (*)(H*, int*, ...), MPI_Errhandler*),
+                   int (*set)(H, MPI_Errhandler), int (*get)(H, MPI_Errhandler*), int (*call)(H, int),
+                   MPI_Errhandler initial) {
   Owned<MPI_Errhandler, MPI_Errhandler_free> handler, found;
   OK(get(object, found.out()));
   EXPECT_EQ(found, initial);
@@ -91,8 +92,8 @@ void check_handler(H object, int (*create)(void (*)(H*, int*, ...), MPI_Errhandl
 TEST(Errors, HandlersOfEveryKindOfObject) {
   OwnedComm parent, child;
   OK(MPI_Comm_dup(MPI_COMM_WORLD, parent.out()));
-  check_handler<MPI_Comm>(parent, MPI_Comm_create_errhandler, MPI_Comm_set_errhandler, MPI_Comm_get_errhandler,
-                          MPI_Comm_call_errhandler, MPI_ERRORS_RETURN);
+  check_handler<MPI_Comm>(parent, MPI_Comm_create_errhandler, MPI_Comm_set_errhandler,
+                          MPI_Comm_get_errhandler, MPI_Comm_call_errhandler, MPI_ERRORS_RETURN);
   OK(MPI_Comm_split(parent, 0, 0, child.out()));
   FAILS_WITH(MPI_ERR_ARG, bad_split(child));
   EXPECT_EQ(last_call, Call(child, MPI_ERR_ARG));

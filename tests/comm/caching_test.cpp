@@ -109,7 +109,9 @@ TEST(Attributes, OnDatatypesAndWindows) {
 }
 
 TEST(Attributes, PredefinedOnesAreReadOnly) {
-  const auto number = [](int key) { return *static_cast<int*>(attribute(MPI_Comm_get_attr, MPI_COMM_WORLD, key)); };
+  const auto number = [](int key) {
+    return *static_cast<int*>(attribute(MPI_Comm_get_attr, MPI_COMM_WORLD, key));
+  };
   EXPECT_EQ(number(MPI_TAG_UB), INT_MAX);
   EXPECT_EQ(number(MPI_IO), MPI_ANY_SOURCE);
   EXPECT_EQ(number(MPI_UNIVERSE_SIZE), size_of());

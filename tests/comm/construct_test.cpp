@@ -86,7 +86,8 @@ TEST(Construct, FromGroupsThatAreFreedAtOnce) {
 TEST(Construct, SharedSplitFollowsTheNodes) {
   OwnedComm node;
   OK(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, node.out()));
-  EXPECT_EQ(reached(node), std::getenv("VERBENA_NODE_SPLIT") ? with_parity(rank_in()) : sequence(0, size_of()));
+  EXPECT_EQ(reached(node),
+            std::getenv("VERBENA_NODE_SPLIT") ? with_parity(rank_in()) : sequence(0, size_of()));
 }
 
 TEST(Construct, FreedCommunicatorFinishesItsOperations) {
@@ -106,13 +107,15 @@ TEST(Construct, FreedCommunicatorFinishesItsOperations) {
 TEST(Construct, HintsAreKeptButNotInherited) {
   OwnedComm hinted, later;
   MPI_Request request = MPI_REQUEST_NULL;
-  OK(MPI_Comm_dup_with_info(MPI_COMM_WORLD, info_with({{"mpi_assert_no_any_tag", " True"}, {"odd", "1"}}), hinted.out()));
+  OK(MPI_Comm_dup_with_info(MPI_COMM_WORLD, info_with({{"mpi_assert_no_any_tag", " True"}, {"odd", "1"}}),
+                            hinted.out()));
   OK(MPI_Comm_set_info(hinted, info_with({{"mpi_assert_memory_alloc_kinds", "system"}})));
   EXPECT_EQ(hint_of(hinted, "mpi_assert_no_any_tag"), "true");
   EXPECT_EQ(hint_of(hinted, "mpi_assert_memory_alloc_kinds"), "system");
   EXPECT_EQ(hint_of(hinted, "mpi_memory_alloc_kinds"), "mpi,system");
   EXPECT_EQ(hint_of(hinted, "odd"), "unset");
-  OK(MPI_Comm_idup_with_info(hinted, info_with({{"mpi_assert_exact_length", "true"}}), later.out(), &request));
+  OK(MPI_Comm_idup_with_info(hinted, info_with({{"mpi_assert_exact_length", "true"}}), later.out(),
+                             &request));
   OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
   EXPECT_EQ(hint_of(later, "mpi_assert_exact_length"), "true");
   EXPECT_EQ(hint_of(later, "mpi_assert_no_any_tag"), "false");
@@ -144,7 +147,8 @@ class Intercomm : public testing::Test {
     if (size_of() == 1) GTEST_SKIP();
     const bool leads = rank_in() == local.back();
     OK(MPI_Intercomm_create(split(MPI_COMM_WORLD, rank_in() % 2), static_cast<int>(local.size()) - 1,
-                            leads ? MPI_COMM_WORLD : MPI_COMM_NULL, leads ? remote.back() : -9, 5, inter.out()));
+                            leads ? MPI_COMM_WORLD : MPI_COMM_NULL, leads ? remote.back() : -9, 5,
+                            inter.out()));
   }
   const Ints local = with_parity(rank_in()), remote = with_parity(rank_in() + 1);
   OwnedComm inter;
@@ -163,8 +167,8 @@ TEST_F(Intercomm, ReachesTheRemoteGroup) {
 
 TEST_F(Intercomm, FromGroups) {
   OwnedComm named;
-  OK(MPI_Intercomm_create_from_groups(world_subgroup(local), 0, world_subgroup(remote), 0, "pair", MPI_INFO_NULL,
-                                      MPI_ERRORS_RETURN, named.out()));
+  OK(MPI_Intercomm_create_from_groups(world_subgroup(local), 0, world_subgroup(remote), 0, "pair",
+                                      MPI_INFO_NULL, MPI_ERRORS_RETURN, named.out()));
   EXPECT_EQ(reached(named), remote);
 }
 

@@ -10,7 +10,9 @@ namespace {
 using vb::comm::Group;
 using Peers = std::vector<vb::comm::Peer>;
 
-bool has(const Peers& peers, vb::comm::Peer peer) { return std::count(peers.begin(), peers.end(), peer) != 0; }
+bool has(const Peers& peers, vb::comm::Peer peer) {
+  return std::count(peers.begin(), peers.end(), peer) != 0;
+}
 
 // Evenly spaced half of the time, in either direction.
 Peers random_members(std::mt19937& random) {

@@ -88,7 +88,8 @@ inline Ints reached(MPI_Comm comm, int number = rank_in()) {
   Ints numbers(peers, -1);
   std::vector<MPI_Request> sends(peers);
   for (int peer = 0; peer < peers; ++peer) MPI_Isend(&number, 1, MPI_INT, peer, 0, comm, &sends[peer]);
-  for (int peer = 0; peer < peers; ++peer) MPI_Recv(&numbers[peer], 1, MPI_INT, peer, 0, comm, MPI_STATUS_IGNORE);
+  for (int peer = 0; peer < peers; ++peer)
+    MPI_Recv(&numbers[peer], 1, MPI_INT, peer, 0, comm, MPI_STATUS_IGNORE);
   MPI_Waitall(peers, sends.data(), MPI_STATUSES_IGNORE);
   return numbers;
 }

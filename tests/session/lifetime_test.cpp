@@ -54,7 +54,8 @@ void talk_in(MPI_Session session) {
   EXPECT_EQ(reached(all, rank_in(all)), sequence(0, size_of(all)));
   OK(MPI_Session_get_pset_info(session, "mpi://WORLD", about.out()));
   EXPECT_EQ(value_of(about, "mpi_size"), std::to_string(size_of(all)));
-  OK(MPI_Comm_split_type(all, MPI_COMM_TYPE_RESOURCE_GUIDED, 0, info_with({{"mpi_pset_name", "mpi://SELF"}}), own.out()));
+  OK(MPI_Comm_split_type(all, MPI_COMM_TYPE_RESOURCE_GUIDED, 0, info_with({{"mpi_pset_name", "mpi://SELF"}}),
+                         own.out()));
   EXPECT_EQ(size_of(own), 1);
 }
 
@@ -66,10 +67,12 @@ void talk_in_a_new_session() {
 
 TEST(Lifetime, SessionsAlone) {
   OwnedSession session;
-  FAILS_WITH(MPI_ERR_ARG, MPI_Session_init(info_with({{"thread_level", "many"}}), MPI_ERRORS_RETURN, session.out()));
+  FAILS_WITH(MPI_ERR_ARG,
+             MPI_Session_init(info_with({{"thread_level", "many"}}), MPI_ERRORS_RETURN, session.out()));
   for (int i = 0; i < 3; ++i) talk_in_a_new_session();
-  OK(MPI_Session_init(info_with({{"thread_level", "mpi_thread_single"}, {"mpi_memory_alloc_kinds", "cuda, mpi:alloc_mem"}}),
-                      MPI_ERRORS_RETURN, session.out()));
+  OK(MPI_Session_init(
+      info_with({{"thread_level", "mpi_thread_single"}, {"mpi_memory_alloc_kinds", "cuda, mpi:alloc_mem"}}),
+      MPI_ERRORS_RETURN, session.out()));
   OwnedInfo used;
   OK(MPI_Session_get_info(session, used.out()));
   EXPECT_EQ(value_of(used, "thread_level"), "MPI_THREAD_MULTIPLE");
@@ -108,7 +111,8 @@ TEST(Lifetime, SessionsAroundTheWorld) {
 using testing::ExitedWithCode;
 
 TEST(FatalDeathTest, NamesTheCallAndEndsWithTheClass) {
-  EXPECT_EXIT((MPI_Init(nullptr, nullptr), MPI_Comm_size(MPI_COMM_WORLD, nullptr)), ExitedWithCode(MPI_ERR_ARG),
+  EXPECT_EXIT((MPI_Init(nullptr, nullptr), MPI_Comm_size(MPI_COMM_WORLD, nullptr)),
+              ExitedWithCode(MPI_ERR_ARG),
               "rank 0.*MPI_Comm_size.*MPI_ERR_ARG: size is a null pointer; pass");
 }
 

@@ -119,7 +119,8 @@ std::vector<Ints> edges_of(MPI_Comm graph, int expect_weighted) {
   MPI_Dist_graph_neighbors_count(graph, &in, &out, &weighted);
   EXPECT_EQ(weighted, expect_weighted);
   std::vector<Ints> lists{Ints(in), Ints(in), Ints(out), Ints(out)};
-  MPI_Dist_graph_neighbors(graph, in, lists[0].data(), lists[1].data(), out, lists[2].data(), lists[3].data());
+  MPI_Dist_graph_neighbors(graph, in, lists[0].data(), lists[1].data(), out, lists[2].data(),
+                           lists[3].data());
   return lists;
 }
 
@@ -143,26 +144,29 @@ TEST(DistributedGraph, AnyRankStatesAnyEdge) {
     }
   }
   OwnedComm graph, adjacent;
-  OK(MPI_Dist_graph_create(MPI_COMM_WORLD, static_cast<int>(sources.size()), sources.data(), Ints(40, 1).data(),
-                           destinations.data(), weights.data(), MPI_INFO_NULL, 0, graph.out()));
+  OK(MPI_Dist_graph_create(MPI_COMM_WORLD, static_cast<int>(sources.size()), sources.data(),
+                           Ints(40, 1).data(), destinations.data(), weights.data(), MPI_INFO_NULL, 0,
+                           graph.out()));
   EXPECT_EQ(kind_of(graph), MPI_DIST_GRAPH);
   EXPECT_EQ(edges_of(graph, 1), expected);
   OK(MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, static_cast<int>(expected[0].size()), expected[0].data(),
-                                    expected[1].data(), static_cast<int>(expected[2].size()), expected[2].data(),
-                                    expected[3].data(), MPI_INFO_NULL, 0, adjacent.out()));
+                                    expected[1].data(), static_cast<int>(expected[2].size()),
+                                    expected[2].data(), expected[3].data(), MPI_INFO_NULL, 0,
+                                    adjacent.out()));
   EXPECT_EQ(edges_of(adjacent, 1), expected);
 }
 
 TEST(DistributedGraph, ARankWithoutNeighboursPassesAnyWeights) {
   for (int* weights : {MPI_UNWEIGHTED, MPI_WEIGHTS_EMPTY, static_cast<int*>(nullptr)}) {
     OwnedComm graph;
-    OK(MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, 0, nullptr, weights, 0, nullptr, weights, MPI_INFO_NULL, 0, graph.out()));
+    OK(MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, 0, nullptr, weights, 0, nullptr, weights, MPI_INFO_NULL,
+                                      0, graph.out()));
     EXPECT_EQ(edges_of(graph, weights == MPI_UNWEIGHTED ? 0 : 1), std::vector<Ints>(4));
   }
   MPI_Comm graph = MPI_COMM_NULL;
   const int zero = 0;
-  FAILS_WITH(MPI_ERR_ARG, MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, 1, &zero, nullptr, 0, nullptr, nullptr,
-                                                         MPI_INFO_NULL, 0, &graph));
+  FAILS_WITH(MPI_ERR_ARG, MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, 1, &zero, nullptr, 0, nullptr,
+                                                         nullptr, MPI_INFO_NULL, 0, &graph));
 }
 
 // Ranks 0 and 2 bind to one processor; rank 1 keeps all that the job may use.
