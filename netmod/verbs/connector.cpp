@@ -87,27 +87,26 @@ int Connector::tell(const Connection& connection, const Address& to) {
 }
 
 Connection& Connector::connect(Lane& lane, Peer peer) {
-  // The launcher may be slow or busy, so it is asked outside the mutex, and never about a peer that has
-  // called.
-  std::optional<Address> address;
-  if (const Connection* known = lane.find(peer);
-      peer != job_.self && (known == nullptr || known->stage == Stage::created)) {
-    address = look_up(peer);
-  }
-  const std::lock_guard guard(mutex_);
+  std::unique_lock guard(mutex_);
   Connection& wanted = connection(lane, peer);
-  if (wanted.stage == Stage::ready) return wanted;
+  if (wanted.stage == Stage::ready || attempts_.contains(&wanted)) return wanted;
   if (peer == job_.self) {
     if (const int error = wanted.connect(address_, terms(wanted))) {
       fatal("cannot connect {} to itself: {}", device_.name, errno_text(error));
     }
     wanted.stage = Stage::ready;
-  } else if (const auto [entry, added] =
-                 attempts_.try_emplace(&wanted, Attempt{address.value_or(wanted.terms().address)});
-             added) {
-    entry->second.error = tell(wanted, entry->second.to);
-    if (attempts_.size() == 1) set_timer(true);
+    return wanted;
   }
+  // The launcher may be slow or busy, so it is asked outside the mutex, and never about a peer that has called.
+  Attempt attempt{wanted.terms().address};
+  if (wanted.stage == Stage::created) {
+    guard.unlock();
+    attempt.to = look_up(peer);
+    guard.lock();
+  }
+  attempt.error = tell(wanted, attempt.to);
+  if (attempts_.empty()) set_timer(true);
+  attempts_.emplace(&wanted, attempt);
   return wanted;
 }
 

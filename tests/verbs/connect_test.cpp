@@ -1,0 +1,205 @@
+// Opening a device, connecting, sleeping, and what happens when any of it goes wrong.
+#include "netmod/verbs/mailbox.hpp"
+#include "netmod/verbs/report.hpp"
+#include "verbs/rig.hpp"
+
+namespace rig {
+namespace {
+
+using LabConnect = Rig;
+
+std::string refusal(const Values& values, bool need = true) {
+  const With settings(values);
+  std::string why_not;
+  try {
+    open_verbs({0, 2, {}, 2, {}}, need, why_not);
+  } catch (const std::runtime_error& error) {
+    return error.what();
+  }
+  return "";
+}
+
+// Disturbs what reaches rxe0 and rxe1, for a scope.
+struct Netem {
+  explicit Netem(std::string_view faults) { change("add", faults); }
+  ~Netem() { change("del", ""); }
+  static void change(std::string_view verb, std::string_view faults) {
+    const std::string command = fmt::format(
+        "for port in port0 port1; do echo qdisc {} dev $port root netem {}; done | PATH=$PATH:/usr/sbin tc -batch -", verb, faults);
+    EXPECT_EQ(std::system(command.c_str()), 0);
+  }
+};
+
+TEST(Opening, AWrongDeviceIsRefusedEvenWithoutNeed) {
+  EXPECT_TRUE(refusal({{"device", "none_0"}}, false).starts_with("VERBENA_DEVICE is \"none_0\", but this host has no"));
+  EXPECT_EQ(refusal({}, false), "");
+  EXPECT_TRUE(verbs::describe_devices().back().starts_with("using "));
+}
+
+TEST_F(LabConnect, WrongSettingsListWhatThereIs) {
+  EXPECT_NE(refusal({{"device", "rxe0:2"}}).find("only rxe0:1, rxe1:1"), std::string::npos);
+  EXPECT_NE(refusal({{"verbs_gid_index", "9"}}).find("the GIDs of rxe0:1 are 0, 1"), std::string::npos);
+  EXPECT_NE(refusal({{"verbs_pkey", "0x8001"}}).find("the partitions of rxe0:1 are 0xffff"), std::string::npos);
+  EXPECT_NE(refusal({{"verbs_pkey", "blue"}}).find("hexadecimal"), std::string::npos);
+  EXPECT_EQ(refusal({{"device", " RXE1:1 "}, {"verbs_pkey", "0X7FFF"}, {"verbs_gid_index", "1"}}), "");
+  const auto lines = verbs::describe_devices();
+  ASSERT_EQ(lines.size(), 3U);
+  EXPECT_TRUE(lines[1].starts_with("rxe1:1 is active: RoCE")) << lines[1];
+  EXPECT_TRUE(lines[2].starts_with("using rxe0:1: GID index 1")) << lines[2];
+}
+
+TEST_F(LabConnect, OnlyTheCallerAsksTheLauncher) {
+  const Tally connections("verbs_connections");
+  start(3);
+  EXPECT_EQ(connections(), 0U);
+  node(1).attentive = false;
+  send(0, 1, 1);
+  send(1, 0, 2);
+  receive(0, 1, 2);
+  send(2, 2, 3);
+  receive(2, 2, 3);
+  EXPECT_EQ(look_ups, 1);
+  EXPECT_EQ(connections(), 3U);
+}
+
+TEST_F(LabConnect, CrossingCallsMakeOneConnection) {
+  start(4);
+  const Tally connections("verbs_connections");
+  const auto each_pair = [](const auto& action) {
+    for (Peer i = 0; i < 16; ++i) action(i / 4, i % 4);
+  };
+  each_pair([&](Peer a, Peer b) { node(a).to(b), node(b).to(a); });
+  each_pair([&](Peer a, Peer b) { send(a, b, 4 * a + b); });
+  each_pair([&](Peer a, Peer b) { receive(b, a, 4 * a + b); });
+  EXPECT_EQ(connections(), 16U);
+}
+
+TEST_F(LabConnect, ChannelsAreSeparate) {
+  start(2);
+  insist([&] { return node(0).service_context->endpoint(1).send(5, {5, 0}, nullptr, 0); });
+  send(0, 1, 6);
+  receive(1, 0, 6);
+  until([&] { return node(1).service_context->poll(); });
+  receive(1, 0, 5, 0);
+}
+
+TEST_F(LabConnect, StrayDatagramsAreDropped) {
+  start(2);
+  const Tally connections("verbs_connections");
+  std::string why_not;
+  const auto device = verbs::Device::open(why_not);
+  verbs::Mailbox stranger(*device);
+  const auto to = load<verbs::Address>(addresses[1].data());
+  const verbs::Handshake good{to.secret, verbs::Handshake::current_version, verbs::Stage::created, 0, 1, {to}};
+  std::vector bad(6, good);
+  bad[0].secret ^= 1;
+  bad[1].version += 1;
+  bad[2].stage = verbs::Stage{3};
+  bad[3].from = 100000;
+  bad[4].from = 1;
+  bad[5].channel = 2;
+  for (const auto& each : bad) EXPECT_EQ(stranger.send(to, each), 0);
+  send(0, 1, 1);
+  receive(1, 0, 1);
+  EXPECT_EQ(connections(), 2U);
+}
+
+TEST_F(LabConnect, ASleeperIsWokenByConnectionsMessagesAndCompletions) {
+  start(2);
+  const Exposed word(node(1), Data(8));
+  const auto wakes = [](Context& sleeper, const std::function<void()>& cause) {
+    sleeper.disarm();
+    sleeper.arm();
+    EXPECT_FALSE(sleeper.poll());
+    EXPECT_FALSE(readable(sleeper.descriptor(), 0));
+    cause();
+    return readable(sleeper.descriptor(), 60000);
+  };
+  EXPECT_TRUE(wakes(*node(0).context, [&] { node(0).to(1); }));
+  ASSERT_TRUE(readable(node(1).context->descriptor(), 60000));
+  EXPECT_TRUE(wakes(*node(1).context, [&] { EXPECT_EQ(node(0).to(1).send(1, {}, nullptr, 0), Post::done); }));
+  EXPECT_TRUE(wakes(*node(0).context, [&] {
+    EXPECT_EQ(node(0).to(1).rdma()->fetch_add(word.at(0), 1, nullptr, completion), Post::posted);
+  }));
+  finish();
+}
+
+TEST_F(LabConnect, HandshakesAreRepeated) {
+  start(2);
+  reach(0, 1);  // Neighbours are resolved while that still works.
+  {
+    const Netem silence("loss 100%");
+    EXPECT_EQ(node(0).service_context->endpoint(1).send(1, {}, nullptr, 0), Post::retry);
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    EXPECT_EQ(node(0).service_context->endpoint(1).send(1, {}, nullptr, 0), Post::retry);
+  }
+  insist([&] { return node(0).service_context->endpoint(1).send(1, {}, nullptr, 0); });
+}
+
+TEST_F(LabConnect, DataSurvivesABadNetwork) {
+  start(4, {{"verbs_ack_timeout", "15"}, {"verbs_receive_buffers", "16"}});
+  const Exposed word(node(0), Data(8));
+  const Netem faults("delay 1ms loss 4% duplicate 4% reorder 10%");
+  for (std::uint64_t i = 0; i < 20; ++i) {
+    for (Peer from = 1; from < 4; ++from) {
+      send(from, 0, i, 400 * i);
+      insist([&] { return node(from).to(0).rdma()->fetch_add(word.at(0), 1, nullptr, completion); });
+    }
+  }
+  for (std::uint64_t i = 0; i < 20; ++i) {
+    for (Peer from = 1; from < 4; ++from) receive(0, from, i, 400 * i);
+  }
+  finish();
+  EXPECT_EQ(load<std::uint64_t>(word.data.data()), 60U);
+}
+
+TEST_F(LabConnect, CreditsForAFinishedPeerDoNoHarm) {
+  start(2, {{"verbs_ack_timeout", "14"}, {"verbs_receive_buffers", "8"}, {"verbs_queue_depth", "4"}});
+  node(1).attentive = false;
+  for (std::uint64_t i = 0; i < 4; ++i) send(0, 1, i);
+  until([&] { return node(0).context->drained(); });
+  nodes[0].reset();
+  node(1).attentive = true;
+  for (std::uint64_t i = 0; i < 4; ++i) receive(1, 0, i);
+  EXPECT_TRUE(node(1).context->drained());
+  until([&] { return node(1).context->poll(); });  // The failure of the credits.
+  EXPECT_TRUE(node(1).context->drained());
+}
+
+// These start nothing before they fork.
+class LabDeathTest : public Rig {
+ protected:
+  void ends_with(const char* message, const Values& values, const std::function<void()>& fault) {
+    EXPECT_EXIT((start(2, values), fault(), until([] { return false; })), testing::ExitedWithCode(1), message);
+  }
+};
+
+TEST_F(LabDeathTest, ASilentPeer) {
+  ends_with("rank 1 has not answered over rxe0:1 for 1 s", {{"verbs_connect_timeout", "1"}}, [&] {
+    nodes[1].reset();
+    node(0).to(1);
+  });
+}
+
+TEST_F(LabDeathTest, APeerWithoutADevice) {
+  ends_with("rank 7 over rxe0:1: that rank has no RDMA device", {}, [&] { node(0).to(7); });
+}
+
+TEST_F(LabDeathTest, AMessageToAPeerThatIsGone) {
+  ends_with("rank 1 over rxe0:1 is broken: transport retry counter exceeded", {{"verbs_ack_timeout", "14"}}, [&] {
+    reach(0, 1);
+    nodes[1].reset();
+    send(0, 1, 1);
+  });
+}
+
+TEST_F(LabDeathTest, AWriteToASource) {
+  ends_with("rank 1 over rxe0:1 is broken: remote access error", {}, [&] {
+    const Exposed source(node(1), Data(8), Access::source);
+    EXPECT_EQ(reach(0, 1).put_copy(Data(8), source.at(0)), Post::done);
+    until([] { return false; });
+  });
+}
+
+}  // namespace
+}  // namespace rig

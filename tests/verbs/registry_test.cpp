@@ -1,0 +1,114 @@
+// The registration cache by itself. memory_test.cpp meets it through MPI.
+#include "verbs/mapping.hpp"
+#include "verbs/rig.hpp"
+
+namespace rig {
+namespace {
+
+constexpr std::size_t page = 4096;
+
+class LabRegistry : public Rig {
+ protected:
+  std::shared_ptr<const Region> pin(const char* data, std::size_t size, Access access = Access::source) {
+    return node(0).netmod->pin(data, size, access);
+  }
+  bool cached(const char* data, std::size_t size, Access access = Access::source) {
+    const Tally hits("verbs_registration_cache_hits");
+    EXPECT_TRUE(pin(data, size, access));
+    return hits() == 1;
+  }
+  // The last byte, as the adapter sees it.
+  char read_last(const Mapping& memory) {
+    const auto region = pin(memory.data, memory.size);
+    std::byte last{};
+    const Remote place{reinterpret_cast<std::uintptr_t>(memory.data) + memory.size - 1, region->remote_key};
+    insist([&] { return node(0).to(0).rdma()->get_copy({&last, 1}, place, completion); });
+    finish();
+    return static_cast<char>(last);
+  }
+};
+
+TEST_F(LabRegistry, FindsRangesWithinOthersThatHaveTheRights) {
+  start(1);
+  const Mapping memory(16 * page);
+  EXPECT_FALSE(cached(memory.data + page, 4 * page, Access::destination));
+  EXPECT_TRUE(cached(memory.data + page + 1, 100, Access::destination));
+  EXPECT_FALSE(cached(memory.data + page, 4 * page));
+  EXPECT_FALSE(cached(memory.data + 4 * page, 4 * page));
+  EXPECT_TRUE(cached(memory.data + page, 4 * page));
+  EXPECT_TRUE(cached(memory.data + 5 * page, 3 * page, Access::destination));
+  EXPECT_FALSE(cached(memory.data + 3 * page, 3 * page));
+  EXPECT_FALSE(cached(memory.data + 5 * page, page, Access::window));
+  EXPECT_FALSE(cached(memory.data + 5 * page, page, Access::window));
+}
+
+TEST_F(LabRegistry, ForgetsPagesThatLeave) {
+  start(1);
+  for (const auto& [name, replace] : replacements) {
+    const Mapping memory(4 * page);
+    EXPECT_FALSE(cached(memory.data, memory.size)) << name;
+    const auto in_use = pin(memory.data, memory.size);
+    EXPECT_TRUE(cached(memory.data, memory.size)) << name;
+    replace(memory);
+    EXPECT_FALSE(cached(memory.data, memory.size)) << name;
+    EXPECT_TRUE(cached(memory.data, memory.size)) << name;
+  }
+}
+
+TEST_F(LabRegistry, SeesStoresToPagesThatWereUntouchedOrReadOnly) {
+  start(1);
+  for (const int rights : {PROT_READ, PROT_READ | PROT_WRITE}) {
+    const Mapping memory(2 * page);
+    mprotect(memory.data, memory.size, rights);
+    EXPECT_EQ(read_last(memory), 0);
+    mprotect(memory.data, memory.size, PROT_READ | PROT_WRITE);
+    memory.fill(7);
+    EXPECT_EQ(read_last(memory), 7);
+  }
+}
+
+TEST_F(LabRegistry, KeepsNoSharedMemoryAndRefusesNoMemory) {
+  start(1);
+  const Mapping shared(page, MAP_SHARED);
+  EXPECT_FALSE(cached(shared.data, page));
+  EXPECT_FALSE(cached(shared.data, page));
+  mprotect(shared.data, page, PROT_NONE);
+  EXPECT_FALSE(pin(shared.data, page));
+}
+
+TEST_F(LabRegistry, LeavesAMappingInOnePiece) {
+  start(1);
+  char* data = Mapping::map(nullptr, 8 * page, MAP_PRIVATE);
+  EXPECT_FALSE(cached(data + 2 * page, page));
+  void* grown = mremap(data, 8 * page, 64 * page, MREMAP_MAYMOVE);
+  ASSERT_NE(grown, MAP_FAILED);
+  munmap(grown, 64 * page);
+}
+
+TEST_F(LabRegistry, DropsTheLeastRecentlyUsedAtItsBound) {
+  start(1, {{"registration_cache_size", "8K"}});
+  const Mapping memory(3 * page);
+  std::string hits;
+  for (const int i : {0, 1, 0, 2, 0, 1}) hits += cached(memory.data + i * page, page) ? 'y' : 'n';
+  EXPECT_EQ(hits, "nnynyn");
+}
+
+TEST_F(LabRegistry, ThreadsThatTradeAddressesSeeTheirOwnData) {
+  start(1);
+  // Its addresses come back to this thread while their events are still on the way.
+  const std::jthread rival([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      const Mapping memory(2 * page);
+      memory.fill(0);
+      pin(memory.data, memory.size);
+    }
+  });
+  for (int round = 1; round < 100; ++round) {
+    const Mapping memory(2 * page);
+    memory.fill(round);
+    ASSERT_EQ(read_last(memory), round);
+  }
+}
+
+}  // namespace
+}  // namespace rig
