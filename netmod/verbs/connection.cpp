@@ -58,7 +58,7 @@ inline void Connection::expect_reply(void* result, std::size_t size) {
   slot(posted_).size = size;
 }
 
-[[gnu::always_inline]] inline void Connection::post(ibv_wr_opcode opcode, unsigned flags) {
+inline void Connection::post(ibv_wr_opcode opcode, unsigned flags) {
   Lane& lane = lane_;
   flags |= std::exchange(next_flags_, 0);
   ++uncovered_;
@@ -70,25 +70,24 @@ inline void Connection::expect_reply(void* result, std::size_t size) {
     signalled.add_on(lane.channel);
   }
   --lane.room_;
-  lane.request_.wr_id = std::uint64_t{peer + 1} << 32 | static_cast<std::uint32_t>(posted_++);
+  lane.request_.wr_id = id_ | static_cast<std::uint32_t>(posted_++);
   lane.request_.opcode = opcode;
   lane.request_.send_flags = flags;
-  ibv_send_wr* refused = nullptr;
-  if (const int error = ibv_post_send(qp_.get(), &lane.request_, &refused)) [[unlikely]]
+  if (const int error = ibv_post_send(qp_.get(), &lane.request_, &lane.refused_)) [[unlikely]]
     fail(error);
 }
 
-[[gnu::always_inline]] inline void Connection::post_message(MessageType type, unsigned flags) {
+inline void Connection::post_message(MessageType type, unsigned flags) {
   lane_.request_.imm_data = Immediate::of(lane_.self_, std::exchange(owed_, 0), type).bits;
   post(IBV_WR_SEND_WITH_IMM, flags);
 }
 
-[[gnu::always_inline]] inline void Connection::post_write(unsigned flags) {
+inline void Connection::post_write(unsigned flags) {
   unflushed_ = true;
   post(IBV_WR_RDMA_WRITE, flags);
 }
 
-[[gnu::always_inline]] inline Post Connection::post_read(ibv_wr_opcode opcode, Completion& completion) {
+inline Post Connection::post_read(ibv_wr_opcode opcode, Completion& completion) {
   slot(posted_).completion = &completion;
   ++completion.pending;
   reads_end_ = posted_ + 1;
@@ -97,42 +96,51 @@ inline void Connection::expect_reply(void* result, std::size_t size) {
   return Post::posted;
 }
 
-[[gnu::always_inline]] inline std::byte* Connection::start_message(std::size_t size) {
-  if (!has_room() || credits_ == 0) [[unlikely]]
-    return nullptr;
-  if (sizeof(Header) + size <= inline_size_) return lane_.staging_.data();
-  return has_buffer() ? take_buffer() : nullptr;
-}
-
-[[gnu::always_inline]] inline void Connection::finish_message(std::byte* message, MessageType type,
-                                                              Header header, std::size_t size) {
+inline void Connection::finish_message(std::byte* message, MessageType type, Header header,
+                                                              std::size_t size, unsigned flags) {
+  const unsigned channel = lane_.channel;
   std::memcpy(message, &header.first, sizeof header.first);
+  // Joined into one store, the halves would pass through the stack and stall on the way.
+  std::atomic_signal_fence(std::memory_order_seq_cst);
   std::memcpy(message + sizeof header.first, &header.second, sizeof header.second);
+  messages.add_on(channel);
+  bytes_copied.add_on(channel, size);
   --credits_;
-  messages.add_on(lane_.channel);
-  bytes_copied.add_on(lane_.channel, size);
   carry(message, sizeof(Header) + size);
-  post_message(type, message == lane_.staging_.data() ? IBV_SEND_INLINE : 0);
+  post_message(type, flags);
 }
 
-Post Connection::send(MessageType type, Header header, const void* payload, std::size_t size) {
-  std::byte* message = start_message(size);
-  if (message == nullptr) return Post::retry;
+// The shortest messages make no call before the post, so they save no registers.
+[[gnu::flatten]] Post Connection::send(MessageType type, Header header, const void* payload, std::size_t size) {
+  if (size > 32 || sizeof(Header) + size > inline_size_ || credits_ == 0 || !has_room_now()) {
+    return send_any(type, header, payload, size);
+  }
+  std::byte* message = lane_.staging_.data();
   copy_bytes(message + sizeof(Header), payload, size);
-  finish_message(message, type, header, size);
+  finish_message(message, type, header, size, IBV_SEND_INLINE);
+  return Post::done;
+}
+
+[[gnu::noinline]] Post Connection::send_any(MessageType type, Header header, const void* payload, std::size_t size) {
+  std::byte* place = reserve(size);
+  if (place == nullptr) return Post::retry;
+  copy_bytes(place, payload, size);
+  commit(type, header, size);
   return Post::done;
 }
 
 std::byte* Connection::reserve(std::size_t size) {
-  reserved_ = start_message(size);
-  return reserved_ != nullptr ? reserved_ + sizeof(Header) : nullptr;
+  const bool small = sizeof(Header) + size <= inline_size_;
+  if (!has_room() || credits_ == 0 || !(small || has_buffer())) return nullptr;
+  reserved_ = small ? lane_.staging_.data() : take_buffer();
+  return reserved_ + sizeof(Header);
 }
 
-void Connection::commit(MessageType type, Header header, std::size_t size) {
-  finish_message(reserved_, type, header, size);
+[[gnu::flatten]] void Connection::commit(MessageType type, Header header, std::size_t size) {
+  finish_message(reserved_, type, header, size, reserved_ == lane_.staging_.data() ? IBV_SEND_INLINE : 0);
 }
 
-Post Connection::put(std::span<const Segment> from, Remote to, Completion& completion) {
+[[gnu::flatten]] Post Connection::put(std::span<const Segment> from, Remote to, Completion& completion) {
   if (!has_room()) return Post::retry;
   aim(to);
   if (carry(from) <= inline_size_) {
@@ -145,7 +153,7 @@ Post Connection::put(std::span<const Segment> from, Remote to, Completion& compl
   return Post::posted;
 }
 
-Post Connection::get(std::span<const Segment> to, Remote from, Completion& completion) {
+[[gnu::flatten]] Post Connection::get(std::span<const Segment> to, Remote from, Completion& completion) {
   if (to.empty()) return Post::done;  // An empty read touches no memory, so it would flush nothing.
   if (!has_room()) return Post::retry;
   aim(from);
@@ -153,7 +161,7 @@ Post Connection::get(std::span<const Segment> to, Remote from, Completion& compl
   return post_read(IBV_WR_RDMA_READ, completion);
 }
 
-Post Connection::put_copy(Bytes from, Remote to) {
+[[gnu::flatten]] Post Connection::put_copy(Bytes from, Remote to) {
   if (from.empty()) return Post::done;
   const bool small = from.size() <= inline_size_;
   if (!has_room() || !(small || has_buffer())) return Post::retry;
@@ -165,7 +173,7 @@ Post Connection::put_copy(Bytes from, Remote to) {
   return Post::done;
 }
 
-Post Connection::get_copy(std::span<std::byte> to, Remote from, Completion& completion) {
+[[gnu::flatten]] Post Connection::get_copy(std::span<std::byte> to, Remote from, Completion& completion) {
   if (to.empty()) return Post::done;
   if (!has_room() || !has_buffer()) return Post::retry;
   aim(from);
@@ -175,7 +183,7 @@ Post Connection::get_copy(std::span<std::byte> to, Remote from, Completion& comp
   return post_read(IBV_WR_RDMA_READ, completion);
 }
 
-[[gnu::always_inline]] inline Post Connection::atomic(ibv_wr_opcode opcode, Remote word,
+inline Post Connection::atomic(ibv_wr_opcode opcode, Remote word,
                                                       std::uint64_t operand, std::uint64_t swap, void* old,
                                                       Completion& completion) {
   if (!has_room() || !has_buffer()) return Post::retry;
@@ -185,11 +193,11 @@ Post Connection::get_copy(std::span<std::byte> to, Remote from, Completion& comp
   return post_read(opcode, completion);
 }
 
-Post Connection::fetch_add(Remote word, std::uint64_t add, void* old, Completion& completion) {
+[[gnu::flatten]] Post Connection::fetch_add(Remote word, std::uint64_t add, void* old, Completion& completion) {
   return atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, word, add, 0, old, completion);
 }
 
-Post Connection::compare_swap(Remote word, std::uint64_t expected, std::uint64_t desired, void* old,
+[[gnu::flatten]] Post Connection::compare_swap(Remote word, std::uint64_t expected, std::uint64_t desired, void* old,
                               Completion& completion) {
   return atomic(IBV_WR_ATOMIC_CMP_AND_SWP, word, expected, desired, old, completion);
 }

@@ -65,13 +65,14 @@ class Connection final : public Endpoint, Rdma {
   void fence() override;
   Post flush(Completion& completion) override;
 
+  Post send_any(MessageType type, Header header, const void* payload, std::size_t size);
   void open();
   bool try_open();
-  bool has_room() { return (posted_ - completed_ < depth_ || try_open()) && lane_.room_ != 0; }
+  bool has_room_now() const { return posted_ - completed_ < depth_ && lane_.room_ != 0; }
+  bool has_room() { return has_room_now() || (try_open() && has_room_now()); }
   bool has_buffer() const { return buffers_ < most_buffers_ && !lane_.free_buffers_.empty(); }
   Slot& slot(std::uint64_t number) { return slots_[number & mask_]; }
   // These fill in the lane's request for the next slot.
-  std::byte* start_message(std::size_t size);
   std::byte* take_buffer();
   void carry(const void* data, std::size_t size);
   std::size_t carry(std::span<const Segment> segments);
@@ -82,7 +83,7 @@ class Connection final : public Endpoint, Rdma {
   // And these post it.
   void post(ibv_wr_opcode opcode, unsigned flags);
   void post_message(MessageType type, unsigned flags);
-  void finish_message(std::byte* message, MessageType type, Header header, std::size_t size);
+  void finish_message(std::byte* message, MessageType type, Header header, std::size_t size, unsigned flags);
   void post_write(unsigned flags);
   Post post_read(ibv_wr_opcode opcode, Completion& completion);
   // With the error number of a post, or 0 after a failed completion.
@@ -90,6 +91,7 @@ class Connection final : public Endpoint, Rdma {
 
   Lane& lane_;
   Owned<ibv_qp> qp_;
+  const std::uint64_t id_ = std::uint64_t{peer + 1} << 32;  // The high half of every wr_id.
   std::uint64_t posted_ = 0, completed_ = 0;  // Requests, which are numbered from 0.
   std::uint32_t depth_ = 0;                   // 0 until the data path has seen Stage::ready.
   std::uint32_t credits_ = 0, owed_ = 0;

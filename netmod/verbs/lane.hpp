@@ -67,6 +67,7 @@ class Lane final : public Context {
   std::uint32_t uncovered_ = 0, uncovered_buffers_ = 0;
   std::vector<std::byte*> free_buffers_;
   ibv_send_wr request_{};  // Filled in again for each post.
+  ibv_send_wr* refused_ = nullptr;
   ibv_sge piece_{};
   std::vector<ibv_sge> pieces_;
   alignas(cache_line) std::array<std::byte, most_inline> staging_;  // Where an inline message is built.
