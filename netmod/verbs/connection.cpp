@@ -96,8 +96,8 @@ inline Post Connection::post_read(ibv_wr_opcode opcode, Completion& completion) 
   return Post::posted;
 }
 
-inline void Connection::finish_message(std::byte* message, MessageType type, Header header,
-                                                              std::size_t size, unsigned flags) {
+inline void Connection::finish_message(std::byte* message, MessageType type, Header header, std::size_t size,
+                                       unsigned flags) {
   const unsigned channel = lane_.channel;
   std::memcpy(message, &header.first, sizeof header.first);
   // Joined into one store, the halves would pass through the stack and stall on the way.
@@ -111,7 +111,8 @@ inline void Connection::finish_message(std::byte* message, MessageType type, Hea
 }
 
 // The shortest messages make no call before the post, so they save no registers.
-[[gnu::flatten]] Post Connection::send(MessageType type, Header header, const void* payload, std::size_t size) {
+[[gnu::flatten]] Post Connection::send(MessageType type, Header header, const void* payload,
+                                       std::size_t size) {
   if (size > 32 || sizeof(Header) + size > inline_size_ || credits_ == 0 || !has_room_now()) {
     return send_any(type, header, payload, size);
   }
@@ -121,7 +122,8 @@ inline void Connection::finish_message(std::byte* message, MessageType type, Hea
   return Post::done;
 }
 
-[[gnu::noinline]] Post Connection::send_any(MessageType type, Header header, const void* payload, std::size_t size) {
+[[gnu::noinline]] Post Connection::send_any(MessageType type, Header header, const void* payload,
+                                            std::size_t size) {
   std::byte* place = reserve(size);
   if (place == nullptr) return Post::retry;
   copy_bytes(place, payload, size);
@@ -183,9 +185,8 @@ std::byte* Connection::reserve(std::size_t size) {
   return post_read(IBV_WR_RDMA_READ, completion);
 }
 
-inline Post Connection::atomic(ibv_wr_opcode opcode, Remote word,
-                                                      std::uint64_t operand, std::uint64_t swap, void* old,
-                                                      Completion& completion) {
+inline Post Connection::atomic(ibv_wr_opcode opcode, Remote word, std::uint64_t operand, std::uint64_t swap,
+                               void* old, Completion& completion) {
   if (!has_room() || !has_buffer()) return Post::retry;
   lane_.request_.wr.atomic = {word.address, operand, swap, static_cast<std::uint32_t>(word.key)};
   expect_reply(old, sizeof operand);
@@ -193,12 +194,13 @@ inline Post Connection::atomic(ibv_wr_opcode opcode, Remote word,
   return post_read(opcode, completion);
 }
 
-[[gnu::flatten]] Post Connection::fetch_add(Remote word, std::uint64_t add, void* old, Completion& completion) {
+[[gnu::flatten]] Post Connection::fetch_add(Remote word, std::uint64_t add, void* old,
+                                            Completion& completion) {
   return atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, word, add, 0, old, completion);
 }
 
-[[gnu::flatten]] Post Connection::compare_swap(Remote word, std::uint64_t expected, std::uint64_t desired, void* old,
-                              Completion& completion) {
+[[gnu::flatten]] Post Connection::compare_swap(Remote word, std::uint64_t expected, std::uint64_t desired,
+                                               void* old, Completion& completion) {
   return atomic(IBV_WR_ATOMIC_CMP_AND_SWP, word, expected, desired, old, completion);
 }
 

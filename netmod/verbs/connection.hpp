@@ -92,8 +92,8 @@ class Connection final : public Endpoint, Rdma {
   Lane& lane_;
   Owned<ibv_qp> qp_;
   const std::uint64_t id_ = std::uint64_t{peer + 1} << 32;  // The high half of every wr_id.
-  std::uint64_t posted_ = 0, completed_ = 0;  // Requests, which are numbered from 0.
-  std::uint32_t depth_ = 0;                   // 0 until the data path has seen Stage::ready.
+  std::uint64_t posted_ = 0, completed_ = 0;                // Requests, which are numbered from 0.
+  std::uint32_t depth_ = 0;                                 // 0 until the data path has seen Stage::ready.
   std::uint32_t credits_ = 0, owed_ = 0;
   std::uint32_t uncovered_ = 0, uncovered_buffers_ = 0, buffers_ = 0;
   unsigned next_flags_ = 0;

@@ -97,7 +97,8 @@ Connection& Connector::connect(Lane& lane, Peer peer) {
     wanted.stage = Stage::ready;
     return wanted;
   }
-  // The launcher may be slow or busy, so it is asked outside the mutex, and never about a peer that has called.
+  // The launcher may be slow or busy, so it is asked outside the mutex, and never about a peer that has
+  // called.
   Attempt attempt{wanted.terms().address};
   if (wanted.stage == Stage::created) {
     guard.unlock();

@@ -63,6 +63,7 @@ std::shared_ptr<const Region> Registry::pin(const void* address, std::size_t len
   const Pages pages{bytes.start / page * page, round_up(bytes.end, page)};
   Shared region;
   bool untidy = false;
+  std::uint64_t events_before = 0;
   {
     const std::lock_guard guard(watch->mutex);
     if (Entry* entry = find(pages, access)) {
@@ -70,6 +71,7 @@ std::shared_ptr<const Region> Registry::pin(const void* address, std::size_t len
       region = entry->region;
     }
     untidy = !retired_.empty();
+    events_before = events_;
   }
   if (untidy) release_retired();
   if (region) {
@@ -82,8 +84,10 @@ std::shared_ptr<const Region> Registry::pin(const void* address, std::size_t len
   // by the application's next store.
   region = make(pages, rights | IBV_ACCESS_LOCAL_WRITE);
   if (region) {
+    // The range may span gaps between a datatype's blocks, which another thread is free to unmap meanwhile.
+    // Events that are not read yet will find the entry.
     const std::lock_guard guard(watch->mutex);
-    insert(pages, access, region);
+    if (events_ == events_before) insert(pages, access, region);
   }
   release_retired();
   return region;
@@ -181,6 +185,7 @@ void Registry::retire_if(Table& table, Predicate doomed) {
 }
 
 void Registry::forget(Pages gone) {
+  ++events_;
   for (Table* table : {&sources_, &destinations_}) {
     retire_if(*table, [&](const Entry& entry) { return entry.pages.overlaps(gone); });
   }

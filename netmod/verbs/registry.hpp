@@ -47,7 +47,7 @@ class Registry final : MemoryWatch::Listener {
   Table sources_, destinations_;  // Only sources are open to peers. They serve as destinations too.
   std::vector<Shared> retired_;   // Out of the tables, to be released outside the mutex.
   std::size_t bytes_ = 0;
-  std::uint64_t clock_ = 0;
+  std::uint64_t clock_ = 0, events_ = 0;
   std::atomic_flag warned_;
 };
 

@@ -10,7 +10,8 @@ namespace {
 
 using namespace vb::netmod::verbs;
 
-Port port(std::string device, int number, int link_layer, bool near, int speed = 32, std::string problem = "") {
+Port port(std::string device, int number, int link_layer, bool near, int speed = 32,
+          std::string problem = "") {
   Port made{std::move(device), static_cast<std::uint8_t>(number), {}, near, std::move(problem)};
   made.attributes.link_layer = link_layer;
   made.attributes.active_width = 2;
@@ -47,7 +48,8 @@ TEST(Addressing, FindsANamedPortOrSaysWhyNot) {
   EXPECT_EQ(chosen(ports, "MLX5_0 : 2"), "mlx5_0:2");
   EXPECT_EQ(chosen(ports, "mlx5_1"), "mlx5_1:1 is down");
   for (const char* wrong : {"mlx5", "mlx5_0:3", "mlx5_0:", "mlx5_0:257", "mlx5_0,mlx5_1"}) {
-    EXPECT_EQ(chosen(ports, wrong), "this host has no such RDMA device or port, only mlx5_0:1, mlx5_0:2, mlx5_1:1");
+    EXPECT_EQ(chosen(ports, wrong),
+              "this host has no such RDMA device or port, only mlx5_0:1, mlx5_0:2, mlx5_1:1");
   }
   EXPECT_EQ(chosen({}, "mlx5_0"), "this host has no RDMA device");
 }
@@ -94,8 +96,9 @@ TEST(Addressing, AddsAGlobalRouteOnlyWhereNeeded) {
   EXPECT_EQ(std::tuple(local.is_global, local.dlid, local.sl, local.port_num), std::tuple(0, 17, 4, 2));
 
   const ibv_ah_attr routed = path_between(here, {.gid = gid("fec0::2")}, route);
-  EXPECT_EQ(std::tuple(routed.is_global, routed.grh.sgid_index, routed.grh.traffic_class, routed.grh.hop_limit),
-            std::tuple(1, 5, 106, 255));
+  EXPECT_EQ(
+      std::tuple(routed.is_global, routed.grh.sgid_index, routed.grh.traffic_class, routed.grh.hop_limit),
+      std::tuple(1, 5, 106, 255));
   EXPECT_EQ(routed.grh.dgid.raw[1], 0xc0);
   EXPECT_TRUE(path_between({.gid = here.gid, .needs_grh = 1}, there, route).is_global);
   EXPECT_TRUE(path_between(here, {.gid = there.gid, .needs_grh = 1}, route).is_global);

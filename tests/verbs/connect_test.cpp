@@ -25,13 +25,16 @@ struct Netem {
   ~Netem() { change("del", ""); }
   static void change(std::string_view verb, std::string_view faults) {
     const std::string command = fmt::format(
-        "for port in port0 port1; do echo qdisc {} dev $port root netem {}; done | PATH=$PATH:/usr/sbin tc -batch -", verb, faults);
+        "for port in port0 port1; do echo qdisc {} dev $port root netem {}; done | PATH=$PATH:/usr/sbin tc "
+        "-batch -",
+        verb, faults);
     EXPECT_EQ(std::system(command.c_str()), 0);
   }
 };
 
 TEST(Opening, AWrongDeviceIsRefusedEvenWithoutNeed) {
-  EXPECT_TRUE(refusal({{"device", "none_0"}}, false).starts_with("VERBENA_DEVICE is \"none_0\", but this host has no"));
+  EXPECT_TRUE(refusal({{"device", "none_0"}}, false)
+                  .starts_with("VERBENA_DEVICE is \"none_0\", but this host has no"));
   EXPECT_EQ(refusal({}, false), "");
   EXPECT_TRUE(verbs::describe_devices().back().starts_with("using "));
 }
@@ -39,7 +42,8 @@ TEST(Opening, AWrongDeviceIsRefusedEvenWithoutNeed) {
 TEST_F(LabConnect, WrongSettingsListWhatThereIs) {
   EXPECT_NE(refusal({{"device", "rxe0:2"}}).find("only rxe0:1, rxe1:1"), std::string::npos);
   EXPECT_NE(refusal({{"verbs_gid_index", "9"}}).find("the GIDs of rxe0:1 are 0, 1"), std::string::npos);
-  EXPECT_NE(refusal({{"verbs_pkey", "0x8001"}}).find("the partitions of rxe0:1 are 0xffff"), std::string::npos);
+  EXPECT_NE(refusal({{"verbs_pkey", "0x8001"}}).find("the partitions of rxe0:1 are 0xffff"),
+            std::string::npos);
   EXPECT_NE(refusal({{"verbs_pkey", "blue"}}).find("hexadecimal"), std::string::npos);
   EXPECT_EQ(refusal({{"device", " RXE1:1 "}, {"verbs_pkey", "0X7FFF"}, {"verbs_gid_index", "1"}}), "");
   const auto lines = verbs::describe_devices();
@@ -90,7 +94,8 @@ TEST_F(LabConnect, StrayDatagramsAreDropped) {
   const auto device = verbs::Device::open(why_not);
   verbs::Mailbox stranger(*device);
   const auto to = load<verbs::Address>(addresses[1].data());
-  const verbs::Handshake good{to.secret, verbs::Handshake::current_version, verbs::Stage::created, 0, 1, {to}};
+  const verbs::Handshake good{to.secret, verbs::Handshake::current_version, verbs::Stage::created, 0, 1,
+                              {to}};
   std::vector bad(6, good);
   bad[0].secret ^= 1;
   bad[1].version += 1;
@@ -170,7 +175,8 @@ TEST_F(LabConnect, CreditsForAFinishedPeerDoNoHarm) {
 class LabDeathTest : public Rig {
  protected:
   void ends_with(const char* message, const Values& values, const std::function<void()>& fault) {
-    EXPECT_EXIT((start(2, values), fault(), until([] { return false; })), testing::ExitedWithCode(1), message);
+    EXPECT_EXIT((start(2, values), fault(), until([] { return false; })), testing::ExitedWithCode(1),
+                message);
   }
 };
 
@@ -186,11 +192,12 @@ TEST_F(LabDeathTest, APeerWithoutADevice) {
 }
 
 TEST_F(LabDeathTest, AMessageToAPeerThatIsGone) {
-  ends_with("rank 1 over rxe0:1 is broken: transport retry counter exceeded", {{"verbs_ack_timeout", "14"}}, [&] {
-    reach(0, 1);
-    nodes[1].reset();
-    send(0, 1, 1);
-  });
+  ends_with("rank 1 over rxe0:1 is broken: transport retry counter exceeded", {{"verbs_ack_timeout", "14"}},
+            [&] {
+              reach(0, 1);
+              nodes[1].reset();
+              send(0, 1, 1);
+            });
 }
 
 TEST_F(LabDeathTest, AWriteToASource) {

@@ -37,8 +37,11 @@ inline constexpr std::array<Replacement, 6> replacements{{
        Mapping::map(m.data, m.size, MAP_PRIVATE | MAP_FIXED_NOREPLACE);
      }},
     {"mmap over one page",
-     [](const Mapping& m) { Mapping::map(m.data + m.size - getpagesize(), getpagesize(), MAP_PRIVATE | MAP_FIXED); }},
-    {"madvise", [](const Mapping& m) { EXPECT_EQ(madvise(m.data + getpagesize(), getpagesize(), MADV_DONTNEED), 0); }},
+     [](const Mapping& m) {
+       Mapping::map(m.data + m.size - getpagesize(), getpagesize(), MAP_PRIVATE | MAP_FIXED);
+     }},
+    {"madvise",
+     [](const Mapping& m) { EXPECT_EQ(madvise(m.data + getpagesize(), getpagesize(), MADV_DONTNEED), 0); }},
     {"mremap onto it",
      [](const Mapping& m) {
        char* other = Mapping::map(nullptr, m.size, MAP_PRIVATE);

@@ -34,7 +34,8 @@ bool deny_userfaultfd() {
                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
   const sock_fprog filter{steps.size(), steps.data()};
-  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
+  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
 }
 
 bool limit_memlock() {
@@ -78,7 +79,9 @@ void expect_rdma(const Cost& cost, std::size_t size, bool hit) {
   EXPECT_EQ(cost.registrations, hit ? 0U : 1U);
 }
 
-TEST(Memory, TheRestrictionHolds) { EXPECT_EQ(no_userfaultfd || low_memlock, !variable("TEST_DENY").empty()); }
+TEST(Memory, TheRestrictionHolds) {
+  EXPECT_EQ(no_userfaultfd || low_memlock, !variable("TEST_DENY").empty());
+}
 
 TEST(Memory, NewPagesAtAnOldAddressMoveNoStaleData) {
   for (const auto& [name, replace] : replacements) {
@@ -136,7 +139,8 @@ TEST(Memory, ParentAndChildKeepTheirOwnPages) {
 TEST(LowMemlock, OldRegistrationsMakeRoom) {
   ASSERT_TRUE(low_memlock);
   std::deque<Mapping> buffers;
-  for (int i = 1; i <= 6; ++i) expect_rdma(send_value(buffers.emplace_back(memlock / 4), i), memlock / 4, false);
+  for (int i = 1; i <= 6; ++i)
+    expect_rdma(send_value(buffers.emplace_back(memlock / 4), i), memlock / 4, false);
 }
 
 TEST(LowMemlock, AMessageThatCannotBeRegisteredIsCopiedWithOneWarning) {
@@ -158,7 +162,9 @@ void send_blocks(int count, int gap) {
   constexpr int total = 16 << 20, step = 4096;
   const int length = total / count;
   const Mapping memory(std::size_t{total} + static_cast<std::size_t>(count) * gap);
-  const auto mark = [&](int at) -> int& { return *reinterpret_cast<int*>(memory.data + at + at / length * gap); };
+  const auto mark = [&](int at) -> int& {
+    return *reinterpret_cast<int*>(memory.data + at + at / length * gap);
+  };
   for (int at = 0; at < total && rank_in() == 0; at += step) mark(at) = at + 1;
   MPI_Datatype blocks = MPI_DATATYPE_NULL;
   OK(MPI_Type_vector(count, length, length + gap, MPI_BYTE, &blocks));
@@ -173,6 +179,8 @@ void send_blocks(int count, int gap) {
 }
 
 TEST(Blocks, CrossWithoutACopy) { send_blocks(256, 4096); }
-TEST(Blocks, CrossWithoutACopyIntoAnotherLayout) { rank_in() == 0 ? send_blocks(256, 4096) : send_blocks(1024, 72); }
+TEST(Blocks, CrossWithoutACopyIntoAnotherLayout) {
+  rank_in() == 0 ? send_blocks(256, 4096) : send_blocks(1024, 72);
+}
 
 }  // namespace

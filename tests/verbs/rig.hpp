@@ -99,7 +99,9 @@ struct Exposed {
       : data(std::move(contents)), region(node.netmod->pin(data.data(), data.size(), access)) {}
   std::uint64_t address(std::size_t offset) const { return reinterpret_cast<std::uintptr_t>(&data[offset]); }
   Remote at(std::size_t offset) const { return {address(offset), region->remote_key}; }
-  Segment part(std::size_t offset, std::size_t length) const { return {address(offset), length, region->local_key}; }
+  Segment part(std::size_t offset, std::size_t length) const {
+    return {address(offset), length, region->local_key};
+  }
   Data data;
   std::shared_ptr<const Region> region;
 };
@@ -136,7 +138,9 @@ class Rig : public testing::Test {
   }
   void send(Peer from, Peer to, std::uint64_t number, std::size_t size = 8) {
     const Data payload = pattern(size, number);
-    insist([&] { return node(from).to(to).send(number % message_types, {number, size}, payload.data(), size); });
+    insist([&] {
+      return node(from).to(to).send(number % message_types, {number, size}, payload.data(), size);
+    });
   }
   void receive(Peer at, Peer from, std::uint64_t number, std::size_t size = 8) {
     auto& inbox = node(at).inbox;
