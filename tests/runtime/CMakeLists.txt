@@ -1,0 +1,13 @@
+verbena_test_program(runtime_test node_map_test.cpp ../base/base_test.cpp)
+verbena_test(runtime PROGRAM runtime_test RANKS 1)
+
+# A setting that cannot work stops the job with its cause.
+function(refusal name pattern)
+  verbena_test(runtime.${name} PROGRAM runtime_test RANKS 2 ENV ${ARGN})
+  set_tests_properties(runtime.${name}.2 PROPERTIES PASS_REGULAR_EXPRESSION "${pattern}")
+endfunction()
+refusal(bad_number "VERBENA_CHANNELS is \"many\". set it to a whole number from 0 to 16" VERBENA_CHANNELS=many)
+refusal(bad_netmod "VERBENA_NETMOD names \"tcp\"" VERBENA_NETMOD=shm,tcp)
+refusal(no_netmod "needs verbs to reach its other ranks, but VERBENA_NETMOD is \"ucx\"" VERBENA_NETMOD=ucx)
+refusal(misspelt "VERBENA_CHANELS is not a setting" VERBENA_CHANELS=2)
+verbena_test(runtime.as_typed PROGRAM runtime_test RANKS 2 ENV "VERBENA_NETMOD= SHM , Verbs " VERBENA_CHANNELS=)
