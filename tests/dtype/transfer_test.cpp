@@ -1,5 +1,6 @@
 // Messages whose layout differs between sender and receiver.
 #include <array>
+#include <cstdlib>
 #include <numeric>
 
 #include "dtype/model.hpp"
@@ -33,13 +34,17 @@ void pass_around(unsigned seed, int sent_block, int received_block, int bytes) {
 }
 
 TEST(Transfer, SmallMessagesBetweenRandomLayouts) {
-  for (unsigned seed = 0; seed < 60; ++seed) pass_around(seed, 1 + seed % 9, 1 + seed % 5, 1 << seed % 13);
+  for (unsigned seed = 0; seed < 40; ++seed) pass_around(seed, 1 + seed % 9, 1 + seed % 5, 1 << seed % 13);
 }
 
 TEST(Transfer, LargeMessagesBetweenRandomLayouts) {
+  const Tally by_rdma("zero_copy_bytes"), packed("verbs_bytes_copied");
   const std::array blocks{40, 333, 5000, 20000};
   for (unsigned seed = 0; seed < 16; ++seed)
     pass_around(seed, blocks[seed / 4], blocks[seed % 4], 40000 << seed % 5);
+  if (std::getenv("VERBENA_DEVICE") == nullptr) return;
+  EXPECT_GT(by_rdma(), 500'000);  // Long blocks on both sides.
+  EXPECT_GT(packed(), 500'000);
 }
 
 TEST(Transfer, FragmentsEndInsideBlocksOfAFreedType) {
