@@ -98,7 +98,9 @@ class TwoNodes(SlurmTest):
     def test_five_ranks_in_block_and_cyclic_layouts(self) -> None:
         for run in range(int(os.environ.get("REPEATS", 4))):
             layout, hosts = [("block", "11122"), ("cyclic", "12121")][run % 2]
-            self.expect_job(hosts, *SRUN, "-N2", "-n5", "--ntasks-per-node=3", "-m", layout, *ON_OWN_DEVICE)
+            # Given whole nodes, Slurm spreads the tasks evenly.
+            self.expect_job(hosts, *SRUN, "-N2", "-n5", "--exclusive", "-m", layout, *ON_OWN_DEVICE)
+            print(f"run {run + 1} ({layout}) passed")
 
     def test_a_wrong_device_lists_the_real_ones(self) -> None:
         message = self.complaint(*SRUN, "-N2", "-n2", TRAFFIC, env=environment(VERBENA_DEVICE="mlx5_9"))

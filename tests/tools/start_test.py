@@ -1,6 +1,6 @@
 """The library under mpiexec and alone, and verbena-info."""
 
-from commands import BUILD, MPIEXEC, CommandTest, environment
+from commands import BUILD, MPIEXEC, SOURCE, CommandTest, environment
 
 TRAFFIC = BUILD / "tests/tools/traffic"
 INFO = BUILD / "bin/verbena-info"
@@ -33,3 +33,7 @@ class Info(CommandTest):
         self.assertIn("VERBENA_OVERSUBSCRIBED", self.complaint(INFO, env=environment(VERBENA_OVERSUBSCRIBED="?")))
         self.assertIn("VERBENA_DEVISE", self.complaint(INFO, status=0, env=environment(VERBENA_DEVISE="x")))
         self.assertIn("--all", self.complaint(INFO, "--all"))
+
+    def test_the_manual_is_current(self) -> None:
+        self.assertEqual((SOURCE / "docs/settings.md").read_text(), self.output(INFO, "--markdown"),
+                         "run: verbena-info --markdown >docs/settings.md")
