@@ -1,0 +1,30 @@
+verbena_test_program(rma_test)
+set(host "-Threads.*:Nic*")
+verbena_test(rma PROGRAM rma_test RANKS 1 2 5 FILTER ${host})
+# Nodes with no device between them: handlers for the far ranks, shared memory for the near ones.
+verbena_test(rma.nodes PROGRAM rma_test RANKS 4 FILTER ${host} ENV VERBENA_NODE_SPLIT=0,1)
+verbena_test(rma.threads PROGRAM rma_test RANKS 3 FILTER Threads.* ENV TEST_THREADS=1 LABELS threads)
+verbena_test(rma.threads.nodes PROGRAM rma_test RANKS 3 FILTER Threads.* ENV TEST_THREADS=1 VERBENA_NODE_SPLIT=0,1
+             LABELS threads)
+
+verbena_test(rma.verbs PROGRAM rma_test RANKS 2 FILTER "-Threads.*:Contention.*:*/locking" LAB)
+verbena_test(rma.verbs.contention PROGRAM rma_test RANKS 4 FILTER "Contention.*:Sync.Lazy*/created" LAB)
+verbena_test(rma.verbs.threads PROGRAM rma_test RANKS 2 FILTER Threads.* ENV TEST_THREADS=1 VERBENA_VERBS_QUEUE_DEPTH=4
+             LAB)
+verbena_test(rma.verbs.no_atomics PROGRAM rma_test RANKS 3 FILTER "Contention.*:Data.*/created:NicCosts.*"
+             ENV VERBENA_VERBS_ATOMICS=off LAB)
+add_test(NAME rma.verbs.lossy
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/lossy $<TARGET_FILE:mpiexec> -n 4 ${PROJECT_SOURCE_DIR}/tests/support/two-nodes
+                 $<TARGET_FILE:rma_test> --gtest_brief=1 --gtest_filter=Contention.NoUpdate*:Contention.Locks*/created)
+set_tests_properties(rma.verbs.lossy PROPERTIES LABELS lab TIMEOUT 300 ENVIRONMENT VERBENA_VERBS_ACK_TIMEOUT=13)
+# One disturbs the lab's network, and the other counts all its packets.
+set_tests_properties(rma.verbs.lossy rma.verbs.2 PROPERTIES RUN_SERIAL ON)
+
+foreach(example hash_table queue_lock)
+  add_executable(${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)
+  target_link_libraries(${example} PRIVATE mpi_abi)
+  add_test(NAME rma.${example} COMMAND mpiexec -n 5 $<TARGET_FILE:${example}>)
+  add_test(NAME rma.verbs.${example}
+           COMMAND mpiexec -n 3 ${PROJECT_SOURCE_DIR}/tests/support/two-nodes $<TARGET_FILE:${example}> 20)
+  set_tests_properties(rma.verbs.${example} PROPERTIES LABELS lab)
+endforeach()
