@@ -35,6 +35,8 @@ bool poll_elsewhere(const Channel& attended) {
 }
 
 void Patience::back_off(Channel& channel) {
+  // Only the service thread may arm its channel: a disarm from here would leave it asleep and deaf.
+  if (channel.index == Channel::service_index) return back_off(runtime::channel(1));
   const auto now = std::chrono::steady_clock::now();
   if (idle_polls_ == free_spins + 1) since_ = now;
   const auto waited = now - since_;
