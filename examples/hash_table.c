@@ -36,7 +36,8 @@ static void add(const Table* table, uint64_t key, uint64_t amount) {
     MPI_Compare_and_swap(&key, &vacant, &found, MPI_UINT64_T, slot.rank, slot.word + KEY, table->win);
     MPI_Win_flush(slot.rank, table->win);
     if (found == vacant || found == key) {
-      MPI_Accumulate(&amount, 1, MPI_UINT64_T, slot.rank, slot.word + COUNT, 1, MPI_UINT64_T, MPI_SUM, table->win);
+      MPI_Accumulate(&amount, 1, MPI_UINT64_T, slot.rank, slot.word + COUNT, 1, MPI_UINT64_T, MPI_SUM,
+                     table->win);
       MPI_Win_flush_local(slot.rank, table->win);
       return;
     }

@@ -105,6 +105,7 @@ pt2pt::Request& request_access(Window& window, const Side& side, std::size_t siz
     access(window, side, size, unit, operation);
     return pt2pt::finished_request();
   }
+  window.epochs.admit(target);  // Other threads' flushes wait for the part, so it must not wait for a lock.
   auto request = std::make_unique<pt2pt::Request>(&target.channel);
   request->owner = &window;
   Part part(target, target);

@@ -108,7 +108,7 @@ Visit::Visit(Target& target) : target_(target) {
   if (target.extents_version == version_) extents_ = target.extents;
 }
 
-Visit::~Visit() { target_.accumulates->fetch_add(target_, Word::gate, -visitor, nullptr); }
+Visit::~Visit() { target_.accumulates->fetch_add(target_, Word::gate, -visitor, nullptr, target_); }
 
 std::optional<Extent> Visit::find(std::uint64_t address) {
   if (extents_) {
@@ -123,8 +123,9 @@ std::optional<Extent> Visit::find(std::uint64_t address) {
 void Visit::read_table() {
   const auto read = [&](void* to, netmod::Remote from, std::size_t size) {
     const Place place{Buffer::raw(memory_at(from.address), size), from.key};
-    if (size != 0) target_.transfers->get(target_, Buffer::raw(to, size), place, target_);
-    target_.wait();
+    if (size == 0) return;
+    target_.await(
+        [&](Completion& answer) { target_.transfers->get(target_, Buffer::raw(to, size), place, answer); });
   };
   Control::Table table{};
   read(&table, {target_.control.address + offsetof(Control, table), target_.control.key}, sizeof table);

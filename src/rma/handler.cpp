@@ -118,13 +118,13 @@ void send_pieces(Target& target, const Request& request, const Buffer& place, st
 }
 
 void update_word(Target& target, Word word, Operation operation, std::uint64_t operand,
-                 const std::uint64_t* expected, std::uint64_t* old) {
+                 const std::uint64_t* expected, std::uint64_t* old, Completion& completion) {
   const Request request{.action = Request::Action::accumulate,
                         .operation = operation,
                         .type = portable_code(dtype::predefined(MPI_UINT64_T))};
   const iovec run{memory_at(target.word_at(word).address), sizeof operand};
   send(target, request, {&run, 1}, sizeof operand, Buffer::raw(&operand, sizeof operand),
-       reinterpret_cast<const std::byte*>(expected), {&target, reinterpret_cast<std::byte*>(old)});
+       reinterpret_cast<const std::byte*>(expected), {&completion, reinterpret_cast<std::byte*>(old)});
 }
 
 class Handler final : public Path {
@@ -148,13 +148,14 @@ class Handler final : public Path {
                 completion);
   }
 
-  void fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old) const override {
-    update_word(target, word, Operation::sum, add, nullptr, old);
+  void fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old,
+                 Completion& completion) const override {
+    update_word(target, word, Operation::sum, add, nullptr, old, completion);
   }
 
   void compare_swap(Target& target, Word word, std::uint64_t expected, std::uint64_t desired,
-                    std::uint64_t* old) const override {
-    update_word(target, word, Operation::replace, desired, &expected, old);
+                    std::uint64_t* old, Completion& completion) const override {
+    update_word(target, word, Operation::replace, desired, &expected, old, completion);
   }
 
   void flush(Target& target) const override {

@@ -74,7 +74,8 @@ void start_release(Target& target) {
     const Guard guard = target.channel.guard();
     if (target.unanswered) path = target.accumulates;
   }
-  path->fetch_add(target, Word::lock, hold == Target::Hold::shared ? -reader : -writer_inside, nullptr);
+  path->fetch_add(target, Word::lock, hold == Target::Hold::shared ? -reader : -writer_inside, nullptr,
+                  target);
 }
 
 Turn::Turn(Target& target, Word queue) : target_(target), queue_(queue) {
@@ -86,7 +87,7 @@ Turn::Turn(Target& target, Word queue) : target_(target), queue_(queue) {
 
 Turn::~Turn() {
   // When the lower half wraps, its carry is taken out of the upper.
-  target_.words->fetch_add(target_, queue_, ticket_ == UINT32_MAX ? 1 - next_ticket : 1, nullptr);
+  target_.words->fetch_add(target_, queue_, ticket_ == UINT32_MAX ? 1 - next_ticket : 1, nullptr, target_);
 }
 
 }  // namespace vb::rma

@@ -53,13 +53,14 @@ class Mapped final : public Path {
                   update.old.base);
   }
 
-  void fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old) const override {
+  void fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old,
+                 Completion& /*completion*/) const override {
     const std::uint64_t seen = add == 0 ? mapped(target, word).load() : mapped(target, word).fetch_add(add);
     if (old != nullptr) *old = seen;
   }
 
   void compare_swap(Target& target, Word word, std::uint64_t expected, std::uint64_t desired,
-                    std::uint64_t* old) const override {
+                    std::uint64_t* old, Completion& /*completion*/) const override {
     mapped(target, word).compare_exchange_strong(expected, desired);
     if (old != nullptr) *old = expected;
   }

@@ -109,18 +109,19 @@ void Nic::get(Target& target, const Buffer& to, const Place& from, Completion& c
   post_read(target, [&] { return target.rdma->get_copy({to.base, to.size}, remote, completion); });
 }
 
-void Nic::fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old) const {
+void Nic::fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old,
+                    Completion& completion) const {
   post_read(target, [&] {
     if (target.reading) target.rdma->fence();
-    return target.rdma->fetch_add(target.word_at(word), add, old, target);
+    return target.rdma->fetch_add(target.word_at(word), add, old, completion);
   });
 }
 
 void Nic::compare_swap(Target& target, Word word, std::uint64_t expected, std::uint64_t desired,
-                       std::uint64_t* old) const {
+                       std::uint64_t* old, Completion& completion) const {
   post_read(target, [&] {
     if (target.reading) target.rdma->fence();
-    return target.rdma->compare_swap(target.word_at(word), expected, desired, old, target);
+    return target.rdma->compare_swap(target.word_at(word), expected, desired, old, completion);
   });
 }
 

@@ -11,9 +11,10 @@ class Nic final : public Path {
   void get(Target& target, const Buffer& to, const Place& from, Completion& completion) const override;
   void accumulate(Target& target, const Update& update, const Place& place,
                   Completion& completion) const override;
-  void fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old) const override;
+  void fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old,
+                 Completion& completion) const override;
   void compare_swap(Target& target, Word word, std::uint64_t expected, std::uint64_t desired,
-                    std::uint64_t* old) const override;
+                    std::uint64_t* old, Completion& completion) const override;
   void flush(Target& target) const override;
 
   // Between packed bytes and runs at the target, through the netmod's buffers.

@@ -89,13 +89,14 @@ void by_swapping(const Piece& piece) {
   };
   Target& target = piece.target;
   while (!swaps.empty()) {
-    for (Swap& swap : swaps) {
-      const std::uint64_t desired = combined(swap, swap.guess);
-      post_atomic(target, Atomics::any, &swap == swaps.data(), [&] {
-        return target.rdma->compare_swap(swap.word, swap.guess, desired, &swap.seen, target);
-      });
-    }
-    target.wait();
+    target.await([&](Completion& answer) {
+      for (Swap& swap : swaps) {
+        const std::uint64_t desired = combined(swap, swap.guess);
+        post_atomic(target, Atomics::any, &swap == swaps.data(), [&] {
+          return target.rdma->compare_swap(swap.word, swap.guess, desired, &swap.seen, answer);
+        });
+      }
+    });
     std::size_t left = 0;
     for (const Swap& swap : swaps) {
       if (swap.seen != swap.guess && combined(swap, swap.seen) != swap.seen) {
@@ -113,15 +114,17 @@ void by_get_and_put(const Piece& piece, bool alone, std::vector<std::byte>& valu
   Target& target = piece.target;
   const Rule& rule = piece.update.rule;
   std::optional<Turn> turn;
-  // Either way, earlier atomics have finished.
-  alone ? target.wait() : static_cast<void>(turn.emplace(target, Word::accumulates));
+  if (!alone) {
+    turn.emplace(target, Word::accumulates);
+  } else if (target.atomics != Atomics::none) {
+    target.rdma->fence();
+  }
   const Buffer& old = piece.update.old;
   if (rule.operation == Operation::replace && old.size == 0) {
     return Nic::write(target, piece.operands, piece.runs, piece.key);
   }
   values.resize(piece.size);
-  Nic::read(target, values.data(), piece.runs, piece.key, target);
-  target.wait();
+  target.await([&](Completion& answer) { Nic::read(target, values.data(), piece.runs, piece.key, answer); });
   if (old.size != 0) old.unpack(piece.from, piece.size, values.data());
   if (rule.reads_only()) return;
   rule.combine(piece.operands, values.data(), piece.size);

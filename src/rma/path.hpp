@@ -15,7 +15,7 @@ struct Place {
 };
 
 // Called with no lock held; a call may wait for room or for an answer. What it leaves unfinished it counts
-// in `completion`, or for words and flushes in the target itself. Both sides of an operation are of one size.
+// in `completion`, or for a flush in the target itself. Both sides of an operation are of one size.
 class Path {
  public:
   virtual void put(Target& target, const Buffer& from, const Place& to, Completion& completion) const = 0;
@@ -23,9 +23,10 @@ class Path {
   virtual void accumulate(Target& target, const Update& update, const Place& place,
                           Completion& completion) const = 0;
   // These take effect after everything that went down this path before. `old` may be null.
-  virtual void fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old) const = 0;
+  virtual void fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old,
+                         Completion& completion) const = 0;
   virtual void compare_swap(Target& target, Word word, std::uint64_t expected, std::uint64_t desired,
-                            std::uint64_t* old) const = 0;
+                            std::uint64_t* old, Completion& completion) const = 0;
   // Asks for proof that all that went down this path has taken effect, unless some is on its way.
   virtual void flush(Target& target) const = 0;
 

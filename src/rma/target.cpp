@@ -48,15 +48,17 @@ void Target::wait() {
 
 std::uint64_t Target::fetch_add(Word word, std::uint64_t add) {
   std::uint64_t old = 0;
-  words->fetch_add(*this, word, add, &old);
-  if (words != &mapped_path) wait();
+  const auto issue = [&](Completion& answer) { words->fetch_add(*this, word, add, &old, answer); };
+  words == &mapped_path ? issue(*this) : await(issue);
   return old;
 }
 
 std::uint64_t Target::compare_swap(Word word, std::uint64_t expected, std::uint64_t desired) {
   std::uint64_t old = 0;
-  words->compare_swap(*this, word, expected, desired, &old);
-  if (words != &mapped_path) wait();
+  const auto issue = [&](Completion& answer) {
+    words->compare_swap(*this, word, expected, desired, &old, answer);
+  };
+  words == &mapped_path ? issue(*this) : await(issue);
   return old;
 }
 

@@ -42,6 +42,9 @@ struct Target : Completion, Bounds {
   // Calls `attempt` with the guard held until it answers something other than retry.
   template <class Attempt>
   void post(Attempt attempt);
+  // Calls `issue(completion)`, and waits for just what that counts.
+  template <class Issue>
+  void await(Issue issue);
   // The value of `drains` that will have passed once all that is now unfinished is done, if anything is.
   std::optional<std::uint32_t> awaited_drain();
   bool drained_since(std::uint32_t drain) const { return drains.load(std::memory_order_acquire) != drain; }
@@ -152,6 +155,30 @@ void Target::post(Attempt attempt) {
   };
   if (!posted()) [[unlikely]]
     all.wait_until(posted);
+}
+
+template <class Issue>
+void Target::await(Issue issue) {
+  struct Answer : Completion {
+    Target& target;
+    std::atomic<bool> done{false};
+  } answer{{1,
+            [](Completion& completion) {
+              auto& self = static_cast<Answer&>(completion);
+              self.target.finish();
+              self.done.store(true, std::memory_order_release);
+            }},
+           *this};
+  {
+    const Guard guard = channel.guard();
+    ++pending;
+  }
+  issue(answer);
+  {
+    const Guard guard = channel.guard();
+    answer.finish();
+  }
+  all.wait_until([&] { return answer.done.load(std::memory_order_acquire); });
 }
 
 // Operations that need something kept, or done, until they finish. Those posted against `state()`

@@ -86,7 +86,8 @@ TEST_P(Contention, AWideAccumulateMeetsFetches) {
   std::vector<std::uint64_t> fetched(rounds);
   OK(MPI_Win_lock_all(0, win));
   for (std::uint64_t& old : fetched) {
-    OK(MPI_Accumulate(threes.data(), 96, MPI_UINT64_T, target, win.at(target), 96, MPI_UINT64_T, MPI_SUM, win));
+    OK(MPI_Accumulate(threes.data(), 96, MPI_UINT64_T, target, win.at(target), 96, MPI_UINT64_T, MPI_SUM,
+                      win));
     OK(MPI_Fetch_and_op(&five, &old, MPI_UINT64_T, target, win.at(target, 80), MPI_SUM, win));
     OK(MPI_Win_flush(target, win));
   }

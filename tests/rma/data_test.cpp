@@ -64,7 +64,9 @@ void random_operations(Flavor flavor, MPI_Datatype item, int misalignment, int m
       const T operand = origin[from.items[i]];
       if (call == get || call == get_accumulate) expected[into.items[i]] = cell;
       if (call == get || op == MPI_NO_OP) continue;
-      cell = call == put || op == MPI_REPLACE ? operand : op == MPI_SUM ? cell + operand : std::max(cell, operand);
+      cell = call == put || op == MPI_REPLACE ? operand
+             : op == MPI_SUM                  ? cell + operand
+                                              : std::max(cell, operand);
     }
     MPI_Request request = MPI_REQUEST_NULL;
     if (call == put) {
@@ -74,8 +76,8 @@ void random_operations(Flavor flavor, MPI_Datatype item, int misalignment, int m
     } else if (call == accumulate) {
       OK(MPI_Raccumulate(origin.data(), 1, from_type, to, base, 1, at_type, op, win, &request));
     } else {
-      OK(MPI_Rget_accumulate(origin.data(), 1, from_type, result.data(), 1, into_type, to, base, 1, at_type, op, win,
-                             &request));
+      OK(MPI_Rget_accumulate(origin.data(), 1, from_type, result.data(), 1, into_type, to, base, 1, at_type,
+                             op, win, &request));
     }
     OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
     std::fill(origin.begin(), origin.end(), 77);
@@ -107,8 +109,8 @@ TEST_P(Data, LargeTransfersAndAccumulates) {
   OK(MPI_Win_fence(MPI_MODE_NOPRECEDE, win));
   OK(MPI_Put_c(data.data(), count, MPI_DOUBLE, to, win.at(to), count, MPI_DOUBLE, win));
   OK(MPI_Win_fence(0, win));
-  OK(MPI_Get_accumulate_c(data.data(), count, MPI_DOUBLE, old.data(), count, MPI_DOUBLE, to, win.at(to), count,
-                          MPI_DOUBLE, MPI_SUM, win));
+  OK(MPI_Get_accumulate_c(data.data(), count, MPI_DOUBLE, old.data(), count, MPI_DOUBLE, to, win.at(to),
+                          count, MPI_DOUBLE, MPI_SUM, win));
   OK(MPI_Accumulate_c(data.data(), count, MPI_DOUBLE, to, win.at(to), count, MPI_DOUBLE, MPI_SUM, win));
   OK(MPI_Win_fence(0, win));
   OK(MPI_Get_c(back.data(), count, MPI_DOUBLE, to, win.at(to), count, MPI_DOUBLE, win));
@@ -177,7 +179,8 @@ void single_elements(const TestWindow& win, MPI_Datatype type, MPI_Aint byte) {
   const std::array<MPI_Op, 7> ops{MPI_REPLACE, MPI_SUM, MPI_PROD, MPI_BXOR, MPI_MIN, MPI_LAND, MPI_NO_OP};
   const std::array<T, 7> operands{5, 2, 3, 1, 4, 9, 0};
   std::array<T, 7> old{};
-  for (std::size_t i = 0; i < ops.size(); ++i) OK(MPI_Fetch_and_op(&operands[i], &old[i], type, to, at, ops[i], win));
+  for (std::size_t i = 0; i < ops.size(); ++i)
+    OK(MPI_Fetch_and_op(&operands[i], &old[i], type, to, at, ops[i], win));
   OK(MPI_Win_flush_local(to, win));
   EXPECT_EQ(old, (std::array<T, 7>{0, 5, 7, 21, 20, 4, 1}));
 
@@ -214,8 +217,8 @@ TEST_P(Data, TheDestinationMayBeLonger) {
   OK(MPI_Put(data.data(), 3, MPI_LONG, to, win.at(to), 4, MPI_LONG, win));
   OK(MPI_Win_flush(to, win));
   OK(MPI_Raccumulate_c(data.data(), 1, MPI_LONG, to, win.at(to), 4, MPI_LONG, MPI_SUM, win, &requests[0]));
-  OK(MPI_Rget_accumulate_c(data.data(), 2, MPI_LONG, old.data(), 5, MPI_LONG, to, win.at(to), 4, MPI_LONG, MPI_SUM,
-                           win, &requests[1]));
+  OK(MPI_Rget_accumulate_c(data.data(), 2, MPI_LONG, old.data(), 5, MPI_LONG, to, win.at(to), 4, MPI_LONG,
+                           MPI_SUM, win, &requests[1]));
   OK(MPI_Win_flush(to, win));
   OK(MPI_Rget_c(back.data(), 5, MPI_LONG, to, win.at(to), 4, MPI_LONG, win, &requests[2]));
   OK(MPI_Request_free(&requests[2]));
@@ -239,9 +242,12 @@ TEST_P(Data, OutOfRangeChangesNothing) {
   FAILS_WITH(MPI_ERR_RMA_RANGE, MPI_Put(data.data(), 1, MPI_INT, to, INT64_MAX, 1, MPI_INT, win));
   FAILS_WITH(MPI_ERR_RMA_RANGE, MPI_Put(data.data(), 5, MPI_INT, to, win.at(to), 5, vast, win));
   FAILS_WITH(MPI_ERR_RMA_RANGE, MPI_Put(data.data(), 3, MPI_INT, to, win.at(to, 4), 3, backwards, win));
-  FAILS_WITH(MPI_ERR_RMA_RANGE, MPI_Accumulate(data.data(), 3, MPI_INT, to, win.at(to), 1, gaps, MPI_SUM, win));
-  FAILS_WITH(MPI_ERR_RMA_RANGE, MPI_Rget(data.data(), 1, MPI_INT, to, win.at(to, 13), 1, MPI_INT, win, &request));
-  FAILS_WITH(MPI_ERR_RMA_RANGE, MPI_Fetch_and_op(&data[0], &data[1], MPI_INT, to, win.at(to, 16), MPI_SUM, win));
+  FAILS_WITH(MPI_ERR_RMA_RANGE,
+             MPI_Accumulate(data.data(), 3, MPI_INT, to, win.at(to), 1, gaps, MPI_SUM, win));
+  FAILS_WITH(MPI_ERR_RMA_RANGE,
+             MPI_Rget(data.data(), 1, MPI_INT, to, win.at(to, 13), 1, MPI_INT, win, &request));
+  FAILS_WITH(MPI_ERR_RMA_RANGE,
+             MPI_Fetch_and_op(&data[0], &data[1], MPI_INT, to, win.at(to, 16), MPI_SUM, win));
   OK(MPI_Put(data.data(), 2, MPI_INT, to, win.at(to, 4), 2, backwards, win));
   OK(MPI_Win_unlock_all(win));
   MPI_Barrier(MPI_COMM_WORLD);

@@ -1,4 +1,5 @@
-// Evidence that the adapter does the work. For the lab: rank 0 is the origin, rank 1 the target on another node.
+// Evidence that the adapter does the work. For the lab: rank 0 is the origin, rank 1 the target on another
+// node.
 #include <unistd.h>
 
 #include <csignal>
@@ -122,11 +123,15 @@ TEST(NicAtomics, TheLockHintSavesAnAtomicPerElement) {
 template <class Work>
 std::map<int, int> capture(Work work) {
   const std::string file = "/dev/shm/rma-capture-" + std::to_string(getpid());
-  const std::string command = "echo $$; PATH=$PATH:/usr/sbin exec tcpdump -Z root -n -i port1 -s 64 -B 8192 "
-                              "--immediate-mode -w " + file + " ip and udp port 4791 2>&1";
+  const std::string command =
+      "echo $$; PATH=$PATH:/usr/sbin exec tcpdump -Z root -n -i port1 -s 64 -B 8192 "
+      "--immediate-mode -w " +
+      file + " ip and udp port 4791 2>&1";
   FILE* tcpdump = popen(command.c_str(), "r");
   std::array<char, 256> line{};
-  const auto next_line = [&] { return std::string(fgets(line.data(), line.size(), tcpdump) ? line.data() : ""); };
+  const auto next_line = [&] {
+    return std::string(fgets(line.data(), line.size(), tcpdump) ? line.data() : "");
+  };
   const pid_t process = std::stoi(next_line());
   EXPECT_NE(next_line().find("listening on port1"), std::string::npos) << line.data();
   work();
@@ -139,7 +144,8 @@ std::map<int, int> capture(Work work) {
   std::map<int, int> counts;
   std::ifstream packets(file);
   packets.ignore(file_header);
-  for (std::array<std::uint32_t, 4> header{}; packets.read(reinterpret_cast<char*>(header.data()), sizeof header);) {
+  for (std::array<std::uint32_t, 4> header{};
+       packets.read(reinterpret_cast<char*>(header.data()), sizeof header);) {
     packets.read(line.data(), header[2]);
     ++counts[line[opcode_offset]];
   }
@@ -158,7 +164,9 @@ TEST(NicPackets, OneRoundTripAnOperationAndNoneForAnIdleFlush) {
         OK(MPI_Fetch_and_op(&one, &old, MPI_INT64_T, 1, 0, round % 2 == 0 ? MPI_NO_OP : MPI_SUM, win));
         OK(MPI_Win_flush(1, win));
         ASSERT_EQ(old, round / 2);
-        if (round % 4 == 0) { OK(MPI_Put(&one, 1, MPI_INT64_T, 1, 8, 1, MPI_INT64_T, win)); }
+        if (round % 4 == 0) {
+          OK(MPI_Put(&one, 1, MPI_INT64_T, 1, 8, 1, MPI_INT64_T, win));
+        }
         for (int again = 0; again < 3; ++again) OK(MPI_Win_flush(1, win));
         OK(MPI_Win_flush_all(win));
       }
@@ -166,8 +174,9 @@ TEST(NicPackets, OneRoundTripAnOperationAndNoneForAnIdleFlush) {
     OK(MPI_Win_unlock(1, win));
     EXPECT_LE(counts[ack], 10);  // For the writes.
     counts.erase(ack);
-    EXPECT_EQ(counts, (std::map<int, int>{
-                          {write, 10}, {read, 10}, {read_response, 10}, {atomic_response, 40}, {fetch_add, 40}}));
+    EXPECT_EQ(counts,
+              (std::map<int, int>{
+                  {write, 10}, {read, 10}, {read_response, 10}, {atomic_response, 40}, {fetch_add, 40}}));
   });
 }
 

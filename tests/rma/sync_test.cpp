@@ -42,7 +42,9 @@ TEST_P(Sync, PostStartCompleteWait) {
     OK(MPI_Win_start(target, assertion, win));
     OK(put(win, next_rank(), round));
     OK(MPI_Win_complete(win));
-    if (round % 2 == 0) { OK(MPI_Win_wait(win)); }
+    if (round % 2 == 0) {
+      OK(MPI_Win_wait(win));
+    }
     for (int done = round % 2 == 0; done == 0;) OK(MPI_Win_test(win, &done));
     ASSERT_EQ(*win.memory<int>(), round);
   }
@@ -129,7 +131,9 @@ TEST_P(Sync, LazyReadersPassQueuedWriters) {
   if (size_of() < 4) return;
   const TestWindow win(GetParam(), sizeof(int));
   const int rank = rank_in();
-  if (rank < 2) { OK(MPI_Win_lock_all(0, win)); }
+  if (rank < 2) {
+    OK(MPI_Win_lock_all(0, win));
+  }
   MPI_Barrier(MPI_COMM_WORLD);
   if (rank < 2) {
     std::this_thread::sleep_for(1ms * scaled(20, 200));
@@ -178,7 +182,9 @@ TEST_P(Sync, SpinningMakesProgress) {
       OK(MPI_Win_flush(1, win));
     } else if (rank_in() == 1) {
       while ((round == 1 ? fetch(win, 1) : std::atomic_ref(*win.memory<int>()).load()) != round) {
-        if (round == 2) { OK(MPI_Win_sync(win)); }
+        if (round == 2) {
+          OK(MPI_Win_sync(win));
+        }
       }
     }
     OK(MPI_Wait(&request, MPI_STATUS_IGNORE));

@@ -74,7 +74,9 @@ TEST(Window, SizesAndUnitsAreTheTargets) {
   MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
   const int step = to % 2 == 0 ? 4 : 1;
   OK(MPI_Win_fence(0, win));
-  if (to != 0) { OK(MPI_Put(&to, 1, MPI_INT, to, (to - 1) * step, 1, MPI_INT, win)); }
+  if (to != 0) {
+    OK(MPI_Put(&to, 1, MPI_INT, to, (to - 1) * step, 1, MPI_INT, win));
+  }
   FAILS_WITH(MPI_ERR_RMA_RANGE, MPI_Put(&to, 1, MPI_INT, to, to * step, 1, MPI_INT, win));
   OK(MPI_Put(nullptr, 0, MPI_INT, 0, 0, 0, MPI_INT, win));
   OK(MPI_Put(&to, 1, MPI_INT, MPI_PROC_NULL, 0, 1, MPI_INT, win));
@@ -126,7 +128,8 @@ TEST(Window, DisplacementsPassFourGiB) {
 
 // An adapter cannot register read-only memory for remote writes. One such rank moves all to the handlers.
 TEST(Window, MemoryThatCannotBeRegistered) {
-  auto* page = static_cast<int*>(mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  auto* page =
+      static_cast<int*>(mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   *page = 50 + rank_in();
   if (rank_in() == 0) mprotect(page, 4096, PROT_READ);
   MPI_Win win = MPI_WIN_NULL;
@@ -149,8 +152,8 @@ TEST(Window, BadArguments) {
   FAILS_WITH(MPI_ERR_SIZE, MPI_Win_create(data.data(), -1, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &made));
   FAILS_WITH(MPI_ERR_DISP, MPI_Win_create(data.data(), 8, 0, MPI_INFO_NULL, MPI_COMM_WORLD, &made));
   FAILS_WITH(MPI_ERR_BASE, MPI_Win_create(nullptr, 8, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &made));
-  FAILS_WITH(MPI_ERR_NO_MEM,
-             MPI_Win_allocate(rank_in() == 0 ? INT64_MAX : 8, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &made));
+  FAILS_WITH(MPI_ERR_NO_MEM, MPI_Win_allocate(rank_in() == 0 ? INT64_MAX : 8, 1, MPI_INFO_NULL,
+                                              MPI_COMM_WORLD, &base, &made));
   FAILS_WITH(MPI_ERR_WIN, MPI_Win_fence(0, MPI_WIN_NULL));
 
   const TestWindow win(Flavor::allocated, 32);

@@ -97,6 +97,8 @@ inline std::string flavor_name(const testing::TestParamInfo<Flavor>& info) {
   return std::array{"created", "allocated", "dynamic", "locking"}[info.index];
 }
 
-#define ON_EVERY_FLAVOR(Suite) \
-  struct Suite : testing::TestWithParam<Flavor> {}; \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(Flavor::created, Flavor::allocated, Flavor::dynamic, Flavor::locking), flavor_name)
+#define ON_EVERY_FLAVOR(Suite)                                                                        \
+  struct Suite : testing::TestWithParam<Flavor> {};                                                   \
+  INSTANTIATE_TEST_SUITE_P(                                                                           \
+      , Suite, testing::Values(Flavor::created, Flavor::allocated, Flavor::dynamic, Flavor::locking), \
+      flavor_name)
