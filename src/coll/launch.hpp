@@ -39,6 +39,7 @@ struct State : Attachment {
   std::int64_t blocking_calls = 0, board_due = 0;
   std::shared_ptr<const Nodes> nodes;
   std::unique_ptr<Board> board;
+  std::unique_ptr<Attachment> gate;  // Of offloaded barriers.
 };
 
 // A task that owns its call.

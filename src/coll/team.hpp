@@ -18,6 +18,17 @@ class Board;
 // Added to a call's tag. An intercommunicator's two groups use the same ranks, so they need a lane each.
 enum Lane : int { within_group, between_groups, sparse_data, lanes = 4 };
 
+// Carries a call's data in place of matched messages. Transfers from one peer pair up in the order of
+// posting.
+class Transport {
+ public:
+  virtual void send(netmod::Peer to, const Buffer& data, netmod::Completion& completion) = 0;
+  virtual void receive(netmod::Peer from, const Buffer& data, netmod::Completion& completion) = 0;
+
+ protected:
+  ~Transport() = default;
+};
+
 // One collective call on one rank.
 struct Call {
   runtime::Channel* channel;
@@ -26,8 +37,9 @@ struct Call {
   comm::ContextId context;
   int tag;
   int rank;
-  const Nodes* nodes = nullptr;  // Null on one node.
-  Board* board = nullptr;        // Of this rank's node, if the call may use it.
+  const Nodes* nodes = nullptr;    // Null on one node.
+  Board* board = nullptr;          // Of this rank's node, if the call may use it.
+  Transport* transport = nullptr;  // Set if the call is offloaded.
   bool mismatched =
       false;  // The ranks disagree about a size. That is reported once all have done their part.
 
@@ -91,9 +103,10 @@ struct Team {
     return members != nullptr ? members[member] : member;
   }
   pt2pt::Envelope envelope(int source) const { return {call->context, source, call->tag + lane}; }
-  runtime::Link& link(int member) const {
-    return call->channel->link((*(lane == within_group ? call->group : call->peers))[in_group(member)]);
+  netmod::Peer peer(int member) const {
+    return (*(lane == within_group ? call->group : call->peers))[in_group(member)];
   }
+  runtime::Link& link(int member) const { return call->channel->link(peer(member)); }
 
   // What a message to this rank itself would do. It does nothing if the data is in place.
   void copy(const Buffer& from, const Buffer& to) const {
@@ -121,9 +134,12 @@ class Exchange : public pt2pt::Batch {
   ~Exchange() { team_.call->mismatched |= truncated || received_bytes != expected_; }
 
   void send(int to, const Buffer& data) {
+    if (Transport* transport = team_.call->transport) return transport->send(team_.peer(to), data, *this);
     Batch::send(team_.link(to), team_.envelope(team_.call->rank), data);
   }
   void receive(int from, const Buffer& data) {
+    if (Transport* transport = team_.call->transport)
+      return transport->receive(team_.peer(from), data, *this);
     expected_ += data.size;
     Batch::receive(team_.envelope(team_.in_group(from)), data);
   }
