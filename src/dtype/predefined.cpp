@@ -71,7 +71,7 @@ bool is_integer(Element element) {
   define(NAMED(SHORT), signed_integer, 2);
   define(NAMED(INT), signed_integer, 4);
   define(NAMED(LONG), signed_integer, 8, 4);
-  define(NAMED(LONG_LONG), signed_integer, 8);
+  define(NAMED(LONG_LONG_INT), signed_integer, 8);
   define(NAMED(INT8_T), signed_integer, 1);
   define(NAMED(INT16_T), signed_integer, 2);
   define(NAMED(INT32_T), signed_integer, 4);
@@ -111,7 +111,7 @@ bool is_integer(Element element) {
   define(NAMED(REAL8), real, 8);
   define(NAMED(REAL16), real, 16);
   define(NAMED(LONG_DOUBLE), long_double, 16);
-  define(NAMED(C_FLOAT_COMPLEX), complex, 8);
+  define(NAMED(C_COMPLEX), complex, 8);
   define(NAMED(CXX_FLOAT_COMPLEX), complex, 8);
   define(NAMED(C_DOUBLE_COMPLEX), complex, 16);
   define(NAMED(CXX_DOUBLE_COMPLEX), complex, 16);

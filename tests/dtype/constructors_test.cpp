@@ -240,6 +240,16 @@ TEST(Contents, GiveANewTypeThatLeavesAttributesAlone) {
   OK(MPI_Type_free_keyval(&keyval));
 }
 
+TEST(Names, ASynonymGivesTheStandardsFirstName) {
+  for (const auto& [type, expected] :
+       {std::pair(MPI_C_FLOAT_COMPLEX, "MPI_C_COMPLEX"), std::pair(MPI_LONG_LONG, "MPI_LONG_LONG_INT")}) {
+    std::array<char, MPI_MAX_OBJECT_NAME> name{};
+    int length = 0;
+    OK(MPI_Type_get_name(type, name.data(), &length));
+    EXPECT_STREQ(name.data(), expected);
+  }
+}
+
 TEST(Matching, ValueAndIndexPairs) {
   const auto pair_of = [](MPI_Datatype value, MPI_Datatype index) {
     MPI_Datatype pair = MPI_BYTE;
