@@ -1,4 +1,6 @@
 // Opening a device, connecting, sleeping, and what happens when any of it goes wrong.
+#include <fstream>
+
 #include "netmod/verbs/mailbox.hpp"
 #include "netmod/verbs/report.hpp"
 #include "verbs/rig.hpp"
@@ -50,6 +52,27 @@ TEST_F(LabConnect, WrongSettingsListWhatThereIs) {
   ASSERT_EQ(lines.size(), 3U);
   EXPECT_TRUE(lines[1].starts_with("rxe1:1 is active: RoCE")) << lines[1];
   EXPECT_TRUE(lines[2].starts_with("using rxe0:1: GID index 1")) << lines[2];
+}
+
+TEST_F(LabConnect, QueuesShrinkToALowMemlockLimit) {
+  rlimit before{};
+  getrlimit(RLIMIT_MEMLOCK, &before);
+  const rlimit low{512 << 10, before.rlim_max};
+  setrlimit(RLIMIT_MEMLOCK, &low);
+  testing::internal::CaptureStderr();
+  start(1);
+  const std::string said = testing::internal::GetCapturedStderr();
+  setrlimit(RLIMIT_MEMLOCK, &before);
+  EXPECT_NE(said.find("smaller queues, which is slower; raise the memlock limit of 512 KiB"),
+            std::string::npos);
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word && word != "VmPin:";) continue;
+  std::size_t kibibytes = 0;
+  status >> kibibytes;
+  EXPECT_GT(kibibytes, 0U);
+  EXPECT_LT(kibibytes, 512U);
+  for (std::uint64_t i = 0; i < 30; ++i) send(0, 0, i, 1000);
+  for (std::uint64_t i = 0; i < 30; ++i) receive(0, 0, i, 1000);
 }
 
 TEST_F(LabConnect, OnlyTheCallerAsksTheLauncher) {

@@ -67,6 +67,17 @@ TEST_F(LabRegistry, SeesStoresToPagesThatWereUntouchedOrReadOnly) {
   }
 }
 
+TEST_F(LabRegistry, KeepsHeapStackAndZeroedStatics) {
+  start(1);
+  static std::array<char, 4 * page> zeroed;
+  std::array<char, page> stack{};
+  std::vector<char> heap(page);
+  for (const char* data : {&zeroed[2 * page], stack.data(), heap.data()}) {
+    EXPECT_FALSE(cached(data, page));
+    EXPECT_TRUE(cached(data, page));
+  }
+}
+
 TEST_F(LabRegistry, KeepsNoSharedMemoryAndRefusesNoMemory) {
   start(1);
   const Mapping shared(page, MAP_SHARED);

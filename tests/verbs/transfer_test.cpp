@@ -152,22 +152,21 @@ TEST_F(LabTransfer, AStreamSignalsOneSendInSixteenAtMost) {
   }
 }
 
+// Soft-RoCE's responder keeps the order by itself, so the fence shows only in what a later put picks up.
 TEST_F(LabTransfer, AFenceKeepsAPutBehindAGet) {
   start(2);
-  constexpr std::size_t size = 256 << 10;
-  Exposed window(node(1), pattern(size, 1));
-  const Exposed sink(node(0), Data(size), Access::destination);
-  const Segment all = sink.part(0, size);
+  constexpr std::size_t size = 64 << 10, tail = 1024;
   Rdma& rdma = reach(0, 1);
-  for (std::uint64_t round = 2; round < 6; ++round) {
-    const Data before = window.data;
-    insist([&] { return rdma.get({&all, 1}, window.at(0), completion); });
+  for (std::uint64_t round = 0; round < 8; ++round) {
+    const Exposed original(node(1), pattern(size, round)), echo(node(1), Data(tail));
+    const Exposed relay(node(0), Data(size), Access::destination);
+    const Segment all = relay.part(0, size), end = relay.part(size - tail, tail);
+    EXPECT_EQ(rdma.get({&all, 1}, original.at(0), completion), Post::posted);
     rdma.fence();
-    insist([&] { return rdma.put_copy(pattern(8, round), window.at(size - 8)); });
-    insist([&] { return rdma.flush(completion); });
+    EXPECT_EQ(rdma.put({&end, 1}, echo.at(0), completion), Post::posted);
+    EXPECT_EQ(rdma.flush(completion), Post::posted);
     finish();
-    EXPECT_TRUE(sink.data == before);
-    EXPECT_TRUE(window.data != before);
+    EXPECT_TRUE(std::equal(echo.data.begin(), echo.data.end(), original.data.end() - tail));
   }
 }
 
