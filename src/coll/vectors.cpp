@@ -64,10 +64,11 @@ std::size_t combine_vectors(const void* left, const void* right, void* out, std:
   template std::size_t combine_vectors<Operation::operation, T>(const void*, const void*, void*, std::size_t);
 #define VB_REAL(T) VB_VECTORS(sum, T) VB_VECTORS(prod, T) VB_VECTORS(min, T) VB_VECTORS(max, T)
 // Only a comparison cares about the sign.
-#define VB_INTEGER(S, U)                                                                          \
-  VB_VECTORS(min, S)                                                                              \
-  VB_VECTORS(max, S) VB_VECTORS(min, U) VB_VECTORS(max, U) VB_VECTORS(sum, U) VB_VECTORS(band, U) \
-      VB_VECTORS(bor, U) VB_VECTORS(bxor, U)
+#define VB_INTEGER(S, U) \
+  VB_VECTORS(min, S)     \
+  VB_VECTORS(max, S)     \
+  VB_VECTORS(min, U)     \
+  VB_VECTORS(max, U) VB_VECTORS(sum, U) VB_VECTORS(band, U) VB_VECTORS(bor, U) VB_VECTORS(bxor, U)
 VB_REAL(float)
 VB_REAL(double)
 VB_INTEGER(std::int8_t, std::uint8_t)
