@@ -37,7 +37,7 @@ class Search {
     const double mean = std::pow(rest, 1.0 / static_cast<double>(trial_.size() - place));
     for (const int factor : divisors_) {
       if (factor > rest || (place > 0 && factor > trial_[place - 1])) break;
-      if (factor == 1 || factor + 1 < mean || rest % factor != 0) continue;
+      if (factor == 1 || factor < mean - 1 || rest % factor != 0) continue;
       trial_[place] = factor;
       if (!best.empty() && trial_.front() - mean > best.front() - best.back() + 0.5) break;
       extend(place + 1, rest / factor);
