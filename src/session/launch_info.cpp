@@ -52,8 +52,7 @@ void describe_process(comm::Info& info, std::vector<std::string> words) {
 }  // namespace
 
 Ref<comm::Info> launch_info(std::span<char* const> arguments) {
-  auto info = make<comm::Info>(environment.entries());
-  info->erase("argv");
+  auto info = make<comm::Info>();
   const auto end = std::find(arguments.begin(), arguments.end(), nullptr);
   describe_process(*info,
                    arguments.empty() ? own_arguments() : std::vector<std::string>(arguments.begin(), end));

@@ -7,7 +7,7 @@
 
 namespace vb::session {
 
-// With no `arguments`, those of this process are used.
+// With no `arguments`, those of this process are used. The answer is the same before and after MPI_Init.
 Ref<comm::Info> launch_info(std::span<char* const> arguments);
 // Fills MPI_INFO_ENV, once the runtime is up.
 void publish_launch_info(int thread_level);

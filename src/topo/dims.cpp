@@ -1,7 +1,6 @@
 // MPI_Dims_create: a search through the divisors, cut short by the best answer so far.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "topo/cartesian.hpp"
 
@@ -22,14 +21,18 @@ class Search {
   std::vector<int> best;
 
  private:
-  // Of two with the same spread, the one with the smaller sum has the smaller surface.
-  static std::pair<int, Count> cost(const std::vector<int>& factors) {
-    return {factors.front() - factors.back(), std::accumulate(factors.begin(), factors.end(), Count{0})};
+  static int spread(const std::vector<int>& factors) { return factors.front() - factors.back(); }
+
+  // Of equal spreads, the one whose small factors are larger has the better ratios.
+  bool improves() const {
+    if (best.empty()) return true;
+    if (spread(trial_) != spread(best)) return spread(trial_) < spread(best);
+    return std::lexicographical_compare(best.rbegin(), best.rend(), trial_.rbegin(), trial_.rend());
   }
 
   void extend(std::size_t place, int rest) {  // NOLINT(misc-no-recursion): 31 deep at most.
     if (rest == 1) {
-      if (best.empty() || cost(trial_) < cost(best)) best = trial_;
+      if (improves()) best = trial_;
       return;
     }
     if (place == trial_.size()) return;
@@ -39,7 +42,7 @@ class Search {
       if (factor > rest || (place > 0 && factor > trial_[place - 1])) break;
       if (factor == 1 || factor < mean - 1 || rest % factor != 0) continue;
       trial_[place] = factor;
-      if (!best.empty() && trial_.front() - mean > best.front() - best.back() + 0.5) break;
+      if (!best.empty() && trial_.front() - mean > spread(best) + 0.5) break;
       extend(place + 1, rest / factor);
     }
     trial_[place] = 1;

@@ -192,6 +192,7 @@ TEST(Info, DescribesTheLaunch) {
   OK(MPI_Info_create_env(3, argv, info.out()));
   EXPECT_EQ(value_of(info, "command"), "solver");
   EXPECT_EQ(value_of(info, "argv"), "-n 5");
+  EXPECT_EQ(value_of(info, "thread_level"), "unset") << "it must not depend on whether MPI has started";
 }
 
 }  // namespace

@@ -36,6 +36,8 @@ TEST(Dims, HasTheLeastSpread) {
 
 TEST(Dims, FixedLargeAndBadCases) {
   EXPECT_EQ(balanced(72, {0, 3, 0}), (Ints{6, 3, 4}));
+  EXPECT_EQ(balanced(5040, {0, 0, 0}), (Ints{21, 16, 15}));
+  EXPECT_EQ(balanced(98784, Ints(5)), (Ints{14, 14, 9, 8, 7}));
   EXPECT_EQ(balanced(INT_MAX, {0, 0}), (Ints{INT_MAX, 1}));
   EXPECT_EQ(balanced(2'095'133'040, Ints(1000))[0], 19);
   EXPECT_EQ(balanced(1, {}), Ints{});
