@@ -1,5 +1,6 @@
 // Collectives that only move data, through the board. Needs one node.
 // One round while the data fits; each byte is copied in once, however many ranks read it.
+#include "base/shared_copy.hpp"
 #include "coll/algorithms.hpp"
 #include "coll/board.hpp"
 
@@ -9,7 +10,9 @@ namespace {
 // Short rounds let readers copy while a lone writer does. When all ranks write, a round is only a wait.
 constexpr std::size_t lone_writer_round = 16 << 10, common_round = 128 << 10;
 
-void put(const Buffer& data, std::byte* to) { data.pack(0, data.size, to); }
+void put(const Buffer& data, std::byte* to) {
+  data.contiguous() ? copy_to_shared(to, data.base, data.size) : data.pack(0, data.size, to);
+}
 void get(const std::byte* from, const Buffer& data) { data.unpack(0, data.size, from); }
 
 // What one rank may post for each of the others in a round.

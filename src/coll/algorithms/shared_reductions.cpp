@@ -1,6 +1,7 @@
 // Reductions through the board, which combine the operands where they were posted. Needs one node, and items
 // small enough that a round holds one for each rank.
 // One round while the data fits. A rank that wants the whole result reads p n bytes; in reduce-scatter, n.
+#include "base/shared_copy.hpp"
 #include "coll/algorithms.hpp"
 #include "coll/board.hpp"
 
@@ -32,7 +33,7 @@ Task reduce_shared(Team team, Reduction job, int root) {
     const Board::Round round(team, size, job.size);
     if (root != team.rank) {
       co_await round.room();
-      copy_bytes(round.mine(), job.in + done, size);
+      copy_to_shared(round.mine(), job.in + done, size);
       round.post();
     }
     if (root == everyone || root == team.rank) {
@@ -53,7 +54,7 @@ Task reduce_scatter_shared(Team team, Reduction job, Parts in) {
     co_await round.room();
     for (int rank = 0; rank < team.size; ++rank) {
       const Buffer piece = clip(in[rank], done, step);
-      if (rank != team.rank) copy_bytes(round.mine() + step * rank, piece.base, piece.size);
+      if (rank != team.rank) copy_to_shared(round.mine() + step * rank, piece.base, piece.size);
     }
     round.post();
     if (const Buffer mine = clip(in[team.rank], done, step); mine.size != 0) {

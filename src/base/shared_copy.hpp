@@ -1,0 +1,15 @@
+// Copying into shared memory that another core will read next.
+#pragma once
+
+#include "base/bytes.hpp"
+
+namespace vb {
+
+void copy_long_to_shared(std::byte* to, const std::byte* from, std::size_t size);
+
+// Like memcpy. A store with release order that follows it publishes the data.
+inline void copy_to_shared(std::byte* to, const std::byte* from, std::size_t size) {
+  size < 4096 ? copy_bytes(to, from, size) : copy_long_to_shared(to, from, size);
+}
+
+}  // namespace vb
