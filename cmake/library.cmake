@@ -25,7 +25,8 @@ add_library(verbena OBJECT ${sources})
 add_dependencies(verbena generated)
 set_target_properties(verbena PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
                                          VISIBILITY_INLINES_HIDDEN ON)
-target_compile_options(verbena PRIVATE -fno-plt -ftls-model=initial-exec)
+# Merging neighbouring fields into vector loads defeats store forwarding, which the message paths live on.
+target_compile_options(verbena PRIVATE -fno-plt -ftls-model=initial-exec -fno-tree-slp-vectorize)
 target_compile_definitions(verbena PUBLIC VERBENA_VERSION="${PROJECT_VERSION}")
 target_include_directories(verbena PUBLIC src . ${PROJECT_BINARY_DIR}/include ${PMI2_INCLUDE_DIR})
 target_include_directories(verbena SYSTEM PRIVATE ${PROJECT_BINARY_DIR} ${HWY_INCLUDE_DIR})

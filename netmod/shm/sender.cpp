@@ -4,6 +4,18 @@
 
 namespace vb::netmod::shm {
 
+namespace {
+
+void prefetch_for_write(const Slot* slot) {
+#if defined(__x86_64__)
+  asm("prefetchw %0" : : "m"(*slot));  // The builtin needs a -m flag to emit it.
+#else
+  __builtin_prefetch(slot, 1);
+#endif
+}
+
+}  // namespace
+
 Pool::Pool(const Area& area)
     : memory(area.pool()),
       reserve(area.geometry.neighbours),
@@ -30,7 +42,7 @@ Sender::Sender(const Area& target, std::size_t index, const SharedMemory::Name& 
   doorbell_.roll()[doorbell_.senders.fetch_add(1)].store(static_cast<std::uint32_t>(index + 1));
 }
 
-inline void Sender::publish(MessageType type, Header header, std::size_t size) {
+[[gnu::always_inline]] inline void Sender::publish(MessageType type, Header header, std::size_t size) {
   Slot& slot = next_slot();
   slot.size = static_cast<std::uint16_t>(size);
   slot.type = type;
@@ -42,6 +54,8 @@ inline void Sender::publish(MessageType type, Header header, std::size_t size) {
   } else {
     slot.number.store(++sent_, std::memory_order_release);
   }
+  // Asking early for a line that the receiver does not poll yet lets a stream's stores overlap.
+  prefetch_for_write(&slots_[(sent_ + 3) & mask_]);
   if (doorbell_.armed.load() != 0) [[unlikely]]
     ring_doorbell();
 }

@@ -20,7 +20,7 @@ Handle null_handle(Kind kind);
 [[noreturn]] void reject_handle(Kind kind, const void* handle, const char* name);
 
 template <class T>
-T& object(const void* handle, const char* name) {
+[[gnu::always_inline]] inline T& object(const void* handle, const char* name) {
   T* found = find<T>(reinterpret_cast<std::uintptr_t>(handle));
   if (found == nullptr) [[unlikely]]
     reject_handle(T::object_kind, handle, name);
@@ -99,7 +99,8 @@ T narrow(Count value) {
                                 const char* name);
 
 // Checks that `count` items of `type` at `address` can be communicated. It refuses MPI_IN_PLACE.
-inline void check_data(const void* address, Count count, const dtype::Datatype& type, const char* name) {
+[[gnu::always_inline]] inline void check_data(const void* address, Count count, const dtype::Datatype& type,
+                                              const char* name) {
   Count bytes = 0;
   const bool overflows = __builtin_mul_overflow(count, type.size, &bytes);
   // MPI_BOTTOM is null, and is told from a mistake by a type with absolute addresses.
@@ -109,8 +110,8 @@ inline void check_data(const void* address, Count count, const dtype::Datatype& 
     reject_buffer(address, count, type, name);
 }
 
-inline dtype::Buffer checked_buffer(const void* address, Count count, MPI_Datatype datatype,
-                                    const char* name) {
+[[gnu::always_inline]] inline dtype::Buffer checked_buffer(const void* address, Count count,
+                                                           MPI_Datatype datatype, const char* name) {
   const auto& type = object<dtype::Datatype>(datatype, "the datatype");
   check_data(address, count, type, name);
   return dtype::Buffer::of(address, count, type);

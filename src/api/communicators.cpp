@@ -5,7 +5,6 @@
 
 #include "coll/construct.hpp"
 #include "comm/attributes.hpp"
-#include "pt2pt/finish.hpp"
 
 namespace vb::api {
 namespace {
@@ -37,7 +36,6 @@ Comm& wind_up(MPI_Comm handle) {
     fail(MPI_ERR_COMM, "MPI_COMM_WORLD and MPI_COMM_SELF cannot be freed; leave them to MPI_Finalize");
   if (!comm.granted()) reject_handle(Kind::comm, handle, "comm");
   comm::delete_attributes(comm);
-  if (comm.send_buffer) pt2pt::detach_send_buffer(comm.send_buffer);
   return comm;
 }
 

@@ -21,7 +21,7 @@ template <Mode mode>
 [[gnu::always_inline]] inline void isend_in(const Buffer& data, int dest, int tag, Comm& comm,
                                             MPI_Request& request) {
   Request* unfinished = pt2pt::start_send(comm, data, dest, tag, mode);
-  request = issue(unfinished != nullptr ? *unfinished : pt2pt::finished_request());
+  request = unfinished != nullptr ? issue(*unfinished) : AnyHandle{pt2pt::finished_handle};
 }
 constexpr auto isend = isend_in<Mode::standard>, issend = isend_in<Mode::synchronous>,
                ibsend = isend_in<Mode::buffered>;
@@ -33,11 +33,13 @@ void init_in(const Buffer& data, int dest, int tag, Comm& comm, MPI_Request& req
 constexpr auto send_init = init_in<Mode::standard>, ssend_init = init_in<Mode::synchronous>,
                bsend_init = init_in<Mode::buffered>;
 
-void receive(const Buffer& data, int source, int tag, Comm& comm, MPI_Status* status) {
+[[gnu::always_inline]] inline void receive(const Buffer& data, int source, int tag, Comm& comm,
+                                           MPI_Status* status) {
   wait_for(pt2pt::start_receive(comm, data, source, tag), status);
 }
 
-void irecv(const Buffer& data, int source, int tag, Comm& comm, MPI_Request& request) {
+[[gnu::always_inline]] inline void irecv(const Buffer& data, int source, int tag, Comm& comm,
+                                         MPI_Request& request) {
   request = issue(pt2pt::start_receive(comm, data, source, tag));
 }
 

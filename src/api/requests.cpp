@@ -20,14 +20,18 @@ Handles unwritten(std::span<const MPI_Request> handles) {
   return {const_cast<MPI_Request*>(handles.data()), handles.size()};
 }
 
+bool is_finished_send(MPI_Request handle) {
+  return reinterpret_cast<std::uintptr_t>(handle) == pt2pt::finished_handle;
+}
+
 // Null if the request is null or inactive.
-Request* active(MPI_Request handle) {
+[[gnu::always_inline]] inline Request* active(MPI_Request handle) {
   if (handle == MPI_REQUEST_NULL) return nullptr;
   auto& request = object<Request>(handle, "a request");
   return request.active ? &request : nullptr;
 }
 
-bool finished(Request& request, bool may_block = false) {
+[[gnu::always_inline]] inline bool finished(Request& request, bool may_block = false) {
   if (request.driven && !request.done()) [[unlikely]]
     request.drive(may_block);
   return request.done();
@@ -40,11 +44,11 @@ bool settle(Manner manner, const Request& unfinished, Done done) {
   return true;
 }
 
-bool settle(Manner manner, Request& request) {
+[[gnu::always_inline]] inline bool settle(Manner manner, Request& request) {
   return request.done() || settle(manner, request, [&] { return finished(request, manner == Manner::wait); });
 }
 
-void store_empty(MPI_Status* status) {
+inline void store_empty(MPI_Status* status) {
   pt2pt::Status().store(status);
   if (status != MPI_STATUS_IGNORE) status->MPI_ERROR = MPI_SUCCESS;
 }
@@ -56,8 +60,9 @@ Error failure_of(const Request& request) {
 }
 
 // Throws if the request failed.
-void report(Manner manner, Request& request, MPI_Request& handle, MPI_Status* status) {
-  request.query();
+[[gnu::always_inline]] inline void report(Manner manner, Request& request, MPI_Request& handle,
+                                          MPI_Status* status) {
+  if (!request.pooled) request.query();
   if (manner == Manner::look) {
     request.status.store(status);
     if (request.status.error != MPI_SUCCESS) throw failure_of(request);
@@ -73,9 +78,10 @@ class Reports {
  public:
   Reports(Manner manner, MPI_Status* statuses) : manner_(manner), statuses_(statuses) {}
 
-  void add(MPI_Request& handle) {
+  [[gnu::always_inline]] void add(MPI_Request& handle) {
     MPI_Status* status = statuses_ != MPI_STATUSES_IGNORE ? statuses_ + count_ : MPI_STATUS_IGNORE;
     try {
+      if (is_finished_send(handle) && manner_ != Manner::look) handle = MPI_REQUEST_NULL;
       Request* request = active(handle);
       request != nullptr ? report(manner_, *request, handle, status) : store_empty(status);
     } catch (const Error& error) {
@@ -151,9 +157,9 @@ void one(Manner manner, MPI_Request& handle, int& flag, MPI_Status* status) {
 }
 
 void all(const char* call, Manner manner, Handles handles, int& flag, MPI_Status* statuses) {
-  first_active(handles);
   flag = 1;
   for (MPI_Request handle : handles) {
+    if (is_finished_send(handle)) continue;
     Request* request = active(handle);
     if (request == nullptr) continue;
     if (flag != 0) {

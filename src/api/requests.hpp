@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/checks.hpp"
-#include "pt2pt/request.hpp"
+#include "pt2pt/transfer.hpp"
 
 namespace vb::api {
 
@@ -13,15 +13,17 @@ inline AnyHandle issue(pt2pt::Request& request) { return {request.handle()}; }
 [[noreturn]] void throw_failure(pt2pt::Request& request);
 
 // Reports a finished request in `status` and retires it. Throws if it failed.
-inline void conclude(pt2pt::Request& request, MPI_Status* status) {
+[[gnu::always_inline]] inline void conclude(pt2pt::Request& request, MPI_Status* status) {
   request.status.store(status);
   if (request.status.error != MPI_SUCCESS) [[unlikely]]
     throw_failure(request);
-  request.retire();
+  if (!request.pooled) return request.retire();
+  const Guard guard(request.channel->lock);
+  static_cast<pt2pt::Transfer&>(request).recycle();
 }
 
 // The blocking form of an operation.
-inline void wait_for(pt2pt::Request& request, MPI_Status* status = MPI_STATUS_IGNORE) {
+[[gnu::always_inline]] inline void wait_for(pt2pt::Request& request, MPI_Status* status = MPI_STATUS_IGNORE) {
   if (!request.done()) request.wait();
   conclude(request, status);
 }

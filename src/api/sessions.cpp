@@ -24,7 +24,8 @@ Session& still_open(Session& session) {
 }
 
 void session_finalize(MPI_Session& handle) {
-  session::end(still_open(object<Session>(handle, "session")));
+  still_open(object<Session>(handle, "session"));
+  session::end();
   revoke<Session>(handle, "session");
 }
 

@@ -24,8 +24,10 @@ T load(const void* from) {
   return value;
 }
 
-// memcpy without the call for up to 32 bytes. With size 0 the pointers may be null.
-inline void copy_bytes(void* to, const void* from, std::size_t size) {
+void copy_long(void* to, const void* from, std::size_t size);
+
+// memcpy, without the call for up to 32 bytes. With size 0 the pointers may be null.
+[[gnu::always_inline]] inline void copy_bytes(void* to, const void* from, std::size_t size) {
   auto* out = static_cast<std::byte*>(to);
   const auto* in = static_cast<const std::byte*>(from);
   const auto both_ends = [&](std::size_t width) {
@@ -33,7 +35,7 @@ inline void copy_bytes(void* to, const void* from, std::size_t size) {
     std::memcpy(out + size - width, in + size - width, width);
   };
   if (size > 32) {
-    std::memcpy(out, in, size);
+    copy_long(out, in, size);
   } else if (size > 16) {
     both_ends(16);
   } else if (size >= 8) {

@@ -36,7 +36,8 @@ enum class Kind : std::uint8_t {
 class Object {
  public:
   static constexpr Handle slot_count = 1U << 22;
-  static constexpr Handle first_dynamic_slot = 4096;  // The standard ABI keeps those below for itself.
+  // The standard ABI keeps the handles below 4096 for itself, and the library the next few.
+  static constexpr Handle first_private_slot = 4096, first_dynamic_slot = 4104;
 
   // With `predefined`, the object answers to that handle and references to it are not counted.
   explicit Object(Kind kind, Handle predefined = 0);
@@ -96,7 +97,7 @@ class Object {
 
 // The live object of type T that `handle` names, or null. T states its kind as `object_kind`.
 template <class T>
-T* find(std::uintptr_t handle) {
+[[gnu::always_inline]] inline T* find(std::uintptr_t handle) {
   Object* object = Object::find(handle);
   return object != nullptr && object->kind() == T::object_kind ? static_cast<T*>(object) : nullptr;
 }

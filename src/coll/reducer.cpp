@@ -87,7 +87,7 @@ void Reducer::combine_by_user(const std::byte* left, const std::byte* right, std
   if (count == 0) return;
   const bool plain = type_->contiguous && type_->true_lb == 0;
   if (plain && out != left) {
-    if (out != right) std::memcpy(out, right, size);
+    if (out != right) copy_bytes(out, right, size);
     return call_user(left, out, count);
   }
   constexpr Count piece_bytes = 64 << 10;
@@ -115,7 +115,7 @@ void Reducer::combine_tree(std::span<const std::byte* const> operands, std::byte
   for (std::size_t at = 0; at < size; at += piece) {
     const Evaluation evaluation{*this, tree, operands.data(), at, std::min(piece, size - at)};
     const std::byte* result = evaluation.of(0, tree.leaves, out + at, spare.data);
-    if (result != out + at) std::memcpy(out + at, result, evaluation.size);
+    if (result != out + at) copy_bytes(out + at, result, evaluation.size);
   }
 }
 

@@ -11,7 +11,7 @@ namespace {
 template <Count width = 1, class Loop>
 [[gnu::always_inline]] inline void with_move(Count size, Loop loop) {
   if constexpr (width > 64) {
-    loop([size](Address to, Address from) { std::memcpy(pointer(to), pointer(from), size); });
+    loop([size](Address to, Address from) { copy_long(pointer(to), pointer(from), size); });
   } else if (size == width) {
     loop([](Address to, Address from) { std::memcpy(pointer(to), pointer(from), width); });
   } else if (width > 1 && size < 2 * width) {

@@ -17,11 +17,11 @@ IntegerSetting unexpected_limit{
 Counter unexpected_messages{"unexpected_messages", "Messages that arrived before their receive was posted."};
 Counter throttles{"throttled_senders", "Times that a sender was made to wait for its receives."};
 
-Transfer* take_receive(Channel& channel, const Envelope& envelope) {
+[[gnu::always_inline]] inline Transfer* take_receive(Channel& channel, Envelope envelope) {
   return static_cast<Transfer*>(Engine::of(channel).matcher.take_receive(envelope));
 }
 
-void on_eager(Channel& channel, Peer from, Envelope envelope, Bytes data) {
+[[gnu::always_inline]] inline void on_eager(Channel& channel, Peer from, Envelope envelope, Bytes data) {
   if (Transfer* receive = take_receive(channel, envelope)) return receive->accept_eager(envelope, data);
   Arrival::add(channel, from, envelope, Arrival::Protocol::eager, data.size()).absorb(0, data);
 }
@@ -68,8 +68,8 @@ const runtime::OnMessage<on_cancel> cancel_handler(Message::cancel);
 
 }  // namespace
 
-Arrival& Arrival::add(Channel& channel, Peer from, const Envelope& envelope, Protocol protocol,
-                      std::size_t room) {
+[[gnu::noinline]] Arrival& Arrival::add(Channel& channel, Peer from, Envelope envelope, Protocol protocol,
+                                        std::size_t room) {
   Arrival& arrival = *new (allocate_block(sizeof(Arrival) + room)) Arrival;
   arrival.from = from;
   arrival.protocol = protocol;

@@ -128,6 +128,4 @@ void finish_sends() {
   if (runtime::last_holder()) runtime::wait_until(waiting_channel(), [] { return messages_in_flight == 0; });
 }
 
-void detach_send_buffer(std::unique_ptr<Attachment>& buffer) { buffer.reset(); }
-
 }  // namespace vb::pt2pt

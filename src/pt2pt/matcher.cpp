@@ -22,7 +22,7 @@ void EntryTable::grow() {
   }
 }
 
-PostedReceive* Matcher::take_earliest(PostedReceive* exact, const Envelope& message) {
+PostedReceive* Matcher::take_earliest(PostedReceive* exact, Envelope message) {
   PostedReceive* earliest = exact;
   for (unsigned shape = 1; shape < shapes; ++shape) {
     auto* found = static_cast<PostedReceive*>(posted_.first(in_shape(message, shape)));
@@ -37,7 +37,7 @@ void Matcher::index(WaitingMessage& message, unsigned shape) {
   waiting_.insert(message.entries[shape]);
 }
 
-void Matcher::add(WaitingMessage& message, const Envelope& envelope) {
+void Matcher::add(WaitingMessage& message, Envelope envelope) {
   message.sequence = ++sequence_;
   message.entries[0].envelope = envelope;
   for (unsigned shape = 0; shape < shapes; ++shape) {
@@ -51,7 +51,7 @@ void Matcher::remove(WaitingMessage& message) {
   }
 }
 
-WaitingMessage* Matcher::search(const Envelope& receive) {
+WaitingMessage* Matcher::search(Envelope receive) {
   const unsigned shape = shape_of(receive);
   if (!std::exchange(indexed_[shape], true)) {
     std::vector<WaitingMessage*> messages;

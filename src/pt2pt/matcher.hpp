@@ -14,10 +14,10 @@ namespace vb::pt2pt {
 // A receive's shape says which parts of its envelope are wildcards. Every message fits exactly one envelope
 // of each shape, so four hash lookups stand in for a search.
 inline constexpr unsigned shapes = 4;
-inline unsigned shape_of(const Envelope& envelope) {
+inline unsigned shape_of(Envelope envelope) {
   return (envelope.source == MPI_ANY_SOURCE ? 1 : 0) + (envelope.tag == MPI_ANY_TAG ? 2 : 0);
 }
-inline Envelope in_shape(const Envelope& envelope, unsigned shape) {
+inline Envelope in_shape(Envelope envelope, unsigned shape) {
   return {envelope.context, (shape & 1) != 0 ? int{MPI_ANY_SOURCE} : envelope.source,
           (shape & 2) != 0 ? int{MPI_ANY_TAG} : envelope.tag};
 }
@@ -31,9 +31,9 @@ struct Entry {
 class EntryTable {
  public:
   bool empty() const { return size_ == 0; }
-  Entry* first(const Envelope& envelope) { return from(bucket(envelope).front(), envelope); }
+  [[gnu::always_inline]] Entry* first(Envelope envelope) { return from(bucket(envelope).front(), envelope); }
   static Entry* next(const Entry& entry) { return from(entry.hook.next, entry.envelope); }
-  void insert(Entry& entry) {
+  [[gnu::always_inline]] void insert(Entry& entry) {
     if (++size_ > capacity_) [[unlikely]]
       grow();
     bucket(entry.envelope).push_back(entry);
@@ -45,11 +45,11 @@ class EntryTable {
   std::vector<Entry*> all() const;
 
  private:
-  static Entry* from(Entry* entry, const Envelope& envelope) {
+  static Entry* from(Entry* entry, Envelope envelope) {
     while (entry != nullptr && entry->envelope != envelope) entry = entry->hook.next;
     return entry;
   }
-  List<Entry>& bucket(const Envelope& envelope) {
+  List<Entry>& bucket(Envelope envelope) {
     // Fibonacci hashing spreads consecutive tags evenly; the other factors keep the three fields apart.
     const std::uint64_t mixed = envelope.context * 0xd6e8feb86659fd93 +
                                 static_cast<std::uint32_t>(envelope.source) * 0xc2b2ae3d27d4eb4f +
@@ -75,7 +75,7 @@ struct WaitingMessage {
 
 class Matcher {
  public:
-  void post(PostedReceive& receive) {
+  [[gnu::always_inline]] void post(PostedReceive& receive) {
     receive.sequence = ++sequence_;
     posted_.insert(receive);
     if (shape_of(receive.envelope) != 0) ++posted_wildcards_;
@@ -85,27 +85,25 @@ class Matcher {
     if (shape_of(receive.envelope) != 0) --posted_wildcards_;
   }
   // Removes and returns the receive that a message goes to, or null.
-  PostedReceive* take_receive(const Envelope& message) {
+  [[gnu::always_inline]] PostedReceive* take_receive(Envelope message) {
     auto* found = static_cast<PostedReceive*>(posted_.first(message));
     if (posted_wildcards_ != 0) return take_earliest(found, message);
     if (found != nullptr) posted_.remove(*found);
     return found;
   }
 
-  void add(WaitingMessage& message, const Envelope& envelope);
+  void add(WaitingMessage& message, Envelope envelope);
   void remove(WaitingMessage& message);
   // The message that a receive would take, or null.
-  WaitingMessage* find_message(const Envelope& receive) {
-    return waiting_.empty() ? nullptr : search(receive);
-  }
+  WaitingMessage* find_message(Envelope receive) { return waiting_.empty() ? nullptr : search(receive); }
   // The next to have arrived with the same envelope.
   static WaitingMessage* next_alike(const WaitingMessage& message) {
     return reinterpret_cast<WaitingMessage*>(EntryTable::next(message.entries[0]));
   }
 
  private:
-  PostedReceive* take_earliest(PostedReceive* exact, const Envelope& message);
-  WaitingMessage* search(const Envelope& receive);
+  PostedReceive* take_earliest(PostedReceive* exact, Envelope message);
+  WaitingMessage* search(Envelope receive);
   void index(WaitingMessage& message, unsigned shape);
 
   EntryTable posted_, waiting_;

@@ -30,7 +30,7 @@ void Transfer::take_from(Arrival& arrival) {
   arrival.destroy(home);
 }
 
-void Transfer::accept_stream(Link& link, const Envelope& message, std::size_t size, Bytes arrived) {
+void Transfer::accept_stream(Link& link, Envelope message, std::size_t size, Bytes arrived) {
   matched(message, size);
   expected_ = size;
   link.arriving = static_cast<Sink*>(this);
@@ -42,7 +42,7 @@ void Transfer::absorb(std::size_t offset, Bytes piece) {
   if (offset + piece.size() == expected_) finish();
 }
 
-void Transfer::accept_offer(Link& link, const Envelope& message, Bytes offer_bytes) {
+void Transfer::accept_offer(Link& link, Envelope message, Bytes offer_bytes) {
   const auto offer = load<Offer>(offer_bytes.data());
   const Bytes rest = offer_bytes.subspan(sizeof(Offer));
   matched(message, offer.size);

@@ -8,15 +8,17 @@ namespace {
 
 class SharedRequest final : public Request {
  public:
-  explicit SharedRequest(int source) : Request(nullptr) {
+  SharedRequest(Handle handle, int source) : Request(nullptr, handle) {
     status.source = source;
     complete();
-    handle();
   }
   void cancel() override {}
   void retire() override {}
   void abandon() override {}
 };
+
+[[maybe_unused]] const Request& finished = *new SharedRequest(finished_handle, MPI_ANY_SOURCE);
+[[maybe_unused]] const Request& from_nobody = *new SharedRequest(finished_handle + 1, MPI_PROC_NULL);
 
 class TaskRequest : public Request, public runtime::Task::Observer {
  public:
@@ -83,16 +85,6 @@ void Request::abandon() {
 }
 
 std::string Request::explain() const { return cause_ ? *cause_ : "the operation failed"; }
-
-Request& finished_request() {
-  static Request& request = *new SharedRequest(MPI_ANY_SOURCE);
-  return request;
-}
-
-Request& null_peer_request() {
-  static Request& request = *new SharedRequest(MPI_PROC_NULL);
-  return request;
-}
 
 Request& start_task(runtime::Channel& channel, Object* owner, runtime::Task task) {
   auto& request = *new TaskRequest(channel, owner);

@@ -76,6 +76,7 @@ class Request : public Object {
   bool persistent = false;
   bool active = true;
   bool driven = false;
+  bool pooled = false;  // A plain send or receive, whose end needs no virtual call.
 
  protected:
   void make_persistent() {
@@ -94,9 +95,10 @@ class Request : public Object {
 };
 
 // The request of every operation that finished inside its call, with an empty status. It is never freed.
-Request& finished_request();
+inline constexpr Handle finished_handle = Object::first_private_slot;
+inline Request& finished_request() { return *find<Request>(finished_handle); }
 // The same for receives from MPI_PROC_NULL.
-Request& null_peer_request();
+inline Request& null_peer_request() { return *find<Request>(finished_handle + 1); }
 
 // A request that finishes when `task` ends. The task starts now; call without the guard.
 Request& start_task(runtime::Channel& channel, Object* owner, runtime::Task task);

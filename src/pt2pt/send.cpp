@@ -42,7 +42,7 @@ const runtime::OnMessage<on_throttle> throttle_handler(Message::throttle);
 
 }  // namespace
 
-void Transfer::start_send(Link& link, const Envelope& to_match, const dtype::Buffer& from, bool synchronous) {
+void Transfer::start_send(Link& link, Envelope to_match, const dtype::Buffer& from, bool synchronous) {
   hold(from);
   envelope = to_match;
   link_ = &link;

@@ -7,6 +7,12 @@ namespace vb::pt2pt {
 
 void Engine::attach(Channel& channel) { channel.matching = std::make_unique<Engine>(); }
 
+Transfer& Engine::add_transfer(Channel& channel) {
+  transfers.push_back(std::make_unique<Transfer>(&channel));
+  transfers.back()->pooled = true;
+  return *transfers.back();
+}
+
 void Transfer::cancel() {
   const Guard guard = channel->guard();
   switch (stage_) {

@@ -37,19 +37,19 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
   // From the channel's pool.
   static Transfer& take(Channel& channel);
 
-  void start_send(Link& link, const Envelope& to_match, const dtype::Buffer& from, bool synchronous);
-  void start_receive(const Envelope& to_match, const dtype::Buffer& into);
+  void start_send(Link& link, Envelope to_match, const dtype::Buffer& from, bool synchronous);
+  void start_receive(Envelope to_match, const dtype::Buffer& into);
   // Receives a message that has been taken out of matching, and frees it.
   void start_receive(Arrival& arrival, const dtype::Buffer& into);
 
   // What the protocols' handlers call.
-  void accept_eager(const Envelope& message, Bytes payload) {
+  [[gnu::always_inline]] void accept_eager(Envelope message, Bytes payload) {
     matched(message, payload.size());
     data_.unpack(0, length_, payload.data());
     finish();
   }
-  void accept_stream(Link& link, const Envelope& message, std::size_t size, Bytes arrived);
-  void accept_offer(Link& link, const Envelope& message, Bytes offer);
+  void accept_stream(Link& link, Envelope message, std::size_t size, Bytes arrived);
+  void accept_offer(Link& link, Envelope message, Bytes offer);
   void absorb(std::size_t offset, Bytes piece) override;
   void pulled(Token receiver, std::size_t length);
   void answered(bool cancelled);
@@ -85,11 +85,15 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
   bool send_offer();
   bool send_pieces();
 
-  void hold(const dtype::Buffer& data) {
-    data_ = data;
+  [[gnu::always_inline]] void hold(const dtype::Buffer& data) {
+    // Field by field: a wider load of what was just stored would wait for the last send's store to the ring.
+    data_.base = data.base;
+    data_.size = data.size;
+    data_.type = data.type;
+    data_.first = data.first;
     if (data.type != nullptr) type_ = data.type;
   }
-  void matched(const Envelope& message, std::size_t size) {
+  [[gnu::always_inline]] void matched(Envelope message, std::size_t size) {
     stage_ = Stage::matched;
     size_ = length_ = size;
     if (size > data_.size) [[unlikely]] {
@@ -102,7 +106,7 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
   }
   void take_from(Arrival& arrival);
   runtime::Task read(Link& link, Offer offer, std::vector<netmod::Segment> remote, Pinned local);
-  void finish() {
+  [[gnu::always_inline]] void finish() {
     stage_ = Stage::idle;
     if (batch != nullptr) return finish_in_batch();
     complete();
@@ -132,7 +136,7 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
 struct Arrival final : WaitingMessage, Sink {
   enum class Protocol : std::uint8_t { eager, stream, offer };
   // Enters it in the channel's matcher.
-  static Arrival& add(Channel& channel, runtime::Peer from, const Envelope& envelope, Protocol protocol,
+  static Arrival& add(Channel& channel, runtime::Peer from, Envelope envelope, Protocol protocol,
                       std::size_t room);
   void destroy(Channel& channel);
   void absorb(std::size_t offset, Bytes piece) override;
@@ -151,6 +155,7 @@ struct Engine final : Attachment {
     return static_cast<Engine&>(*channel.matching);
   }
   static void attach(Channel& channel);
+  Transfer& add_transfer(Channel& channel);
 
   Matcher matcher;
   Transfer* free_transfers = nullptr;
@@ -159,15 +164,14 @@ struct Engine final : Attachment {
   std::vector<Link*> throttled;
 };
 
-inline Transfer& Transfer::take(Channel& channel) {
+[[gnu::always_inline]] inline Transfer& Transfer::take(Channel& channel) {
   Engine& engine = Engine::of(channel);
-  if (engine.free_transfers == nullptr) [[unlikely]] {
-    return *engine.transfers.emplace_back(std::make_unique<Transfer>(&channel));
-  }
+  if (engine.free_transfers == nullptr) [[unlikely]]
+    return engine.add_transfer(channel);
   return *std::exchange(engine.free_transfers, engine.free_transfers->next_free_);
 }
 
-inline void Transfer::recycle() {
+[[gnu::always_inline]] inline void Transfer::recycle() {
   renew_handle();
   done_.store(false, std::memory_order_relaxed);
   abandoned_ = false;
@@ -178,7 +182,7 @@ inline void Transfer::recycle() {
   owner = {};
 }
 
-inline void Transfer::start_receive(const Envelope& to_match, const dtype::Buffer& into) {
+[[gnu::always_inline]] inline void Transfer::start_receive(Envelope to_match, const dtype::Buffer& into) {
   hold(into);
   Matcher& matcher = Engine::of(*channel).matcher;
   if (WaitingMessage* waiting = matcher.find_message(to_match)) {
@@ -191,7 +195,7 @@ inline void Transfer::start_receive(const Envelope& to_match, const dtype::Buffe
 }
 
 // The whole of a standard-mode send, if it can be done at once.
-inline bool send_now(Link& link, const Envelope& envelope, const dtype::Buffer& data) {
+[[gnu::always_inline]] inline bool send_now(Link& link, Envelope envelope, const dtype::Buffer& data) {
   if (!data.contiguous() ||
       data.size > std::min({link.max_payload, longest_single_message, eager_limit.size()}) || !link.idle() ||
       link.throttled || !link.try_send(runtime::Message::eager, envelope, data.base, data.size)) {

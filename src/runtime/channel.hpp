@@ -43,7 +43,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   netmod::Rdma* rdma(Peer peer);
 
   // One round of progress; true if anything happened. Not from a handler or a task.
-  bool poll() {
+  [[gnu::always_inline]] bool poll() {
     bool progressed = local_->poll();
     if (remote_) progressed |= remote_->poll();
     if (has_work()) [[unlikely]]

@@ -26,7 +26,7 @@ class ServiceUser {
 bool poll_service_channel();
 
 // Polls `channel` unless another thread is at it.
-inline bool try_poll(Channel& channel) {
+[[gnu::always_inline]] inline bool try_poll(Channel& channel) {
   if (!channel.needs_lock()) return channel.poll();
   if (!channel.lock.try_lock()) return false;
   const bool progressed = channel.poll();
@@ -35,7 +35,7 @@ inline bool try_poll(Channel& channel) {
 }
 
 // One round of progress on `channel`, and every so often on everything else.
-inline bool progress(Channel& channel) {
+[[gnu::always_inline]] inline bool progress(Channel& channel) {
   const std::uint32_t visit = channel.visits.load(std::memory_order_relaxed) + 1;
   channel.visits.store(visit, std::memory_order_relaxed);
   bool progressed = try_poll(channel);

@@ -24,8 +24,7 @@ Ref<comm::Session> start(const comm::Info* info) {
   return session;
 }
 
-void end(comm::Session& session) {
-  pt2pt::detach_send_buffer(session.send_buffer);
+void end() {
   pt2pt::finish_sends();
   runtime::release(false);
 }
