@@ -79,11 +79,11 @@ Post Sender::send(MessageType type, Header header, const void* payload, std::siz
 
 std::byte* Sender::reserve(std::size_t size) {
   if (sent_ - consumed_ > mask_) {
-    reclaim();
+    consumed_ = ring_.consumed.load(std::memory_order_acquire);
     if (sent_ - consumed_ > mask_) return nullptr;
   }
   if (size <= sizeof(Slot::payload)) return next_slot().payload.data();
-  if (fill_ + size > chunk_size && !take_chunk()) return nullptr;
+  if (fill_ + size > chunk_size && !take_chunk(size)) return nullptr;
   return pool_.memory + current_->offset + fill_;
 }
 
@@ -104,7 +104,16 @@ void Sender::commit(MessageType type, Header header, std::size_t size) {
          doorbell_.address_size);
 }
 
-bool Sender::take_chunk() {
+bool Sender::take_chunk(std::size_t size) {
+  // Short payloads gain nothing from a tour of the pool, and would pay for touching all its pages.
+  if (size < 4096 && held_count_ >= 2) {
+    consumed_ = ring_.consumed.load(std::memory_order_acquire);
+    if (oldest_is_free()) {
+      held_.push_back(*(current_ = held_.pop_front()));
+      fill_ = 0;
+      return true;
+    }
+  }
   if (held_count_ >= pool_.quota) reclaim();
   if (pool_.free_count <= pool_.reserve) {
     for (Sender* sender : pool_.senders) sender->reclaim();
@@ -119,9 +128,8 @@ bool Sender::take_chunk() {
 }
 
 void Sender::reclaim() {
-  if (consumed_ == sent_) return;
-  consumed_ = ring_.consumed.load(std::memory_order_acquire);
-  while (!held_.empty() && static_cast<std::int32_t>(consumed_ - held_.front()->last_message) >= 0) {
+  if (consumed_ != sent_) consumed_ = ring_.consumed.load(std::memory_order_acquire);
+  while (!held_.empty() && oldest_is_free()) {
     pool_.free.push_back(*held_.pop_front());
     ++pool_.free_count;
     --held_count_;

@@ -46,8 +46,10 @@ class Sender final : public Endpoint {
   Post send_slowly(MessageType type, Header header, const void* payload, std::size_t size);
   void publish(MessageType type, Header header, std::size_t size);
   void ring_doorbell();
-  bool take_chunk();
+  bool take_chunk(std::size_t size);
   void reclaim();
+  // Counted back from the newest message, so that the counts may wrap.
+  bool oldest_is_free() const { return sent_ - held_.front()->last_message >= sent_ - consumed_; }
   Slot& next_slot() { return slots_[sent_ & mask_]; }
 
   Slot* const slots_;
