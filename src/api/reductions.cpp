@@ -72,6 +72,11 @@ void scan(const void* sendbuf, void* recvbuf, Count count, const Datatype& type,
   if (comm.inter())
     fail(MPI_ERR_COMM, "a scan is not defined on an intercommunicator; use MPI_Intercomm_merge first");
   const Buffer receive = exclusive && comm.rank == 0 ? Buffer{} : checked(recvbuf, count, type, "recvbuf");
+  // Rank 0 of an exscan receives nothing, but must refuse this as the others do, or it would go on alone.
+  if (sendbuf == recvbuf) {
+    const Buffer both = checked(sendbuf, count, type, "sendbuf");
+    check_apart(both, both);
+  }
   form.launch(
       comm,
       coll::Scan{{op, type}, operand(sendbuf, recvbuf, receive, count, type, comm), receive, exclusive});

@@ -5,6 +5,7 @@
 
 #include "base/bytes.hpp"
 #include "coll/vectors.hpp"
+#include "mpi_types.h"
 
 namespace vb::coll {
 namespace {
@@ -140,8 +141,11 @@ Kernels bitwise(const Datatype& type) {
 
 template <Operation operation>
 Kernels logical(const Datatype& type) {
-  return is_c_integer(type) || type.element == Element::logical ? as_unsigned(type.size, plain<operation>)
-                                                                : Kernels{};
+  // The standard gives the multi-language types no logical operations, but programs use them as C integers.
+  const auto is = [&](MPI_Datatype handle) { return &type == &dtype::predefined(handle); };
+  const bool fits = is_c_integer(type) || type.element == Element::logical || is(MPI_AINT) || is(MPI_COUNT) ||
+                    is(MPI_OFFSET);
+  return fits ? as_unsigned(type.size, plain<operation>) : Kernels{};
 }
 
 template <Operation operation>

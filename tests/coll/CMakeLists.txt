@@ -1,4 +1,5 @@
-verbena_test_program(coll_test model.cpp forms_test.cpp op_test.cpp semantics_test.cpp simulation_test.cpp)
+verbena_test_program(coll_test model.cpp forms_test.cpp op_test.cpp semantics_test.cpp shared_copy_test.cpp
+                     simulation_test.cpp)
 
 set(general "-Simulation.*:Threads.*")
 verbena_test(coll.one_node PROGRAM coll_test RANKS 1 2 3 4 5 8 FILTER ${general})

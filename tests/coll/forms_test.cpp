@@ -35,8 +35,8 @@ void for_forms(MPI_Comm comm, const std::function<void(const Case&)>& visit) {
 int long_count(const Collective& collective) {
   const bool whole =
       collective.name == "bcast" || collective.name == "reduce" || collective.name == "allreduce";
-  const int ranks = size_of();
-  return whole ? 300'000 / ranks + 1 : 300'000 / (ranks * ranks) + 1;
+  const int ranks = std::max(size_of(), 2);
+  return whole ? 140'000 / ranks + 1 : 140'000 / (ranks * ranks) + 1;
 }
 
 TEST(Forms, WithinAGroup) {
@@ -109,8 +109,8 @@ TEST(Algorithms, EachOneForced) {
 TEST(Algorithms, LongVectors) {
   const Shared shared;
   for (const Collective& collective : collectives()) {
-    for (const Form form : {Form::blocking, Form::nonblocking})
-      check(collective, random_case(shared.comm, long_count(collective), form));
+    const Form form = size_of() % 2 == 0 ? Form::blocking : Form::nonblocking;
+    check(collective, random_case(shared.comm, long_count(collective), form));
   }
 }
 

@@ -57,6 +57,7 @@ TEST(Op, EverySignAndWidth) {
   check_number<std::uint32_t>(MPI_UINT32_T);
   check_number<std::int64_t>(MPI_LONG_LONG);
   check_number<std::uint64_t>(MPI_UINT64_T);
+  check_number<std::int64_t>(MPI_COUNT);
   check_number<float>(MPI_FLOAT);
   check_number<double>(MPI_DOUBLE);
   check_number<long double>(MPI_LONG_DOUBLE);

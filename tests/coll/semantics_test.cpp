@@ -240,6 +240,7 @@ TEST(Errors, BadArgumentsGetTheirClassAndLeaveTheCommunicatorUsable) {
              MPI_Allgatherv(a.data(), 1, MPI_INT, b.data(), negative.data(), a.data(), MPI_INT, comm));
   FAILS_WITH(MPI_ERR_COUNT, MPI_Alltoall_c(a.data(), INT64_MAX, MPI_INT, b.data(), INT64_MAX, MPI_INT, comm));
   FAILS_WITH(MPI_ERR_ARG, MPI_Allgatherv(a.data(), 1, MPI_INT, b.data(), nullptr, a.data(), MPI_INT, comm));
+  FAILS_WITH(MPI_ERR_BUFFER, MPI_Exscan(a.data(), a.data(), 1, MPI_INT, MPI_SUM, comm));
   FAILS_WITH(MPI_ERR_BUFFER, MPI_Allreduce(a.data(), a.data(), 1, MPI_INT, MPI_SUM, comm));
   FAILS_WITH(MPI_ERR_BUFFER, MPI_Allreduce(a.data(), MPI_IN_PLACE, 1, MPI_INT, MPI_SUM, comm));
   FAILS_WITH(MPI_ERR_BUFFER, MPI_Alltoall(nullptr, 1, MPI_INT, b.data(), 1, MPI_INT, comm));

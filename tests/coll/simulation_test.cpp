@@ -2,6 +2,7 @@
 // message takes one tick. The ticks until all have finished are the rounds. docs/collectives.md has these
 // figures.
 #include <deque>
+#include <random>
 
 #include "coll/algorithms.hpp"
 #include "support/mpi_test.hpp"
@@ -83,32 +84,35 @@ struct Cost {
   }
 };
 
+// Each rank's input is a different stretch of this.
+const auto noise = [] {
+  std::array<std::uint8_t, std::size_t{4} * 4096> bytes{};
+  std::generate(bytes.begin(), bytes.end(), std::mt19937(1));
+  return bytes;
+}();
+
 // One rank, with vectors of one byte for each rank.
 struct Player : Task::Observer {
   Player(Network& network, const comm::Group& group, int rank, const Nodes* nodes)
       : channel(1, group.size(), network, nullptr),
         call{&channel, &group, &group, 1, 0, rank, nodes},
         team(Team::of(call)),
-        input(group.size()),
-        output(group.size()) {
-    std::uint8_t* bytes = input.data();
-    for (int i = 0; i < team.size; ++i) bytes[i] = given(rank, i);
-  }
+        input(Buffer::raw(&noise[3 * static_cast<std::size_t>(rank)], group.size())),
+        output(group.size()) {}
   virtual ~Player() = default;
-  static std::uint8_t given(int rank, int index) {
-    return static_cast<std::uint8_t>(rank * (rank % 7) + index * 5);
-  }
+  static std::uint8_t given(int rank, int index) { return noise[3 * rank + index]; }
   void task_ended(std::exception_ptr error) override { ended = !error && !call.mismatched; }
 
-  Parts in() const { return {Buffer::raw(input.data(), input.size()), 1}; }
+  Parts in() const { return {input, 1}; }
   Parts out() const { return {Buffer::raw(output.data(), output.size()), 1}; }
   Buffer bcast_data() const { return team.rank == 0 ? in().all : out().all; }
-  Reduction job() const { return {&sum, in().all.base, out().all.base, input.size()}; }
+  Reduction job() const { return {&sum, in().all.base, out().all.base, input.size}; }
 
   runtime::Channel channel;
   Call call;
   Team team;
-  std::vector<std::uint8_t> input, output;
+  Buffer input;
+  std::vector<std::uint8_t> output;
   Reducer sum{Op::of(Operation::sum), dtype::predefined(MPI_UINT8_T)};
   bool ended = false;
 };
