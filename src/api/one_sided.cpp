@@ -61,8 +61,11 @@ void check_fits(std::size_t size, std::size_t room, const Side& side, const char
   if (type.basic == nullptr) [[unlikely]] {
     fail(MPI_ERR_TYPE, "the target datatype mixes predefined types; accumulate each of them by itself");
   }
-  const rma::Rule rule{type.basic, op.operation, op.kernel(*type.basic)};
-  if (rule.kernel == nullptr) [[unlikely]] {
+  const rma::Rule rule{type.basic, op.operation};
+  const dtype::Element element = type.basic->element;
+  const bool counts = op.operation == Operation::sum && element >= dtype::Element::signed_integer &&
+                      element <= dtype::Element::fortran_integer;
+  if (!counts && !rule.reads_only() && rule.kernel() == nullptr) [[unlikely]] {
     fail(MPI_ERR_OP, "{} cannot accumulate {}; use a predefined operation that is defined on it", op.name,
          std::string_view(type.basic->name));
   }
@@ -124,11 +127,9 @@ void get_accumulate(const void* origin, Count origin_count, MPI_Datatype origin_
   update(window, side, size, op, operands, old, request);
 }
 
-// One element of a predefined type.
-Buffer element(const void* address, const Datatype& type, const char* name) {
+void check_element(const void* address, const Datatype& type, const char* name) {
   if (address == nullptr) [[unlikely]]
     reject_buffer(address, 1, type, name);
-  return Buffer::of(address, 1, type);
 }
 
 [[gnu::always_inline]] inline void fetch_and_op(const void* origin, void* result, const Datatype& type,
@@ -137,9 +138,10 @@ Buffer element(const void* address, const Datatype& type, const char* name) {
   if (!type.predefined()) [[unlikely]]
     fail(MPI_ERR_TYPE, "the datatype is not predefined; use MPI_Get_accumulate for derived types");
   const rma::Rule rule = rule_for(op, type);
-  const rma::Update update{rule, rule.reads_only() ? Buffer{} : element(origin, type, "origin_addr"),
-                           element(result, type, "result_addr")};
-  issue(window, {rank, displacement, 1, type}, rule.width(), rule.width(), rma::Accumulate{update}, request);
+  if (!rule.reads_only()) check_element(origin, type, "origin_addr");
+  check_element(result, type, "result_addr");
+  issue(window, {rank, displacement, 1, type}, rule.width(), rule.width(),
+        rma::FetchElement{rule, origin, result}, request);
 }
 
 [[gnu::always_inline]] inline void compare_and_swap(const void* origin, const void* compare, void* result,
@@ -148,14 +150,12 @@ Buffer element(const void* address, const Datatype& type, const char* name) {
   if (!type.predefined() || !rma::is_integer(type)) [[unlikely]]
     fail(MPI_ERR_TYPE,
          "only a predefined integer, logical or byte can be compared and swapped; pass one of those");
-  // Programs often let the result overwrite the value that they compare with.
-  std::array<std::byte, 16> expected;
-  const auto width = static_cast<std::size_t>(type.size);
-  copy_bytes(expected.data(), element(compare, type, "compare_addr").base, std::min(width, expected.size()));
-  const rma::Update update{{type.basic, Operation::replace, nullptr, expected.data()},
-                           element(origin, type, "origin_addr"),
-                           element(result, type, "result_addr")};
-  issue(window, {rank, displacement, 1, type}, width, width, rma::Accumulate{update}, request);
+  check_element(origin, type, "origin_addr");
+  check_element(compare, type, "compare_addr");
+  check_element(result, type, "result_addr");
+  const rma::Rule rule{type.basic, Operation::replace, static_cast<const std::byte*>(compare)};
+  issue(window, {rank, displacement, 1, type}, rule.width(), rule.width(),
+        rma::FetchElement{rule, origin, result}, request);
 }
 
 void rput(const Buffer& origin, int rank, Count displacement, Count count, const Datatype& type,

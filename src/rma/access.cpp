@@ -52,7 +52,7 @@ void Accumulate::issue_part(Target& target, std::size_t from, const Place& place
   };
   const std::size_t combined = std::clamp(update.operands.size, from, from + place.data.size) - from;
   issue(update.rule, 0, combined);
-  issue({update.rule.type, Operation::no_op, nullptr}, combined, place.data.size - combined);
+  issue({update.rule.type, Operation::no_op}, combined, place.data.size - combined);
 }
 
 void reject_range(const Target& target, const Side& side) {

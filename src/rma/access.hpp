@@ -15,7 +15,8 @@ struct Side {
 // The operations. Each issues the bytes of its data from `from` on that `place` holds.
 struct Put {
   Buffer data;
-  void operator()(Target& target, std::size_t from, const Place& place, Completion& completion) const {
+  [[gnu::always_inline]] void operator()(Target& target, std::size_t from, const Place& place,
+                                         Completion& completion) const {
     if (target.transfers == &mapped_path && data.contiguous() && place.data.contiguous()) {
       return copy_bytes(target.mapped(place.data.base), data.base + from, place.data.size);
     }
@@ -25,7 +26,8 @@ struct Put {
 
 struct Get {
   Buffer data;
-  void operator()(Target& target, std::size_t from, const Place& place, Completion& completion) const {
+  [[gnu::always_inline]] void operator()(Target& target, std::size_t from, const Place& place,
+                                         Completion& completion) const {
     if (target.transfers == &mapped_path && data.contiguous() && place.data.contiguous()) {
       return copy_bytes(data.base + from, target.mapped(place.data.base), place.data.size);
     }
@@ -35,7 +37,8 @@ struct Get {
 
 struct Accumulate {
   Update update;
-  void operator()(Target& target, std::size_t from, const Place& place, Completion& completion) const {
+  [[gnu::always_inline]] void operator()(Target& target, std::size_t from, const Place& place,
+                                         Completion& completion) const {
     const std::size_t size = place.data.size;
     const bool whole = size == std::max(update.operands.size, update.old.size);
     if (!whole || (update.operands.size != size && !update.rule.reads_only())) [[unlikely]]
@@ -45,6 +48,32 @@ struct Accumulate {
   void issue_part(Target& target, std::size_t from, const Place& place, Completion& completion) const;
 };
 
+// An accumulate that fetches one element. In shared memory the usual ones are a single instruction.
+struct FetchElement {
+  Rule rule;
+  const void* operand;
+  void* old;
+  [[gnu::always_inline]] void operator()(Target& target, std::size_t /*from*/, const Place& place,
+                                         Completion& completion) const {
+    if (target.direct && rule.on_integers() && rule.is_one_instruction() && !target.by_lock()) {
+      std::byte* const element = target.mapped(place.data.base);
+      if (at_once<std::uint64_t>(element) || at_once<std::uint32_t>(element)) return;
+    }
+    const Update update{rule, rule.reads_only() ? Buffer{} : Buffer::of(operand, 1, *rule.type),
+                        Buffer::of(old, 1, *rule.type)};
+    target.accumulates->accumulate(target, update, Place(place), completion);
+  }
+
+  template <class T>
+  [[gnu::always_inline]] bool at_once(std::byte* element) const {
+    if (rule.width() != sizeof(T) || address_of(element) % sizeof(T) != 0) return false;
+    const T seen =
+        update_at_once(rule, *reinterpret_cast<T*>(element), static_cast<const std::byte*>(operand));
+    std::memcpy(old, &seen, sizeof(T));
+    return true;
+  }
+};
+
 // Where the first item starts, and the bytes from the lowest touched to the highest: all from the window's
 // base.
 struct Span {
@@ -52,7 +81,7 @@ struct Span {
 };
 
 // False if it does not fit 64 bits.
-inline bool measure(const Side& side, Count unit, Span& span) {
+[[gnu::always_inline]] inline bool measure(const Side& side, Count unit, Span& span) {
   Count last = 0;  // The last item's offset from the first, which is negative if the extent is.
   return !(__builtin_mul_overflow(side.displacement, unit, &span.start) ||
            __builtin_mul_overflow(side.count - 1, side.type.extent, &last) ||

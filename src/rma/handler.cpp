@@ -42,8 +42,7 @@ void on_request(runtime::Channel& channel, netmod::Peer from, Return reply, Byte
     if (request.action == Request::Action::put) return scatter(operands, runs);
     if (request.action == Request::Action::get) return gather(runs, old);
     const dtype::Datatype& type = dtype::from_portable_code(request.type);
-    const Rule rule{&type, request.operation, coll::find_kernels(request.operation, type).in_place,
-                    request.compares ? operands + size : nullptr};
+    const Rule rule{&type, request.operation, request.compares ? operands + size : nullptr};
     update_memory(*reinterpret_cast<Control*>(request.control), request.by_lock, rule, runs,
                   rule.reads_only() ? nullptr : operands, reply.data != nullptr ? old : nullptr);
   };

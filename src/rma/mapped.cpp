@@ -40,9 +40,7 @@ class Mapped final : public Path {
 
   void accumulate(Target& target, const Update& update, const Place& place,
                   Completion& /*completion*/) const override {
-    // Under an exclusive lock no other origin's atomics can interfere, so integers may take the vector
-    // kernels.
-    const bool by_lock = target.all.mechanism.by_lock || target.hold == Target::Hold::exclusive;
+    const bool by_lock = target.by_lock();
     const Buffer data = mapped(target, place.data);
     if (data.size > piece_size || !data.contiguous() || !update.operands.contiguous() ||
         !update.old.contiguous()) {

@@ -83,8 +83,8 @@ void by_swapping(const Piece& piece) {
   };
   std::vector<Swap> swaps;
   piece.for_each_word([&](std::size_t at, Remote word) { swaps.push_back({word, at, 0, 0}); });
-  const auto combined = [&](const Swap& swap, std::uint64_t value) {
-    piece.update.rule.kernel(piece.operands + swap.at, &value, 1);
+  const auto combined = [&, kernel = piece.update.rule.kernel()](const Swap& swap, std::uint64_t value) {
+    kernel(piece.operands + swap.at, &value, 1);
     return value;
   };
   Target& target = piece.target;
@@ -125,8 +125,9 @@ void by_get_and_put(const Piece& piece, bool alone, std::vector<std::byte>& valu
   }
   values.resize(piece.size);
   target.await([&](Completion& answer) { Nic::read(target, values.data(), piece.runs, piece.key, answer); });
+  const bool writes = !rule.reads_only() && rule.accepts(values.data());
   if (old.size != 0) old.unpack(piece.from, piece.size, values.data());
-  if (rule.reads_only()) return;
+  if (!writes) return;
   rule.combine(piece.operands, values.data(), piece.size);
   Nic::write(target, values.data(), piece.runs, piece.key);
 }

@@ -60,6 +60,8 @@ struct Target : Completion, Bounds {
   std::uint64_t fetch_add(Word word, std::uint64_t add);
   std::uint64_t compare_swap(Word word, std::uint64_t expected, std::uint64_t desired);
 
+  // Whether this CPU accumulates integers under the lock in the target's Control.
+  bool by_lock() const;
   netmod::Remote word_at(Word word) const {
     return {control.address + static_cast<std::uint64_t>(word) * sizeof(std::uint64_t), control.key};
   }
@@ -144,6 +146,9 @@ class Targets {
   List<Target, &Target::busy_hook> busy_;
   std::optional<runtime::ServiceUser> service_user_;
 };
+
+// Under an exclusive lock no other origin's atomics can interfere, so integers may take the vector kernels.
+inline bool Target::by_lock() const { return all.mechanism.by_lock || hold == Hold::exclusive; }
 
 template <class Attempt>
 void Target::post(Attempt attempt) {

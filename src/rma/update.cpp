@@ -1,25 +1,14 @@
 #include "rma/update.hpp"
 
-#include <atomic>
-
 namespace vb::rma {
 namespace {
 
 template <class T>
-T update_atomically(const Rule& rule, T& element, const std::byte* operand) {
+T update_by_swapping(coll::Kernel kernel, T& element, const std::byte* operand) {
   const std::atomic_ref<T> cell(element);
-  if (rule.expected != nullptr) {
-    T seen = load<T>(rule.expected);
-    cell.compare_exchange_strong(seen, load<T>(operand));
-    return seen;
-  }
-  if (rule.operation == Operation::sum) return cell.fetch_add(load<T>(operand));
-  if (rule.operation == Operation::replace) return cell.exchange(load<T>(operand));
-  T seen = cell.load();
-  if (rule.reads_only()) return seen;
-  for (;;) {
+  for (T seen = cell.load();;) {
     T wanted = seen;
-    rule.kernel(operand, &wanted, 1);
+    kernel(operand, &wanted, 1);
     if (wanted == seen || cell.compare_exchange_weak(seen, wanted)) return seen;
   }
 }
@@ -29,8 +18,10 @@ template <class T>
 bool update_integers(const Rule& rule, const iovec& run, const std::byte* operands, std::byte* old) {
   if (address_of(run.iov_base) % sizeof(T) != 0) return false;
   T* element = static_cast<T*>(run.iov_base);
-  for (std::size_t at = 0; at < run.iov_len; at += sizeof(T)) {
-    const T seen = update_atomically(rule, *element++, advanced(operands, at));
+  const coll::Kernel kernel = rule.is_one_instruction() ? nullptr : rule.kernel();
+  for (std::size_t at = 0; at < run.iov_len; at += sizeof(T), ++element) {
+    const T seen = kernel == nullptr ? update_at_once(rule, *element, advanced(operands, at))
+                                     : update_by_swapping(kernel, *element, operands + at);
     if (old != nullptr) std::memcpy(old + at, &seen, sizeof(T));
   }
   return true;
@@ -54,8 +45,10 @@ bool update_integers(const Rule& rule, const iovec& run, const std::byte* operan
 [[gnu::noinline]] void update_with_lock(Control& control, const Rule& rule, Runs runs,
                                         const std::byte* operands, std::byte* old) {
   const Guard guard(control.combining, true);
+  // Programs often let the result overwrite the value that they compare with, so the comparison comes first.
+  const bool writes = !rule.reads_only() && rule.accepts(runs[0].iov_base);
   if (old != nullptr) gather(runs, old);
-  if (rule.reads_only()) return;
+  if (!writes) return;
   if (rule.type->contiguous) {
     for (const iovec& run : runs) {
       rule.combine(operands, static_cast<std::byte*>(run.iov_base), run.iov_len);
@@ -75,9 +68,8 @@ bool update_integers(const Rule& rule, const iovec& run, const std::byte* operan
 }  // namespace
 
 void Rule::combine(const std::byte* operands, std::byte* values, std::size_t size) const {
-  if (expected != nullptr && std::memcmp(values, expected, size) != 0) return;
   if (operation == Operation::replace) return copy_bytes(values, operands, size);
-  if (type->contiguous) return kernel(operands, values, size / width());
+  if (type->contiguous) return kernel()(operands, values, size / width());
   // Kernels take pairs with their padding.
   const std::size_t count = size / width();
   std::vector<std::byte> padded(2 * count * static_cast<std::size_t>(type->extent));
@@ -85,7 +77,7 @@ void Rule::combine(const std::byte* operands, std::byte* values, std::size_t siz
   Buffer::of(padded.data(), static_cast<Count>(count), *type).unpack(0, size, operands);
   const Buffer results = Buffer::of(second, static_cast<Count>(count), *type);
   results.unpack(0, size, values);
-  kernel(padded.data(), second, count);
+  kernel()(padded.data(), second, count);
   results.pack(0, size, values);
 }
 

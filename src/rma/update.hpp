@@ -2,7 +2,7 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
+#include <atomic>
 #include <vector>
 
 #include "coll/kernels.hpp"
@@ -23,12 +23,18 @@ inline bool is_integer(const dtype::Datatype& type) {
 struct Rule {
   const dtype::Datatype* type;  // Predefined.
   Operation operation;
-  coll::Kernel kernel;
   const std::byte* expected = nullptr;  // Makes it a compare-and-swap, of one element.
 
   std::size_t width() const { return static_cast<std::size_t>(type->size); }
   bool on_integers() const { return is_integer(*type); }
   bool reads_only() const { return operation == Operation::no_op; }
+  bool is_one_instruction() const {
+    return operation == Operation::sum || operation == Operation::replace || reads_only();
+  }
+  coll::Kernel kernel() const { return coll::find_kernels(operation, *type).in_place; }
+  bool accepts(const void* value) const {
+    return expected == nullptr || std::memcmp(value, expected, width()) == 0;
+  }
   // values = operands op values, for `size` bytes of packed elements.
   void combine(const std::byte* operands, std::byte* values, std::size_t size) const;
 };
@@ -53,6 +59,19 @@ inline const std::byte* packed(const Buffer& data, std::size_t from, std::size_t
 template <class Byte>
 Byte* advanced(Byte* bytes, std::size_t by) {
   return bytes != nullptr ? bytes + by : nullptr;
+}
+
+// Applies a rule that is one instruction, and returns the old value.
+template <class T>
+[[gnu::always_inline]] inline T update_at_once(const Rule& rule, T& element, const std::byte* operand) {
+  const std::atomic_ref<T> cell(element);
+  if (rule.expected != nullptr) {
+    T seen = load<T>(rule.expected);
+    cell.compare_exchange_strong(seen, load<T>(operand));
+    return seen;
+  }
+  if (rule.operation == Operation::sum) return cell.fetch_add(load<T>(operand));
+  return rule.reads_only() ? cell.load() : cell.exchange(load<T>(operand));
 }
 
 // `runs` hold whole elements. `operands` and `old` are packed, and either may be null. Aligned integers take

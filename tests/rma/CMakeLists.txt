@@ -23,7 +23,7 @@ set_tests_properties(rma.verbs.lossy rma.verbs.2 PROPERTIES RUN_SERIAL ON)
 foreach(example hash_table queue_lock)
   add_executable(${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)
   target_link_libraries(${example} PRIVATE mpi_abi)
-  add_test(NAME rma.${example} COMMAND mpiexec -n 5 $<TARGET_FILE:${example}>)
+  add_test(NAME rma.${example} COMMAND mpiexec -n 5 $<TARGET_FILE:${example}> 300)
   add_test(NAME rma.verbs.${example}
            COMMAND mpiexec -n 3 ${PROJECT_SOURCE_DIR}/tests/support/two-nodes $<TARGET_FILE:${example}> 20)
   set_tests_properties(rma.verbs.${example} PROPERTIES LABELS lab)
