@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/shared_copy.hpp"
+
 namespace vb::netmod::shm {
 
 namespace {
@@ -72,7 +74,7 @@ Post Sender::send(MessageType type, Header header, const void* payload, std::siz
                                            std::size_t size) {
   std::byte* place = reserve(size);
   if (place == nullptr) return Post::retry;
-  copy_bytes(place, payload, size);
+  copy_to_shared(place, static_cast<const std::byte*>(payload), size);
   commit(type, header, size);
   return Post::done;
 }

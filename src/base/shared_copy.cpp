@@ -28,7 +28,7 @@ void stream(std::byte* to, const std::byte* from, std::size_t size) {
   _mm_sfence();  // Release order does not cover streaming stores.
 }
 
-void store(std::byte* to, const std::byte* from, std::size_t size) { std::memcpy(to, from, size); }
+void store(std::byte* to, const std::byte* from, std::size_t size) { copy_bytes(to, from, size); }
 
 // The last three timings, in nanoseconds a byte. Their least ignores page faults and preemption.
 struct Timings {

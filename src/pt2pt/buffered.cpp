@@ -41,7 +41,10 @@ runtime::Task deliver(Link& link, Envelope envelope, std::vector<std::byte> copy
                       std::shared_ptr<Ledger> ledger, std::uint64_t ticket) {
   ++messages_in_flight;
   Batch batch(link.channel);
-  batch.send(link, envelope, dtype::Buffer::raw(copy.data(), copy.size()));
+  // A long message stays in the buffer that the user gave for it, and does not burden the receiver.
+  const auto data = dtype::Buffer::raw(copy.data(), copy.size());
+  data.size > link.max_payload ? batch.send_synchronous(link, envelope, data)
+                               : batch.send(link, envelope, data);
   co_await batch;
   const Guard guard(buffers_lock);
   ledger->used -= copy.size();

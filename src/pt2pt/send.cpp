@@ -1,6 +1,7 @@
 // The sender's half of the protocols in wire.hpp.
 #include <algorithm>
 
+#include "base/shared_copy.hpp"
 #include "pt2pt/transfer.hpp"
 
 namespace vb::pt2pt {
@@ -127,7 +128,11 @@ bool Transfer::send_pieces() {
     const std::size_t size = std::min(usual, length_ - moved_);
     std::byte* place = link_->endpoint.reserve(size);
     if (place == nullptr) return false;
-    data_.pack(moved_, size, place);
+    if (data_.contiguous() && !has_rdma(*link_)) {
+      copy_to_shared(place, data_.base + moved_, size);
+    } else {
+      data_.pack(moved_, size, place);
+    }
     link_->commit(Message::piece, Piece{receiver_, moved_}, size);
     moved_ += size;
   }
