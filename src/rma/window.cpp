@@ -61,7 +61,9 @@ Window::Share Window::share_of(int rank) {
       ++rank;
     if (!has_rank(rank)) rank = comm_->rank;
   }
-  if (!in_reach(rank)) return {nullptr, 0, targets.bounds[static_cast<std::size_t>(rank)].unit};
+  // An empty share has an address only as a point in contiguous memory.
+  const Bounds& bounds = targets.bounds[static_cast<std::size_t>(rank)];
+  if (!in_reach(rank) || (bounds.size == 0 && !memory_.contiguous)) return {nullptr, 0, bounds.unit};
   if (rank != comm_->rank) epochs.loads_and_stores = true;
   const Target& target = targets[rank];
   return {target.mapped(memory_at(target.memory.address)), target.size, target.unit};

@@ -72,6 +72,11 @@ TEST(Window, SizesAndUnitsAreTheTargets) {
   MPI_Win win = MPI_WIN_NULL;
   OK(MPI_Win_allocate_c(4 * me, me % 2 == 0 ? 1 : 4, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win));
   MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
+  MPI_Aint size = -1;
+  int unit = 0;
+  void* empty = &size;
+  OK(MPI_Win_shared_query(win, 0, &size, &unit, &empty));
+  EXPECT_EQ(std::tuple(size, unit, empty == nullptr), std::tuple(0, 1, true));
   const int step = to % 2 == 0 ? 4 : 1;
   OK(MPI_Win_fence(0, win));
   if (to != 0) {
