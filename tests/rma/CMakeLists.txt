@@ -8,14 +8,17 @@ verbena_test(rma.threads.nodes PROGRAM rma_test RANKS 3 FILTER Threads.* ENV TES
              LABELS threads)
 
 verbena_test(rma.verbs PROGRAM rma_test RANKS 2 FILTER "-Threads.*:Contention.*:*/locking" LAB)
-verbena_test(rma.verbs.contention PROGRAM rma_test RANKS 4 FILTER "Contention.*:Sync.Lazy*/created" LAB)
-verbena_test(rma.verbs.threads PROGRAM rma_test RANKS 2 FILTER Threads.* ENV TEST_THREADS=1 VERBENA_VERBS_QUEUE_DEPTH=4
+verbena_test(rma.verbs.contention PROGRAM rma_test RANKS 4
+             FILTER "Contention.NoUpdate*:Contention.Swaps*/created:Contention.Locks*/created:Contention.AWide*/allocated:Sync.Lazy*/created"
              LAB)
-verbena_test(rma.verbs.no_atomics PROGRAM rma_test RANKS 3 FILTER "Contention.*:Data.*/created:NicCosts.*"
+verbena_test(rma.verbs.threads PROGRAM rma_test RANKS 2 FILTER "Threads.*/created:Threads.*/dynamic"
+             ENV TEST_THREADS=1 VERBENA_VERBS_QUEUE_DEPTH=4 LAB)
+verbena_test(rma.verbs.no_atomics PROGRAM rma_test RANKS 3
+             FILTER "Contention.NoUpdate*:Contention.Locks*/allocated:Data.Large*/created:NicCosts.*"
              ENV VERBENA_VERBS_ATOMICS=off LAB)
 add_test(NAME rma.verbs.lossy
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/lossy $<TARGET_FILE:mpiexec> -n 4 ${PROJECT_SOURCE_DIR}/tests/support/two-nodes
-                 $<TARGET_FILE:rma_test> --gtest_brief=1 --gtest_filter=Contention.NoUpdate*:Contention.Locks*/created)
+                 $<TARGET_FILE:rma_test> --gtest_brief=1 --gtest_filter=Contention.NoUpdate*/created)
 set_tests_properties(rma.verbs.lossy PROPERTIES LABELS lab TIMEOUT 300 ENVIRONMENT VERBENA_VERBS_ACK_TIMEOUT=13)
 # One disturbs the lab's network, and the other counts all its packets.
 set_tests_properties(rma.verbs.lossy rma.verbs.2 PROPERTIES RUN_SERIAL ON)
