@@ -3,6 +3,7 @@
 
 #include "coll/board.hpp"
 #include "coll/calls.hpp"
+#include "coll/offload/offload.hpp"
 #include "pt2pt/request.hpp"
 
 namespace vb::coll {
@@ -60,6 +61,7 @@ void block(comm::Comm& comm, const Arguments& arguments) {
 template <class Arguments>
 pt2pt::Request& make_request(comm::Comm& comm, Form form, Arguments arguments) {
   const Call call = State::of(comm).begin(comm, form);
+  if (auto* request = offload::attempt(comm, call, form == Form::persistent, arguments)) return *request;
   if (form == Form::nonblocking)
     return pt2pt::start_task(*comm.channel, &comm, perform(call, std::move(arguments)));
   return pt2pt::persistent_task(*comm.channel, &comm, [call, kept = std::move(arguments)] {

@@ -144,6 +144,11 @@ std::string Runtime::address_of(Peer peer, std::string Card::*netmod) {
 // blocks, so another thread sits in it while this one keeps answering.
 void closing_fence() {
   if (std::exchange(state->closed, true) || job_size() == 1) return;
+  // Some signals are awaited by nobody, and must not be left to find that their peer has gone.
+  wait_until(service_channel(), [] {
+    const Guard guard = service_channel().guard();
+    return service_channel().drained();
+  });
   auto fence = std::async(std::launch::async, [] {
     const std::lock_guard lock(state->directory.mutex);
     launcher->fence();
