@@ -8,7 +8,8 @@ verbena_test(offload.threads PROGRAM offload_test RANKS 3 FILTER Offload.*:Threa
 verbena_test(offload.forms PROGRAM coll_test RANKS 6 FILTER Forms.Within*:Algorithms.Long*
              ENV ${always} VERBENA_NODE_SPLIT=0,1,0,2,0)
 
-verbena_test(offload.verbs PROGRAM offload_test RANKS 2 3 FILTER Offload.*:Lab.* LAB)
+verbena_test(offload.verbs PROGRAM offload_test RANKS 3 FILTER Offload.*:Lab.* LAB)
+verbena_test(offload.verbs PROGRAM offload_test RANKS 2 FILTER Offload.Results* LAB ENV VERBENA_VERBS_MAX_TRANSFER=5000)
 verbena_test(offload.three_nodes PROGRAM offload_test RANKS 5 FILTER Offload.Results*:Offload.*Barrier*:Atomics.* LAB
              ENV VERBENA_NODE_SPLIT=0,1,0,2,0)
 verbena_test(offload.no_atomics PROGRAM offload_test RANKS 3 FILTER Offload.*Barrier*:NoAtomics.* LAB

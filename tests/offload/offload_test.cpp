@@ -50,31 +50,29 @@ TEST(Offload, AMebibyteFinishesWhileEveryRankSleeps) {
 
 TEST(Offload, ResultsHaveTheBitsOfTheBlockingCalls) {
   const Tally finished("coll_offloaded");
-  int calls = 0, turn = 0;
+  int calls = 0;
   for (const Which which : all_six) {
-    for (const int count : {0, 1, 1025, 9001}) {
-      for (const int variant : {0, 1, 2, 3}) {
-        if (count < 2 && variant != turn % 4) continue;
-        const Shape shape{which, count, variant % 2 == 1, variant >= 2, calls % size_of()};
-        Operation once(shape), again(shape);
-        once.call(Way::nonblocking);
-        again.call(Way::persistent);
-        OK(MPI_Wait(&once.request, MPI_STATUS_IGNORE));
-        once.expect_result();
-        for (const int seed : {1, 2}) {
-          again.fill(seed);
-          OK(MPI_Start(&again.request));
-          OK(MPI_Wait(&again.request, MPI_STATUS_IGNORE));
-        }
-        again.expect_result(2);
-        OK(MPI_Request_free(&again.request));
-        ++calls;
-      }
-      ++turn;
+    // 1025 doubles are just too many for a signal; 9001 are split among the ranks.
+    for (Shape shape : std::initializer_list<Shape>{{which, 0},
+                                                    {which, 1, true, true},
+                                                    {which, 1025, false, true},
+                                                    {which, 1025, true, false},
+                                                    {which, 1025, true, true},
+                                                    {which, 9001}}) {
+      shape.root = (calls++ + int(which)) % size_of();
+      Operation once(shape), again(shape);
+      once.call(Way::nonblocking);
+      again.call(Way::persistent);
+      again.fill(1);
+      OK(MPI_Start(&again.request));
+      OK(MPI_Wait(&once.request, MPI_STATUS_IGNORE));
+      OK(MPI_Wait(&again.request, MPI_STATUS_IGNORE));
+      once.expect_result();
+      again.expect_result(1);
+      OK(MPI_Request_free(&again.request));
     }
-    ++turn;
   }
-  EXPECT_TRUE(sleep_until(finished, 3 * calls));
+  EXPECT_TRUE(sleep_until(finished, 2 * calls));
 }
 
 TEST(Offload, ManyOnFreedCommunicatorsFinishInAnyOrder) {
@@ -107,10 +105,13 @@ TEST(Offload, PersistentCallsStartInDifferentOrders) {
     requests.push_back(operations.back().request);
   }
   std::rotate(requests.begin(), requests.begin() + rank_in() % 6, requests.end());
-  OK(MPI_Startall(6, requests.data()));
-  OK(MPI_Waitall(6, requests.data(), MPI_STATUSES_IGNORE));
+  for (const int seed : {1, 2}) {
+    for (Operation& operation : operations) operation.fill(seed);
+    OK(MPI_Startall(6, requests.data()));
+    OK(MPI_Waitall(6, requests.data(), MPI_STATUSES_IGNORE));
+  }
   for (Operation& operation : operations) {
-    operation.expect_result();
+    operation.expect_result(2);
     OK(MPI_Request_free(&operation.request));
   }
 }

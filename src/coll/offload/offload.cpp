@@ -57,15 +57,20 @@ class Offloaded final : public pt2pt::Request, Task::Observer {
     plan_.emplace(call_, [&](Plan& plan, Call& call) { return rehearse(plan, call, arguments_); });
   }
 
+  // A service thread that sleeps is woken by the first signal anyway. One that stands by, because the
+  // application has just been polling, looks again within milliseconds; calling it back costs more than a
+  // short collective takes.
   void launch() override {
+    bool summon = false;
     {
       const Guard guard = call_.channel->guard();
       running_.emplace();
       call_.mismatched = false;
       if (plan_) route_.follow(*plan_);
       perform().start(this);
+      summon = route_.has_long_steps() || call_.channel->has_work();
     }
-    if (!done()) runtime::wake_service_thread();
+    if (summon) runtime::wake_service_thread();
   }
 
   // The standard forbids freeing an active collective's request. Such a one waits for a later call's sweep.

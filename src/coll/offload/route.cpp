@@ -135,7 +135,9 @@ void Route::receive(Peer from, const Buffer& data, Completion& completion) {
 
 // A run departs from its plan only if a setting has since changed the algorithm. It then goes on without.
 const Plan::Step* Route::planned(Peer peer, bool sends, const Buffer& data) {
-  if (ahead_.empty() || data.size <= short_step) return nullptr;
+  if (data.size <= short_step) return nullptr;
+  has_long_steps_ = true;
+  if (ahead_.empty()) return nullptr;
   const Plan::Step& step = ahead_.front();
   const bool as_planned = step.peer == peer && step.sends == sends && step.size == data.size &&
                           (step.staged || (data.contiguous() && data.base == step.place));

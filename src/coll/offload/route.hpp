@@ -10,6 +10,8 @@ class Route final : public Transport {
   explicit Route(Call& call) : call_(call) {}
   // Before each run of a persistent call.
   void follow(const Plan& plan) { ahead_ = plan.steps(); }
+  // Whether any step so far was too long for a signal.
+  bool has_long_steps() const { return has_long_steps_; }
 
   void send(Peer to, const Buffer& data, netmod::Completion& completion) override;
   void receive(Peer from, const Buffer& data, netmod::Completion& completion) override;
@@ -19,6 +21,7 @@ class Route final : public Transport {
 
   Call& call_;
   std::span<const Plan::Step> ahead_;
+  bool has_long_steps_ = false;
 };
 
 }  // namespace vb::coll::offload
