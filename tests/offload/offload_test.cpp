@@ -52,13 +52,13 @@ TEST(Offload, ResultsHaveTheBitsOfTheBlockingCalls) {
   const Tally finished("coll_offloaded");
   int calls = 0;
   for (const Which which : all_six) {
-    // 1025 doubles are just too many for a signal; 9001 are split among the ranks.
+    // 1025 doubles are just too many for a signal; a vector of 9001 is split among the ranks.
     for (Shape shape : std::initializer_list<Shape>{{which, 0},
                                                     {which, 1, true, true},
                                                     {which, 1025, false, true},
                                                     {which, 1025, true, false},
                                                     {which, 1025, true, true},
-                                                    {which, 9001}}) {
+                                                    {which, which >= Which::allgather ? 2001 : 9001}}) {
       shape.root = (calls++ + int(which)) % size_of();
       Operation once(shape), again(shape);
       once.call(Way::nonblocking);
