@@ -28,7 +28,7 @@ find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
-pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs)
+pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs librdmacm)
 find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED) # Headers only; src/coll/vectors.cpp says why.
 find_library(PMI2_LIBRARY pmi2 REQUIRED)
 find_path(PMI2_INCLUDE_DIR slurm/pmi2.h REQUIRED)

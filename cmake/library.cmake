@@ -30,7 +30,8 @@ target_compile_options(verbena PRIVATE -fno-plt -ftls-model=initial-exec -fno-tr
 target_compile_definitions(verbena PUBLIC VERBENA_VERSION="${PROJECT_VERSION}")
 target_include_directories(verbena PUBLIC src . ${PROJECT_BINARY_DIR}/include ${PMI2_INCLUDE_DIR})
 target_include_directories(verbena SYSTEM PRIVATE ${PROJECT_BINARY_DIR} ${HWY_INCLUDE_DIR})
-target_link_libraries(verbena PUBLIC fmt::fmt PkgConfig::hwloc PkgConfig::ibverbs ${PMI2_LIBRARY} Threads::Threads)
+target_link_libraries(verbena PUBLIC fmt::fmt PkgConfig::hwloc PkgConfig::ibverbs ${PMI2_LIBRARY} Threads::Threads
+                                     ${CMAKE_DL_LIBS})
 
 add_library(mpi_abi SHARED)
 target_link_libraries(mpi_abi PRIVATE verbena)

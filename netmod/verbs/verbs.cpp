@@ -3,6 +3,7 @@
 
 #include "base/setting.hpp"
 #include "netmod/verbs/connector.hpp"
+#include "netmod/verbs/membership.hpp"
 
 namespace vb::netmod {
 namespace verbs {
@@ -77,6 +78,7 @@ class Verbs final : public Netmod {
   }
   int service_descriptor() const override { return connector_.descriptor(); }
   void serve() override { connector_.serve(); }
+  const Device& device() const { return *device_; }
 
  private:
   void warn_of_small_queues() {
@@ -107,6 +109,10 @@ std::unique_ptr<Netmod> open_verbs(Job job, bool need, std::string& why_not) {
   } catch (const std::system_error& error) {
     verbs::refuse_device(*device, error);
   }
+}
+
+std::unique_ptr<Multicast> join_multicast(Netmod& verbs, std::uint64_t choice) {
+  return verbs::join_group(static_cast<verbs::Verbs&>(verbs).device(), choice);
 }
 
 }  // namespace vb::netmod

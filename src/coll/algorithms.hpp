@@ -13,6 +13,12 @@ namespace vb::coll {
 
 inline constexpr int everyone = -1;  // As a root.
 
+// What the settings ask for. A name is empty if the choice is left to the library.
+std::string_view forced_barrier();
+std::string_view forced_bcast();
+std::string_view forced_allreduce();
+bool reductions_reproducible();
+
 Task nothing();
 
 Task barrier(Team team);

@@ -3,6 +3,7 @@
 
 #include "coll/board.hpp"
 #include "coll/calls.hpp"
+#include "coll/fabric/fabric.hpp"
 #include "coll/offload/offload.hpp"
 #include "pt2pt/request.hpp"
 
@@ -40,7 +41,8 @@ struct State : Attachment {
   std::int64_t blocking_calls = 0, board_due = 0;
   std::shared_ptr<const Nodes> nodes;
   std::unique_ptr<Board> board;
-  std::unique_ptr<Attachment> gate;  // Of offloaded barriers.
+  std::unique_ptr<fabric::Fabric> fabric;  // Only on an intracommunicator that spans nodes.
+  std::unique_ptr<Attachment> gate;        // Of offloaded barriers.
 };
 
 // A task that owns its call.
@@ -52,8 +54,10 @@ Task perform(Call call, Arguments arguments) {
 
 template <class Arguments>
 void block(comm::Comm& comm, const Arguments& arguments) {
-  Call call = State::of(comm).begin(comm, Form::blocking);
-  pt2pt::run_task(*comm.channel, run(call, arguments));
+  State& state = State::of(comm);
+  Call call = state.begin(comm, Form::blocking);
+  pt2pt::run_task(*comm.channel,
+                  state.fabric ? state.fabric->run_blocking(call, arguments) : run(call, arguments));
   call.check();
 }
 
@@ -62,6 +66,11 @@ template <class Arguments>
 pt2pt::Request& make_request(comm::Comm& comm, Form form, Arguments arguments) {
   const Call call = State::of(comm).begin(comm, form);
   if (auto* request = offload::attempt(comm, call, form == Form::persistent, arguments)) return *request;
+  if constexpr (requires { State::of(comm).fabric->takes(arguments); }) {
+    fabric::Fabric* fabric = State::of(comm).fabric.get();
+    if (fabric != nullptr && form == Form::nonblocking && fabric->takes(arguments))
+      return pt2pt::start_task(*comm.channel, &comm, fabric->perform(call, std::move(arguments)));
+  }
   if (form == Form::nonblocking)
     return pt2pt::start_task(*comm.channel, &comm, perform(call, std::move(arguments)));
   return pt2pt::persistent_task(*comm.channel, &comm, [call, kept = std::move(arguments)] {

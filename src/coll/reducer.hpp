@@ -15,6 +15,8 @@ class Reducer {
   Reducer(const Op& op, const dtype::Datatype& type);
 
   std::size_t unit() const { return unit_; }
+  Operation operation() const { return op_->operation; }
+  const dtype::Datatype& type() const { return *type_; }
   bool commutative() const { return op_->commutative; }
   // If so, it may run only on an application's thread.
   bool calls_user() const { return combiner_ == nullptr; }

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::size_t KiB = 1024;
 
-enum class Needs { nothing, board, nodes };
+enum class Needs { nothing, board, nodes, fabric };  // The last is for fabric/ to run.
 
 // The first row that is possible and suits the case is taken. A setting can name any row that is possible.
 template <class Function>
@@ -30,8 +30,8 @@ class Table {
 
   Function* choose(const Team& team, std::size_t bytes) const {
     const auto possible = [&](const Row& row) {
-      return row.needs == Needs::nothing ||
-             (row.needs == Needs::board ? team.board != nullptr : team.nodes != nullptr);
+      return row.needs == Needs::nothing || (row.needs == Needs::board && team.board != nullptr) ||
+             (row.needs == Needs::nodes && team.nodes != nullptr);
     };
     if (const std::size_t index = forced_.index(); index != 0 && possible(rows_[index - 1]))
       return rows_[index - 1].run;
@@ -42,6 +42,7 @@ class Table {
     while (row != &rows_[count_ - 1] && !taken(*row)) ++row;
     return row->run;
   }
+  std::string_view forced() const { return forced_.index() != 0 ? rows_[forced_.index() - 1].name : ""; }
 
  private:
   static std::vector<std::string> names(std::span<const Row> rows) {
@@ -65,6 +66,7 @@ Table<decltype(barrier_shared)> barriers{"coll_barrier", "The algorithm of MPI_B
     {"dissemination", barrier_dissemination, Needs::nothing}}};
 
 Table<decltype(bcast_shared)> bcasts{"coll_bcast", "The algorithm of MPI_Bcast.", {
+    {"multicast", nullptr,   Needs::fabric},
     {"shared", bcast_shared, Needs::board},
     {"nodes",  bcast_nodes,  Needs::nodes},
     {"tree",   bcast_tree,   Needs::nothing, WHEN(p <= 4 || n <= 64 * KiB)},
@@ -131,6 +133,11 @@ Task alone(const Team& team, const Buffer& from, const Buffer& to) {
 }
 
 }  // namespace
+
+std::string_view forced_barrier() { return barriers.forced(); }
+std::string_view forced_bcast() { return bcasts.forced(); }
+std::string_view forced_allreduce() { return allreduces.forced(); }
+bool reductions_reproducible() { return reproducible.get(); }
 
 Task nothing() { co_return; }
 

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "coll/fabric/fabric.hpp"
 #include "comm/attributes.hpp"
 #include "comm/comm.hpp"
 #include "mpi_types.h"
@@ -69,6 +70,7 @@ void end_world() {
     comm->collectives.reset();
     comm->withdraw();
   }
+  coll::fabric::finish();
   runtime::release(true);
   phase = Phase::ended;
 }

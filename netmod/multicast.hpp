@@ -1,0 +1,33 @@
+// Datagrams that the switches copy to every member of a group, perhaps the sender too. They may be lost,
+// repeated or reordered, and anybody may send to the group. The caller serialises the use of a membership.
+#pragma once
+
+#include "netmod/netmod.hpp"
+
+namespace vb::netmod {
+
+class Multicast {
+ public:
+  static constexpr std::size_t least_datagram = 1024;
+
+  virtual ~Multicast() = default;
+  // Ask until it is true, before anything else. Throws if the group cannot be joined.
+  virtual bool joined() = 0;
+  virtual std::size_t max_datagram() const = 0;
+
+  // Room for one datagram. Null means retry; otherwise `commit` comes next.
+  virtual std::byte* reserve() = 0;
+  virtual void commit(std::size_t size) = 0;
+  // Whether every datagram has left. That needs nothing of other members.
+  virtual bool drained() = 0;
+
+  // The oldest datagram, which stays until `pop`. Empty if there is none.
+  virtual Bytes peek() = 0;
+  virtual void pop() = 0;
+};
+
+// Starts to join the group that `choice` picks, on the port of a netmod from `open_verbs`. Throws if it
+// cannot.
+std::unique_ptr<Multicast> join_multicast(Netmod& verbs, std::uint64_t choice);
+
+}  // namespace vb::netmod

@@ -1,0 +1,132 @@
+// These run with VERBENA_COLL_BCAST=multicast. The suite Multicast needs the lab.
+#include <array>
+#include <optional>
+
+#include "fabric/common.hpp"
+
+namespace {
+
+struct Counts {
+  Tally setups{"multicast_setups"}, arrivals{"multicast_arrivals"}, repairs{"multicast_repairs"};
+};
+
+std::uint64_t on_all(std::uint64_t mine) {
+  MPI_Allreduce(MPI_IN_PLACE, &mine, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
+  return mine;
+}
+
+// Disturbs the lab's network for a scope.
+struct Faults {
+  explicit Faults(const std::string& faults) { change("add", faults); }
+  Faults(const Faults&) = delete;
+  Faults& operator=(const Faults&) = delete;
+  ~Faults() { change("del", ""); }
+  static void change(const std::string& verb, const std::string& faults) {
+    const std::string command = "for port in port0 port1; do PATH=$PATH:/usr/sbin tc qdisc " + verb +
+                                " dev $port root netem " + faults + " || exit; done";
+    MPI_Barrier(MPI_COMM_WORLD);
+    EXPECT_EQ(rank_in() == 0 ? std::system(command.c_str()) : 0, 0);
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
+};
+
+// Returns how many copies the leaders were due.
+std::uint64_t from_every_root(MPI_Comm comm, std::initializer_list<int> sizes) {
+  for (int root = 0; root < size_of(); ++root) {
+    for (const int size : sizes) check_bcast(comm, size, root, root % 2 == 1);
+  }
+  return sizes.size() * size_of() * (node_count() - 1);
+}
+
+TEST(Multicast, CarriesTheData) {
+  const Counts counts;
+  const Duplicate world;
+  EXPECT_EQ(counts.setups(), 0);
+  const std::uint64_t due = from_every_root(world.comm, {0, 1, 4072, 4073, 20000, 65536});
+  EXPECT_EQ(counts.setups(), 1);
+  EXPECT_EQ(on_all(counts.arrivals() + counts.repairs()), due);
+  // A notice can overtake datagrams even when none is lost.
+  EXPECT_GT(on_all(counts.arrivals()), due / 2);
+
+  const Counts later;
+  check_bcast(world.comm, 65537, 1);
+  EXPECT_EQ(later.arrivals() + later.repairs(), 0);
+}
+
+TEST(Multicast, RepairsLoss) {
+  const Duplicate world;
+  check_bcast(world.comm, 1, 0);
+  const Counts counts;
+  const Faults faults("loss 5%");
+  from_every_root(world.comm, {1, 5000, 30000, 65536, 65535});
+  EXPECT_GT(on_all(counts.repairs()), 0);
+  EXPECT_GT(on_all(counts.arrivals()), 0);
+}
+
+TEST(Multicast, IgnoresRepeatedAndLateDatagrams) {
+  const Duplicate world;
+  check_bcast(world.comm, 1, 0);
+  const Counts counts;
+  const Faults faults("duplicate 30% delay 3ms reorder 70%");
+  from_every_root(world.comm, {9000, 9000, 9000, 9000});
+  EXPECT_GT(on_all(counts.arrivals()), 0);
+}
+
+// Each finds the other's datagrams first, with the very numbers and sizes that it expects.
+TEST(Multicast, IgnoresOthersInTheSameGroup) {
+  set("multicast_group", "239.192.7.7");
+  const Counts counts;
+  const Tally strays("multicast_strays");
+  const std::array<Duplicate, 2> both;
+  for (int round = 0; round < 8; ++round) {
+    for (const Duplicate& each : both) check_bcast(each.comm, 100, 0);
+  }
+  set("multicast_group", "");
+  EXPECT_GT(on_all(counts.arrivals()), 0);
+  EXPECT_GE(rank_in() == 1 ? strays() : 8, 8);
+}
+
+TEST(Multicast, AllFallBackIfOneCannotJoin) {
+  if (rank_in() == 1) set("multicast_group", "10.77.0.1");
+  const Counts counts;
+  const Duplicate world;
+  from_every_root(world.comm, {100});
+  set("multicast_group", "");
+  EXPECT_EQ(counts.setups() + counts.arrivals() + counts.repairs(), 0);
+}
+
+TEST(Multicast, AllGiveUpIfOneHearsNothing) {
+  set("multicast_group", rank_in() == 1 ? "239.192.7.8" : "239.192.7.9");
+  const Counts counts;
+  const Duplicate world;
+  for (int round = 0; round < 70; ++round) check_bcast(world.comm, 10, 0);
+  set("multicast_group", "");
+  EXPECT_EQ(counts.arrivals() + counts.repairs(), is_leader() && rank_in() != 0 ? 63 : 0);
+  EXPECT_EQ(rank_in() == 1 ? counts.arrivals() : 0, 0);
+}
+
+TEST(Multicast, GroupsAreBoundedAndGivenBack) {
+  const Counts counts;
+  std::array<std::optional<Duplicate>, 5> comms;
+  for (auto& each : comms) check_bcast(each.emplace().comm, 10, 1);
+  EXPECT_EQ(counts.setups(), 4);
+  check_bcast(comms[0].emplace().comm, 10, 1);
+  EXPECT_EQ(counts.setups(), 5);
+}
+
+TEST(Multicast, ReportsSizesThatDisagree) {
+  const Duplicate world;
+  MPI_Comm_set_errhandler(world.comm, MPI_ERRORS_RETURN);
+  std::array<char, 16> data{};
+  const int code = MPI_Bcast(data.data(), rank_in() == 1 ? 8 : 16, MPI_BYTE, 0, world.comm);
+  EXPECT_EQ(rank_in() == 1 ? class_of(code) : MPI_ERR_TRUNCATE, MPI_ERR_TRUNCATE);
+  check_bcast(world.comm, 16, 0);
+}
+
+TEST(NoDevice, BroadcastsStillArrive) {
+  const Counts counts;
+  from_every_root(MPI_COMM_WORLD, {0, 100, 70000});
+  EXPECT_EQ(counts.setups(), 0);
+}
+
+}  // namespace
