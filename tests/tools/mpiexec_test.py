@@ -115,6 +115,11 @@ class Failures(MpiexecTest):
         for code, status in (3, 3), (0, 0), (256, 1), (-1, 255):
             self.expect(status, f"code {code}", f"init; tell abort exitcode={code}; exit 9")
 
+    def test_time_limit(self) -> None:
+        for seconds, status in (" 1 ", 124), ("soon", 2):
+            message = self.complaint(*job(2, FOR_EVER), status=status, env=environment(MPIEXEC_TIMEOUT=seconds))
+            self.assertIn("MPIEXEC_TIMEOUT", message)
+
     def test_no_finalize(self) -> None:
         self.expect(1, "MPI_Finalize", "init")
 

@@ -10,6 +10,7 @@
 #include <future>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "tools/mpiexec/pmi_server.hpp"
 #include "tools/mpiexec/process.hpp"
 
@@ -22,6 +23,17 @@ constexpr std::chrono::seconds grace_after_signal{5};
 
 Failure killed(int signal, std::string_view what) {
   return {128 + signal, fmt::format("{} by signal {} ({})", what, signal, strsignal(signal))};
+}
+
+Clock::time_point time_limit() {
+  const char* given = std::getenv("MPIEXEC_TIMEOUT");
+  if (given == nullptr || trim(given).empty()) return never;
+  const std::int64_t seconds = parse_integer(given).value_or(-1);
+  if (seconds < 0 || seconds > 1'000'000'000) {
+    throw Failure{
+        2, fmt::format("MPIEXEC_TIMEOUT is \"{}\"; set it to whole seconds, or 0 for no limit", trim(given))};
+  }
+  return seconds == 0 ? never : Clock::now() + std::chrono::seconds(seconds);
 }
 
 class Job {
@@ -44,12 +56,16 @@ class Job {
   }
 
   // Returns when the ranks have exited or their time is up.
-  std::optional<Failure> supervise() {
+  std::optional<Failure> supervise(Clock::time_point time_limit) {
     std::vector<pollfd> sources(size_ + 1);
     while (!running_.empty() && Clock::now() < deadline_) {
+      if (Clock::now() >= time_limit) {
+        end_on(Failure{124, "the job ran out of the time that MPIEXEC_TIMEOUT gives it"});
+        time_limit = never;
+      }
       for (int rank = 0; rank < size_; ++rank) sources[rank] = {pmi_.socket(rank), POLLIN};
       sources.back() = {signals_.get(), POLLIN};
-      poll(sources.data(), sources.size(), milliseconds_until(deadline_));
+      poll(sources.data(), sources.size(), milliseconds_until(std::min(deadline_, time_limit)));
       for (int rank = 0; rank < size_; ++rank) {
         if (sources[rank].revents != 0) end_on(pmi_.serve(rank));
       }
@@ -131,9 +147,10 @@ int run_job(const Options& options, const sigset_t& signals) {
   std::future<int> output;
   std::optional<Failure> failure;
   try {
+    const Clock::time_point limit = time_limit();
     // Output has its own thread, so that a slow reader delays neither signals nor the end of the job.
     output = std::async(std::launch::async, forward_output, job.start(options));
-    failure = job.supervise();
+    failure = job.supervise(limit);
   } catch (const Failure& thrown) {
     failure = thrown;
   } catch (const std::exception& error) {
