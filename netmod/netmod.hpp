@@ -135,8 +135,10 @@ class Netmod {
   virtual std::string address() const = 0;  // Any bytes, up to 128.
   // Called for every channel, in order, before the address is published.
   virtual std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) = 0;
-  // From any thread. Null if the memory cannot be registered.
-  virtual std::shared_ptr<const Region> pin(const void* /*address*/, std::size_t /*length*/, Access) {
+  // From any thread. Null if the memory cannot be registered. If the range spans pages that are not the
+  // caller's, `layout` is a nonzero hash of those that are, and a cache reuses the region for no other.
+  virtual std::shared_ptr<const Region> pin(const void* /*address*/, std::size_t /*length*/, Access,
+                                            std::uint64_t /*layout*/ = 0) {
     return {};
   }
   // The service thread calls `serve` whenever this descriptor (-1: none) is readable.

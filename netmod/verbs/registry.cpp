@@ -40,6 +40,7 @@ MemoryWatch* Registry::watch() {
     if (watch == nullptr) return;
     sources_.reserve(most_entries);
     destinations_.reserve(most_entries);
+    gapped_.reserve(most_entries);
     retired_.reserve(most_entries);
     const std::lock_guard guard(watch->mutex);
     watch->listeners.push_back(*this);
@@ -48,7 +49,8 @@ MemoryWatch* Registry::watch() {
   return watch_;
 }
 
-std::shared_ptr<const Region> Registry::pin(const void* address, std::size_t length, Access access) {
+std::shared_ptr<const Region> Registry::pin(const void* address, std::size_t length, Access access,
+                                            std::uint64_t layout) {
   if (length == 0) return nullptr;
   const Pages bytes{address_of(address), address_of(address) + length};
   if (access == Access::window) {
@@ -66,7 +68,7 @@ std::shared_ptr<const Region> Registry::pin(const void* address, std::size_t len
   std::uint64_t events_before = 0;
   {
     const std::lock_guard guard(watch->mutex);
-    if (Entry* entry = find(pages, access)) {
+    if (Entry* entry = find(pages, access, layout)) {
       entry->last_use = ++clock_;
       region = entry->region;
     }
@@ -87,7 +89,7 @@ std::shared_ptr<const Region> Registry::pin(const void* address, std::size_t len
     // The range may span gaps between a datatype's blocks, which another thread is free to unmap meanwhile.
     // Events that are not read yet will find the entry.
     const std::lock_guard guard(watch->mutex);
-    if (events_ == events_before) insert(pages, access, region);
+    if (events_ == events_before) insert(pages, access, layout, region);
   }
   release_retired();
   return region;
@@ -133,42 +135,48 @@ void Registry::release_retired() {
   }
 }
 
-Registry::Entry* Registry::find(Pages pages, Access access) {
+Registry::Entry* Registry::find(Pages pages, Access access, std::uint64_t layout) {
   const auto within = [&](Table& table) -> Entry* {
     const auto first =
         std::ranges::partition_point(table, [&](const Entry& e) { return e.pages.end < pages.end; });
     return first != table.end() && first->pages.contains(pages) ? &*first : nullptr;
   };
   Entry* entry = within(sources_);
-  return entry == nullptr && access == Access::destination ? within(destinations_) : entry;
+  if (entry == nullptr && access == Access::destination) entry = within(destinations_);
+  if (entry != nullptr || layout == 0) return entry;
+  const auto alike = std::ranges::find_if(gapped_, [&](const Entry& e) {
+    return e.layout == layout && e.pages.contains(pages) &&
+           (e.access == access || e.access == Access::source);
+  });
+  return alike != gapped_.end() ? &*alike : nullptr;
 }
 
-void Registry::insert(Pages pages, Access access, const Shared& region) {
-  if (find(pages, access) != nullptr) return;  // Another thread was faster.
+void Registry::insert(Pages pages, Access access, std::uint64_t layout, const Shared& region) {
+  if (find(pages, access, layout) != nullptr) return;  // Another thread was faster.
   // Entries that merely overlap stay: merging them would register a buffer sent in pieces over and over.
-  const auto covered = [&](const Entry& entry) { return pages.contains(entry.pages); };
+  const auto covered = [&](const Entry& entry) { return layout == 0 && pages.contains(entry.pages); };
   retire_if(destinations_, covered);
   if (access == Access::source) retire_if(sources_, covered);
   // Half of the capacity is left for entries that are retired and not yet released.
-  while (bytes_ + pages.size() > cache_size.size() ||
-         sources_.size() + destinations_.size() >= most_entries / 2) {
+  while (bytes_ + pages.size() > cache_size.size() || entries() >= most_entries / 2) {
     if (!retire_oldest()) return;
   }
-  if (sources_.size() + destinations_.size() + retired_.size() == most_entries) return;
+  if (entries() + retired_.size() == most_entries) return;
+  bytes_ += pages.size();
+  if (layout != 0) return gapped_.push_back({pages, region, ++clock_, layout, access});
   Table& table = access == Access::source ? sources_ : destinations_;
   table.insert(std::ranges::partition_point(table, [&](const Entry& e) { return e.pages.end < pages.end; }),
                {pages, region, ++clock_});
-  bytes_ += pages.size();
 }
 
 bool Registry::retire_oldest() {
   std::uint64_t oldest = UINT64_MAX;
-  for (const Table* table : {&sources_, &destinations_}) {
+  for (const Table* table : {&sources_, &destinations_, &gapped_}) {
     for (const Entry& entry : *table) {
       if (entry.region.use_count() == 1) oldest = std::min(oldest, entry.last_use);
     }
   }
-  for (Table* table : {&sources_, &destinations_}) {
+  for (Table* table : {&sources_, &destinations_, &gapped_}) {
     retire_if(*table, [&](const Entry& entry) { return entry.last_use == oldest; });
   }
   return oldest != UINT64_MAX;
@@ -186,7 +194,7 @@ void Registry::retire_if(Table& table, Predicate doomed) {
 
 void Registry::forget(Pages gone) {
   ++events_;
-  for (Table* table : {&sources_, &destinations_}) {
+  for (Table* table : {&sources_, &destinations_, &gapped_}) {
     retire_if(*table, [&](const Entry& entry) { return entry.pages.overlaps(gone); });
   }
 }

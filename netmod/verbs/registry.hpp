@@ -16,7 +16,8 @@ class Registry final : MemoryWatch::Listener {
   ~Registry();
 
   // Both from any thread.
-  std::shared_ptr<const Region> pin(const void* address, std::size_t length, Access access);
+  std::shared_ptr<const Region> pin(const void* address, std::size_t length, Access access,
+                                    std::uint64_t layout = 0);
   // Gives some locked memory back; false if the cache has none that is idle.
   bool evict();
 
@@ -26,6 +27,8 @@ class Registry final : MemoryWatch::Listener {
     Pages pages;
     Shared region;
     std::uint64_t last_use;
+    std::uint64_t layout = 0;
+    Access access = Access::source;
   };
   // No entry of a table contains another, so it is sorted by start and by end at once.
   using Table = std::vector<Entry>;
@@ -34,9 +37,10 @@ class Registry final : MemoryWatch::Listener {
   MemoryWatch* watch();
   void release_retired();
   // These need the watch's mutex. They stay within the vectors' capacity, and destroy no region.
-  Entry* find(Pages pages, Access access);
-  void insert(Pages pages, Access access, const Shared& region);
+  Entry* find(Pages pages, Access access, std::uint64_t layout);
+  void insert(Pages pages, Access access, std::uint64_t layout, const Shared& region);
   bool retire_oldest();
+  std::size_t entries() const { return sources_.size() + destinations_.size() + gapped_.size(); }
   template <class Predicate>
   void retire_if(Table& table, Predicate doomed);
   void forget(Pages gone) override;
@@ -45,7 +49,10 @@ class Registry final : MemoryWatch::Listener {
   std::once_flag started_;
   std::atomic<MemoryWatch*> watch_{nullptr};
   Table sources_, destinations_;  // Only sources are open to peers. They serve as destinations too.
-  std::vector<Shared> retired_;   // Out of the tables, to be released outside the mutex.
+  // In no order. Another thread may have been dropping a gap's pages while they were registered, so such a
+  // region serves only the layout that it was made for.
+  Table gapped_;
+  std::vector<Shared> retired_;  // Out of the tables, to be released outside the mutex.
   std::size_t bytes_ = 0;
   std::uint64_t clock_ = 0, events_ = 0;
   std::atomic_flag warned_;

@@ -73,8 +73,9 @@ class Verbs final : public Netmod {
       }
     }
   }
-  std::shared_ptr<const Region> pin(const void* address, std::size_t length, Access access) override {
-    return registry_.pin(address, length, access);
+  std::shared_ptr<const Region> pin(const void* address, std::size_t length, Access access,
+                                    std::uint64_t layout) override {
+    return registry_.pin(address, length, access, layout);
   }
   int service_descriptor() const override { return connector_.descriptor(); }
   void serve() override { connector_.serve(); }

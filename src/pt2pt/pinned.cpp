@@ -19,6 +19,13 @@ IntegerSetting smallest_block{
 // A registration costs about as much as copying this many bytes, or as pinning them for nothing.
 constexpr std::size_t registration_cost = 65536;
 
+constexpr std::size_t page = 4096;  // The smallest there is.
+
+std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
+  hash = (hash ^ value) * 0x9e3779b97f4a7c15;
+  return (hash ^ (hash >> 29)) | 1;
+}
+
 std::vector<netmod::Segment> list_runs(const dtype::Buffer& data) {
   if (data.contiguous()) return {{reinterpret_cast<std::uintptr_t>(data.base), data.size, 0}};
   std::vector<netmod::Segment> segments;
@@ -48,13 +55,15 @@ Pinned Pinned::of(netmod::Netmod& netmod, const dtype::Buffer& data, netmod::Acc
   for (std::size_t first = 0, last = 0; first < order.size(); first = last) {
     const std::uint64_t start = segments[order[first]].address;
     std::uint64_t end = start;
+    std::uint64_t layout = 0;
     for (; last < order.size(); ++last) {
       const netmod::Segment& run = segments[order[last]];
       if (run.address > end + std::max(registration_cost, 4 * run.length)) break;
+      if (run.address / page > (end + page - 1) / page) layout = mix(mix(layout, end), run.address);
       end = std::max(end, run.address + run.length);
     }
     if (budget-- == 0) return {};
-    auto region = netmod.pin(reinterpret_cast<const void*>(start), end - start, access);
+    auto region = netmod.pin(reinterpret_cast<const void*>(start), end - start, access, layout);
     if (!region) return {};
     for (std::size_t i = first; i < last; ++i) {
       segments[order[i]].key = region->local_key;

@@ -42,6 +42,20 @@ TEST_F(LabRegistry, FindsRangesWithinOthersThatHaveTheRights) {
   EXPECT_FALSE(cached(memory.data + 5 * page, page, Access::window));
 }
 
+TEST_F(LabRegistry, ARegionWithGapsServesOnlyItsOwnLayout) {
+  start(1);
+  const Mapping memory(8 * page);
+  const auto pin_as = [&](std::uint64_t layout) {
+    return node(0).netmod->pin(memory.data, memory.size, Access::source, layout);
+  };
+  const auto region = pin_as(7);
+  EXPECT_EQ(pin_as(7), region);
+  EXPECT_NE(pin_as(9), region);
+  EXPECT_FALSE(cached(memory.data + page, page));
+  ASSERT_EQ(madvise(memory.data, page, MADV_DONTNEED), 0);
+  EXPECT_NE(pin_as(7), region);
+}
+
 TEST_F(LabRegistry, ForgetsPagesThatLeave) {
   start(1);
   for (const auto& [name, replace] : replacements) {
