@@ -112,6 +112,9 @@ T narrow(Count value) {
 
 [[gnu::always_inline]] inline dtype::Buffer checked_buffer(const void* address, Count count,
                                                            MPI_Datatype datatype, const char* name) {
+  // Programs often name no type for no data, and other libraries let them.
+  if (count == 0 && datatype == MPI_DATATYPE_NULL) [[unlikely]]
+    return {};
   const auto& type = object<dtype::Datatype>(datatype, "the datatype");
   check_data(address, count, type, name);
   return dtype::Buffer::of(address, count, type);

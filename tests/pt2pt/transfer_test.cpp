@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -178,6 +180,7 @@ TEST(Transfer, NullPeersAndEmptyBuffers) {
     OK(send(&value, 1, MPI_INT, MPI_PROC_NULL, 0, WORLD));
   EXPECT_EQ(value, 7);
   OK(MPI_Sendrecv(nullptr, 0, MPI_INT, right(), 0, nullptr, 0, MPI_INT, left(), 0, WORLD, MPI_STATUS_IGNORE));
+  OK(MPI_Recv(nullptr, 0, MPI_DATATYPE_NULL, MPI_PROC_NULL, 0, WORLD, MPI_STATUS_IGNORE));
   OK(MPI_Waitall(0, nullptr, nullptr));
   OK(MPI_Startall(0, nullptr));
 }
@@ -265,6 +268,8 @@ TEST(Large, CountsPass32Bits) {
   const std::unique_ptr<std::uint8_t, void (*)(void*)> owner(static_cast<std::uint8_t*>(calloc(count, 1)),
                                                              free);
   std::uint8_t* data = owner.get();
+  // Only to spare the test half a million page faults.
+  madvise(data - reinterpret_cast<std::uintptr_t>(data) % 4096, count, MADV_HUGEPAGE);
   if (rank_in() == 0) {
     for (MPI_Count i = count - 1; i >= 0; i -= step) data[i] = static_cast<std::uint8_t>(i % 251 + 1);
     OK(MPI_Send_c(data, count, MPI_UINT8_T, 1, 0, WORLD));
