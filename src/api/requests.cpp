@@ -80,6 +80,8 @@ class Reports {
 
   [[gnu::always_inline]] void add(MPI_Request& handle) {
     MPI_Status* status = statuses_ != MPI_STATUSES_IGNORE ? statuses_ + count_ : MPI_STATUS_IGNORE;
+    // The standard asks for this only after a failure, but programs read it because other libraries set it.
+    if (status != MPI_STATUS_IGNORE) status->MPI_ERROR = MPI_SUCCESS;
     try {
       if (is_finished_send(handle) && manner_ != Manner::look) handle = MPI_REQUEST_NULL;
       Request* request = active(handle);
@@ -93,7 +95,6 @@ class Reports {
   void close(const char* call) const {
     if (failures_.empty()) return;
     if (statuses_ != MPI_STATUSES_IGNORE) {
-      for (std::size_t i = 0; i < count_; ++i) statuses_[i].MPI_ERROR = MPI_SUCCESS;
       for (const auto& [i, error] : failures_)
         statuses_[i].MPI_ERROR = make_error_code(error.code, call, error.what());
     }

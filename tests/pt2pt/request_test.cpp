@@ -57,8 +57,10 @@ TEST_F(Completion, Some) {
   satisfy(2);
   OK(MPI_Request_get_status_some(4, requests, &count, indices, statuses));
   EXPECT_EQ(count, 2);
+  statuses[1].MPI_ERROR = -1;
   OK(MPI_Waitsome(4, requests, &count, indices, statuses));
   ASSERT_EQ(count, 2);
+  EXPECT_EQ(statuses[1].MPI_ERROR, MPI_SUCCESS);
   EXPECT_EQ(indices[1], 3);
   EXPECT_EQ(statuses[1].MPI_TAG, 2);
   satisfy(1);
