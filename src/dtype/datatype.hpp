@@ -16,7 +16,7 @@ enum class Element : std::uint8_t {
   byte,
   signed_integer,  // C's, MPI_CHAR among them.
   unsigned_integer,
-  fortran_integer,  // Also MPI_AINT, MPI_COUNT and MPI_OFFSET: signed, and unfit for logical operations.
+  fortran_integer,  // Also MPI_AINT, MPI_COUNT and MPI_OFFSET. Signed.
   logical,
   real,  // IEEE binary16, 32, 64 or 128.
   long_double,
