@@ -22,7 +22,7 @@ template <class T>
 void check_allreduce(MPI_Datatype type, MPI_Op op, int count = 5, MPI_Comm comm = MPI_COMM_WORLD) {
   const auto operand = [&](int rank) {
     std::vector<T> items(count);
-    for (int i = 0; i < count; ++i) items[i] = static_cast<T>((rank * 3 + i) % 5 - 2 + rank % 2);
+    for (int i = 0; i < count; ++i) items[i] = static_cast<T>((rank * 3L + i) % 5 - 2 + rank % 2);
     return items;
   };
   std::vector<T> expected = operand(0), mine = operand(rank_in()), result(count);
