@@ -205,7 +205,14 @@ inline Post Connection::atomic(ibv_wr_opcode opcode, Remote word, std::uint64_t 
 }
 
 void Connection::fence() {
-  if (completed_ < reads_end_) next_flags_ |= IBV_SEND_FENCE;
+  if (completed_ >= reads_end_) return;
+  // Soft-RoCE never sends a fenced request again after a lost packet: it counts the request's own read, and
+  // later ones, among those to wait for. So there the next post waits instead.
+  if (constexpr std::uint32_t soft_roce = 0xffffff; lane_.device.attributes.vendor_id == soft_roce) {
+    held_until_ = reads_end_;
+  } else {
+    next_flags_ |= IBV_SEND_FENCE;
+  }
 }
 
 Post Connection::flush(Completion& completion) {

@@ -69,7 +69,7 @@ class Connection final : public Endpoint, Rdma {
   void open();
   bool try_open();
   bool has_room_now() const { return posted_ - completed_ < depth_ && lane_.room_ != 0; }
-  bool has_room() { return has_room_now() || (try_open() && has_room_now()); }
+  bool has_room() { return completed_ >= held_until_ && (has_room_now() || (try_open() && has_room_now())); }
   bool has_buffer() const { return buffers_ < most_buffers_ && !lane_.free_buffers_.empty(); }
   Slot& slot(std::uint64_t number) { return slots_[number & mask_]; }
   // These fill in the lane's request for the next slot.
@@ -103,6 +103,7 @@ class Connection final : public Endpoint, Rdma {
   bool unflushed_ = false;        // No read or atomic follows the last write.
   std::uint64_t flushed_by_ = 0;  // Otherwise its data is in place once `completed_` has reached this.
   std::uint64_t reads_end_ = 0;   // One past the last read or atomic.
+  std::uint64_t held_until_ = 0;  // A fence that the device cannot be trusted with.
   std::byte* reserved_ = nullptr;
   std::vector<Slot> slots_;
   Terms terms_{};

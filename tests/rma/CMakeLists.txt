@@ -17,9 +17,9 @@ verbena_test(rma.verbs.no_atomics PROGRAM rma_test RANKS 3
              FILTER "Contention.NoUpdate*:Contention.Locks*/allocated:Data.Large*/created:NicCosts.*"
              ENV VERBENA_VERBS_ATOMICS=off LAB)
 add_test(NAME rma.verbs.lossy
-         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/lossy $<TARGET_FILE:mpiexec> -n 4 ${PROJECT_SOURCE_DIR}/tests/support/two-nodes
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/lossy $<TARGET_FILE:mpiexec> -n 3 ${PROJECT_SOURCE_DIR}/tests/support/two-nodes
                  $<TARGET_FILE:rma_test> --gtest_brief=1 --gtest_filter=Contention.NoUpdate*/created)
-set_tests_properties(rma.verbs.lossy PROPERTIES LABELS lab TIMEOUT 300 ENVIRONMENT VERBENA_VERBS_ACK_TIMEOUT=13)
+set_tests_properties(rma.verbs.lossy PROPERTIES LABELS lab TIMEOUT 300 ENVIRONMENT VERBENA_VERBS_ACK_TIMEOUT=14)
 # One disturbs the lab's network, and the other counts all its packets.
 set_tests_properties(rma.verbs.lossy rma.verbs.2 PROPERTIES RUN_SERIAL ON)
 

@@ -163,7 +163,7 @@ TEST_F(LabTransfer, AFenceKeepsAPutBehindAGet) {
     const Segment all = relay.part(0, size), end = relay.part(size - tail, tail);
     EXPECT_EQ(rdma.get({&all, 1}, original.at(0), completion), Post::posted);
     rdma.fence();
-    EXPECT_EQ(rdma.put({&end, 1}, echo.at(0), completion), Post::posted);
+    insist([&] { return rdma.put({&end, 1}, echo.at(0), completion); });
     EXPECT_EQ(rdma.flush(completion), Post::posted);
     finish();
     EXPECT_TRUE(std::equal(echo.data.begin(), echo.data.end(), original.data.end() - tail));
