@@ -22,17 +22,17 @@ Slots& slots() {
 }  // namespace
 
 // Pages of the table that no handle has reached take no memory.
-constinit std::array<std::atomic<Object*>, Object::slot_count> Object::table_{};
+std::array<Object*, Object::slot_count> Object::table_;
 
 Object::Object(Kind kind, Handle predefined)
     : handle_(predefined), kind_(kind), predefined_(predefined != 0) {
-  if (predefined_) table_[predefined].store(this, std::memory_order_release);
+  if (predefined_) slot(predefined).store(this, std::memory_order_release);
 }
 
 Object::~Object() {
   const Handle handle = handle_.load(std::memory_order_relaxed);
   if (handle == 0) return;
-  table_[handle % slot_count].store(nullptr, std::memory_order_relaxed);
+  slot(handle).store(nullptr, std::memory_order_relaxed);
   if (predefined_) return;
   const std::lock_guard lock(slots().mutex);
   slots().freed.push_back(next_generation(handle));
@@ -53,7 +53,7 @@ Handle Object::take_slot() {
            slot_count - first_dynamic_slot);
   }
   handle_.store(handle, std::memory_order_relaxed);
-  table_[handle % slot_count].store(this, std::memory_order_release);
+  slot(handle).store(this, std::memory_order_release);
   return handle;
 }
 

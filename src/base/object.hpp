@@ -54,7 +54,7 @@ class Object {
     return known != 0 ? known : take_slot();
   }
   static Object* find(std::uintptr_t handle) {
-    Object* object = table_[handle % slot_count].load(std::memory_order_acquire);
+    Object* object = slot(handle).load(std::memory_order_acquire);
     return object != nullptr && object->handle_.load(std::memory_order_relaxed) == handle ? object : nullptr;
   }
 
@@ -87,7 +87,11 @@ class Object {
     return predefined_ ? 1 : references_.fetch_add(change, std::memory_order_acq_rel) + change;
   }
 
-  static constinit std::array<std::atomic<Object*>, slot_count> table_;
+  static std::atomic_ref<Object*> slot(std::uintptr_t handle) {
+    return std::atomic_ref<Object*>(table_[handle % slot_count]);
+  }
+
+  static std::array<Object*, slot_count> table_;
   std::atomic<Handle> handle_;
   mutable std::atomic<int> references_{0};
   std::atomic<int> grants_{0};
