@@ -42,6 +42,8 @@ Sender::Sender(const Area& target, std::size_t index, const SharedMemory::Name& 
   pool.senders.push_back(this);
   ring_.sender = own;
   doorbell_.roll()[doorbell_.senders.fetch_add(1)].store(static_cast<std::uint32_t>(index + 1));
+  // The target may have gone to sleep at this entry while it was blank, with later ones behind it.
+  ring_doorbell();
 }
 
 [[gnu::always_inline]] inline void Sender::publish(MessageType type, Header header, std::size_t size) {
