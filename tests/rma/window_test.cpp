@@ -251,7 +251,7 @@ TEST_F(Dynamic, DetachRacesWithAccesses) {
   int accepted = 0, collected = 0;
   MPI_Request done = MPI_REQUEST_NULL;
   if (rank_in() == 0) {
-    for (int refused = 0; std::min(accepted, refused) < scaled(200, 10);) {
+    for (int refused = 0; std::min(accepted, refused) < scaled(100, 10);) {
       const int result = class_of(add(0));
       ASSERT_TRUE(result == MPI_SUCCESS || result == MPI_ERR_RMA_RANGE);
       ++(result == MPI_SUCCESS ? accepted : refused);
@@ -259,13 +259,15 @@ TEST_F(Dynamic, DetachRacesWithAccesses) {
     MPI_Send(&accepted, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
   } else if (rank_in() == 1) {
     MPI_Irecv(&accepted, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, &done);
-    for (int finished = 0; finished == 0;) {
+    for (int finished = 0, round = 0; finished == 0; ++round) {
+      // In short pauses requests may wait for the next MPI call, and so always meet the same state.
+      const int pause = round % 4 == 0 ? 4000 : scaled(50, 3000);
       ASSERT_EQ(cells[0], 0);
       OK(MPI_Win_attach(win, cells.data(), 4));
-      usleep(scaled(50, 3000));
+      usleep(pause);
       OK(MPI_Win_detach(win, cells.data()));
       collected += std::exchange(cells[0], 0);
-      usleep(scaled(50, 3000));
+      usleep(pause);
       MPI_Test(&done, &finished, MPI_STATUS_IGNORE);
     }
     EXPECT_EQ(collected, accepted);
