@@ -26,7 +26,7 @@ template <class Action>
   }
 }
 
-std::size_t size_of(const Side& side) {
+[[gnu::always_inline]] inline std::size_t size_of(const Side& side) {
   Count size = 0;
   if (!side.type.committed || __builtin_mul_overflow(side.count, side.type.size, &size)) [[unlikely]]
     reject_buffer(nullptr, side.count, side.type, "the target's data");
@@ -34,7 +34,8 @@ std::size_t size_of(const Side& side) {
 }
 
 // As with a send and a receive, the destination may be the longer.
-void check_fits(std::size_t size, std::size_t room, const Side& side, const char* destination) {
+[[gnu::always_inline]] inline void check_fits(std::size_t size, std::size_t room, const Side& side,
+                                              const char* destination) {
   if (size > room && side.rank != MPI_PROC_NULL) [[unlikely]] {
     fail(MPI_ERR_TRUNCATE,
          "{} bytes would move, but the {} count and datatype hold {}; make the two sides match", size,

@@ -30,7 +30,7 @@ void copy_long(void* to, const void* from, std::size_t size);
 [[gnu::always_inline]] inline void copy_bytes(void* to, const void* from, std::size_t size) {
   auto* out = static_cast<std::byte*>(to);
   const auto* in = static_cast<const std::byte*>(from);
-  const auto both_ends = [&](std::size_t width) {
+  const auto both_ends = [&](std::size_t width) __attribute__((always_inline)) {
     std::memcpy(out, in, width);
     std::memcpy(out + size - width, in + size - width, width);
   };

@@ -23,7 +23,7 @@ struct Buffer {
     return {static_cast<std::byte*>(const_cast<void*>(address)), size};
   }
   // `address` may be null (MPI_BOTTOM). The type must be committed.
-  static Buffer of(const void* address, Count count, const Datatype& type) {
+  [[gnu::always_inline]] static Buffer of(const void* address, Count count, const Datatype& type) {
     const auto size = static_cast<std::size_t>(count * type.size);
     if (type.contiguous || size == 0 || (count == 1 && type.dense))
       return raw(offset(address, type.true_lb), size);
@@ -36,16 +36,16 @@ struct Buffer {
   }
 
   bool contiguous() const { return type == nullptr; }
-  Buffer slice(std::size_t from, std::size_t length) const {
+  [[gnu::always_inline]] Buffer slice(std::size_t from, std::size_t length) const {
     return contiguous() ? Buffer{offset(base, static_cast<Count>(from)), length}
                         : Buffer{base, length, type, first + from};
   }
 
   // Copies `length` bytes of the stream, starting at any byte `from`, out of or into the user's memory.
-  void pack(std::size_t from, std::size_t length, void* out) const {
+  [[gnu::always_inline]] void pack(std::size_t from, std::size_t length, void* out) const {
     contiguous() ? copy_bytes(out, base + from, length) : pack_typed(from, length, out);
   }
-  void unpack(std::size_t from, std::size_t length, const void* in) const {
+  [[gnu::always_inline]] void unpack(std::size_t from, std::size_t length, const void* in) const {
     contiguous() ? copy_bytes(base + from, in, length) : unpack_typed(from, length, in);
   }
 

@@ -2,6 +2,7 @@
 // all that a target needs to hear is that they have: by a barrier, or by an empty message from each.
 #include "base/error.hpp"
 #include "coll/collectives.hpp"
+#include "coll/launch.hpp"
 #include "pt2pt/batch.hpp"
 #include "rma/epochs.hpp"
 
@@ -64,7 +65,7 @@ pt2pt::Request& Epochs::start_fence(int assertion) {
 
 void Epochs::quiesce() {
   complete_all(Reach::remote);
-  pt2pt::run_task(*targets_.comm->channel, coll::barrier(*targets_.comm));
+  coll::block(*targets_.comm, coll::Barrier{});
 }
 
 std::vector<int> Epochs::ranks_of(const comm::Group& group) const {

@@ -12,7 +12,7 @@ class Epochs {
   Epochs(Targets& targets, Object& owner) : targets_(targets), owner_(owner) {}
 
   // Before each access. Under MPI_Win_lock_all, the first one takes the target's lock.
-  void admit(Target& target) {
+  [[gnu::always_inline]] void admit(Target& target) {
     if (target.access.load(std::memory_order_acquire) != Target::Access::open) [[unlikely]]
       open_lazily(target);
   }
@@ -32,7 +32,7 @@ class Epochs {
   void unlock_all();
 
   enum class Reach { local, remote };
-  void flush(int rank, Reach reach) {
+  [[gnu::always_inline]] void flush(int rank, Reach reach) {
     Target* target = targets_.find(rank);
     if (target == nullptr || !target->direct || !passive() ||
         target->access.load(std::memory_order_relaxed) != Target::Access::open) {

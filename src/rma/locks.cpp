@@ -57,8 +57,13 @@ bool writer_is_next(std::uint64_t state) {
 
 void acquire(Target& target, Target::Hold hold) {
   if (hold == Target::Hold::exclusive) {
-    if (target.compare_swap(Word::lock, 0, writer_inside) != 0) contend_exclusive(target);
-  } else if (const std::uint64_t state = target.fetch_add(Word::lock, reader);
+    std::uint64_t idle = 0;
+    const bool taken = target.direct
+                           ? target.mapped_word(Word::lock).compare_exchange_strong(idle, writer_inside)
+                           : target.compare_swap(Word::lock, idle, writer_inside) == idle;
+    if (!taken) contend_exclusive(target);
+  } else if (const std::uint64_t state = target.direct ? target.mapped_word(Word::lock).fetch_add(reader)
+                                                       : target.fetch_add(Word::lock, reader);
              (state & (writer_inside | writer_waiting)) != 0) {
     contend_shared(target, state);
   }
@@ -68,14 +73,18 @@ void acquire(Target& target, Target::Hold hold) {
 void start_release(Target& target) {
   const Target::Hold hold = std::exchange(target.hold, Target::Hold::none);
   if (hold == Target::Hold::none) return target.start_flush();
+  const std::uint64_t release = hold == Target::Hold::shared ? -reader : -writer_inside;
+  if (target.direct) {
+    target.mapped_word(Word::lock).fetch_add(release);
+    return;
+  }
   const Path* path = target.words;
   if (path != target.accumulates) {
     // The word is in reach but the data is not, so the release has to queue behind the last message.
     const Guard guard = target.channel.guard();
     if (target.unanswered) path = target.accumulates;
   }
-  path->fetch_add(target, Word::lock, hold == Target::Hold::shared ? -reader : -writer_inside, nullptr,
-                  target);
+  path->fetch_add(target, Word::lock, release, nullptr, target);
 }
 
 Turn::Turn(Target& target, Word queue) : target_(target), queue_(queue) {

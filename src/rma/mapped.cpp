@@ -12,10 +12,6 @@ Buffer mapped(const Target& target, Buffer data) {
   return data;
 }
 
-std::atomic_ref<std::uint64_t> mapped(const Target& target, Word word) {
-  return std::atomic_ref(target.mapped_control().words[static_cast<std::size_t>(word)]);
-}
-
 [[gnu::noinline]] void accumulate_pieces(Control& control, bool by_lock, const Update& update,
                                          const Buffer& place) {
   std::vector<std::byte> operands;
@@ -53,13 +49,14 @@ class Mapped final : public Path {
 
   void fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old,
                  Completion& /*completion*/) const override {
-    const std::uint64_t seen = add == 0 ? mapped(target, word).load() : mapped(target, word).fetch_add(add);
+    const std::uint64_t seen =
+        add == 0 ? target.mapped_word(word).load() : target.mapped_word(word).fetch_add(add);
     if (old != nullptr) *old = seen;
   }
 
   void compare_swap(Target& target, Word word, std::uint64_t expected, std::uint64_t desired,
                     std::uint64_t* old, Completion& /*completion*/) const override {
-    mapped(target, word).compare_exchange_strong(expected, desired);
+    target.mapped_word(word).compare_exchange_strong(expected, desired);
     if (old != nullptr) *old = expected;
   }
 

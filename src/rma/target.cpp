@@ -41,8 +41,7 @@ std::optional<std::uint32_t> Target::awaited_drain() {
   return drains.load(std::memory_order_relaxed);
 }
 
-void Target::wait() {
-  if (direct) return;
+void Target::wait_slowly() {
   if (const auto drain = awaited_drain()) all.wait_until([&] { return drained_since(*drain); });
 }
 

@@ -49,7 +49,10 @@ struct Target : Completion, Bounds {
   std::optional<std::uint32_t> awaited_drain();
   bool drained_since(std::uint32_t drain) const { return drains.load(std::memory_order_acquire) != drain; }
   // Until everything issued so far is complete here.
-  void wait();
+  void wait() {
+    if (!direct) wait_slowly();
+  }
+  void wait_slowly();
   // `wait` then says that it is also complete at the target.
   void start_flush() {
     accumulates->flush(*this);
@@ -67,6 +70,10 @@ struct Target : Completion, Bounds {
   }
   std::byte* mapped(const void* address) const { return Buffer::offset(address, shift); }
   Control& mapped_control() const { return *reinterpret_cast<Control*>(mapped(memory_at(control.address))); }
+
+  std::atomic_ref<std::uint64_t> mapped_word(Word word) const {
+    return std::atomic_ref(mapped_control().words[static_cast<std::size_t>(word)]);
+  }
 
   Targets& all;
   runtime::Channel& channel;
