@@ -9,7 +9,8 @@ target_link_libraries(mpiexec PRIVATE fmt::fmt PkgConfig::hwloc Threads::Threads
 file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 file(CREATE_LINK mpiexec ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/mpirun SYMBOLIC)
 
-add_executable(verbena-info info.cpp)
+file(GLOB info_sources CONFIGURE_DEPENDS info*.cpp)
+add_executable(verbena-info ${info_sources})
 target_link_libraries(verbena-info PRIVATE verbena)
 
 install(TARGETS mpiexec verbena-info DESTINATION bin)
