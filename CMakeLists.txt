@@ -32,6 +32,7 @@ pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs librdmacm)
 find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED) # Headers only; src/coll/vectors.cpp says why.
 find_library(PMI2_LIBRARY pmi2 REQUIRED)
 find_path(PMI2_INCLUDE_DIR slurm/pmi2.h REQUIRED)
+pkg_check_modules(pmix REQUIRED pmix) # Headers only: the library is loaded at run time.
 
 include(cmake/library.cmake)
 add_subdirectory(src/tools)

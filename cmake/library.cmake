@@ -32,6 +32,7 @@ target_include_directories(verbena PUBLIC src . ${PROJECT_BINARY_DIR}/include ${
 target_include_directories(verbena SYSTEM PRIVATE ${PROJECT_BINARY_DIR} ${HWY_INCLUDE_DIR})
 target_link_libraries(verbena PUBLIC fmt::fmt PkgConfig::hwloc PkgConfig::ibverbs ${PMI2_LIBRARY} Threads::Threads
                                      ${CMAKE_DL_LIBS})
+set_source_files_properties(src/runtime/launcher_pmix.cpp PROPERTIES INCLUDE_DIRECTORIES "${pmix_INCLUDE_DIRS}")
 
 add_library(mpi_abi SHARED)
 target_link_libraries(mpi_abi PRIVATE verbena)
