@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 
 namespace vb::runtime {
@@ -19,6 +20,15 @@ class Launcher {
   virtual void put(const std::string& key, const std::string& value) = 0;
   virtual void fence() = 0;
   virtual std::string get(const std::string& key) = 0;
+  // For a key that belongs to no rank: any number of ranks may have put it, or none. Gives the value of any
+  // one of them, and does not wait for an absent key.
+  virtual std::optional<std::string> find(const std::string& key) {
+    try {
+      return get(key);
+    } catch (const std::runtime_error&) {
+      return std::nullopt;
+    }
+  }
   // Which ranks share a node, in PMI's notation.
   virtual std::optional<std::string> process_mapping() = 0;
   // Tells the launcher whether it would now be a fault for this process to end, if the launcher can be told.
