@@ -76,6 +76,8 @@ Task reduce_scatter_shared(Team team, Reduction job, Parts in);
 Task reduce_scatter_halving(Team team, Reduction job, Parts in);
 Task reduce_scatter_pairwise(Team team, Reduction job, Parts in);
 
+Task scan(Team team, Reduction job, bool exclusive);
+Task scan_shared(Team team, Reduction job, bool exclusive);
 Task scan_doubling(Team team, Reduction job, bool exclusive);
 
 }  // namespace vb::coll

@@ -98,6 +98,8 @@ class Board::Round {
         if (low == board_.rank_) continue;
         if (header(low).round_end.load(std::memory_order_acquire) != end_) return false;
         if (header(low).total != total_) call_.mismatched = true;
+        // A rank that only posts runs ahead, and its later posts can be on their way meanwhile.
+        __builtin_prefetch(&board_.rings_[low].headers[(slot_ + 4) % slots]);
       }
       return true;
     });

@@ -140,7 +140,7 @@ Task run(Call& call, const ReduceScatter& args) {
 
 Task run(Call& call, const Scan& args) {
   return reduction(args, [&call, &args](const Reduction& job) {
-    return scan_doubling(Team::of(call), job, args.exclusive);
+    return scan(Team::of(call), job, args.exclusive);
   });
 }
 

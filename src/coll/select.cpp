@@ -112,6 +112,10 @@ Table<decltype(reduce_scatter_shared)> reduce_scatters{"coll_reduce_scatter",
     {"shared",   reduce_scatter_shared,   Needs::board},
     {"halving",  reduce_scatter_halving,  Needs::nothing, WHEN(p > 8 && n < p * 16 * KiB)},
     {"pairwise", reduce_scatter_pairwise, Needs::nothing}}};
+
+Table<decltype(scan_shared)> scans{"coll_scan", "The algorithm of MPI_Scan and MPI_Exscan.", {
+    {"shared",   scan_shared,   Needs::board, WHEN(p <= 2 || n * p <= 64 * KiB)},
+    {"doubling", scan_doubling, Needs::nothing}}};
 // clang-format on
 #undef WHEN
 
@@ -177,6 +181,11 @@ Task reduce_scatter(Team team, Reduction job, Parts in) {
   if (team.size == 1) return alone(team, job.at(job.in), job.at(job.out));
   team = for_reduction(team, job);
   return reduce_scatters.choose(team, job.size)(team, job, in);
+}
+
+Task scan(Team team, Reduction job, bool exclusive) {
+  team = for_reduction(team, job);
+  return scans.choose(team, job.size)(team, job, exclusive);
 }
 
 }  // namespace vb::coll

@@ -129,6 +129,20 @@ TEST(Semantics, AllreduceGivesTheSameBitsOnAllRanksInAllFormsAndSizes) {
   }
 }
 
+TEST(Semantics, ScansGiveTheSameBitsByEitherAlgorithm) {
+  const Shared shared;
+  for (const auto call : {MPI_Scan, MPI_Exscan}) {
+    const auto by = [&](const char* algorithm) {
+      const Override force("coll_scan", algorithm);
+      std::vector<double> values(5000);
+      for (int i = 0; i < 5000; ++i) values[i] = awkward(rank_in(shared.comm), i);
+      call(MPI_IN_PLACE, values.data(), 5000, MPI_DOUBLE, MPI_SUM, shared.comm);
+      return values;
+    };
+    EXPECT_EQ(by("shared"), by("doubling"));
+  }
+}
+
 TEST(Semantics, ReproducibleBitsAreThoseOfTheDocumentedTreeWhateverThePlacementAndAlgorithm) {
   std::vector<double> expected(100);
   for (int i = 0; i < 100; ++i) {

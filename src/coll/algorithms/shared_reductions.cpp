@@ -21,11 +21,23 @@ void combine_posts(const Team& team, const Board::Round& round, std::size_t offs
   mine.reducer->combine_all(operands, mine.out, mine.size);
 }
 
+constexpr std::size_t round_size = 32 << 10;
+
+// out = the posts of the `width` ranks up to `last`, op right: bracketed as `scan_doubling` does it.
+void prepend_posts(const Board::Round& round, int last, int width, const Reduction& right) {
+  while (width > 1 && last < width / 2) width /= 2;
+  if (width == 1) return right.reducer->combine(round.of(last), right.in, right.out, right.size);
+  const Scratch window(right.size);
+  const std::byte* partial = round.of(last);
+  for (int distance = 1; distance < width; distance *= 2, partial = window.data)
+    prepend_posts(round, last - distance, distance, right.between(partial, window.data));
+  right.reducer->combine(window.data, right.in, right.out, right.size);
+}
+
 }  // namespace
 
 // The root may be everyone.
 Task reduce_shared(Team team, Reduction job, int root) {
-  constexpr std::size_t round_size = 32 << 10;
   const std::size_t step = job.size <= round_size ? job.size : job.piece(round_size);
   std::size_t done = 0;
   do {
@@ -45,6 +57,28 @@ Task reduce_shared(Team team, Reduction job, int root) {
 }
 
 Task allreduce_shared(Team team, Reduction job) { return reduce_shared(team, job, everyone); }
+
+Task scan_shared(Team team, Reduction job, bool exclusive) {
+  const std::size_t step = job.size <= round_size ? job.size : job.piece(round_size);
+  std::size_t done = 0;
+  do {
+    const std::size_t size = std::min(step, job.size - done);
+    const Board::Round round(team, size, job.size);
+    if (team.rank + 1 < team.size) {
+      co_await round.room();
+      copy_to_shared(round.mine(), job.in + done, size);
+      round.post();
+    }
+    co_await round.posts(0, team.rank);
+    if (!exclusive || team.rank > 0) {
+      Reduction part{job.reducer, exclusive ? round.of(team.rank - 1) : job.in + done, job.out + done, size};
+      for (int distance = exclusive ? 2 : 1; distance <= team.rank; distance *= 2, part.in = part.out)
+        prepend_posts(round, team.rank - distance, distance, part);
+      if (part.in != part.out) copy_bytes(part.out, part.in, size);
+    }
+    done += size;
+  } while (done < job.size);
+}
 
 Task reduce_scatter_shared(Team team, Reduction job, Parts in) {
   const std::size_t step = std::min(in.block, job.piece(Board::round_capacity / std::max(team.size, 8)));
