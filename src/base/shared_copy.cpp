@@ -49,11 +49,14 @@ struct Habit {
 };
 constinit thread_local Habit habit;
 
+// A prime, so that trials do not keep falling on the same step of a loop.
+constexpr unsigned period = 61;
+
 }  // namespace
 
+bool stage_for_shared() { return habit.streams || ++habit.copies >= period; }
+
 void copy_long_to_shared(std::byte* to, const std::byte* from, std::size_t size) {
-  // A prime, so that trials do not keep falling on the same step of a loop.
-  constexpr unsigned period = 61;
   if (++habit.copies < period) return habit.streams ? stream(to, from, size) : store(to, from, size);
   habit.copies = 0;
   const std::size_t trial = std::min<std::size_t>(size / 2, 8192);
@@ -66,6 +69,8 @@ void copy_long_to_shared(std::byte* to, const std::byte* from, std::size_t size)
 
 }  // namespace vb
 #else
+bool vb::stage_for_shared() { return false; }
+
 void vb::copy_long_to_shared(std::byte* to, const std::byte* from, std::size_t size) {
   std::memcpy(to, from, size);
 }

@@ -12,4 +12,7 @@ inline void copy_to_shared(std::byte* to, const std::byte* from, std::size_t siz
   size < 4096 ? copy_bytes(to, from, size) : copy_long_to_shared(to, from, size);
 }
 
+// Whether data that is made piecemeal had better be made in the cache, and then given to `copy_to_shared`.
+bool stage_for_shared();
+
 }  // namespace vb

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/shared_copy.hpp"
 #include "dtype/kernels.hpp"
 
 namespace vb::dtype {
@@ -116,6 +117,17 @@ void Buffer::pack_typed(std::size_t from, std::size_t length, void* out) const {
 
 void Buffer::unpack_typed(std::size_t from, std::size_t length, const void* in) const {
   walk(Copier<Direction::unpack>{{}, address(in)}, *this, from, length);
+}
+
+void Buffer::pack_to_shared(std::size_t from, std::size_t length, std::byte* out) const {
+  if (contiguous()) return copy_to_shared(out, base + from, length);
+  if (!stage_for_shared()) return pack_typed(from, length, out);
+  alignas(64) std::array<std::byte, 16 << 10> stage;
+  for (std::size_t at = 0; at < length; at += stage.size()) {
+    const std::size_t size = std::min(stage.size(), length - at);
+    pack_typed(from + at, size, stage.data());
+    copy_to_shared(out + at, stage.data(), size);
+  }
 }
 
 std::size_t Buffer::iov(std::size_t from, std::span<iovec> runs) const {

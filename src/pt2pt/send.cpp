@@ -1,7 +1,6 @@
 // The sender's half of the protocols in wire.hpp.
 #include <algorithm>
 
-#include "base/shared_copy.hpp"
 #include "pt2pt/transfer.hpp"
 
 namespace vb::pt2pt {
@@ -128,11 +127,7 @@ bool Transfer::send_pieces() {
     const std::size_t size = std::min(usual, length_ - moved_);
     std::byte* place = link_->endpoint.reserve(size);
     if (place == nullptr) return false;
-    if (data_.contiguous() && !has_rdma(*link_)) {
-      copy_to_shared(place, data_.base + moved_, size);
-    } else {
-      data_.pack(moved_, size, place);
-    }
+    has_rdma(*link_) ? data_.pack(moved_, size, place) : data_.pack_to_shared(moved_, size, place);
     link_->commit(Message::piece, Piece{receiver_, moved_}, size);
     moved_ += size;
   }
