@@ -11,6 +11,7 @@
 #include "comm/comm.hpp"
 #include "dtype/buffer.hpp"
 #include "mpi_types.h"
+#include "runtime/awaiting.hpp"
 
 namespace vb::api {
 

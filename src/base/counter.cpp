@@ -14,7 +14,8 @@ std::vector<Counter*>& registry() {
 
 }  // namespace
 
-Counter::Counter(std::string_view name, std::string_view help) : name(name), help(help) {
+Counter::Counter(std::string_view name, std::string_view help, std::uint64_t (*elsewhere)(), const char* file)
+    : name(name), help(help), file(file), elsewhere_(elsewhere) {
   registry().insert(std::ranges::upper_bound(registry(), name, {}, &Counter::name), this);
 }
 
@@ -26,8 +27,14 @@ const Counter& Counter::named(std::string_view name) {
   return **found;
 }
 
+void Counter::add_for_thread() {
+  static constinit std::atomic<unsigned> threads{0};
+  thread_local const unsigned cell = threads.fetch_add(1, std::memory_order_relaxed) % max_channels;
+  cells_[cell].value.fetch_add(1, std::memory_order_relaxed);
+}
+
 std::uint64_t Counter::get() const {
-  std::uint64_t total = shared_.load(std::memory_order_relaxed);
+  std::uint64_t total = shared_.load(std::memory_order_relaxed) + (elsewhere_ != nullptr ? elsewhere_() : 0);
   for (const Cell& cell : cells_) total += cell.value.load(std::memory_order_relaxed);
   return total;
 }

@@ -1,6 +1,8 @@
 // Event counters. Each is declared once, at namespace scope beside its use:
 //
 //   Counter pinned{"verbs_registrations", "Memory regions registered with the adapter."};
+//
+// That makes an MPI_T performance variable. One with "bytes" in its name is of the class that sums amounts.
 #pragma once
 
 #include <array>
@@ -15,9 +17,27 @@ namespace vb {
 
 inline constexpr unsigned max_channels = 17;  // The service channel and 16 for the application.
 
+// A number that one thread at a time changes, with no atomic instruction, and that any thread may read.
+class Reading {
+ public:
+  std::uint64_t get() const { return value_.load(std::memory_order_relaxed); }
+  void set(std::uint64_t value) { value_.store(value, std::memory_order_relaxed); }
+  std::uint64_t add(std::uint64_t amount) {
+    const std::uint64_t sum = get() + amount;
+    set(sum);
+    return sum;
+  }
+  void subtract(std::uint64_t amount) { set(get() - amount); }
+
+ private:
+  std::atomic<std::uint64_t> value_{0};
+};
+
 class Counter {
  public:
-  Counter(std::string_view name, std::string_view help);
+  // `elsewhere` gives what has been counted in some other place.
+  Counter(std::string_view name, std::string_view help, std::uint64_t (*elsewhere)() = nullptr,
+          const char* file = __builtin_FILE());
 
   // Sorted by name.
   static const std::vector<Counter*>& all();
@@ -31,15 +51,20 @@ class Counter {
     auto& cell = cells_[channel].value;
     cell.store(cell.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
   }
+  // For application threads that hold no lock, on a counter that is fed in no other way.
+  void add_here() { threaded() ? add_for_thread() : add_on(0); }
   std::uint64_t get() const;
 
   const std::string_view name;
   const std::string_view help;
+  const std::string_view file;  // That declares it, which decides its MPI_T category.
 
  private:
+  void add_for_thread();
   struct alignas(cache_line) Cell {
     std::atomic<std::uint64_t> value{0};
   };
+  std::uint64_t (*const elsewhere_)();
   std::atomic<std::uint64_t> shared_{0};
   std::array<Cell, max_channels> cells_;
 };

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <mutex>
+#include <numeric>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -19,6 +21,38 @@ std::vector<Setting*>& registry() {
   return settings;
 }
 
+constinit std::mutex changes;  // Guards `started`, and the values against tools.
+constinit bool started = false;
+
+// The fewest insertions, deletions and replacements that turn one into the other.
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t i = 1; i < row.size(); ++i) {
+      const std::size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
+      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+// The nearest variable, if `capitals` is a few slips from it or, with the prefix right, a part of it.
+std::optional<std::string> meant_by(std::string_view capitals) {
+  const bool prefixed = capitals.starts_with(prefix);
+  const std::string_view rest = capitals.substr(prefixed ? prefix.size() : 0);
+  const std::size_t slips = prefixed ? std::clamp<std::size_t>(rest.size() / 3, 1, 4) : 2;
+  std::optional<std::pair<std::size_t, std::string>> best;
+  for (const Setting* setting : Setting::all()) {
+    const std::string variable = setting->variable();
+    const std::pair candidate{edit_distance(capitals, variable), variable};
+    const bool part = prefixed && rest.size() >= 4 && variable.find(rest, prefix.size()) != std::string::npos;
+    if ((candidate.first <= slips || part) && (!best || candidate < *best)) best = candidate;
+  }
+  return best ? std::optional(best->second) : std::nullopt;
+}
+
 std::string with_multiple(std::int64_t value) {
   std::size_t power = 0;
   for (; value != 0 && value % 1024 == 0 && power < multiples.size(); ++power) value /= 1024;
@@ -27,7 +61,8 @@ std::string with_multiple(std::int64_t value) {
 
 }  // namespace
 
-Setting::Setting(std::string_view name, std::string_view help) : name(name), help(help) {
+Setting::Setting(std::string_view name, std::string_view help, Change change, const char* file)
+    : name(name), help(help), change(change), file(file) {
   registry().insert(std::ranges::upper_bound(registry(), name, {}, &Setting::name), this);
 }
 
@@ -35,14 +70,39 @@ const std::vector<Setting*>& Setting::all() { return registry(); }
 
 std::string Setting::variable() const { return std::string(prefix) + upper(name); }
 
+std::string_view Setting::load() {
+  const char* given = std::getenv(variable().c_str());
+  const std::string_view text = trim(given != nullptr ? given : "");
+  return written_ || text.empty() || parse(text) ? "" : text;
+}
+
 void Setting::load_all() {
+  const std::lock_guard lock(changes);
+  started = true;
   for (Setting* setting : all()) {
-    const char* given = std::getenv(setting->variable().c_str());
-    const std::string_view text = trim(given != nullptr ? given : "");
-    if (!text.empty() && !setting->parse(text)) {
-      refuse("{} is \"{}\"; set it to {}", setting->variable(), text, setting->accepted_text());
+    if (const std::string_view bad = setting->load(); !bad.empty()) {
+      refuse("{} is \"{}\"; set it to {}", setting->variable(), bad, setting->accepted_text());
     }
   }
+}
+
+void Setting::preview_all() {
+  const std::lock_guard lock(changes);
+  if (started) return;
+  for (Setting* setting : all()) setting->load();
+}
+
+Setting::Written Setting::write(std::string_view text) {
+  const std::lock_guard lock(changes);
+  if (started && change == Change::before_start) return Written::too_late;
+  if (!parse(trim(text))) return Written::refused;
+  written_ = true;
+  return Written::done;
+}
+
+std::string Setting::read() const {
+  const std::lock_guard lock(changes);
+  return value_text();
 }
 
 std::vector<std::string> Setting::unknown_variables() {
@@ -51,17 +111,21 @@ std::vector<std::string> Setting::unknown_variables() {
     const std::string_view assignment = *entry;
     const std::string_view given = assignment.substr(0, assignment.find('='));
     const std::string capitals = upper(given);
-    if (!capitals.starts_with(prefix)) continue;
-    if (std::ranges::find(all(), capitals, &Setting::variable) == all().end()) {
-      messages.push_back(fmt::format("{} is not a setting and is ignored; verbena-info lists them", given));
-    } else if (given != capitals) {
+    if (edit_distance(capitals.substr(0, prefix.size()), prefix) > 2) continue;
+    const std::optional<std::string> meant = meant_by(capitals);
+    if (meant == given) continue;
+    if (meant == capitals) {
       messages.push_back(fmt::format("{} is ignored; write it as {}", given, capitals));
+    } else if (meant) {
+      messages.push_back(fmt::format("{} is not a setting and is ignored; did you mean {}?", given, *meant));
+    } else if (capitals.starts_with(prefix)) {
+      messages.push_back(fmt::format("{} is not a setting and is ignored; verbena-info lists them", given));
     }
   }
   return messages;
 }
 
-std::string IntegerSetting::value_text() const { return with_multiple(value_); }
+std::string IntegerSetting::value_text() const { return with_multiple(get()); }
 
 std::string IntegerSetting::accepted_text() const {
   return fmt::format("a whole number from {} to {}", with_multiple(range_.least), with_multiple(range_.most));
@@ -87,7 +151,7 @@ bool IntegerSetting::parse(std::string_view text) {
 
 bool FlagSetting::parse(std::string_view text) {
   const auto flag = parse_flag(text);
-  value_ = flag.value_or(value_);
+  value_ = flag.value_or(get());
   return flag.has_value();
 }
 

@@ -2,9 +2,11 @@
 //
 //   IntegerSetting queue_depth{"verbs_queue_depth", 256, {2, 4096}, "Sends in flight to one peer."};
 //
-// That makes the variable VERBENA_VERBS_QUEUE_DEPTH, its line in verbena-info and its row in the docs.
+// That makes the variable VERBENA_VERBS_QUEUE_DEPTH, an MPI_T control variable, its line in verbena-info and
+// its row in the docs.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -12,9 +14,16 @@
 
 namespace vb {
 
+// When a tool may change a setting.
+enum class Change : std::uint8_t {
+  before_start,
+  any_time,
+  together,  // At any time, to the same value on all ranks.
+};
+
 class Setting {
  public:
-  Setting(std::string_view name, std::string_view help);
+  Setting(std::string_view name, std::string_view help, Change change, const char* file);
   Setting(const Setting&) = delete;
   Setting& operator=(const Setting&) = delete;
   virtual ~Setting() = default;
@@ -22,7 +31,10 @@ class Setting {
   // Sorted by name.
   static const std::vector<Setting*>& all();
   // Reads every setting from the environment; throws on the first bad value. A blank value means unset.
+  // From then on the library counts as started.
   static void load_all();
+  // For a tool that comes before the start. Bad values are left for `load_all` to report.
+  static void preview_all();
   // A message for each VERBENA_* variable that is no setting.
   static std::vector<std::string> unknown_variables();
 
@@ -32,8 +44,20 @@ class Setting {
   // False if `text` is not an accepted value.
   virtual bool parse(std::string_view text) = 0;
 
+  // For tools, from any thread. What they write overrides the environment.
+  enum class Written : std::uint8_t { done, refused, too_late };
+  Written write(std::string_view text);
+  std::string read() const;
+
   const std::string_view name;
   const std::string_view help;
+  const Change change;
+  const std::string_view file;  // That declares it, which decides its MPI_T category.
+
+ private:
+  // Returns the environment's text if that is not accepted.
+  std::string_view load();
+  bool written_ = false;
 };
 
 // A whole number. K, M and G, with or without B or iB, multiply by powers of 1024.
@@ -42,53 +66,57 @@ class IntegerSetting final : public Setting {
   struct Range {
     std::int64_t least, most;
   };
-  IntegerSetting(std::string_view name, std::int64_t value, Range range, std::string_view help)
-      : Setting(name, help), value_(value), range_(range) {}
-  std::int64_t get() const { return value_; }
-  std::size_t size() const { return static_cast<std::size_t>(value_); }
+  IntegerSetting(std::string_view name, std::int64_t value, Range range, std::string_view help,
+                 Change change = Change::before_start, const char* file = __builtin_FILE())
+      : Setting(name, help, change, file), value_(value), range_(range) {}
+  std::int64_t get() const { return value_.load(std::memory_order_relaxed); }
+  std::size_t size() const { return static_cast<std::size_t>(get()); }
   std::string value_text() const override;
   std::string accepted_text() const override;
   bool parse(std::string_view text) override;
 
  private:
-  std::int64_t value_;
+  std::atomic<std::int64_t> value_;
   Range range_;
 };
 
 class FlagSetting final : public Setting {
  public:
-  FlagSetting(std::string_view name, bool value, std::string_view help)
-      : Setting(name, help), value_(value) {}
-  bool get() const { return value_; }
-  std::string value_text() const override { return value_ ? "on" : "off"; }
+  FlagSetting(std::string_view name, bool value, std::string_view help, Change change = Change::before_start,
+              const char* file = __builtin_FILE())
+      : Setting(name, help, change, file), value_(value) {}
+  bool get() const { return value_.load(std::memory_order_relaxed); }
+  std::string value_text() const override { return get() ? "on" : "off"; }
   std::string accepted_text() const override { return "on or off"; }
   bool parse(std::string_view text) override;
 
  private:
-  bool value_;
+  std::atomic<bool> value_;
 };
 
 // One of a fixed list of words; the first is the default.
 class ChoiceSetting final : public Setting {
  public:
-  ChoiceSetting(std::string_view name, std::vector<std::string> choices, std::string_view help)
-      : Setting(name, help), choices_(std::move(choices)) {}
-  std::size_t index() const { return index_; }
+  ChoiceSetting(std::string_view name, std::vector<std::string> choices, std::string_view help,
+                Change change = Change::before_start, const char* file = __builtin_FILE())
+      : Setting(name, help, change, file), choices_(std::move(choices)) {}
+  std::size_t index() const { return index_.load(std::memory_order_relaxed); }
   const std::vector<std::string>& choices() const { return choices_; }
-  std::string value_text() const override { return choices_[index_]; }
+  std::string value_text() const override { return choices_[index()]; }
   std::string accepted_text() const override;
   bool parse(std::string_view text) override;
 
  private:
   std::vector<std::string> choices_;
-  std::size_t index_ = 0;
+  std::atomic<std::size_t> index_{0};
 };
 
 // Trimmed text, which its user interprets; `form` describes it.
 class TextSetting final : public Setting {
  public:
-  TextSetting(std::string_view name, std::string_view value, std::string_view form, std::string_view help)
-      : Setting(name, help), value_(value), form_(form) {}
+  TextSetting(std::string_view name, std::string_view value, std::string_view form, std::string_view help,
+              const char* file = __builtin_FILE())
+      : Setting(name, help, Change::before_start, file), value_(value), form_(form) {}
   const std::string& get() const { return value_; }
   std::string value_text() const override { return value_; }
   std::string accepted_text() const override { return std::string(form_); }

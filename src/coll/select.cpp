@@ -24,7 +24,7 @@ class Table {
 
   template <std::size_t count>
   Table(std::string_view setting, std::string_view help, const Row (&rows)[count])
-      : count_(count), forced_(setting, names(rows), help) {
+      : count_(count), forced_(setting, names(rows), help, Change::together) {
     std::copy(rows, rows + count, rows_.begin());
   }
 
@@ -120,7 +120,8 @@ Table<decltype(scan_shared)> scans{"coll_scan", "The algorithm of MPI_Scan and M
 #undef WHEN
 
 FlagSetting reproducible{"coll_reproducible", false,
-                         "Make the bits of a reduction independent of how ranks are placed on nodes."};
+                         "Make the bits of a reduction independent of how ranks are placed on nodes.",
+                         Change::together};
 
 // The team as a reduction may see it.
 Team for_reduction(Team team, const Reduction& job) {

@@ -1,8 +1,20 @@
 #include "comm/comm.hpp"
 
+#include <mutex>
+#include <unordered_set>
+
 #include "runtime/runtime.hpp"
 
 namespace vb::comm {
+namespace {
+
+constinit std::mutex living_mutex;
+std::unordered_set<Comm*>& living() {
+  static auto& all = *new std::unordered_set<Comm*>;  // Communicators may die during exit.
+  return all;
+}
+
+}  // namespace
 
 ContextId coin_context() {
   static constinit std::atomic<ContextId> count{self_context / traffic_kinds + 1};
@@ -18,6 +30,21 @@ Comm::Comm(ContextId context, runtime::Channel& channel, Ref<Group> group, Ref<G
       group(std::move(group)),
       peers(remote ? std::move(remote) : this->group),
       rank(this->group->rank_of(runtime::self())),
-      session(this->group->session) {}
+      session(this->group->session) {
+  const std::lock_guard lock(living_mutex);
+  living().insert(this);
+}
+
+Comm::~Comm() {
+  const std::lock_guard lock(living_mutex);
+  living().erase(this);
+}
+
+void Comm::with_context(ContextId context, const std::function<void(Comm&)>& visit) {
+  const std::lock_guard lock(living_mutex);
+  for (Comm* comm : living()) {
+    if (comm->context == context) return visit(*comm);
+  }
+}
 
 }  // namespace vb::comm

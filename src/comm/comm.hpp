@@ -1,6 +1,7 @@
 // A communicator as a plain object. The constructors that need communication are in coll/.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "comm/errhandler.hpp"
@@ -26,6 +27,9 @@ class Comm : public ErrorScope {
   // `remote` is null for an intracommunicator.
   Comm(ContextId context, runtime::Channel& channel, Ref<Group> group, Ref<Group> remote = {},
        Handle predefined = 0);
+  ~Comm() override;
+  // Calls `visit` for the communicator that has this context, if there is one. It searches them all.
+  static void with_context(ContextId context, const std::function<void(Comm&)>& visit);
 
   bool inter() const { return peers.get() != group.get(); }
   int size() const { return group->size(); }

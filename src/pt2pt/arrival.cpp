@@ -13,9 +13,11 @@ IntegerSetting unexpected_limit{
     256 << 20,
     {1024, std::int64_t{1} << 40},
     "Memory, per channel, for messages that arrive before their receive. Beyond it, "
-    "senders wait for their receives until half of it is free."};
+    "senders wait for their receives until half of it is free.",
+    Change::any_time};
 Counter unexpected_messages{"unexpected_messages", "Messages that arrived before their receive was posted."};
 Counter throttles{"throttled_senders", "Times that a sender was made to wait for its receives."};
+MessageProbe on_unexpected{"message_unexpected", "A message has arrived before its receive was posted."};
 
 [[gnu::always_inline]] inline Transfer* take_receive(Channel& channel, Envelope envelope) {
   return static_cast<Transfer*>(Engine::of(channel).matcher.take_receive(envelope));
@@ -24,6 +26,7 @@ Counter throttles{"throttled_senders", "Times that a sender was made to wait for
 [[gnu::always_inline]] inline void on_eager(Channel& channel, Peer from, Envelope envelope, Bytes data) {
   if (Transfer* receive = take_receive(channel, envelope)) return receive->accept_eager(envelope, data);
   Arrival::add(channel, from, envelope, Arrival::Protocol::eager, data.size()).absorb(0, data);
+  on_unexpected.raise(envelope, data.size());
 }
 
 void on_stream_start(Channel& channel, Peer from, Envelope envelope, Bytes payload) {
@@ -32,6 +35,7 @@ void on_stream_start(Channel& channel, Peer from, Envelope envelope, Bytes paylo
   if (Transfer* receive = take_receive(channel, envelope))
     return receive->accept_stream(link, envelope, size, {});
   link.arriving = static_cast<Sink*>(&Arrival::add(channel, from, envelope, Arrival::Protocol::stream, size));
+  on_unexpected.raise(envelope, size);
 }
 
 void on_piece(Channel& channel, Peer from, Piece piece, Bytes data) {
@@ -43,6 +47,7 @@ void on_offer(Channel& channel, Peer from, Envelope envelope, Bytes offer) {
   if (Transfer* receive = take_receive(channel, envelope))
     return receive->accept_offer(channel.link(from), envelope, offer);
   Arrival::add(channel, from, envelope, Arrival::Protocol::offer, offer.size()).absorb(0, offer);
+  on_unexpected.raise(envelope, load<Offer>(offer.data()).size);
 }
 
 // If the offer is no longer waiting, a receive has it and will answer.
@@ -78,11 +83,12 @@ const runtime::OnMessage<on_cancel> cancel_handler(Message::cancel);
   Engine& engine = Engine::of(channel);
   engine.matcher.add(arrival, envelope);
   unexpected_messages.add_on(channel.index);
+  engine.waiting_messages.add(1);
 
   // The netmod's queues must keep draining, or one flood would block every other message. So the memory is
   // bounded here, by having the sender keep its data.
-  engine.waiting_bytes += sizeof(Arrival) + room;
-  if (engine.waiting_bytes > unexpected_limit.size()) [[unlikely]] {
+  engine.waiting_bytes.add(sizeof(Arrival) + room);
+  if (engine.waiting_bytes.get() > unexpected_limit.size()) [[unlikely]] {
     if (Link& link = channel.link(from); !std::exchange(link.throttling, true)) {
       link.send(Message::throttle, Throttle{1});
       engine.throttled.push_back(&link);
@@ -99,9 +105,10 @@ void Arrival::absorb(std::size_t offset, Bytes piece) {
 
 void Arrival::destroy(Channel& channel) {
   Engine& engine = Engine::of(channel);
-  engine.waiting_bytes -= sizeof(Arrival) + room;
+  engine.waiting_messages.subtract(1);
+  engine.waiting_bytes.subtract(sizeof(Arrival) + room);
   free_block(this, sizeof(Arrival) + room);
-  if (engine.throttled.empty() || engine.waiting_bytes > unexpected_limit.size() / 2) return;
+  if (engine.throttled.empty() || engine.waiting_bytes.get() > unexpected_limit.size() / 2) return;
   for (Link* link : std::exchange(engine.throttled, {})) {
     link->throttling = false;
     link->send(Message::throttle, Throttle{0});

@@ -51,15 +51,19 @@ void Matcher::remove(WaitingMessage& message) {
   }
 }
 
+std::vector<WaitingMessage*> Matcher::messages() const {
+  std::vector<WaitingMessage*> found;
+  for (Entry* entry : waiting_.all()) {
+    if (shape_of(entry->envelope) == 0) found.push_back(reinterpret_cast<WaitingMessage*>(entry));
+  }
+  std::ranges::sort(found, {}, &WaitingMessage::sequence);
+  return found;
+}
+
 WaitingMessage* Matcher::search(Envelope receive) {
   const unsigned shape = shape_of(receive);
   if (!std::exchange(indexed_[shape], true)) {
-    std::vector<WaitingMessage*> messages;
-    for (Entry* entry : waiting_.all()) {
-      if (shape_of(entry->envelope) == 0) messages.push_back(reinterpret_cast<WaitingMessage*>(entry));
-    }
-    std::ranges::sort(messages, {}, &WaitingMessage::sequence);
-    for (WaitingMessage* message : messages) index(*message, shape);
+    for (WaitingMessage* message : messages()) index(*message, shape);
   }
   Entry* entry = waiting_.first(receive);
   return entry != nullptr ? reinterpret_cast<WaitingMessage*>(entry - shape) : nullptr;

@@ -5,6 +5,7 @@
 #include <array>
 #include <vector>
 
+#include "base/counter.hpp"
 #include "base/list.hpp"
 #include "mpi_types.h"
 #include "pt2pt/envelope.hpp"
@@ -30,16 +31,17 @@ struct Entry {
 // A hash table in which entries with equal envelopes keep their order.
 class EntryTable {
  public:
-  bool empty() const { return size_ == 0; }
+  std::size_t size() const { return size_.get(); }
+  bool empty() const { return size() == 0; }
   [[gnu::always_inline]] Entry* first(Envelope envelope) { return from(bucket(envelope).front(), envelope); }
   static Entry* next(const Entry& entry) { return from(entry.hook.next, entry.envelope); }
   [[gnu::always_inline]] void insert(Entry& entry) {
-    if (++size_ > capacity_) [[unlikely]]
+    if (size_.add(1) > capacity_) [[unlikely]]
       grow();
     bucket(entry.envelope).push_back(entry);
   }
   void remove(Entry& entry) {
-    --size_;
+    size_.subtract(1);
     bucket(entry.envelope).remove(entry);
   }
   std::vector<Entry*> all() const;
@@ -60,7 +62,8 @@ class EntryTable {
 
   std::vector<List<Entry>> buckets_{256};
   unsigned shift_ = 64 - 8;
-  std::size_t size_ = 0, capacity_ = 128;
+  Reading size_;
+  std::size_t capacity_ = 128;
 };
 
 struct PostedReceive : Entry {
@@ -96,6 +99,10 @@ class Matcher {
   void remove(WaitingMessage& message);
   // The message that a receive would take, or null.
   WaitingMessage* find_message(Envelope receive) { return waiting_.empty() ? nullptr : search(receive); }
+  // From any thread.
+  std::size_t posted_count() const { return posted_.size(); }
+  // In the order of arrival.
+  std::vector<WaitingMessage*> messages() const;
   // The next to have arrived with the same envelope.
   static WaitingMessage* next_alike(const WaitingMessage& message) {
     return reinterpret_cast<WaitingMessage*>(EntryTable::next(message.entries[0]));

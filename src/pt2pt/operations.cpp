@@ -23,6 +23,7 @@ class PersistentTransfer final : public Transfer {
 
  private:
   void launch() override {
+    if (!std::exchange(listed_, true)) Engine::of(*channel).persistent.insert(this);
     const Envelope outgoing{comm_.context, comm_.rank, tag_};
     if (peer_ == MPI_PROC_NULL) {
       status.source = MPI_PROC_NULL;
@@ -35,13 +36,17 @@ class PersistentTransfer final : public Transfer {
     }
     complete();
   }
-  void dispose() override { delete this; }
+  void dispose() override {
+    if (listed_) Engine::of(*channel).persistent.erase(this);
+    delete this;
+  }
 
   comm::Comm& comm_;
   const dtype::Buffer buffer_;
   const Ref<const dtype::Datatype> buffer_type_;
   const int peer_, tag_;
   const std::optional<Mode> mode_;
+  bool listed_ = false;
 };
 
 // The request is the receive, which reports only once the send has ended too.

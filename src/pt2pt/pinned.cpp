@@ -14,7 +14,8 @@ IntegerSetting smallest_block{
     2048,
     {1, std::int64_t{1} << 40},
     "The mean block length from which noncontiguous data goes by RDMA as an IOV list, "
-    "instead of being packed."};
+    "instead of being packed.",
+    Change::any_time};
 
 // A registration costs about as much as copying this many bytes, or as pinning them for nothing.
 constexpr std::size_t registration_cost = 65536;

@@ -10,6 +10,9 @@ using runtime::Message;
 
 Counter zero_copy_bytes{"zero_copy_bytes",
                         "Bytes of messages read by RDMA straight into the receive's buffer."};
+MessageProbe on_taken{"message_unexpected_matched", "A receive has taken a message that was waiting for it."};
+MessageProbe on_rendezvous{"message_rendezvous_matched",
+                           "A receive has met a message whose sender waits for it."};
 
 }  // namespace
 
@@ -19,7 +22,9 @@ void Transfer::start_receive(Arrival& arrival, const dtype::Buffer& into) {
 }
 
 void Transfer::take_from(Arrival& arrival) {
+  envelope = arrival.envelope();
   Channel& home = *channel;  // The transfer may be gone before the arrival is.
+  on_taken.raise(arrival.envelope(), arrival.message_size());
   if (arrival.protocol == Arrival::Protocol::offer) {
     accept_offer(home.link(arrival.from), arrival.envelope(), arrival.stored());
   } else if (arrival.filled == arrival.room) {
@@ -46,6 +51,7 @@ void Transfer::accept_offer(Link& link, Envelope message, Bytes offer_bytes) {
   const auto offer = load<Offer>(offer_bytes.data());
   const Bytes rest = offer_bytes.subspan(sizeof(Offer));
   matched(message, offer.size);
+  on_rendezvous.raise(message, offer.size);
   if (offer.form == Offer::Form::with_data || length_ == 0) {
     link.send(Message::finish, Finish{offer.sender, 0});
     data_.unpack(0, length_, rest.data());

@@ -10,14 +10,13 @@ IntegerSetting eager_limit{
     256 << 10,
     {0, 1 << 30},
     "The longest message that is sent before its receive is posted. Over verbs, one that "
-    "exceeds a packet buffer waits in any case, to go by RDMA."};
-Counter eager_messages{"eager_messages", "Messages sent without waiting for their receive."};
+    "exceeds a packet buffer waits in any case, to go by RDMA.",
+    Change::any_time};
 
 namespace {
 
 using runtime::Message;
 
-Counter offered_messages{"rendezvous_messages", "Messages that waited for their receive."};
 Counter piece_bytes{"pipelined_bytes", "Bytes of long messages that were sent by copying, in pieces."};
 
 bool has_rdma(const Link& link) { return link.netmod.limits().max_segments != 0; }
@@ -53,10 +52,10 @@ void Transfer::start_send(Link& link, Envelope to_match, const dtype::Buffer& fr
   if (synchronous || link.throttled || size_ > eager_limit.size() || (!single && has_rdma(link))) {
     stage_ = Stage::offer;
     if (!single && has_rdma(link)) prepare_offer();
-    offered_messages.add_on(channel->index);
+    link.traffic.rendezvous.add(size_);
   } else {
     stage_ = single ? Stage::eager : Stage::stream_start;
-    eager_messages.add_on(channel->index);
+    link.traffic.eager.add(size_);
   }
   link.submit(*this);
 }

@@ -5,8 +5,6 @@
 
 namespace vb::pt2pt {
 
-void Engine::attach(Channel& channel) { channel.matching = std::make_unique<Engine>(); }
-
 Transfer& Engine::add_transfer(Channel& channel) {
   transfers.push_back(std::make_unique<Transfer>(&channel));
   transfers.back()->pooled = true;
@@ -29,6 +27,13 @@ void Transfer::cancel() {
     default:
       return;  // Too late, which the standard allows.
   }
+}
+
+std::optional<Transfer::Pending> Transfer::pending() const {
+  if (stage_ == Stage::idle) return std::nullopt;
+  if (stage_ == Stage::posted) return Pending{envelope, data_.size, nullptr, false};
+  if (stage_ != Stage::matched) return Pending{envelope, size_, link_, stage_ == Stage::offered};
+  return Pending{{envelope.context, status.source, status.tag}, size_, nullptr, true};
 }
 
 std::string Transfer::explain() const {

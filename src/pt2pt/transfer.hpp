@@ -1,7 +1,10 @@
 // A send or receive in progress, and a channel's point-to-point state. All of it needs the channel's guard.
 #pragma once
 
+#include <unordered_set>
+
 #include "base/counter.hpp"
+#include "base/probe.hpp"
 #include "base/setting.hpp"
 #include "pt2pt/batch.hpp"
 #include "pt2pt/matcher.hpp"
@@ -15,7 +18,6 @@ using runtime::Channel;
 using runtime::Link;
 
 extern IntegerSetting eager_limit;
-extern Counter eager_messages;
 
 // A longer message goes in pieces, so that the receiver copies one while the sender copies the next.
 inline constexpr std::size_t longest_single_message = 8192;
@@ -56,6 +58,14 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
 
   void cancel() override;
   std::string explain() const override;
+  // For the report of a stuck job; nothing if it has finished.
+  struct Pending {
+    Envelope envelope;
+    std::size_t size;
+    const Link* to;  // Null for a receive.
+    bool begun;      // A receive is matched; a send has made its offer.
+  };
+  std::optional<Pending> pending() const;
   // `retire` for a caller that holds the guard.
   void recycle();
 
@@ -160,7 +170,8 @@ struct Engine final : Attachment {
   Matcher matcher;
   Transfer* free_transfers = nullptr;
   std::vector<std::unique_ptr<Transfer>> transfers;
-  std::size_t waiting_bytes = 0;
+  std::unordered_set<const Transfer*> persistent;  // Those that have been started.
+  Fill waiting_messages, waiting_bytes;
   std::vector<Link*> throttled;
 };
 
@@ -201,7 +212,7 @@ struct Engine final : Attachment {
       link.throttled || !link.try_send(runtime::Message::eager, envelope, data.base, data.size)) {
     return false;
   }
-  eager_messages.add_on(link.channel.index);
+  link.traffic.eager.add(data.size);
   return true;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/list.hpp"
 #include "runtime/messages.hpp"
+#include "runtime/traffic.hpp"
 
 namespace vb::runtime {
 
@@ -33,6 +34,7 @@ class Link {
   Link(Channel& channel, Peer peer, netmod::Netmod& netmod, netmod::Endpoint& endpoint)
       : endpoint(endpoint),
         max_payload(netmod.limits().max_payload),
+        traffic(Traffic::of(channel, netmod.name())),
         channel(channel),
         netmod(netmod),
         peer(peer) {}
@@ -65,6 +67,7 @@ class Link {
 
   netmod::Endpoint& endpoint;
   const std::size_t max_payload;
+  Traffic& traffic;
   // The matching layer's state, kept here to share the link's cache line.
   bool throttled = false;    // The peer has asked for no more unrequested data.
   bool throttling = false;   // This process has asked that of the peer.

@@ -6,6 +6,7 @@
 #include "base/counter.hpp"
 #include "runtime/runtime.hpp"
 #include "runtime/sleep.hpp"
+#include "runtime/stuck.hpp"
 
 namespace vb::runtime {
 namespace {
@@ -31,8 +32,23 @@ bool poll_elsewhere(const Channel& attended) {
     for (int round = 0; round < 64 && try_poll(other); ++round) progressed = true;
   }
   if (const auto hook = progress_hook.load(std::memory_order_acquire)) progressed |= hook();
+  if (const auto hook = tool_hook.load(std::memory_order_acquire)) hook();
   return progressed;
 }
+
+namespace {
+
+// A thread whose last polls were all fruitless tests is waiting too.
+void watch_tests(const Channel& channel, std::uint32_t tests) {
+  thread_local std::uint32_t other_polls = 0;
+  thread_local std::chrono::steady_clock::time_point since;
+  const auto now = std::chrono::steady_clock::now();
+  const std::uint32_t others = channel.visits.load(std::memory_order_relaxed) - tests;
+  if (std::exchange(other_polls, others) != others || since == decltype(since){}) since = now;
+  report_if_stuck(since, now);
+}
+
+}  // namespace
 
 void Patience::back_off(Channel& channel) {
   // Only the service thread may arm its channel: a disarm from here would leave it asleep and deaf.
@@ -46,6 +62,7 @@ void Patience::back_off(Channel& channel) {
     sched_yield();
     return;
   }
+  report_if_stuck(since_, now);
   std::vector<int> descriptors;
   bool progressed = false;
   {
@@ -65,8 +82,9 @@ void Patience::back_off(Channel& channel) {
 
 void note_fruitless_test(Channel& channel) {
   // Unlike a wait, the application may have work of its own, so it keeps the core unless others want it.
-  thread_local unsigned tests = 0;
-  if (!oversubscribed() && ++tests % 256 != 0) return;
+  thread_local std::uint32_t tests = 0;
+  if (++tests % 256 != 0 && !oversubscribed()) return;
+  watch_tests(channel, tests);
   poll_elsewhere(channel);
   sched_yield();
 }

@@ -13,6 +13,7 @@
 #include "runtime/directory.hpp"
 #include "runtime/progress.hpp"
 #include "runtime/service.hpp"
+#include "runtime/stuck.hpp"
 
 namespace vb::runtime {
 namespace {
@@ -182,6 +183,7 @@ void start(bool threads) {
   if (state != nullptr) return;
   try {
     state = new Runtime(threads);
+    catch_stuck_signal();
     start_service_thread(service_channel(), state->verbs.get());
     state->directory.publish(state->card);
     std::atexit(leave_job);

@@ -4,6 +4,13 @@ from dataclasses import dataclass, field
 from description import Parameter, Procedure
 from kinds import HANDLES, NUMBERS, VERBATIM
 
+# The C types of the kinds that only the tool interface has. They reach the implementation unchecked.
+TOOL_TYPES = {
+    kind: f"MPI_T_{kind}"
+    for kind in ("enum", "cvar_handle", "pvar_session", "pvar_handle", "event_registration", "event_instance",
+                 "cb_safety", "source_order")
+}
+
 
 @dataclass
 class Bound:
@@ -36,6 +43,8 @@ def bind_array(p: Parameter, c_type: str) -> Bound:
 
 
 def bind_reference(p: Parameter, c_type: str) -> Bound:
+    if p.optional:
+        return Bound([f"{c_type} *{p.name}"], f"{p.name} ? *{p.name} : {p.name}_", [f"{c_type} {p.name}_{{}};"])
     bound = Bound([f"{c_type} *{p.name}"], f"*{p.name}", [f'check_pointer({p.name}, "{p.name}");'])
     if p.has_large_form:
         bound.argument = f"{p.name}_"
@@ -50,7 +59,7 @@ def bind_typed(p: Parameter, large: bool, comm: str) -> Bound:
     if number:
         c_type = number.large_type if large and number.large_type else number.c_type
     else:
-        c_type = HANDLES[p.kind.removeprefix("raw_")].c_type
+        c_type = TOOL_TYPES.get(p.kind) or HANDLES[p.kind.removeprefix("raw_")].c_type
     if p.length is not None:
         return bind_array(p, c_type)
     if p.written:
@@ -79,6 +88,12 @@ def bind(p: Parameter, large: bool, comm: str) -> Bound:
     if p.kind == "string":
         argument = p.name if p.written or p.optional else f"std::string_view({p.name})"
         return Bound([f"{const}char *{p.name}"], argument, not_null)
+    if p.kind == "text":
+        return Bound([f"char *{p.name}", f"int *{p.name}_len"], f"Text{{{p.name}, {p.name}_len}}")
+    if p.kind == "info_result":
+        return Bound([f"MPI_Info *{p.name}"], p.name)
+    if p.kind == "function":
+        return Bound([f"MPI_T_{p.name} {p.name}"], p.name)
     if p.kind == "status":
         if p.direction == "out":
             return Bound([f"MPI_Status *{p.name}"], p.name)
@@ -105,6 +120,20 @@ def prototype(procedure: Procedure, prefix: str = "") -> str:
     return f"{procedure.result or 'int'} {prefix}{procedure.name}({', '.join(declarations) or 'void'})"
 
 
+def awaited(procedure: Procedure) -> list[str]:
+    """Notes what a call may wait for, for the report of a stuck job. Calls that move data between two ranks
+    are spared the cost: what they wait for is found in the queues."""
+    parameters = procedure.parameters
+    scope = next((p for p in parameters if is_scope(p) and p.kind in HANDLES and not p.written), None)
+    moves_data = any(p.kind == "data" or p.name in ("origin_addr", "request") for p in parameters)
+    if not scope or moves_data or procedure.name.startswith(("MPI_Win_flush", "MPI_Win_sync")):
+        return []
+    peer = next((p.name for p in parameters if p.name in ("source", "rank", "root") and not p.written), "")
+    tag = next((p.name for p in parameters if p.kind == "tag_or_any"), "")
+    details = [f'"{peer}"', peer] if peer else []
+    return [f"const runtime::Awaiting awaiting_({', '.join([f'{scope.name}_', *details, *([tag] if tag else [])])});"]
+
+
 def entry_point(procedure: Procedure) -> str:
     """PMPI_name, with MPI_name as a weak alias so that a tool can replace it."""
     pairs = list(zip(procedure.parameters, bind_all(procedure)))
@@ -121,8 +150,13 @@ def entry_point(procedure: Procedure) -> str:
     handle = "nullptr" if not scope else f"{scope.name} ? *{scope.name} : nullptr" if scope.written else scope.name
     if procedure.result:
         body = [*checks, f"return {call};"]
+    elif procedure.name.startswith("MPI_T_"):
+        ready = [] if procedure.name == "MPI_T_init_thread" else ["mpit::check_initialized();"]
+        steps = [*ready, *checks, f"{call};", "return MPI_SUCCESS;"]
+        body = ["try {", *(f"  {step}" for step in steps), "} catch (...) {", "  return mpit::error_code();", "}"]
     else:
-        steps = [*checks, f"{call};", *(line for _, bound in pairs for line in bound.after), "return MPI_SUCCESS;"]
+        after = [line for _, bound in pairs for line in bound.after]
+        steps = [*checks, *awaited(procedure), f"{call};", *after, "return MPI_SUCCESS;"]
         body = [
             f"const void* const scope_ = {handle};",
             "try {",

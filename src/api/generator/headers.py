@@ -21,7 +21,9 @@ typedef struct {
 typedef struct MPI_ABI_T_enum *MPI_T_enum;
 typedef struct MPI_ABI_T_cvar_handle *MPI_T_cvar_handle;
 typedef struct MPI_ABI_T_pvar_handle *MPI_T_pvar_handle;
-typedef struct MPI_ABI_T_pvar_session *MPI_T_pvar_session;"""
+typedef struct MPI_ABI_T_pvar_session *MPI_T_pvar_session;
+typedef struct MPI_ABI_T_event_registration *MPI_T_event_registration;
+typedef struct MPI_ABI_T_event_instance *MPI_T_event_instance;"""
 
 EXTENSION_TYPES = """\
 typedef struct MPIX_Iov {
@@ -47,9 +49,9 @@ def types_header(constants: list[Constant], callbacks: list[Callback]) -> str:
     """All of mpi.h but the procedures. The library's inner layers include just this."""
     lines = [TYPES]
     lines += [f"typedef struct {h.c_type.replace('MPI_', 'MPI_ABI_')} *{h.c_type};" for h in HANDLES.values()]
-    lines += ["", *(c.declaration for c in callbacks if c.name.startswith("MPI_")), ""]
-    lines.append(enumeration(constants, "enum") + ";")
+    lines += ["", enumeration(constants, "enum") + ";"]
     lines += [f"typedef {enumeration(constants, name)} {name};" for name in ENUM_TYPES]
+    lines += ["", *(c.declaration for c in callbacks if c.name.startswith("MPI_")), ""]
     for c in constants:
         if c.c_type == "int":
             lines.append(f"#define {c.name} {c.value}")

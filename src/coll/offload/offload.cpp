@@ -15,7 +15,8 @@ enum Mode : std::size_t { on, off, always };
 ChoiceSetting mode{"coll_offload",
                    {"on", "off", "always"},
                    "Whether nonblocking and persistent collectives advance in the background: on "
-                   "communicators that span nodes over verbs, on none, or on all."};
+                   "communicators that span nodes over verbs, on none, or on all.",
+                   Change::together};
 Counter offloaded{"coll_offloaded", "Offloaded collectives that have finished."};
 
 using Arguments = std::variant<Barrier, Bcast, Reduce, Allreduce, Allgather, Alltoall>;

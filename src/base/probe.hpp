@@ -1,0 +1,79 @@
+// What tools can watch besides counters. Each is declared once, at namespace scope beside its use.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "base/counter.hpp"
+
+namespace vb {
+
+// Lists the objects of class T, in an order that is the same in every process.
+template <class T>
+class Declared {
+ public:
+  Declared(const Declared&) = delete;
+  Declared& operator=(const Declared&) = delete;
+  static std::vector<T*>& all() {
+    static std::vector<T*> declared;
+    return declared;
+  }
+  const std::string_view name, help;
+  const std::string_view file;  // That declares it, which decides its MPI_T category.
+
+ protected:
+  Declared(std::string_view name, std::string_view help, const char* file)
+      : name(name), help(help), file(file) {
+    all().push_back(static_cast<T*>(this));
+  }
+};
+
+// An amount that rises and falls, such as the length of a queue: an MPI_T variable of the class LEVEL.
+class Level : public Declared<Level> {
+ public:
+  using Function = std::uint64_t (*)();  // Called from any thread.
+  Level(std::string_view name, std::string_view help, Function get, Function take_peak = nullptr,
+        const char* file = __builtin_FILE())
+      : Declared(name, help, file), get(get), take_peak(take_peak) {}
+  const Function get;
+  // The most since the last call. If it is set, the name also serves the class HIGHWATERMARK.
+  const Function take_peak;
+};
+
+// What feeds a Level that has a peak. One thread at a time changes it.
+class Fill {
+ public:
+  void add(std::uint64_t amount) {
+    if (const std::uint64_t now = now_.add(amount); now > peak_.load(std::memory_order_relaxed))
+      peak_.store(now, std::memory_order_relaxed);
+  }
+  void subtract(std::uint64_t amount) { now_.subtract(amount); }
+  std::uint64_t get() const { return now_.get(); }
+  std::uint64_t take_peak() { return peak_.exchange(get(), std::memory_order_relaxed); }
+
+ private:
+  Reading now_;
+  std::atomic<std::uint64_t> peak_{0};
+};
+
+// Something that happens to a message: an MPI_T event, bound to the message's communicator.
+class MessageProbe : public Declared<MessageProbe> {
+ public:
+  struct Data {
+    int source, tag;
+    std::int64_t bytes;
+  };
+  using Listener = void (*)(const MessageProbe& probe, std::uint64_t context, Data data);
+
+  MessageProbe(std::string_view name, std::string_view help, const char* file = __builtin_FILE())
+      : Declared(name, help, file) {}
+  void raise(const auto& envelope, std::size_t bytes) const {
+    if (const Listener listen = listener.load(std::memory_order_acquire)) [[unlikely]]
+      listen(*this, envelope.context, {envelope.source, envelope.tag, static_cast<std::int64_t>(bytes)});
+  }
+  std::atomic<Listener> listener{nullptr};
+};
+
+}  // namespace vb

@@ -1,0 +1,18 @@
+// When a rank reports what it waits for: on a signal, or after a set time.
+#pragma once
+
+#include <chrono>
+#include <string>
+
+namespace vb::runtime {
+
+// Takes VERBENA_STUCK_SIGNAL, unless the application has.
+void catch_stuck_signal();
+
+// Called again and again by a thread that has seen nothing happen `since`. It must hold no lock.
+void report_if_stuck(std::chrono::steady_clock::time_point since, std::chrono::steady_clock::time_point now);
+
+// Set by the point-to-point layer: the call's arguments, then a line for each unfinished message.
+inline constinit std::string (*describe_wait)() = nullptr;
+
+}  // namespace vb::runtime

@@ -1,0 +1,24 @@
+// The messages that a channel has sent over one netmod, by protocol. A send counts itself in one cache line.
+#pragma once
+
+#include "base/counter.hpp"
+
+namespace vb::runtime {
+
+class Channel;
+
+struct alignas(cache_line) Traffic {
+  static Traffic& of(const Channel& channel, std::string_view netmod);
+
+  // Needs the channel's guard.
+  struct Flow {
+    void add(std::size_t size) {
+      messages.add(1);
+      bytes.add(size);
+    }
+    Reading messages, bytes;
+  };
+  Flow eager, rendezvous;
+};
+
+}  // namespace vb::runtime
