@@ -60,7 +60,7 @@ std::pair<Ref<Errhandler>, Handle> choose_handler(Handle scope) {
     auto* comm = find<comm::Comm>(fallback);
     if (comm != nullptr && comm->errhandler()) return {comm->errhandler(), fallback};
   }
-  return {};
+  return {session::initial_errhandler(), handle_number(MPI_COMM_SELF)};
 }
 
 }  // namespace

@@ -2,12 +2,21 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include <cerrno>
 
 #include "base/error.hpp"
 
 namespace vb {
+namespace {
+
+std::uint64_t inode_of(const Descriptor& file) {
+  struct stat status {};
+  return fstat(file.get(), &status) == 0 ? status.st_ino : 0;
+}
+
+}  // namespace
 
 SharedMemory::SharedMemory(std::size_t size) : file_(memfd_create("verbena", MFD_CLOEXEC)) {
   if (!file_ || ftruncate(file_.get(), static_cast<off_t>(size)) != 0) {
@@ -17,12 +26,13 @@ SharedMemory::SharedMemory(std::size_t size) : file_(memfd_create("verbena", MFD
   map(size);
 }
 
+// The kernel lets through only those who could read the creator's memory anyway.
 SharedMemory::SharedMemory(const Name& name)
     : file_(open(fmt::format("/proc/{}/fd/{}", name.pid, name.fd).c_str(), O_RDWR | O_CLOEXEC)) {
-  if (!file_) {
+  if (!file_ || inode_of(file_) != name.inode) {
     refuse(
         "cannot open the shared memory of process {}: {}; it must be alive, with this user and PID namespace",
-        name.pid, errno_text(errno));
+        name.pid, file_ ? "that number means another process here" : errno_text(errno));
   }
   map(name.size);
   seal();
@@ -38,7 +48,7 @@ void SharedMemory::map(std::size_t size) {
   mapping_ = {static_cast<std::byte*>(address), Unmap{size}};
 }
 
-SharedMemory::Name SharedMemory::name() const { return {getpid(), file_.get(), size()}; }
+SharedMemory::Name SharedMemory::name() const { return {getpid(), file_.get(), size(), inode_of(file_)}; }
 
 void SharedMemory::Unmap::operator()(std::byte* address) const { munmap(address, size); }
 

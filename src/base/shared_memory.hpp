@@ -17,6 +17,7 @@ class SharedMemory {
     std::int32_t pid = 0;
     std::int32_t fd = -1;
     std::uint64_t size = 0;
+    std::uint64_t inode = 0;  // In another PID namespace, the rest may well name some other file.
   };
 
   SharedMemory() = default;

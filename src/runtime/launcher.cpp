@@ -1,6 +1,7 @@
 #include "runtime/launcher.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <climits>
 #include <cstdlib>
@@ -35,20 +36,29 @@ std::optional<int> launcher_number(const char* variable) {
   return static_cast<int>(*number);
 }
 
+bool under_slurms_pmix() {
+  const char* job = std::getenv("PMIX_NAMESPACE");
+  return job != nullptr && std::string_view(job).starts_with("slurm");
+}
+
+// Launchers start one another, and pass the outer one's variables on. A descriptor that is open is the surest
+// sign of the innermost.
 std::unique_ptr<Launcher> Launcher::connect() {
-  if (const auto descriptor = launcher_number("PMI_FD")) {
+  const auto descriptor = launcher_number("PMI_FD");
+  if (struct stat file{}; descriptor && fstat(*descriptor, &file) == 0 && S_ISSOCK(file.st_mode)) {
     // A program that a rank starts is not that rank, and must not speak for it.
-    if (fcntl(*descriptor, F_SETFD, FD_CLOEXEC) != 0) {
-      refuse(
-          "PMI_FD is {}, which is not open; to start this program from a rank of another job, unset PMI_FD",
-          *descriptor);
-    }
-    return std::getenv("PMI_JOBID") != nullptr ? connect_pmi2() : connect_pmi1(*descriptor);
+    fcntl(*descriptor, F_SETFD, FD_CLOEXEC);
+    const bool hydra = std::getenv("MPI_LOCALRANKID") != nullptr;
+    if (std::getenv("PMI_JOBID") != nullptr && !hydra) return connect_pmi2(*descriptor);
+    return connect_pmi1(*descriptor);
   }
-  if (std::getenv("PMIX_RANK") != nullptr) {
+  if (const char* address = std::getenv("PMI_PORT")) return connect_pmi1_port(address);
+  if (std::getenv("PMIX_RANK") != nullptr) return connect_pmix();
+  if (descriptor) {
     refuse(
-        "this job was started through PMIx, which Verbena does not speak; use srun --mpi=pmi2 or Verbena's "
-        "mpiexec");
+        "PMI_FD is {}, which is not an open socket; to start this program from a rank of another job, unset "
+        "PMI_FD",
+        *descriptor);
   }
   if (const int tasks = launcher_number("SLURM_STEP_NUM_TASKS").value_or(1); tasks > 1) {
     refuse("srun started {} tasks that cannot find each other; run srun with --mpi=pmi2", tasks);

@@ -16,7 +16,8 @@ class Launcher {
   static std::unique_ptr<Launcher> connect();
   virtual ~Launcher() = default;
 
-  // Keys and values are words of letters, digits and hyphens. A put is visible after the next fence.
+  // Keys and values are words of letters, digits and hyphens, and a key ends in a hyphen and the rank that
+  // puts it. A put is visible after the next fence.
   virtual void put(const std::string& key, const std::string& value) = 0;
   virtual void fence() = 0;
   virtual std::string get(const std::string& key) = 0;
@@ -41,7 +42,15 @@ class Launcher {
 };
 
 std::unique_ptr<Launcher> connect_pmi1(int descriptor);
-std::unique_ptr<Launcher> connect_pmi2();
+// Hydra's other way in: `address` is HOST:PORT.
+std::unique_ptr<Launcher> connect_pmi1_port(const std::string& address);
+std::unique_ptr<Launcher> connect_pmi2(int descriptor);
+std::unique_ptr<Launcher> connect_pmix();
+
+// Loads the PMIx library, or throws.
+std::string pmix_version();
+// Whether the job was started by srun --mpi=pmix.
+bool under_slurms_pmix();
 
 // The value of a variable that a launcher sets, if it is a number from 0 to 2^31 - 1.
 std::optional<int> launcher_number(const char* variable);

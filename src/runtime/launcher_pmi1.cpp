@@ -1,98 +1,174 @@
-// The PMI-1 wire, which Verbena's mpiexec speaks: one line of key=value fields each way.
+// The PMI-1 wire, which Verbena's mpiexec and Hydra speak: one line of key=value fields each way.
+#include <netdb.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
+#include <climits>
 #include <map>
 #include <utility>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "runtime/death_watch.hpp"
 #include "runtime/launcher.hpp"
 
 namespace vb::runtime {
 namespace {
 
-class Pmi1 final : public Launcher {
+using Reply = std::map<std::string, std::string>;
+
+bool succeeded(const Reply& reply) { return !reply.contains("rc") || reply.at("rc") == "0"; }
+
+std::optional<int> number_in(Reply reply, const char* key) {
+  const std::int64_t number = parse_integer(reply[key]).value_or(-1);
+  return number >= 0 && number <= INT_MAX ? std::optional(static_cast<int>(number)) : std::nullopt;
+}
+
+class Wire {
  public:
-  explicit Pmi1(int descriptor) : descriptor_(descriptor) {
-    const auto given_rank = launcher_number("PMI_RANK");
-    const auto given_size = launcher_number("PMI_SIZE");
-    if (!given_rank || !given_size || *given_rank >= *given_size) {
-      refuse(
-          "PMI_FD is set without a valid PMI_RANK and PMI_SIZE; start the job with mpiexec, or unset PMI_FD");
-    }
-    rank = static_cast<std::uint32_t>(*given_rank);
-    size = static_cast<std::uint32_t>(*given_size);
-    announce(true);
-    store_ = require("cmd=get_my_kvsname")["kvsname"];
-    app_number = static_cast<int>(parse_integer(require("cmd=get_appnum")["appnum"]).value_or(0));
-  }
+  explicit Wire(int descriptor) : descriptor(descriptor) {}
 
-  void put(const std::string& key, const std::string& value) override {
-    require(fmt::format("cmd=put kvsname={} key={} value={}", store_, key, value));
-  }
-  void fence() override { require("cmd=barrier_in"); }
-  std::string get(const std::string& key) override { return require(get_request(key))["value"]; }
-  std::optional<std::string> process_mapping() override {
-    Reply reply = ask(get_request("PMI_process_mapping"));
-    return succeeded(reply) ? std::optional(reply["value"]) : std::nullopt;
-  }
-  // Other launchers take `finalize` as the end of the conversation.
-  void set_in_use(bool in_use) override {
-    if (store_.starts_with("verbena")) announce(in_use);
-  }
-  void finalize() override { announce(false); }
-  void abort(int status) override { write_line(fmt::format("cmd=abort exitcode={}", status)); }
-
- private:
-  using Reply = std::map<std::string, std::string>;
-
-  void announce(bool in_use) {
-    if (std::exchange(in_use_, in_use) == in_use) return;
-    require(in_use ? "cmd=init pmi_version=1 pmi_subversion=1" : "cmd=finalize");
-  }
-  std::string get_request(const std::string& key) const {
-    return fmt::format("cmd=get kvsname={} key={}", store_, key);
-  }
-  static bool succeeded(const Reply& reply) { return !reply.contains("rc") || reply.at("rc") == "0"; }
-
-  bool write_line(const std::string& request) const {
+  // If the launcher has gone, the next `receive` says so.
+  void tell(const std::string& request) const {
     const std::string line = request + '\n';
-    return TEMP_FAILURE_RETRY(send(descriptor_, line.data(), line.size(), MSG_NOSIGNAL)) == std::ssize(line);
+    TEMP_FAILURE_RETRY(send(descriptor, line.data(), line.size(), MSG_NOSIGNAL));
   }
 
-  Reply ask(const std::string& request) const {
-    std::string line;
-    for (bool open = write_line(request); !line.ends_with('\n');) {
-      std::array<char, 1024> piece{};
-      const ssize_t got = open ? TEMP_FAILURE_RETRY(read(descriptor_, piece.data(), piece.size())) : 0;
-      if (got <= 0) refuse("the launcher has gone; see its own message for the cause");
-      line.append(piece.data(), static_cast<std::size_t>(got));
-    }
+  Reply receive(std::string_view command) {
+    const std::string line = next_line();
     Reply reply;
     for (const std::string& field : split(line, ' ')) {
-      const std::size_t equals = field.find('=');
-      reply[field.substr(0, equals)] = field.substr(equals + 1);
+      if (const std::size_t equals = field.find('='); equals != std::string::npos)
+        reply[field.substr(0, equals)] = field.substr(equals + 1);
+    }
+    if (reply["cmd"] != command) {
+      refuse("the launcher sent \"{}\" in place of {}; use Verbena's mpiexec", line.substr(0, 80), command);
     }
     return reply;
   }
 
-  Reply require(const std::string& request) const {
-    Reply reply = ask(request);
+  Reply require(const std::string& request, std::string_view answer) {
+    tell(request);
+    Reply reply = receive(answer);
     if (!succeeded(reply))
       refuse("the launcher refused \"{}\" ({}); use Verbena's mpiexec", request, reply["msg"]);
     return reply;
   }
 
-  int descriptor_;
+  const int descriptor;
+
+ private:
+  std::string next_line() {
+    constexpr std::size_t longest = 1 << 16;
+    std::size_t end = 0;
+    while ((end = received_.find('\n')) == std::string::npos) {
+      if (received_.size() > longest) refuse("the launcher does not answer in PMI; use Verbena's mpiexec");
+      std::array<char, 1024> piece{};
+      const ssize_t got = TEMP_FAILURE_RETRY(read(descriptor, piece.data(), piece.size()));
+      if (got <= 0) refuse("the launcher has gone; see its own message for the cause");
+      received_.append(piece.data(), static_cast<std::size_t>(got));
+    }
+    std::string line = received_.substr(0, end);
+    received_.erase(0, end + 1);
+    return line;
+  }
+
+  std::string received_;
+};
+
+class Pmi1 final : public Launcher {
+ public:
+  Pmi1(Wire wire, std::optional<int> given_rank, std::optional<int> given_size) : wire_(std::move(wire)) {
+    if (!given_rank || !given_size || *given_rank >= *given_size) {
+      refuse(
+          "the launcher gave no valid PMI_RANK and PMI_SIZE; start the job with mpiexec, or unset PMI_FD and "
+          "PMI_PORT");
+    }
+    rank = static_cast<std::uint32_t>(*given_rank);
+    size = static_cast<std::uint32_t>(*given_size);
+    announce(true);
+    store_ = wire_.require("cmd=get_my_kvsname", "my_kvsname")["kvsname"];
+    app_number = number_in(wire_.require("cmd=get_appnum", "appnum"), "appnum").value_or(0);
+    // Hydra ends the job when the socket closes, but names only a process id.
+    if (!ours() && size > 1) start_death_watch(rank, wire_.descriptor);
+  }
+
+  void put(const std::string& key, const std::string& value) override {
+    wire_.require(fmt::format("cmd=put kvsname={} key={} value={}", store_, key, value), "put_result");
+  }
+  void fence() override { wire_.require("cmd=barrier_in", "barrier_out"); }
+  std::string get(const std::string& key) override {
+    return wire_.require(get_request(key), "get_result")["value"];
+  }
+  std::optional<std::string> process_mapping() override {
+    wire_.tell(get_request("PMI_process_mapping"));
+    Reply reply = wire_.receive("get_result");
+    return succeeded(reply) ? std::optional(reply["value"]) : std::nullopt;
+  }
+  // Other launchers take `finalize` as the end of the conversation.
+  void set_in_use(bool in_use) override {
+    arm_death_watch(in_use);
+    if (ours()) announce(in_use);
+  }
+  void finalize() override {
+    arm_death_watch(false);
+    announce(false);
+  }
+  void abort(int status) override {
+    arm_death_watch(false);
+    wire_.tell(fmt::format("cmd=abort exitcode={}", status));
+  }
+
+ private:
+  bool ours() const { return store_.starts_with("verbena"); }
+  void announce(bool in_use) {
+    if (std::exchange(in_use_, in_use) == in_use) return;
+    if (in_use) {
+      wire_.require("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init");
+    } else {
+      wire_.require("cmd=finalize", "finalize_ack");
+    }
+  }
+  std::string get_request(const std::string& key) const {
+    return fmt::format("cmd=get kvsname={} key={}", store_, key);
+  }
+
+  Wire wire_;
   std::string store_;
   bool in_use_ = false;
 };
 
+int dial(const std::string& address) {
+  const std::size_t colon = address.rfind(':');
+  const addrinfo wanted{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  const int error = colon == std::string::npos
+                        ? EAI_SERVICE
+                        : getaddrinfo(address.substr(0, colon).c_str(), &address[colon + 1], &wanted, &found);
+  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
+  for (; found != nullptr; found = found->ai_next) {
+    const int descriptor = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (connect(descriptor, found->ai_addr, found->ai_addrlen) == 0) return descriptor;
+    if (descriptor >= 0) close(descriptor);
+  }
+  refuse("cannot reach the launcher at \"{}\": {}; if none started this program, unset PMI_PORT", address,
+         error != 0 ? gai_strerror(error) : errno_text(errno));
+}
+
 }  // namespace
 
-std::unique_ptr<Launcher> connect_pmi1(int descriptor) { return std::make_unique<Pmi1>(descriptor); }
+std::unique_ptr<Launcher> connect_pmi1(int descriptor) {
+  return std::make_unique<Pmi1>(Wire(descriptor), launcher_number("PMI_RANK"), launcher_number("PMI_SIZE"));
+}
+
+std::unique_ptr<Launcher> connect_pmi1_port(const std::string& address) {
+  Wire wire(dial(address));
+  wire.require(fmt::format("cmd=initack pmiid={}", launcher_number("PMI_ID").value_or(0)), "initack");
+  Reply facts;
+  for (int line = 0; line < 3; ++line) facts.merge(wire.receive("set"));  // Size, rank and a debug flag.
+  return std::make_unique<Pmi1>(std::move(wire), number_in(facts, "rank"), number_in(facts, "size"));
+}
 
 }  // namespace vb::runtime

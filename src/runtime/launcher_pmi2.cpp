@@ -1,10 +1,12 @@
 // srun --mpi=pmi2, through Slurm's libpmi2.
 #include <slurm/pmi2.h>
+#include <sys/socket.h>
 
 #include <array>
 #include <cstdlib>
 
 #include "base/error.hpp"
+#include "runtime/death_watch.hpp"
 #include "runtime/launcher.hpp"
 
 namespace vb::runtime {
@@ -15,15 +17,24 @@ void check(int result, const char* call) {
     refuse("{} failed with code {}; see srun's output and slurmd's log", call, result);
 }
 
+// What PMI2_Abort sends before it runs the application's exit handlers. Slurm answers with SIGKILL to the
+// step.
+std::string abort_request() {
+  const std::string_view fields = "cmd=abort;isworld=TRUE;msg=a rank has failed;";
+  return fmt::format("{:<6}{}", fields.size(), fields);
+}
+
 class Pmi2 final : public Launcher {
  public:
-  Pmi2() {
+  explicit Pmi2(int descriptor) : descriptor_(descriptor) {
     int spawned = 0;
     int given_size = 0;
     int given_rank = 0;
     check(PMI2_Init(&spawned, &given_size, &given_rank, &app_number), "PMI2_Init");
     rank = static_cast<std::uint32_t>(given_rank);
     size = static_cast<std::uint32_t>(given_size);
+    app_number = launcher_number("PMI_APPNUM").value_or(0);  // Slurm has none; Verbena's mpiexec sets this.
+    if (size > 1) start_death_watch(rank, descriptor, abort_request());
   }
 
   void put(const std::string& key, const std::string& value) override {
@@ -48,16 +59,25 @@ class Pmi2 final : public Launcher {
           "PMI2_Info_GetJobAttr");
     return found != 0 ? std::optional<std::string>(value.data()) : std::nullopt;
   }
-  void finalize() override { check(PMI2_Finalize(), "PMI2_Finalize"); }
-  // With a flag of 0 only the caller would end.
-  void abort(int status) override { PMI2_Abort(status != 0 ? status : 1, "a rank aborted the job"); }
+  void set_in_use(bool in_use) override { arm_death_watch(in_use); }
+  void finalize() override {
+    arm_death_watch(false);
+    check(PMI2_Finalize(), "PMI2_Finalize");
+  }
+  void abort(int /*status*/) override {
+    arm_death_watch(false);
+    const std::string request = abort_request();
+    if (size > 1) send(descriptor_, request.data(), request.size(), MSG_NOSIGNAL);
+  }
 
  private:
   using Value = std::array<char, PMI2_MAX_VALLEN + 1>;
+
+  int descriptor_;
 };
 
 }  // namespace
 
-std::unique_ptr<Launcher> connect_pmi2() { return std::make_unique<Pmi2>(); }
+std::unique_ptr<Launcher> connect_pmi2(int descriptor) { return std::make_unique<Pmi2>(descriptor); }
 
 }  // namespace vb::runtime

@@ -3,39 +3,97 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <charconv>
 #include <climits>
 #include <map>
 
-#include "base/text.hpp"
-
 namespace vb::runtime {
 
-std::optional<NodeMap> NodeMap::parse(std::string_view mapping) {
-  constexpr std::string_view opening = "(vector,(";
-  constexpr std::string_view closing = "))";
-  if (!mapping.starts_with(opening) || !mapping.ends_with(closing)) return std::nullopt;
-  NodeMap map;
-  for (const std::string& block : vb::split(mapping.substr(opening.size()), '(')) {
-    std::vector<std::uint32_t> numbers;
-    for (const std::string& field : vb::split(block.substr(0, block.find(')')))) {
-      const auto number = parse_integer(field);
-      if (!number || *number < 0 || *number > INT_MAX) return std::nullopt;
-      numbers.push_back(static_cast<std::uint32_t>(*number));
-    }
-    if (numbers.size() != 3 || numbers[1] == 0 || numbers[2] == 0) return std::nullopt;
-    map.blocks_.push_back({map.period_, numbers[0], numbers[2]});
-    map.period_ += std::uint64_t{numbers[1]} * numbers[2];
+class NodeMap::Reader {
+ public:
+  explicit Reader(std::string_view text) : rest_(text) {}
+
+  std::optional<NodeMap> read() {
+    if (!skip("(vector,")) return std::nullopt;
+    do {
+      if (!(skip("[") ? read_repeats() : read_block())) return std::nullopt;
+    } while (skip(","));
+    return skip(")") && rest_.empty() ? std::optional(std::move(map_)) : std::nullopt;
   }
-  return map;
-}
+
+ private:
+  bool skip(std::string_view word) {
+    if (!rest_.starts_with(word)) return false;
+    rest_.remove_prefix(word.size());
+    return true;
+  }
+
+  bool read_number(std::uint32_t& number) {
+    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), number);
+    rest_.remove_prefix(end - rest_.data());
+    return error == std::errc{} && number <= INT_MAX;
+  }
+
+  bool read_block() {
+    std::uint32_t first = 0, nodes = 1, ranks = 1;
+    const bool read = skip("(") ? read_number(first) && skip(",") && read_number(nodes) && skip(",") &&
+                                      read_number(ranks) && skip(")")
+                                : read_number(first);
+    if (!read || nodes == 0 || ranks == 0 || first > nodes_seen_ || ++blocks_read_ > most_blocks)
+      return false;
+    nodes_seen_ = std::max(nodes_seen_, first + nodes);
+    map_.append(first, nodes, ranks);
+    return map_.period_ <= INT_MAX;
+  }
+
+  bool read_repeats() {
+    const std::string_view list = rest_;
+    for (std::uint32_t round = 0, times = 1; round < times; ++round) {
+      rest_ = list;
+      do {
+        if (!read_block()) return false;
+      } while (skip(","));
+      if (!skip("]x") || !read_number(times) || times == 0) return false;
+    }
+    return true;
+  }
+
+  static constexpr std::uint32_t most_blocks = 1 << 20;  // A short text can repeat without end.
+  std::string_view rest_;
+  NodeMap map_;
+  std::uint32_t nodes_seen_ = 0, blocks_read_ = 0;
+};
+
+std::optional<NodeMap> NodeMap::parse(std::string_view mapping) { return Reader(mapping).read(); }
 
 NodeMap NodeMap::from_labels(const std::vector<std::string>& labels) {
   NodeMap map;
   std::map<std::string_view, std::uint32_t> nodes;
-  for (const std::string& label : labels) {
-    map.blocks_.push_back({map.period_++, nodes.emplace(label, nodes.size()).first->second, 1});
+  for (auto run = labels.begin(); run != labels.end();) {
+    const auto end = std::find_if(run, labels.end(), [&](const std::string& label) { return label != *run; });
+    map.append(nodes.emplace(*run, nodes.size()).first->second, 1, static_cast<std::uint32_t>(end - run));
+    run = end;
   }
   return map;
+}
+
+void NodeMap::append(std::uint32_t first_node, std::uint32_t nodes, std::uint32_t ranks_per_node) {
+  const bool continues = !blocks_.empty() && blocks_.back().ranks_per_node == ranks_per_node &&
+                         blocks_.back().first_node + nodes_in(blocks_.back()) == first_node;
+  if (!continues) blocks_.push_back({period_, first_node, ranks_per_node});
+  period_ += std::uint64_t{nodes} * ranks_per_node;
+}
+
+std::uint32_t NodeMap::nodes_in(const Block& block) const {
+  const std::uint64_t end = &block == &blocks_.back() ? period_ : (&block + 1)->first_rank;
+  return static_cast<std::uint32_t>((end - block.first_rank) / block.ranks_per_node);
+}
+
+std::string NodeMap::text() const {
+  std::string text = "(vector";
+  for (const Block& block : blocks_)
+    text += fmt::format(",({},{},{})", block.first_node, nodes_in(block), block.ranks_per_node);
+  return text + ')';
 }
 
 NodeMap NodeMap::split(const std::vector<std::string>& labels, std::uint32_t ranks) const {

@@ -4,15 +4,31 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 
+#include "base/setting.hpp"
 #include "base/text.hpp"
+#include "comm/hints.hpp"
 #include "mpi_types.h"
 #include "runtime/runtime.hpp"
 
 namespace vb::session {
 namespace {
+
+ChoiceSetting errhandler_name{
+    "initial_errhandler",
+    {"mpi_errors_are_fatal", "mpi_errors_abort", "mpi_errors_return"},
+    "The error handler before MPI_Init, after MPI_Finalize, and at first on the predefined communicators."};
+TextSetting memory_kinds{"memory_alloc_kinds", "", "a list such as system,mpi:alloc_mem",
+                         "The kinds of memory that sessions ask for, unless their info says otherwise."};
+
+// These two count before the runtime has read the settings.
+std::string early_value(const Setting& setting) {
+  const char* given = runtime::running() ? nullptr : std::getenv(setting.variable().c_str());
+  return given != nullptr && !trim(given).empty() ? std::string(trim(given)) : setting.value_text();
+}
 
 comm::Info& environment = *new comm::Info({}, handle_number(MPI_INFO_ENV));
 
@@ -46,7 +62,8 @@ void describe_process(comm::Info& info, std::vector<std::string> words) {
   set("arch", host.machine);
   std::error_code gone;
   set("wdir", std::filesystem::current_path(gone).native());
-  set("mpi_initial_errhandler", "mpi_errors_are_fatal");
+  set("mpi_initial_errhandler", lower(early_value(errhandler_name)));
+  set(comm::memory_kinds_key, requested_memory_kinds());
 }
 
 }  // namespace
@@ -64,6 +81,15 @@ void publish_launch_info(int thread_level) {
   environment.set("maxprocs", std::to_string(runtime::job_size()));
   environment.set("thread_level", thread_level_name(thread_level));
 }
+
+Ref<comm::Errhandler> initial_errhandler() {
+  const std::string name = lower(early_value(errhandler_name));
+  if (name == "mpi_errors_return") return find<comm::Errhandler>(handle_number(MPI_ERRORS_RETURN));
+  if (name == "mpi_errors_abort") return find<comm::Errhandler>(handle_number(MPI_ERRORS_ABORT));
+  return {};
+}
+
+std::string requested_memory_kinds() { return early_value(memory_kinds); }
 
 const char* thread_level_name(int level) {
   return std::find_if(levels.begin(), levels.end() - 1, [level](Level known) { return known.value >= level; })

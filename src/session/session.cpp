@@ -17,7 +17,7 @@ Ref<comm::Session> start(const comm::Info* info) {
          *level);
   }
   auto session = make<comm::Session>();
-  session->memory_kinds = comm::memory_kinds(hint(comm::memory_kinds_key).value_or(""));
+  session->memory_kinds = comm::memory_kinds(hint(comm::memory_kinds_key).value_or(requested_memory_kinds()));
   // Whatever level this one asks for, another thread may be using another session.
   runtime::acquire(true);
   if (!world_started()) publish_launch_info(MPI_THREAD_MULTIPLE);

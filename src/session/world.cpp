@@ -2,11 +2,14 @@
 
 #include <thread>
 
+#include "coll/collectives.hpp"
 #include "coll/fabric/fabric.hpp"
 #include "comm/attributes.hpp"
 #include "comm/comm.hpp"
 #include "mpi_types.h"
 #include "pt2pt/finish.hpp"
+#include "pt2pt/request.hpp"
+#include "runtime/launcher.hpp"
 #include "runtime/runtime.hpp"
 #include "session/launch_info.hpp"
 
@@ -25,6 +28,7 @@ comm::Comm* make_predefined(MPI_Comm handle, const char* name, comm::ContextId c
   auto* made = new comm::Comm(context, runtime::channel(1),
                               make<comm::Group>(first, 1, static_cast<int>(size)), {}, handle_number(handle));
   made->name = name;
+  made->set_errhandler(initial_errhandler());
   return made;
 }
 
@@ -66,6 +70,9 @@ void end_world() {
     throw;
   }
   pt2pt::finish_sends();
+  // The closing fence would give up on a rank that comes five minutes after the first.
+  if (comm::Comm& world = *predefined.back(); runtime::under_slurms_pmix())
+    pt2pt::run_task(*world.channel, coll::barrier(world));
   for (comm::Comm* comm : predefined) {
     comm->collectives.reset();
     comm->withdraw();

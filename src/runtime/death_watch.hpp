@@ -1,0 +1,17 @@
+// Reports this process's death, for launchers that would leave the job hanging or not name the rank. It is a
+// small process beside the rank that waits for a socket to close, so a rank stopped in a debugger is safe.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace vb::runtime {
+
+// Once for each process; the watch starts armed. If the process ends while it is armed, the watch names
+// `rank` on standard error, and writes `last_words` to the descriptor `launcher`, which it keeps open until
+// then.
+void start_death_watch(std::uint32_t rank, int launcher = -1, const std::string& last_words = "");
+// Does nothing if no watch was started.
+void arm_death_watch(bool armed);
+
+}  // namespace vb::runtime

@@ -1,0 +1,162 @@
+// PMIx, for srun --mpi=pmix and prterun. Its library is loaded at run time, because it has to suit the
+// site's.
+#include <dlfcn.h>
+#include <pmix.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <span>
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/setting.hpp"
+#include "base/text.hpp"
+#include "runtime/death_watch.hpp"
+#include "runtime/launcher.hpp"
+#include "runtime/node_map.hpp"
+
+namespace vb::runtime {
+namespace {
+
+TextSetting file{"pmix_library", "libpmix.so.2", "a library's name or path",
+                 "The PMIx library to load under srun --mpi=pmix or prterun."};
+
+class Library {
+ public:
+  Library() {
+    // The launcher starts before the settings are read, so that a bad one can end the whole job.
+    const char* given = std::getenv(file.variable().c_str());
+    name_ = given != nullptr && !trim(given).empty() ? trim(given) : file.get();
+    // Some builds of its plug-ins are not linked to it.
+    handle_ = dlopen(name_.c_str(), RTLD_NOW | RTLD_GLOBAL);
+    if (handle_ == nullptr) give_up(dlerror());
+  }
+
+  template <class Function>
+  Function* find(const char* function) const {
+    void* found = dlsym(handle_, function);
+    if (found == nullptr) give_up(fmt::format("{} has no {}", name_, function));
+    return reinterpret_cast<Function*>(found);
+  }
+
+ private:
+  [[noreturn]] static void give_up(std::string_view cause) {
+    refuse("cannot load PMIx: {}; set {} to the path of libpmix.so.2, or use srun --mpi=pmi2", cause,
+           file.variable());
+  }
+
+  std::string name_;
+  void* handle_;
+};
+
+#define PMIX(function) library_.find<decltype(PMIx_##function)>("PMIx_" #function)
+
+// PMIx returns memory from malloc.
+template <class T>
+using Allocated = std::unique_ptr<T, decltype([](T* memory) { std::free(memory); })>;
+
+class Pmix final : public Launcher {
+ public:
+  Pmix() {
+    const auto initialize = PMIX(Init);
+    // Its thread inherits this mask, so the application's signals go to its own threads.
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const pmix_status_t status = initialize(&self_, nullptr, 0);
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    check(status, "PMIx_Init");
+    rank = self_.rank;
+    size = number(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE).value_or(0);
+    if (rank >= size) refuse("PMIx calls this process rank {} of {}; {}", rank, size, remedy);
+    app_number = static_cast<int>(number(rank, PMIX_APPNUM).value_or(0));
+    if (under_slurms_pmix()) start_death_watch(rank);
+  }
+
+  void put(const std::string& key, const std::string& value) override {
+    pmix_value_t wrapped{PMIX_STRING};
+    wrapped.data.string = const_cast<char*>(value.c_str());
+    check(PMIX(Put)(PMIX_GLOBAL, key.c_str(), &wrapped), "PMIx_Put");
+    check(PMIX(Commit)(), "PMIx_Commit");
+    has_put_ = true;
+  }
+
+  void fence() override {
+    pmix_info_t collect{PMIX_COLLECT_DATA};
+    collect.value.type = PMIX_BOOL;
+    collect.value.data.flag = std::exchange(has_put_, false);
+    check(PMIX(Fence)(nullptr, 0, &collect, 1), "PMIx_Fence");
+  }
+
+  std::string get(const std::string& key) override {
+    const auto owner = parse_integer(key.substr(key.rfind('-') + 1));
+    const auto value = look_up(static_cast<pmix_rank_t>(owner.value_or(rank)), key.c_str());
+    if (!value || value->type != PMIX_STRING)
+      refuse("PMIx does not have {}; link every program of the job to this library", key);
+    return Allocated<char>(value->data.string).get();
+  }
+
+  // Not from each rank's PMIX_NODEID, which Slurm 22.05 gets wrong.
+  std::optional<std::string> process_mapping() override {
+    char* names = nullptr;
+    if (PMIX(Resolve_nodes)(self_.nspace, &names) != PMIX_SUCCESS || names == nullptr) return std::nullopt;
+    std::vector<std::string> hosts(size);
+    for (const std::string& host : split(Allocated<char>(names).get())) {
+      pmix_proc_t* peers = nullptr;
+      std::size_t count = 0;
+      if (PMIX(Resolve_peers)(host.c_str(), self_.nspace, &peers, &count) != PMIX_SUCCESS) continue;
+      const Allocated<pmix_proc_t> owner(peers);
+      for (const pmix_proc_t& peer : std::span(peers, count)) {
+        if (peer.rank < size) hosts[peer.rank] = host;
+      }
+    }
+    if (std::ranges::count(hosts, "") > 0) return std::nullopt;
+    return NodeMap::from_labels(hosts).text();
+  }
+
+  void set_in_use(bool in_use) override { arm_death_watch(in_use); }
+  void finalize() override {
+    arm_death_watch(false);
+    check(PMIX(Finalize)(nullptr, 0), "PMIx_Finalize");
+  }
+  void abort(int status) override {
+    arm_death_watch(false);
+    PMIX(Abort)(status, "a rank aborted the job", nullptr, 0);
+  }
+
+ private:
+  static constexpr const char* remedy =
+      "see the launcher's output, and check that VERBENA_PMIX_LIBRARY is the PMIx that it uses";
+
+  void check(pmix_status_t status, const char* call) const {
+    if (status != PMIX_SUCCESS) refuse("{} failed with {}; {}", call, PMIX(Error_string)(status), remedy);
+  }
+
+  Allocated<pmix_value_t> look_up(pmix_rank_t owner, const char* key) const {
+    pmix_proc_t process = self_;
+    process.rank = owner;
+    pmix_value_t* value = nullptr;
+    return Allocated<pmix_value_t>(PMIX(Get)(&process, key, nullptr, 0, &value) == PMIX_SUCCESS ? value
+                                                                                                : nullptr);
+  }
+
+  std::optional<std::uint32_t> number(pmix_rank_t owner, const char* key) const {
+    const auto value = look_up(owner, key);
+    return value && value->type == PMIX_UINT32 ? std::optional(value->data.uint32) : std::nullopt;
+  }
+
+  const Library library_;
+  pmix_proc_t self_{};
+  bool has_put_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Launcher> connect_pmix() { return std::make_unique<Pmix>(); }
+
+std::string pmix_version() { return Library().find<decltype(PMIx_Get_version)>("PMIx_Get_version")(); }
+
+}  // namespace vb::runtime
