@@ -70,8 +70,8 @@ struct Limits {
   bool atomics = false;
 };
 
-// Operations that run no code at the target. They share one order with the endpoint's messages, except
-// that anything may overtake a get or an atomic unless `fence` is called between the two.
+// Operations that need no help from the target's application. They share one order with the endpoint's
+// messages, except that anything may overtake a get or an atomic unless `fence` is called between the two.
 class Rdma {
  public:
   // Completion of a put frees the source; only `flush` says that the data is in the target's memory.
@@ -108,6 +108,8 @@ class Context {
   virtual ~Context() = default;
   // Starts to connect if need be. The peer answers without the help of its application.
   virtual Endpoint& endpoint(Peer peer) = 0;
+  // Whether that peer is known to have chosen this netmod for its messages to this channel.
+  virtual bool called_by(Peer /*peer*/) { return false; }
   // Runs handlers and completions; true if there were any.
   virtual bool poll() = 0;
   // After `arm`, the next message, completion or new connection makes `descriptor` readable.
@@ -127,12 +129,18 @@ struct Job {
   std::function<std::string(Peer)> address_of;  // What `address` of this netmod gave there. Slow.
 };
 
+inline constexpr const char *infiniband = "InfiniBand", *roce = "RoCE";
+
 class Netmod {
  public:
   virtual ~Netmod() = default;
   virtual std::string_view name() const = 0;
   virtual const Limits& limits() const = 0;
-  virtual std::string address() const = 0;  // Any bytes, up to 128.
+  virtual std::string address() const = 0;  // Any bytes: up to 128, except for UCX.
+  // For verbs, one of the two above. Ports of different kinds cannot talk.
+  virtual std::string_view fabric() const { return {}; }
+  // The device, and why it was chosen, for people to read.
+  virtual std::string device_text() const { return {}; }
   // Called for every channel, in order, before the address is published.
   virtual std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) = 0;
   // From any thread. Null if the memory cannot be registered. If the range spans pages that are not the
@@ -144,6 +152,10 @@ class Netmod {
   // The service thread calls `serve` whenever this descriptor (-1: none) is readable.
   virtual int service_descriptor() const { return -1; }
   virtual void serve() {}
+  // From now on a peer that ends is no fault, unless something for it is left undone.
+  virtual void expect_departures() {}
+  // The last call, as the process exits.
+  virtual void close() {}
 };
 
 // These throw if a setting is wrong or the system refuses.
@@ -151,5 +163,6 @@ std::unique_ptr<Netmod> open_shm(Job job);
 // Null, and `why_not`, if the host has no usable device, or if the job has no `need` of one. A device that
 // the user named is checked even then.
 std::unique_ptr<Netmod> open_verbs(Job job, bool need, std::string& why_not);
+std::unique_ptr<Netmod> open_ucx(Job job);
 
 }  // namespace vb::netmod

@@ -19,12 +19,16 @@ function(verbena_test_program name)
   add_dependencies(${name} mpiexec)
 endfunction()
 
+# Outside the lab, a job that takes UCX, by choice or by itself, stays off the host's networks.
+set(loopback UCX_TLS=tcp,self UCX_NET_DEVICES=lo)
+
 # The programs of the tests labelled "threads", which are all that the ThreadSanitizer build needs.
 add_custom_target(threads_tests)
 
 # verbena_test(NAME PROGRAM target RANKS n... [FILTER pattern] [ENV VAR=value...] [LABELS label...] [LAB])
 # One test for each rank count. With LAB it is labelled "lab", for scripts/test to run in the Soft-RoCE guest,
-# where even ranks form one node on rxe0 and odd ranks another on rxe1.
+# where even ranks form one node on rxe0 and odd ranks another on rxe1. Any other test of several ranks
+# has a twin over UCX, which runs only with `ctest -C ucx`.
 function(verbena_test name)
   cmake_parse_arguments(arg "LAB" "PROGRAM;FILTER" "RANKS;ENV;LABELS" ${ARGN})
   set(command $<TARGET_FILE:${arg_PROGRAM}> --gtest_brief=1)
@@ -35,12 +39,26 @@ function(verbena_test name)
     list(PREPEND command ${PROJECT_SOURCE_DIR}/tests/support/two-nodes)
     list(APPEND arg_LABELS lab)
   endif()
+  if(NOT arg_LAB)
+    list(PREPEND arg_ENV ${loopback})
+  endif()
   if(threads IN_LIST arg_LABELS)
     add_dependencies(threads_tests ${arg_PROGRAM})
   endif()
   foreach(ranks IN LISTS arg_RANKS)
     add_test(NAME ${name}.${ranks} COMMAND mpiexec -n ${ranks} ${command})
     set_tests_properties(${name}.${ranks} PROPERTIES TIMEOUT 300 ENVIRONMENT "${arg_ENV}" LABELS "${arg_LABELS}")
+    if(arg_LAB OR ranks EQUAL 1 OR arg_ENV MATCHES "VERBENA_NETMOD|VERBENA_UCX")
+      continue()
+    endif()
+    # With shm allowed, ranks that the test does not split would not touch UCX.
+    set(netmods ucx)
+    if(arg_ENV MATCHES VERBENA_NODE_SPLIT)
+      set(netmods shm,ucx)
+    endif()
+    add_test(NAME over_ucx.${name}.${ranks} COMMAND mpiexec -n ${ranks} ${command} CONFIGURATIONS ucx)
+    set_tests_properties(over_ucx.${name}.${ranks} PROPERTIES TIMEOUT 900 LABELS over_ucx
+                         ENVIRONMENT "${arg_ENV};VERBENA_NETMOD=${netmods}")
   endforeach()
 endfunction()
 
@@ -48,6 +66,9 @@ endfunction()
 # Runs a module or class of the folder's Python tests, which drive the commands as a user would.
 function(verbena_command_test name case)
   cmake_parse_arguments(arg "" "" "WRAPPER;ENV;LABELS" ${ARGN})
+  if(NOT lab IN_LIST arg_LABELS)
+    list(PREPEND arg_ENV ${loopback})
+  endif()
   add_test(NAME ${name} COMMAND ${arg_WRAPPER} ${Python3_EXECUTABLE} -B -m unittest ${case})
   list(APPEND arg_ENV BUILD=${PROJECT_BINARY_DIR} PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}:${PROJECT_SOURCE_DIR}/tests/support)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT "${arg_ENV}" LABELS "${arg_LABELS}")

@@ -31,6 +31,7 @@ class Lane final : public Context {
   ~Lane() override;
 
   Endpoint& endpoint(Peer peer) override;
+  bool called_by(Peer peer) override { return find(peer) != nullptr; }
   bool poll() override;
   void arm() override;
   void disarm() override;

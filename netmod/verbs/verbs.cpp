@@ -57,6 +57,12 @@ class Verbs final : public Netmod {
   }
 
   std::string_view name() const override { return "verbs"; }
+  std::string_view fabric() const override { return device_->location.ethernet != 0 ? roce : infiniband; }
+  std::string device_text() const override {
+    return fmt::format(
+        "{}, {}, {}", device_->name, fabric(),
+        Device::named() ? "named by VERBENA_DEVICE" : "the nearest of the fastest active ports");
+  }
   const Limits& limits() const override { return device_->limits; }
   std::string address() const override {
     return {reinterpret_cast<const char*>(&connector_.address()), sizeof(Address)};
@@ -113,6 +119,7 @@ std::unique_ptr<Netmod> open_verbs(Job job, bool need, std::string& why_not) {
 }
 
 std::unique_ptr<Multicast> join_multicast(Netmod& verbs, std::uint64_t choice) {
+  if (verbs.name() != "verbs") refuse("the job uses {}", verbs.name());
   return verbs::join_group(static_cast<verbs::Verbs&>(verbs).device(), choice);
 }
 

@@ -5,24 +5,37 @@
 namespace vb::runtime {
 
 Channel::Channel(unsigned index, std::uint32_t peers, netmod::Netmod& local, netmod::Netmod* remote,
-                 bool (*is_remote)(Peer))
+                 netmod::Netmod& (*route)(Peer))
     : Receiver(message_handlers),
       index(index),
       links_(static_cast<Link**>(std::calloc(peers, sizeof(void*)))),
       local_(local.open(index, *this)),
-      remote_(remote != nullptr ? remote->open(index, *this) : nullptr),
       local_netmod_(local),
-      remote_netmod_(remote),
-      is_remote_(is_remote) {
+      route_(route) {
   if (!links_) throw std::bad_alloc();
+  if (remote != nullptr) add(*remote);
+}
+
+void Channel::add(netmod::Netmod& remote) {
+  partial_ = std::exchange(remote_, remote.open(index, *this));
+  partial_netmod_ = std::exchange(remote_netmod_, &remote);
 }
 
 void Channel::Free::operator()(Link** table) const { std::free(table); }
 
+netmod::Netmod& Channel::choose(Peer peer) {
+  // The route may ask the launcher, which is out of reach while this process answers from its closing fence.
+  if (partial_ && partial_->called_by(peer)) return *partial_netmod_;
+  if (partial_ && remote_->called_by(peer)) return *remote_netmod_;
+  return route_ != nullptr ? route_(peer) : local_netmod_;
+}
+
 Link& Channel::open_link(Peer peer) {
-  const bool remote = remote_ && is_remote_(peer);
-  opened_.push_back(std::make_unique<Link>(*this, peer, remote ? *remote_netmod_ : local_netmod_,
-                                           (remote ? remote_ : local_)->endpoint(peer)));
+  netmod::Netmod& netmod = choose(peer);
+  netmod::Context& context = &netmod == remote_netmod_    ? *remote_
+                             : &netmod == partial_netmod_ ? *partial_
+                                                          : *local_;
+  opened_.push_back(std::make_unique<Link>(*this, peer, netmod, context.endpoint(peer)));
   return *(links_[peer] = opened_.back().get());
 }
 
@@ -58,10 +71,13 @@ bool Channel::run_work() {
   return progressed;
 }
 
-bool Channel::drained() { return stalled_.empty() && local_->drained() && (!remote_ || remote_->drained()); }
+bool Channel::drained() {
+  return stalled_.empty() && local_->drained() && (!remote_ || remote_->drained()) &&
+         (!partial_ || partial_->drained());
+}
 
 void Channel::arm(std::vector<int>& descriptors) {
-  for (netmod::Context* context : {local_.get(), remote_.get()}) {
+  for (netmod::Context* context : {local_.get(), remote_.get(), partial_.get()}) {
     if (context == nullptr) continue;
     context->arm();
     descriptors.push_back(context->descriptor());
@@ -71,6 +87,7 @@ void Channel::arm(std::vector<int>& descriptors) {
 void Channel::disarm() {
   local_->disarm();
   if (remote_) remote_->disarm();
+  if (partial_) partial_->disarm();
 }
 
 }  // namespace vb::runtime

@@ -25,9 +25,12 @@ class alignas(cache_line) Channel : public netmod::Receiver {
  public:
   static constexpr unsigned service_index = 0;
 
-  // `remote` may be null. If it is not, it serves the peers for which `is_remote` holds.
+  // `remote` may be null. `route` says which of the channel's netmods reaches a peer; without it, `local`
+  // does.
   Channel(unsigned index, std::uint32_t peers, netmod::Netmod& local, netmod::Netmod* remote,
-          bool (*is_remote)(Peer) = nullptr);
+          netmod::Netmod& (*route)(Peer) = nullptr);
+  // Before the channel is used. It becomes the RDMA netmod, and so must reach every peer.
+  void add(netmod::Netmod& remote);
 
   bool needs_lock() const { return threaded() || index == service_index; }
   Guard guard() { return Guard(lock, needs_lock()); }
@@ -45,7 +48,10 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   // One round of progress; true if anything happened. Not from a handler or a task.
   [[gnu::always_inline]] bool poll() {
     bool progressed = local_->poll();
-    if (remote_) progressed |= remote_->poll();
+    if (remote_) {
+      progressed |= remote_->poll();
+      if (partial_) progressed |= partial_->poll();
+    }
     if (has_work()) [[unlikely]]
       progressed |= run_work();
     return progressed;
@@ -73,16 +79,18 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   struct Free {
     void operator()(Link** table) const;
   };
+  netmod::Netmod& choose(Peer peer);
   Link& open_link(Peer peer);
   bool run_work();
 
   std::unique_ptr<Link*[], Free> links_;  // By peer. Pages that no peer reaches take no memory.
   std::unique_ptr<netmod::Context> local_, remote_;
+  std::unique_ptr<netmod::Context> partial_;  // Of a netmod that reaches only some of the other nodes.
   std::vector<Link*> stalled_;
   List<Sleeper> runnable_, polled_;
   netmod::Netmod& local_netmod_;
-  netmod::Netmod* remote_netmod_;
-  bool (*is_remote_)(Peer);
+  netmod::Netmod *remote_netmod_ = nullptr, *partial_netmod_ = nullptr;
+  netmod::Netmod& (*route_)(Peer);
   std::vector<std::unique_ptr<Link>> opened_;
 };
 

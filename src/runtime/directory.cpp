@@ -29,6 +29,11 @@ std::string key(std::string_view what, std::uint32_t peer) {
   return fmt::format("verbena-{}-{}", what, peer);
 }
 
+std::string fabric_key(std::string_view fabric) { return fmt::format("verbena-has-{}", fabric); }
+
+// An address of UCX can outgrow a launcher's values. It goes in pieces, of which only the last is short.
+constexpr std::size_t piece_size = 400;
+
 }  // namespace
 
 NodeMap Directory::find_hosts(const std::string& host) {
@@ -44,17 +49,39 @@ NodeMap Directory::find_hosts(const std::string& host) {
 
 void Directory::publish(const Card& card) {
   const std::lock_guard lock(mutex);
-  launcher->put(key("card", launcher->rank),
-                join({encode(card.host), encode(card.layout), encode(card.shm), encode(card.verbs)}, "-"));
+  launcher->put(key("card", launcher->rank), join({encode(card.host), encode(card.layout), encode(card.shm),
+                                                   encode(card.verbs), encode(card.fabric)},
+                                                  "-"));
+  if (!card.fabric.empty()) launcher->put(fabric_key(card.fabric), std::to_string(launcher->rank));
   launcher->fence();
 }
 
 Card Directory::look_up(std::uint32_t peer) {
   const std::lock_guard lock(mutex);
   const std::vector<std::string> fields = split(launcher->get(key("card", peer)), '-');
-  if (fields.size() != 4)
+  if (fields.size() != 5)
     refuse("rank {} runs another MPI library; link every program of the job to this one", peer);
-  return {decode(fields[0]), decode(fields[1]), decode(fields[2]), decode(fields[3])};
+  return {decode(fields[0]), decode(fields[1]), decode(fields[2]), decode(fields[3]), decode(fields[4])};
+}
+
+std::optional<std::string> Directory::someone_with(std::string_view fabric) {
+  const std::lock_guard lock(mutex);
+  return launcher->find(fabric_key(fabric));
+}
+
+void Directory::publish_ucx(const std::string& address) {
+  const std::lock_guard lock(mutex);
+  for (std::size_t at = 0; at <= address.size(); at += piece_size)
+    launcher->put(key(fmt::format("ucx{}", at), launcher->rank), encode(address.substr(at, piece_size)));
+  launcher->fence();
+}
+
+std::string Directory::look_up_ucx(std::uint32_t peer) {
+  const std::lock_guard lock(mutex);
+  std::string address;
+  for (std::size_t at = 0; at == address.size(); at += piece_size)
+    address += decode(launcher->get(key(fmt::format("ucx{}", at), peer)));
+  return address;
 }
 
 }  // namespace vb::runtime

@@ -14,6 +14,7 @@ struct Card {
   std::string host;
   std::string layout;  // The settings that shape the node map, on which all ranks must agree.
   std::string shm, verbs;
+  std::string fabric;  // A word for what it has to reach other nodes with; empty in a job on one node.
 };
 
 // Any thread may call it.
@@ -26,6 +27,11 @@ class Directory {
   // Collective over the job.
   void publish(const Card& card);
   Card look_up(std::uint32_t peer);
+  // Any one rank whose card names that fabric. It takes one look-up, however large the job.
+  std::optional<std::string> someone_with(std::string_view fabric);
+  // Collective over the job.
+  void publish_ucx(const std::string& address);
+  std::string look_up_ucx(std::uint32_t peer);
 
   const std::unique_ptr<Launcher> launcher;
   std::mutex mutex;  // Guards the launcher.

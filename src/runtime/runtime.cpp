@@ -9,8 +9,7 @@
 #include "base/counter.hpp"
 #include "base/error.hpp"
 #include "base/setting.hpp"
-#include "base/text.hpp"
-#include "runtime/directory.hpp"
+#include "runtime/netmods.hpp"
 #include "runtime/progress.hpp"
 #include "runtime/service.hpp"
 #include "runtime/stuck.hpp"
@@ -18,13 +17,6 @@
 namespace vb::runtime {
 namespace {
 
-TextSetting netmods{"netmod", "shm,verbs,ucx", "a list of shm, verbs and ucx",
-                    "The netmods that may be used. Without shm, every rank counts as a node of its own. This "
-                    "release has no ucx netmod."};
-TextSetting node_split{
-    "node_split", "", "a list of labels, such as 0,0,1",
-    "Cuts each node into parts that count as nodes, joined by verbs if there is a device. A "
-    "node's ranks take the labels in turn."};
 IntegerSetting channels_wanted{"channels",
                                0,
                                {0, max_channels - 1},
@@ -35,21 +27,20 @@ FlagSetting crowded{
     "Yield the core at once when waiting. mpiexec sets it when ranks outnumber cores, and it is "
     "implied when a node's ranks outnumber its processors."};
 FlagSetting print_counters{"print_counters", false, "Print each rank's nonzero counters when it finalizes."};
+FlagSetting print_netmods{"print_netmods", false,
+                          "Print which netmods and devices each rank uses, and why, when it starts."};
 
 // Made once and kept until the process ends: launchers cannot be initialised twice, and a session may start
 // at any time.
 struct Runtime {
   explicit Runtime(bool threads);
-  void open_netmods(unsigned channel_total, bool verbs_required, bool verbs_useful, bool verbs_allowed);
-  std::string address_of(Peer peer, std::string Card::*netmod);
+  void meet_peers();
 
   Directory& directory = *new Directory;  // Outlives a failed start, so that the job can be aborted.
-  Card card;
   NodeMap nodes;
-  bool use_shm = true;
   std::vector<Peer> neighbours;
   bool oversubscribed = false;
-  std::unique_ptr<netmod::Netmod> shm, verbs;
+  std::optional<Netmods> netmods;
   std::vector<std::unique_ptr<Channel>> channels;
   pid_t process = getpid();
   bool closed = false;  // The closing fence is behind this process.
@@ -60,20 +51,6 @@ Launcher* launcher = nullptr;
 std::mutex holders_mutex;
 std::atomic<int> holders{0};
 
-bool is_remote(Peer peer) { return node_of(peer) != node_of(self()); }
-
-std::vector<std::string> allowed_netmods() {
-  std::string listed = lower(netmods.get());
-  std::ranges::replace(listed, ' ', ',');
-  std::vector<std::string> names = split(listed);
-  for (const std::string& name : names) {
-    if (name != "shm" && name != "verbs" && name != "ucx") {
-      refuse("VERBENA_NETMOD names \"{}\"; set it to {}", name, netmods.accepted_text());
-    }
-  }
-  return names;
-}
-
 Runtime::Runtime(bool threads) {
   launcher = directory.launcher.get();
   reporter = {static_cast<int>(launcher->rank), [](int status) { launcher->abort(status); }};
@@ -81,64 +58,35 @@ Runtime::Runtime(bool threads) {
   if (launcher->rank == 0) {
     for (const std::string& message : Setting::unknown_variables()) warn("{}", message);
   }
-  const std::vector<std::string> allowed = allowed_netmods();
-  const std::vector<std::string> parts = split(node_split.get());
-  use_shm = std::ranges::count(allowed, "shm") > 0;
-  card.layout = std::to_string(std::hash<std::string>{}(use_shm ? join(parts) : "apart"));
   std::array<char, HOST_NAME_MAX + 1> host{};
   gethostname(host.data(), HOST_NAME_MAX);
-  card.host = host.data();
+  netmods.emplace(directory, host.data());
 
-  nodes = directory.find_hosts(card.host);
+  nodes = directory.find_hosts(host.data());
   for (Peer peer = 0; peer < launcher->size; ++peer) {
     if (nodes[peer] == nodes[launcher->rank]) neighbours.push_back(peer);
   }
   oversubscribed = crowded.get() || std::ssize(neighbours) > sysconf(_SC_NPROCESSORS_ONLN);
   if (oversubscribed) Patience::free_spins = 0;
-  if (!parts.empty()) nodes = nodes.split(parts, launcher->size);
+  if (!netmods->parts.empty()) nodes = nodes.split(netmods->parts, launcher->size);
 
   const auto wanted = static_cast<unsigned>(channels_wanted.get());
   const unsigned channel_total = 1 + (wanted != 0 ? wanted : threads ? 4 : 1);
-  const bool must = neighbours.size() < launcher->size || (!use_shm && launcher->size > 1);
-  open_netmods(channel_total, must, must || !parts.empty(), std::ranges::count(allowed, "verbs") > 0);
+  netmods->open({launcher->rank, launcher->size, neighbours, channel_total, {}});
   for (unsigned index = 0; index < channel_total; ++index) {
-    channels.push_back(std::make_unique<Channel>(index, launcher->size, *shm, verbs.get(), is_remote));
-  }
-  card.shm = shm->address();
-  if (verbs) card.verbs = verbs->address();
-}
-
-void Runtime::open_netmods(unsigned channel_total, bool verbs_required, bool verbs_useful,
-                           bool verbs_allowed) {
-  netmod::Job job{launcher->rank, launcher->size, neighbours, channel_total, {}};
-  job.address_of = [this](Peer peer) { return address_of(peer, &Card::shm); };
-  shm = netmod::open_shm(job);  // Even if it is not allowed, it carries what a rank sends to itself.
-  std::string why_not = fmt::format("VERBENA_NETMOD is \"{}\"", netmods.get());
-  job.address_of = [this](Peer peer) { return address_of(peer, &Card::verbs); };
-  if (verbs_allowed) verbs = netmod::open_verbs(job, verbs_useful, why_not);
-  if (verbs_required && !verbs) {
-    refuse(
-        "this job needs verbs to reach {}, but {}; provide an RDMA device and allow verbs, or run on one "
-        "node and allow shm",
-        use_shm ? "its other nodes" : "its other ranks", why_not);
+    channels.push_back(
+        std::make_unique<Channel>(index, launcher->size, *netmods->shm, netmods->verbs.get(), netmod_for));
   }
 }
 
-std::string Runtime::address_of(Peer peer, std::string Card::*netmod) {
-  const Card theirs = peer == launcher->rank ? card : directory.look_up(peer);
-  if (theirs.layout != card.layout) {
-    fatal("rank {} has another VERBENA_NETMOD or VERBENA_NODE_SPLIT; give all ranks the same", peer);
+void Runtime::meet_peers() {
+  netmods->publish();
+  if (netmods->ucx) {
+    for (const auto& each : channels) each->add(*netmods->ucx);
+    netmods->publish_ucx();
   }
-  if (netmod == &Card::shm && theirs.host != card.host) {
-    fatal(
-        "the launcher puts rank {} on this node, {}, but it runs on {}; check the launcher's process mapping",
-        peer, card.host, theirs.host);
-  }
-  if ((theirs.*netmod).empty()) {
-    fatal("rank {} on {} has no RDMA device open; check its VERBENA_NETMOD and VERBENA_DEVICE", peer,
-          theirs.host);
-  }
-  return theirs.*netmod;
+  if (!print_netmods.get()) return;
+  say(netmods->explain(std::ranges::count(neighbours, node_of(self()), node_of)));
 }
 
 // No rank may leave while another still needs it to answer, or to acknowledge a packet. The launcher's fence
@@ -150,6 +98,7 @@ void closing_fence() {
     const Guard guard = service_channel().guard();
     return service_channel().drained();
   });
+  if (state->netmods->ucx) state->netmods->ucx->expect_departures();
   auto fence = std::async(std::launch::async, [] {
     const std::lock_guard lock(state->directory.mutex);
     launcher->fence();
@@ -175,6 +124,7 @@ void leave_job() {
     warn("{}", error.what());
   }
   stop_service_thread();
+  if (holders == 0 && state->netmods->ucx) state->netmods->ucx->close();
 }
 
 void start(bool threads) {
@@ -184,8 +134,8 @@ void start(bool threads) {
   try {
     state = new Runtime(threads);
     catch_stuck_signal();
-    start_service_thread(service_channel(), state->verbs.get());
-    state->directory.publish(state->card);
+    state->meet_peers();
+    start_service_thread(service_channel(), state->netmods->verbs.get());
     std::atexit(leave_job);
   } catch (...) {
     failure = std::current_exception();
@@ -231,13 +181,15 @@ bool last_holder() { return holders == 1; }
 Peer self() { return launcher->rank; }
 std::uint32_t job_size() { return launcher->size; }
 int app_number() { return launcher->app_number; }
-std::uint32_t node_of(Peer peer) { return state->use_shm ? state->nodes[peer] : peer; }
+std::uint32_t node_of(Peer peer) { return state->netmods->use_shm ? state->nodes[peer] : peer; }
 bool oversubscribed() { return state != nullptr && state->oversubscribed; }
 unsigned channel_count() { return state != nullptr ? static_cast<unsigned>(state->channels.size()) - 1 : 0; }
 Channel& channel(unsigned index) { return *state->channels[index]; }
 netmod::Netmod& netmod_for(Peer peer) {
-  return state->verbs && is_remote(peer) ? *state->verbs : *state->shm;
+  return node_of(peer) == node_of(self()) ? *state->netmods->shm : state->netmods->remote(peer);
 }
-netmod::Netmod* rdma_netmod() { return state->verbs.get(); }
+netmod::Netmod* rdma_netmod() {
+  return (state->netmods->ucx ? state->netmods->ucx : state->netmods->verbs).get();
+}
 
 }  // namespace vb::runtime

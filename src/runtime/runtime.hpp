@@ -35,7 +35,7 @@ void wake_service_thread();
 
 // The netmod that carries messages to `peer`.
 netmod::Netmod& netmod_for(Peer peer);
-// Null if none is open, which is so in a job on one node.
+// The one that reaches every rank, this one too: UCX if it is open, else verbs. Null in a job on one node.
 netmod::Netmod* rdma_netmod();
 
 }  // namespace vb::runtime

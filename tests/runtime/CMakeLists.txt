@@ -8,6 +8,7 @@ function(refusal name pattern)
 endfunction()
 refusal(bad_number "VERBENA_CHANNELS is \"many\". set it to a whole number from 0 to 16" VERBENA_CHANNELS=many)
 refusal(bad_netmod "VERBENA_NETMOD names \"tcp\"" VERBENA_NETMOD=shm,tcp)
-refusal(no_netmod "needs verbs to reach its other ranks, but VERBENA_NETMOD is \"ucx\"" VERBENA_NETMOD=ucx)
+refusal(no_netmod "needs UCX, because VERBENA_NETMOD is \"ucx\", but /absent.*VERBENA_UCX_LIBRARY" VERBENA_NETMOD=ucx
+        VERBENA_UCX_LIBRARY=/absent)
 refusal(misspelt "VERBENA_CHANELS is not a setting" VERBENA_CHANELS=2)
 verbena_test(runtime.as_typed PROGRAM runtime_test RANKS 2 ENV "VERBENA_NETMOD= SHM , Verbs " VERBENA_CHANNELS=)

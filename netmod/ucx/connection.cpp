@@ -1,0 +1,232 @@
+#include "netmod/ucx/connection.hpp"
+
+#include <algorithm>
+
+namespace vb::netmod::ucx {
+namespace {
+
+Counter rdma_bytes{"ucx_rdma_bytes", "Bytes given to UCX's put and get."};
+Counter atomics{"ucx_atomics", "Atomic operations given to UCX."};
+
+// The peer's service thread takes in whatever arrives, so only credits bound what waits there.
+constexpr std::uint32_t most_unhandled_bytes = 256 << 10;
+constexpr std::size_t most_buffered_bytes = 1 << 20;
+constexpr std::uint32_t most_operations = 128;
+constexpr std::size_t most_written_ranges = 64;
+
+std::size_t length_of(std::span<const Segment> segments) {
+  std::size_t length = 0;
+  for (const Segment& segment : segments) length += segment.length;
+  return length;
+}
+
+}  // namespace
+
+// One operation is always allowed, so that a peer that stalls holds up no other.
+bool Connection::has_room() {
+  if (contact_.failure != UCS_OK) worker_.fail(contact_, contact_.failure);
+  fenced_ &= reads_ != 0;
+  return !fenced_ && (operations_ == 0 || (operations_ < most_operations && buffered_ < most_buffered_bytes));
+}
+
+bool Connection::settled() {
+  if (!written_.empty() && !std::exchange(settling_, true)) {
+    Operation* flush = begin(Kind::flush, 0).release();
+    worker_.post(*flush,
+                 [&](auto& parameters) { return worker_.ucp.ep_flush_nbx(contact_.ep, &parameters); });
+    worker_.release(flush);
+  }
+  return written_.empty();
+}
+
+Operation::Owned Connection::begin(Kind kind, std::size_t size, Completion* completion) {
+  auto operation = Operation::make(kind, contact_, size);
+  operation->connection = this;
+  operation->completion = completion;
+  if (completion != nullptr) ++completion->pending;
+  ++operations_;
+  buffered_ += size;
+  if (kind == Kind::read) {
+    ++reads_;
+    unread_ = {};
+  }
+  return operation;
+}
+
+void Connection::ended(Operation& operation) {
+  --operations_;
+  buffered_ -= operation.size;
+  if (operation.kind == Kind::read) --reads_;
+  if (operation.kind == Kind::flush) {
+    written_.clear();
+    settling_ = false;
+  }
+  if (operation.result != nullptr) std::memcpy(operation.result, operation.bytes(), sizeof(std::uint64_t));
+  Inbox& inbox = worker_.inboxes[channel_];
+  if (operation.completion != nullptr) inbox.completions.push_back(operation.completion);
+  inbox.wake();
+}
+
+bool Connection::drained() {
+  return contact_.failure != UCS_OK || (settled() && worker_.delivered(contact_) && operations_ == 0);
+}
+
+Post Connection::send(MessageType type, Header header, const void* payload, std::size_t size) {
+  std::byte* place = reserve(size);
+  if (place == nullptr) return Post::retry;
+  copy_bytes(place, payload, size);
+  commit(type, header, size);
+  return Post::done;
+}
+
+std::byte* Connection::reserve(std::size_t size) {
+  const Guard guard = worker_.guard();
+  if (!has_room() || contact_.unhandled_bytes[channel_] >= most_unhandled_bytes || !settled()) return nullptr;
+  reserved_ = begin(Kind::message, sizeof(Frame) + size);
+  return reserved_->bytes() + sizeof(Frame);
+}
+
+void Connection::commit(MessageType type, Header header, std::size_t size) {
+  const Frame frame{Frame::Kind::message, channel_, type, 0, static_cast<std::uint32_t>(size), header};
+  const Guard guard = worker_.guard();
+  contact_.unhandled_bytes[channel_] += frame.length();
+  ++contact_.messages;
+  worker_.send(std::move(reserved_), frame);
+}
+
+void Connection::handled(const Frame& frame) {
+  heard_ = true;
+  owed_ += frame.length();
+  if (owed_ < most_unhandled_bytes / 4) return;
+  const Guard guard = worker_.guard();
+  worker_.tell(contact_,
+               {.kind = Frame::Kind::credit, .channel = channel_, .header = {std::exchange(owed_, 0)}});
+}
+
+// Puts need their order only where they overlap.
+ucp_rkey_h Connection::key_to_write(Remote to, std::size_t length) {
+  const Range range{to.address, to.address + length};
+  const auto overlaps = [&](Range other) { return other.start < range.end && range.start < other.end; };
+  ucp_rkey_h key = has_room() ? worker_.rkey(contact_, to, length) : nullptr;
+  const bool waits =
+      settling_ || written_.size() == most_written_ranges || std::ranges::any_of(written_, overlaps);
+  if (key == nullptr || (waits && !settled())) return nullptr;
+  if (!written_.empty() && written_.back().end == range.start) {
+    written_.back().end = range.end;
+  } else {
+    written_.push_back(range);
+  }
+  unread_ = {range.end - 1, to.key};
+  rdma_bytes.add_on(channel_, length);
+  return key;
+}
+
+ucp_rkey_h Connection::key_to_read(Remote from, std::size_t length) {
+  ucp_rkey_h key = has_room() ? worker_.rkey(contact_, from, length) : nullptr;
+  return key != nullptr && settled() ? key : nullptr;
+}
+
+Post Connection::put(std::span<const Segment> from, Remote to, Completion& completion) {
+  const Guard guard = worker_.guard();
+  ucp_rkey_h key = key_to_write(to, length_of(from));
+  if (key == nullptr) return Post::retry;
+  Operation* operation = begin(Kind::write, 0, &completion).release();
+  for (const Segment& segment : from) {
+    worker_.post(*operation, [&](auto& parameters) {
+      return worker_.ucp.put_nbx(contact_.ep, reinterpret_cast<const void*>(segment.address), segment.length,
+                                 to.address, key, &parameters);
+    });
+    to.address += segment.length;
+  }
+  worker_.release(operation);
+  return Post::posted;
+}
+
+Post Connection::put_copy(Bytes from, Remote to) {
+  if (from.empty()) return Post::done;
+  const Guard guard = worker_.guard();
+  ucp_rkey_h key = key_to_write(to, from.size());
+  if (key == nullptr) return Post::retry;
+  Operation* operation = begin(Kind::write, from.size()).release();
+  copy_bytes(operation->bytes(), from.data(), from.size());
+  worker_.post(*operation, [&](auto& parameters) {
+    return worker_.ucp.put_nbx(contact_.ep, operation->bytes(), from.size(), to.address, key, &parameters);
+  });
+  worker_.release(operation);
+  return Post::done;
+}
+
+Post Connection::read(std::span<const Segment> to, Remote from, Completion& completion) {
+  ucp_rkey_h key = key_to_read(from, length_of(to));
+  if (key == nullptr) return Post::retry;
+  Operation* operation = begin(Kind::read, 0, &completion).release();
+  for (const Segment& segment : to) {
+    worker_.post(*operation, [&](auto& parameters) {
+      return worker_.ucp.get_nbx(contact_.ep, reinterpret_cast<void*>(segment.address), segment.length,
+                                 from.address, key, &parameters);
+    });
+    from.address += segment.length;
+  }
+  worker_.release(operation);
+  return Post::posted;
+}
+
+Post Connection::get(std::span<const Segment> to, Remote from, Completion& completion) {
+  const Guard guard = worker_.guard();
+  const Post result = read(to, from, completion);
+  if (result == Post::posted) rdma_bytes.add_on(channel_, length_of(to));
+  return result;
+}
+
+Post Connection::get_copy(std::span<std::byte> to, Remote from, Completion& completion) {
+  const Segment whole{reinterpret_cast<std::uintptr_t>(to.data()), to.size(), 0};
+  return to.empty() ? Post::done : get({&whole, 1}, from, completion);
+}
+
+Post Connection::atomic(ucp_atomic_op_t opcode, Remote word, std::uint64_t operand, std::uint64_t swap,
+                        void* old, Completion& completion) {
+  const Guard guard = worker_.guard();
+  ucp_rkey_h key = key_to_read(word, sizeof operand);
+  if (key == nullptr) return Post::retry;
+  const std::array words{swap, operand};  // The reply replaces the first.
+  Operation* operation = begin(Kind::read, sizeof words, &completion).release();
+  std::memcpy(operation->bytes(), words.data(), sizeof words);
+  operation->result = old;
+  worker_.post(*operation, [&](auto& parameters) {
+    parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
+    parameters.datatype = ucp_dt_make_contig(sizeof operand);
+    parameters.reply_buffer = operation->bytes();
+    return worker_.ucp.atomic_op_nbx(contact_.ep, opcode, operation->bytes() + sizeof swap, 1, word.address,
+                                     key, &parameters);
+  });
+  worker_.release(operation);
+  atomics.add_on(channel_);
+  return Post::posted;
+}
+
+Post Connection::fetch_add(Remote word, std::uint64_t add, void* old, Completion& completion) {
+  return atomic(UCP_ATOMIC_OP_ADD, word, add, 0, old, completion);
+}
+
+Post Connection::compare_swap(Remote word, std::uint64_t expected, std::uint64_t desired, void* old,
+                              Completion& completion) {
+  return atomic(UCP_ATOMIC_OP_CSWAP, word, expected, desired, old, completion);
+}
+
+void Connection::fence() {
+  const Guard guard = worker_.guard();
+  fenced_ = reads_ != 0;
+}
+
+// UCX's flush may mean only that the target's adapter has the data. The answer to a later read means more.
+Post Connection::flush(Completion& completion) {
+  const Guard guard = worker_.guard();
+  if (unread_.key != 0) {
+    const Segment byte{reinterpret_cast<std::uintptr_t>(&scratch_), 1, 0};
+    return read({&byte, 1}, unread_, completion);
+  }
+  fenced_ = reads_ != 0;
+  return fenced_ ? Post::retry : Post::done;
+}
+
+}  // namespace vb::netmod::ucx

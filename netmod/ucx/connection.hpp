@@ -1,0 +1,67 @@
+// One channel's traffic to one peer. UCP orders nothing, so what must follow a put waits until that has
+// arrived, and what follows a fence waits for the answers before it.
+#pragma once
+
+#include "netmod/ucx/worker.hpp"
+
+namespace vb::netmod::ucx {
+
+class Connection final : public Endpoint, Rdma {
+ public:
+  // `buffered` counts the bytes that all of the channel's connections hold for UCX.
+  Connection(Contact& contact, unsigned channel, std::size_t& buffered)
+      : worker_(contact.worker), contact_(contact), buffered_(buffered), channel_(channel) {}
+
+  Post send(MessageType type, Header header, const void* payload, std::size_t size) override;
+  std::byte* reserve(std::size_t size) override;
+  void commit(MessageType type, Header header, std::size_t size) override;
+  Rdma* rdma() override { return this; }
+
+  // The channel has run the handler of a message from this peer.
+  void handled(const Frame& frame);
+  bool heard() const { return heard_; }
+  // These need the worker's lock.
+  void ended(Operation& operation);
+  bool drained();
+
+ private:
+  using Kind = Operation::Kind;
+
+  Post put(std::span<const Segment> from, Remote to, Completion& completion) override;
+  Post get(std::span<const Segment> to, Remote from, Completion& completion) override;
+  Post put_copy(Bytes from, Remote to) override;
+  Post get_copy(std::span<std::byte> to, Remote from, Completion& completion) override;
+  Post fetch_add(Remote word, std::uint64_t add, void* old, Completion& completion) override;
+  Post compare_swap(Remote word, std::uint64_t expected, std::uint64_t desired, void* old,
+                    Completion& completion) override;
+  void fence() override;
+  Post flush(Completion& completion) override;
+
+  Post atomic(ucp_atomic_op_t opcode, Remote word, std::uint64_t operand, std::uint64_t swap, void* old,
+              Completion& completion);
+  // The rest needs the worker's lock.
+  bool has_room();
+  bool settled();
+  // Null means retry.
+  ucp_rkey_h key_to_write(Remote to, std::size_t length);
+  ucp_rkey_h key_to_read(Remote from, std::size_t length);
+  Operation::Owned begin(Kind kind, std::size_t size, Completion* completion = nullptr);
+  Post read(std::span<const Segment> to, Remote from, Completion& completion);
+
+  Worker& worker_;
+  Contact& contact_;
+  std::size_t& buffered_;
+  const std::uint8_t channel_;
+  std::uint32_t operations_ = 0, reads_ = 0;  // In flight. Atomics count as reads.
+  bool fenced_ = false;
+  std::vector<Range> written_;  // By puts that may not have arrived.
+  bool settling_ = false;       // UCX is flushing those.
+  Remote unread_{};             // The last byte put, unless a read has followed.
+  std::byte scratch_{};
+  // The channel's alone.
+  Operation::Owned reserved_;
+  std::uint32_t owed_ = 0;
+  bool heard_ = false;
+};
+
+}  // namespace vb::netmod::ucx

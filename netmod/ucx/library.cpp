@@ -1,0 +1,96 @@
+#include "netmod/ucx/library.hpp"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+
+#include "base/error.hpp"
+#include "base/setting.hpp"
+#include "base/text.hpp"
+
+namespace vb::netmod::ucx {
+namespace {
+
+TextSetting file{"ucx_library", "libucp.so.0", "a library's name or path", "The UCX library to load."};
+
+constexpr unsigned oldest_minor_version = 13;
+
+// As it loads, UCX takes these signals from the application. It would even survive a hang-up.
+void* load_keeping_signal_handlers() {
+  constexpr std::array taken{SIGHUP, SIGILL, SIGBUS, SIGFPE, SIGSEGV};
+  std::array<struct sigaction, taken.size()> before{};
+  for (std::size_t i = 0; i < taken.size(); ++i) sigaction(taken[i], nullptr, &before[i]);
+  void* library = dlopen(file.get().c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (std::getenv("UCX_HANDLE_ERRORS") != nullptr) return library;
+  for (std::size_t i = 0; i < taken.size(); ++i) sigaction(taken[i], &before[i], nullptr);
+  return library;
+}
+
+Library load() {
+  const std::string remedy =
+      fmt::format("install UCX 1.{} or later, or set {} to the path of its libucp.so.0", oldest_minor_version,
+                  file.variable());
+  void* library = load_keeping_signal_handlers();
+  if (library == nullptr) refuse("{}; {}", dlerror(), remedy);
+  Library ucp{};
+  const auto find = [&]<class Function>(Function*& function, const char* name) {
+    function = reinterpret_cast<Function*>(dlsym(library, name));
+    if (function == nullptr) refuse("{} has no {}; {}", file.get(), name, remedy);
+  };
+#define X(name) find(ucp.name, "ucp_" #name);
+  VERBENA_UCP_FUNCTIONS(X)
+#undef X
+  find(ucp.status_string, "ucs_status_string");
+  unsigned major = 0, minor = 0, release = 0;
+  ucp.get_version(&major, &minor, &release);
+  ucp.version = fmt::format("{}.{}.{}", major, minor, release);
+  if (major != 1 || minor < oldest_minor_version) refuse("{} is UCX {}; {}", file.get(), ucp.version, remedy);
+  return ucp;
+}
+
+}  // namespace
+
+const Library& Library::get() {
+  static const Library& loaded = *new Library(load());
+  return loaded;
+}
+
+void Library::check(ucs_status_t status, const char* call) const {
+  if (status == UCS_OK) return;
+  refuse("{} failed: {}; check UCX_TLS and UCX_NET_DEVICES against ucx_info -d", call, status_string(status));
+}
+
+ucp_context_h Library::make_context() const {
+  ucp_config_t* config = nullptr;
+  check(config_read(nullptr, nullptr, &config), "ucp_config_read");
+  // A peer that comes over TCP has its atomics done by the CPU, and the adapter's are not atomic with those.
+  ucs_status_t status = UCS_OK;
+  if (std::getenv("UCX_ATOMIC_MODE") == nullptr) status = config_modify(config, "ATOMIC_MODE", "cpu");
+  const ucp_params_t wanted{
+      .field_mask = UCP_PARAM_FIELD_FEATURES,
+      .features = UCP_FEATURE_AM | UCP_FEATURE_RMA | UCP_FEATURE_AMO64 | UCP_FEATURE_WAKEUP};
+  ucp_context_h context = nullptr;
+  if (status == UCS_OK) status = init_version(1, oldest_minor_version, &wanted, config, &context);
+  config_release(config);
+  check(status, "ucp_init");
+  return context;
+}
+
+std::string Library::describe(ucp_context_h context) const {
+  char* text = nullptr;
+  std::size_t size = 0;
+  FILE* stream = open_memstream(&text, &size);
+  if (stream == nullptr) throw std::bad_alloc();
+  context_print_info(context, stream);
+  std::fclose(stream);
+  std::vector<std::string> resources;
+  for (const std::string& line : split(text, '\n')) {
+    if (line.find(" resource ") != std::string::npos) resources.push_back(split(line, ' ').back());
+  }
+  std::free(text);
+  return fmt::format("UCX {} with {}", version, join(resources));
+}
+
+}  // namespace vb::netmod::ucx

@@ -1,0 +1,66 @@
+// The worker's registered memory. UCX's keys are too long to travel as a Key, so a Key is a serial number for
+// which a peer asks the real one on first use. The owner tells those that asked when the region is gone.
+#include "base/error.hpp"
+#include "netmod/ucx/worker.hpp"
+
+namespace vb::netmod::ucx {
+
+std::shared_ptr<const Region> Worker::pin(const void* start, std::size_t length) {
+  const ucp_mem_map_params_t shape{
+      .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+      .address = const_cast<void*>(start),
+      .length = length};
+  Key key = 0;
+  {
+    const Guard held = guard();
+    ucp_mem_h memory = nullptr;
+    if (ucp.mem_map(context, &shape, &memory) != UCS_OK) return {};
+    void* packed = nullptr;
+    std::size_t size = 0;
+    if (ucp.rkey_pack(context, memory, &packed, &size) != UCS_OK) {
+      ucp.mem_unmap(context, memory);
+      return {};
+    }
+    const auto first = reinterpret_cast<std::uintptr_t>(start);
+    const Range range{first, first + length};
+    std::vector<std::byte> answer(sizeof range + size);
+    std::memcpy(answer.data(), &range, sizeof range);
+    std::memcpy(answer.data() + sizeof range, packed, size);
+    ucp.rkey_buffer_release(packed);
+    exposed_.emplace(key = ++last_key_, Exposed{memory, std::move(answer)});
+  }
+  return {new Region{key, key}, [this](const Region* region) {
+            unpin(region->remote_key);
+            delete region;
+          }};
+}
+
+void Worker::unpin(Key key) {
+  const Guard held = guard();
+  const auto gone = exposed_.extract(key);
+  if (!gone) return;  // With the worker.
+  for (Contact* holder : gone.mapped().holders)
+    tell(*holder, {.kind = Frame::Kind::forget_key, .header = {key}});
+  ucp.mem_unmap(context, gone.mapped().memory);
+}
+
+ucp_rkey_h Worker::rkey(Contact& contact, Remote place, std::size_t length) {
+  const auto [entry, added] = contact.regions.try_emplace(place.key);
+  if (added) tell(contact, {.kind = Frame::Kind::ask_key, .header = {place.key}});
+  const auto [rkey, range] = entry->second;
+  // Where UCX emulates RDMA, it checks nothing itself.
+  if (rkey != nullptr && (place.address < range.start || place.address + length > range.end))
+    fatal("an access over UCX lay outside the buffer or window of rank {}", contact.peer);
+  return rkey;
+}
+
+void Worker::learn_key(Contact& contact, Key key, Bytes answer) {
+  if (answer.size() <= sizeof(Range))
+    fatal("rank {} has freed a buffer or window that is in use", contact.peer);
+  RemoteRegion& region = contact.regions[key];
+  region.range = load<Range>(answer.data());
+  const ucs_status_t status = ucp.ep_rkey_unpack(contact.ep, answer.data() + sizeof(Range), &region.rkey);
+  if (status != UCS_OK) fail(contact, status);
+}
+
+}  // namespace vb::netmod::ucx

@@ -1,0 +1,149 @@
+// The netmod for every network that UCX knows: each channel's view of the worker, and how threads sleep on
+// it.
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/error.hpp"
+#include "netmod/ucx/connection.hpp"
+
+namespace vb::netmod {
+namespace ucx {
+namespace {
+
+constexpr itimerspec stand_by_time{.it_value = {0, 1'000'000}};
+constexpr std::size_t largest_idle_queue = 512 << 10;
+
+Descriptor own(int descriptor) {
+  if (descriptor < 0)
+    refuse("cannot make a descriptor: {}; check the limit on open files", errno_text(errno));
+  return Descriptor(descriptor);
+}
+
+Descriptor either(int one, int other) {
+  Descriptor set = own(epoll_create1(EPOLL_CLOEXEC));
+  for (const int member : {one, other}) {
+    epoll_event event{.events = EPOLLIN};
+    if (epoll_ctl(set.get(), EPOLL_CTL_ADD, member, &event) != 0) refuse("epoll_ctl: {}", errno_text(errno));
+  }
+  return set;
+}
+
+class Lane final : public Context {
+ public:
+  Lane(Worker& worker, unsigned channel, Receiver& receiver)
+      : worker_(worker), inbox_(worker.inboxes[channel]), receiver_(receiver), channel_(channel) {
+    inbox_.bell = own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    watch_ = either(inbox_.bell.get(), worker.descriptor);
+    if (channel != 0) return;
+    timer_ = own(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
+    stand_by_ = either(inbox_.bell.get(), timer_.get());
+  }
+
+  Connection& endpoint(Peer peer) override {
+    if (const auto known = connections_.find(peer); known != connections_.end()) return known->second;
+    return connections_.try_emplace(peer, worker_.connect(peer), channel_, buffered_).first->second;
+  }
+  bool called_by(Peer peer) override { return connections_.contains(peer) && endpoint(peer).heard(); }
+
+  // Handlers send, and completions unpin, so both run outside the worker's lock.
+  bool poll() override {
+    if (!worker_.lock.try_lock()) return false;
+    if (channel_ != 0) worker_.attend();
+    const bool progressed = worker_.progress() || has_news();
+    frames_.swap(inbox_.frames);
+    completions_.swap(inbox_.completions);
+    worker_.lock.unlock();
+    for (Completion* completion : completions_) completion->finish();
+    for_each_frame(frames_, [this](const Frame& frame, Bytes payload) {
+      endpoint(frame.from).handled(frame);
+      receiver_.handlers[frame.type](receiver_, frame.from, frame.header, payload);
+    });
+    completions_.clear();
+    frames_.clear();
+    if (frames_.capacity() > largest_idle_queue) frames_.shrink_to_fit();
+    return progressed;
+  }
+
+  // While the application polls the worker, its packets should not wake the service thread as well. That
+  // thread then only looks again shortly, in case the application has gone back to computing.
+  void arm() override {
+    const Guard guard = worker_.guard();
+    if (channel_ == 0) {
+      standing_by_ = std::exchange(worker_.attended, false);
+      worker_.watched = !standing_by_;
+    } else {
+      worker_.attend();
+    }
+    if (standing_by_) timerfd_settime(timer_.get(), 0, &stand_by_time, nullptr);
+    inbox_.armed = true;
+    if (has_news() || (!standing_by_ && !worker_.arm())) inbox_.wake();
+  }
+  void disarm() override {
+    const Guard guard = worker_.guard();
+    if (channel_ == 0) worker_.watched = false;
+    eventfd_t unused = 0;
+    if (!std::exchange(inbox_.armed, false)) eventfd_read(inbox_.bell.get(), &unused);
+  }
+  int descriptor() const override { return (standing_by_ ? stand_by_ : watch_).get(); }
+
+  bool drained() override {
+    const Guard guard = worker_.guard();
+    bool all = true;
+    for (auto& [peer, connection] : connections_) all &= connection.drained();
+    return all;
+  }
+
+ private:
+  bool has_news() const { return !inbox_.frames.empty() || !inbox_.completions.empty(); }
+
+  Worker& worker_;
+  Inbox& inbox_;
+  Receiver& receiver_;
+  const unsigned channel_;
+  std::unordered_map<Peer, Connection> connections_;
+  std::size_t buffered_ = 0;
+  std::vector<std::byte> frames_;  // Taken from the inbox.
+  std::vector<Completion*> completions_;
+  Descriptor watch_, timer_, stand_by_;
+  bool standing_by_ = false;
+};
+
+class Ucx final : public Netmod {
+ public:
+  explicit Ucx(Job job) : worker_(std::move(job)) {}
+
+  std::string_view name() const override { return "ucx"; }
+  std::string device_text() const override { return worker_.ucp.describe(worker_.context); }
+  const Limits& limits() const override { return limits_; }
+  std::string address() const override { return worker_.address; }
+  std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) override {
+    return std::make_unique<Lane>(worker_, channel, receiver);
+  }
+  std::shared_ptr<const Region> pin(const void* address, std::size_t length, Access access,
+                                    std::uint64_t /*layout*/) override {
+    // UCX registers the local side of a transfer by itself.
+    return access == Access::destination ? unregistered_ : worker_.pin(address, length);
+  }
+  void expect_departures() override {
+    const Guard guard = worker_.guard();
+    worker_.closing = true;
+  }
+  void close() override { worker_.close(); }
+
+ private:
+  Worker worker_;
+  const Limits limits_{
+      .max_payload = max_payload, .max_segments = 16, .max_transfer = 1 << 30, .atomics = true};
+  const std::shared_ptr<const Region> unregistered_ = std::make_shared<Region>();
+};
+
+}  // namespace
+}  // namespace ucx
+
+std::unique_ptr<Netmod> open_ucx(Job job) { return std::make_unique<ucx::Ucx>(std::move(job)); }
+
+}  // namespace vb::netmod

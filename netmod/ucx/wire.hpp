@@ -1,0 +1,49 @@
+// What travels between two processes of this netmod, each frame as one UCP active message.
+#pragma once
+
+#include "netmod/netmod.hpp"
+
+namespace vb::netmod::ucx {
+
+inline constexpr std::size_t max_payload = 32768;
+
+struct Frame {
+  enum class Kind : std::uint8_t {
+    hello,       // The first frame. It carries the sender's address, so that no answer needs the launcher.
+    message,     // For the receiver's context of `channel`.
+    credit,      // That context has handled messages of `header.first` bytes, counted by `length`.
+    ask_key,     // For the region whose Key is `header.first`.
+    key,         // The answer: a Range and UCX's packed key, or nothing if there is no such region.
+    forget_key,  // The region is gone.
+    ask_receipt,
+    receipt,  // Repeats the question's header, once all frames before the question have arrived.
+  };
+  // With the payload, and padded so that the next frame in a queue is aligned too.
+  std::size_t length() const { return sizeof(Frame) + round_up(size, alignof(Frame)); }
+
+  Kind kind;
+  std::uint8_t channel = 0;
+  MessageType type = 0;
+  std::uint8_t unused = 0;
+  std::uint32_t size = 0;  // Of the payload, which follows.
+  Header header{};
+  Peer from = 0;
+  std::uint32_t number = 0;  // UCP keeps no order, so the frames to each peer are counted from 0.
+};
+static_assert(sizeof(Frame) == 32, "no padding may leak");
+
+struct Range {
+  std::uint64_t start, end;
+};
+
+// Calls `visit(frame, payload)` for frames that lie one after another.
+template <class Visit>
+void for_each_frame(Bytes queue, Visit visit) {
+  while (!queue.empty()) {
+    const auto frame = load<Frame>(queue.data());
+    visit(frame, queue.subspan(sizeof(Frame), frame.size));
+    queue = queue.subspan(frame.length());
+  }
+}
+
+}  // namespace vb::netmod::ucx

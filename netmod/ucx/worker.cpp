@@ -1,0 +1,245 @@
+#include "netmod/ucx/worker.hpp"
+
+#include <sys/eventfd.h>
+
+#include <csignal>
+
+#include "base/error.hpp"
+#include "netmod/ucx/connection.hpp"
+
+namespace vb::netmod::ucx {
+namespace {
+
+using Kind = Frame::Kind;
+
+Counter connections{"ucx_connections", "Peers to which a UCX endpoint has been made."};
+
+constexpr unsigned frame_id = 0;
+
+// UCX's own thread inherits the mask, so the application's signals go to its own threads.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before_);
+  }
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_;
+};
+
+void append(std::vector<std::byte>& queue, Bytes bytes) {
+  queue.insert(queue.end(), bytes.begin(), bytes.end());
+}
+
+}  // namespace
+
+Operation::Owned Operation::make(Kind kind, Contact& contact, std::size_t size) {
+  return Owned(new (::operator new(sizeof(Operation) + size)) Operation{kind, contact, size});
+}
+
+void Inbox::wake() {
+  if (std::exchange(armed, false)) eventfd_write(bell.get(), 1);
+}
+
+Worker::Worker(Job given) : ucp(Library::get()), job(std::move(given)), inboxes(job.channels) {
+  const SignalsBlocked for_its_thread;
+  context = ucp.make_context();
+  const ucp_worker_params_t shape{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                  .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+  ucp.check(ucp.worker_create(context, &shape, &handle_), "ucp_worker_create");
+  const ucp_am_handler_param_t handler{
+      .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                    UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
+      .id = frame_id,
+      .flags = UCP_AM_FLAG_WHOLE_MSG,
+      .cb = on_frame,
+      .arg = this};
+  ucp.check(ucp.worker_set_am_recv_handler(handle_, &handler), "ucp_worker_set_am_recv_handler");
+  ucp.check(ucp.worker_get_efd(handle_, &descriptor), "ucp_worker_get_efd");
+  ucp_address_t* own = nullptr;
+  std::size_t size = 0;
+  ucp.check(ucp.worker_get_address(handle_, &own, &size), "ucp_worker_get_address");
+  address.assign(reinterpret_cast<const char*>(own), size);
+  ucp.worker_release_address(handle_, own);
+}
+
+// UCX's destructors pull its tables from under its thread, unless that has ended with the worker.
+void Worker::close() {
+  const Guard held = guard();
+  for (auto& [peer, contact] : contacts_) {
+    for (const auto& [key, region] : contact.regions) {
+      if (region.rkey != nullptr) ucp.rkey_destroy(region.rkey);
+    }
+    contact.failure = UCS_ERR_CANCELED;
+  }
+  ucp.worker_destroy(handle_);
+  for (const auto& [key, region] : std::exchange(exposed_, {})) ucp.mem_unmap(context, region.memory);
+  ucp.cleanup(context);
+}
+
+Contact& Worker::connect(Peer peer) {
+  if (const Guard held = guard(); contact(peer).ep != nullptr) return contact(peer);
+  // The launcher may be slow or busy, so it is asked outside the lock, and never about a peer that has
+  // called.
+  const std::string theirs = peer == job.self ? address : job.address_of(peer);
+  const Guard held = guard();
+  open(contact(peer), theirs.data());
+  return contact(peer);
+}
+
+void Worker::open(Contact& contact, const void* peer_address) {
+  if (contact.ep != nullptr) return;
+  const auto on_failure = [](void* broken, ucp_ep_h /*ep*/, ucs_status_t status) {
+    Contact& lost = *static_cast<Contact*>(broken);
+    lost.failure = status;
+    if (!lost.worker.closing) lost.worker.fail(lost, status);
+  };
+  const ucp_ep_params_t shape{.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
+                                            UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                                            UCP_EP_PARAM_FIELD_ERR_HANDLER,
+                              .address = static_cast<const ucp_address_t*>(peer_address),
+                              .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+                              .err_handler = {on_failure, &contact}};
+  contact.failure = ucp.ep_create(handle_, &shape, &contact.ep);
+  if (contact.failure != UCS_OK && !closing) {
+    fatal("cannot connect to rank {} over UCX: {}; give both a common network in UCX_TLS and UCX_NET_DEVICES",
+          contact.peer, ucp.status_string(contact.failure));
+  }
+  connections.add();
+  tell(contact, {Kind::hello}, std::as_bytes(std::span(address)));
+}
+
+void Worker::fail(const Contact& contact, ucs_status_t status) const {
+  sleep(1);  // If the peer has aborted or was killed, the launcher should end the job with that status.
+  fatal(
+      "the connection to rank {} over {} is broken: {}; that rank has ended, or the network between the two "
+      "is down",
+      contact.peer, ucp.describe(context), ucp.status_string(status));
+}
+
+void Worker::check(const Operation& operation, ucs_status_t status) {
+  if (status == UCS_OK) return;
+  // A control frame may well find that its peer has finished.
+  if (!closing || operation.kind != Operation::Kind::control) fail(operation.contact, status);
+  operation.contact.failure = status;
+}
+
+void Worker::note(Operation& operation, ucs_status_ptr_t request) {
+  if (UCS_PTR_IS_PTR(request)) return rouse();
+  check(operation, UCS_PTR_STATUS(request));
+  --operation.holds;
+}
+
+void Worker::on_done(void* request, ucs_status_t status, void* ended) {
+  auto* operation = static_cast<Operation*>(ended);
+  Worker& worker = operation->contact.worker;
+  worker.ucp.request_free(request);
+  if (operation->contact.failure != UCS_ERR_CANCELED) worker.check(*operation, status);
+  worker.release(operation);
+}
+
+void Worker::release(Operation* operation) {
+  if (--operation->holds != 0) return;
+  const Operation::Owned ended(operation);
+  if (ended->connection != nullptr) ended->connection->ended(*ended);
+}
+
+void Worker::send(Operation::Owned operation, Frame frame) {
+  Contact& contact = operation->contact;
+  frame.from = job.self;
+  frame.number = contact.sent++;
+  std::memcpy(operation->bytes(), &frame, sizeof frame);
+  post(*operation, [&](ucp_request_param_t& parameters) {
+    parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+    parameters.flags = UCP_AM_SEND_FLAG_EAGER;
+    return ucp.am_send_nbx(contact.ep, frame_id, nullptr, 0, operation->bytes(), sizeof frame + frame.size,
+                           &parameters);
+  });
+  release(operation.release());
+}
+
+void Worker::tell(Contact& contact, Frame frame, Bytes payload) {
+  frame.size = payload.size();
+  auto operation = Operation::make(Operation::Kind::control, contact, sizeof frame + frame.size);
+  copy_bytes(operation->bytes() + sizeof frame, payload.data(), frame.size);
+  send(std::move(operation), frame);
+}
+
+bool Worker::delivered(Contact& contact) {
+  if (contact.confirmed == contact.messages || contact.failure != UCS_OK) return true;
+  if (std::exchange(contact.asked, contact.messages) != contact.messages)
+    tell(contact, {.kind = Kind::ask_receipt, .header = {contact.messages}});
+  return false;
+}
+
+ucs_status_t Worker::on_frame(void* worker, const void* /*header*/, std::size_t /*header_size*/, void* data,
+                              std::size_t size, const ucp_am_recv_param_t* parameters) {
+  if ((parameters->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) == 0 && size >= sizeof(Frame))
+    static_cast<Worker*>(worker)->receive({static_cast<const std::byte*>(data), size});
+  return UCS_OK;
+}
+
+void Worker::receive(Bytes bytes) {
+  const auto frame = load<Frame>(bytes.data());
+  if (frame.size != bytes.size() - sizeof frame || frame.from >= job.size || frame.type >= message_types ||
+      frame.channel >= max_channels || (frame.kind == Kind::message && frame.channel >= inboxes.size())) {
+    fatal("UCX has delivered a malformed message; link every program of the job to the same Verbena");
+  }
+  Contact& sender = contact(frame.from);
+  if (frame.number != sender.received) return append(sender.early[frame.number], bytes);
+  file(bytes);
+  while (const auto next = sender.early.extract(++sender.received)) file(next.mapped());
+}
+
+void Worker::file(Bytes bytes) {
+  const auto frame = load<Frame>(bytes.data());
+  std::vector<std::byte>& queue = frame.kind == Kind::message ? inboxes[frame.channel].frames : chores_;
+  append(queue, bytes);
+  queue.resize(round_up(queue.size(), alignof(Frame)));
+  if (frame.kind == Kind::message) inboxes[frame.channel].wake();
+}
+
+bool Worker::progress() {
+  const bool progressed = ucp.worker_progress(handle_) != 0;
+  if (chores_.empty()) return progressed;
+  for_each_frame(std::exchange(chores_, {}),
+                 [this](const Frame& frame, Bytes payload) { answer(frame, payload); });
+  return true;
+}
+
+void Worker::answer(const Frame& frame, Bytes payload) {
+  Contact& sender = contact(frame.from);
+  const std::uint64_t subject = frame.header.first;
+  switch (frame.kind) {
+    case Kind::hello:
+      return open(sender, payload.data());
+    case Kind::ask_key: {
+      const auto region = exposed_.find(subject);
+      if (region == exposed_.end()) return tell(sender, {.kind = Kind::key, .header = frame.header});
+      region->second.holders.push_back(&sender);
+      return tell(sender, {.kind = Kind::key, .header = frame.header}, region->second.key);
+    }
+    case Kind::forget_key:
+      if (const auto gone = sender.regions.extract(subject)) ucp.rkey_destroy(gone.mapped().rkey);
+      return;
+    case Kind::ask_receipt:
+      return tell(sender, {.kind = Kind::receipt, .header = frame.header});
+    case Kind::credit:
+      sender.unhandled_bytes[frame.channel] -= subject;
+      break;
+    case Kind::key:
+      learn_key(sender, subject, payload);
+      break;
+    case Kind::receipt:
+      sender.confirmed = subject;
+      break;
+    default:
+      return;
+  }
+  for (Inbox& inbox : inboxes) inbox.wake();  // Any of them may have been told to retry.
+}
+
+}  // namespace vb::netmod::ucx

@@ -1,0 +1,153 @@
+// The process's one UCP worker, and what it knows of its peers.
+//
+// UCX connects, and often emulates RDMA, only while the target's worker is polled. So all channels share one
+// worker under one lock, and whichever thread polls it serves them all: it puts messages into their channel's
+// inbox, and answers everything else itself.
+#pragma once
+
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "base/counter.hpp"
+#include "base/descriptor.hpp"
+#include "netmod/ucx/library.hpp"
+#include "netmod/ucx/wire.hpp"
+
+namespace vb::netmod::ucx {
+
+class Connection;
+class Worker;
+
+struct RemoteRegion {
+  ucp_rkey_h rkey = nullptr;  // Null until the peer has answered.
+  Range range{};
+};
+
+// A peer that this process has talked to.
+struct Contact {
+  Worker& worker;
+  const Peer peer;
+  ucp_ep_h ep = nullptr;
+  ucs_status_t failure = UCS_OK;
+  std::uint32_t sent = 0, received = 0;                       // Frames.
+  std::map<std::uint32_t, std::vector<std::byte>> early;      // Those that overtook another.
+  std::uint64_t messages = 0, asked = 0, confirmed = 0;       // Sent, and how many of them receipts cover.
+  std::array<std::uint32_t, max_channels> unhandled_bytes{};  // Of messages that no credit has paid for.
+  std::unordered_map<Key, RemoteRegion> regions;
+};
+
+// UCP requests that end together, and the bytes that they need until then.
+struct Operation {
+  enum class Kind : std::uint8_t { control, message, write, read, flush };
+  struct Free {
+    void operator()(Operation* operation) const { ::operator delete(operation); }
+  };
+  using Owned = std::unique_ptr<Operation, Free>;
+  static Owned make(Kind kind, Contact& contact, std::size_t size);
+  std::byte* bytes() { return reinterpret_cast<std::byte*>(this + 1); }
+
+  Kind kind;
+  Contact& contact;
+  std::size_t size;
+  std::uint32_t holds = 1;  // The maker's, and one for each request.
+  Connection* connection = nullptr;
+  Completion* completion = nullptr;
+  void* result = nullptr;  // Takes the first 8 bytes.
+};
+
+// What waits for one channel's next poll.
+struct Inbox {
+  void wake();
+
+  std::vector<std::byte> frames;
+  std::vector<Completion*> completions;
+  Descriptor bell;
+  bool armed = false;  // A thread may be asleep on the bell.
+};
+
+class Worker {
+ public:
+  explicit Worker(Job job);
+
+  Guard guard() { return Guard(lock, true); }
+  // These take the lock.
+  Contact& connect(Peer peer);
+  std::shared_ptr<const Region> pin(const void* address, std::size_t length);
+  void close();
+
+  // The rest needs it.
+
+  bool progress();
+  // False if there is work, and so no sleeping on `descriptor`.
+  bool arm() { return chores_.empty() && ucp.worker_arm(handle_) == UCS_OK; }
+  // An application's thread is here, so the service thread need not wake for every packet.
+  void attend() {
+    attended = true;
+    rouse();
+  }
+
+  // Calls `start(parameters)` to make one request of `operation`. The maker ends with `release`.
+  template <class Start>
+  void post(Operation& operation, Start start);
+  void release(Operation* operation);
+  // The operation's bytes are room for the frame, and then its payload.
+  void send(Operation::Owned operation, Frame frame);
+  // Null while the peer is being asked.
+  ucp_rkey_h rkey(Contact& contact, Remote place, std::size_t length);
+  // Whether the peer has every message that was sent to it, or has left. Asks it if need be.
+  bool delivered(Contact& contact);
+  void tell(Contact& contact, Frame frame, Bytes payload = {});
+  [[noreturn]] void fail(const Contact& contact, ucs_status_t status) const;
+
+  const Library& ucp;
+  const Job job;
+  SpinLock lock;
+  ucp_context_h context = nullptr;
+  std::string address;
+  int descriptor = -1;
+  std::vector<Inbox> inboxes;  // By channel.
+  bool attended = false;       // Since the service thread last went to sleep.
+  bool watched = false;        // That thread sleeps on `descriptor`, with no timeout.
+  bool closing = false;        // Peers may end at any time.
+
+ private:
+  struct Exposed {
+    ucp_mem_h memory;
+    std::vector<std::byte> key;  // As in Frame::Kind::key.
+    std::vector<Contact*> holders;
+  };
+  static void on_done(void* request, ucs_status_t status, void* operation);
+  static ucs_status_t on_frame(void* worker, const void* header, std::size_t header_size, void* data,
+                               std::size_t size, const ucp_am_recv_param_t* parameters);
+  void rouse() {
+    if (std::exchange(watched, false)) inboxes[0].wake();
+  }
+  void note(Operation& operation, ucs_status_ptr_t request);
+  void check(const Operation& operation, ucs_status_t status);
+  Contact& contact(Peer peer) { return contacts_.try_emplace(peer, Contact{*this, peer}).first->second; }
+  void open(Contact& contact, const void* peer_address);
+  void receive(Bytes bytes);
+  void file(Bytes bytes);
+  void answer(const Frame& frame, Bytes payload);
+  void learn_key(Contact& contact, Key key, Bytes answer);
+  void unpin(Key key);
+
+  ucp_worker_h handle_ = nullptr;
+  std::unordered_map<Peer, Contact> contacts_;
+  std::vector<std::byte> chores_;  // Frames that are no messages. UCX's callbacks may not connect.
+  std::unordered_map<Key, Exposed> exposed_;
+  Key last_key_ = 0;
+};
+
+template <class Start>
+void Worker::post(Operation& operation, Start start) {
+  if (operation.contact.failure != UCS_OK) return check(operation, operation.contact.failure);
+  ucp_request_param_t parameters{.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+                                 .cb = {.send = on_done},
+                                 .user_data = &operation};
+  ++operation.holds;
+  note(operation, start(parameters));
+}
+
+}  // namespace vb::netmod::ucx

@@ -1,0 +1,44 @@
+// Which netmods this process opens, and which of them reaches each peer: shm on the node, else verbs if both
+// ends have the same kind of fabric, else UCX.
+#pragma once
+
+#include "netmod/netmod.hpp"
+#include "runtime/directory.hpp"
+
+namespace vb::runtime {
+
+class Netmods {
+ public:
+  // Reads the settings, and throws if they are wrong.
+  Netmods(Directory& directory, std::string host);
+
+  // Opens shm, and verbs if the job has a use for it. The netmods' `address_of` is filled in here.
+  void open(netmod::Job job);
+  // Collective over the job, once every channel has its contexts: one fence. Opens UCX on all ranks or none.
+  void publish();
+  // If that opened UCX, likewise: the second fence.
+  void publish_ucx();
+
+  // For a peer on another node. In a job that mixes verbs and UCX it asks the launcher.
+  netmod::Netmod& remote(netmod::Peer peer);
+  // What this process uses and why, as one line.
+  std::string explain(std::size_t on_node) const;
+
+  bool use_shm = true;
+  std::vector<std::string> parts;  // The labels that cut each node; empty if none do.
+  std::unique_ptr<netmod::Netmod> shm, verbs, ucx;
+
+ private:
+  bool allows(std::string_view name) const;
+  Card card_of(netmod::Peer peer);
+  std::string address_of(netmod::Peer peer, std::string Card::*netmod);
+  std::string reason_for_ucx();
+
+  Directory& directory_;
+  std::vector<std::string> allowed_;
+  netmod::Job job_{};
+  Card card_;
+  std::string why_not_verbs_, why_ucx_;
+};
+
+}  // namespace vb::runtime
