@@ -5,6 +5,7 @@
 #include "api/error_codes.hpp"
 #include "comm/comm.hpp"
 #include "mpi_types.h"
+#include "session/launch_info.hpp"
 
 namespace vb::api {
 namespace {

@@ -13,6 +13,6 @@ void catch_stuck_signal();
 void report_if_stuck(std::chrono::steady_clock::time_point since, std::chrono::steady_clock::time_point now);
 
 // Set by the point-to-point layer: the call's arguments, then a line for each unfinished message.
-inline constinit std::string (*describe_wait)() = nullptr;
+inline std::string (*describe_wait)() = nullptr;
 
 }  // namespace vb::runtime
