@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(Verbena VERSION 0.1.0 LANGUAGES C CXX)
+project(Verbena VERSION 0.1.0 LANGUAGES C CXX Fortran)
 
 find_package(GTest QUIET)
 option(BUILD_TESTING "Build the tests" ${GTest_FOUND})
@@ -17,7 +17,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # The build tree is laid out like an installation, so its wrappers work in place.
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra $<$<COMPILE_LANGUAGE:C,CXX>:-Wno-missing-field-initializers> $<$<BOOL:${WERROR}>:-Werror>)
 if(SANITIZE)
   add_compile_options(-fsanitize=${SANITIZE} -fno-sanitize-recover=all -g1 -O1)
   add_link_options(-fsanitize=${SANITIZE})
@@ -33,8 +33,14 @@ find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED) # Headers only; src/coll/vecto
 find_library(PMI2_LIBRARY pmi2 REQUIRED)
 find_path(PMI2_INCLUDE_DIR slurm/pmi2.h REQUIRED)
 pkg_check_modules(pmix REQUIRED pmix) # Headers only: the library is loaded at run time.
+# Only this header is wanted from the Fortran compiler's folder.
+find_file(DESCRIPTOR_HEADER ISO_Fortran_binding.h HINTS ${CMAKE_Fortran_IMPLICIT_INCLUDE_DIRECTORIES} ${CMAKE_Fortran_IMPLICIT_LINK_DIRECTORIES}
+          PATH_SUFFIXES include REQUIRED)
+set(descriptor_include ${PROJECT_BINARY_DIR}/descriptor)
+file(COPY ${DESCRIPTOR_HEADER} DESTINATION ${descriptor_include})
 
 include(cmake/library.cmake)
+add_subdirectory(src/fortran)
 add_subdirectory(src/tools)
 add_subdirectory(bench)
 

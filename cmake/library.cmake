@@ -2,13 +2,15 @@
 
 file(GLOB description CONFIGURE_DEPENDS src/api/spec/*.api src/api/spec/*.txt src/api/generator/*.py)
 set(headers ${PROJECT_BINARY_DIR}/include/mpi.h ${PROJECT_BINARY_DIR}/include/mpi_types.h
-            ${PROJECT_BINARY_DIR}/include/mpi-ext.h)
+            ${PROJECT_BINARY_DIR}/include/mpi-ext.h ${PROJECT_BINARY_DIR}/include/mpif.h)
+set(fortran_modules ${PROJECT_BINARY_DIR}/entries/modules.f90)
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src/api/spec src/api/spec/*.api)
 list(REMOVE_ITEM entries callbacks.api)
+list(APPEND entries extension_callbacks.api fortran_bindings.api profile.api)
 list(TRANSFORM entries REPLACE "(.*)\\.api" "${PROJECT_BINARY_DIR}/entries/\\1.inc")
 add_custom_command(
   OUTPUT generated.stamp
-  BYPRODUCTS ${headers} ${entries}
+  BYPRODUCTS ${headers} ${entries} ${fortran_modules} ${PROJECT_BINARY_DIR}/include/descriptors/mpif.h
   COMMAND Python3::Interpreter -B ${PROJECT_SOURCE_DIR}/src/api/generator/generate.py
           ${PROJECT_SOURCE_DIR}/src/api/spec ${PROJECT_BINARY_DIR}
   COMMAND ${CMAKE_COMMAND} -E touch generated.stamp
@@ -19,8 +21,8 @@ add_custom_target(generated DEPENDS generated.stamp)
 
 # Tests and verbena-info link these objects directly, to reach what the shared library hides.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp netmod/*.cpp)
-file(GLOB_RECURSE tool_sources CONFIGURE_DEPENDS src/tools/*.cpp)
-list(REMOVE_ITEM sources ${tool_sources} "")
+file(GLOB_RECURSE others CONFIGURE_DEPENDS src/tools/*.cpp src/fortran/*.cpp)
+list(REMOVE_ITEM sources ${others})
 add_library(verbena OBJECT ${sources})
 add_dependencies(verbena generated)
 set_target_properties(verbena PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
@@ -29,7 +31,7 @@ set_target_properties(verbena PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBI
 target_compile_options(verbena PRIVATE -fno-plt -ftls-model=initial-exec -fno-tree-slp-vectorize)
 target_compile_definitions(verbena PUBLIC VERBENA_VERSION="${PROJECT_VERSION}")
 target_include_directories(verbena PUBLIC src . ${PROJECT_BINARY_DIR}/include ${PMI2_INCLUDE_DIR})
-target_include_directories(verbena SYSTEM PRIVATE ${PROJECT_BINARY_DIR} ${HWY_INCLUDE_DIR})
+target_include_directories(verbena SYSTEM PRIVATE ${PROJECT_BINARY_DIR} ${HWY_INCLUDE_DIR} ${descriptor_include})
 target_link_libraries(verbena PUBLIC fmt::fmt PkgConfig::hwloc PkgConfig::ibverbs ${PMI2_LIBRARY} Threads::Threads
                                      ${CMAKE_DL_LIBS})
 set_source_files_properties(src/runtime/launcher_pmix.cpp PROPERTIES INCLUDE_DIRECTORIES "${pmix_INCLUDE_DIRS}")

@@ -3,6 +3,7 @@
 
 #include "api/checks.hpp"
 #include "api/error_codes.hpp"
+#include "api/fortran.hpp"
 #include "api/handle_kinds.hpp"
 #include "pt2pt/envelope.hpp"
 #include "rma/window.hpp"
@@ -12,6 +13,19 @@ namespace vb::api {
 namespace {
 
 using comm::Keyval;
+using comm::Value;
+
+Value value_of(void* given) {
+  if (given != &MPIX_F_attribute) return {given};
+  const auto integer = std::make_shared<Count>(MPIX_F_attribute);
+  return {integer.get(), integer};
+}
+
+// Returns what C sees, and leaves what Fortran sees in its cell.
+void* show(const Value& value) {
+  MPIX_F_attribute = value.integer ? *value.integer : reinterpret_cast<MPI_Aint>(value.pointer);
+  return value.pointer;
+}
 
 // How C's callbacks are called, for objects with handles of type H.
 template <class H>
@@ -19,7 +33,7 @@ struct InC {
   using Copy = int(H, int, void*, void*, void*, int*);
   using Destroy = int(H, int, void*, void*);
 
-  static int copy(Keyval& keyval, Handle object, void* value, std::optional<void*>& copied) {
+  static int copy(Keyval& keyval, Handle object, const Value& value, std::optional<Value>& copied) {
     // The ABI's MPI_*_DUP_FN are one number, and no function.
     if (keyval.copy == reinterpret_cast<Keyval::Function>(MPI_COMM_DUP_FN)) {
       copied = value;
@@ -27,14 +41,15 @@ struct InC {
     }
     void* result = nullptr;
     int flag = 0;
-    const int code = reinterpret_cast<Copy*>(keyval.copy)(
-        AnyHandle{object}, static_cast<int>(keyval.handle()), keyval.extra_state, value, &result, &flag);
-    if (flag != 0) copied = result;
+    const int code =
+        reinterpret_cast<Copy*>(keyval.copy)(AnyHandle{object}, static_cast<int>(keyval.handle()),
+                                             keyval.extra_state, show(value), &result, &flag);
+    if (flag != 0) copied = result == value.pointer ? value : value_of(result);
     return code;
   }
-  static int destroy(Keyval& keyval, Handle object, void* value) {
+  static int destroy(Keyval& keyval, Handle object, const Value& value) {
     return reinterpret_cast<Destroy*>(keyval.destroy)(AnyHandle{object}, static_cast<int>(keyval.handle()),
-                                                      value, keyval.extra_state);
+                                                      show(value), keyval.extra_state);
   }
   static constexpr Keyval::Convention convention{copy, destroy};
 };
@@ -89,16 +104,25 @@ std::optional<void*> environment_attribute(int number) {
 }
 
 void get_attr(Annotated& object, int number, void*& value, int& flag) {
-  std::optional<void*> found;
-  if (object.kind() == Kind::comm) found = environment_attribute(number);
-  if (object.kind() == Kind::win) found = static_cast<rma::Window&>(object).predefined_attribute(number);
-  if (!found) found = get_attribute(object, checked_keyval(number, object.kind()));
+  const bool for_fortran = static_cast<void*>(&value) == &MPIX_F_attribute;
+  std::optional<void*> predefined;
+  if (object.kind() == Kind::comm) predefined = environment_attribute(number);
+  if (object.kind() == Kind::win) predefined = static_cast<rma::Window&>(object).predefined_attribute(number);
+  const auto found =
+      predefined ? Value{*predefined} : get_attribute(object, checked_keyval(number, object.kind()));
   flag = found ? 1 : 0;
-  if (found) value = *found;
+  if (!found) return;
+  if (!for_fortran) {
+    value = found->pointer;
+  } else if (predefined && number != MPI_WIN_BASE) {
+    MPIX_F_attribute = number == MPI_WIN_SIZE ? load<MPI_Aint>(*predefined) : load<int>(*predefined);
+  } else {
+    show(*found);
+  }
 }
 
 void set_attr(Annotated& object, int number, void* value) {
-  set_attribute(object, checked_keyval(number, object.kind()), value);
+  set_attribute(object, checked_keyval(number, object.kind()), value_of(value));
 }
 void delete_attr(Annotated& object, int number) {
   delete_attribute(object, checked_keyval(number, object.kind()));

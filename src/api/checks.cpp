@@ -1,5 +1,7 @@
 #include "api/checks.hpp"
 
+#include "dtype/section.hpp"
+
 namespace vb::api {
 namespace {
 
@@ -79,6 +81,26 @@ void reject_buffer(const void* address, Count count, const dtype::Datatype& type
   }
   fail(MPI_ERR_BUFFER, "{} is {}, but should hold {} bytes; pass the data's address", name,
        address == MPI_IN_PLACE ? "MPI_IN_PLACE where that is not allowed" : "a null pointer", bytes);
+}
+
+dtype::Buffer unusual_data(const void* address, Count count, const dtype::Datatype& type, const char* name,
+                           Count offset) {
+  using dtype::Buffer;
+  Count bytes = 0;
+  if (count < 0 || __builtin_mul_overflow(count, type.size, &bytes) || !type.committed)
+    reject_buffer(address, count, type, name);
+  if (auto* section = dtype::Section::behind(address))
+    return section->locate(Buffer::of(Buffer::offset(nullptr, offset), count, type), name);
+  // MPI_BOTTOM is null, and is told from a mistake by absolute addresses in the type or the offset.
+  const bool sentinel = reinterpret_cast<std::uintptr_t>(address) <= 2;
+  if (sentinel && bytes > 0 && (address != nullptr || (type.true_lb == 0 && offset == 0)))
+    reject_buffer(address, count, type, name);
+  return Buffer::of(Buffer::offset(address, offset), count, type);
+}
+
+void check_no_gaps(const void* address, const char* name) {
+  if (dtype::Section::behind(address) != nullptr)
+    fail(MPI_ERR_BUFFER, "{} is an array section with gaps; pass a contiguous array", name);
 }
 
 int copy_string(std::string_view text, char* out, std::size_t capacity) {

@@ -96,29 +96,40 @@ T narrow(Count value) {
 
 // Data.
 
+// Not a sentinel, and not the token of a Fortran section.
+inline bool is_memory(const void* address) { return reinterpret_cast<std::intptr_t>(address) > 2; }
+
 [[noreturn]] void reject_buffer(const void* address, Count count, const dtype::Datatype& type,
                                 const char* name);
 
-// Checks that `count` items of `type` at `address` can be communicated. It refuses MPI_IN_PLACE.
-[[gnu::always_inline]] inline void check_data(const void* address, Count count, const dtype::Datatype& type,
-                                              const char* name) {
+// The rest of `checked_data`: MPI_BOTTOM, no data at no address, a Fortran section, or a mistake.
+[[gnu::cold]] dtype::Buffer unusual_data(const void* address, Count count, const dtype::Datatype& type,
+                                         const char* name, Count offset);
+
+// `count` items of `type` at `offset` bytes into the user's buffer, if they can be communicated. It refuses
+// MPI_IN_PLACE.
+[[gnu::always_inline]] inline dtype::Buffer checked_data(const void* address, Count count,
+                                                         const dtype::Datatype& type, const char* name,
+                                                         Count offset = 0) {
   Count bytes = 0;
   const bool overflows = __builtin_mul_overflow(count, type.size, &bytes);
-  // MPI_BOTTOM is null, and is told from a mistake by a type with absolute addresses.
-  const bool no_address = reinterpret_cast<std::uintptr_t>(address) <= 2 && bytes > 0 &&
-                          (address != nullptr || type.true_lb == 0);
-  if (count < 0 || overflows || !type.committed || no_address) [[unlikely]]
-    reject_buffer(address, count, type, name);
+  if (count < 0 || overflows || !type.committed || !is_memory(address)) [[unlikely]] {
+    // Through a copy, so that the usual result can stay in registers.
+    const dtype::Buffer found = unusual_data(address, count, type, name, offset);
+    return {found.base, found.size, found.type, found.first};
+  }
+  return dtype::Buffer::of(dtype::Buffer::offset(address, offset), count, type);
 }
+
+// Refuses a Fortran section where the library must have the memory in one piece.
+void check_no_gaps(const void* address, const char* name);
 
 [[gnu::always_inline]] inline dtype::Buffer checked_buffer(const void* address, Count count,
                                                            MPI_Datatype datatype, const char* name) {
   // Programs often name no type for no data, and other libraries let them.
   if (count == 0 && datatype == MPI_DATATYPE_NULL) [[unlikely]]
     return {};
-  const auto& type = object<dtype::Datatype>(datatype, "the datatype");
-  check_data(address, count, type, name);
-  return dtype::Buffer::of(address, count, type);
+  return checked_data(address, count, object<dtype::Datatype>(datatype, "the datatype"), name);
 }
 
 // Writes `text` to a user's array of `capacity` characters, cut to fit and terminated; returns its length.

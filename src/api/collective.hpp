@@ -55,9 +55,7 @@ inline Count total_count(Count count, Count blocks) {
 inline dtype::Buffer checked_block(const void* address, Count displacement, Count unit, Count count,
                                    const dtype::Datatype& type, const char* name) {
   if (count == 0 && type.committed) return {};
-  const void* start = dtype::Buffer::offset(address, total_count(displacement, unit));
-  check_data(address == nullptr ? start : address, count, type, name);
-  return dtype::Buffer::of(start, count, type);
+  return checked_data(address, count, type, name, total_count(displacement, unit));
 }
 
 }  // namespace vb::api

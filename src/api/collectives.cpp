@@ -15,8 +15,7 @@ struct Equal {
   Data one(const char* name) const { return checked_buffer(address, count, datatype, name); }
   Blocks blocks(int ranks, const char* name) const {
     const auto& type = object<Datatype>(datatype, "the datatype");
-    check_data(address, count < 0 ? count : total_count(count, ranks), type, name);
-    return {dtype::Buffer::of(address, count * ranks, type),
+    return {checked_data(address, count < 0 ? count : total_count(count, ranks), type, name),
             static_cast<std::size_t>(ranks > 0 ? count * type.size : 0)};
   }
   static constexpr bool varying = false;

@@ -10,6 +10,7 @@ int to_integer(const void* handle) { return static_cast<int>(handle_number(handl
 AnyHandle from_integer(int number) { return {static_cast<Handle>(number)}; }
 
 static_assert(sizeof(MPI_Status) == MPI_F_STATUS_SIZE * sizeof(MPI_Fint));
+void copy_status(const MPI_Status& from, MPI_Status& to) { to = from; }
 void status_c2f(const MPI_Status& status, MPI_Fint& integers) {
   std::memcpy(&integers, &status, sizeof status);
 }

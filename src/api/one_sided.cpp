@@ -76,8 +76,7 @@ template <class Action>
 // The origin's or the result's data, whose elements must be those of the target.
 Buffer elements(const void* address, Count count, const Datatype& type, const Datatype& target,
                 const char* name) {
-  check_data(address, count, type, name);
-  const Buffer data = Buffer::of(address, count, type);
+  const Buffer data = checked_data(address, count, type, name);
   const Datatype* mine = type.basic;
   const Datatype* theirs = target.basic;
   if (data.size != 0 && mine != theirs && theirs != nullptr &&
@@ -128,9 +127,18 @@ void get_accumulate(const void* origin, Count origin_count, MPI_Datatype origin_
   update(window, side, size, op, operands, old, request);
 }
 
-void check_element(const void* address, const Datatype& type, const char* name) {
-  if (address == nullptr) [[unlikely]]
-    reject_buffer(address, 1, type, name);
+// The first element of a Fortran section serves, if it is in one piece.
+[[gnu::cold]] void* unusual_element(const void* address, const Datatype& type, const char* name) {
+  iovec run{};
+  checked_data(address, 1, type, name).iov(0, {&run, 1});
+  if (static_cast<Count>(run.iov_len) < type.size) check_no_gaps(address, name);
+  return run.iov_base;
+}
+
+template <class Void>
+[[gnu::always_inline]] inline void check_element(Void*& address, const Datatype& type, const char* name) {
+  if (!is_memory(address)) [[unlikely]]
+    address = unusual_element(address, type, name);
 }
 
 [[gnu::always_inline]] inline void fetch_and_op(const void* origin, void* result, const Datatype& type,

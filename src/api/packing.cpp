@@ -9,7 +9,7 @@ using dtype::Buffer;
 using dtype::Datatype;
 
 // The `bytes` at `position` of a user's packed buffer, if they are all inside it.
-std::byte* packed_part(const void* packed, const char* name, Count size, Count position, Count bytes) {
+Buffer packed_part(const void* packed, const char* name, Count size, Count position, Count bytes) {
   check_not_negative(size, "the size of the packed buffer", MPI_ERR_COUNT);
   check_not_negative(position, "position", MPI_ERR_ARG);
   if (bytes > size - position) {
@@ -17,8 +17,8 @@ std::byte* packed_part(const void* packed, const char* name, Count size, Count p
          "{} has {} bytes, too few for {} more at position {}; check the count and the buffer's size", name,
          size, bytes, position);
   }
-  check_data(packed, bytes, dtype::predefined(MPI_PACKED), name);
-  return Buffer::offset(packed, position);
+  if (packed == nullptr && bytes > 0) reject_buffer(packed, bytes, dtype::predefined(MPI_PACKED), name);
+  return checked_data(packed, bytes, dtype::predefined(MPI_PACKED), name, position);
 }
 
 Count size_or_undefined(Count count, Count size) {
@@ -28,13 +28,13 @@ Count size_or_undefined(Count count, Count size) {
 
 void pack(const Buffer& data, void* outbuf, Count outsize, Count& position, comm::Comm& /*comm*/) {
   const auto bytes = static_cast<Count>(data.size);
-  data.pack(0, data.size, packed_part(outbuf, "outbuf", outsize, position, bytes));
+  copy(data, packed_part(outbuf, "outbuf", outsize, position, bytes));
   position += bytes;
 }
 
 void unpack(const void* inbuf, Count insize, Count& position, const Buffer& data, comm::Comm& /*comm*/) {
   const auto bytes = static_cast<Count>(data.size);
-  data.unpack(0, data.size, packed_part(inbuf, "inbuf", insize, position, bytes));
+  copy(packed_part(inbuf, "inbuf", insize, position, bytes), data);
   position += bytes;
 }
 
@@ -51,18 +51,18 @@ void check_datarep(std::string_view datarep) {
 void pack_external(std::string_view datarep, const void* inbuf, Count incount, const Datatype& type,
                    void* outbuf, Count outsize, Count& position) {
   check_datarep(datarep);
-  check_data(inbuf, incount, type, "inbuf");
+  const Buffer items = checked_data(inbuf, incount, type, "inbuf");
   const Count bytes = incount * type.external_size;
-  dtype::pack_external(inbuf, incount, type, packed_part(outbuf, "outbuf", outsize, position, bytes));
+  dtype::pack_external(items, incount, type, packed_part(outbuf, "outbuf", outsize, position, bytes));
   position += bytes;
 }
 
 void unpack_external(std::string_view datarep, const void* inbuf, Count insize, Count& position, void* outbuf,
                      Count outcount, const Datatype& type) {
   check_datarep(datarep);
-  check_data(outbuf, outcount, type, "outbuf");
+  const Buffer items = checked_data(outbuf, outcount, type, "outbuf");
   const Count bytes = outcount * type.external_size;
-  dtype::unpack_external(packed_part(inbuf, "inbuf", insize, position, bytes), outbuf, outcount, type);
+  dtype::unpack_external(packed_part(inbuf, "inbuf", insize, position, bytes), items, outcount, type);
   position += bytes;
 }
 

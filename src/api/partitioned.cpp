@@ -12,8 +12,7 @@ dtype::Buffer whole_buffer(const void* address, int partitions, Count count, con
   if (__builtin_mul_overflow(count, partitions, &total)) {
     fail(MPI_ERR_COUNT, "{} partitions of {} items are over 2^63; check the count", partitions, count);
   }
-  check_data(address, total, type, "buf");
-  return dtype::Buffer::of(address, total, type);
+  return checked_data(address, total, type, "buf");
 }
 
 void psend_init(const void* address, int partitions, Count count, const dtype::Datatype& type, int dest,

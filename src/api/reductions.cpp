@@ -9,9 +9,9 @@ using comm::Comm;
 using dtype::Buffer;
 using dtype::Datatype;
 
+// One copy serves all the calls here.
 Buffer checked(const void* address, Count count, const Datatype& type, const char* name) {
-  check_data(address, count, type, name);
-  return Buffer::of(address, count, type);
+  return checked_data(address, count, type, name);
 }
 
 // The operand of a rank whose result goes to `result`, at `recvbuf`.
@@ -92,9 +92,12 @@ void reduce_local(const void* inbuf, void* inoutbuf, Count count, const Datatype
   const Buffer in = checked(inbuf, count, type, "inbuf"), inout = checked(inoutbuf, count, type, "inoutbuf");
   if (in.size == 0) return;
   if (inbuf == inoutbuf) fail(MPI_ERR_BUFFER, "inbuf and inoutbuf are the same memory; pass two buffers");
-  if (reducer.calls_user()) return reducer.call_user(inbuf, inoutbuf, count);
-  if (type.predefined()) return op.kernel(type)(inbuf, inoutbuf, static_cast<std::size_t>(count));
-  if (reducer.in_working_form(in)) return reducer.combine(in.base, inout.base, inout.base, in.size);
+  if (is_memory(inbuf) && is_memory(inoutbuf)) {
+    if (reducer.calls_user()) return reducer.call_user(inbuf, inoutbuf, count);
+    if (type.predefined()) return op.kernel(type)(inbuf, inoutbuf, static_cast<std::size_t>(count));
+  }
+  if (reducer.in_working_form(in) && reducer.in_working_form(inout))
+    return reducer.combine(in.base, inout.base, inout.base, in.size);
   const coll::Scratch left(reducer.working_size(in.size)), right(left.size);
   dtype::copy(in, reducer.stream(left.data, in.size));
   dtype::copy(inout, reducer.stream(right.data, in.size));

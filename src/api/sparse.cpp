@@ -12,7 +12,7 @@ void sparse_exchange(const void* sendbuf, int outdegree, std::span<const int> de
                      const dtype::Datatype& datatype, MPIX_Sparse_buffer_function* buffer_fn,
                      void* extra_state, comm::Comm& comm, Form form = {}) {
   if (buffer_fn == nullptr) reject_null("buffer_fn");
-  check_data(sendbuf, 0, datatype, "sendbuf");
+  checked_data(sendbuf, 0, datatype, "sendbuf");
   coll::SparseExchange exchange;
   for (int i = 0; i < outdegree; ++i) {
     check_dest(destinations[i], "a destination", comm);
@@ -29,8 +29,7 @@ void sparse_exchange(const void* sendbuf, int outdegree, std::span<const int> de
     void* recvbuf = nullptr;
     if (const int code = buffer_fn(source, count, &recvbuf, extra_state); code != MPI_SUCCESS)
       fail(code, "buffer_fn refused the message from rank {}, which is lost; see why it failed", source);
-    check_data(recvbuf, count, *type, "the buffer that buffer_fn gave");
-    return dtype::Buffer::of(recvbuf, count, *type);
+    return checked_data(recvbuf, count, *type, "the buffer that buffer_fn gave");
   };
   form.launch(comm, std::move(exchange));
 }

@@ -7,6 +7,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -145,9 +146,13 @@ Ref<T> make(Args&&... args) {
 class Annotated : public Object {
  public:
   using Object::Object;
+  struct Value {
+    void* pointer;
+    std::shared_ptr<Count> integer;  // If Fortran set it; then C gets a pointer to this.
+  };
   struct Attribute {
     Ref<Object> keyval;
-    void* value;
+    Value value;
   };
   SpinLock annotation_lock;  // Guards both, and is never held during a user's callback.
   std::string name;

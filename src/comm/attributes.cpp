@@ -17,12 +17,12 @@ auto position(Annotated& object, const Keyval& keyval) {
       [&](const Annotated::Attribute& attribute) { return attribute.keyval.get() == &keyval; });
 }
 
-void append(Annotated& object, Keyval& keyval, void* value) {
+void append(Annotated& object, Keyval& keyval, const Value& value) {
   const Guard guard(object.annotation_lock);
   object.attributes.push_back({&keyval, value});
 }
 
-int run_delete_callback(Annotated& object, Keyval& keyval, void* value) {
+int run_delete_callback(Annotated& object, Keyval& keyval, const Value& value) {
   return keyval.destroy != nullptr ? keyval.convention.destroy(keyval, object.handle(), value) : MPI_SUCCESS;
 }
 
@@ -34,20 +34,20 @@ int run_delete_callback(Annotated& object, Keyval& keyval, void* value) {
 
 }  // namespace
 
-std::optional<void*> get_attribute(Annotated& object, const Keyval& keyval) {
+std::optional<Value> get_attribute(Annotated& object, const Keyval& keyval) {
   const Guard guard(object.annotation_lock);
   const auto found = position(object, keyval);
   return found != object.attributes.rend() ? std::optional(found->value) : std::nullopt;
 }
 
-void set_attribute(Annotated& object, Keyval& keyval, void* value) {
+void set_attribute(Annotated& object, Keyval& keyval, const Value& value) {
   const Ref<Keyval> held(&keyval);
   delete_attribute(object, keyval);
   append(object, keyval, value);
 }
 
 void delete_attribute(Annotated& object, Keyval& keyval) {
-  const std::optional<void*> value = get_attribute(object, keyval);
+  const std::optional<Value> value = get_attribute(object, keyval);
   if (!value) return;
   const Ref<Keyval> held(&keyval);  // The callback may free the key, and change the other attributes.
   if (const int code = run_delete_callback(object, keyval, *value)) reject(code, "delete", keyval);
@@ -64,7 +64,7 @@ void copy_attributes(Annotated& from, Annotated& to) {
   for (const Annotated::Attribute& original : originals) {
     Keyval& keyval = keyval_of(original);
     if (keyval.copy == nullptr) continue;
-    std::optional<void*> copied;
+    std::optional<Value> copied;
     if (const int code = keyval.convention.copy(keyval, from.handle(), original.value, copied)) {
       for (const auto& made : std::exchange(to.attributes, {}))
         run_delete_callback(to, keyval_of(made), made.value);

@@ -8,14 +8,16 @@
 
 namespace vb::comm {
 
+using Value = Annotated::Value;
+
 class Keyval : public Object {
  public:
   static constexpr Kind object_kind = Kind::keyval;
   using Function = void (*)();
   // How the binding that made the key calls its functions. Both return the function's error code.
   struct Convention {
-    int (*copy)(Keyval& keyval, Handle object, void* value, std::optional<void*>& copied);
-    int (*destroy)(Keyval& keyval, Handle object, void* value);
+    int (*copy)(Keyval& keyval, Handle object, const Value& value, std::optional<Value>& copied);
+    int (*destroy)(Keyval& keyval, Handle object, const Value& value);
   };
 
   Keyval(Kind serves, const Convention& convention, Function copy, Function destroy, void* extra_state)
@@ -32,8 +34,8 @@ class Keyval : public Object {
   void* const extra_state;
 };
 
-std::optional<void*> get_attribute(Annotated& object, const Keyval& keyval);
-void set_attribute(Annotated& object, Keyval& keyval, void* value);
+std::optional<Value> get_attribute(Annotated& object, const Keyval& keyval);
+void set_attribute(Annotated& object, Keyval& keyval, const Value& value);
 // An attribute whose callback fails stays in place.
 void delete_attribute(Annotated& object, Keyval& keyval);
 

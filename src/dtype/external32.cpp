@@ -94,46 +94,34 @@ void decode(const Datatype& element, const std::byte* in, std::byte* native, Cou
 using Stage = std::array<std::byte, 4096>;
 
 // Calls `visit(element, count)` along the signature of `count` items, with no more than a Stage holds.
-template <class Visit>
-void each_batch(const Datatype& type, Count count, Visit& visit) {
-  if (type.size == 0) return;
-  if (is_element(type)) {
-    const Count most = Count{sizeof(Stage)} / type.size;
-    for (; count > 0; count -= most) visit(type, std::min(count, most));
-  } else if (type.basic != nullptr && type.basic != &type) {
-    each_batch(*type.basic, count * (type.size / type.basic->size), visit);
-  } else {
-    for (; count > 0; --count)
-      each_member(type, [&](const Datatype& member, Count n) { each_batch(member, n, visit); });
-  }
+void each_batch(const Datatype& type, Count count, auto visit) {
+  each_element(type, count, [&](const Datatype& element, Count elements) {
+    const Count most = Count{sizeof(Stage)} / element.size;
+    for (; elements > 0; elements -= most) visit(element, std::min(elements, most));
+  });
 }
 
 }  // namespace
 
-void pack_external(const void* items, Count count, const Datatype& type, std::byte* out) {
-  const Buffer buffer = Buffer::of(items, count, type);
-  Stage stage;
-  std::size_t at = 0;
-  auto convert = [&](const Datatype& element, Count n) {
-    buffer.pack(at, n * element.size, stage.data());
-    encode(element, stage.data(), out, n);
-    at += n * element.size;
-    out += n * element.external_size;
-  };
-  each_batch(type, count, convert);
+void pack_external(const Buffer& items, Count count, const Datatype& type, const Buffer& out) {
+  Stage native, external;
+  std::size_t from = 0, to = 0;
+  each_batch(type, count, [&](const Datatype& element, Count n) {
+    items.pack(std::exchange(from, from + n * element.size), n * element.size, native.data());
+    encode(element, native.data(), external.data(), n);
+    out.unpack(std::exchange(to, to + n * element.external_size), n * element.external_size, external.data());
+  });
 }
 
-void unpack_external(const std::byte* in, void* items, Count count, const Datatype& type) {
-  const Buffer buffer = Buffer::of(items, count, type);
-  Stage stage;
-  std::size_t at = 0;
-  auto convert = [&](const Datatype& element, Count n) {
-    decode(element, in, stage.data(), n);
-    buffer.unpack(at, n * element.size, stage.data());
-    at += n * element.size;
-    in += n * element.external_size;
-  };
-  each_batch(type, count, convert);
+void unpack_external(const Buffer& in, const Buffer& items, Count count, const Datatype& type) {
+  Stage native, external;
+  std::size_t from = 0, to = 0;
+  each_batch(type, count, [&](const Datatype& element, Count n) {
+    in.pack(std::exchange(from, from + n * element.external_size), n * element.external_size,
+            external.data());
+    decode(element, external.data(), native.data(), n);
+    items.unpack(std::exchange(to, to + n * element.size), n * element.size, native.data());
+  });
 }
 
 }  // namespace vb::dtype

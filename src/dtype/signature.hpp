@@ -13,8 +13,8 @@ std::optional<Count> elements_in(const Datatype& type, Count bytes);
 Count bytes_in(const Datatype& type, Count elements);
 
 // Converts `count` items to or from `count * type.external_size` bytes of external32.
-void pack_external(const void* items, Count count, const Datatype& type, std::byte* out);
-void unpack_external(const std::byte* in, void* items, Count count, const Datatype& type);
+void pack_external(const Buffer& items, Count count, const Datatype& type, const Buffer& out);
+void unpack_external(const Buffer& in, const Buffer& items, Count count, const Datatype& type);
 
 inline bool is_element(const Datatype& type) { return type.basic == &type && type.element != Element::pair; }
 
@@ -30,6 +30,20 @@ void each_member(const Datatype& type, Visit visit) {
     for (const auto& [member, count] : type.contents->members) {
       if (count > 0 && member->size > 0) visit(*member, count);
     }
+  }
+}
+
+// Calls `visit(element, count)` along the signature of `count` items.
+template <class Visit>
+void each_element(const Datatype& type, Count count, const Visit& visit) {
+  if (type.size == 0 || count == 0) return;
+  if (is_element(type)) {
+    visit(type, count);
+  } else if (type.basic != nullptr && type.basic != &type) {
+    each_element(*type.basic, count * (type.size / type.basic->size), visit);
+  } else {
+    for (; count > 0; --count)
+      each_member(type, [&](const Datatype& member, Count n) { each_element(member, n, visit); });
   }
 }
 

@@ -9,6 +9,9 @@ namespace {
 using Atomics = Target::Atomics;
 using netmod::Remote;
 
+Counter software_updates{"rma_software_updates",
+                         "Pieces of accumulates that went by get and put, not by the adapter's atomics."};
+
 constexpr std::size_t word_size = sizeof(std::uint64_t);
 constexpr std::size_t locked_piece = std::size_t{256} * 1024;  // Worth the round trips; stays in the cache.
 constexpr std::size_t atomic_piece = 256 * word_size;
@@ -113,6 +116,7 @@ void by_swapping(const Piece& piece) {
 void by_get_and_put(const Piece& piece, bool alone, std::vector<std::byte>& values) {
   Target& target = piece.target;
   const Rule& rule = piece.update.rule;
+  software_updates.add();
   std::optional<Turn> turn;
   if (!alone) {
     turn.emplace(target, Word::accumulates);

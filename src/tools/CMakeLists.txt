@@ -1,4 +1,4 @@
-# The commands in bin/.
+# The commands in bin/, and the profiler.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 file(GLOB mpiexec_sources CONFIGURE_DEPENDS mpiexec/*.cpp)
@@ -6,15 +6,21 @@ add_executable(mpiexec ${mpiexec_sources} ../base/error.cpp ../base/text.cpp)
 target_include_directories(mpiexec PRIVATE ..)
 target_compile_definitions(mpiexec PRIVATE VERBENA_VERSION="${PROJECT_VERSION}")
 target_link_libraries(mpiexec PRIVATE fmt::fmt PkgConfig::hwloc Threads::Threads)
-file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-file(CREATE_LINK mpiexec ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/mpirun SYMBOLIC)
 
 file(GLOB info_sources CONFIGURE_DEPENDS info*.cpp)
 add_executable(verbena-info ${info_sources})
 target_link_libraries(verbena-info PRIVATE verbena)
 
+add_library(verbena_profile SHARED profile/profile.cpp profile/wrappers.cpp)
+add_dependencies(verbena_profile generated)
+set_target_properties(verbena_profile PROPERTIES INSTALL_RPATH $ORIGIN CXX_VISIBILITY_PRESET hidden)
+target_include_directories(verbena_profile PRIVATE ..)
+target_include_directories(verbena_profile SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
+target_link_libraries(verbena_profile PRIVATE mpi_abi fmt::fmt)
+target_link_options(verbena_profile PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+
+install(TARGETS verbena_profile LIBRARY DESTINATION lib)
 install(TARGETS mpiexec verbena-info DESTINATION bin)
-install(FILES ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/mpirun DESTINATION bin)
 
 function(add_wrapper wrapper compiler override)
   configure_file(wrapper.in ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${wrapper} @ONLY)
@@ -22,3 +28,12 @@ function(add_wrapper wrapper compiler override)
 endfunction()
 add_wrapper(mpicc "${CMAKE_C_COMPILER}" MPI_CC)
 add_wrapper(mpicxx "${CMAKE_CXX_COMPILER}" MPI_CXX)
+add_wrapper(mpifort "${CMAKE_Fortran_COMPILER}" MPI_FC)
+
+function(add_alias alias command)
+  file(CREATE_LINK ${command} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${alias} SYMBOLIC)
+  install(FILES ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${alias} DESTINATION bin)
+endfunction()
+add_alias(mpirun mpiexec)
+add_alias(mpif77 mpifort)
+add_alias(mpif90 mpifort)

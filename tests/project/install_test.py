@@ -11,6 +11,7 @@ from commands import BUILD, SOURCE, CommandTest, environment
 
 CMAKE = os.environ["CMAKE"]
 EXAMPLE = SOURCE / "examples/halo.c"
+FORTRAN_DATA = "MPIX?_F(?:08)?_"
 CLEAN = {"PATH": os.environ["PATH"]}
 
 
@@ -36,6 +37,13 @@ class Installed(CommandTest):
         self.assertIn(f"{self.prefix}/lib/libmpi_abi.so.1", self.output("ldd", program, env=CLEAN))
         self.assertRegex(self.output(self.tool("mpirun"), "-n", 3, program, env=CLEAN), r"rank 2: shm\n.*: correct\n")
         self.assertIn("Verbena", self.output(self.tool("verbena-info"), env=CLEAN))
+
+    def test_fortran_and_the_profiler(self) -> None:
+        program = self.scratch / "fortran"
+        self.run_command(self.tool("mpif90"), "-ffree-form", "-x", "f95", "-", "-o", program,
+                         input="use mpi_f08\ncall MPI_Init()\ncall MPI_Finalize()\nend\n")
+        self.assertRegex(self.complaint(self.tool("mpiexec"), "--profile", "-n", 2, program, status=0, env=CLEAN),
+                         r"\nMPI_Init +2 ")
 
     def test_headers_are_standard_c_and_cxx(self) -> None:
         text = "#include <mpi.h>\n#include <mpi-ext.h>\nint main(void) { return MPI_Barrier(MPI_COMM_WORLD); }\n"
@@ -69,6 +77,7 @@ class Installed(CommandTest):
 
     def test_exports_are_the_declared_procedures_and_their_twins(self) -> None:
         names = set(self.output("nm", "-Dj", "--defined-only", self.prefix / "lib/libmpi_abi.so.1").split())
+        names = {name for name in names if not re.match(FORTRAN_DATA, name)}
         plain = {name for name in names if re.match("MPIX?_", name)}
         self.assertIn("MPI_Send", plain)
         self.assertEqual(names, plain | {f"P{name}" for name in plain})
@@ -78,4 +87,4 @@ class Installed(CommandTest):
     def test_the_library_never_calls_a_name_that_a_profiler_may_replace(self) -> None:
         relocations = self.output("readelf", "-rW", self.prefix / "lib/libmpi_abi.so.1")
         self.assertIn("memcpy", relocations)
-        self.assertEqual(re.findall(r"\bMPIX?_\w+", relocations), [])
+        self.assertEqual(re.findall(rf"\b(?!{FORTRAN_DATA})MPIX?_\w+", relocations), [])

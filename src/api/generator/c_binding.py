@@ -81,9 +81,13 @@ def bind(p: Parameter, large: bool, comm: str) -> Bound:
         return bind_data(p, large)
     if p.kind == "...":
         return Bound(["..."], "")
-    if p.kind == "buffer":
+    if p.kind in ("buffer", "location"):
         return Bound([f"{const}void *{p.name}"], p.name)
-    if p.kind == "address":
+    if p.kind == "memory":
+        return Bound([f"void *{p.name}"], p.name, [f'check_no_gaps({p.name}, "{p.name}");'])
+    if p.kind == "f08_status":
+        return Bound([f"{const}MPI_F08_status *{p.name}"], f"*{p.name}", not_null)
+    if p.kind == "address" or (p.kind == "attribute" and p.written):
         return Bound([f"void *{p.name}"], f"*static_cast<void**>({p.name})", not_null)
     if p.kind == "string":
         argument = p.name if p.written or p.optional else f"std::string_view({p.name})"

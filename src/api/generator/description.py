@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kinds import NUMBERS
 
-ENTRY = re.compile(r"(?:(callback|collective) )?(MPIX?_\w+)\((.*)\)(?: -> (\w+))?(?: = (\w+))?")
+ENTRY = re.compile(r"(?:(callback|collective|mpi1|c_only) )?(MPIX?_\w+)\((.*)\)(?: -> (\w+))?(?: = (\w+))?")
 PARAMETER = re.compile(r"(?:(out|inout) )?(\w+|\.\.\.)(\?)?(?: ([\w:]+))?(?:\[(\w*)\])?")
 
 
@@ -35,6 +35,20 @@ class Procedure:
     implementation: str
     large: bool = False
     form: int | None = None  # For a collective: how many of its last parameters say which form it is.
+    prefix: str | None = None
+
+    @property
+    def arguments(self) -> list[Parameter]:
+        """The parameters, with each `data` as the three that C has."""
+        arguments = []
+        for p in self.parameters:
+            if p.kind == "data":
+                buffer, count, datatype = p.name.split(":")
+                arguments += [replace(p, kind="buffer", name=buffer), Parameter("in", "count", False, count, None),
+                              Parameter("in", "datatype", False, datatype, None)]
+            else:
+                arguments.append(p)
+        return arguments
 
 
 @dataclass(frozen=True)
@@ -91,7 +105,7 @@ def read_api(folder: Path) -> tuple[list[Procedure], list[Callback]]:
                 continue
             parameters = tuple(read_parameter(text, path) for text in listed.split(",") if text.strip())
             implementation = implementation or name.split("_", 1)[1].lower()
-            procedure = Procedure(name, path.stem, parameters, result, implementation)
+            procedure = Procedure(name, path.stem, parameters, result, implementation, prefix=prefix)
             described += forms(procedure) if prefix == "collective" else [procedure]
 
     names = {procedure.name for procedure in described}

@@ -4,7 +4,11 @@ from pathlib import Path
 
 from c_binding import entry_point
 from description import read_api, read_constants
+from fortran import subroutines
+from fortran_entries import fortran_entries
+from fortran_modules import fortran_header, fortran_modules
 from headers import extension_header, mpi_header, types_header
+from profiler import profiler_wrappers
 
 
 def write(path: Path, text: str) -> None:
@@ -16,7 +20,8 @@ def write(path: Path, text: str) -> None:
 
 def main(spec: Path, output: Path) -> None:
     procedures, callbacks = read_api(spec)
-    write(output / "include/mpi_types.h", types_header(read_constants(spec / "constants.txt"), callbacks))
+    constants = read_constants(spec / "constants.txt")
+    write(output / "include/mpi_types.h", types_header(constants, callbacks))
     write(output / "include/mpi.h", mpi_header(procedures))
     write(output / "include/mpi-ext.h", extension_header(procedures, callbacks))
     extension_callbacks = [c.declaration for c in callbacks if c.name.startswith("MPIX_")]
@@ -24,6 +29,13 @@ def main(spec: Path, output: Path) -> None:
     for area in {p.area for p in procedures}:
         entries = [entry_point(p) for p in procedures if p.area == area]
         write(output / f"entries/{area}.inc", "\n\n".join(["namespace vb::api {", *entries, "}\n"]))
+    write(output / "entries/profile.inc", profiler_wrappers(procedures))
+
+    in_fortran = subroutines(procedures)
+    write(output / "entries/fortran_bindings.inc", fortran_entries(in_fortran))
+    write(output / "entries/modules.f90", fortran_modules(in_fortran, callbacks, constants))
+    write(output / "include/mpif.h", fortran_header(in_fortran, constants, descriptors=False))
+    write(output / "include/descriptors/mpif.h", fortran_header(in_fortran, constants, descriptors=True))
 
 
 if __name__ == "__main__":

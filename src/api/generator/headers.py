@@ -17,6 +17,7 @@ typedef struct {
   int MPI_ERROR;
   int MPI_internal[5];
 } MPI_Status;
+typedef MPI_Status MPI_F08_status;
 
 typedef struct MPI_ABI_T_enum *MPI_T_enum;
 typedef struct MPI_ABI_T_cvar_handle *MPI_T_cvar_handle;
@@ -65,7 +66,9 @@ def prototypes(procedures: list[Procedure], family: str) -> list[str]:
 
 
 def mpi_header(procedures: list[Procedure]) -> str:
-    lines = ["#define VERBENA 1", "", *prototypes(procedures, "MPI_")]
+    lines = ["#define VERBENA 1", "", "extern MPI_Fint *MPI_F_STATUS_IGNORE, *MPI_F_STATUSES_IGNORE;",
+             "extern MPI_F08_status *MPI_F08_STATUS_IGNORE, *MPI_F08_STATUSES_IGNORE;", "",
+             *prototypes(procedures, "MPI_")]
     return header("VERBENA_MPI_H", "the MPI 5.0 standard ABI", lines, '#include "mpi_types.h"')
 
 

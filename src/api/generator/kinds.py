@@ -27,6 +27,8 @@ NUMBERS = {
     "int": Number("int"),
     "logical": Number("int"),
     "index": Number("int"),  # A position in an array, which Fortran counts from 1.
+    "weight": Number("int"),  # An array of them may be MPI_UNWEIGHTED or MPI_WEIGHTS_EMPTY.
+    "capacity": Number("int"),  # Of a string; only C counts a terminator.
     "natural": Number("int", check=NATURAL),
     "length": Number("int", check=COUNTED),  # Of an array; it has no large form.
     "aint": Number("MPI_Aint"),
@@ -62,6 +64,9 @@ HANDLES = {
 # Passed on as they are: the C declaration of a parameter named {0}.
 VERBATIM = {
     "pointer": "void *{0}",
+    "state": "void *{0}",  # For callbacks; an integer in Fortran.
+    "attribute": "void *{0}",  # An integer in Fortran.
+    "truth": "void *{0}",  # A Fortran LOGICAL of any size.
     "argc": "int *{0}",
     "argv": "char ***{0}",
     "strings": "char *{0}[]",
@@ -70,3 +75,6 @@ VERBATIM = {
     "statuses": "MPI_Status *{0}",
     "fortran_status": "const MPI_Fint *{0}",
 }
+
+# Fortran's choice buffers: data, which may have gaps; memory, which may not; and a place that is not touched.
+CHOICES = ("buffer", "memory", "location")

@@ -25,6 +25,7 @@ For the whole job:
   -genv NAME VALUE      set an environment variable; NAME=VALUE also works
   -x NAME[=VALUE]       the same; ranks inherit the whole environment in any case
   --bind-to UNIT        share out each core (default) or hwthread among the ranks, or none
+  --profile             report the time in each MPI call at MPI_Finalize
   --oversubscribe       accepted, and never needed
   --allow-run-as-root   accepted, and never needed
   -h, --help            print this text
@@ -111,6 +112,8 @@ class Parser {
       read_variable(options_.variables, name == "genv");
     } else if (name == "bind-to") {
       options_.binding = read_binding();
+    } else if (name == "profile") {
+      options_.profile = true;
     } else if (name == "h" || name == "help") {
       options_.answer = usage;
     } else if (name == "V" || name == "version") {

@@ -23,6 +23,7 @@ struct Options {
   std::vector<Program> programs;
   Variables variables;
   Binding binding = Binding::core;
+  bool profile = false;
   int size = 0;
   std::string answer;  // If not empty, the text to print instead of starting a job.
 };

@@ -36,6 +36,24 @@ void set_variables(const Variables& variables) {
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
 }
 
+void extend_list(const char* variable, const std::string& item) {
+  const char* old = std::getenv(variable);
+  setenv(variable, (old != nullptr && *old != '\0' ? fmt::format("{}:{}", old, item) : item).c_str(), 1);
+}
+
+void preload_profiler() {
+  fs::path library =
+      fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/libverbena_profile.so";
+  if (!fs::exists(library))
+    refuse("--profile needs {}, which is missing; install Verbena again", library.string());
+  // A space ends an item of LD_PRELOAD.
+  if (library.string().find(' ') != std::string::npos) {
+    extend_list("LD_LIBRARY_PATH", library.parent_path());
+    library = library.filename();
+  }
+  extend_list("LD_PRELOAD", library);
+}
+
 // Returns only on failure, with the errno. A program is sought in PATH, then where mpiexec was started.
 int execute(const Program& program) {
   std::error_code ignored;
@@ -86,6 +104,7 @@ void prepare_inheritance(const Options& options, const Placement& placement) {
   for (const std::string& name : stale) unsetenv(name.c_str());
   if (placement.oversubscribed()) setenv("VERBENA_OVERSUBSCRIBED", "on", 0);
   set_variables(options.variables);
+  if (options.profile) preload_profiler();
   set_variables({{"PMI_SIZE", std::to_string(options.size)}});
 }
 

@@ -1,0 +1,135 @@
+"""The C++ functions behind the Fortran bindings. src/fortran has what they convert arguments with."""
+import re
+from typing import Iterator
+
+from description import Parameter
+from fortran import (PREDEFINED, PREDEFINED_MPI1, SIZED_RANKS, SIZED_TYPES, Binding, Subroutine, c_arguments,
+                     is_c_only, sizeof_name)
+from kinds import CHOICES, HANDLES, NUMBERS
+
+# A function's result type, its parameters and its statements.
+Function = tuple[str, str, str]
+
+OTHER_TYPES = {"status": "MPI_Status", "statuses": "MPI_Status", "f08_status": "MPI_Status", "string": "char",
+               "fortran_status": "MPI_Fint"}
+NAMES_WITH_LEADING_BLANKS = ("comm_name", "type_name", "win_name", "string")
+
+
+def declaration(s: Subroutine, p: Parameter, descriptors: bool) -> str:
+    if descriptors and (p.kind in CHOICES or p.kind == "string"):
+        return f"const CFI_cdesc_t* {p.name}"
+    if p.kind.startswith("MPI"):
+        return f"Subroutine {p.name}"
+    if p.kind in NUMBERS or p.kind in ("attribute", "state"):
+        return f"{s.c_type(p)}* {p.name}"
+    return f"{'MPI_Fint' if p.kind.removeprefix('raw_') in HANDLES else OTHER_TYPES.get(p.kind, 'void')}* {p.name}"
+
+
+def array_length(s: Subroutine, p: Parameter) -> str:
+    if p.length or p.name == "array_of_datatypes":
+        return f"*{p.length or 'max_datatypes'}"
+    peers = f"api::{'neighbours' if 'eighbor' in s.name else 'all_peers'}(handle<MPI_Comm>(*comm))"
+    return {"sendtypes": f"in_place ? 0 : {peers}.destinations", "recvtypes": f"{peers}.sources"}[p.name]
+
+
+def handle_argument(s: Subroutine, p: Parameter) -> str:
+    c_type = HANDLES[p.kind.removeprefix("raw_")].c_type
+    if p.length is not None:
+        return f"Handles<{c_type}>({p.name}, {array_length(s, p)})"
+    return {"in": f"handle<{c_type}>(*{p.name})", "inout": f"Changed<{c_type}>({p.name})",
+            "out": f"Made({p.name}, {c_type.upper()}_NULL)"}[p.direction]
+
+
+def callback_argument(s: Subroutine, p: Parameter) -> str:
+    state = next((d for d in s.dummies if d.kind == "state"), None)
+    role = re.search("copy|delete|query|free|cancel", p.kind.lower())
+    if not state or not role:
+        return f"reinterpret_cast<{p.kind}*>({p.name})"
+    return f"on_{role[0]}" + ("" if "Grequest" in p.kind else f"<{s.c_type(state)}>")
+
+
+def argument(s: Subroutine, p: Parameter, binding: Binding, descriptors: bool) -> str:
+    name = p.name
+    if is_c_only(p):
+        return "{}"
+    if p.kind in CHOICES:
+        if descriptors:
+            return f"c_address({name}->base_addr)" if p.kind == "location" else f"Choice({name})"
+        return f"c_address({name})"
+    if p.kind.removeprefix("raw_") in HANDLES:
+        return handle_argument(s, p)
+    if p.kind.startswith("MPI"):
+        return callback_argument(s, p)
+    if p.kind == "string":
+        text = f"static_cast<char*>({name}->base_addr), {name}->elem_len" if descriptors else f"{name}, {name}_length"
+        keep = str(name in NAMES_WITH_LEADING_BLANKS).lower()
+        return f"Padded({text})" if p.written else f"trimmed({{{text}}}, {keep}).c_str()"
+    if name == "buffer_addr" and binding is not Binding.F08:
+        return "Dropped()"
+    callbacks = ", ".join(d.name for d in s.dummies if d.kind.startswith("MPI"))
+    return {
+        "attribute": f"Fetched({name})" if p.written else f"attribute(*{name})",
+        "capacity": f"Capacity({name})",
+        "index": f"Positions({name}{', outcount' if p.length else ''})",
+        "ranges": f"static_cast<int(*)[3]>({name})",
+        "state": f"closure({name}, {callbacks})",
+        "status": f"fortran::status({name})",
+        "statuses": f"fortran::status({name})",
+        "weight": f"fortran::weights({name})",
+    }.get(p.kind, f"*{name}" if p.kind in NUMBERS and not p.written and p.length is None else name)
+
+
+def function(s: Subroutine, prefix: str, binding: Binding, descriptors: bool) -> Function:
+    parameters = [declaration(s, p, descriptors) for p in s.dummies] + ["MPI_Fint* ierror"] * s.has_ierror
+    parameters += [f"std::size_t {p.name}_length" for p in s.dummies if p.kind == "string" and not descriptors]
+    arguments = [argument(s, p, binding, descriptors) for p in c_arguments(s.procedure) if p.kind != "..."]
+    call = f"{prefix}{s.name}({', '.join(arguments)})"
+    body = f"finish(ierror, {call});" if s.has_ierror else f"return {call};" if s.procedure.result else f"{call};"
+    if "in_place" in body:
+        body = f"const bool in_place = {arguments[0]} == MPI_IN_PLACE; {body}"
+    body = {"MPI_F_sync_reg": "", "MPI_Sizeof": "*size = static_cast<int>(x->elem_len); finish(ierror, 0);"}.get(
+        s.name, body)
+    return s.procedure.result or "void", ", ".join(parameters), body
+
+
+def spellings(name: str) -> list[str]:
+    return [f"{name.lower()}_", name.lower(), f"{name.lower()}__", name.upper()]
+
+
+def named_functions(s: Subroutine, prefix: str) -> Iterator[tuple[str, Function]]:
+    name = (prefix + s.name).lower()
+    for binding, plain in ((Binding.MODULE, "_f"), (Binding.F08, "_f08")):
+        if not s.exists_in(binding):
+            continue
+        if s.has_choice:
+            yield f"{name}{s.suffix(binding)}_", function(s, prefix, binding, True)
+        if s.name == "MPI_Sizeof":
+            continue
+        names = [f"{name}{plain}_"] if s.has_choice or binding is Binding.F08 else []
+        if binding is Binding.MODULE:
+            names += spellings(name) + (spellings(f"{name}_cptr") if s.has_pointer_form else [])
+        yield from ((each, function(s, prefix, binding, False)) for each in names)
+
+
+def predefined_callback(name: str) -> Function:
+    if "DELETE" in name:
+        return "void", "void*, void*, void*, void*, MPI_Fint* ierror", "*ierror = MPI_SUCCESS;"
+    integer = "int" if name in PREDEFINED_MPI1 else "MPI_Aint"
+    return ("void", f"void*, void*, void*, {integer}* in, {integer}* out, int* flag, MPI_Fint* ierror",
+            ("*out = *in; *flag = 1;" if "DUP" in name else "*flag = 0;") + " *ierror = MPI_SUCCESS;")
+
+
+def fortran_entries(subroutines: list[Subroutine]) -> str:
+    """Names that do the same share one function."""
+    named = [each for s in subroutines for prefix in ("", "P") for each in named_functions(s, prefix)]
+    named += [(each, predefined_callback(name)) for name in [*PREDEFINED, *PREDEFINED_MPI1] for each in spellings(name)]
+    named += [(each, ("void", "void*, int* size, MPI_Fint* ierror", f"*size = {size}; *ierror = MPI_SUCCESS;"))
+              for sized, size in SIZED_TYPES.items() for rank in SIZED_RANKS
+              for each in spellings(sizeof_name(sized, rank))]
+    defined: dict[Function, str] = {}
+    lines = []
+    for name, text in named:
+        first = defined.setdefault(text, name)
+        lines.append(f'extern "C" {text[0]} {name}({text[1]}) {{ {text[2]} }}' if first == name
+                     else f'asm(".globl {name}; .set {name}, {first}");')
+    return "\n".join(["namespace vb::fortran {", *lines, "}", ""])

@@ -1,0 +1,169 @@
+// Fortran's arguments as C's. Each class is a temporary in the call of a C function: it converts to the
+// argument, and writes any result back when that call has returned.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <string>
+#include <vector>
+
+#include "api/fortran.hpp"
+#include "api/peers.hpp"
+#include "mpi-ext.h"
+
+// NOLINTBEGIN(google-explicit-constructor)
+namespace vb::fortran {
+
+using api::c_address;
+using api::Choice;
+
+inline void finish(MPI_Fint* ierror, int code) {
+  if (ierror != nullptr) *ierror = code;
+}
+
+template <class H>
+H handle(MPI_Fint number) {
+  return reinterpret_cast<H>(std::uintptr_t{static_cast<Handle>(number)});
+}
+inline MPI_Fint number(const void* handle) { return static_cast<MPI_Fint>(handle_number(handle)); }
+
+// An unchanged handle is not written, since it may be a constant.
+template <class H>
+class Changed {
+ public:
+  explicit Changed(MPI_Fint* place) : place_(place), value_(handle<H>(*place)) {}
+  ~Changed() {
+    if (number(value_) != *place_) *place_ = number(value_);
+  }
+  operator H*() { return &value_; }
+
+ private:
+  MPI_Fint* place_;
+  H value_;
+};
+
+template <class H>
+class Made {
+ public:
+  Made(MPI_Fint* place, H null) : place_(place), value_(null) {}
+  ~Made() { *place_ = number(value_); }
+  operator H*() { return &value_; }
+
+ private:
+  MPI_Fint* place_;
+  H value_;
+};
+
+template <class H>
+class Handles {
+ public:
+  Handles(MPI_Fint* places, Count count) : places_(places), count_(std::max<Count>(count, 0)) {
+    if (count_ > std::ssize(few_)) values_ = (many_ = std::make_unique_for_overwrite<H[]>(count_)).get();
+    std::transform(places, places + count_, values_, handle<H>);
+  }
+  ~Handles() {
+    for (Count i = 0; i < count_; ++i) {
+      if (number(values_[i]) != places_[i]) places_[i] = number(values_[i]);
+    }
+  }
+  operator H*() { return values_; }
+
+ private:
+  MPI_Fint* places_;
+  Count count_;
+  std::array<H, 64> few_;
+  std::unique_ptr<H[]> many_;
+  H* values_ = few_.data();
+};
+
+inline MPI_Status* status(MPI_Status* given) {
+  const auto among = [given](const FortranStatuses& sentinels) {
+    return reinterpret_cast<std::uintptr_t>(given) - reinterpret_cast<std::uintptr_t>(&sentinels) <
+           sizeof sentinels;
+  };
+  return among(MPIX_F_statuses) || among(MPIX_F08_statuses) ? MPI_STATUS_IGNORE : given;
+}
+
+inline int* weights(int* given) {
+  if (given == &MPIX_F_sentinels.unweighted) return MPI_UNWEIGHTED;
+  return given == &MPIX_F_sentinels.weights_empty ? MPI_WEIGHTS_EMPTY : given;
+}
+
+// Positions in an array, which Fortran counts from 1. With no `count` there is one. A call that fails early
+// sets nothing.
+class Positions {
+ public:
+  explicit Positions(int* places, int* count = nullptr) : places_(places), count_(count) {
+    *(count != nullptr ? count : places) = MPI_UNDEFINED;
+  }
+  ~Positions() {
+    for (int i = 0; i < (count_ != nullptr ? *count_ : 1); ++i) places_[i] += places_[i] >= 0 ? 1 : 0;
+  }
+  operator int*() const { return places_; }
+
+ private:
+  int *places_, *count_;
+};
+
+// Without its padding. Blanks in front count only in the name of an object or of an error.
+inline std::string trimmed(std::string_view text, bool keep_front) {
+  text = text.substr(0, text.find_last_not_of(' ') + 1);
+  return std::string(keep_front || text.empty() ? text : text.substr(text.find_first_not_of(' ')));
+}
+
+class Padded {
+ public:
+  Padded(char* place, std::size_t length) : place_(place), length_(length) {}
+  ~Padded() {
+    const std::size_t end = text_.find('\0');
+    if (end == std::string::npos) return;
+    text_.resize(end);
+    text_.resize(length_, ' ');
+    text_.copy(place_, length_);
+  }
+  operator char*() { return text_.data(); }
+
+ private:
+  char* place_;
+  std::size_t length_;
+  std::string text_ = std::string(MPI_MAX_LIBRARY_VERSION_STRING, ' ');  // No result is longer.
+};
+
+// The length of a string, in which C counts the terminator.
+class Capacity {
+ public:
+  explicit Capacity(int* place)
+      : place_(place), value_(*place > 0 ? std::min(*place, INT_MAX - 1) + 1 : *place) {}
+  ~Capacity() { *place_ = value_ > 0 ? value_ - 1 : value_; }
+  operator int*() { return &value_; }
+
+ private:
+  int* place_;
+  int value_;
+};
+
+inline void* attribute(MPI_Aint value) { return &(MPIX_F_attribute = value); }
+
+template <class Integer>
+class Fetched {
+ public:
+  explicit Fetched(Integer* place) : place_(place) {}
+  ~Fetched() { *place_ = static_cast<Integer>(MPIX_F_attribute); }
+  operator void*() const { return attribute(*place_); }
+
+ private:
+  Integer* place_;
+};
+
+// For a result that the binding has no place for.
+class Dropped {
+ public:
+  operator void*() { return &value_; }
+
+ private:
+  void* value_ = nullptr;
+};
+
+}  // namespace vb::fortran
+// NOLINTEND(google-explicit-constructor)

@@ -1,0 +1,83 @@
+// C functions that call a Fortran program's callbacks. Their extra state is a Closure. Operations and error
+// handlers need none of this: on a little-endian machine, the address of C's handle is that of Fortran's.
+#pragma once
+
+#include <bit>
+#include <mutex>
+#include <set>
+
+#include "fortran/arguments.hpp"
+
+namespace vb::fortran {
+
+static_assert(std::endian::native == std::endian::little);
+
+using Subroutine = void (*)();
+
+struct Closure {
+  MPI_Aint state;
+  std::array<Subroutine, 3> subroutines;  // In the order of the arguments that gave them.
+  MPI_Aint* variable = nullptr;
+
+  template <class... Arguments>
+  int call(int which, Arguments*... arguments) const {
+    MPI_Fint ierror = MPI_SUCCESS;
+    reinterpret_cast<void (*)(Arguments * ..., MPI_Fint*)>(subroutines[which])(arguments..., &ierror);
+    return ierror;
+  }
+};
+
+// Nothing tells when a key's last attribute has gone, so these stay, and equal ones are shared.
+template <class Integer>
+void* closure(Integer* state, Subroutine copy, Subroutine destroy) {
+  const auto before = [](const Closure& a, const Closure& b) {
+    return std::tie(a.state, a.subroutines) < std::tie(b.state, b.subroutines);
+  };
+  static auto& all = *new std::set<Closure, decltype(before)>;
+  static constinit std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  return const_cast<Closure*>(&*all.insert({*state, {copy, destroy}}).first);
+}
+
+template <class Integer, class H>
+int on_copy(H object, int keyval, void* extra, void* /*value*/, void* copied, int* flag) {
+  const auto& closure = *static_cast<const Closure*>(extra);
+  MPI_Fint old = number(object);
+  auto state = static_cast<Integer>(closure.state), in = static_cast<Integer>(MPIX_F_attribute),
+       out = Integer{};
+  const int code = closure.call(0, &old, &keyval, &state, &in, &out, flag);
+  *static_cast<void**>(copied) = attribute(out);
+  return code;
+}
+
+template <class Integer, class H>
+int on_delete(H object, int keyval, void* /*value*/, void* extra) {
+  const auto& closure = *static_cast<const Closure*>(extra);
+  MPI_Fint old = number(object);
+  auto state = static_cast<Integer>(closure.state), value = static_cast<Integer>(MPIX_F_attribute);
+  return closure.call(1, &old, &keyval, &value, &state);
+}
+
+// A generalized request's, which ends in `on_free`.
+inline void* closure(MPI_Aint* state, Subroutine query, Subroutine free, Subroutine cancel) {
+  return new Closure{*state, {query, free, cancel}, state};
+}
+
+// The state is the value given at the start. Programs also expect a callback's change to it to reach their
+// variable, which may be gone if they expect no such thing.
+int call_for_request(void* extra, int which, auto*... arguments) {
+  auto& closure = *static_cast<Closure*>(extra);
+  MPI_Aint state = closure.state;
+  const int code = closure.call(which, &state, arguments...);
+  if (state != closure.state) *closure.variable = closure.state = state;
+  return code;
+}
+
+inline int on_query(void* extra, MPI_Status* status) { return call_for_request(extra, 0, status); }
+inline int on_cancel(void* extra, int complete) { return call_for_request(extra, 2, &complete); }
+inline int on_free(void* extra) {
+  const std::unique_ptr<Closure> last(static_cast<Closure*>(extra));
+  return call_for_request(extra, 1);
+}
+
+}  // namespace vb::fortran

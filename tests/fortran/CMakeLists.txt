@@ -1,0 +1,24 @@
+# Fortran programs that check themselves, and abort at the first wrong answer.
+set(CMAKE_Fortran_MODULE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set(CMAKE_Fortran_FLAGS_RELEASE -O1)
+add_compile_options("$<$<COMPILE_LANGUAGE:Fortran>:-Wno-compare-reals;-Wno-unused-dummy-argument>")
+add_library(fortran_checks OBJECT checks.f90)
+target_link_libraries(fortran_checks PUBLIC verbena_fortran)
+
+function(fortran_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE fortran_checks)
+  add_dependencies(${name} mpiexec)
+endfunction()
+
+fortran_program(fortran_sections sections_test.f90 translate.c)
+verbena_test(fortran.sections PROGRAM fortran_sections RANKS 1 3 4)
+verbena_test(fortran.sections.verbs PROGRAM fortran_sections RANKS 3 LAB)
+
+foreach(binding mpi mpi_f08)
+  fortran_program(fortran_${binding} bindings_test.F90 interlanguage.c)
+  target_compile_definitions(fortran_${binding} PRIVATE USE_${binding} CALLBACKS=callbacks_${binding})
+  verbena_test(fortran.${binding} PROGRAM fortran_${binding} RANKS 3)
+endforeach()
+
+verbena_command_test(fortran.mpifort mpifort_test)
