@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { side = 127, steps = 200 };
+enum { side = 511, steps = 200 };
 typedef double Row[side + 2];  // With a cold point at each end.
 
 static int rank, size;

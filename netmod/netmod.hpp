@@ -72,6 +72,7 @@ struct Limits {
 
 // Operations that need no help from the target's application. They share one order with the endpoint's
 // messages, except that anything may overtake a get or an atomic unless `fence` is called between the two.
+// A get from an Access::source region is in no order at all.
 class Rdma {
  public:
   // Completion of a put frees the source; only `flush` says that the data is in the target's memory.

@@ -22,16 +22,25 @@ endfunction()
 # Outside the lab, a job that takes UCX, by choice or by itself, stays off the host's networks.
 set(loopback UCX_TLS=tcp,self UCX_NET_DEVICES=lo)
 
-# The programs of the tests labelled "threads", which are all that the ThreadSanitizer build needs.
-add_custom_target(threads_tests)
+set(least_device VERBENA_VERBS_MAX_INLINE=0 VERBENA_VERBS_MAX_SEGMENTS=1 VERBENA_VERBS_MAX_TRANSFER=16K
+                 VERBENA_VERBS_ATOMICS=off VERBENA_VERBS_QUEUE_DEPTH=2 VERBENA_VERBS_RECEIVE_BUFFERS=8
+                 VERBENA_VERBS_SEND_BUFFERS=2)
 
-# verbena_test(NAME PROGRAM target RANKS n... [FILTER pattern] [ENV VAR=value...] [LABELS label...] [LAB])
+# The programs of the tests labelled "threads" or "memory", which are all that a sanitizer's build needs.
+add_custom_target(threads_tests)
+add_custom_target(memory_tests)
+
+# verbena_test(NAME PROGRAM target RANKS n... [FILTER pattern | ARGUMENTS word...] [ENV VAR=value...]
+#              [LABELS label...] [LAB [LOSSY]])
 # One test for each rank count. With LAB it is labelled "lab", for scripts/test to run in the Soft-RoCE guest,
 # where even ranks form one node on rxe0 and odd ranks another on rxe1. Any other test of several ranks
 # has a twin over UCX, which runs only with `ctest -C ucx`.
 function(verbena_test name)
-  cmake_parse_arguments(arg "LAB" "PROGRAM;FILTER" "RANKS;ENV;LABELS" ${ARGN})
-  set(command $<TARGET_FILE:${arg_PROGRAM}> --gtest_brief=1)
+  cmake_parse_arguments(arg "LAB;LOSSY" "PROGRAM;FILTER" "ARGUMENTS;RANKS;ENV;LABELS" ${ARGN})
+  if(NOT arg_ARGUMENTS)
+    set(arg_ARGUMENTS --gtest_brief=1)
+  endif()
+  set(command $<TARGET_FILE:${arg_PROGRAM}> ${arg_ARGUMENTS})
   if(arg_FILTER)
     list(APPEND command --gtest_filter=${arg_FILTER})
   endif()
@@ -42,12 +51,20 @@ function(verbena_test name)
   if(NOT arg_LAB)
     list(PREPEND arg_ENV ${loopback})
   endif()
-  if(threads IN_LIST arg_LABELS)
-    add_dependencies(threads_tests ${arg_PROGRAM})
+  set(launcher $<TARGET_FILE:mpiexec>)
+  if(arg_LOSSY)
+    list(PREPEND launcher ${PROJECT_SOURCE_DIR}/tests/support/lossy)
+    list(APPEND arg_ENV VERBENA_VERBS_ACK_TIMEOUT=14)
   endif()
+  foreach(label threads memory)
+    if(label IN_LIST arg_LABELS)
+      add_dependencies(${label}_tests ${arg_PROGRAM})
+    endif()
+  endforeach()
   foreach(ranks IN LISTS arg_RANKS)
-    add_test(NAME ${name}.${ranks} COMMAND mpiexec -n ${ranks} ${command})
-    set_tests_properties(${name}.${ranks} PROPERTIES TIMEOUT 300 ENVIRONMENT "${arg_ENV}" LABELS "${arg_LABELS}")
+    add_test(NAME ${name}.${ranks} COMMAND ${launcher} -n ${ranks} ${command})
+    set_tests_properties(${name}.${ranks} PROPERTIES TIMEOUT 300 ENVIRONMENT "${arg_ENV}" LABELS "${arg_LABELS}"
+                         RUN_SERIAL ${arg_LOSSY})
     if(arg_LAB OR ranks EQUAL 1 OR arg_ENV MATCHES "VERBENA_NETMOD|VERBENA_UCX")
       continue()
     endif()

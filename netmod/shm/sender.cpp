@@ -20,14 +20,17 @@ void prefetch_for_write(const Slot* slot) {
 
 Pool::Pool(const Area& area)
     : memory(area.pool()),
-      reserve(area.geometry.neighbours),
-      quota(std::max<std::size_t>((area.geometry.chunks - reserve) / 4, 1)),
-      chunks(area.geometry.chunks),
-      free_count(chunks.size()) {
+      common(area.geometry.chunks - area.geometry.neighbours),
+      quota(std::max<std::size_t>(common / 4, 1)),
+      chunks(area.geometry.chunks) {
   for (std::size_t i = 0; i < chunks.size(); ++i) {
     chunks[i].offset = static_cast<std::uint32_t>(i * chunk_size);
-    free.push_back(chunks[i]);
+    give_back(chunks[i]);
   }
+}
+
+void Pool::give_back(Chunk& chunk) {
+  chunk.offset < common* chunk_size ? free.push_back(chunk) : spare.push_back(&chunk);
 }
 
 Sender::Sender(const Area& target, std::size_t index, const SharedMemory::Name& own, Pool& pool, int socket,
@@ -119,12 +122,15 @@ bool Sender::take_chunk(std::size_t size) {
     }
   }
   if (held_count_ >= pool_.quota) reclaim();
-  if (pool_.free_count <= pool_.reserve) {
+  if (pool_.free.empty()) {
     for (Sender* sender : pool_.senders) sender->reclaim();
   }
-  if (held_count_ >= pool_.quota || (held_count_ > 0 && pool_.free_count <= pool_.reserve)) return false;
+  if (held_count_ >= pool_.quota || (held_count_ > 0 && pool_.free.empty())) return false;
   current_ = pool_.free.pop_front();
-  --pool_.free_count;
+  if (current_ == nullptr) {
+    current_ = pool_.spare.back();
+    pool_.spare.pop_back();
+  }
   held_.push_back(*current_);
   ++held_count_;
   fill_ = 0;
@@ -134,8 +140,7 @@ bool Sender::take_chunk(std::size_t size) {
 void Sender::reclaim() {
   if (consumed_ != sent_) consumed_ = ring_.consumed.load(std::memory_order_acquire);
   while (!held_.empty() && oldest_is_free()) {
-    pool_.free.push_back(*held_.pop_front());
-    ++pool_.free_count;
+    pool_.give_back(*held_.pop_front());
     --held_count_;
   }
   if (held_.empty()) fill_ = chunk_size;

@@ -20,12 +20,15 @@ struct Chunk {
 // copy has left its L2 cache and need not be taken back line by line.
 struct Pool {
   explicit Pool(const Area& area);
+  void give_back(Chunk& chunk);
+
   std::byte* const memory;
-  const std::size_t reserve;  // One chunk for each neighbour, so that a slow receiver blocks no other.
-  const std::size_t quota;    // The most that one receiver may hold.
+  const std::size_t common;  // The chunks after these are spare.
+  const std::size_t quota;   // The most that one receiver may hold.
   std::vector<Chunk> chunks;
   List<Chunk> free;
-  std::size_t free_count;
+  // One for each neighbour, so that slow receivers block no other. They take no memory until that happens.
+  std::vector<Chunk*> spare;
   std::vector<Sender*> senders;
 };
 

@@ -54,8 +54,9 @@ class Shm final : public Netmod {
     if (!segments_.contains(index)) {
       const Peer peer = job.neighbours[index];
       try {
-        segments_[index] =
-            SharedMemory(name != nullptr ? *name : load<SharedMemory::Name>(job.address_of(peer).data()));
+        const std::string address = name != nullptr ? "" : job.address_of(peer);
+        if (name == nullptr && address.size() != sizeof *name) refuse("it runs another version of Verbena");
+        segments_[index] = SharedMemory(name != nullptr ? *name : load<SharedMemory::Name>(address.data()));
       } catch (const std::runtime_error& error) {
         fatal("cannot reach rank {} over shm: {}", peer, error.what());
       }

@@ -5,11 +5,14 @@
 
 namespace vb::netmod::ucx {
 
-std::shared_ptr<const Region> Worker::pin(const void* start, std::size_t length) {
+std::shared_ptr<const Region> Worker::pin(const void* start, std::size_t length, bool writable) {
   const ucp_mem_map_params_t shape{
-      .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+      .field_mask =
+          UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_PROT,
       .address = const_cast<void*>(start),
-      .length = length};
+      .length = length,
+      .prot = UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_REMOTE_READ |
+              (writable ? UCP_MEM_MAP_PROT_LOCAL_WRITE | UCP_MEM_MAP_PROT_REMOTE_WRITE : 0U)};
   Key key = 0;
   {
     const Guard held = guard();

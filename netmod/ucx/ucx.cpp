@@ -126,7 +126,8 @@ class Ucx final : public Netmod {
   std::shared_ptr<const Region> pin(const void* address, std::size_t length, Access access,
                                     std::uint64_t /*layout*/) override {
     // UCX registers the local side of a transfer by itself.
-    return access == Access::destination ? unregistered_ : worker_.pin(address, length);
+    return access == Access::destination ? unregistered_
+                                         : worker_.pin(address, length, access == Access::window);
   }
   void expect_departures() override {
     const Guard guard = worker_.guard();

@@ -32,6 +32,15 @@ struct Frame {
 };
 static_assert(sizeof(Frame) == 32, "no padding may leak");
 
+// Whether these bytes are one frame from a job of `peers` ranks to a process with that many channels.
+inline bool is_frame(Bytes bytes, std::uint32_t peers, std::size_t channels) {
+  if (bytes.size() < sizeof(Frame)) return false;
+  const auto frame = load<Frame>(bytes.data());
+  return frame.size == bytes.size() - sizeof frame && frame.kind <= Frame::Kind::receipt &&
+         frame.from < peers && frame.type < message_types && frame.channel < channels &&
+         (frame.kind != Frame::Kind::hello || frame.size != 0);
+}
+
 struct Range {
   std::uint64_t start, end;
 };

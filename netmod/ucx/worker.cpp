@@ -177,17 +177,15 @@ bool Worker::delivered(Contact& contact) {
 
 ucs_status_t Worker::on_frame(void* worker, const void* /*header*/, std::size_t /*header_size*/, void* data,
                               std::size_t size, const ucp_am_recv_param_t* parameters) {
-  if ((parameters->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) == 0 && size >= sizeof(Frame))
+  if ((parameters->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) == 0)
     static_cast<Worker*>(worker)->receive({static_cast<const std::byte*>(data), size});
   return UCS_OK;
 }
 
 void Worker::receive(Bytes bytes) {
-  const auto frame = load<Frame>(bytes.data());
-  if (frame.size != bytes.size() - sizeof frame || frame.from >= job.size || frame.type >= message_types ||
-      frame.channel >= max_channels || (frame.kind == Kind::message && frame.channel >= inboxes.size())) {
+  if (!is_frame(bytes, job.size, inboxes.size()))
     fatal("UCX has delivered a malformed message; link every program of the job to the same Verbena");
-  }
+  const auto frame = load<Frame>(bytes.data());
   Contact& sender = contact(frame.from);
   if (frame.number != sender.received) return append(sender.early[frame.number], bytes);
   file(bytes);

@@ -73,7 +73,7 @@ class Worker {
   Guard guard() { return Guard(lock, true); }
   // These take the lock.
   Contact& connect(Peer peer);
-  std::shared_ptr<const Region> pin(const void* address, std::size_t length);
+  std::shared_ptr<const Region> pin(const void* address, std::size_t length, bool writable);
   void close();
 
   // The rest needs it.

@@ -69,6 +69,13 @@ const Port* choose_port(std::span<const Port> ports, std::string_view wanted, st
   return nullptr;
 }
 
+const Port* choose_twin(std::span<const Port> ports, const Port& first) {
+  const auto twin = std::ranges::find_if(ports, [&](const Port& port) {
+    return port.problem.empty() && port.device != first.device && merit(port) == merit(first);
+  });
+  return twin != ports.end() ? &*twin : nullptr;
+}
+
 bool shares_cpu(std::string_view mask, const cpu_set_t& cpus) {
   constexpr std::size_t word_bits = 32;
   const std::vector<std::string> words = split(mask);

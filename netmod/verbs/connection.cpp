@@ -1,6 +1,7 @@
 // The data path of a connection.
 #include "netmod/verbs/connection.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/counter.hpp"
@@ -14,6 +15,7 @@ Counter bytes_copied{"verbs_bytes_copied",
 Counter rdma_bytes{"verbs_rdma_bytes", "Bytes that this process has moved by RDMA read or write."};
 Counter atomics{"verbs_atomics", "Atomic operations given to the adapter."};
 Counter flush_reads{"verbs_flush_reads", "Flushes that needed a round trip of their own."};
+Counter striped_bytes{"verbs_striped_bytes", "Bytes that were read through the second adapter."};
 Counter signalled{"verbs_signalled", "Work requests that asked for a completion."};
 
 }  // namespace
@@ -155,8 +157,26 @@ std::byte* Connection::reserve(std::size_t size) {
   return Post::posted;
 }
 
+// Every second read of memory that both ends have registered twice, once the twin is connected.
+[[gnu::noinline]] bool Connection::stripe(std::span<const Segment> to, Remote from, Completion& completion) {
+  const auto twice = [](const Segment& segment) { return second_key(segment.key) != 0; };
+  if (!std::ranges::all_of(to, twice) || !(twins_turn_ = !twins_turn_)) return false;
+  if (twin_ == nullptr) twin_ = lane_.second_->endpoint(peer).rdma();
+  std::array<Segment, most_segments> pieces;
+  std::size_t size = 0;
+  std::ranges::transform(to, pieces.begin(), [&](const Segment& segment) {
+    size += segment.length;
+    return Segment{segment.address, segment.length, second_key(segment.key)};
+  });
+  if (twin_->get({pieces.data(), to.size()}, {from.address, second_key(from.key)}, completion) == Post::retry)
+    return false;
+  striped_bytes.add_on(lane_.channel, size);
+  return true;
+}
+
 [[gnu::flatten]] Post Connection::get(std::span<const Segment> to, Remote from, Completion& completion) {
   if (to.empty()) return Post::done;  // An empty read touches no memory, so it would flush nothing.
+  if (second_key(from.key) != 0 && stripe(to, from, completion)) return Post::posted;
   if (!has_room()) return Post::retry;
   aim(from);
   carry(to);

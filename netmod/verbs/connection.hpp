@@ -3,8 +3,8 @@
 
 #include <optional>
 
+#include "netmod/verbs/courier.hpp"
 #include "netmod/verbs/lane.hpp"
-#include "netmod/verbs/wire.hpp"
 
 namespace vb::netmod::verbs {
 
@@ -20,7 +20,7 @@ class Connection final : public Endpoint, Rdma {
   // For the connector, under its mutex.
   std::uint32_t qpn() const { return qp_->qp_num; }
   // Moves on to Stage::connected, or returns an error number if the peer's address did not resolve.
-  int connect(const Address& own, const Terms& theirs);
+  int connect(const Path& path, const Terms& theirs);
   const Terms& terms() const { return terms_; }
 
   // For the lane. A receive's identifier has no peer.
@@ -66,6 +66,7 @@ class Connection final : public Endpoint, Rdma {
   Post flush(Completion& completion) override;
 
   Post send_any(MessageType type, Header header, const void* payload, std::size_t size);
+  bool stripe(std::span<const Segment> to, Remote from, Completion& completion);
   void open();
   bool try_open();
   bool has_room_now() const { return posted_ - completed_ < depth_ && lane_.room_ != 0; }
@@ -105,6 +106,8 @@ class Connection final : public Endpoint, Rdma {
   std::uint64_t reads_end_ = 0;   // One past the last read or atomic.
   std::uint64_t held_until_ = 0;  // A fence that the device cannot be trusted with.
   std::byte* reserved_ = nullptr;
+  Rdma* twin_ = nullptr;  // To the same peer, on the second adapter.
+  bool twins_turn_ = false;
   std::vector<Slot> slots_;
   Terms terms_{};
   ibv_wc failure_{};  // The first; later ones only say that the queue was flushed.

@@ -6,6 +6,8 @@
 #include <random>
 
 #include "base/setting.hpp"
+#include "netmod/verbs/cm.hpp"
+#include "netmod/verbs/mailbox.hpp"
 
 namespace vb::netmod::verbs {
 namespace {
@@ -15,24 +17,34 @@ IntegerSetting connect_timeout{"verbs_connect_timeout",
                                {1, 1000000},
                                "Seconds for which a peer may leave a new connection unanswered."};
 
-constexpr long ticks_per_second = 50;
+ChoiceSetting method{
+    "verbs_connect",
+    {"datagram", "rdmacm"},
+    "How connections are made. librdmacm needs an IPv4 address on the port, and takes each path "
+    "from the routing table and the subnet administrator."};
 
-Address make_address(const Device& device, std::uint32_t qpn) {
+constexpr long ticks_per_second = 50;
+constexpr long spare_ticks = 5 * ticks_per_second;
+
+Address make_address(const Device& device, const Courier& courier) {
   std::random_device random;
-  return {device.location, std::uint64_t{random()} << 32 | random(), qpn, random() & 0xffffff};
+  Address address{device.location, std::uint64_t{random()} << 32 | random(), 0, random() & 0xffffff};
+  courier.sign(address);
+  return address;
 }
 
 }  // namespace
 
-Connector::Connector(const Device& device, Registry& registry, const Job& job)
+Connector::Connector(const Device& device, Registry& registry, const Job& job, bool spare)
     : device_(device),
       registry_(registry),
       job_(job),
+      spare_(spare),
       scratch_(device.pd.get(), sizeof(std::uint64_t), IBV_ACCESS_REMOTE_READ),
-      mailbox_(device),
-      address_(make_address(device, mailbox_.qpn())),
+      courier_(method.index() == 0 ? std::make_unique<Mailbox>(device) : make_cm_courier(device)),
+      address_(make_address(device, *courier_)),
       timer_(own(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "timerfd_create")),
-      service_(any_of({mailbox_.descriptor(), timer_.get(), device.context->async_fd})),
+      service_(any_of({courier_->descriptor(), timer_.get(), device.context->async_fd})),
       lanes_(job.channels) {}
 
 void Connector::attach(Lane& lane) {
@@ -57,6 +69,8 @@ Address Connector::look_up(Peer peer) const {
     fatal("cannot connect to rank {} over {}: one is on InfiniBand and the other on RoCE; set VERBENA_DEVICE",
           peer, device_.name);
   }
+  if ((address.port == 0) != (address_.port == 0))
+    fatal("rank {} has another {}; give all ranks the same", peer, method.variable());
   return address;
 }
 
@@ -82,8 +96,9 @@ Terms Connector::terms(const Connection& connection) const {
 }
 
 int Connector::tell(const Connection& connection, const Address& to) {
-  return mailbox_.send(to, {to.secret, Handshake::current_version, connection.stage, job_.self,
-                            connection.lane().channel, terms(connection)});
+  return courier_->send(connection.peer, to,
+                        {to.secret, Handshake::current_version, connection.stage, job_.self,
+                         connection.lane().channel, terms(connection)});
 }
 
 Connection& Connector::connect(Lane& lane, Peer peer) {
@@ -91,7 +106,7 @@ Connection& Connector::connect(Lane& lane, Peer peer) {
   Connection& wanted = connection(lane, peer);
   if (wanted.stage == Stage::ready || attempts_.contains(&wanted)) return wanted;
   if (peer == job_.self) {
-    if (const int error = wanted.connect(address_, terms(wanted))) {
+    if (const int error = wanted.connect(Path::between(device_, address_, address_), terms(wanted))) {
       fatal("cannot connect {} to itself: {}", device_.name, errno_text(error));
     }
     wanted.stage = Stage::ready;
@@ -99,32 +114,43 @@ Connection& Connector::connect(Lane& lane, Peer peer) {
   }
   // The launcher may be slow or busy, so it is asked outside the mutex, and never about a peer that has
   // called.
-  Attempt attempt{wanted.terms().address};
+  Address to = wanted.terms().address;
   if (wanted.stage == Stage::created) {
     guard.unlock();
-    attempt.to = look_up(peer);
+    to = look_up(peer);
     guard.lock();
   }
-  attempt.error = tell(wanted, attempt.to);
-  if (attempts_.empty()) set_timer(true);
-  attempts_.emplace(&wanted, attempt);
+  begin(wanted, to);
   return wanted;
+}
+
+void Connector::begin(Connection& wanted, const Address& to) {
+  if (wanted.stage == Stage::ready || attempts_.contains(&wanted)) return;
+  if (attempts_.empty()) set_timer(true);
+  attempts_.emplace(&wanted, Attempt{.to = to, .error = tell(wanted, to)});
 }
 
 bool Connector::belongs(const Handshake& handshake) const {
   return handshake.secret == address_.secret && handshake.version == Handshake::current_version &&
          handshake.stage <= Stage::ready && handshake.from < job_.size && handshake.from != job_.self &&
-         handshake.channel < lanes_.size() && lanes_[handshake.channel] != nullptr;
+         handshake.channel < lanes_.size() && lanes_[handshake.channel] != nullptr &&
+         is_sound(handshake.terms) && handshake.terms.address.location.ethernet == address_.location.ethernet;
 }
 
-void Connector::answer(const Handshake& handshake) {
+void Connector::answer(const Courier::Delivery& delivery) {
+  const Handshake& handshake = delivery.handshake;
   Lane& lane = *lanes_[handshake.channel];
   Connection& called = connection(lane, handshake.from);
+  if (delivery.path && handshake.stage == Stage::created) {
+    if (handshake.from > job_.self) return begin(called, handshake.terms.address);
+    if (called.stage != Stage::created) return;
+  }
   if (called.stage == Stage::created) {
+    const Path path = delivery.path.value_or(Path::between(device_, address_, handshake.terms.address));
     // On RoCE this resolves a neighbour, which can fail like any exchange of packets. The handshake comes
     // again.
-    if (const int error = called.connect(address_, handshake.terms)) {
-      if (error == ETIMEDOUT || error == EHOSTUNREACH) return;
+    if (const int error = called.connect(path, handshake.terms)) {
+      if (error == ETIMEDOUT || error == EHOSTUNREACH || spare_) return;
       fatal("cannot connect to rank {} over {}: ibv_modify_qp: {}; check VERBENA_VERBS_GID_INDEX on both",
             handshake.from, device_.name, errno_text(error));
     }
@@ -137,10 +163,12 @@ void Connector::answer(const Handshake& handshake) {
 }
 
 void Connector::repeat() {
-  std::erase_if(attempts_, [](const auto& attempt) { return attempt.first->stage == Stage::ready; });
+  std::erase_if(attempts_, [this](const auto& attempt) {
+    return attempt.first->stage == Stage::ready || (spare_ && attempt.second.ticks >= spare_ticks);
+  });
   if (attempts_.empty()) set_timer(false);
   for (auto& [connection, attempt] : attempts_) {
-    if (++attempt.ticks > connect_timeout.get() * ticks_per_second) {
+    if (++attempt.ticks > connect_timeout.get() * ticks_per_second && !spare_) {
       fatal(
           "rank {} has not answered over {} for {} s{}; check that it runs and that both are on one network "
           "(VERBENA_DEVICE), or raise {}",
@@ -164,8 +192,8 @@ void Connector::serve() {
   device_.report_events();
   const std::lock_guard guard(mutex_);
   try {
-    while (const auto handshake = mailbox_.receive()) {
-      if (belongs(*handshake)) answer(*handshake);
+    while (const auto delivery = courier_->receive()) {
+      if (belongs(delivery->handshake)) answer(*delivery);
     }
   } catch (const std::runtime_error& error) {
     fatal("{} can accept no more connections: {}", device_.name, error.what());

@@ -6,14 +6,14 @@
 #include <unordered_map>
 
 #include "netmod/verbs/connection.hpp"
-#include "netmod/verbs/mailbox.hpp"
 #include "netmod/verbs/registry.hpp"
 
 namespace vb::netmod::verbs {
 
 class Connector {
  public:
-  Connector(const Device& device, Registry& registry, const Job& job);
+  // The connections of a `spare` adapter only add speed, so one that is not answered is given up.
+  Connector(const Device& device, Registry& registry, const Job& job, bool spare);
 
   const Address& address() const { return address_; }
   void attach(Lane& lane);
@@ -37,16 +37,18 @@ class Connector {
   Terms terms(const Connection& connection) const;
   int tell(const Connection& connection, const Address& to);
   bool belongs(const Handshake& handshake) const;
-  void answer(const Handshake& handshake);
+  void begin(Connection& wanted, const Address& to);
+  void answer(const Courier::Delivery& delivery);
   void repeat();
   void set_timer(bool running) const;
 
   const Device& device_;
   Registry& registry_;
   const Job& job_;
+  const bool spare_;
   std::mutex mutex_;
   Arena scratch_;
-  Mailbox mailbox_;
+  std::unique_ptr<Courier> courier_;
   Address address_;
   Descriptor timer_, service_;
   std::vector<Lane*> lanes_;

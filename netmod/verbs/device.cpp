@@ -13,8 +13,15 @@
 namespace vb::netmod::verbs {
 namespace {
 
-TextSetting wanted_device{"device", "", "a device or device:port, such as mlx5_0 or mlx5_0:1",
-                          "The RDMA device. Unset: the nearest of the fastest active ports."};
+TextSetting wanted_device{
+    "device", "", "a device or device:port, such as mlx5_0 or mlx5_0:1, or two with a comma",
+    "The RDMA device, and a second for large messages. Unset: the nearest of the fastest active "
+    "ports, and another that is as good."};
+IntegerSetting stripe_size{
+    "verbs_stripe_size",
+    128 << 10,
+    {0, 1 << 30},
+    "Longer messages are read in pieces of this size, through two adapters in turn. 0 uses one adapter."};
 IntegerSetting gid_index{"verbs_gid_index", -1, {-1, 255}, "The port's GID; -1 prefers RoCE v2 over IPv4."};
 TextSetting wanted_pkey{"verbs_pkey", "", "a hexadecimal partition key, such as 0x8001",
                         "The partition. Unset: the first of which the port is a full member."};
@@ -26,7 +33,8 @@ IntegerSetting traffic_class{"verbs_traffic_class",
 // With these two defaults an mlx5 send slot stays within its smallest size, 256 bytes.
 IntegerSetting max_inline{
     "verbs_max_inline", 188, {0, most_inline}, "Most bytes that are copied into a work request."};
-IntegerSetting max_segments{"verbs_max_segments", 12, {1, 64}, "Most scatter entries in one work request."};
+IntegerSetting max_segments{
+    "verbs_max_segments", 12, {1, most_segments}, "Most scatter entries in one work request."};
 IntegerSetting max_transfer{
     "verbs_max_transfer", 1 << 30, {1024, 1 << 30}, "Most bytes in one RDMA read or write."};
 FlagSetting use_atomics{"verbs_atomics", true, "Use the adapter's atomic operations, if it has them."};
@@ -71,8 +79,8 @@ struct Survey {
     contexts.push_back(std::move(context));
   }
   Owned<ibv_context> take(const Port& port) {
-    return std::move(
-        *std::ranges::find(contexts, port.device, [](const auto& each) { return each->device->name; }));
+    return std::move(*std::ranges::find_if(
+        contexts, [&](const auto& each) { return each && each->device->name == port.device; }));
   }
 
   std::vector<Port> ports;
@@ -143,13 +151,46 @@ void configure(Device& device, const Port& port) {
   device.inline_size = max_inline.size();
 }
 
+std::shared_ptr<Device> open_port(Survey& survey, const Port& port) {
+  auto device = std::make_shared<Device>();
+  device->name = port.name();
+  device->context = survey.take(port);
+  device->pd = own(ibv_alloc_pd(device->context.get()), "ibv_alloc_pd");
+  check(ibv_query_device(device->context.get(), &device->attributes), "ibv_query_device");
+  configure(*device, port);
+  return device;
+}
+
+void add_second(Device& device, Survey& survey, const Port& port) {
+  try {
+    device.second = open_port(survey, port);
+  } catch (const std::runtime_error&) {
+    // One that nobody asked for may well lack an address or the partition.
+    if (Device::named()) throw;
+    return;
+  }
+  const Limits& other = device.second->limits;
+  device.limits.max_segments = std::min(device.limits.max_segments, other.max_segments);
+  device.limits.max_transfer =
+      std::min({device.limits.max_transfer, other.max_transfer, std::max(stripe_size.size(), max_payload)});
+}
+
 }  // namespace
 
 bool Device::named() { return !wanted_device.get().empty(); }
 
 std::shared_ptr<Device> Device::open(std::string& why_not) {
   Survey survey;
-  const Port* port = choose_port(survey.ports, wanted_device.get(), why_not);
+  const std::vector<std::string> names = split(wanted_device.get());
+  const Port* port = choose_port(survey.ports, names.empty() ? "" : names[0], why_not);
+  const Port* twin = port != nullptr && names.empty() ? choose_twin(survey.ports, *port) : nullptr;
+  if (port != nullptr && names.size() > 1) {
+    why_not = "it may name two ports at most, of one kind and on different devices";
+    twin = choose_port(survey.ports, names[1], why_not);
+    if (names.size() > 2 || twin == nullptr || twin->device == port->device ||
+        twin->ethernet() != port->ethernet())
+      port = nullptr;
+  }
   if (port == nullptr && named()) {
     refuse("{} is \"{}\", but {}; change or unset it", wanted_device.variable(), wanted_device.get(),
            why_not);
@@ -157,12 +198,8 @@ std::shared_ptr<Device> Device::open(std::string& why_not) {
   if (port == nullptr) return nullptr;
   // Where fork does not copy pinned pages, the parent could lose them to the child.
   if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
-  auto device = std::make_shared<Device>();
-  device->name = port->name();
-  device->context = survey.take(*port);
-  device->pd = own(ibv_alloc_pd(device->context.get()), "ibv_alloc_pd");
-  check(ibv_query_device(device->context.get(), &device->attributes), "ibv_query_device");
-  configure(*device, *port);
+  const auto device = open_port(survey, *port);
+  if (twin != nullptr && stripe_size.get() != 0) add_second(*device, survey, *twin);
   return device;
 }
 
@@ -205,6 +242,7 @@ std::vector<std::string> describe_devices() {
       lines.push_back(fmt::format("using {}: GID index {}, pkey index {}, {} scatter entries, atomics {}",
                                   device->name, device->route.gid_index, device->pkey_index,
                                   device->limits.max_segments, device->limits.atomics ? "on" : "off"));
+      if (device->second) lines.back() += fmt::format("; {} shares large messages", device->second->name);
       return lines;
     }
   } catch (const std::runtime_error& error) {

@@ -21,11 +21,12 @@ std::uint32_t cq_entries(const Device& device, QueueSizes sizes) {
 }  // namespace
 
 Lane::Lane(const Device& device, Connector& connector, const Job& job, unsigned channel, QueueSizes sizes,
-           Receiver& receiver)
+           Receiver& receiver, Lane* second)
     : device(device),
       channel(channel),
       connector_(connector),
       receiver_(receiver),
+      second_(second),
       self_(job.self),
       peers_(job.size),
       sizes_(sizes),
@@ -39,7 +40,8 @@ Lane::Lane(const Device& device, Connector& connector, const Job& job, unsigned 
                             events_.get(), 0),
               "ibv_create_cq")),
       news_(own(eventfd(0, EFD_CLOEXEC), "eventfd")),
-      sleep_(any_of({events_->fd, news_.get()})),
+      sleep_(second != nullptr ? any_of({events_->fd, news_.get(), second->descriptor()})
+                               : any_of({events_->fd, news_.get()})),
       table_(static_cast<Connection**>(std::calloc(job.size, sizeof(void*)))) {
   if (!table_) throw std::bad_alloc();
   ibv_srq_init_attr shape{.attr = {.max_wr = sizes.receives, .max_sge = 1}};
@@ -74,6 +76,11 @@ Connection& Lane::add(Peer peer) {
 }
 
 bool Lane::poll() {
+  const bool second = second_ != nullptr && !second_->opened_.empty() && second_->poll_own();
+  return poll_own() || second;
+}
+
+bool Lane::poll_own() {
   std::array<ibv_wc, poll_batch> completions;
   const int count = ibv_poll_cq(cq_.get(), poll_batch, completions.data());
   if (count == 0) return false;
@@ -124,12 +131,14 @@ void Lane::release_receive(std::uint64_t index) {
 }
 
 void Lane::arm() {
+  if (second_ != nullptr) second_->arm();
   if (const int error = ibv_req_notify_cq(cq_.get(), 0)) {
     fatal("{} cannot announce completions: {}", device.name, errno_text(error));
   }
 }
 
 void Lane::disarm() {
+  if (second_ != nullptr) second_->disarm();
   consume_events(*events_);
   eventfd_t unused = 0;
   eventfd_read(news_.get(), &unused);

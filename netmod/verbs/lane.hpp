@@ -27,7 +27,7 @@ struct QueueSizes {
 class Lane final : public Context {
  public:
   Lane(const Device& device, Connector& connector, const Job& job, unsigned channel, QueueSizes sizes,
-       Receiver& receiver);
+       Receiver& receiver, Lane* second);
   ~Lane() override;
 
   Endpoint& endpoint(Peer peer) override;
@@ -53,11 +53,13 @@ class Lane final : public Context {
     void operator()(Connection** table) const { std::free(table); }
   };
   std::byte* buffer(std::size_t index) const { return arena_.data() + index * QueueSizes::buffer_bytes; }
+  bool poll_own();
   void receive(const ibv_wc& completion);
   void release_receive(std::uint64_t index);
 
   Connector& connector_;
   Receiver& receiver_;
+  Lane* const second_;  // The channel's lane on a second adapter, which only reads. This one polls it.
   const Peer self_, peers_;
   const QueueSizes sizes_;
 

@@ -44,7 +44,7 @@ void Mailbox::post_receive(std::uint64_t index) {
   check(ibv_post_recv(qp_.get(), &request, &refused), "ibv_post_recv");
 }
 
-int Mailbox::send(const Address& to, const Handshake& handshake) {
+int Mailbox::send(Peer /*peer*/, const Address& to, const Handshake& handshake) {
   for (ibv_wc done; ibv_poll_cq(sent_.get(), 1, &done) == 1;) paths_[completed_++ % sends].reset();
   if (posted_ - completed_ == sends) return ENOBUFS;
   const std::size_t index = posted_ % sends;
@@ -61,7 +61,7 @@ int Mailbox::send(const Address& to, const Handshake& handshake) {
   return error;
 }
 
-std::optional<Handshake> Mailbox::receive() {
+std::optional<Courier::Delivery> Mailbox::receive() {
   for (bool armed = false;;) {
     ibv_wc done;
     if (ibv_poll_cq(received_.get(), 1, &done) != 1) {
@@ -74,7 +74,7 @@ std::optional<Handshake> Mailbox::receive() {
       refuse("a handshake was not received: {}", ibv_wc_status_str(done.status));
     const Handshake handshake = letter(done.wr_id).handshake;
     post_receive(done.wr_id);
-    if (done.byte_len == sizeof(Letter)) return handshake;
+    if (done.byte_len == sizeof(Letter)) return Delivery{handshake};
   }
 }
 

@@ -1,23 +1,18 @@
 // The process's datagram queue pair. It carries handshakes, and may lose, repeat or reorder them.
 #pragma once
 
-#include <optional>
-
-#include "netmod/verbs/device.hpp"
-#include "netmod/verbs/wire.hpp"
+#include "netmod/verbs/courier.hpp"
 
 namespace vb::netmod::verbs {
 
-class Mailbox {
+class Mailbox final : public Courier {
  public:
   explicit Mailbox(const Device& device);
 
-  std::uint32_t qpn() const { return qp_->qp_num; }
-  // An error number, or 0 if the datagram has left.
-  int send(const Address& to, const Handshake& handshake);
-  // To be called until it gives nothing; after that a new datagram makes `descriptor` readable.
-  std::optional<Handshake> receive();
-  int descriptor() const { return events_->fd; }
+  void sign(Address& address) const override { address.qpn = qp_->qp_num; }
+  int send(Peer peer, const Address& to, const Handshake& handshake) override;
+  std::optional<Delivery> receive() override;
+  int descriptor() const override { return events_->fd; }
 
  private:
   static constexpr std::uint32_t sends = 32, receives = 224;

@@ -2,13 +2,12 @@
 #include "netmod/verbs/membership.hpp"
 
 #include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <rdma/rdma_cma.h>
 
 #include <chrono>
 #include <optional>
 
 #include "base/setting.hpp"
+#include "netmod/verbs/cm.hpp"
 
 namespace vb::netmod::verbs {
 namespace {
@@ -23,18 +22,6 @@ constexpr std::size_t receive_bytes = 512 << 10;
 constexpr std::uint32_t sends = 32;
 constexpr auto longest_join = 10s;
 
-struct Release {
-  void operator()(rdma_event_channel* channel) const { rdma_destroy_event_channel(channel); }
-  void operator()(rdma_cm_id* id) const { rdma_destroy_id(id); }  // It also leaves the group.
-  void operator()(ifaddrs* list) const { freeifaddrs(list); }
-};
-template <class T>
-using Held = std::unique_ptr<T, Release>;
-
-void check_call(bool succeeded, const char* action) {
-  if (!succeeded) check(errno != 0 ? errno : EIO, action);
-}
-
 sockaddr_in group_address(std::uint64_t choice) {
   sockaddr_in group{.sin_family = AF_INET, .sin_addr = {htonl(0xefc00000 | (choice & 0x3ffff))}};
   if (const std::string& text = fixed_group.get(); !text.empty()) {
@@ -44,39 +31,15 @@ sockaddr_in group_address(std::uint64_t choice) {
   return group;
 }
 
-// librdmacm knows a port only by an IP address on it.
-Held<rdma_cm_id> bind_to_port(const Device& device, rdma_event_channel* events) {
-  ifaddrs* first = nullptr;
-  check_call(getifaddrs(&first) == 0, "getifaddrs");
-  const Held<ifaddrs> list(first);
-  const auto gid = load<in6_addr>(&device.location.gid);
-  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-    if (each->ifa_addr == nullptr || each->ifa_addr->sa_family != AF_INET) continue;
-    // One port can be in several VLANs, and the GID says which is meant.
-    if (IN6_IS_ADDR_V4MAPPED(&gid) && gid.s6_addr32[3] != load<sockaddr_in>(each->ifa_addr).sin_addr.s_addr)
-      continue;
-    rdma_cm_id* made = nullptr;
-    check_call(rdma_create_id(events, &made, nullptr, RDMA_PS_UDP) == 0, "rdma_create_id");
-    Held<rdma_cm_id> id(made);
-    if (rdma_bind_addr(made, each->ifa_addr) == 0 && made->verbs != nullptr &&
-        made->port_num == device.route.port &&
-        ibv_get_device_guid(made->verbs->device) == ibv_get_device_guid(device.context->device))
-      return id;
-  }
-  refuse("{} has no IPv4 address; give it one, on InfiniBand through IPoIB", device.name);
-}
-
 class Membership final : public Multicast {
  public:
   Membership(const Device& device, sockaddr_in group)
       : device_(device),
         mtu_(std::size_t{128} << device.location.mtu),
         receives_(static_cast<std::uint32_t>(receive_bytes / std::max(mtu_, least_datagram))),
-        events_(rdma_create_event_channel()) {
-    check_call(events_ != nullptr, "rdma_create_event_channel");
+        events_(make_event_channel()) {
     if (mtu_ < least_datagram) refuse("the MTU of {} is below {}; raise it", device.name, least_datagram);
-    fcntl(events_->fd, F_SETFL, O_NONBLOCK);
-    id_ = bind_to_port(device, events_.get());
+    id_ = bind_to_port(device, events_.get(), RDMA_PS_UDP);
     if (device.location.ethernet != 0) {
       // Soft-RoCE hears only the groups that the host's IP stack is in.
       socket_ = own(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket");
@@ -196,7 +159,7 @@ class Membership final : public Multicast {
   const std::uint32_t receives_;
   const std::chrono::steady_clock::time_point deadline_ = std::chrono::steady_clock::now() + longest_join;
   Held<rdma_event_channel> events_;
-  Held<rdma_cm_id> id_;
+  Held<rdma_cm_id> id_;  // Its end leaves the group.
   Descriptor socket_;
   rdma_ud_param group_{};
   std::optional<Arena> arena_;

@@ -66,15 +66,14 @@ Connection::Connection(Lane& lane, Peer peer)
         "ibv_modify_qp");
 }
 
-int Connection::connect(const Address& own, const Terms& theirs) {
-  const Location& there = theirs.address.location;
-  const std::uint8_t reads = std::min(own.location.reads, there.reads);
+int Connection::connect(const Path& path, const Terms& theirs) {
+  const std::uint8_t reads = std::min(lane_.device.location.reads, theirs.address.location.reads);
   ibv_qp_attr to{.qp_state = IBV_QPS_RTR,
-                 .path_mtu = static_cast<ibv_mtu>(std::min(own.location.mtu, there.mtu)),
-                 .rq_psn = theirs.address.psn,
-                 .sq_psn = own.psn,
+                 .path_mtu = path.mtu,
+                 .rq_psn = path.receive_psn,
+                 .sq_psn = path.send_psn,
                  .dest_qp_num = theirs.qpn,
-                 .ah_attr = lane_.device.path_to(there),
+                 .ah_attr = path.route,
                  .max_rd_atomic = reads,
                  .max_dest_rd_atomic = reads,
                  .min_rnr_timer = rnr_pause,

@@ -19,7 +19,7 @@ IntegerSetting send_buffers{"verbs_send_buffers",
                             "Send buffers of 8 KiB that a channel's peers share."};
 IntegerSetting queue_depth{"verbs_queue_depth", 128, {2, 4096}, "Work requests in flight to one peer."};
 
-constexpr unsigned full_size_channels = 4;  // More than these share the memory of as many.
+constexpr unsigned full_size_channels = 2;  // More than these share the memory of as many.
 constexpr std::uint32_t service_share = 8;
 constexpr std::uint32_t enough_receives = 32;  // With fewer, a stream of messages waits for credits.
 
@@ -35,10 +35,30 @@ bool can_shrink(QueueSizes sizes) { return divided(sizes, 2).bytes() < sizes.byt
          is_memlock_error(error.code().value()) ? memlock_remedy() : "see the kernel's log");
 }
 
+// An address has a part for each adapter.
+Job half_of(Job job, bool second) {
+  job.address_of = [whole = job.address_of, second](Peer peer) {
+    const std::string address = whole(peer);
+    return address.substr(std::min(second ? sizeof(Address) : 0, address.size()), sizeof(Address));
+  };
+  return job;
+}
+
+struct TwinRegion : Region {
+  std::shared_ptr<const Region> first, second;
+};
+
 class Verbs final : public Netmod {
  public:
-  Verbs(Job job, const std::shared_ptr<const Device>& device)
-      : job_(std::move(job)), device_(device), registry_(device), connector_(*device, registry_, job_) {
+  Verbs(const Job& job, const std::shared_ptr<const Device>& device, bool spare = false)
+      : job_(half_of(job, spare)),
+        device_(device),
+        registry_(device),
+        connector_(*device, registry_, job_, spare) {
+    if (device->second) {
+      second_ = std::make_unique<Verbs>(job, device->second, true);
+      both_ = any_of({connector_.descriptor(), second_->service_descriptor()});
+    }
     const ibv_device_attr& most = device->attributes;
     const unsigned users = std::max(job_.channels, 2U) - 1;
     sizes_ = divided({std::min<std::uint32_t>({static_cast<std::uint32_t>(receive_buffers.get()),
@@ -47,6 +67,7 @@ class Verbs final : public Netmod {
                       static_cast<std::uint32_t>(send_buffers.get()),
                       std::min<std::uint32_t>(queue_depth.size(), most.max_qp_wr)},
                      (users + full_size_channels - 1) / full_size_channels);
+    if (spare) sizes_ = divided(sizes_, UINT32_MAX);  // It carries no messages.
     // Half of the locked memory is left for queue pairs and the application's buffers.
     const QueueSizes asked = sizes_;
     while (can_shrink(sizes_) &&
@@ -60,18 +81,21 @@ class Verbs final : public Netmod {
   std::string_view fabric() const override { return device_->location.ethernet != 0 ? roce : infiniband; }
   std::string device_text() const override {
     return fmt::format(
-        "{}, {}, {}", device_->name, fabric(),
+        "{}{}, {}, {}", device_->name, second_ ? " and " + second_->device_->name : "", fabric(),
         Device::named() ? "named by VERBENA_DEVICE" : "the nearest of the fastest active ports");
   }
   const Limits& limits() const override { return device_->limits; }
   std::string address() const override {
-    return {reinterpret_cast<const char*>(&connector_.address()), sizeof(Address)};
+    return std::string(reinterpret_cast<const char*>(&connector_.address()), sizeof(Address)) +
+           (second_ ? second_->address() : "");
   }
   std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) override {
+    Context* twin = second_ ? second_lanes_.emplace_back(second_->open(channel, receiver)).get() : nullptr;
     for (;;) {
       try {
         return std::make_unique<Lane>(*device_, connector_, job_, channel,
-                                      divided(sizes_, channel == 0 ? service_share : 1), receiver);
+                                      divided(sizes_, channel == 0 ? service_share : 1), receiver,
+                                      static_cast<Lane*>(twin));
       } catch (const std::system_error& error) {
         if (!is_memlock_error(error.code().value()) || !can_shrink(sizes_)) refuse_device(*device_, error);
         sizes_ = divided(sizes_, 2);
@@ -81,10 +105,20 @@ class Verbs final : public Netmod {
   }
   std::shared_ptr<const Region> pin(const void* address, std::size_t length, Access access,
                                     std::uint64_t layout) override {
-    return registry_.pin(address, length, access, layout);
+    auto first = registry_.pin(address, length, access, layout);
+    // A window stays on one adapter, which alone orders the accesses to it.
+    if (!second_ || !first || access == Access::window || length <= limits().max_transfer) return first;
+    auto second = second_->pin(address, length, access, layout);
+    if (!second) return first;
+    const Region keys{joined_key(first->local_key, second->local_key),
+                      joined_key(first->remote_key, second->remote_key)};
+    return std::make_shared<TwinRegion>(TwinRegion{keys, std::move(first), std::move(second)});
   }
-  int service_descriptor() const override { return connector_.descriptor(); }
-  void serve() override { connector_.serve(); }
+  int service_descriptor() const override { return second_ ? both_.get() : connector_.descriptor(); }
+  void serve() override {
+    connector_.serve();
+    if (second_) second_->serve();
+  }
   const Device& device() const { return *device_; }
 
  private:
@@ -99,6 +133,9 @@ class Verbs final : public Netmod {
   Connector connector_;
   QueueSizes sizes_{};
   bool warned_ = false;
+  std::unique_ptr<Verbs> second_;
+  std::vector<std::unique_ptr<Context>> second_lanes_;
+  Descriptor both_;
 };
 
 }  // namespace
@@ -112,7 +149,7 @@ std::unique_ptr<Netmod> open_verbs(Job job, bool need, std::string& why_not) {
     refuse("the job has {} ranks, and verbs can join at most {}", job.size, verbs::Immediate::most_peers);
   }
   try {
-    return std::make_unique<verbs::Verbs>(std::move(job), device);
+    return std::make_unique<verbs::Verbs>(job, device);
   } catch (const std::system_error& error) {
     verbs::refuse_device(*device, error);
   }

@@ -9,9 +9,10 @@ namespace vb::netmod::verbs {
 // Published through the launcher.
 struct Address {
   Location location;
-  std::uint64_t secret;  // Random. A handshake must quote its receiver's, which only the job knows.
-  std::uint32_t qpn;     // Of the datagram queue pair.
-  std::uint32_t psn;     // The first on each of its connections.
+  std::uint64_t secret;    // Random. A handshake must quote its receiver's, which only the job knows.
+  std::uint32_t qpn;       // Of the datagram queue pair.
+  std::uint32_t psn;       // The first on each of its connections.
+  std::uint32_t ip, port;  // Instead of those two, where librdmacm listens. In network order.
 };
 
 // What one end of a connection must know of the other.
@@ -38,7 +39,14 @@ struct Handshake {
   std::uint32_t channel;
   Terms terms;
 };
-static_assert(sizeof(Handshake) == 88, "no padding may leak, and the smallest MTU must hold it");
+static_assert(sizeof(Handshake) == 96, "no padding may leak, and the smallest MTU must hold it");
+
+// Whether the adapter would take these numbers.
+inline bool is_sound(const Terms& terms) {
+  const auto& [location, secret, qpn, psn, ip, port] = terms.address;
+  return (terms.qpn | qpn | psn) >> 24 == 0 && terms.qpn > 1 && terms.credits > 0 && terms.credits <= 127 &&
+         location.mtu >= IBV_MTU_256 && location.mtu <= IBV_MTU_4096 && location.reads > 0;
+}
 
 // A message is a Header and a payload, with this as its immediate data. An empty one only returns credits.
 struct Immediate {

@@ -139,9 +139,8 @@ Task run(Call& call, const ReduceScatter& args) {
 }
 
 Task run(Call& call, const Scan& args) {
-  return reduction(args, [&call, &args](const Reduction& job) {
-    return scan(Team::of(call), job, args.exclusive);
-  });
+  return reduction(
+      args, [&call, &args](const Reduction& job) { return scan(Team::of(call), job, args.exclusive); });
 }
 
 Task run(Call& call, const NeighbourExchange& args) {

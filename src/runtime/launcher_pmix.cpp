@@ -54,8 +54,11 @@ class Library {
 #define PMIX(function) library_.find<decltype(PMIx_##function)>("PMIx_" #function)
 
 // PMIx returns memory from malloc.
+struct Free {
+  void operator()(void* memory) const { std::free(memory); }
+};
 template <class T>
-using Allocated = std::unique_ptr<T, decltype([](T* memory) { std::free(memory); })>;
+using Allocated = std::unique_ptr<T, Free>;
 
 class Pmix final : public Launcher {
  public:
@@ -85,9 +88,7 @@ class Pmix final : public Launcher {
   }
 
   void fence() override {
-    pmix_info_t collect{PMIX_COLLECT_DATA};
-    collect.value.type = PMIX_BOOL;
-    collect.value.data.flag = std::exchange(has_put_, false);
+    const pmix_info_t collect = flag(PMIX_COLLECT_DATA, std::exchange(has_put_, false));
     check(PMIX(Fence)(nullptr, 0, &collect, 1), "PMIx_Fence");
   }
 
@@ -96,6 +97,12 @@ class Pmix final : public Launcher {
     const auto value = look_up(static_cast<pmix_rank_t>(owner.value_or(rank)), key.c_str());
     if (!value || value->type != PMIX_STRING)
       refuse("PMIx does not have {}; link every program of the job to this library", key);
+    return Allocated<char>(value->data.string).get();
+  }
+
+  std::optional<std::string> find(const std::string& key) override {
+    const auto value = look_up(PMIX_RANK_UNDEF, key.c_str(), true);
+    if (!value || value->type != PMIX_STRING) return std::nullopt;
     return Allocated<char>(value->data.string).get();
   }
 
@@ -135,12 +142,20 @@ class Pmix final : public Launcher {
     if (status != PMIX_SUCCESS) refuse("{} failed with {}; {}", call, PMIX(Error_string)(status), remedy);
   }
 
-  Allocated<pmix_value_t> look_up(pmix_rank_t owner, const char* key) const {
+  static pmix_info_t flag(std::string_view name, bool value) {
+    pmix_info_t info{.value = {PMIX_BOOL, {.flag = value}}};
+    name.copy(info.key, sizeof info.key - 1);
+    return info;
+  }
+
+  Allocated<pmix_value_t> look_up(pmix_rank_t owner, const char* key, bool immediate = false) const {
     pmix_proc_t process = self_;
     process.rank = owner;
+    const pmix_info_t now = flag(PMIX_IMMEDIATE, true);
     pmix_value_t* value = nullptr;
-    return Allocated<pmix_value_t>(PMIX(Get)(&process, key, nullptr, 0, &value) == PMIX_SUCCESS ? value
-                                                                                                : nullptr);
+    const pmix_status_t status =
+        PMIX(Get)(&process, key, immediate ? &now : nullptr, immediate ? 1 : 0, &value);
+    return Allocated<pmix_value_t>(status == PMIX_SUCCESS ? value : nullptr);
   }
 
   std::optional<std::uint32_t> number(pmix_rank_t owner, const char* key) const {

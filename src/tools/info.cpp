@@ -5,14 +5,17 @@
 #include "base/counter.hpp"
 #include "base/error.hpp"
 #include "base/setting.hpp"
+#include "mpit/catalog.hpp"
 #include "netmod/verbs/report.hpp"
+#include "tools/info_health.hpp"
 
 namespace vb {
 namespace {
 
 constexpr const char* usage = R"(Usage: verbena-info [--markdown | --version | --help]
 
-Prints the version, the RDMA devices, each setting with its value in this environment, and the counters.
+Prints the version, the RDMA devices, the launchers and limits of this node, what is wrong with it, each setting
+with its value in this environment, and the counters.
 --markdown prints the settings, with their defaults, and the counters as a page of the manual.
 )";
 
@@ -21,6 +24,7 @@ void print_report() {
   for (const std::string& message : Setting::unknown_variables()) warn("{}", message);
   fmt::print("Verbena {}\n\nRDMA devices\n", VERBENA_VERSION);
   for (const std::string& line : netmod::verbs::describe_devices()) fmt::print("  {}\n", line);
+  print_health();
   fmt::print("\nSettings\n");
   for (const Setting* setting : Setting::all()) {
     fmt::print("  {}={}\n      {}\n      Accepts {}.\n", setting->variable(), setting->value_text(),
@@ -50,9 +54,17 @@ void print_markdown() {
     fmt::print("| `{}` | {} | {} | {} |\n", setting->variable(), cell(setting->value_text()),
                cell(setting->accepted_text()), cell(setting->help));
   }
-  fmt::print("\n## Counters\n\n| Counter | Meaning |\n|---|---|\n");
-  for (const Counter* counter : Counter::all())
-    fmt::print("| `{}` | {} |\n", counter->name, cell(counter->help));
+  fmt::print("\n## Counters\n\n| Name | MPI_T class | Meaning |\n|---|---|---|\n");
+  for (const mpit::Performance& variable : mpit::catalog().performances) {
+    const char* kind = variable.variable_class == MPI_T_PVAR_CLASS_COUNTER     ? "counter"
+                       : variable.variable_class == MPI_T_PVAR_CLASS_AGGREGATE ? "aggregate"
+                       : variable.fixed()                                      ? "level"
+                                                                               : "high watermark";
+    fmt::print("| `{}` | {} | {} |\n", variable.name, kind, cell(variable.help));
+  }
+  fmt::print("\n## Events\n\n| Name | Meaning |\n|---|---|\n");
+  for (const mpit::Event& event : mpit::catalog().events)
+    fmt::print("| `{}` | {} |\n", event.name, cell(event.help));
 }
 
 void run(std::string_view option) {

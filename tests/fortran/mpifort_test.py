@@ -54,7 +54,8 @@ class Mpifort(CommandTest):
             self.run_command(MPIEXEC, "-n", 3, self.scratch / "header")
 
     def test_the_header_says_whether_it_takes_sections(self) -> None:
-        (self.scratch / "ask.f").write_text("      include 'mpif.h'\n      print *, MPI_SUBARRAYS_SUPPORTED\n      end\n")
+        text = "      include 'mpif.h'\n      print *, MPI_SUBARRAYS_SUPPORTED\n      end\n"
+        (self.scratch / "ask.f").write_text(text)
         for flags, answer in ([], "F"), (["--descriptors"], "T"):
             self.build(MPIFORT, *flags, "ask.f", "-o", "ask")
             self.assertEqual(self.output(self.scratch / "ask").strip(), answer)

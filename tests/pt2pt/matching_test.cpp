@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <list>
+#include <numeric>
 #include <random>
 
 #include "pt2pt/common.hpp"
@@ -130,6 +131,43 @@ TEST(Matching, AFloodStallsAndArrivesInOrder) {
     MPI_Status status;
     OK(MPI_Recv(values.data(), 300, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, &status));
     ASSERT_EQ(values[0], next[status.MPI_SOURCE]++);
+  }
+}
+
+// They take more than the limit on unexpected messages, so the later payloads wait at the sender.
+TEST(Large, TheLastOfAMillionUnexpectedMessagesCanBeReceivedFirst) {
+  constexpr int total = 1'000'000, words = 64;
+  std::vector<int> values(rank_in() == 0 ? words : total + words);
+  if (rank_in() == 1) {
+    std::iota(values.begin(), values.end(), 0);
+    std::vector<MPI_Request> requests(total);
+    for (int i = 0; i < total; ++i)
+      MPI_Isend(&values[i], words, MPI_INT, 0, i == total - 1, WORLD, &requests[i]);
+    OK(MPI_Waitall(total, requests.data(), MPI_STATUSES_IGNORE));
+    return;
+  }
+  const Tally throttled("throttled_senders");
+  OK(MPI_Recv(values.data(), words, MPI_INT, 1, 1, WORLD, MPI_STATUS_IGNORE));
+  EXPECT_EQ(values[0], total - 1);
+  EXPECT_GT(throttled(), 0U);
+  for (int i = 0; i < total - 1; ++i) {
+    MPI_Recv(values.data(), words, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, MPI_STATUS_IGNORE);
+    ASSERT_EQ(values[0], i);
+  }
+}
+
+TEST(Striping, HalfOfALongMessageComesThroughTheSecondAdapter) {
+  const Data out = pattern(1 << 18, rank_in());
+  // The first messages go by one adapter, while the other connects.
+  for (int tries = 0, done = 0; done == 0; ++tries) {
+    ASSERT_LT(tries, 100);
+    const Tally striped("verbs_striped_bytes");
+    Data in(out.size());
+    OK(MPI_Sendrecv(out.data(), out.size(), MPI_BYTE, right(), 0, in.data(), in.size(), MPI_BYTE, left(), 0,
+                    WORLD, MPI_STATUS_IGNORE));
+    EXPECT_TRUE(in == pattern(out.size(), left()));
+    done = striped() == out.size() / 2 ? 1 : 0;
+    OK(MPI_Allreduce(MPI_IN_PLACE, &done, 1, MPI_INT, MPI_MIN, WORLD));
   }
 }
 

@@ -1,6 +1,6 @@
 verbena_test_program(rma_test)
 set(host "-Threads.*:Nic*")
-verbena_test(rma PROGRAM rma_test RANKS 1 2 5 FILTER ${host})
+verbena_test(rma PROGRAM rma_test RANKS 1 2 5 FILTER ${host} LABELS memory)
 # Nodes with no device between them: handlers for the far ranks, shared memory for the near ones.
 verbena_test(rma.nodes PROGRAM rma_test RANKS 4 FILTER ${host} ENV VERBENA_NODE_SPLIT=0,1)
 verbena_test(rma.threads PROGRAM rma_test RANKS 3 FILTER Threads.* ENV TEST_THREADS=1 LABELS threads)
@@ -16,12 +16,11 @@ verbena_test(rma.verbs.threads PROGRAM rma_test RANKS 2 FILTER "Threads.*/create
 verbena_test(rma.verbs.no_atomics PROGRAM rma_test RANKS 3
              FILTER "Contention.NoUpdate*:Contention.Locks*/allocated:Data.Large*/created:NicCosts.*"
              ENV VERBENA_VERBS_ATOMICS=off LAB)
-add_test(NAME rma.verbs.lossy
-         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/lossy $<TARGET_FILE:mpiexec> -n 3 ${PROJECT_SOURCE_DIR}/tests/support/two-nodes
-                 $<TARGET_FILE:rma_test> --gtest_brief=1 --gtest_filter=Contention.NoUpdate*/created)
-set_tests_properties(rma.verbs.lossy PROPERTIES LABELS lab TIMEOUT 300 ENVIRONMENT VERBENA_VERBS_ACK_TIMEOUT=14)
-# One disturbs the lab's network, and the other counts all its packets.
-set_tests_properties(rma.verbs.lossy rma.verbs.2 PROPERTIES RUN_SERIAL ON)
+verbena_test(rma.verbs.lossy PROGRAM rma_test RANKS 3 FILTER Contention.NoUpdate*/created LAB LOSSY)
+verbena_test(rma.verbs.least PROGRAM rma_test RANKS 2 FILTER Data.Large*/created:Contention.NoUpdate*/created
+             ENV ${least_device} LAB)
+# It counts all the lab's packets.
+set_tests_properties(rma.verbs.2 PROPERTIES RUN_SERIAL ON)
 
 foreach(example hash_table queue_lock)
   add_executable(${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)

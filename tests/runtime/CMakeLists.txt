@@ -12,3 +12,10 @@ refusal(no_netmod "needs UCX, because VERBENA_NETMOD is \"ucx\", but /absent.*VE
         VERBENA_UCX_LIBRARY=/absent)
 refusal(misspelt "VERBENA_CHANELS is not a setting" VERBENA_CHANELS=2)
 verbena_test(runtime.as_typed PROGRAM runtime_test RANKS 2 ENV "VERBENA_NETMOD= SHM , Verbs " VERBENA_CHANNELS=)
+
+add_executable(fuzz_test fuzz_test.cpp)
+target_link_libraries(fuzz_test PRIVATE verbena GTest::gtest_main)
+target_compile_options(fuzz_test PRIVATE -O0)
+add_dependencies(memory_tests fuzz_test)
+add_test(NAME runtime.fuzz COMMAND fuzz_test --gtest_brief=1)
+set_tests_properties(runtime.fuzz PROPERTIES LABELS memory)

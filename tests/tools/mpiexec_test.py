@@ -1,6 +1,7 @@
 """mpiexec, with shell scripts for ranks."""
 
 import os
+import random
 import signal
 import subprocess
 import tempfile
@@ -46,15 +47,34 @@ class CommandLine(MpiexecTest):
             Path(folder, "here").symlink_to("/bin/pwd")
             self.assertEqual(self.output(MPIEXEC, "-wdir", "/usr", "here", cwd=folder), "/usr\n")
 
+    def test_the_standards_options(self) -> None:
+        for soft, most, ranks in ("1,2:16:2", 5, 4), ("9:1:-3,-1", 8, 6), ("3", 7, 3):
+            self.assertEqual(self.output(MPIEXEC, "-soft", soft, "-n", most, "echo"), "\n" * ranks)
+        self.assertEqual(self.output(MPIEXEC, "-host", f"localhost:2,{os.uname().nodename}", "-arch", os.uname().machine,
+                                     "-path", f"/none:{BUILD}/tests/tools", "-initial-errhandler", "MPI_ERRORS_RETURN",
+                                     "fates", "error"), "returned\n")
+
+    def test_a_file_of_programs_as_people_type_it(self) -> None:
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(b'\xef\xbb\xbf# Two.\r\n\r\n -n 2\techo "a  b" $x # No.\r\n-n 1 \\ \r\n  echo c#d')
+            file.flush()
+            self.assertCountEqual(self.output(MPIEXEC, "-configfile", file.name).splitlines(),
+                                  ["a  b $x", "a  b $x", "c#d"])
+            file.write(b' "e')
+            file.flush()
+            self.assertIn("quote", self.complaint(MPIEXEC, "-file", file.name, status=1))
+
     def test_help_and_version(self) -> None:
         self.assertIn("--bind-to", self.output(MPIEXEC, "--help"))
         self.assertIn("Verbena", self.output(MPIEXEC, "--version"))
 
     def test_bad_command_lines(self) -> None:
         for words, cause in [("", "no program"), ("true :", "no program"), ("-n", "-n needs"), ("-n 0 true", '"0"'),
-                             ("-n two true", '"two"'), ("-n 99999999999 true", "65536"), ("-q true", "option -q"),
+                             ("-n two true", '"two"'), ("-n 99999 true", "65536"), ("-q true", "option -q"),
                              ("--bind-to cat true", '"cat"'), ("-wdir /none true", "/none"), ("-x =1 true", '"=1"'),
-                             ("-hosts a,b true", "srun")]:
+                             ("-hosts a,b true", "srun"), ("-n 3 -ppn 2 true", "srun"), ("-arch vax true", "vax"),
+                             ("-soft 4:8 -n 3 true", "no count"), ("-soft 1:x true", '"1:x"'),
+                             ("-configfile /none", "/none"), ("-configfile /", "directory")]:
             self.assertIn(cause, self.complaint(MPIEXEC, *words.split(), status=1))
 
     def test_program_that_cannot_run(self) -> None:
@@ -129,6 +149,15 @@ class Failures(MpiexecTest):
 
     def test_unknown_request(self) -> None:
         self.expect(1, "juggle", "ask juggle")
+
+    def test_mutated_requests_never_crash_the_server(self) -> None:
+        generator = random.Random(1)
+        for _ in range(60):
+            text = bytearray(b"cmd=init pmi_version=1\ncmd=put key=a value=b\ncmd=get key=a\ncmd=abort exitcode=1\n")
+            at = generator.randrange(len(text))
+            text[at:at + 2] = generator.choice([b"", b"=", b"\n", b"\0", b" ", b"x" * 5000, generator.randbytes(2)])
+            done = subprocess.run(job(1, "cat >&$PMI_FD"), input=text, capture_output=True, timeout=30)
+            self.assertRegex(done.stderr, rb"\Ampiexec: rank 0 (sent|wrote|aborted|exited)", text)
 
     def test_ranks_that_ignore_the_request_to_stop(self) -> None:
         self.expect(7, "status 7", "ask barrier_in; exit 7", "trap '' TERM; ask barrier_in; " + FOR_EVER)

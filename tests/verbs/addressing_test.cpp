@@ -25,6 +25,19 @@ std::string chosen(const std::vector<Port>& ports, std::string_view wanted = "")
   return best != nullptr ? best->name() : why_not;
 }
 
+TEST(Addressing, TheSecondAdapterIsAnotherDeviceThatIsAsGood) {
+  constexpr int ib = IBV_LINK_LAYER_INFINIBAND;
+  std::vector ports{port("a", 1, ib, true),
+                    port("a", 2, ib, true),
+                    port("far", 1, ib, false),
+                    port("slow", 1, ib, true, 16),
+                    port("roce", 1, IBV_LINK_LAYER_ETHERNET, true),
+                    port("down", 1, ib, true, 32, "is down")};
+  EXPECT_EQ(choose_twin(ports, ports[0]), nullptr);
+  ports.push_back(port("b", 1, ib, true));
+  EXPECT_EQ(choose_twin(ports, ports[0]), &ports.back());
+}
+
 ibv_gid gid(const char* text) {
   ibv_gid made{};
   inet_pton(AF_INET6, text, made.raw);

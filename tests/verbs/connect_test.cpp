@@ -48,6 +48,9 @@ TEST_F(LabConnect, WrongSettingsListWhatThereIs) {
             std::string::npos);
   EXPECT_NE(refusal({{"verbs_pkey", "blue"}}).find("hexadecimal"), std::string::npos);
   EXPECT_EQ(refusal({{"device", " RXE1:1 "}, {"verbs_pkey", "0X7FFF"}, {"verbs_gid_index", "1"}}), "");
+  EXPECT_NE(refusal({{"device", "rxe0,rxe0"}}).find("different devices"), std::string::npos);
+  EXPECT_NE(refusal({{"device", "rxe0,rxe2"}}).find("only rxe0:1, rxe1:1"), std::string::npos);
+  EXPECT_EQ(refusal({{"device", "rxe1, RXE0,"}}), "");
   const auto lines = verbs::describe_devices();
   ASSERT_EQ(lines.size(), 3U);
   EXPECT_TRUE(lines[1].starts_with("rxe1:1 is active: RoCE")) << lines[1];
@@ -89,8 +92,23 @@ TEST_F(LabConnect, OnlyTheCallerAsksTheLauncher) {
   EXPECT_EQ(connections(), 3U);
 }
 
-TEST_F(LabConnect, CrossingCallsMakeOneConnection) {
-  start(4);
+class AnyMethod : public Rig, public testing::WithParamInterface<const char*> {};
+INSTANTIATE_TEST_SUITE_P(Lab, AnyMethod, testing::Values("datagram", "rdmacm"));
+
+TEST_P(AnyMethod, EitherRankMayCallAndOnlyThatOneAsksTheLauncher) {
+  start(3, {{"verbs_connect", GetParam()}});
+  for (const Peer peer : {0, 2}) {
+    const Exposed word(node(peer), Data(8));
+    Rdma& rdma = reach(1, peer);
+    insist([&] { return rdma.fetch_add(word.at(0), 5, nullptr, completion); });
+    finish();
+    EXPECT_EQ(load<std::uint64_t>(word.data.data()), 5U);
+  }
+  EXPECT_EQ(look_ups, 2);
+}
+
+TEST_P(AnyMethod, CrossingCallsMakeOneConnection) {
+  start(4, {{"verbs_connect", GetParam()}});
   const Tally connections("verbs_connections");
   const auto each_pair = [](const auto& action) {
     for (Peer i = 0; i < 16; ++i) action(i / 4, i % 4);
@@ -117,16 +135,20 @@ TEST_F(LabConnect, StrayDatagramsAreDropped) {
   const auto device = verbs::Device::open(why_not);
   verbs::Mailbox stranger(*device);
   const auto to = load<verbs::Address>(addresses[1].data());
-  const verbs::Handshake good{to.secret, verbs::Handshake::current_version, verbs::Stage::created, 0, 1,
-                              {to}};
-  std::vector bad(6, good);
+  const verbs::Handshake good{to.secret,      verbs::Handshake::current_version, verbs::Stage::created, 0, 1,
+                              {to, {}, 17, 8}};
+  std::vector bad(10, good);
   bad[0].secret ^= 1;
   bad[1].version += 1;
   bad[2].stage = verbs::Stage{3};
   bad[3].from = 100000;
   bad[4].from = 1;
   bad[5].channel = 2;
-  for (const auto& each : bad) EXPECT_EQ(stranger.send(to, each), 0);
+  bad[6].terms.address.location.mtu = 9;
+  bad[7].terms.qpn = 1 << 24;
+  bad[8].terms.credits = 0;
+  bad[9].terms.address.location.ethernet = 0;
+  for (const auto& each : bad) EXPECT_EQ(stranger.send(1, to, each), 0);
   send(0, 1, 1);
   receive(1, 0, 1);
   EXPECT_EQ(connections(), 2U);
@@ -167,7 +189,7 @@ TEST_F(LabConnect, HandshakesAreRepeated) {
 TEST_F(LabConnect, DataSurvivesABadNetwork) {
   start(4, {{"verbs_ack_timeout", "15"}, {"verbs_receive_buffers", "16"}});
   const Exposed word(node(0), Data(8));
-  const Netem faults("delay 1ms loss 4% duplicate 4% reorder 10%");
+  const Netem faults("delay 1ms loss 4% duplicate 4% corrupt 2% reorder 10%");
   for (std::uint64_t i = 0; i < 20; ++i) {
     for (Peer from = 1; from < 4; ++from) {
       send(from, 0, i, 400 * i);
@@ -208,6 +230,14 @@ TEST_F(LabDeathTest, ASilentPeer) {
     nodes[1].reset();
     node(0).to(1);
   });
+}
+
+TEST_F(LabDeathTest, ASilentPeerOfLibrdmacm) {
+  ends_with("rank 1 has not answered over rxe0:1 for 1 s",
+            {{"verbs_connect_timeout", "1"}, {"verbs_connect", "rdmacm"}}, [&] {
+              nodes[1].reset();
+              node(0).to(1);
+            });
 }
 
 TEST_F(LabDeathTest, APeerWithoutADevice) {

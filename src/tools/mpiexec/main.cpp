@@ -9,6 +9,8 @@
 
 #include "base/error.hpp"
 #include "tools/mpiexec/job.hpp"
+#include "tools/mpiexec/pmi_server.hpp"
+#include "tools/mpiexec/slurm.hpp"
 
 namespace vb::mpiexec {
 namespace {
@@ -39,8 +41,12 @@ int relay(pid_t supervisor, const sigset_t& signals) {
   return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
-int run(const Options& options) {
+int run(std::span<char*> words) {
+  if (!words.empty() && words[0] == std::string_view(task_option))
+    become_task(parse_options(words.subspan(1)));
+  const Options options = parse_options(words);
   if (!options.answer.empty()) return std::fputs(options.answer.c_str(), stdout) < 0 ? 1 : 0;
+  if (has_several_nodes()) hand_over(options, words);
   // A closed standard descriptor would otherwise be reused for a rank's pipe.
   for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
     if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
@@ -59,7 +65,9 @@ int run(const Options& options) {
 
 int main(int argc, char** argv) {
   try {
-    return vb::mpiexec::run(vb::mpiexec::parse_options({argv + 1, argv + argc}));
+    return vb::mpiexec::run({argv + 1, argv + argc});
+  } catch (const vb::mpiexec::Failure& failure) {
+    return vb::mpiexec::complain(failure.status, failure.message);
   } catch (const std::exception& error) {
     return vb::mpiexec::complain(1, error.what());
   }

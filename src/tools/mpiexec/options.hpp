@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -13,18 +14,21 @@ enum class Binding { core, hwthread, none };
 
 // One of the colon-separated parts of the command line.
 struct Program {
-  int ranks = 1;
+  int ranks = 0;
   std::string directory;
+  std::vector<std::string> path;
   Variables variables;
-  std::vector<char*> arguments;  // Ends in a null pointer, for exec.
+  std::vector<std::string> arguments;
 };
 
 struct Options {
   std::vector<Program> programs;
   Variables variables;
-  Binding binding = Binding::core;
-  bool profile = false;
-  int size = 0;
+  std::vector<std::string> hosts;
+  std::optional<Binding> binding;
+  bool profile = false, oversubscribe = false;
+  bool counted = false;  // The user has said how many ranks.
+  int size = 0, per_node = 0;
   std::string answer;  // If not empty, the text to print instead of starting a job.
 };
 

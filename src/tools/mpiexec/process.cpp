@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -54,20 +55,6 @@ void preload_profiler() {
   extend_list("LD_PRELOAD", library);
 }
 
-// Returns only on failure, with the errno. A program is sought in PATH, then where mpiexec was started.
-int execute(const Program& program) {
-  std::error_code ignored;
-  const fs::path local = fs::absolute(program.arguments[0], ignored);
-  if (!program.directory.empty()) {
-    if (chdir(program.directory.c_str()) != 0) return errno;
-    setenv("PWD", fs::current_path(ignored).c_str(), 1);
-  }
-  execvp(program.arguments[0], program.arguments.data());
-  const int error = errno;
-  execvp(local.c_str(), program.arguments.data());
-  return errno == ENOENT ? error : errno;
-}
-
 bool is_child(const fs::path& process) {
   std::ifstream status(process / "status");
   for (std::string line; std::getline(status, line);) {
@@ -76,9 +63,59 @@ bool is_child(const fs::path& process) {
   return false;
 }
 
+void check_fits_this_node(const Options& options) {
+  constexpr int most = 65536;
+  constexpr const char* remedy = "for several nodes, run mpiexec or srun in a Slurm allocation";
+  if (options.size > most) refuse("a job on one node has at most {} ranks; {}", most, remedy);
+  if (options.per_node != 0 && options.size > options.per_node)
+    refuse("{} ranks at {} to a node do not fit on this one; {}", options.size, options.per_node, remedy);
+  utsname here{};
+  uname(&here);
+  const auto first_label = [](const std::string& name) { return lower(name.substr(0, name.find('.'))); };
+  for (const std::string& host : options.hosts) {
+    if (host != "127.0.0.1" && first_label(host) != "localhost" &&
+        first_label(host) != first_label(here.nodename))
+      refuse("-host names {}, but this node is {}; {}", host, here.nodename, remedy);
+  }
+}
+
 }  // namespace
 
+int execute(const Program& program) {
+  set_variables(program.variables);
+  std::vector<std::string> words = program.arguments;
+  std::vector<char*> arguments;
+  for (std::string& word : words) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  std::error_code ignored;
+  std::vector<fs::path> places;
+  for (const std::string& folder : program.path)
+    places.push_back(fs::absolute(fs::path(folder) / words[0], ignored));
+  places.insert(places.end(), {words[0], fs::absolute(words[0], ignored)});
+  if (!program.directory.empty()) {
+    if (chdir(program.directory.c_str()) != 0) return errno;
+    setenv("PWD", fs::current_path(ignored).c_str(), 1);
+  }
+  int error = ENOENT;
+  for (const fs::path& place : places) {
+    execvp(place.c_str(), arguments.data());
+    if (errno != ENOENT) error = errno;
+  }
+  return error;
+}
+
+Failure cannot_run(const Program& program, int error) {
+  return {error == ENOENT ? 127 : 126, fmt::format("cannot run \"{}\": {}; check its path and permissions",
+                                                   program.arguments[0], errno_text(error))};
+}
+
+void set_job_variables(const Options& options) {
+  set_variables(options.variables);
+  if (options.profile) preload_profiler();
+}
+
 void prepare_inheritance(const Options& options, const Placement& placement) {
+  check_fits_this_node(options);
   for (const Program& program : options.programs) {
     if (!program.directory.empty() && access((program.directory + "/.").c_str(), X_OK) != 0) {
       refuse("cannot enter the directory \"{}\": {}; check -wdir", program.directory, errno_text(errno));
@@ -103,8 +140,7 @@ void prepare_inheritance(const Options& options, const Placement& placement) {
   }
   for (const std::string& name : stale) unsetenv(name.c_str());
   if (placement.oversubscribed()) setenv("VERBENA_OVERSUBSCRIBED", "on", 0);
-  set_variables(options.variables);
-  if (options.profile) preload_profiler();
+  set_job_variables(options);
   set_variables({{"PMI_SIZE", std::to_string(options.size)}});
 }
 
@@ -123,7 +159,6 @@ pid_t start_rank(const Program& program, int rank, const Placement& placement, c
     dup2(output.writer.get(), STDOUT_FILENO);
     dup2(errors.writer.get(), STDERR_FILENO);
     fcntl(pmi.get(), F_SETFD, 0);
-    set_variables(program.variables);
     set_variables({{"PMI_RANK", std::to_string(rank)}, {"PMI_FD", std::to_string(pmi.get())}});
     placement.bind(rank);
     sigset_t none;
@@ -133,11 +168,7 @@ pid_t start_rank(const Program& program, int rank, const Placement& placement, c
     _exit(write(verdict.writer.get(), &error, sizeof error) > 0 ? 1 : 127);
   }
   verdict.writer = {};
-  if (int error = 0; read(verdict.reader.get(), &error, sizeof error) > 0) {
-    throw Failure{error == ENOENT ? 127 : 126,
-                  fmt::format("cannot run \"{}\": {}; check its path and permissions", program.arguments[0],
-                              errno_text(error))};
-  }
+  if (int error = 0; read(verdict.reader.get(), &error, sizeof error) > 0) throw cannot_run(program, error);
   streams.push_back({std::move(output.reader), STDOUT_FILENO});
   streams.push_back({std::move(errors.reader), STDERR_FILENO});
   return pid;

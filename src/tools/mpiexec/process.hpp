@@ -9,8 +9,15 @@
 #include "tools/mpiexec/options.hpp"
 #include "tools/mpiexec/output.hpp"
 #include "tools/mpiexec/placement.hpp"
+#include "tools/mpiexec/pmi_server.hpp"
 
 namespace vb::mpiexec {
+
+// Turns this process into the program, or returns an errno. The program is sought in its -path, then in PATH,
+// then where mpiexec was started.
+int execute(const Program& program);
+Failure cannot_run(const Program& program, int error);
+void set_job_variables(const Options& options);
 
 // Sets this process's environment and limits to what all ranks inherit.
 void prepare_inheritance(const Options& options, const Placement& placement);

@@ -1,0 +1,207 @@
+// Handshakes through librdmacm, which takes the path from the routing table and the subnet administrator.
+//
+// Its request, reply and confirmation carry the three stages. It cannot join two requests that cross, so only
+// the lower rank of a pair makes a real one. The higher rank's merely asks for that, and is rejected.
+#include "netmod/verbs/cm.hpp"
+
+#include <ifaddrs.h>
+
+#include <map>
+
+namespace vb::netmod::verbs {
+namespace {
+
+constexpr int resolve_milliseconds = 5000;
+constexpr int backlog = 1024;
+
+// What a Handshake holds that librdmacm does not tell.
+struct Greeting {
+  std::uint64_t secret, own_secret;
+  Remote scratch;
+  Peer from;
+  std::uint32_t channel, credits, version, ip;
+  std::uint16_t port, reads;
+};
+static_assert(sizeof(Greeting) == 56, "the most that a request carries");
+
+class CmCourier final : public Courier {
+ public:
+  explicit CmCourier(const Device& device)
+      : device_(device),
+        events_(make_event_channel()),
+        listener_(bind_to_port(device, events_.get(), RDMA_PS_TCP)) {
+    check_call(rdma_listen(listener_.get(), backlog) == 0, "rdma_listen");
+  }
+
+  void sign(Address& address) const override {
+    address.ip = listener_->route.addr.src_sin.sin_addr.s_addr;
+    address.port = rdma_get_src_port(listener_.get());
+  }
+  int descriptor() const override { return events_->fd; }
+
+  int send(Peer peer, const Address& to, const Handshake& handshake) override {
+    Call& call = calls_[{peer, handshake.channel}];
+    call.peer = peer;
+    call.handshake = handshake;
+    if (handshake.stage == Stage::created) return call.id ? 0 : dial(call, to);
+    if (handshake.stage == Stage::ready) return rdma_establish(call.id.get()) == 0 ? 0 : errno;
+    if (!unanswered_) return 0;  // The kernel repeats a reply.
+    call.id = std::move(unanswered_);
+    call.id->context = &call;
+    return greet(rdma_accept, call, handshake.terms.qpn);
+  }
+
+  std::optional<Delivery> receive() override {
+    for (rdma_cm_event* next = nullptr;;) {
+      if (const auto refused = std::move(unanswered_)) rdma_reject(refused.get(), nullptr, 0);
+      if (rdma_get_cm_event(events_.get(), &next) != 0) return std::nullopt;
+      const rdma_cm_event event = *next;
+      Greeting greeting{};
+      if (event.param.conn.private_data != nullptr && event.param.conn.private_data_len >= sizeof greeting)
+        greeting = load<Greeting>(event.param.conn.private_data);
+      rdma_ack_cm_event(next);
+      if (auto delivery = handle(event, greeting)) return delivery;
+    }
+  }
+
+ private:
+  struct Call {
+    Held<rdma_cm_id> id;
+    Peer peer;
+    Handshake handshake;  // The last from this end.
+    int error = 0;
+  };
+
+  // Returns why the attempt before this one failed, if it did.
+  int dial(Call& call, const Address& to) {
+    rdma_cm_id* id = nullptr;
+    if (rdma_create_id(events_.get(), &id, &call, RDMA_PS_TCP) != 0) return errno;
+    Held<rdma_cm_id> made(id);
+    std::uint8_t service = device_.route.traffic_class;
+    rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service, sizeof service);
+    sockaddr_in here{AF_INET, 0, listener_->route.addr.src_sin.sin_addr};
+    sockaddr_in there{AF_INET, static_cast<in_port_t>(to.port), {to.ip}};
+    if (rdma_resolve_addr(id, reinterpret_cast<sockaddr*>(&here), reinterpret_cast<sockaddr*>(&there),
+                          resolve_milliseconds) != 0)
+      return errno;
+    call.id = std::move(made);
+    return call.error;
+  }
+
+  static int greet(int (*action)(rdma_cm_id*, rdma_conn_param*), Call& call, std::uint32_t qpn) {
+    const auto& [secret, version, stage, from, channel, terms] = call.handshake;
+    const Address& own = terms.address;
+    const Greeting greeting{secret,
+                            own.secret,
+                            terms.scratch,
+                            from,
+                            channel,
+                            terms.credits,
+                            version,
+                            own.ip,
+                            static_cast<std::uint16_t>(own.port),
+                            own.location.reads};
+    rdma_conn_param parameters{
+        .private_data = &greeting, .private_data_len = sizeof greeting, .srq = 1, .qp_num = qpn};
+    return action(call.id.get(), &parameters) == 0 ? 0 : errno;
+  }
+
+  std::optional<Delivery> deliver(const rdma_cm_event& event, const Greeting& greeting, Stage stage) const {
+    ibv_qp_attr receiving{.qp_state = IBV_QPS_RTR}, sending{.qp_state = IBV_QPS_RTS};
+    int fields = 0;
+    if (rdma_init_qp_attr(event.id, &receiving, &fields) != 0 ||
+        rdma_init_qp_attr(event.id, &sending, &fields) != 0)
+      return std::nullopt;
+    Address address{device_.location, greeting.own_secret, 0, 0, greeting.ip, greeting.port};
+    address.location.reads = static_cast<std::uint8_t>(greeting.reads);
+    return Delivery{{greeting.secret,
+                     greeting.version,
+                     stage,
+                     greeting.from,
+                     greeting.channel,
+                     {address, greeting.scratch, receiving.dest_qp_num, greeting.credits}},
+                    Path{receiving.ah_attr, receiving.path_mtu, sending.sq_psn, receiving.rq_psn}};
+  }
+
+  std::optional<Delivery> handle(const rdma_cm_event& event, const Greeting& greeting) {
+    if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+      unanswered_.reset(event.id);
+      return deliver(event, greeting, Stage::created);
+    }
+    auto* call = static_cast<Call*>(event.id->context);
+    if (call == nullptr) return std::nullopt;
+    int error = 0;
+    switch (event.event) {
+      case RDMA_CM_EVENT_ADDR_RESOLVED:
+        error = rdma_resolve_route(event.id, resolve_milliseconds) == 0 ? 0 : errno;
+        break;
+      case RDMA_CM_EVENT_ROUTE_RESOLVED:
+        // The peer's kernel would take the reply for a stale one if a request had named the same queue pair.
+        error = greet(rdma_connect, *call,
+                      call->handshake.terms.qpn ^ (call->peer < call->handshake.from ? 0x800000 : 0));
+        break;
+      case RDMA_CM_EVENT_CONNECT_RESPONSE:
+        return deliver(event, greeting, Stage::connected);
+      case RDMA_CM_EVENT_ESTABLISHED: {
+        Handshake done = call->handshake;
+        done.secret = done.terms.address.secret;
+        done.stage = Stage::ready;
+        done.from = call->peer;
+        return Delivery{done};
+      }
+      case RDMA_CM_EVENT_REJECTED:
+        error = ECONNREFUSED;
+        break;
+      case RDMA_CM_EVENT_ADDR_ERROR:
+      case RDMA_CM_EVENT_ROUTE_ERROR:
+      case RDMA_CM_EVENT_CONNECT_ERROR:
+      case RDMA_CM_EVENT_UNREACHABLE:
+        error = EHOSTUNREACH;
+        break;
+      default:
+        break;
+    }
+    if (error != 0) *call = {.error = error};  // The connector tries again.
+    return std::nullopt;
+  }
+
+  const Device& device_;
+  Held<rdma_event_channel> events_;
+  Held<rdma_cm_id> listener_;
+  Held<rdma_cm_id> unanswered_;                           // The request that was delivered last.
+  std::map<std::pair<Peer, std::uint32_t>, Call> calls_;  // By peer and channel.
+};
+
+}  // namespace
+
+Held<rdma_event_channel> make_event_channel() {
+  Held<rdma_event_channel> events(rdma_create_event_channel());
+  check_call(events != nullptr, "rdma_create_event_channel");
+  fcntl(events->fd, F_SETFL, O_NONBLOCK);
+  return events;
+}
+
+Held<rdma_cm_id> bind_to_port(const Device& device, rdma_event_channel* events, rdma_port_space space) {
+  ifaddrs* first = nullptr;
+  check_call(getifaddrs(&first) == 0, "getifaddrs");
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> list(first, freeifaddrs);
+  const auto gid = load<in6_addr>(&device.location.gid);
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    if (each->ifa_addr == nullptr || each->ifa_addr->sa_family != AF_INET) continue;
+    // One port can be in several VLANs, and the GID says which is meant.
+    if (IN6_IS_ADDR_V4MAPPED(&gid) && gid.s6_addr32[3] != load<sockaddr_in>(each->ifa_addr).sin_addr.s_addr)
+      continue;
+    rdma_cm_id* made = nullptr;
+    check_call(rdma_create_id(events, &made, nullptr, space) == 0, "rdma_create_id");
+    Held<rdma_cm_id> id(made);
+    if (rdma_bind_addr(made, each->ifa_addr) == 0 && made->verbs != nullptr &&
+        made->port_num == device.route.port &&
+        ibv_get_device_guid(made->verbs->device) == ibv_get_device_guid(device.context->device))
+      return id;
+  }
+  refuse("{} has no IPv4 address; give it one, on InfiniBand through IPoIB", device.name);
+}
+
+std::unique_ptr<Courier> make_cm_courier(const Device& device) { return std::make_unique<CmCourier>(device); }
+
+}  // namespace vb::netmod::verbs

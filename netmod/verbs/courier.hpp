@@ -1,0 +1,40 @@
+// What carries a connection's handshakes: datagrams of our own, or librdmacm. Any may be lost or repeated.
+#pragma once
+
+#include <optional>
+
+#include "netmod/verbs/device.hpp"
+#include "netmod/verbs/wire.hpp"
+
+namespace vb::netmod::verbs {
+
+// How a queue pair reaches its peer.
+struct Path {
+  static Path between(const Device& device, const Address& own, const Address& theirs) {
+    return {device.path_to(theirs.location),
+            static_cast<ibv_mtu>(std::min(own.location.mtu, theirs.location.mtu)), own.psn, theirs.psn};
+  }
+  ibv_ah_attr route;
+  ibv_mtu mtu;
+  std::uint32_t send_psn, receive_psn;
+};
+
+class Courier {
+ public:
+  struct Delivery {
+    Handshake handshake;
+    // If the courier finds paths. Then only the lower rank of a pair may begin, and the other asks it to.
+    std::optional<Path> path;
+  };
+
+  virtual ~Courier() = default;
+  // Fills in where this process is reached.
+  virtual void sign(Address& address) const = 0;
+  // An error number, or 0 if the handshake is on its way.
+  virtual int send(Peer peer, const Address& to, const Handshake& handshake) = 0;
+  // To be called until it gives nothing; after that the next arrival makes `descriptor` readable.
+  virtual std::optional<Delivery> receive() = 0;
+  virtual int descriptor() const = 0;
+};
+
+}  // namespace vb::netmod::verbs
