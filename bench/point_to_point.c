@@ -59,6 +59,15 @@ static void ping_pong(int bytes) {
   check_and_free(&ball);
 }
 
+#ifdef WITH_FORTRAN
+int rally(uint64_t* words, long turns, int rank);
+
+static void ping_pong_in_fortran(void) {
+  uint64_t word = 0;
+  for (long n; (n = next_batch(2)) > 0;) CHECK(rally(&word, 2 * n, rank) == 0);
+}
+#endif
+
 // The time per message, with a window of them in flight one way and then the other.
 static void stream(int bytes) {
   Messages train = make_messages(bytes, window);
@@ -99,6 +108,9 @@ static void match(int posted) {
 
 void point_to_point_rows(void) {
   if (begin_row("pingpong-8")) ping_pong(8);
+#ifdef WITH_FORTRAN
+  if (begin_row("pingpong-8-f08")) ping_pong_in_fortran();
+#endif
   if (begin_row("pingpong-1k")) ping_pong(kib);
   if (begin_row("pingpong-64k")) ping_pong(64 * kib);
   if (begin_row("pingpong-4m")) ping_pong(4 * mib);

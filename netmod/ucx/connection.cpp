@@ -6,7 +6,7 @@ namespace vb::netmod::ucx {
 namespace {
 
 Counter rdma_bytes{"ucx_rdma_bytes", "Bytes given to UCX's put and get."};
-Counter atomics{"ucx_atomics", "Atomic operations given to UCX."};
+Counter atomics{"ucx_atomics", "Atomic operations sent over UCX, which the target's CPU carries out."};
 
 // The peer's service thread takes in whatever arrives, so only credits bound what waits there.
 constexpr std::uint32_t most_unhandled_bytes = 256 << 10;
@@ -61,7 +61,6 @@ void Connection::ended(Operation& operation) {
     written_.clear();
     settling_ = false;
   }
-  if (operation.result != nullptr) std::memcpy(operation.result, operation.bytes(), sizeof(std::uint64_t));
   Inbox& inbox = worker_.inboxes[channel_];
   if (operation.completion != nullptr) inbox.completions.push_back(operation.completion);
   inbox.wake();
@@ -183,34 +182,25 @@ Post Connection::get_copy(std::span<std::byte> to, Remote from, Completion& comp
   return to.empty() ? Post::done : get({&whole, 1}, from, completion);
 }
 
-Post Connection::atomic(ucp_atomic_op_t opcode, Remote word, std::uint64_t operand, std::uint64_t swap,
-                        void* old, Completion& completion) {
+Post Connection::atomic(Key key, Atomic asked, void* old, Completion& completion) {
   const Guard guard = worker_.guard();
-  ucp_rkey_h key = key_to_read(word, sizeof operand);
-  if (key == nullptr) return Post::retry;
-  const std::array words{swap, operand};  // The reply replaces the first.
-  Operation* operation = begin(Kind::read, sizeof words, &completion).release();
-  std::memcpy(operation->bytes(), words.data(), sizeof words);
+  if (!has_room() || !settled()) return Post::retry;
+  Operation* operation = begin(Kind::read, 0, &completion).release();
   operation->result = old;
-  worker_.post(*operation, [&](auto& parameters) {
-    parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
-    parameters.datatype = ucp_dt_make_contig(sizeof operand);
-    parameters.reply_buffer = operation->bytes();
-    return worker_.ucp.atomic_op_nbx(contact_.ep, opcode, operation->bytes() + sizeof swap, 1, word.address,
-                                     key, &parameters);
-  });
-  worker_.release(operation);
+  worker_.tell(contact_,
+               {.kind = Frame::Kind::atomic, .header = {reinterpret_cast<std::uintptr_t>(operation), key}},
+               bytes_of(asked));
   atomics.add_on(channel_);
   return Post::posted;
 }
 
 Post Connection::fetch_add(Remote word, std::uint64_t add, void* old, Completion& completion) {
-  return atomic(UCP_ATOMIC_OP_ADD, word, add, 0, old, completion);
+  return atomic(word.key, {word.address, add, 0, 0}, old, completion);
 }
 
 Post Connection::compare_swap(Remote word, std::uint64_t expected, std::uint64_t desired, void* old,
                               Completion& completion) {
-  return atomic(UCP_ATOMIC_OP_CSWAP, word, expected, desired, old, completion);
+  return atomic(word.key, {word.address, expected, desired, 1}, old, completion);
 }
 
 void Connection::fence() {

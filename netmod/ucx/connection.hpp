@@ -37,8 +37,7 @@ class Connection final : public Endpoint, Rdma {
   void fence() override;
   Post flush(Completion& completion) override;
 
-  Post atomic(ucp_atomic_op_t opcode, Remote word, std::uint64_t operand, std::uint64_t swap, void* old,
-              Completion& completion);
+  Post atomic(Key key, Atomic asked, void* old, Completion& completion);
   // The rest needs the worker's lock.
   bool has_room();
   bool settled();

@@ -65,14 +65,10 @@ void Library::check(ucs_status_t status, const char* call) const {
 ucp_context_h Library::make_context() const {
   ucp_config_t* config = nullptr;
   check(config_read(nullptr, nullptr, &config), "ucp_config_read");
-  // A peer that comes over TCP has its atomics done by the CPU, and the adapter's are not atomic with those.
-  ucs_status_t status = UCS_OK;
-  if (std::getenv("UCX_ATOMIC_MODE") == nullptr) status = config_modify(config, "ATOMIC_MODE", "cpu");
-  const ucp_params_t wanted{
-      .field_mask = UCP_PARAM_FIELD_FEATURES,
-      .features = UCP_FEATURE_AM | UCP_FEATURE_RMA | UCP_FEATURE_AMO64 | UCP_FEATURE_WAKEUP};
+  const ucp_params_t wanted{.field_mask = UCP_PARAM_FIELD_FEATURES,
+                            .features = UCP_FEATURE_AM | UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP};
   ucp_context_h context = nullptr;
-  if (status == UCS_OK) status = init_version(1, oldest_minor_version, &wanted, config, &context);
+  const ucs_status_t status = init_version(1, oldest_minor_version, &wanted, config, &context);
   config_release(config);
   check(status, "ucp_init");
   return context;

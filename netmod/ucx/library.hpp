@@ -9,11 +9,11 @@ namespace vb::netmod::ucx {
 
 // clang-format off
 #define VERBENA_UCP_FUNCTIONS(X)                                                                             \
-  X(get_version) X(config_read) X(config_modify) X(config_release) X(init_version) X(context_print_info)     \
+  X(get_version) X(config_read) X(config_release) X(init_version) X(context_print_info)     \
   X(worker_create) X(worker_destroy) X(worker_get_address) X(worker_release_address) X(worker_get_efd)       \
   X(worker_set_am_recv_handler) X(worker_progress) X(worker_arm) X(ep_create) X(ep_flush_nbx)                \
   X(mem_map) X(mem_unmap) X(rkey_pack) X(rkey_buffer_release) X(ep_rkey_unpack) X(rkey_destroy)              \
-  X(am_send_nbx) X(put_nbx) X(get_nbx) X(atomic_op_nbx) X(request_free) X(cleanup)
+  X(am_send_nbx) X(put_nbx) X(get_nbx) X(request_free) X(cleanup)
 // clang-format on
 
 struct Library {

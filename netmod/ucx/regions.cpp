@@ -30,7 +30,7 @@ std::shared_ptr<const Region> Worker::pin(const void* start, std::size_t length,
     std::memcpy(answer.data(), &range, sizeof range);
     std::memcpy(answer.data() + sizeof range, packed, size);
     ucp.rkey_buffer_release(packed);
-    exposed_.emplace(key = ++last_key_, Exposed{memory, std::move(answer)});
+    exposed_.emplace(key = ++last_key_, Exposed{memory, writable ? range : Range{}, std::move(answer)});
   }
   return {new Region{key, key}, [this](const Region* region) {
             unpin(region->remote_key);
@@ -55,6 +55,18 @@ ucp_rkey_h Worker::rkey(Contact& contact, Remote place, std::size_t length) {
   if (rkey != nullptr && (place.address < range.start || place.address + length > range.end))
     fatal("an access over UCX lay outside the buffer or window of rank {}", contact.peer);
   return rkey;
+}
+
+std::uint64_t Worker::apply(const Contact& contact, Key key, Atomic atomic) {
+  const auto region = exposed_.find(key);
+  const Range range = region != exposed_.end() ? region->second.writable : Range{};
+  if (atomic.address < range.start || atomic.address >= range.end ||
+      range.end - atomic.address < sizeof atomic.operand)
+    fatal("an atomic operation of rank {} lay outside the window, or came after its end", contact.peer);
+  const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(atomic.address));
+  if (atomic.compares == 0) return word.fetch_add(atomic.operand);
+  word.compare_exchange_strong(atomic.operand, atomic.swap);
+  return atomic.operand;
 }
 
 void Worker::learn_key(Contact& contact, Key key, Bytes answer) {

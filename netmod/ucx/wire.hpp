@@ -15,6 +15,8 @@ struct Frame {
     ask_key,     // For the region whose Key is `header.first`.
     key,         // The answer: a Range and UCX's packed key, or nothing if there is no such region.
     forget_key,  // The region is gone.
+    atomic,      // An Atomic follows, for the region whose Key is `header.second`.
+    old_value,   // The answer, in `header.second`. Both have the caller's Operation in `header.first`.
     ask_receipt,
     receipt,  // Repeats the question's header, once all frames before the question have arrived.
   };
@@ -32,13 +34,21 @@ struct Frame {
 };
 static_assert(sizeof(Frame) == 32, "no padding may leak");
 
+// UCX's own atomics are not used. Recent versions have none on an endpoint that reports errors, unless the
+// adapter does them, and an adapter's are not atomic with those of a peer that comes over TCP.
+struct Atomic {
+  std::uint64_t address, operand, swap;
+  std::uint64_t compares;  // Then `swap` replaces a word that equals `operand`; otherwise that is added.
+};
+
 // Whether these bytes are one frame from a job of `peers` ranks to a process with that many channels.
 inline bool is_frame(Bytes bytes, std::uint32_t peers, std::size_t channels) {
   if (bytes.size() < sizeof(Frame)) return false;
   const auto frame = load<Frame>(bytes.data());
   return frame.size == bytes.size() - sizeof frame && frame.kind <= Frame::Kind::receipt &&
          frame.from < peers && frame.type < message_types && frame.channel < channels &&
-         (frame.kind != Frame::Kind::hello || frame.size != 0);
+         (frame.kind != Frame::Kind::hello || frame.size != 0) &&
+         (frame.kind != Frame::Kind::atomic || frame.size == sizeof(Atomic));
 }
 
 struct Range {

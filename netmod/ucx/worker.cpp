@@ -223,6 +223,16 @@ void Worker::answer(const Frame& frame, Bytes payload) {
     case Kind::forget_key:
       if (const auto gone = sender.regions.extract(subject)) ucp.rkey_destroy(gone.mapped().rkey);
       return;
+    case Kind::atomic: {
+      const std::uint64_t old = apply(sender, frame.header.second, load<Atomic>(payload.data()));
+      return tell(sender, {.kind = Kind::old_value, .header = {subject, old}});
+    }
+    case Kind::old_value: {
+      auto* operation = reinterpret_cast<Operation*>(subject);
+      if (operation->result != nullptr)
+        std::memcpy(operation->result, &frame.header.second, sizeof(std::uint64_t));
+      return release(operation);
+    }
     case Kind::ask_receipt:
       return tell(sender, {.kind = Kind::receipt, .header = frame.header});
     case Kind::credit:

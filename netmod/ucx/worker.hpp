@@ -53,7 +53,7 @@ struct Operation {
   std::uint32_t holds = 1;  // The maker's, and one for each request.
   Connection* connection = nullptr;
   Completion* completion = nullptr;
-  void* result = nullptr;  // Takes the first 8 bytes.
+  void* result = nullptr;  // Of an atomic.
 };
 
 // What waits for one channel's next poll.
@@ -114,6 +114,7 @@ class Worker {
  private:
   struct Exposed {
     ucp_mem_h memory;
+    Range writable;
     std::vector<std::byte> key;  // As in Frame::Kind::key.
     std::vector<Contact*> holders;
   };
@@ -131,6 +132,7 @@ class Worker {
   void file(Bytes bytes);
   void answer(const Frame& frame, Bytes payload);
   void learn_key(Contact& contact, Key key, Bytes answer);
+  std::uint64_t apply(const Contact& contact, Key key, Atomic atomic);
   void unpin(Key key);
 
   ucp_worker_h handle_ = nullptr;

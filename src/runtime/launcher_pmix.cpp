@@ -64,6 +64,7 @@ class Pmix final : public Launcher {
  public:
   Pmix() {
     const auto initialize = PMIX(Init);
+    setenv("PMIX_MCA_gds", "hash", 1);  // The stores in shared memory cannot find a key without its rank.
     // Its thread inherits this mask, so the application's signals go to its own threads.
     sigset_t all;
     sigset_t before;

@@ -86,8 +86,13 @@ TEST(Construct, FromGroupsThatAreFreedAtOnce) {
 TEST(Construct, SharedSplitFollowsTheNodes) {
   OwnedComm node;
   OK(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, node.out()));
-  EXPECT_EQ(reached(node),
-            std::getenv("VERBENA_NODE_SPLIT") ? with_parity(rank_in()) : sequence(0, size_of()));
+  const char* netmods = std::getenv("VERBENA_NETMOD");
+  if (netmods != nullptr && netmods == std::string_view("ucx")) {
+    EXPECT_EQ(reached(node), std::vector{rank_in()});
+  } else {
+    EXPECT_EQ(reached(node),
+              std::getenv("VERBENA_NODE_SPLIT") ? with_parity(rank_in()) : sequence(0, size_of()));
+  }
 }
 
 TEST(Construct, FreedCommunicatorFinishesItsOperations) {

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "fabric/common.hpp"
+#include "support/netem.hpp"
 
 namespace {
 
@@ -15,19 +16,22 @@ std::uint64_t on_all(std::uint64_t mine) {
   return mine;
 }
 
-// Disturbs the lab's network for a scope.
-struct Faults {
-  explicit Faults(const std::string& faults) { change("add", faults); }
-  Faults(const Faults&) = delete;
-  Faults& operator=(const Faults&) = delete;
-  ~Faults() { change("del", ""); }
-  static void change(const std::string& verb, const std::string& faults) {
-    const std::string command = "for port in port0 port1; do PATH=$PATH:/usr/sbin tc qdisc " + verb +
-                                " dev $port root netem " + faults + " || exit; done";
+// Collective.
+class Faults {
+ public:
+  explicit Faults(std::string_view damage, std::string_view disorder = "") {
     MPI_Barrier(MPI_COMM_WORLD);
-    EXPECT_EQ(rank_in() == 0 ? std::system(command.c_str()) : 0, 0);
+    if (rank_in() == 0) netem_.emplace(damage, disorder);
     MPI_Barrier(MPI_COMM_WORLD);
   }
+  ~Faults() {
+    MPI_Barrier(MPI_COMM_WORLD);
+    netem_.reset();
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
+
+ private:
+  std::optional<Netem> netem_;
 };
 
 // Returns how many copies the leaders were due.
@@ -67,7 +71,7 @@ TEST(Multicast, IgnoresRepeatedAndLateDatagrams) {
   const Duplicate world;
   check_bcast(world.comm, 1, 0);
   const Counts counts;
-  const Faults faults("duplicate 30% delay 3ms reorder 70%");
+  const Faults faults("", "duplicate 30% delay 3ms reorder 70%");
   from_every_root(world.comm, {9000, 9000, 9000, 9000});
   EXPECT_GT(on_all(counts.arrivals()), 0);
 }

@@ -26,12 +26,12 @@ TEST(Offload, AMebibyteFinishesWhileEveryRankSleeps) {
     Operation operation({which, mebibyte, false, false, size_of() - 1});
     const Tally finished("coll_offloaded"), eager("eager_messages"), rendezvous("rendezvous_messages");
     const Tally read("coll_offload_rdma_bytes"), copied("coll_offload_copied_bytes");
-    const Tally by_adapter("verbs_rdma_bytes");
+    const Tally by_adapter("verbs_rdma_bytes"), by_ucx("ucx_rdma_bytes");
     operation.call(Way::nonblocking);
     ASSERT_TRUE(sleep_until(finished, 1));
     const std::vector<double> on_waking = operation.receive;
     const std::uint64_t read_asleep = read(), copied_asleep = copied();
-    EXPECT_EQ(by_adapter(), read_asleep);
+    EXPECT_EQ(by_adapter() + by_ucx(), read_asleep);
     EXPECT_EQ(eager() + rendezvous(), 0U);
 
     int flag = 0;

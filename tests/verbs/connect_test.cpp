@@ -3,6 +3,7 @@
 
 #include "netmod/verbs/mailbox.hpp"
 #include "netmod/verbs/report.hpp"
+#include "support/netem.hpp"
 #include "verbs/rig.hpp"
 
 namespace rig {
@@ -20,19 +21,6 @@ std::string refusal(const Values& values, bool need = true) {
   }
   return "";
 }
-
-// Disturbs what reaches rxe0 and rxe1, for a scope.
-struct Netem {
-  explicit Netem(std::string_view faults) { change("add", faults); }
-  ~Netem() { change("del", ""); }
-  static void change(std::string_view verb, std::string_view faults) {
-    const std::string command = fmt::format(
-        "for port in port0 port1; do echo qdisc {} dev $port root netem {}; done | PATH=$PATH:/usr/sbin tc "
-        "-batch -",
-        verb, faults);
-    EXPECT_EQ(std::system(command.c_str()), 0);
-  }
-};
 
 TEST(Opening, AWrongDeviceIsRefusedEvenWithoutNeed) {
   EXPECT_TRUE(refusal({{"device", "none_0"}}, false)
@@ -189,7 +177,7 @@ TEST_F(LabConnect, HandshakesAreRepeated) {
 TEST_F(LabConnect, DataSurvivesABadNetwork) {
   start(4, {{"verbs_ack_timeout", "15"}, {"verbs_receive_buffers", "16"}});
   const Exposed word(node(0), Data(8));
-  const Netem faults("delay 1ms loss 4% duplicate 4% corrupt 2% reorder 10%");
+  const Netem faults("loss 4% corrupt 2%", "delay 1ms duplicate 4% reorder 10%");
   for (std::uint64_t i = 0; i < 20; ++i) {
     for (Peer from = 1; from < 4; ++from) {
       send(from, 0, i, 400 * i);

@@ -42,8 +42,7 @@ int relay(pid_t supervisor, const sigset_t& signals) {
 }
 
 int run(std::span<char*> words) {
-  if (!words.empty() && words[0] == std::string_view(task_option))
-    become_task(parse_options(words.subspan(1)));
+  if (!words.empty() && words[0] == std::string_view(task_option)) become_task(words.subspan(1));
   const Options options = parse_options(words);
   if (!options.answer.empty()) return std::fputs(options.answer.c_str(), stdout) < 0 ? 1 : 0;
   if (has_several_nodes()) hand_over(options, words);

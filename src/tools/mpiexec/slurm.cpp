@@ -37,16 +37,19 @@ void hand_over(const Options& options, std::span<char*> words) {
   if (const auto seconds = number_in("MPIEXEC_TIMEOUT"); seconds > 0)
     command.push_back(fmt::format("--time=0:{}", *seconds));
   command.insert(command.end(), {std::filesystem::read_symlink("/proc/self/exe"), task_option});
+  // Each word gets a mark, since srun would take a lone colon for its own.
+  for (const char* word : words) command.push_back(fmt::format("+{}", word));
   std::vector<char*> arguments;
   for (std::string& word : command) arguments.push_back(word.data());
-  arguments.insert(arguments.end(), words.begin(), words.end());
   arguments.push_back(nullptr);
   execvp(arguments[0], arguments.data());
   refuse("cannot run srun: {}; it starts the ranks in an allocation of several nodes, so put it in PATH",
          errno_text(errno));
 }
 
-void become_task(const Options& options) {
+void become_task(std::span<char*> words) {
+  for (char*& word : words) word += *word == '+' ? 1 : 0;
+  const Options options = parse_options(words);
   std::size_t index = 0;
   for (auto rank = number_in("SLURM_PROCID").value_or(0);
        index + 1 < options.programs.size() && (rank -= options.programs[index].ranks) >= 0;)

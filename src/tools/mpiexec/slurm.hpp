@@ -11,6 +11,6 @@ inline constexpr const char* task_option = "--as-srun-task";
 // Not inside a task of srun, whose other tasks have the other nodes.
 bool has_several_nodes();
 [[noreturn]] void hand_over(const Options& options, std::span<char*> words);
-[[noreturn]] void become_task(const Options& options);
+[[noreturn]] void become_task(std::span<char*> words);
 
 }  // namespace vb::mpiexec
