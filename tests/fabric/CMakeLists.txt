@@ -4,7 +4,7 @@ set(multicast VERBENA_COLL_BCAST=multicast VERBENA_NODE_SPLIT=0,1,2,3,0)
 verbena_test(fabric.no_device PROGRAM fabric_test RANKS 5 FILTER NoDevice.* ENV ${multicast} VERBENA_NETMOD=shm)
 # The short timeout is for the reliable messages that netem drops.
 verbena_test(fabric.multicast PROGRAM fabric_test RANKS 5 FILTER Multicast.* LAB
-             ENV ${multicast} VERBENA_VERBS_ACK_TIMEOUT=16)
+             ENV ${multicast} VERBENA_VERBS_ACK_TIMEOUT=16 VERBENA_VERBS_MAX_TRANSFER=4K)
 set_tests_properties(fabric.multicast.5 PROPERTIES RUN_SERIAL ON)
 
 # scripts/test installs UCC and names its folder in UCC_ROOT.

@@ -13,7 +13,7 @@
 
 typedef uint64_t Word;
 #define WORD MPI_UINT64_T
-enum { most_ranks = 64, in_flight = 6, allowed_growth_kib = 2048 };
+enum { most_ranks = 64, in_flight = 6 };
 
 static int rank, size, most_words = 1 << 17;
 static Word state, round_number, words_checked, additions;
@@ -191,7 +191,8 @@ int main(int argc, char** argv) {
   printf("rank %d: %lu rounds, %lu MiB checked; most KiB in each quarter: %ld %ld %ld %ld\n", rank,
          round_number, words_checked >> 17, most_kib[0], most_kib[1], most_kib[2], most_kib[3]);
 #ifndef __SANITIZE_ADDRESS__  // It keeps freed memory, and finds leaks itself.
-  check(most_kib[3] <= most_kib[1] + allowed_growth_kib, "amount of memory");
+  // A short run is still touching the library's buffers for the first time.
+  check(most_kib[3] <= most_kib[1] + (seconds < 300 ? 6144 : 1024), "amount of memory");
 #endif
   return MPI_Finalize();
 }

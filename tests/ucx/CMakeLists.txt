@@ -2,12 +2,13 @@
 # UCC, and over the lab's RC queue pairs.
 set(messages Transfer.*Size:Transfer.Truncation*:Matching.*Order*)
 set(windows Data.Large*/created:Contention.NoUpdate*/created:Contention.Swaps*/created)
-set(over_rc VERBENA_NETMOD=ucx UCX_TLS=rc_verbs,ud_verbs,self UCX_NET_DEVICES=rxe0:1)
+# UCX 1.13 drops all of Soft-RoCE's datagrams unless their GID goes unchecked.
+set(over_rc VERBENA_NETMOD=ucx UCX_TLS=rc_verbs,ud_verbs,self UCX_NET_DEVICES=rxe0:1 UCX_UD_VERBS_ETH_DGID_CHECK=n)
 
 verbena_test(ucx.rc.messages PROGRAM pt2pt_test RANKS 2 FILTER ${messages} ENV ${over_rc} LAB)
 verbena_test(ucx.rc.windows PROGRAM rma_test RANKS 2 FILTER ${windows} ENV ${over_rc} LAB)
 if(EXISTS "${UCC_ROOT}/lib/libucp.so.0")
-  set(newer VERBENA_UCX_LIBRARY=${UCC_ROOT}/lib/libucp.so.0)
+  set(newer VERBENA_UCX_LIBRARY=${UCC_ROOT}/lib/libucp.so.0 LD_PRELOAD=${UCC_ROOT}/lib/libibverbs.so.1)
   verbena_test(ucx.newer.rc.messages PROGRAM pt2pt_test RANKS 2 FILTER ${messages} ENV ${over_rc} ${newer} LAB)
   verbena_test(ucx.newer.rc.windows PROGRAM rma_test RANKS 2 FILTER ${windows} ENV ${over_rc} ${newer} LAB)
   verbena_test(ucx.newer.messages PROGRAM pt2pt_test RANKS 3 FILTER ${messages} ENV VERBENA_NETMOD=ucx ${newer})
