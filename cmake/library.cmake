@@ -41,7 +41,8 @@ target_link_libraries(mpi_abi PRIVATE verbena)
 target_include_directories(mpi_abi INTERFACE ${PROJECT_BINARY_DIR}/include)
 set_target_properties(mpi_abi PROPERTIES SOVERSION 1 INSTALL_RPATH_USE_LINK_PATH ON)
 # nodelete: the service thread and the exit handler outlive a dlclose.
-target_link_options(mpi_abi PRIVATE LINKER:-z,nodelete
+# symbolic: its own calls of PMPI_ names must not reach the layer for MPICH's ABI, which has the same names.
+target_link_options(mpi_abi PRIVATE LINKER:-z,nodelete,-Bsymbolic-functions
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 
 install(TARGETS mpi_abi LIBRARY DESTINATION lib)

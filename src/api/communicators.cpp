@@ -26,9 +26,6 @@ void comm_compare(const Comm& first, const Comm& second, int& result) {
                           compare(*first.peers, *second.peers)});
 }
 
-// Only a spawned process has a parent, and the launchers start none.
-void comm_get_parent(MPI_Comm& parent) { parent = MPI_COMM_NULL; }
-
 // Runs the delete callbacks, and sends what waits in the communicator's buffer.
 Comm& wind_up(MPI_Comm handle) {
   auto& comm = object<Comm>(handle, "comm");

@@ -2,6 +2,7 @@
 #include "api/checks.hpp"
 #include "api/error_codes.hpp"
 #include "api/handle_kinds.hpp"
+#include "io/file.hpp"
 #include "rma/window.hpp"
 
 namespace vb::api {
@@ -65,8 +66,7 @@ void call_errhandler(ErrorScope& scope, Handle handle, int code) {
 void call_errhandler(ErrorScope& scope, int code) { call_errhandler(scope, scope.handle(), code); }
 
 ErrorScope& file_scope(MPI_File file) {
-  if (file != MPI_FILE_NULL) reject_handle(Kind::file, file, "file");
-  return default_file_scope();
+  return file == MPI_FILE_NULL ? default_file_scope() : object<io::File>(file, "file");
 }
 void file_set_errhandler(MPI_File file, Errhandler& handler) { set_errhandler(file_scope(file), handler); }
 void file_get_errhandler(MPI_File file, MPI_Errhandler& handler) {

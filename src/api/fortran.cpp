@@ -8,6 +8,7 @@
 extern "C" {
 alignas(64) FortranSentinels MPIX_F_sentinels;
 alignas(64) FortranStatuses MPIX_F_statuses, MPIX_F08_statuses;
+alignas(64) char MPIX_F_arguments[2];
 __thread MPI_Aint MPIX_F_attribute;
 MPI_Fint* MPI_F_STATUS_IGNORE = &MPIX_F_statuses.ignore.MPI_SOURCE;
 MPI_Fint* MPI_F_STATUSES_IGNORE = &MPIX_F_statuses.all_ignore.MPI_SOURCE;

@@ -12,6 +12,7 @@ extern struct FortranSentinels {
   MPI_Fint bottom, in_place, buffer_automatic, unweighted, weights_empty, errcodes_ignore;
 } MPIX_F_sentinels;
 extern struct FortranStatuses { MPI_Status ignore, all_ignore; } MPIX_F_statuses, MPIX_F08_statuses;
+extern char MPIX_F_arguments[2];  // MPI_ARGV_NULL and MPI_ARGVS_NULL.
 
 // Fortran's attributes are integers. The binding passes this cell's address as the value to set or the place
 // to get to. A callback finds the attribute here, and may give the cell's address as the copy.

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "coll/construct_team.hpp"
-#include "runtime/runtime.hpp"
+#include "runtime/strangers.hpp"
 
 namespace vb::coll {
 namespace {
@@ -86,38 +86,58 @@ Ref<Group> chosen(const Group& group, std::span<const Choice> choices, Count col
 struct Introduction {
   Terms terms;
   int size;
+  int several_jobs;
   int error_class;  // Set if the leader found no bridge.
 };
+
+Founders leaders_of(const Founders& team, const Bridge& bridge) {
+  if (bridge.comm != nullptr)
+    return {*team.first, *bridge.comm->channel, by_bridge_tag | (bridge.comm->context + comm::construction),
+            bridge.tag};
+  const ContextId by_nonce = by_stringtag | (bridge.nonce * comm::traffic_kinds + comm::construction);
+  return {*team.first, runtime::channel(1), bridge.nonce != 0 ? by_nonce : team.context, 1};
+}
 
 Ref<Comm> join(const Founders& team, int leader, const FindBridge& find_bridge) {
   Group& local = *team.first;
   Terms terms = agree_now(team);
   Introduction other{};
-  std::vector<Peer> remote;
-  std::string cause = "the group's leader was given a bad argument; see its error";
+  Bridge bridge{};
+  std::string cause = "the group's leader has failed; see its error";
+  const auto swap_with_leader = [&](dtype::Buffer out, dtype::Buffer in) {
+    const Founders leaders = leaders_of(team, bridge);
+    run(leaders, swap(leaders, bridge.remote_leader, out, in));
+  };
   if (team.me == leader) {
     try {
-      const Bridge bridge = find_bridge();
-      const Founders leaders =
-          bridge.comm == nullptr
-              ? Founders(local, *team.channel, team.context, 1)
-              : Founders(local, *bridge.comm->channel,
-                         by_bridge_tag | (bridge.comm->context + comm::construction), bridge.tag);
-      const Introduction own{terms, local.size(), MPI_SUCCESS};
-      run(leaders, swap(leaders, bridge.remote_leader, buffer_of_one(own), buffer_of_one(other)));
-      remote.resize(other.size);
-      const std::vector<Peer> members = local.members();
-      run(leaders,
-          swap(leaders, bridge.remote_leader, buffer_of(std::span(members)), buffer_of(std::span(remote))));
-    } catch (const Error& error) {
-      other.error_class = error.code;
+      bridge = find_bridge();
+      const Introduction own{terms, local.size(),
+                             local.has_strangers() || runtime::is_stranger(bridge.remote_leader)};
+      swap_with_leader(buffer_of_one(own), buffer_of_one(other));
+      other.several_jobs |= own.several_jobs;
+    } catch (const std::runtime_error& error) {
+      const auto* known = dynamic_cast<const Error*>(&error);
+      other.error_class = known != nullptr ? known->code : MPI_ERR_OTHER;
       cause = error.what();
     }
   }
   run(team, broadcast(team, leader, buffer_of_one(other)));
   if (other.error_class != MPI_SUCCESS) throw Error(other.error_class, cause);
-  remote.resize(other.size);
-  run(team, broadcast(team, leader, buffer_of(std::span(remote))));
+
+  const auto theirs_for = [&]<class Name>(const std::vector<Name>& ours) {
+    std::vector<Name> theirs(other.size);
+    if (team.me == leader) swap_with_leader(buffer_of(std::span(ours)), buffer_of(std::span(theirs)));
+    run(team, broadcast(team, leader, buffer_of(std::span(theirs))));
+    return theirs;
+  };
+  std::vector<Peer> remote;
+  if (other.several_jobs != 0) {
+    std::vector<runtime::Identity> ours(local.size(), runtime::own_identity());
+    run(team, gather_all(team, std::as_writable_bytes(std::span(ours))));
+    for (const runtime::Identity& identity : theirs_for(ours)) remote.push_back(runtime::admit(identity));
+  } else {
+    remote = theirs_for(team.me == leader ? local.members() : std::vector<Peer>());
+  }
   if (std::any_of(remote.begin(), remote.end(), [&](Peer peer) { return local.contains(peer); })) {
     fail(MPI_ERR_COMM, "the local and the remote group overlap; an intercommunicator needs disjoint groups");
   }

@@ -26,9 +26,10 @@ Ref<comm::Comm> create_from_group(comm::Group& group, std::string_view stringtag
 
 // How the leader of one group of a new intercommunicator reaches the other's.
 struct Bridge {
-  const comm::Comm* comm;  // Null in the sessions model.
+  const comm::Comm* comm = nullptr;  // Null in the sessions model, and for a port.
   comm::Peer remote_leader;
-  int tag;
+  int tag = 0;
+  std::uint64_t nonce = 0;  // For a port: a random number that both leaders know.
 };
 // Only the leader calls `find_bridge`. If that throws, its whole group does.
 using FindBridge = std::function<Bridge()>;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "pt2pt/batch.hpp"
-#include "runtime/runtime.hpp"
+#include "runtime/strangers.hpp"
 
 namespace vb::coll {
 namespace {
@@ -16,16 +16,18 @@ using runtime::Task;
 class Exchange : public pt2pt::Batch {
  public:
   explicit Exchange(const Founders& team) : Batch(*team.channel), team_(team) {}
-  void send_to(Peer peer, const Buffer& data) { send(channel.link(peer), envelope(runtime::self()), data); }
-  void receive_from(Peer peer, const Buffer& data) { receive(envelope(peer), data); }
+  void send_to(Peer peer, const Buffer& data) {
+    send(channel.link(peer), envelope(runtime::self(), peer), data);
+  }
+  void receive_from(Peer peer, const Buffer& data) { receive(envelope(peer, runtime::self()), data); }
   void shift(Count distance, const Buffer& out, const Buffer& in) {
     send_to(team_.at_distance(distance), out);
     receive_from(team_.at_distance(-distance), in);
   }
 
  private:
-  pt2pt::Envelope envelope(Peer sender) const {
-    return {team_.context, static_cast<std::int32_t>(sender), team_.tag};
+  pt2pt::Envelope envelope(Peer sender, Peer receiver) const {
+    return {team_.context, runtime::name_of(sender, receiver), team_.tag};
   }
   const Founders& team_;
 };
@@ -40,7 +42,7 @@ Founders::Founders(comm::Comm& comm)
       tag(static_cast<int>(comm.constructions++ & pt2pt::max_tag)) {
   if (!comm.inter()) return;
   second = comm.peers;
-  if ((*second)[0] < (*first)[0]) {
+  if (runtime::precedes((*second)[0], (*first)[0])) {
     std::swap(first, second);
     me += first->size();
   }
@@ -61,7 +63,8 @@ void Terms::combine(const Terms& other) {
   const auto coiner = [](const Terms& terms) {
     return terms.context / comm::traffic_kinds % runtime::job_size();
   };
-  if (coiner(other) < coiner(*this)) {
+  const bool by_chance = ((context | other.context) & comm::drawn) != 0;
+  if (by_chance ? other.context > context : coiner(other) < coiner(*this)) {
     context = other.context;
     turn = other.turn;
   }

@@ -1,9 +1,10 @@
 #include "comm/comm.hpp"
 
+#include <algorithm>
 #include <mutex>
 #include <unordered_set>
 
-#include "runtime/runtime.hpp"
+#include "runtime/strangers.hpp"
 
 namespace vb::comm {
 namespace {
@@ -14,9 +15,18 @@ std::unordered_set<Comm*>& living() {
   return all;
 }
 
+[[maybe_unused]] const auto connected = runtime::is_connected = [](Peer peer) {
+  const std::lock_guard lock(living_mutex);
+  return std::ranges::any_of(living(), [peer](const Comm* comm) {
+    return comm->peers->contains(peer) || comm->group->contains(peer);
+  });
+};
+
 }  // namespace
 
 ContextId coin_context() {
+  if (runtime::meets_strangers())
+    return drawn | netmod::tcp::random_number() % (drawn / traffic_kinds) * traffic_kinds;
   static constinit std::atomic<ContextId> count{self_context / traffic_kinds + 1};
   const ContextId serial = count.fetch_add(1, std::memory_order_relaxed);
   return (serial * runtime::job_size() + runtime::self()) * traffic_kinds;

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "mpi_types.h"
+#include "runtime/strangers.hpp"
 
 namespace vb::comm {
 namespace {
@@ -40,6 +41,12 @@ int checked_length(const Group& group, const int (&range)[3]) {
 }
 
 }  // namespace
+
+bool Group::has_strangers() const {
+  if (size_ == 0) return false;
+  return runtime::is_stranger(members_.empty() ? std::max((*this)[0], (*this)[size_ - 1])
+                                               : members_[by_peer_.back()]);
+}
 
 Group::Group(std::vector<Peer> members) : Object(object_kind), size_(static_cast<int>(members.size())) {
   if (size_ > 0) first_ = members[0];

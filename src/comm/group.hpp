@@ -27,6 +27,8 @@ class Group : public Object {
   int rank_of(Peer peer) const;
   bool contains(Peer peer) const { return rank_of(peer) >= 0; }
   std::vector<Peer> members() const;
+  // Whether a member belongs to another job.
+  bool has_strangers() const;
 
   // A group of the same session. Without members it is MPI_GROUP_EMPTY.
   Ref<Group> derive(std::vector<Peer> members) const;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <deque>
 #include <string>
 #include <vector>
 
@@ -90,6 +91,16 @@ inline int* weights(int* given) {
   return given == &MPIX_F_sentinels.weights_empty ? MPI_WEIGHTS_EMPTY : given;
 }
 
+inline int* errcodes(int* given) {
+  return given == &MPIX_F_sentinels.errcodes_ignore ? MPI_ERRCODES_IGNORE : given;
+}
+
+inline bool at_root(int root, MPI_Fint comm) {
+  int rank = MPI_UNDEFINED;
+  if (handle<MPI_Comm>(comm) != MPI_COMM_NULL) PMPI_Comm_rank(handle<MPI_Comm>(comm), &rank);
+  return rank == root;
+}
+
 // Positions in an array, which Fortran counts from 1. With no `count` there is one. A call that fails early
 // sets nothing.
 class Positions {
@@ -111,6 +122,33 @@ inline std::string trimmed(std::string_view text, bool keep_front) {
   text = text.substr(0, text.find_last_not_of(' ') + 1);
   return std::string(keep_front || text.empty() ? text : text.substr(text.find_first_not_of(' ')));
 }
+
+// The rows of an array of strings: each up to its first blank string, or just the first column.
+class Words {
+ public:
+  Words(const char* array, std::size_t length, int rows, bool until_blank) {
+    const bool none = array == &MPIX_F_arguments[0] || array == &MPIX_F_arguments[1];
+    std::vector<std::size_t> starts;
+    for (int row = 0; row < rows; ++row) {
+      starts.push_back(words_.size());
+      for (const char* next = array + row * length; !none; next += rows * length) {
+        std::string word = trimmed({next, length}, false);
+        if (until_blank && word.empty()) break;
+        words_.push_back(texts_.emplace_back(std::move(word)).data());
+        if (!until_blank) break;
+      }
+      if (until_blank) words_.push_back(nullptr);
+    }
+    for (const std::size_t start : starts) rows_.push_back(words_.data() + start);
+  }
+  operator char**() { return words_.data(); }
+  operator char***() { return rows_.data(); }
+
+ private:
+  std::deque<std::string> texts_;
+  std::vector<char*> words_;
+  std::vector<char**> rows_;
+};
 
 class Padded {
  public:

@@ -29,14 +29,14 @@ struct Closure {
 
 // Nothing tells when a key's last attribute has gone, so these stay, and equal ones are shared.
 template <class Integer>
-void* closure(Integer* state, Subroutine copy, Subroutine destroy) {
+void* lasting_closure(Integer* state, std::array<Subroutine, 3> subroutines) {
   const auto before = [](const Closure& a, const Closure& b) {
     return std::tie(a.state, a.subroutines) < std::tie(b.state, b.subroutines);
   };
   static auto& all = *new std::set<Closure, decltype(before)>;
   static constinit std::mutex mutex;
   const std::lock_guard lock(mutex);
-  return const_cast<Closure*>(&*all.insert({*state, {copy, destroy}}).first);
+  return const_cast<Closure*>(&*all.insert({*state, subroutines}).first);
 }
 
 template <class Integer, class H>
@@ -58,9 +58,33 @@ int on_delete(H object, int keyval, void* /*value*/, void* extra) {
   return closure.call(1, &old, &keyval, &value, &state);
 }
 
+extern "C" [[gnu::visibility("default")]] void mpi_conversion_fn_null_();
+
+template <int which, class Length>
+int on_conversion(void* userbuf, MPI_Datatype type, Length count, void* filebuf, MPI_Offset position,
+                  void* extra) {
+  const auto& closure = *static_cast<const Closure*>(extra);
+  MPI_Fint datatype = number(type);
+  MPI_Aint state = closure.state;
+  return closure.call(which, userbuf, &datatype, &count, filebuf, &position, &state);
+}
+
+template <class Function, int which>
+Function* conversion(Subroutine given) {
+  if (given == mpi_conversion_fn_null_) return nullptr;
+  return on_conversion<which>;
+}
+
+inline int on_extent(MPI_Datatype type, MPI_Aint* extent, void* extra) {
+  const auto& closure = *static_cast<const Closure*>(extra);
+  MPI_Fint datatype = number(type);
+  MPI_Aint state = closure.state;
+  return closure.call(2, &datatype, extent, &state);
+}
+
 // A generalized request's, which ends in `on_free`.
-inline void* closure(MPI_Aint* state, Subroutine query, Subroutine free, Subroutine cancel) {
-  return new Closure{*state, {query, free, cancel}, state};
+inline void* request_closure(MPI_Aint* state, std::array<Subroutine, 3> subroutines) {
+  return new Closure{*state, subroutines, state};
 }
 
 // The state is the value given at the start. Programs also expect a callback's change to it to reach their

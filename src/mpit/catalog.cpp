@@ -23,6 +23,7 @@ constexpr Area areas[]{
     {"src/pt2pt/", "pt2pt", "Point-to-point protocols and queues."},
     {"src/coll/", "coll", "Collectives and their offload."},
     {"src/rma/", "rma", "One-sided communication."},
+    {"src/io/", "io", "Files."},
     {"netmod/shm/", "shm", "The shared-memory netmod."},
     {"netmod/verbs/", "verbs", "The InfiniBand and RoCE netmod."},
     {"netmod/ucx/", "ucx", "The UCX netmod."},

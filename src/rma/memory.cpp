@@ -82,7 +82,7 @@ Memory::Memory(comm::Comm& comm, const Wish& wish) : base(wish.base) {
   if (mine.usable) {
     if (allocated) base = segment.data() + layout.offset;
     std::byte* const control = segment.data() + layout.slot * sizeof(Control);
-    if (netmod::Netmod* nic = one_node ? nullptr : runtime::rdma_netmod()) {
+    if (netmod::Netmod* nic = one_node || comm.group->has_strangers() ? nullptr : runtime::rdma_netmod()) {
       control_region = nic->pin(control, sizeof(Control), netmod::Access::window);
       if (wish.size != 0)
         region = nic->pin(base, static_cast<std::size_t>(wish.size), netmod::Access::window);

@@ -1,6 +1,9 @@
 #include "runtime/channel.hpp"
 
+#include <algorithm>
 #include <cstdlib>
+
+#include "runtime/runtime.hpp"
 
 namespace vb::runtime {
 
@@ -8,38 +11,45 @@ Channel::Channel(unsigned index, std::uint32_t peers, netmod::Netmod& local, net
                  netmod::Netmod& (*route)(Peer))
     : Receiver(message_handlers),
       index(index),
-      links_(static_cast<Link**>(std::calloc(peers, sizeof(void*)))),
+      links_(static_cast<Link**>(std::calloc(peers + most_strangers, sizeof(void*)))),
       local_(local.open(index, *this)),
       local_netmod_(local),
+      peers_(peers),
       route_(route) {
   if (!links_) throw std::bad_alloc();
   if (remote != nullptr) add(*remote);
 }
 
 void Channel::add(netmod::Netmod& remote) {
-  partial_ = std::exchange(remote_, remote.open(index, *this));
-  partial_netmod_ = std::exchange(remote_netmod_, &remote);
+  add_for_strangers(remote);
+  rdma_ = further_.back().context.get();
+}
+
+void Channel::add_for_strangers(netmod::Netmod& netmod) {
+  further_.push_back({&netmod, netmod.open(index, *this)});
 }
 
 void Channel::Free::operator()(Link** table) const { std::free(table); }
 
 netmod::Netmod& Channel::choose(Peer peer) {
   // The route may ask the launcher, which is out of reach while this process answers from its closing fence.
-  if (partial_ && partial_->called_by(peer)) return *partial_netmod_;
-  if (partial_ && remote_->called_by(peer)) return *remote_netmod_;
+  for (const Further& each : further_) {
+    if (further_.size() > 1 && peer < peers_ && each.context->called_by(peer) && route_ != nullptr &&
+        node_of(peer) != node_of(self()))
+      return *each.netmod;
+  }
   return route_ != nullptr ? route_(peer) : local_netmod_;
 }
 
 Link& Channel::open_link(Peer peer) {
   netmod::Netmod& netmod = choose(peer);
-  netmod::Context& context = &netmod == remote_netmod_    ? *remote_
-                             : &netmod == partial_netmod_ ? *partial_
-                                                          : *local_;
+  const auto further = std::ranges::find(further_, &netmod, &Further::netmod);
+  netmod::Context& context = further != further_.end() ? *further->context : *local_;
   opened_.push_back(std::make_unique<Link>(*this, peer, netmod, context.endpoint(peer)));
   return *(links_[peer] = opened_.back().get());
 }
 
-netmod::Rdma* Channel::rdma(Peer peer) { return remote_ ? remote_->endpoint(peer).rdma() : nullptr; }
+netmod::Rdma* Channel::rdma(Peer peer) { return rdma_ != nullptr ? rdma_->endpoint(peer).rdma() : nullptr; }
 
 bool Channel::run_work() {
   bool progressed = false;
@@ -72,22 +82,22 @@ bool Channel::run_work() {
 }
 
 bool Channel::drained() {
-  return stalled_.empty() && local_->drained() && (!remote_ || remote_->drained()) &&
-         (!partial_ || partial_->drained());
+  return stalled_.empty() && local_->drained() &&
+         std::ranges::all_of(further_, [](const Further& each) { return each.context->drained(); });
 }
 
 void Channel::arm(std::vector<int>& descriptors) {
-  for (netmod::Context* context : {local_.get(), remote_.get(), partial_.get()}) {
-    if (context == nullptr) continue;
-    context->arm();
-    descriptors.push_back(context->descriptor());
-  }
+  const auto add = [&](netmod::Context& context) {
+    context.arm();
+    descriptors.push_back(context.descriptor());
+  };
+  add(*local_);
+  for (const Further& each : further_) add(*each.context);
 }
 
 void Channel::disarm() {
   local_->disarm();
-  if (remote_) remote_->disarm();
-  if (partial_) partial_->disarm();
+  for (const Further& each : further_) each.context->disarm();
 }
 
 }  // namespace vb::runtime

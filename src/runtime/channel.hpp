@@ -24,6 +24,7 @@ struct Sleeper {
 class alignas(cache_line) Channel : public netmod::Receiver {
  public:
   static constexpr unsigned service_index = 0;
+  static constexpr std::uint32_t most_strangers = 1 << 20;  // Processes of other jobs.
 
   // `remote` may be null. `route` says which of the channel's netmods reaches a peer; without it, `local`
   // does.
@@ -37,6 +38,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
 
   // The rest needs the guard.
 
+  void add_for_strangers(netmod::Netmod& netmod);
   // Over the best netmod for that peer.
   Link& link(Peer peer) {
     Link* known = links_[peer];
@@ -48,10 +50,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   // One round of progress; true if anything happened. Not from a handler or a task.
   [[gnu::always_inline]] bool poll() {
     bool progressed = local_->poll();
-    if (remote_) {
-      progressed |= remote_->poll();
-      if (partial_) progressed |= partial_->poll();
-    }
+    for (const Further& each : further_) progressed |= each.context->poll();
     if (has_work()) [[unlikely]]
       progressed |= run_work();
     return progressed;
@@ -79,17 +78,22 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   struct Free {
     void operator()(Link** table) const;
   };
+  struct Further {
+    netmod::Netmod* netmod;
+    std::unique_ptr<netmod::Context> context;
+  };
   netmod::Netmod& choose(Peer peer);
   Link& open_link(Peer peer);
   bool run_work();
 
   std::unique_ptr<Link*[], Free> links_;  // By peer. Pages that no peer reaches take no memory.
-  std::unique_ptr<netmod::Context> local_, remote_;
-  std::unique_ptr<netmod::Context> partial_;  // Of a netmod that reaches only some of the other nodes.
+  std::unique_ptr<netmod::Context> local_;
+  std::vector<Further> further_;
   std::vector<Link*> stalled_;
   List<Sleeper> runnable_, polled_;
   netmod::Netmod& local_netmod_;
-  netmod::Netmod *remote_netmod_ = nullptr, *partial_netmod_ = nullptr;
+  netmod::Context* rdma_ = nullptr;
+  const std::uint32_t peers_;
   netmod::Netmod& (*route_)(Peer);
   std::vector<std::unique_ptr<Link>> opened_;
 };

@@ -49,9 +49,10 @@ NodeMap Directory::find_hosts(const std::string& host) {
 
 void Directory::publish(const Card& card) {
   const std::lock_guard lock(mutex);
-  launcher->put(key("card", launcher->rank), join({encode(card.host), encode(card.layout), encode(card.shm),
-                                                   encode(card.verbs), encode(card.fabric)},
-                                                  "-"));
+  launcher->put(key("card", launcher->rank),
+                join({encode(card.host), encode(card.layout), encode(card.shm), encode(card.verbs),
+                      encode(card.fabric), encode(card.luck)},
+                     "-"));
   if (!card.fabric.empty()) launcher->put(fabric_key(card.fabric), std::to_string(launcher->rank));
   launcher->fence();
 }
@@ -59,9 +60,10 @@ void Directory::publish(const Card& card) {
 Card Directory::look_up(std::uint32_t peer) {
   const std::lock_guard lock(mutex);
   const std::vector<std::string> fields = split(launcher->get(key("card", peer)), '-');
-  if (fields.size() != 5)
+  if (fields.size() != 6)
     refuse("rank {} runs another MPI library; link every program of the job to this one", peer);
-  return {decode(fields[0]), decode(fields[1]), decode(fields[2]), decode(fields[3]), decode(fields[4])};
+  return {decode(fields[0]), decode(fields[1]), decode(fields[2]),
+          decode(fields[3]), decode(fields[4]), decode(fields[5])};
 }
 
 std::optional<std::string> Directory::someone_with(std::string_view fabric) {

@@ -15,6 +15,7 @@ struct Card {
   std::string layout;  // The settings that shape the node map, on which all ranks must agree.
   std::string shm, verbs;
   std::string fabric;  // A word for what it has to reach other nodes with; empty in a job on one node.
+  std::string luck;    // A random number. Rank 0's names the job.
 };
 
 // Any thread may call it.

@@ -20,6 +20,10 @@ class Singleton final : public Launcher {
   void fence() override {}
   std::string get(const std::string& key) override { return store_.at(key); }
   std::optional<std::string> process_mapping() override { return std::nullopt; }
+  std::function<bool()> spawn(std::span<const Program> programs, const std::string& port) override {
+    return spawn_here(programs, port);
+  }
+  std::optional<std::string> parent_port() override { return parent_port_here(); }
   void finalize() override {}
   void abort(int /*status*/) override {}
 

@@ -2,12 +2,31 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 namespace vb::runtime {
+
+// One of the programs of a job that is to be spawned.
+struct Program {
+  std::vector<std::string> words;  // The command, then its arguments.
+  int ranks;
+  std::vector<std::pair<std::string, std::string>> hints;
+};
+
+// These two serve as a launcher's `spawn` and `parent_port`, by running Verbena's mpiexec as a child.
+std::function<bool()> spawn_here(std::span<const Program> programs, const std::string& port);
+std::optional<std::string> parent_port_here();
+// Waits for those children, and returns the first exit status that is not 0.
+int wait_for_spawned();
+
+// Under PMI, a spawned job finds its parent's port under this key.
+inline constexpr const char* parent_key = "verbena-parent";
 
 // The caller serialises everything but `abort`. Failures throw.
 class Launcher {
@@ -34,6 +53,13 @@ class Launcher {
   virtual std::optional<std::string> process_mapping() = 0;
   // Tells the launcher whether it would now be a fault for this process to end, if the launcher can be told.
   virtual void set_in_use(bool /*in_use*/) {}
+  // Starts a job for which `parent_port` gives `port`. The result, if not empty, says whether that job has
+  // ended.
+  virtual std::function<bool()> spawn(std::span<const Program> programs, const std::string& port) = 0;
+  virtual std::optional<std::string> parent_port() {
+    const auto port = parent_port_here();
+    return !port && std::getenv("PMI_SPAWNED") != nullptr ? find(parent_key) : port;
+  }
   virtual void finalize() = 0;
   virtual void abort(int status) = 0;
 

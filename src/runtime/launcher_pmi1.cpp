@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
@@ -106,6 +107,36 @@ class Pmi1 final : public Launcher {
     wire_.tell(get_request("PMI_process_mapping"));
     Reply reply = wire_.receive("get_result");
     return succeeded(reply) ? std::optional(reply["value"]) : std::nullopt;
+  }
+  std::function<bool()> spawn(std::span<const Program> programs, const std::string& port) override {
+    if (ours()) return spawn_here(programs, port);
+    std::vector<std::string> lines;
+    const auto add = [&](std::string_view name, const auto& value) {
+      if (lines.emplace_back(fmt::format("{}={}", name, value)).find('\n') != std::string::npos)
+        refuse("this launcher cannot pass on a line break, as in {}; leave it out", name);
+    };
+    for (const auto& [words, ranks, hints] : programs) {
+      add("mcmd", "spawn");
+      add("nprocs", ranks);
+      add("execname", words[0]);
+      add("totspawns", programs.size());
+      add("spawnssofar", std::ranges::count(lines, "mcmd=spawn"));
+      add("argcnt", words.size() - 1);
+      for (std::size_t i = 1; i < words.size(); ++i) add(fmt::format("arg{}", i), words[i]);
+      add("preput_num", 1);
+      add("preput_key_0", parent_key);
+      add("preput_val_0", port);
+      add("info_num", hints.size());
+      for (std::size_t i = 0; i < hints.size(); ++i) {
+        add(fmt::format("info_key_{}", i), hints[i].first);
+        add(fmt::format("info_val_{}", i), hints[i].second);
+      }
+      lines.emplace_back("endcmd");
+    }
+    wire_.tell(join(lines, "\n"));
+    if (!succeeded(wire_.receive("spawn_result")))
+      refuse("the launcher has refused to spawn; see its output");
+    return {};
   }
   // Other launchers take `finalize` as the end of the conversation.
   void set_in_use(bool in_use) override {

@@ -27,10 +27,9 @@ std::string abort_request() {
 class Pmi2 final : public Launcher {
  public:
   explicit Pmi2(int descriptor) : descriptor_(descriptor) {
-    int spawned = 0;
     int given_size = 0;
     int given_rank = 0;
-    check(PMI2_Init(&spawned, &given_size, &given_rank, &app_number), "PMI2_Init");
+    check(PMI2_Init(&spawned_, &given_size, &given_rank, &app_number), "PMI2_Init");
     rank = static_cast<std::uint32_t>(given_rank);
     size = static_cast<std::uint32_t>(given_size);
     app_number = launcher_number("PMI_APPNUM").value_or(0);  // Slurm has none; Verbena's mpiexec sets this.
@@ -59,6 +58,41 @@ class Pmi2 final : public Launcher {
           "PMI2_Info_GetJobAttr");
     return found != 0 ? std::optional<std::string>(value.data()) : std::nullopt;
   }
+  std::function<bool()> spawn(std::span<const Program> programs, const std::string& port) override {
+    const auto pair = [](const std::string& key, const std::string& value) {
+      return MPID_Info{.key = const_cast<char*>(key.c_str()), .value = const_cast<char*>(value.c_str())};
+    };
+    std::vector<std::vector<const char*>> words;
+    std::vector<std::vector<MPID_Info>> hints;
+    std::vector<const char*> commands;
+    std::vector<const char**> arguments;
+    std::vector<const MPID_Info*> hint_lists;
+    std::vector<int> argument_counts, ranks, hint_counts, errors;
+    for (const Program& program : programs) {
+      auto& own_words = words.emplace_back();
+      auto& own_hints = hints.emplace_back();
+      for (const std::string& word : program.words) own_words.push_back(word.c_str());
+      for (const auto& [key, value] : program.hints) own_hints.push_back(pair(key, value));
+      commands.push_back(own_words[0]);
+      arguments.push_back(own_words.data() + 1);
+      argument_counts.push_back(static_cast<int>(own_words.size()) - 1);
+      hint_lists.push_back(own_hints.data());
+      hint_counts.push_back(static_cast<int>(own_hints.size()));
+      ranks.push_back(program.ranks);
+      errors.resize(errors.size() + program.ranks);
+    }
+    const std::string key = parent_key;
+    const MPID_Info parent = pair(key, port), *preput = &parent;
+    Value job{};
+    check(PMI2_Job_Spawn(static_cast<int>(programs.size()), commands.data(), argument_counts.data(),
+                         arguments.data(), ranks.data(), hint_counts.data(), hint_lists.data(), 1, &preput,
+                         job.data(), PMI2_MAX_VALLEN, errors.data()),
+          "PMI2_Job_Spawn");
+    return {};
+  }
+  std::optional<std::string> parent_port() override {
+    return spawned_ != 0 ? find(parent_key) : parent_port_here();
+  }
   void set_in_use(bool in_use) override { arm_death_watch(in_use); }
   void finalize() override {
     arm_death_watch(false);
@@ -74,6 +108,7 @@ class Pmi2 final : public Launcher {
   using Value = std::array<char, PMI2_MAX_VALLEN + 1>;
 
   int descriptor_;
+  int spawned_ = 0;
 };
 
 }  // namespace

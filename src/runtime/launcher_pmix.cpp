@@ -125,6 +125,10 @@ class Pmix final : public Launcher {
     return NodeMap::from_labels(hosts).text();
   }
 
+  std::function<bool()> spawn(std::span<const Program> /*programs*/, const std::string& /*port*/) override {
+    refuse("a job that was started through PMIx cannot spawn; start it with srun --mpi=pmi2 or with mpiexec");
+  }
+
   void set_in_use(bool in_use) override { arm_death_watch(in_use); }
   void finalize() override {
     arm_death_watch(false);

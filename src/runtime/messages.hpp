@@ -22,6 +22,9 @@ enum class Message : netmod::MessageType {
   rma_reply,
   // Offloaded collectives.
   coll_signal,
+  // Shared file pointers.
+  file_question,
+  file_answer,
   count
 };
 static_assert(static_cast<std::size_t>(Message::count) <= netmod::message_types);

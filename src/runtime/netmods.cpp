@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/setting.hpp"
 #include "base/text.hpp"
+#include "netmod/tcp/socket.hpp"
 
 namespace vb::runtime {
 namespace {
@@ -37,6 +38,7 @@ Netmods::Netmods(Directory& directory, std::string host)
   }
   use_shm = allows("shm");
   card_.host = std::move(host);
+  card_.luck = std::to_string(netmod::tcp::random_number());
   card_.layout = std::to_string(std::hash<std::string>{}(use_shm ? join(parts) : "apart"));
 }
 

@@ -21,6 +21,7 @@ class Netmods {
 
   // For a peer on another node. In a job that mixes verbs and UCX it asks the launcher.
   netmod::Netmod& remote(netmod::Peer peer);
+  std::uint64_t job_id() { return std::strtoull(card_of(0).luck.c_str(), nullptr, 10); }
   // What this process uses and why, as one line.
   std::string explain(std::size_t on_node) const;
 

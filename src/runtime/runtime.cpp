@@ -12,6 +12,7 @@
 #include "runtime/netmods.hpp"
 #include "runtime/progress.hpp"
 #include "runtime/service.hpp"
+#include "runtime/strangers.hpp"
 #include "runtime/stuck.hpp"
 
 namespace vb::runtime {
@@ -124,7 +125,13 @@ void leave_job() {
     warn("{}", error.what());
   }
   stop_service_thread();
-  if (holders == 0 && state->netmods->ucx) state->netmods->ucx->close();
+  if (holders != 0) return;
+  if (state->netmods->ucx) state->netmods->ucx->close();
+  if (const int status = wait_for_spawned()) {
+    say("a job that this rank has spawned has failed");
+    std::fflush(nullptr);
+    _exit(status);
+  }
 }
 
 void start(bool threads) {
@@ -155,9 +162,10 @@ void acquire(bool threads) {
 }
 
 void release(bool together) {
-  if (together && !state->closed) {
-    closing_fence();
-  } else if (last_holder()) {
+  const bool fences = together && !state->closed;
+  if (fences) closing_fence();
+  // The fence vouches only for this job.
+  if (last_holder() && (!fences || meets_strangers())) {
     for (const auto& each : state->channels) {
       wait_until(*each, [&] {
         const Guard guard = each->guard();
@@ -181,11 +189,20 @@ bool last_holder() { return holders == 1; }
 Peer self() { return launcher->rank; }
 std::uint32_t job_size() { return launcher->size; }
 int app_number() { return launcher->app_number; }
-std::uint32_t node_of(Peer peer) { return state->netmods->use_shm ? state->nodes[peer] : peer; }
+std::uint64_t job_id() { return state->netmods->job_id(); }
+void with_launcher(const std::function<void(Launcher&)>& use) {
+  const std::lock_guard lock(state->directory.mutex);
+  use(*launcher);
+}
+std::uint32_t node_of(Peer peer) {
+  if (is_stranger(peer)) return node_of_stranger(peer);
+  return state->netmods->use_shm ? state->nodes[peer] : peer;
+}
 bool oversubscribed() { return state != nullptr && state->oversubscribed; }
 unsigned channel_count() { return state != nullptr ? static_cast<unsigned>(state->channels.size()) - 1 : 0; }
 Channel& channel(unsigned index) { return *state->channels[index]; }
 netmod::Netmod& netmod_for(Peer peer) {
+  if (is_stranger(peer)) return netmod_of_strangers();
   return node_of(peer) == node_of(self()) ? *state->netmods->shm : state->netmods->remote(peer);
 }
 netmod::Netmod* rdma_netmod() {

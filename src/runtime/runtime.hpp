@@ -21,7 +21,11 @@ bool last_holder();
 Peer self();
 std::uint32_t job_size();
 int app_number();
-// Equal for processes that share memory, and below job_size().
+// Random, and the same on all ranks. It may ask the launcher.
+std::uint64_t job_id();
+class Launcher;
+void with_launcher(const std::function<void(Launcher&)>& use);
+// Equal for processes that share memory. Below job_size() for those of this job.
 std::uint32_t node_of(Peer peer);
 // Whether this host has more ranks than cores. Hosts may differ.
 bool oversubscribed();

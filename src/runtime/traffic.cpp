@@ -5,7 +5,7 @@
 namespace vb::runtime {
 namespace {
 
-enum Netmod : std::uint8_t { shm, verbs, ucx, netmod_count };
+enum Netmod : std::uint8_t { shm, verbs, ucx, tcp, netmod_count };
 constinit std::array<std::array<Traffic, max_channels>, netmod_count> table;
 
 constexpr auto eager = &Traffic::eager, rendezvous = &Traffic::rendezvous;
@@ -22,9 +22,9 @@ std::uint64_t sum() {
 
 Counter counters[]{
     {"eager_messages", "Messages sent without waiting for their receive.",
-     sum<eager, messages, shm, verbs, ucx>},
+     sum<eager, messages, shm, verbs, ucx, tcp>},
     {"rendezvous_messages", "Messages that waited for their receive.",
-     sum<rendezvous, messages, shm, verbs, ucx>},
+     sum<rendezvous, messages, shm, verbs, ucx, tcp>},
     {"shm_eager_messages", "Eager messages sent on this node.", sum<eager, messages, shm>},
     {"shm_eager_bytes", "Bytes of eager messages sent on this node.", sum<eager, bytes, shm>},
     {"shm_rendezvous_messages", "Rendezvous messages sent on this node.", sum<rendezvous, messages, shm>},
@@ -38,12 +38,17 @@ Counter counters[]{
     {"ucx_eager_bytes", "Bytes of eager messages sent over UCX.", sum<eager, bytes, ucx>},
     {"ucx_rendezvous_messages", "Rendezvous messages sent over UCX.", sum<rendezvous, messages, ucx>},
     {"ucx_rendezvous_bytes", "Bytes of rendezvous messages sent over UCX.", sum<rendezvous, bytes, ucx>},
+    {"tcp_eager_bytes", "Bytes of eager messages sent to other jobs.", sum<eager, bytes, tcp>},
+    {"tcp_rendezvous_bytes", "Bytes of rendezvous messages sent to other jobs.", sum<rendezvous, bytes, tcp>},
 };
 
 }  // namespace
 
 Traffic& Traffic::of(const Channel& channel, std::string_view netmod) {
-  return table[netmod == "verbs" ? verbs : netmod == "ucx" ? ucx : shm][channel.index];
+  return table[netmod == "verbs" ? verbs
+               : netmod == "ucx" ? ucx
+               : netmod == "tcp" ? tcp
+                                 : shm][channel.index];
 }
 
 }  // namespace vb::runtime

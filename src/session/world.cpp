@@ -12,6 +12,7 @@
 #include "runtime/launcher.hpp"
 #include "runtime/runtime.hpp"
 #include "session/launch_info.hpp"
+#include "session/spawn.hpp"
 
 namespace vb::session {
 namespace {
@@ -55,6 +56,7 @@ int start_world(int required_level) {
       make_predefined(MPI_COMM_WORLD, "MPI_COMM_WORLD", comm::world_context, 0, runtime::job_size())};
   publish_launch_info(level);
   phase = Phase::running;
+  meet_parent(*predefined.back());
   return level;
 }
 

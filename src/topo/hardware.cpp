@@ -4,7 +4,7 @@
 
 #include "base/text.hpp"
 #include "coll/construct.hpp"
-#include "runtime/runtime.hpp"
+#include "runtime/strangers.hpp"
 
 namespace vb::topo {
 namespace {
@@ -47,8 +47,11 @@ std::string name_of(hwloc_obj_type_t type) {
   return fmt::format("{}{}", provider, hwloc_obj_type_string(type));
 }
 
-Count color_of(std::string_view type_name) {
-  const Count node = Count{runtime::node_of(runtime::self())} << 32;
+// Processes of different jobs share no memory, and count as on different nodes.
+Count color_of(const comm::Comm& comm, std::string_view type_name) {
+  const bool jobs = comm.group->has_strangers() || comm.peers->has_strangers();
+  const auto node = static_cast<Count>(
+      ((jobs ? runtime::own_identity().job : 0) + runtime::node_of(runtime::self())) << 16 & INT64_MAX);
   std::string name = lower(trim(type_name));
   if (name == shared_memory) return node;
   if (name.starts_with(provider)) name.erase(0, provider.size());
@@ -61,13 +64,13 @@ Count color_of(std::string_view type_name) {
 }  // namespace
 
 Ref<comm::Comm> split_by_resource(comm::Comm& parent, std::string_view type, int key) {
-  return coll::split(parent, color_of(type), key);
+  return coll::split(parent, color_of(parent, type), key);
 }
 
 Ref<comm::Comm> split_by_next_level(comm::Comm& parent, int key, std::string& type) {
   for (const hwloc_obj_type_t level : levels) {
     type = name_of(level);
-    const Count color = color_of(level == HWLOC_OBJ_MACHINE ? shared_memory : type);
+    const Count color = color_of(parent, level == HWLOC_OBJ_MACHINE ? shared_memory : type);
     // Those without such a resource stay together, so that either all see the whole again or none does.
     Ref<comm::Comm> part = coll::split(parent, color == MPI_UNDEFINED ? -1 : color, key);
     if (part && part->size() == parent.size() && part->peers->size() == parent.peers->size()) continue;

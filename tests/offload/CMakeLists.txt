@@ -3,8 +3,9 @@ verbena_test_program(offload_test)
 # Without a device the steps are messages, which leaves all but the reads and the atomics to test.
 set(always VERBENA_COLL_OFFLOAD=always)
 verbena_test(offload.messages PROGRAM offload_test RANKS 2 5 FILTER Offload.* ENV ${always} VERBENA_NODE_SPLIT=0,1,0)
-verbena_test(offload.threads PROGRAM offload_test RANKS 3 FILTER Offload.*:Threads.* ENV ${always} TEST_THREADS=1
-             LABELS threads)
+# The test that is left out looks at a buffer before its request has finished, which is a race on purpose.
+verbena_test(offload.threads PROGRAM offload_test RANKS 3 FILTER Offload.*:Threads.*-*AMebibyte*
+             ENV ${always} TEST_THREADS=1 LABELS threads)
 verbena_test(offload.forms PROGRAM coll_test RANKS 6 FILTER Forms.Within*:Algorithms.Long*
              ENV ${always} VERBENA_NODE_SPLIT=0,1,0,2,0)
 

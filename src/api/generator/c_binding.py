@@ -152,6 +152,8 @@ def entry_point(procedure: Procedure) -> str:
     handlers = (p for p in procedure.parameters if p.kind == "errhandler" and not p.written)
     scope = next((p for p in procedure.parameters if is_scope(p)), None) or next(handlers, None)
     handle = "nullptr" if not scope else f"{scope.name} ? *{scope.name} : nullptr" if scope.written else scope.name
+    if procedure.area.startswith("file") and not (scope and scope.kind == "file"):
+        handle = "MPI_FILE_NULL"
     if procedure.result:
         body = [*checks, f"return {call};"]
     elif procedure.name.startswith("MPI_T_"):

@@ -26,6 +26,11 @@ class Subroutine:
         return self.name.endswith("_c")
 
     @property
+    def generic(self) -> str:
+        """Fortran cannot tell two procedures apart by their callbacks."""
+        return self.name if any(p.kind.startswith("MPI") for p in self.dummies) else self.name.removesuffix("_c")
+
+    @property
     def has_choice(self) -> bool:
         return any(p.kind in CHOICES for p in self.dummies)
 
@@ -62,6 +67,8 @@ FORTRAN_ONLY = [
                                  Parameter("out", "int", False, "size", None)), None, ""),
 ]
 
+TEXTS = {"string": "", "arguments": "(*)", "commands": "(*)", "argument_lists": "(count,*)"}  # With their shapes.
+
 # With no descriptor, MPI_SIZEOF has a specific procedure for each of these types, by its size, and each rank.
 SIZED_TYPES = {**{f"integer({k})": k for k in (1, 2, 4, 8, 16)}, **{f"real({k})": k for k in (4, 8, 16)},
                **{f"complex({k})": 2 * k for k in (4, 8, 16)}}
@@ -71,6 +78,8 @@ SIZED_RANKS = range(8)
 PREDEFINED = {f"MPI_{family.upper()}_{name}_FN": f"MPI_{family}_{role}_attr_function"
               for family in ("Comm", "Type", "Win")
               for name, role in (("NULL_COPY", "copy"), ("DUP", "copy"), ("NULL_DELETE", "delete"))}
+PREDEFINED |= {"MPI_CONVERSION_FN_NULL": "MPI_Datarep_conversion_function",
+               "MPI_CONVERSION_FN_NULL_C": "MPI_Datarep_conversion_function_c"}
 PREDEFINED_MPI1 = ("MPI_NULL_COPY_FN", "MPI_DUP_FN", "MPI_NULL_DELETE_FN")
 
 
@@ -101,5 +110,4 @@ def subroutines(procedures: list[Procedure]) -> list[Subroutine]:
 
     found = {p.name: Subroutine(p, tuple(a for a in c_arguments(p) if not is_c_only(a)))
              for p in [*procedures, *FORTRAN_ONLY] if has_binding(p)}
-    return [s for s in found.values() if not s.large or not widths(s) or s.name == "MPI_Op_create_c"
-            or widths(s) != widths(found[s.name.removesuffix("_c")])]
+    return [s for s in found.values() if s.generic == s.name or widths(s) != widths(found[s.generic])]

@@ -3,15 +3,15 @@ import re
 from typing import Iterator
 
 from description import Parameter
-from fortran import (PREDEFINED, PREDEFINED_MPI1, SIZED_RANKS, SIZED_TYPES, Binding, Subroutine, c_arguments,
+from fortran import (PREDEFINED, PREDEFINED_MPI1, SIZED_RANKS, SIZED_TYPES, TEXTS, Binding, Subroutine, c_arguments,
                      is_c_only, sizeof_name)
 from kinds import CHOICES, HANDLES, NUMBERS
 
 # A function's result type, its parameters and its statements.
 Function = tuple[str, str, str]
 
-OTHER_TYPES = {"status": "MPI_Status", "statuses": "MPI_Status", "f08_status": "MPI_Status", "string": "char",
-               "fortran_status": "MPI_Fint"}
+OTHER_TYPES = {"status": "MPI_Status", "statuses": "MPI_Status", "f08_status": "MPI_Status", "fortran_status": "MPI_Fint",
+               **dict.fromkeys(TEXTS, "char")}
 NAMES_WITH_LEADING_BLANKS = ("comm_name", "type_name", "win_name", "string")
 
 
@@ -28,6 +28,8 @@ def declaration(s: Subroutine, p: Parameter, descriptors: bool) -> str:
 def array_length(s: Subroutine, p: Parameter) -> str:
     if p.length or p.name == "array_of_datatypes":
         return f"*{p.length or 'max_datatypes'}"
+    if p.name == "array_of_info":
+        return "at_root(*root, *comm) ? *count : 0"
     peers = f"api::{'neighbours' if 'eighbor' in s.name else 'all_peers'}(handle<MPI_Comm>(*comm))"
     return {"sendtypes": f"in_place ? 0 : {peers}.destinations", "recvtypes": f"{peers}.sources"}[p.name]
 
@@ -42,10 +44,12 @@ def handle_argument(s: Subroutine, p: Parameter) -> str:
 
 def callback_argument(s: Subroutine, p: Parameter) -> str:
     state = next((d for d in s.dummies if d.kind == "state"), None)
-    role = re.search("copy|delete|query|free|cancel", p.kind.lower())
+    role = re.search("copy|delete|query|free|cancel|read|write|extent", p.name)
     if not state or not role:
         return f"reinterpret_cast<{p.kind}*>({p.name})"
-    return f"on_{role[0]}" + ("" if "Grequest" in p.kind else f"<{s.c_type(state)}>")
+    if "conversion" in p.name:
+        return f"conversion<{p.kind}, {int(role[0] == 'write')}>({p.name})"
+    return f"on_{role[0]}" + (f"<{s.c_type(state)}>" if role[0] in ("copy", "delete") else "")
 
 
 def argument(s: Subroutine, p: Parameter, binding: Binding, descriptors: bool) -> str:
@@ -72,7 +76,11 @@ def argument(s: Subroutine, p: Parameter, binding: Binding, descriptors: bool) -
         "capacity": f"Capacity({name})",
         "index": f"Positions({name}{', outcount' if p.length else ''})",
         "ranges": f"static_cast<int(*)[3]>({name})",
-        "state": f"closure({name}, {callbacks})",
+        "state": f"{'request' if 'Grequest' in s.name else 'lasting'}_closure({name}, {{{callbacks}}})",
+        "errcode": f"errcodes({name})",
+        "arguments": f"Words({name}, {name}_length, at_root(*root, *comm) ? 1 : 0, true)",
+        "commands": f"Words({name}, {name}_length, at_root(*root, *comm) ? *count : 0, false)",
+        "argument_lists": f"Words({name}, {name}_length, at_root(*root, *comm) ? *count : 0, true)",
         "status": f"fortran::status({name})",
         "statuses": f"fortran::status({name})",
         "weight": f"fortran::weights({name})",
@@ -81,7 +89,7 @@ def argument(s: Subroutine, p: Parameter, binding: Binding, descriptors: bool) -
 
 def function(s: Subroutine, prefix: str, binding: Binding, descriptors: bool) -> Function:
     parameters = [declaration(s, p, descriptors) for p in s.dummies] + ["MPI_Fint* ierror"] * s.has_ierror
-    parameters += [f"std::size_t {p.name}_length" for p in s.dummies if p.kind == "string" and not descriptors]
+    parameters += [f"std::size_t {p.name}_length" for p in s.dummies if p.kind in TEXTS and not descriptors]
     arguments = [argument(s, p, binding, descriptors) for p in c_arguments(s.procedure) if p.kind != "..."]
     call = f"{prefix}{s.name}({', '.join(arguments)})"
     body = f"finish(ierror, {call});" if s.has_ierror else f"return {call};" if s.procedure.result else f"{call};"
@@ -112,6 +120,8 @@ def named_functions(s: Subroutine, prefix: str) -> Iterator[tuple[str, Function]
 
 
 def predefined_callback(name: str) -> Function:
+    if "CONVERSION" in name:  # Only its address is used.
+        return "void", "", "std::abort();"
     if "DELETE" in name:
         return "void", "void*, void*, void*, void*, MPI_Fint* ierror", "*ierror = MPI_SUCCESS;"
     integer = "int" if name in PREDEFINED_MPI1 else "MPI_Aint"

@@ -4,7 +4,7 @@ import textwrap
 from dataclasses import replace
 
 from description import Callback, Constant, Parameter
-from fortran import (PREDEFINED, PREDEFINED_MPI1, SIZED_RANKS, SIZED_TYPES, Binding, Subroutine, sizeof_name)
+from fortran import PREDEFINED, PREDEFINED_MPI1, SIZED_RANKS, SIZED_TYPES, TEXTS, Binding, Subroutine, sizeof_name
 from kinds import CHOICES, HANDLES, NUMBERS
 
 TYPES = {"int": "integer", "MPI_Fint": "integer", "MPI_Aint": "integer(MPI_ADDRESS_KIND)", "double": "double precision",
@@ -80,13 +80,15 @@ def dummy(s: Subroutine, p: Parameter, binding: Binding, pointer: bool) -> str:
         declared, shape = "type(MPI_Status)", "(*)" * (kind == "statuses")
     elif kind in ("status", "statuses", "fortran_status") or p.name == "f_status":
         declared, shape = "integer", f"(MPI_STATUS_SIZE{',*' * (kind == 'statuses')})"
+    elif kind in TEXTS:
+        declared, shape = "character(len=*)", TEXTS[kind]
     elif kind in ("logical", "truth"):
         declared = "logical"
     elif kind in NUMBERS or kind in ("attribute", "state"):
         declared = TYPES[s.c_type(p)]
     else:
         declared, shape = {"address": ("type(c_ptr)" if f08 or pointer else TYPES["MPI_Aint"], ""),
-                           "string": ("character(len=*)", ""), "ranges": ("integer", "(3,*)")}[kind]
+                           "ranges": ("integer", "(3,*)")}[kind]
     return f"{declared}{intent(p)} :: {p.name}{shape}"
 
 
@@ -110,7 +112,7 @@ def interfaces(subroutines: list[Subroutine], binding: Binding) -> list[str]:
         for name in (s.name, f"P{s.name}") if s.exists_in(binding) else ():
             body = interface_body(s, name, binding)
             if binding is Binding.F08:
-                generic = name if s.name == "MPI_Op_create_c" else name.removesuffix("_c")
+                generic = name.replace(s.name, s.generic)
             elif s.has_pointer_form:
                 generic, body = name, body + interface_body(s, f"{name}_cptr", binding, pointer=True)
             else:

@@ -28,6 +28,7 @@ NUMBERS = {
     "logical": Number("int"),
     "index": Number("int"),  # A position in an array, which Fortran counts from 1.
     "weight": Number("int"),  # An array of them may be MPI_UNWEIGHTED or MPI_WEIGHTS_EMPTY.
+    "errcode": Number("int"),  # An array of them may be MPI_ERRCODES_IGNORE.
     "capacity": Number("int"),  # Of a string; only C counts a terminator.
     "natural": Number("int", check=NATURAL),
     "length": Number("int", check=COUNTED),  # Of an array; it has no large form.
@@ -70,6 +71,9 @@ VERBATIM = {
     "argc": "int *{0}",
     "argv": "char ***{0}",
     "strings": "char *{0}[]",
+    "arguments": "char *{0}[]",  # Up to a null pointer, or a blank string in Fortran.
+    "commands": "char *{0}[]",
+    "argument_lists": "char **{0}[]",
     "ranges": "int {0}[][3]",
     "iov": "MPIX_Iov *{0}",
     "statuses": "MPI_Status *{0}",

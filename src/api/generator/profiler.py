@@ -26,6 +26,8 @@ def moved_bytes(procedure: Procedure) -> str:
         return collective_bytes(procedure.name.lower(), names) if "barrier" not in procedure.name.lower() else "0"
     if "target_rank" in names:
         return "bytes(target_count, target_datatype)" if "target_count" in names else "bytes(1, datatype)"
+    if procedure.area == "file_access" and "count" in names:
+        return "bytes(count, datatype)"
     if "partitions" in names:
         return "bytes(count, datatype, partitions)"
     data = [p.name.split(":") for p in procedure.parameters if p.kind == "data"]

@@ -42,7 +42,8 @@ class Job {
       : size_(size), pmi_(size), signals_(signalfd(-1, &signals, SFD_CLOEXEC)) {}
 
   std::vector<Stream> start(const Options& options) {
-    const Placement placement(options.size, options.binding.value_or(Binding::core));
+    const Placement placement(options.size,
+                              options.binding.value_or(options.spawned ? Binding::none : Binding::core));
     prepare_inheritance(options, placement);
     std::vector<Stream> streams;
     int rank = 0;

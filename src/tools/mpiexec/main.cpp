@@ -1,11 +1,13 @@
 // mpiexec is two processes. The one that the user started only relays signals and the exit status. Its
 // child runs the job, and so is still there to clear up when the first is killed.
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <fstream>
 
 #include "base/error.hpp"
 #include "tools/mpiexec/job.hpp"
@@ -45,6 +47,15 @@ int run(std::span<char*> words) {
   if (!words.empty() && words[0] == std::string_view(task_option)) become_task(words.subspan(1));
   const Options options = parse_options(words);
   if (!options.answer.empty()) return std::fputs(options.answer.c_str(), stdout) < 0 ? 1 : 0;
+  if (options.spawned) {
+    // The parent is a rank, whose own processors are too few. Its parent has all those of the job.
+    pid_t ancestor = 0;
+    std::ifstream facts(fmt::format("/proc/{}/status", getppid()));
+    for (std::string word; facts >> word && !(word == "PPid:" && facts >> ancestor);) continue;
+    if (cpu_set_t all;
+        std::getenv("PMI_RANK") != nullptr && sched_getaffinity(ancestor, sizeof all, &all) == 0)
+      sched_setaffinity(0, sizeof all, &all);
+  }
   if (has_several_nodes()) hand_over(options, words);
   // A closed standard descriptor would otherwise be reused for a rank's pipe.
   for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {

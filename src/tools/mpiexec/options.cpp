@@ -100,7 +100,7 @@ class Parser {
       while (!words_.empty() && words_[0].starts_with('-') && read_option(program)) {
         if (!options_.answer.empty()) return options_;
       }
-      while (!words_.empty() && words_[0] != ":") program.arguments.push_back(take());
+      while (!words_.empty() && (literal_-- > 0 || words_[0] != ":")) program.arguments.push_back(take());
       if (program.arguments.empty()) refuse("no program to run; try mpiexec -n 2 ./program");
       if (const std::string soft = std::exchange(soft_, ""); !soft.empty()) {
         const int most = program.ranks != 0 ? program.ranks : max_ranks;
@@ -206,6 +206,10 @@ class Parser {
       options_.variables["VERBENA_MEMORY_ALLOC_KINDS"] = value();
     } else if (is("bind-to")) {
       options_.binding = read_binding();
+    } else if (is("as-spawned")) {  // This and the next are for MPI_Comm_spawn.
+      options_.spawned = true;
+    } else if (is("words")) {
+      literal_ = read_count();
     } else if (is("profile")) {
       options_.profile = true;
     } else if (is("oversubscribe")) {
@@ -224,6 +228,7 @@ class Parser {
 
   std::deque<std::string> words_;
   std::string option_, soft_;
+  int literal_ = 0;  // So many words belong to the program, even if one is a colon.
   bool read_a_file_ = false;
   Options options_;
 };

@@ -26,7 +26,7 @@ struct Options {
   Variables variables;
   std::vector<std::string> hosts;
   std::optional<Binding> binding;
-  bool profile = false, oversubscribe = false;
+  bool profile = false, oversubscribe = false, spawned = false;
   bool counted = false;  // The user has said how many ranks.
   int size = 0, per_node = 0;
   std::string answer;  // If not empty, the text to print instead of starting a job.

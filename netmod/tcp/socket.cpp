@@ -1,0 +1,85 @@
+#include "netmod/tcp/socket.hpp"
+
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include <cerrno>
+#include <memory>
+#include <random>
+
+#include "base/bytes.hpp"
+#include "base/error.hpp"
+#include "base/setting.hpp"
+#include "base/text.hpp"
+
+namespace vb::netmod::tcp {
+namespace {
+
+TextSetting interface {
+  "tcp_interface", "", "a network interface, such as ib0",
+      "Where ports, and messages between jobs, are received. Unset: the first interface that is "
+      "up and has an IPv4 address, or else the loopback."
+};
+
+in_addr own_address() {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) refuse("cannot list the network interfaces: {}", errno_text(errno));
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
+  std::vector<std::string> names;
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    if (each->ifa_addr == nullptr || each->ifa_addr->sa_family != AF_INET) continue;
+    names.emplace_back(each->ifa_name);
+    if (interface.get().empty() ? (each->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) == IFF_RUNNING
+                                : lower(interface.get()) == lower(each->ifa_name))
+      return load<sockaddr_in>(each->ifa_addr).sin_addr;
+  }
+  if (interface.get().empty()) return {htonl(INADDR_LOOPBACK)};
+  refuse("{} is \"{}\", but those with an IPv4 address are {}", interface.variable(), interface.get(),
+         join(names));
+}
+
+Descriptor make_socket() {
+  Descriptor made(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!made) refuse("cannot make a socket: {}; check the limit on open files", errno_text(errno));
+  const int on = 1;
+  setsockopt(made.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  return made;
+}
+
+}  // namespace
+
+Descriptor listen_anywhere(Place& chosen) {
+  Descriptor listener = make_socket();
+  sockaddr_in address{AF_INET, 0, own_address()};
+  socklen_t size = sizeof address;
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  if (bind(listener.get(), generic, size) != 0 || listen(listener.get(), SOMAXCONN) != 0 ||
+      getsockname(listener.get(), generic, &size) != 0)
+    refuse("cannot listen for other jobs: {}; check {}", errno_text(errno), interface.variable());
+  chosen = {address.sin_addr.s_addr, address.sin_port};
+  return listener;
+}
+
+Descriptor dial(Place place) {
+  Descriptor made = make_socket();
+  const sockaddr_in address{AF_INET, static_cast<in_port_t>(place.port), {place.ip}};
+  // After a failure, the first write fails too.
+  static_cast<void>(connect(made.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address));
+  return made;
+}
+
+Descriptor answer(const Descriptor& listener) {
+  Descriptor call(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (!call && (errno == EMFILE || errno == ENFILE))
+    refuse("cannot accept a connection: {}; raise ulimit -n", errno_text(errno));
+  return call;
+}
+
+std::uint64_t random_number() {
+  std::random_device random;
+  return std::uint64_t{random()} << 32 | random();
+}
+
+}  // namespace vb::netmod::tcp

@@ -1,0 +1,28 @@
+// The netmod between jobs. It has messages only.
+#pragma once
+
+#include "netmod/netmod.hpp"
+#include "netmod/tcp/socket.hpp"
+
+namespace vb::netmod::tcp {
+
+// What any job knows a process by.
+struct Identity {
+  std::uint64_t job;
+  std::uint32_t rank, node;
+  Place place;
+  std::uint64_t secret;  // A connection must quote it.
+};
+
+// The caller's numbers for the processes of other jobs. Any thread may ask.
+struct Acquaintances {
+  Peer (*admit)(const Identity& identity);
+  Identity (*identity_of)(Peer peer);
+  // That process has gone without a word, or could not be reached.
+  void (*lost)(Peer peer);
+};
+
+// Fills in the place and the secret. Channel 0 must be opened last, since it accepts the connections of all.
+std::unique_ptr<Netmod> open(Identity& own, unsigned channels, Acquaintances acquaintances);
+
+}  // namespace vb::netmod::tcp

@@ -1,0 +1,84 @@
+// Reading and writing, in every form. The work is done in the first call, also if another is to finish it.
+#include <numeric>
+
+#include "api/files.hpp"
+#include "api/requests.hpp"
+#include "coll/collectives.hpp"
+#include "io/access.hpp"
+
+namespace vb::api {
+namespace {
+
+using dtype::Datatype;
+using io::File;
+
+constexpr int reads = 0, writes = 1, all = 2, shared = 4;
+
+class Finished final : public pt2pt::Request {
+ public:
+  Finished(File& file, Count bytes) : Request(file.comm->channel) {
+    owner = &file;
+    status.bytes = bytes;
+    complete();
+  }
+  void cancel() override {}
+};
+
+void report(File& /*file*/, Count bytes, MPI_Status* status) { pt2pt::Status{.bytes = bytes}.store(status); }
+void report(File& file, Count bytes, MPI_Request& request) { request = issue(*new Finished(file, bytes)); }
+void report(File& file, Count bytes) { file.split = bytes; }
+
+// Where this rank's part begins, if all ranks take theirs in turn from the shared pointer.
+Count take_turn(File& file, Count etypes) {
+  comm::Comm& comm = *file.comm;
+  std::vector<Count> each(comm.size());
+  pt2pt::run_task(*comm.channel, coll::allgather(comm, &etypes, each.data(), sizeof etypes));
+  Count first = comm.rank == 0 ? file.advance_shared(std::reduce(each.begin(), each.end())) : 0;
+  pt2pt::run_task(*comm.channel, coll::bcast(comm, &first, sizeof first, 0));
+  return std::reduce(each.begin(), each.begin() + comm.rank, first);
+}
+
+Count perform(int how, bool splits, File& file, std::optional<Count> offset, const void* address, Count count,
+              const Datatype& type) {
+  if ((how & writes) != 0) check_writable(file);
+  if ((how & writes) == 0 && (file.amode & MPI_MODE_WRONLY) != 0)
+    fail(MPI_ERR_ACCESS, "the file was opened with MPI_MODE_WRONLY; open it with MPI_MODE_RDWR");
+  if ((how & shared) == 0) check_not_sequential(file);
+  if (splits && file.split) fail(MPI_ERR_IO, "a split collective has begun on the file; end it first");
+  check_not_negative(offset.value_or(0), "offset", MPI_ERR_ARG);
+  const io::Items items{address, count, type, checked_data(address, count, type, "buf")};
+  const Count bytes = dtype::product(count, file.representation->size_of(type));
+  if (bytes % file.etype_size != 0) {
+    fail(MPI_ERR_TYPE,
+         "the data has {} bytes and the view's etype {}; read or write a whole number of etypes", bytes,
+         file.etype_size);
+  }
+  if (const Count etypes = bytes / file.etype_size; !offset) {
+    offset = (how & shared) == 0 ? file.position.fetch_add(etypes)
+             : (how & all) != 0  ? take_turn(file, etypes)
+                                 : file.advance_shared(etypes);
+  }
+  return io::transfer(file, *offset, items, (how & writes) != 0, (how & all) != 0);
+}
+
+// `end` is a status, a request, or nothing for a split collective.
+template <int how>
+void access_at(File& file, std::optional<Count> offset, const void* address, Count count,
+               const Datatype& type, auto&... end) {
+  report(file, perform(how, sizeof...(end) == 0, file, offset, address, count, type), end...);
+}
+
+template <int how>
+void access(File& file, const void* address, Count count, const Datatype& type, auto&... end) {
+  access_at<how>(file, std::nullopt, address, count, type, end...);
+}
+
+void end_split(File& file, const void* /*buf*/, MPI_Status* status) {
+  if (!file.split) fail(MPI_ERR_IO, "no split collective has begun on the file; call its _begin form first");
+  report(file, *std::exchange(file.split, std::nullopt), status);
+}
+
+}  // namespace
+}  // namespace vb::api
+
+#include "entries/file_access.inc"

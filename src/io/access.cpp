@@ -1,0 +1,105 @@
+// Independent access. A write touches only its own bytes, so it needs no lock and undoes no other's.
+#include "io/access.hpp"
+
+#include "coll/parts.hpp"
+#include "dtype/signature.hpp"
+
+namespace vb::io {
+namespace {
+
+using coll::Scratch;
+using dtype::Buffer;
+
+constexpr Count piece_size = 4 << 20;
+constexpr Count widest_sieved_step = 16 << 10;  // Reading that much costs about a system call.
+
+Count run_by_run(const Access& access) {
+  const Buffer place = access.file.view.bytes(access.from, static_cast<Count>(access.data.size));
+  std::array<iovec, 64> runs{};
+  std::size_t done = 0;
+  while (done < place.size) {
+    for (const iovec& run : std::span(runs).first(place.iov(done, runs))) {
+      const std::span memory(access.data.base + done, run.iov_len);
+      const auto offset = reinterpret_cast<std::intptr_t>(run.iov_base);
+      std::size_t moved = run.iov_len;
+      access.writing ? access.file.storage.write(memory, offset)
+                     : void(moved = access.file.storage.read(memory, offset));
+      done += moved;
+      if (moved < run.iov_len) return static_cast<Count>(done);
+    }
+  }
+  return static_cast<Count>(done);
+}
+
+Count through_stage(const Access& access) {
+  const Scratch stage(std::min<std::size_t>(access.data.size, piece_size));
+  Count done = 0;
+  for (Buffer piece; (piece = coll::clip(access.data, done, stage.size)).size != 0;) {
+    if (access.writing) piece.pack(0, piece.size, stage.data);
+    const Count moved =
+        run_by_run({access.file, access.from + done, Buffer::raw(stage.data, piece.size), access.writing});
+    if (!access.writing) piece.unpack(0, moved, stage.data);
+    done += moved;
+    if (moved < static_cast<Count>(piece.size)) break;
+  }
+  return done;
+}
+
+// Reads the gaps too.
+Count through_sieve(const Access& access) {
+  const View& view = access.file.view;
+  const Count end = access.from + static_cast<Count>(access.data.size), last = view.offset_of(end - 1) + 1;
+  const Scratch sieve(std::min(last - view.offset_of(access.from), piece_size));
+  Count at = access.from;
+  for (bool whole = true; whole && at < end;) {
+    const Count first = view.offset_of(at), wanted = std::min<Count>(last - first, sieve.size);
+    const auto got =
+        static_cast<Count>(access.file.storage.read({sieve.data, static_cast<std::size_t>(wanted)}, first));
+    Buffer found = view.bytes(at, view.before(first + got) - at);
+    found.base = Buffer::offset(found.base, reinterpret_cast<std::intptr_t>(sieve.data) - first);
+    copy(found, access.data.slice(at - access.from, found.size));
+    at += static_cast<Count>(found.size);
+    whole = got == wanted;
+  }
+  return at - access.from;
+}
+
+}  // namespace
+
+Count alone(const Access& access) {
+  File& file = access.file;
+  const auto size = static_cast<Count>(access.data.size);
+  if (file.view.bytes(access.from, size).size == 0) return 0;
+  std::unique_lock threads(file.atomic_mutex, std::defer_lock);
+  std::optional<Storage::Lock> lock;
+  if (file.atomic) {
+    threads.lock();
+    // An empty range stands for all that follows.
+    const Count first = file.view.ascending ? file.view.offset_of(access.from) : 0;
+    lock.emplace(file.storage, first,
+                 file.view.ascending ? file.view.offset_of(access.from + size - 1) + 1 : 0, access.writing);
+  }
+  if (!access.writing && file.view.ascending && file.view.mean_step() <= widest_sieved_step)
+    return through_sieve(access);
+  return access.data.contiguous() ? run_by_run(access) : through_stage(access);
+}
+
+Count transfer(File& file, Count etypes, const Items& items, bool writing, bool collective) {
+  const auto move = [&](const Buffer& data) {
+    return (collective ? collectively
+                       : alone)({file, dtype::product(etypes, file.etype_size), data, writing});
+  };
+  const Representation& representation = *file.representation;
+  const Representation::Convert& convert = writing ? representation.write : representation.read;
+  if (!convert) return move(items.bytes);
+  const Scratch in_file(dtype::product(items.count, representation.size_of(items.type)));
+  if (writing) {
+    const auto encode = [&] { convert(items, items.count * items.type.elements, in_file.data); };
+    collective ? file.together(encode) : encode();
+  }
+  const Count elements = elements_in(representation, items, move(in_file.buffer()));
+  if (!writing) convert(items, elements, in_file.data);
+  return bytes_in(items.type, elements);
+}
+
+}  // namespace vb::io

@@ -1,0 +1,144 @@
+#include "io/file.hpp"
+
+#include <fcntl.h>
+
+#include <bit>
+#include <charconv>
+#include <filesystem>
+
+#include "base/text.hpp"
+#include "coll/collectives.hpp"
+#include "coll/construct.hpp"
+#include "coll/nodes.hpp"
+#include "comm/hints.hpp"
+
+namespace vb::io {
+namespace {
+
+constexpr int ways = MPI_MODE_RDONLY | MPI_MODE_RDWR | MPI_MODE_WRONLY;
+
+int flags_for(int amode) {
+  const auto has = [amode](int modes) { return (amode & modes) != 0; };
+  if (std::popcount(static_cast<unsigned>(amode & ways)) != 1 || amode < 0 || amode >= 2 * MPI_MODE_WRONLY)
+    fail(MPI_ERR_AMODE, "amode is {}; it needs exactly one of MPI_MODE_RDONLY, _RDWR and _WRONLY", amode);
+  if (has(MPI_MODE_RDONLY) && has(MPI_MODE_CREATE | MPI_MODE_EXCL))
+    fail(MPI_ERR_AMODE, "a file cannot be created for reading only; use MPI_MODE_RDWR");
+  if (has(MPI_MODE_RDWR) && has(MPI_MODE_SEQUENTIAL))
+    fail(MPI_ERR_AMODE, "a sequential file is either read or written; use MPI_MODE_RDONLY or _WRONLY");
+  return has(MPI_MODE_RDONLY) ? O_RDONLY : has(MPI_MODE_RDWR) ? O_RDWR : O_WRONLY;
+}
+
+std::optional<std::string> hint(const comm::Info* info, const char* key) {
+  return info != nullptr ? info->get(key) : std::nullopt;
+}
+
+unsigned permissions(const comm::Info* info) {
+  const std::string text(trim(hint(info, "file_perm").value_or("666")));
+  unsigned mode = 0;
+  if (text.empty() || std::from_chars(text.data(), &text.back() + 1, mode, 8).ptr != &text.back() + 1 ||
+      mode > 07777)
+    fail(MPI_ERR_INFO_VALUE, "file_perm is \"{}\"; give it in octal, such as 0640", text);
+  return mode;
+}
+
+void reduce_max(comm::Comm& comm, std::span<Count> values) {
+  pt2pt::run_task(*comm.channel, coll::allreduce(comm, values, coll::Operation::max));
+}
+
+}  // namespace
+
+std::string path_of(std::string_view name) {
+  for (const std::string_view prefix : {"ufs:", "nfs:", "lustre:", "gpfs:"}) {
+    if (name.starts_with(prefix)) return std::string(name.substr(prefix.size()));
+  }
+  return std::string(name);
+}
+
+File::File(comm::Comm& parent, std::string_view name, int amode, const comm::Info* info)
+    : ErrorScope(object_kind),
+      name(name),
+      amode(amode),
+      comm(coll::duplicate(parent)),
+      view(0, dtype::predefined(MPI_BYTE)),
+      etype(&dtype::predefined(MPI_BYTE)),
+      filetype(etype),
+      path_(path_of(name)) {
+  check_same(amode, "amode");
+  const int flags = flags_for(amode);
+  const int creating =
+      (amode & MPI_MODE_CREATE) == 0 ? 0 : O_CREAT | ((amode & MPI_MODE_EXCL) != 0 ? O_EXCL : 0);
+  const auto nodes = coll::Nodes::of(comm->group);
+  hints.cb_nodes = std::min(comm->size(), 2 * (nodes ? nodes->count() : 1));
+  set_info(info);
+  together([&] {
+    if (comm->rank == 0) storage = Storage(path_, flags | creating, permissions(info));
+  });
+  together([&] {
+    // Ranks may name different files, each on its node's own disk.
+    if (comm->rank != 0) storage = Storage(path_, flags | (creating & O_CREAT), permissions(info));
+    if ((amode & MPI_MODE_APPEND) != 0) shared_ = position = storage.size();
+    if ((amode & MPI_MODE_DELETE_ON_CLOSE) != 0) path_ = std::filesystem::absolute(path_);
+  });
+  shared_address_ = reinterpret_cast<std::uintptr_t>(&shared_);
+  pt2pt::run_task(*comm->channel, coll::bcast(*comm, &shared_address_, sizeof shared_address_, 0));
+}
+
+void File::close() {
+  together([&] { storage.close(); });
+  if ((amode & MPI_MODE_DELETE_ON_CLOSE) == 0) return;
+  together([&] {
+    if (comm->rank == 0) Storage::remove(path_);
+  });
+}
+
+void File::together(const std::function<void()>& action) {
+  struct {
+    int code = MPI_SUCCESS;
+    std::array<char, MPI_MAX_ERROR_STRING> text{};
+  } failure;
+  try {
+    action();
+  } catch (const std::exception& thrown) {
+    const auto* known = dynamic_cast<const Error*>(&thrown);
+    failure.code = known != nullptr ? known->code : MPI_ERR_NO_MEM;
+    std::string_view(thrown.what()).copy(failure.text.data(), failure.text.size() - 1);
+  }
+  Count last = failure.code != MPI_SUCCESS ? comm->rank : -1;
+  reduce_max(*comm, {&last, 1});
+  if (last < 0) return;
+  pt2pt::run_task(*comm->channel, coll::bcast(*comm, &failure, sizeof failure, static_cast<int>(last)));
+  fail(failure.code, "{}{}", last == comm->rank ? "" : fmt::format("on rank {} of the file: ", last),
+       std::string_view(failure.text.data()));
+}
+
+void File::check_same(Count value, const char* what) {
+  std::array values{value, ~value};
+  reduce_max(*comm, values);
+  if (values[0] != ~values[1])
+    fail(MPI_ERR_NOT_SAME, "{} is {} on one rank and {} on another; pass the same on all", what, ~values[1],
+         values[0]);
+}
+
+// A value that makes no sense is passed over, as hints are. Rank 0's count.
+void File::set_info(const comm::Info* info) {
+  const auto update = [&](const char* key, Count& value, Count least, Count most) {
+    if (const auto given = parse_integer(hint(info, key).value_or("")); given > 0)
+      value = std::clamp(*given, least, most);
+  };
+  update("cb_buffer_size", hints.cb_buffer_size, 4096, 1 << 30);
+  update("cb_nodes", hints.cb_nodes, 1, comm->size());
+  hints.collective_buffering =
+      parse_flag(hint(info, "collective_buffering").value_or("")).value_or(hints.collective_buffering);
+  pt2pt::run_task(*comm->channel, coll::bcast(*comm, &hints, sizeof hints, 0));
+}
+
+Ref<comm::Info> File::info() const {
+  return make<comm::Info>(
+      comm::Info::Entries{{"filename", name.substr(0, MPI_MAX_INFO_VAL - 1)},
+                          {"collective_buffering", hints.collective_buffering ? "true" : "false"},
+                          {"cb_buffer_size", std::to_string(hints.cb_buffer_size)},
+                          {"cb_nodes", std::to_string(hints.cb_nodes)},
+                          {comm::memory_kinds_key, *comm::hints_of(*comm)->get(comm::memory_kinds_key)}});
+}
+
+}  // namespace vb::io

@@ -1,0 +1,88 @@
+#include "io/representation.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <mutex>
+
+#include "base/error.hpp"
+#include "dtype/signature.hpp"
+#include "mpi_types.h"
+
+namespace vb::io {
+namespace {
+
+using dtype::Buffer;
+using dtype::Datatype;
+
+void write_external(const Items& items, Count /*elements*/, std::byte* in_file) {
+  pack_external(items.bytes, items.count, items.type,
+                Buffer::raw(in_file, items.count * items.type.external_size));
+}
+
+// Element by element, since the file may end inside an item.
+void read_external(const Items& items, Count elements, std::byte* in_file) {
+  std::size_t at = 0;
+  each_element(items.type, items.count, [&](const Datatype& element, Count count) {
+    count = std::min(count, elements);
+    elements -= count;
+    const Buffer from = Buffer::raw(in_file, count * element.external_size);
+    unpack_external(from, items.bytes.slice(at, count * element.size), count, element);
+    in_file += from.size;
+    at += count * element.size;
+  });
+}
+
+constinit std::mutex mutex;
+std::deque<Representation>& known() {
+  static auto& all = *new std::deque<Representation>{
+      {"native"},
+      {"internal"},
+      {"external32", [](const Datatype& element) { return element.external_size; }, read_external,
+       write_external}};
+  return all;
+}
+
+}  // namespace
+
+const Representation& Representation::named(std::string_view name) {
+  const std::lock_guard lock(mutex);
+  const auto found = std::ranges::find(known(), name, &Representation::name);
+  if (found == known().end()) {
+    fail(MPI_ERR_UNSUPPORTED_DATAREP,
+         "datarep is \"{:.128}\"; use exactly native, internal, external32 or a name from "
+         "MPI_Register_datarep",
+         name);
+  }
+  return *found;
+}
+
+void Representation::add(Representation added) {
+  const std::lock_guard lock(mutex);
+  if (std::ranges::count(known(), added.name, &Representation::name) > 0)
+    fail(MPI_ERR_DUP_DATAREP, "the representation \"{}\" exists already; choose another name", added.name);
+  known().push_back(std::move(added));
+}
+
+Count Representation::size_of(const Datatype& type) const {
+  if (!element_size) return type.size;
+  Count size = 0;
+  each_element(type, 1, [&](const Datatype& element, Count count) {
+    size = dtype::sum(size, dtype::product(count, element_size(element)));
+  });
+  return size;
+}
+
+Count elements_in(const Representation& representation, const Items& items, Count bytes) {
+  const Count item = representation.size_of(items.type);
+  if (item == 0) return 0;
+  Count elements = bytes / item * items.type.elements;
+  bytes %= item;
+  each_element(items.type, 1, [&](const Datatype& element, Count count) {
+    const Count size = representation.element_size(element);
+    elements += std::clamp<Count>(bytes / size, 0, count);
+    bytes -= count * size;
+  });
+  return elements;
+}
+
+}  // namespace vb::io

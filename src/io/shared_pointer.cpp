@@ -1,0 +1,53 @@
+// The shared file pointer: a word in rank 0's memory, to which the others add by messages.
+#include "io/file.hpp"
+#include "runtime/progress.hpp"
+#include "runtime/runtime.hpp"
+
+namespace vb::io {
+namespace {
+
+using runtime::Channel;
+using runtime::Message;
+
+struct Question {
+  std::atomic<Count>* pointer;
+  Count amount;
+};
+struct Answer {
+  std::atomic<Count>* place;
+  Count before;
+};
+constexpr Count unanswered = -1;
+
+void on_question(Channel& channel, runtime::Peer from, Question question, Bytes place) {
+  channel.link(from).send(Message::file_answer, Answer{load<std::atomic<Count>*>(place.data()),
+                                                       question.pointer->fetch_add(question.amount)});
+}
+void on_answer(Channel& /*channel*/, runtime::Peer /*from*/, Answer answer, Bytes /*none*/) {
+  *answer.place = answer.before;
+}
+const runtime::OnMessage<on_question> question_handler(Message::file_question);
+const runtime::OnMessage<on_answer> answer_handler(Message::file_answer);
+
+}  // namespace
+
+Count File::advance_shared(Count etypes) {
+  if (comm->rank == 0) return shared_.fetch_add(etypes);
+  std::atomic<Count> before{unanswered};
+  const runtime::ServiceUser answered_here;
+  Channel& channel = runtime::service_channel();
+  {
+    const Guard guard = channel.guard();
+    channel.link((*comm->group)[0])
+        .send(Message::file_question,
+              Question{reinterpret_cast<std::atomic<Count>*>(shared_address_), etypes}, bytes_of(&before));
+  }
+  runtime::wait_until(*comm->channel, [&] { return before != unanswered; });
+  return before;
+}
+
+void File::set_shared(Count etypes) {
+  together([&] { shared_ = etypes; });
+}
+
+}  // namespace vb::io

@@ -1,0 +1,79 @@
+#include "io/view.hpp"
+
+#include <limits>
+
+#include "base/error.hpp"
+#include "mpi_types.h"
+
+namespace vb::io {
+namespace {
+
+using dtype::Buffer;
+using dtype::Layout;
+
+constexpr Count largest = std::numeric_limits<Count>::max();
+
+bool ascends(const Layout& layout) {
+  const dtype::Node* node = layout.node.get();
+  if (node == nullptr) return true;
+  if (node->strided()) return node->stride >= node->item.end && ascends(node->item);
+  Count end = 0;
+  for (std::size_t i = 0; i < node->offsets.size(); ++i) {
+    const bool nested = !node->entries.empty();
+    const bool seen = nested && i > 0 && node->entries[i] == node->entries[i - 1];
+    if (node->offsets[i] < end || (nested && !seen && !ascends(node->entries[i]))) return false;
+    end = node->offsets[i] + (nested ? node->entries[i].end : node->starts[i + 1] - node->starts[i]);
+  }
+  return true;
+}
+
+}  // namespace
+
+View::View(Count displacement, const dtype::Datatype& tile)
+    : displacement(displacement),
+      ascending(tile.extent >= tile.true_extent && ascends(tile.layout)),
+      tile_(&tile) {
+  if (tile.true_lb < 0 || tile.extent < 0)
+    fail(MPI_ERR_TYPE, "filetype has a negative displacement or extent; shift it, and lower disp instead");
+}
+
+Buffer View::bytes(Count from, Count size) const {
+  if (size == 0) return {};
+  const dtype::Datatype& tile = *tile_;
+  if (tile.size == 0) fail(MPI_ERR_IO, "the view's file type is empty; set one that has room for the data");
+  const __int128_t last = __int128_t{from} + size - 1;
+  if (last >= largest ||
+      last / tile.size * tile.extent + displacement + tile.true_lb + tile.true_extent > largest)
+    fail(MPI_ERR_ARG, "the data would lie beyond byte 2^63 of the file; check the offset");
+  const Buffer all = tile.contiguous ? Buffer::raw(Buffer::offset(nullptr, displacement + tile.true_lb), 0)
+                                     : Buffer{Buffer::offset(nullptr, displacement), 0, &tile};
+  return all.slice(from, size);
+}
+
+Count View::offset_of(Count byte) const {
+  if (tile_->size == 0) return displacement;
+  iovec run{};
+  bytes(byte, 1).iov(0, {&run, 1});
+  return reinterpret_cast<std::intptr_t>(run.iov_base);
+}
+
+Count View::before(Count offset) const {
+  const Count past_first = offset - displacement - tile_->true_lb;
+  if (past_first <= 0 || tile_->size == 0 || tile_->extent == 0) return 0;
+  Count low = dtype::product(past_first / tile_->extent, tile_->size);
+  for (Count high = dtype::sum(low, tile_->size); low < high;) {
+    const Count middle = low + (high - low) / 2;
+    if (offset_of(middle) < offset) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+Count View::mean_step() const {
+  return tile_->contiguous || tile_->size == 0 ? largest : tile_->extent / tile_->layout.runs;
+}
+
+}  // namespace vb::io

@@ -1,0 +1,29 @@
+// The part of a file that a rank sees, as a stream of bytes.
+#pragma once
+
+#include "dtype/buffer.hpp"
+
+namespace vb::io {
+
+class View {
+ public:
+  // `tile` repeats from `displacement` on. It is the file type, with the sizes that elements have in the
+  // file.
+  View(Count displacement, const dtype::Datatype& tile);
+
+  // Those bytes of the stream. Their addresses are offsets in the file. Throws if any is out of range.
+  dtype::Buffer bytes(Count from, Count size) const;
+  Count offset_of(Count byte) const;
+  // How many bytes of the stream lie before that offset. Exact only if the view is `ascending`.
+  Count before(Count offset) const;
+  // From the start of one run to that of the next, on average.
+  Count mean_step() const;
+
+  Count displacement;
+  bool ascending;  // Each byte lies after the one before it.
+
+ private:
+  Ref<const dtype::Datatype> tile_;
+};
+
+}  // namespace vb::io

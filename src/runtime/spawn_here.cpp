@@ -1,0 +1,101 @@
+// Spawning on this node, for Verbena's mpiexec and for a process that has no launcher: the new job gets an
+// mpiexec of its own, as a child of the spawning rank.
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <cerrno>
+#include <csignal>
+#include <filesystem>
+#include <mutex>
+
+#include "base/error.hpp"
+#include "base/setting.hpp"
+#include "runtime/launcher.hpp"
+
+namespace vb::runtime {
+namespace {
+
+TextSetting parent_port{"parent_port", "", "a port's name",
+                        "How a spawned job finds its parent. Verbena sets it."};
+
+constinit std::mutex mutex;
+std::vector<pid_t>& children = *new std::vector<pid_t>;
+constinit int first_failure = 0;
+
+// Needs the mutex. True if the child has ended, or if the application has already waited for it.
+bool reap(pid_t child, int options) {
+  int status = 0;
+  if (TEMP_FAILURE_RETRY(waitpid(child, &status, options)) == 0) return false;
+  if (first_failure == 0) first_failure = WIFEXITED(status) ? WEXITSTATUS(status) : 1;
+  return true;
+}
+
+// In an installation, beside the library's folder. A program that has the library linked into it is a test.
+std::string find_mpiexec() {
+  Dl_info library{};
+  dladdr(&mutex, &library);
+  std::error_code ignored;
+  const auto beside =
+      std::filesystem::weakly_canonical(library.dli_fname, ignored).parent_path() / "../bin/mpiexec";
+  return std::filesystem::exists(beside, ignored) ? beside.string() : "mpiexec";
+}
+
+std::vector<std::string> command_line(std::span<const Program> programs, const std::string& port) {
+  std::vector<std::string> words{find_mpiexec(), "--as-spawned", "-genv", parent_port.variable(), port};
+  for (const Program& program : programs) {
+    if (&program != programs.data()) words.emplace_back(":");
+    words.insert(words.end(), {"-n", std::to_string(program.ranks)});
+    for (const auto& [key, value] : program.hints) {
+      if (key == "wdir" || key == "path" || key == "host" || key == "arch" || key == "soft")
+        words.insert(words.end(), {"-" + key, value});
+      if (key == "mpi_initial_errhandler")
+        words.insert(words.end(), {"-env", "VERBENA_INITIAL_ERRHANDLER", value});
+    }
+    words.insert(words.end(), {"--words", std::to_string(program.words.size()), "--"});
+    words.insert(words.end(), program.words.begin(), program.words.end());
+  }
+  return words;
+}
+
+}  // namespace
+
+std::function<bool()> spawn_here(std::span<const Program> programs, const std::string& port) {
+  std::vector<std::string> words = command_line(programs, port);
+  std::vector<char*> arguments;
+  for (std::string& word : words) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
+  pid_t child = 0;
+  const int error = posix_spawnp(&child, arguments[0], &files, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&files);
+  if (error != 0) refuse("cannot run {}: {}; install Verbena again", words[0], errno_text(error));
+  const std::lock_guard lock(mutex);
+  std::erase_if(children, [](pid_t earlier) { return reap(earlier, WNOHANG); });
+  children.push_back(child);
+  // A job that never started is its spawn's error, and no failure of this one.
+  return [child] {
+    const std::lock_guard asking(mutex);
+    if (waitpid(child, nullptr, WNOHANG) == 0) return false;
+    std::erase(children, child);
+    return true;
+  };
+}
+
+std::optional<std::string> parent_port_here() {
+  unsetenv(parent_port.variable().c_str());  // A job that this process starts by itself has no parent.
+  return parent_port.get().empty() ? std::nullopt : std::optional(parent_port.get());
+}
+
+int wait_for_spawned() {
+  const std::lock_guard lock(mutex);
+  for (const pid_t child : std::exchange(children, {})) reap(child, 0);
+  return first_failure;
+}
+
+}  // namespace vb::runtime

@@ -1,0 +1,23 @@
+// Joining two groups that share no communicator. Their leaders meet on a TCP connection, tell each other who
+// they are, and hang up.
+#pragma once
+
+#include <functional>
+
+#include "comm/comm.hpp"
+
+namespace vb::session {
+
+std::string open_port();
+void close_port(std::string_view name);
+
+// Collective over `comm`. Only the root calls `port`; if that throws, all do. Accepting goes on until
+// `check` throws.
+using Port = std::function<std::string()>;
+Ref<comm::Comm> accept(comm::Comm& comm, int root, const Port& port, const std::function<void()>& check = {});
+// Gives up after that many seconds, if they are not 0.
+Ref<comm::Comm> connect(comm::Comm& comm, int root, const Port& port, std::int64_t seconds = 0);
+// `alone` holds just this process, and `socket` leads to another that calls this too.
+Ref<comm::Comm> join(comm::Comm& alone, int socket);
+
+}  // namespace vb::session
