@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "api/communicators.hpp"
+#include "api/error_codes.hpp"
 #include "base/text.hpp"
 #include "coll/collectives.hpp"
 #include "pt2pt/request.hpp"
@@ -47,8 +48,11 @@ void comm_spawn_multiple(int count, const char* const* commands, char*** argumen
   };
   const auto report = [&](Count started) {
     pt2pt::run_task(*comm.channel, coll::bcast(comm, &wanted, sizeof wanted, root));
-    for (Count i = 0; errcodes != MPI_ERRCODES_IGNORE && i < wanted; ++i)
-      errcodes[i] = i < started ? MPI_SUCCESS : MPI_ERR_SPAWN;
+    if (errcodes == MPI_ERRCODES_IGNORE) return;
+    std::fill_n(errcodes, std::min(started, wanted), MPI_SUCCESS);
+    if (started >= wanted) return;
+    std::fill(errcodes + started, errcodes + wanted,
+              record_error(MPI_ERR_SPAWN, fmt::format("{} of {} processes were started", started, wanted)));
   };
   try {
     hand_out(handle, nullptr, [&] { return session::spawn(comm, root, programs); });

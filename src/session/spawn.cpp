@@ -1,6 +1,9 @@
 #include "session/spawn.hpp"
 
+#include <chrono>
+
 #include "base/setting.hpp"
+#include "mpi_types.h"
 #include "runtime/runtime.hpp"
 #include "session/ports.hpp"
 
