@@ -41,6 +41,7 @@ file(COPY ${DESCRIPTOR_HEADER} DESTINATION ${descriptor_include})
 
 include(cmake/library.cmake)
 add_subdirectory(src/fortran)
+add_subdirectory(src/mpich_abi)
 add_subdirectory(src/tools)
 add_subdirectory(bench)
 

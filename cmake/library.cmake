@@ -1,16 +1,20 @@
 # The generated headers and entry points, and libmpi_abi.
 
-file(GLOB description CONFIGURE_DEPENDS src/api/spec/*.api src/api/spec/*.txt src/api/generator/*.py)
+file(GLOB description CONFIGURE_DEPENDS src/api/spec/*.api src/api/spec/*.txt src/api/generator/*.py
+     src/mpich_abi/*.txt)
 set(headers ${PROJECT_BINARY_DIR}/include/mpi.h ${PROJECT_BINARY_DIR}/include/mpi_types.h
             ${PROJECT_BINARY_DIR}/include/mpi-ext.h ${PROJECT_BINARY_DIR}/include/mpif.h)
 set(fortran_modules ${PROJECT_BINARY_DIR}/entries/modules.f90)
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src/api/spec src/api/spec/*.api)
 list(REMOVE_ITEM entries callbacks.api)
-list(APPEND entries extension_callbacks.api fortran_bindings.api profile.api)
+list(APPEND entries extension_callbacks.api fortran_bindings.api profile.api mpich_families.api mpich_native.api
+     mpich_entries.api mpich_conversions.api mpich_lacking.api mpich_fortran.api)
 list(TRANSFORM entries REPLACE "(.*)\\.api" "${PROJECT_BINARY_DIR}/entries/\\1.inc")
 add_custom_command(
   OUTPUT generated.stamp
   BYPRODUCTS ${headers} ${entries} ${fortran_modules} ${PROJECT_BINARY_DIR}/include/descriptors/mpif.h
+             ${PROJECT_BINARY_DIR}/entries/mpich/mpi.h ${PROJECT_BINARY_DIR}/entries/mpich/mpi_types.h
+             ${PROJECT_BINARY_DIR}/entries/mpich/mpi-ext.h
   COMMAND Python3::Interpreter -B ${PROJECT_SOURCE_DIR}/src/api/generator/generate.py
           ${PROJECT_SOURCE_DIR}/src/api/spec ${PROJECT_BINARY_DIR}
   COMMAND ${CMAKE_COMMAND} -E touch generated.stamp
@@ -21,7 +25,7 @@ add_custom_target(generated DEPENDS generated.stamp)
 
 # Tests and verbena-info link these objects directly, to reach what the shared library hides.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp netmod/*.cpp)
-file(GLOB_RECURSE others CONFIGURE_DEPENDS src/tools/*.cpp src/fortran/*.cpp)
+file(GLOB_RECURSE others CONFIGURE_DEPENDS src/tools/*.cpp src/fortran/*.cpp src/mpich_abi/*.cpp)
 list(REMOVE_ITEM sources ${others})
 add_library(verbena OBJECT ${sources})
 add_dependencies(verbena generated)

@@ -16,17 +16,23 @@
 // NOLINTBEGIN(google-explicit-constructor)
 namespace vb::fortran {
 
-using api::c_address;
-using api::Choice;
+// C's values for the sentinels of the ABI that is being compiled for.
+inline void* c_address(void* given);
+inline MPI_Status* status(MPI_Status* given);
+inline int* weights(int* given);
+inline int* errcodes(int* given);
+inline bool no_words(const char* given);
 
 inline void finish(MPI_Fint* ierror, int code) {
   if (ierror != nullptr) *ierror = code;
 }
 
+// MPICH's handles are integers, and the standard ABI's are pointers.
 template <class H>
 H handle(MPI_Fint number) {
-  return reinterpret_cast<H>(std::uintptr_t{static_cast<Handle>(number)});
+  return (H)std::uintptr_t{static_cast<Handle>(number)};
 }
+inline MPI_Fint number(int handle) { return handle; }
 inline MPI_Fint number(const void* handle) { return static_cast<MPI_Fint>(handle_number(handle)); }
 
 // An unchanged handle is not written, since it may be a constant.
@@ -78,23 +84,6 @@ class Handles {
   H* values_ = few_.data();
 };
 
-inline MPI_Status* status(MPI_Status* given) {
-  const auto among = [given](const FortranStatuses& sentinels) {
-    return reinterpret_cast<std::uintptr_t>(given) - reinterpret_cast<std::uintptr_t>(&sentinels) <
-           sizeof sentinels;
-  };
-  return among(MPIX_F_statuses) || among(MPIX_F08_statuses) ? MPI_STATUS_IGNORE : given;
-}
-
-inline int* weights(int* given) {
-  if (given == &MPIX_F_sentinels.unweighted) return MPI_UNWEIGHTED;
-  return given == &MPIX_F_sentinels.weights_empty ? MPI_WEIGHTS_EMPTY : given;
-}
-
-inline int* errcodes(int* given) {
-  return given == &MPIX_F_sentinels.errcodes_ignore ? MPI_ERRCODES_IGNORE : given;
-}
-
 inline bool at_root(int root, MPI_Fint comm) {
   int rank = MPI_UNDEFINED;
   if (handle<MPI_Comm>(comm) != MPI_COMM_NULL) PMPI_Comm_rank(handle<MPI_Comm>(comm), &rank);
@@ -127,7 +116,7 @@ inline std::string trimmed(std::string_view text, bool keep_front) {
 class Words {
  public:
   Words(const char* array, std::size_t length, int rows, bool until_blank) {
-    const bool none = array == &MPIX_F_arguments[0] || array == &MPIX_F_arguments[1];
+    const bool none = no_words(array);
     std::vector<std::size_t> starts;
     for (int row = 0; row < rows; ++row) {
       starts.push_back(words_.size());

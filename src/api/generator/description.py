@@ -119,11 +119,16 @@ def read_api(folder: Path) -> tuple[list[Procedure], list[Callback]]:
     return procedures, callbacks
 
 
+def bracketed(path: Path) -> list[tuple[str, list[str]]]:
+    """Each entry's heading and its words."""
+    found = (matched(re.compile(r"\[(.+)\] (.+)"), entry, path) for entry in entries(path))
+    return [(match[1], match[2].split()) for match in found]
+
+
 def read_constants(path: Path) -> list[Constant]:
     constants: list[Constant] = []
-    for entry in entries(path):
-        c_type, words = matched(re.compile(r"\[(.+)\] (.+)"), entry, path).groups()
-        for word in words.split():
+    for c_type, words in bracketed(path):
+        for word in words:
             name, _, value = word.partition("=")
             constants.append(Constant("MPI_" + name, c_type, int(value, 0) if value else constants[-1].value + 1))
     return constants

@@ -129,13 +129,24 @@ def predefined_callback(name: str) -> Function:
             ("*out = *in; *flag = 1;" if "DUP" in name else "*flag = 0;") + " *ierror = MPI_SUCCESS;")
 
 
-def fortran_entries(subroutines: list[Subroutine]) -> str:
-    """Names that do the same share one function."""
+def procedure_entries(subroutines: list[Subroutine]) -> list[tuple[str, Function]]:
     named = [each for s in subroutines for prefix in ("", "P") for each in named_functions(s, prefix)]
-    named += [(each, predefined_callback(name)) for name in [*PREDEFINED, *PREDEFINED_MPI1] for each in spellings(name)]
-    named += [(each, ("void", "void*, int* size, MPI_Fint* ierror", f"*size = {size}; *ierror = MPI_SUCCESS;"))
-              for sized, size in SIZED_TYPES.items() for rank in SIZED_RANKS
-              for each in spellings(sizeof_name(sized, rank))]
+    return named + [(each, predefined_callback(name)) for name in [*PREDEFINED, *PREDEFINED_MPI1]
+                    for each in spellings(name)]
+
+
+def sizeof(size: int) -> Function:
+    return "void", "void*, int* size, MPI_Fint* ierror", f"*size = {size}; *ierror = MPI_SUCCESS;"
+
+
+def fortran_entries(subroutines: list[Subroutine]) -> str:
+    return definitions(procedure_entries(subroutines) + [
+        (each, sizeof(size)) for sized, size in SIZED_TYPES.items() for rank in SIZED_RANKS
+        for each in spellings(sizeof_name(sized, rank))])
+
+
+def definitions(named: list[tuple[str, Function]]) -> str:
+    """Names that do the same share one function."""
     defined: dict[Function, str] = {}
     lines = []
     for name, text in named:

@@ -8,6 +8,8 @@ from fortran import subroutines
 from fortran_entries import fortran_entries
 from fortran_modules import fortran_header, fortran_modules
 from headers import extension_header, mpi_header, types_header
+from mpich import (mpich_conversions, mpich_entries, mpich_families, mpich_fortran, mpich_lacking, mpich_native,
+                   mpich_types_header, offered)
 from profiler import profiler_wrappers
 
 
@@ -36,6 +38,18 @@ def main(spec: Path, output: Path) -> None:
     write(output / "entries/modules.f90", fortran_modules(in_fortran, callbacks, constants))
     write(output / "include/mpif.h", fortran_header(in_fortran, constants, descriptors=False))
     write(output / "include/descriptors/mpif.h", fortran_header(in_fortran, constants, descriptors=True))
+
+    theirs = read_constants(spec / "../../mpich_abi/constants.txt")
+    for name, text in {"mpich/mpi_types.h": mpich_types_header(constants, theirs, callbacks),
+                       "mpich/mpi.h": mpi_header(procedures),
+                       "mpich/mpi-ext.h": extension_header(procedures, callbacks),
+                       "mpich_families.inc": mpich_families(constants, theirs),
+                       "mpich_native.inc": mpich_native(procedures),
+                       "mpich_entries.inc": mpich_entries(procedures),
+                       "mpich_conversions.inc": mpich_conversions(procedures),
+                       "mpich_lacking.inc": mpich_lacking(spec / "../../mpich_abi/lacking.txt"),
+                       "mpich_fortran.inc": mpich_fortran(subroutines(offered(procedures)))}.items():
+        write(output / "entries" / name, text + "\n")
 
 
 if __name__ == "__main__":

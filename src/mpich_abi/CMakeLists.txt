@@ -1,0 +1,30 @@
+# libverbena_mpich, and an empty library that needs it for each name under which programs ask for MPICH.
+add_library(mpich_callers OBJECT fortran.cpp legacy.cpp vendor.cpp)
+target_include_directories(mpich_callers PRIVATE ${PROJECT_BINARY_DIR}/entries/mpich)
+add_library(verbena_mpich SHARED callbacks.cpp entries.cpp)
+foreach(target mpich_callers verbena_mpich)
+  add_dependencies(${target} generated)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+  target_include_directories(${target} PRIVATE ..)
+  target_include_directories(${target} SYSTEM PRIVATE ${PROJECT_BINARY_DIR} ${descriptor_include})
+  target_compile_options(${target} PRIVATE -fno-plt -ftls-model=initial-exec -fno-tree-slp-vectorize -Wno-cast-function-type)
+endforeach()
+set_target_properties(verbena_mpich PROPERTIES INSTALL_RPATH $ORIGIN)
+target_link_libraries(verbena_mpich PRIVATE mpich_callers mpi_abi ${CMAKE_DL_LIBS})
+target_link_options(verbena_mpich PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+install(TARGETS verbena_mpich LIBRARY DESTINATION lib)
+
+# Their files have other names, so that nothing finds them but verbena-mpich.
+file(CONFIGURE OUTPUT empty.c CONTENT "")
+foreach(soname libmpi.so.12 libmpi.so.0 libmpich.so.12 libmpifort.so.12 libmpifort.so.0 libmpichfort.so.12)
+  set(target as_${soname})
+  add_library(${target} SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.c)
+  set_target_properties(${target} PROPERTIES PREFIX "" SUFFIX "" NO_SONAME ON INSTALL_RPATH $ORIGIN/..
+                                             LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/verbena)
+  target_link_libraries(${target} PRIVATE verbena_mpich)
+  target_link_options(${target} PRIVATE LINKER:--no-as-needed,-soname,${soname})
+  install(TARGETS ${target} LIBRARY DESTINATION lib/verbena)
+endforeach()
+
+configure_file(verbena-mpich ${PROJECT_BINARY_DIR}/bin/verbena-mpich COPYONLY)
+install(PROGRAMS verbena-mpich DESTINATION bin)

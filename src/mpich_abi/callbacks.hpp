@@ -1,0 +1,93 @@
+// Callbacks that were written for MPICH's ABI. Some have no argument for our state, so each distinct function
+// is given one of a fixed set of trampolines, for good.
+#pragma once
+
+#include "mpich_abi/arguments.hpp"
+
+namespace vb::mpich {
+
+using Callback = void (*)();
+
+// A function that calls `adapter` with `function` and then its own arguments, of which none may be a floating
+// point number and no more than six are passed on.
+Callback trampoline(Callback adapter, Callback function);
+
+template <class Function, auto adapter>
+std::remove_pointer_t<Function>* adapted(Callback function) {
+  return reinterpret_cast<std::remove_pointer_t<Function>*>(
+      function != nullptr ? trampoline(reinterpret_cast<Callback>(adapter), function) : nullptr);
+}
+
+template <class... Arguments>
+int call(Callback function, Arguments... arguments) {
+  return ours<Code>(reinterpret_cast<int (*)(Arguments...)>(function)(arguments...));
+}
+
+using Types = Handles<MPI_Datatype, Datatype>;
+
+inline void on_user(Callback function, void* in, void* inout, void* length, MPI_Datatype* type) {
+  int datatype = theirs<Types>(*type);
+  call(function, in, inout, length, &datatype);
+}
+constexpr auto on_user_c = on_user;
+
+template <class Family>
+void on_errhandler(Callback function, Ours<Family>* object, const int* error) {
+  Theirs<Family> handle = theirs<Family>(*object);
+  int code = theirs<Code>(*error);
+  call(function, &handle, &code);
+}
+
+template <class Family>
+int on_copy(Callback function, Ours<Family> object, int key, void* state, void* in, void* out, int* flag) {
+  return call(function, theirs<Family>(object), key, state, in, out, flag);
+}
+
+template <class Family>
+int on_delete(Callback function, Ours<Family> object, int key, void* value, void* state) {
+  return call(function, theirs<Family>(object), key, value, state);
+}
+
+// Lends `use` the status in MPICH's form.
+int with_status(MPI_Status* status, auto use) {
+  Status lent{};
+  if (status != nullptr) write_status(*status, lent);
+  const int code = use(&lent);
+  if (status != nullptr) read_status(lent, *status);
+  return code;
+}
+
+inline int on_grequest_query(Callback function, void* state, MPI_Status* status) {
+  return with_status(status, [&](Status* lent) { return call(function, state, lent); });
+}
+constexpr auto on_grequest_poll = on_grequest_query;
+inline int on_grequest_free(Callback function, void* state) { return call(function, state); }
+inline int on_grequest_cancel(Callback function, void* state, int complete) {
+  return call(function, state, complete);
+}
+// The timeout does not pass the trampoline. MPICH gives 0 too.
+inline int on_grequest_wait(Callback function, int count, void** states, MPI_Status* status) {
+  return with_status(status, [&](Status* lent) { return call(function, count, states, 0.0, lent); });
+}
+
+inline int on_datarep_extent(Callback function, MPI_Datatype type, MPI_Aint* extent, void* state) {
+  return call(function, theirs<Types>(type), extent, state);
+}
+inline int on_datarep_conversion(Callback function, void* memory, MPI_Datatype type, Count count, void* file,
+                                 MPI_Offset position, void* state) {
+  return call(function, memory, theirs<Types>(type), count, file, position, state);
+}
+constexpr auto on_datarep_conversion_c = on_datarep_conversion;
+
+inline void on_event_cb(Callback function, void* event, void* registration, MPI_T_cb_safety safety, void* state) {
+  call(function, event, registration, theirs<Safety>(safety), state);
+}
+inline void on_event_free_cb(Callback function, void* registration, MPI_T_cb_safety safety, void* state) {
+  call(function, registration, theirs<Safety>(safety), state);
+}
+inline void on_event_dropped_cb(Callback function, Count count, void* registration, int source,
+                                MPI_T_cb_safety safety, void* state) {
+  call(function, count, registration, source, theirs<Safety>(safety), state);
+}
+
+}  // namespace vb::mpich
