@@ -35,3 +35,4 @@ void point_to_point_rows(void);
 void datatype_rows(void);
 void collective_rows(void);
 void one_sided_rows(void);
+void file_rows(void);

@@ -102,6 +102,7 @@ static void all_rows(void) {
     one_sided_rows();
   }
   collective_rows();
+  file_rows();
 }
 
 int main(int argc, char** argv) {

@@ -20,7 +20,7 @@ function(verbena_test_program name)
 endfunction()
 
 # Outside the lab, a job that takes UCX, by choice or by itself, stays off the host's networks.
-set(loopback UCX_TLS=tcp,self UCX_NET_DEVICES=lo)
+set(loopback UCX_TLS=tcp,self UCX_NET_DEVICES=lo VERBENA_TCP_INTERFACE=lo)
 
 set(least_device VERBENA_VERBS_MAX_INLINE=0 VERBENA_VERBS_MAX_SEGMENTS=1 VERBENA_VERBS_MAX_TRANSFER=16K
                  VERBENA_VERBS_ATOMICS=off VERBENA_VERBS_QUEUE_DEPTH=2 VERBENA_VERBS_RECEIVE_BUFFERS=8

@@ -2,6 +2,7 @@
 // never cross, and a process that ends with unread data resets none that carries its own.
 #include "netmod/tcp/tcp.hpp"
 
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
@@ -15,7 +16,7 @@
 namespace vb::netmod::tcp {
 namespace {
 
-constexpr std::size_t max_payload = 32768, most_queued = 256 << 10, most_ungreeted = 1024;
+constexpr std::size_t max_payload = 32768, most_ungreeted = 1024;
 
 struct Hello {
   std::uint64_t secret, channel;
@@ -61,22 +62,26 @@ class Outgoing final : public Endpoint, Watched {
     commit(type, header, size);
     return Post::done;
   }
+  // Only when the kernel has room: a sender whose call has ended may never come back to pass on a rest.
   std::byte* reserve(std::size_t size) override {
-    if (queue_.size() > most_queued) return nullptr;
-    reserved_ = queue_.size();
-    queue_.resize(reserved_ + Frame{0, static_cast<std::uint32_t>(size)}.length());
-    return queue_.data() + reserved_ + sizeof(Frame);
+    pollfd room{socket_.get(), POLLOUT};
+    if (socket_ && (blocked_ || ::poll(&room, 1, 0) != 1)) {
+      set_blocked(true);
+      return nullptr;
+    }
+    queue_.resize(Frame{0, static_cast<std::uint32_t>(size)}.length());
+    return queue_.data() + sizeof(Frame);
   }
   void commit(MessageType type, Header header, std::size_t size) override {
     const Frame frame{type, static_cast<std::uint32_t>(size), header};
-    std::memcpy(&queue_[reserved_], &frame, sizeof frame);
+    std::memcpy(queue_.data(), &frame, sizeof frame);
     parted_ = type == Frame::goodbye;
-    if (!blocked_ || !socket_) flush();
+    flush();
   }
 
   bool drained() {
     if (!parted_ && queue_.empty()) static_cast<void>(send(Frame::goodbye, {}, nullptr, 0));
-    return queue_.empty();
+    return parted_ && queue_.empty();
   }
 
  private:
@@ -93,11 +98,12 @@ class Outgoing final : public Endpoint, Watched {
       queue_.clear();
     }
     if (sent > 0) queue_.erase(queue_.begin(), queue_.begin() + sent);
-    if (!socket_) {
-      queue_.shrink_to_fit();
-    } else if (std::exchange(blocked_, !queue_.empty()) != !queue_.empty()) {
-      watch(poller_, EPOLL_CTL_MOD, socket_, EPOLLRDHUP | (blocked_ ? EPOLLOUT : 0U), this);
-    }
+    socket_ ? set_blocked(!queue_.empty()) : queue_.shrink_to_fit();
+  }
+
+  void set_blocked(bool blocked) {
+    if (std::exchange(blocked_, blocked) != blocked)
+      watch(poller_, EPOLL_CTL_MOD, socket_, EPOLLRDHUP | (blocked ? EPOLLOUT : 0U), this);
   }
 
   const int poller_;
@@ -105,7 +111,6 @@ class Outgoing final : public Endpoint, Watched {
   void (*const lost_)(Peer);
   Descriptor socket_;
   std::vector<std::byte> queue_;
-  std::size_t reserved_ = 0;
   bool blocked_ = true, parted_ = false;
 };
 

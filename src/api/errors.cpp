@@ -41,6 +41,7 @@ void create_errhandler(void (*function)(H*, int*, ...), MPI_Errhandler& errhandl
   const auto call_from_c = [](Errhandler::Function stored, Handle object, int code) {
     H handle = AnyHandle{object};
     reinterpret_cast<void (*)(H*, int*, ...)>(stored)(&handle, &code);
+    return code;
   };
   errhandler =
       grant(*make<Errhandler>(kind_of(H{}), reinterpret_cast<Errhandler::Function>(function), call_from_c));

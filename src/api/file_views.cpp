@@ -109,7 +109,7 @@ void file_set_view(File& file, Count disp, Datatype& etype, Datatype& filetype, 
            etype.size);
     representation = &Representation::named(datarep);
     etype_size = representation->size_of(etype);
-    view.emplace(disp, *in_file(filetype, *representation));
+    view.emplace(disp, *in_file(filetype, *representation), (file.amode & MPI_MODE_RDONLY) == 0);
   });
   file.view = *view;
   file.etype = &etype;

@@ -81,21 +81,20 @@ int make_error_code(int error_class, const char* call, std::string_view cause) {
   return record_error(error_class, describe(error_class, where, cause));
 }
 
-void run_errhandler(Errhandler* handler, Handle scope, int code, std::string_view text) {
-  if (handler != nullptr && handler->function != nullptr) {
-    handler->caller(handler->function, scope, code);
-  } else if (handler == nullptr || handler->handle() != handle_number(MPI_ERRORS_RETURN)) {
+int run_errhandler(Errhandler* handler, Handle scope, int code, std::string_view text) {
+  if (handler != nullptr && handler->function != nullptr) return handler->caller(handler->function, scope, code);
+  if (handler == nullptr || handler->handle() != handle_number(MPI_ERRORS_RETURN)) {
     const int error_class = class_of_code(code).value_or(MPI_ERR_OTHER);
     abort_job(is_standard_class(error_class) ? error_class : MPI_ERR_OTHER, text);
   }
+  return code;
 }
 
 int report_error(const char* call, Handle scope) {
   const Error error = current_error();
   const int code = thrown_for_callback() ? error.code : make_error_code(error.code, call, error.what());
   const auto [handler, handle] = choose_handler(error.raised_on ? error.raised_on->handle() : scope);
-  run_errhandler(handler.get(), handle, code, describe(error.code, call, error.what()));
-  return code;
+  return run_errhandler(handler.get(), handle, code, describe(error.code, call, error.what()));
 }
 
 }  // namespace vb::api

@@ -15,7 +15,7 @@ namespace vb::api {
 int make_error_code(int error_class, const char* call, std::string_view cause);
 
 // Runs `handler` for the object `scope`; null stands for MPI_ERRORS_ARE_FATAL, which prints `text`.
-void run_errhandler(comm::Errhandler* handler, Handle scope, int code, std::string_view text);
+int run_errhandler(comm::Errhandler* handler, Handle scope, int code, std::string_view text);
 
 // Holds the handler of MPI_FILE_NULL.
 comm::ErrorScope& default_file_scope();

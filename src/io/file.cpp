@@ -59,7 +59,7 @@ File::File(comm::Comm& parent, std::string_view name, int amode, const comm::Inf
       name(name),
       amode(amode),
       comm(coll::duplicate(parent)),
-      view(0, dtype::predefined(MPI_BYTE)),
+      view(0, dtype::predefined(MPI_BYTE), true),
       etype(&dtype::predefined(MPI_BYTE)),
       filetype(etype),
       path_(path_of(name)) {

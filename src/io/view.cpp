@@ -13,28 +13,34 @@ using dtype::Layout;
 
 constexpr Count largest = std::numeric_limits<Count>::max();
 
-bool ascends(const Layout& layout) {
+// True if each run starts after the one before it has ended, or with `overlapping`, has started.
+bool ascends(const Layout& layout, bool overlapping) {
   const dtype::Node* node = layout.node.get();
   if (node == nullptr) return true;
-  if (node->strided()) return node->stride >= node->item.end && ascends(node->item);
+  if (node->strided()) return node->stride >= (overlapping ? 0 : node->item.end) && ascends(node->item, overlapping);
   Count end = 0;
   for (std::size_t i = 0; i < node->offsets.size(); ++i) {
     const bool nested = !node->entries.empty();
     const bool seen = nested && i > 0 && node->entries[i] == node->entries[i - 1];
-    if (node->offsets[i] < end || (nested && !seen && !ascends(node->entries[i]))) return false;
-    end = node->offsets[i] + (nested ? node->entries[i].end : node->starts[i + 1] - node->starts[i]);
+    if (node->offsets[i] < end || (nested && !seen && !ascends(node->entries[i], overlapping))) return false;
+    end = node->offsets[i];
+    if (!overlapping) end += nested ? node->entries[i].end : node->starts[i + 1] - node->starts[i];
   }
   return true;
 }
 
 }  // namespace
 
-View::View(Count displacement, const dtype::Datatype& tile)
+View::View(Count displacement, const dtype::Datatype& tile, bool writable)
     : displacement(displacement),
-      ascending(tile.extent >= tile.true_extent && ascends(tile.layout)),
+      ascending(tile.extent >= tile.true_extent && ascends(tile.layout, false)),
       tile_(&tile) {
   if (tile.true_lb < 0 || tile.extent < 0)
-    fail(MPI_ERR_TYPE, "filetype has a negative displacement or extent; shift it, and lower disp instead");
+    fail(MPI_ERR_IO, "filetype has a negative displacement or extent; shift it, and lower disp instead");
+  if (!ascending && !ascends(tile.layout, !writable)) {
+    fail(MPI_ERR_IO, "filetype's blocks go backwards{}; sort them, and reorder the data with the datatype in memory",
+         writable ? " or overlap" : "");
+  }
 }
 
 Buffer View::bytes(Count from, Count size) const {

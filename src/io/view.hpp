@@ -9,7 +9,7 @@ class View {
  public:
   // `tile` repeats from `displacement` on. It is the file type, with the sizes that elements have in the
   // file.
-  View(Count displacement, const dtype::Datatype& tile);
+  View(Count displacement, const dtype::Datatype& tile, bool writable);
 
   // Those bytes of the stream. Their addresses are offsets in the file. Throws if any is out of range.
   dtype::Buffer bytes(Count from, Count size) const;

@@ -32,10 +32,11 @@ inline void on_user(Callback function, void* in, void* inout, void* length, MPI_
 constexpr auto on_user_c = on_user;
 
 template <class Family>
-void on_errhandler(Callback function, Ours<Family>* object, const int* error) {
+void on_errhandler(Callback function, Ours<Family>* object, int* error) {
   Theirs<Family> handle = theirs<Family>(*object);
   int code = theirs<Code>(*error);
   call(function, &handle, &code);
+  *error = ours<Code>(code);
 }
 
 template <class Family>

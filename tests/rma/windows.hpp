@@ -7,6 +7,7 @@
 #include <cstring>
 #include <vector>
 
+#include "runtime/runtime.hpp"
 #include "support/mpi_test.hpp"
 
 enum class Flavor { created, allocated, dynamic, locking };
@@ -27,6 +28,10 @@ inline int scaled(int on_host, int in_lab) { return over_verbs() ? in_lab : on_h
 
 inline int next_rank() { return (rank_in() + 1) % size_of(); }
 inline int previous_rank() { return (rank_in() + size_of() - 1) % size_of(); }
+
+// What orders this thread's accesses and the service thread's passes through other processes, where
+// ThreadSanitizer cannot see it.
+inline void meet_service_thread() { const vb::Guard guard = vb::runtime::service_channel().guard(); }
 
 // Zeroed memory on every rank, addressed in bytes. Errors are returned.
 class TestWindow {
@@ -50,6 +55,10 @@ class TestWindow {
     }
     MPI_Info_free(&info);
     MPI_Win_set_errhandler(win_, MPI_ERRORS_RETURN);
+#ifdef __SANITIZE_THREAD__
+    meet_service_thread();
+    MPI_Barrier(MPI_COMM_WORLD);
+#endif
   }
   TestWindow(const TestWindow&) = delete;
   TestWindow& operator=(const TestWindow&) = delete;
@@ -63,12 +72,13 @@ class TestWindow {
   MPI_Aint at(int rank, MPI_Aint byte = 0) const { return bases_[rank] + byte; }
   template <class T>
   T* memory(MPI_Aint byte = 0) const {
+    meet_service_thread();
     return reinterpret_cast<T*>(memory_ + byte);
   }
   template <class T>
   std::vector<T> contents(std::size_t count, MPI_Aint byte = 0) const {
     std::vector<T> items(count);
-    std::memcpy(items.data(), memory_ + byte, count * sizeof(T));
+    std::memcpy(items.data(), memory<char>(byte), count * sizeof(T));
     return items;
   }
 

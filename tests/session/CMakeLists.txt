@@ -10,3 +10,9 @@ foreach(case World SessionsAlone SessionsAroundTheWorld)
 endforeach()
 verbena_test(session.verbs PROGRAM lifetime_test RANKS 3 FILTER Lifetime.SessionsAroundTheWorld LAB)
 add_test(NAME session.fatal COMMAND lifetime_test --gtest_filter=FatalDeathTest.*)
+
+# Spawning looks for mpiexec beside the library's folder, which here is the program's.
+verbena_test_program(processes_test processes_test.cpp)
+set_target_properties(processes_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+verbena_test(session.processes PROGRAM processes_test RANKS 1 3 FILTER Processes.* LABELS memory
+             ENV VERBENA_NAME_DIRECTORY=${CMAKE_CURRENT_BINARY_DIR}/names)

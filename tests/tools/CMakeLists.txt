@@ -1,4 +1,4 @@
-foreach(program fates footprint traffic)
+foreach(program family fates footprint traffic)
   add_executable(${program} ${program}.c)
   target_link_libraries(${program} PRIVATE mpi_abi)
 endforeach()

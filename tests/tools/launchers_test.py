@@ -14,6 +14,7 @@ from typing import Any
 from commands import BUILD, MPIEXEC, SOURCE, CommandTest, environment
 
 FATES = BUILD / "tests/tools/fates"
+FAMILY = BUILD / "tests/tools/family"
 PEERS = Path(os.environ.get("PEERS", ""))
 # Rank 1 has UCX for its other node, and rank 0 would have made do without: they must agree.
 UNEQUAL = ("sh", "-c", 'export VERBENA_NODE_SPLIT=0,1; [ "${PMI_RANK:-$PMIX_RANK}" = 0 ] || '
@@ -39,6 +40,9 @@ class LauncherTest(CommandTest):
     def expect_works(self, *launcher: object) -> None:
         self.assertEqual(self.column(0, *launcher, "-n", 3, FATES), "0 1 2")
         self.assertEqual(self.column(3, *launcher, "-n", 3, *UNEQUAL), "ucx ucx shm")
+
+    def expect_spawning(self, *launcher: object, **variables: str) -> None:
+        self.assertEqual(self.output(*launcher, "-n", 2, FAMILY, "a b", env=environment(**variables)), "3 children\n")
 
     def expect_clean_end(self, *command: object, status: int | None = None) -> None:
         done = self.run_command(*command, status=status, timeout=30)
@@ -76,6 +80,10 @@ class Slurm(LauncherTest):
         self.expect_clean_end("srun", "--mpi=pmi2", "-N3", "-n3", FATES, "abort")
         self.expect_clean_end("srun", "--mpi=pmix", "-N3", "-n3", FATES, "abort")
 
+    def test_spawning(self) -> None:
+        self.expect_spawning("salloc", "-Q", "-N2", "-n6", "srun", "--mpi=pmi2", "-N2", SLURM_OVERLAP="1")
+        self.assertIn("MPI_ERR_SPAWN", self.complaint("srun", "--mpi=pmix", "-n2", FAMILY, "a b"))
+
     def test_mpiexec_hands_over(self) -> None:
         mpiexec = ("salloc", "-Q", "-N3", "-n3", MPIEXEC)
         self.assertEqual(self.column(1, *mpiexec, FATES), "n1 n2 n3")
@@ -99,10 +107,12 @@ class Others(LauncherTest):
 
     def test_mpiexec(self) -> None:
         self.expect_all(MPIEXEC)
+        self.expect_spawning(MPIEXEC)
 
     def test_hydra(self) -> None:
         hydra = self.launcher("mpich/bin/mpiexec.hydra", "-launcher", "fork", "-iface", "lo")
         self.expect_all(*hydra)
+        self.expect_spawning(*hydra)
         self.assertEqual(self.column(0, *hydra, "-pmi-port", "-n", 3, FATES), "0 1 2")
         self.assertEqual(self.column(3, *hydra, "-hosts", "127.0.0.1:2,127.0.0.2:1", "-n", 4, FATES),
                          "shm ucx ucx shm")
