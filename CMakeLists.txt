@@ -44,6 +44,7 @@ add_subdirectory(src/fortran)
 add_subdirectory(src/mpich_abi)
 add_subdirectory(src/tools)
 add_subdirectory(bench)
+add_subdirectory(packaging)
 
 if(BUILD_TESTING)
   enable_testing()

@@ -28,7 +28,8 @@ static void write_interleaved(int block) {
   MPI_Type_commit(&blocks);
   MPI_File_set_view(file, (MPI_Offset)rank * block, MPI_BYTE, blocks, "native", MPI_INFO_NULL);
   for (long n; (n = next_batch(1)) > 0;)
-    while (n-- > 0) CHECK(MPI_File_write_at_all(file, 0, data, share, MPI_BYTE, MPI_STATUS_IGNORE) == MPI_SUCCESS);
+    while (n-- > 0)
+      CHECK(MPI_File_write_at_all(file, 0, data, share, MPI_BYTE, MPI_STATUS_IGNORE) == MPI_SUCCESS);
 
   MPI_File_set_view(file, 0, MPI_BYTE, MPI_BYTE, "native", MPI_INFO_NULL);
   MPI_File_read_at(file, (MPI_Offset)rank * share, data, share, MPI_BYTE, MPI_STATUS_IGNORE);

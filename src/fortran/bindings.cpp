@@ -25,7 +25,9 @@ inline int* errcodes(int* given) {
   return given == &MPIX_F_sentinels.errcodes_ignore ? MPI_ERRCODES_IGNORE : given;
 }
 
-inline bool no_words(const char* given) { return given == &MPIX_F_arguments[0] || given == &MPIX_F_arguments[1]; }
+inline bool no_words(const char* given) {
+  return given == &MPIX_F_arguments[0] || given == &MPIX_F_arguments[1];
+}
 
 }  // namespace vb::fortran
 

@@ -17,7 +17,8 @@ constexpr Count largest = std::numeric_limits<Count>::max();
 bool ascends(const Layout& layout, bool overlapping) {
   const dtype::Node* node = layout.node.get();
   if (node == nullptr) return true;
-  if (node->strided()) return node->stride >= (overlapping ? 0 : node->item.end) && ascends(node->item, overlapping);
+  if (node->strided())
+    return node->stride >= (overlapping ? 0 : node->item.end) && ascends(node->item, overlapping);
   Count end = 0;
   for (std::size_t i = 0; i < node->offsets.size(); ++i) {
     const bool nested = !node->entries.empty();
@@ -38,7 +39,8 @@ View::View(Count displacement, const dtype::Datatype& tile, bool writable)
   if (tile.true_lb < 0 || tile.extent < 0)
     fail(MPI_ERR_IO, "filetype has a negative displacement or extent; shift it, and lower disp instead");
   if (!ascending && !ascends(tile.layout, !writable)) {
-    fail(MPI_ERR_IO, "filetype's blocks go backwards{}; sort them, and reorder the data with the datatype in memory",
+    fail(MPI_ERR_IO,
+         "filetype's blocks go backwards{}; sort them, and reorder the data with the datatype in memory",
          writable ? " or overlap" : "");
   }
 }

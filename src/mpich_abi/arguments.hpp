@@ -96,7 +96,8 @@ inline void write_status(const MPI_Status& from, Status& to) {
   to.source = theirs<Rank>(from.MPI_SOURCE);
   to.tag = theirs<Tag>(from.MPI_TAG);
   to.bytes_low = from.MPI_internal[1];
-  to.bytes_high_and_cancelled = static_cast<std::uint32_t>(from.MPI_internal[2]) << 1 | (from.MPI_internal[0] != 0);
+  to.bytes_high_and_cancelled =
+      static_cast<std::uint32_t>(from.MPI_internal[2]) << 1 | (from.MPI_internal[0] != 0);
 }
 
 template <Way way>

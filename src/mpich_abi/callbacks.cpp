@@ -15,7 +15,8 @@ constinit std::array<std::pair<Callback, Callback>, most_callbacks> targets{};
 
 [[gnu::noinline]] int forward(Word a, Word b, Word c, Word d, Word e, Word f, std::size_t index) {
   const auto [adapter, function] = targets[index];
-  return reinterpret_cast<int (*)(Callback, Word, Word, Word, Word, Word, Word)>(adapter)(function, a, b, c, d, e, f);
+  return reinterpret_cast<int (*)(Callback, Word, Word, Word, Word, Word, Word)>(adapter)(function, a, b, c,
+                                                                                          d, e, f);
 }
 
 template <std::size_t index>
@@ -25,7 +26,8 @@ int bounce(Word a, Word b, Word c, Word d, Word e, Word f) {
 
 constexpr auto trampolines = []<std::size_t... index>(std::index_sequence<index...>) {
   return std::array<decltype(&bounce<0>), most_callbacks>{bounce<index>...};
-}(std::make_index_sequence<most_callbacks>());
+}
+(std::make_index_sequence<most_callbacks>());
 
 }  // namespace
 
@@ -35,8 +37,10 @@ Callback trampoline(Callback adapter, Callback function) {
     if (targets[index].first == nullptr) targets[index] = {adapter, function};
     if (targets[index] == std::pair(adapter, function)) return reinterpret_cast<Callback>(trampolines[index]);
   }
-  std::fprintf(stderr, "verbena-mpich: the program has given MPI %zu different callbacks, which is the limit; "
-               "build it with Verbena's mpicc\n", most_callbacks);
+  std::fprintf(stderr,
+               "verbena-mpich: the program has given MPI %zu different callbacks, which is the limit; "
+               "build it with Verbena's mpicc\n",
+               most_callbacks);
   std::abort();
 }
 

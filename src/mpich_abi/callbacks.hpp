@@ -80,7 +80,8 @@ inline int on_datarep_conversion(Callback function, void* memory, MPI_Datatype t
 }
 constexpr auto on_datarep_conversion_c = on_datarep_conversion;
 
-inline void on_event_cb(Callback function, void* event, void* registration, MPI_T_cb_safety safety, void* state) {
+inline void on_event_cb(Callback function, void* event, void* registration, MPI_T_cb_safety safety,
+                        void* state) {
   call(function, event, registration, theirs<Safety>(safety), state);
 }
 inline void on_event_free_cb(Callback function, void* registration, MPI_T_cb_safety safety, void* state) {

@@ -37,7 +37,8 @@ int converted(int key, int value) {
 // Fortran gets the value of a predefined attribute, and C an address that must last.
 void convert_attribute(int their_key, void* place) {
   const int key = ours<Keys>(their_key);
-  if (key != MPI_HOST && key != MPI_IO && key != MPI_LASTUSEDCODE && key != MPI_WIN_MODEL && key != MPI_WIN_CREATE_FLAVOR)
+  if (key != MPI_HOST && key != MPI_IO && key != MPI_LASTUSEDCODE && key != MPI_WIN_MODEL &&
+      key != MPI_WIN_CREATE_FLAVOR)
     return;
   if (place == &MPIX_F_attribute) {
     MPIX_F_attribute = converted(key, static_cast<int>(MPIX_F_attribute));
@@ -59,7 +60,8 @@ void convert_contents(int type, int* integers) {
   int* order = integers + count - 1;
   *order = theirs<Order>(*order);
   const std::ptrdiff_t dimensions = combiner == MPI_COMBINER_DARRAY ? integers[2] : 0;
-  std::transform(order - 3 * dimensions, order - 2 * dimensions, order - 3 * dimensions, theirs<Distribution>);
+  std::transform(order - 3 * dimensions, order - 2 * dimensions, order - 3 * dimensions,
+                 theirs<Distribution>);
   std::transform(order - 2 * dimensions, order - dimensions, order - 2 * dimensions, theirs<Darg>);
 }
 

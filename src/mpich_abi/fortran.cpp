@@ -1,4 +1,5 @@
-// The procedures of MPICH's mpif.h and mpi module: Verbena's Fortran bindings, compiled against MPICH's types.
+// The procedures of MPICH's mpif.h and mpi module: Verbena's Fortran bindings, compiled against MPICH's
+// types.
 #pragma GCC visibility push(default)
 #include "mpi-ext.h"
 #pragma GCC visibility pop
@@ -70,13 +71,16 @@ namespace vb::fortran {
   extern "C" [[gnu::weak, gnu::alias("pmpi_" #name "_")]] void mpi_##name##_(__VA_ARGS__, int*);
 
 REMOVED(address, short_address(location, address), void* location, int* address)
-REMOVED(errhandler_create, MPI_Comm_create_errhandler(function, made), MPI_Comm_errhandler_function* function, int* made)
+REMOVED(errhandler_create, MPI_Comm_create_errhandler(function, made), MPI_Comm_errhandler_function* function,
+        int* made)
 REMOVED(errhandler_get, MPI_Comm_get_errhandler(*comm, handler), int* comm, int* handler)
 REMOVED(errhandler_set, MPI_Comm_set_errhandler(*comm, *handler), int* comm, int* handler)
-REMOVED(type_extent, measure(*type, extent, [](MPI_Aint, MPI_Aint size) { return size; }), int* type, int* extent)
+REMOVED(type_extent, measure(*type, extent, [](MPI_Aint, MPI_Aint size) { return size; }), int* type,
+        int* extent)
 REMOVED(type_lb, measure(*type, lb, [](MPI_Aint first, MPI_Aint) { return first; }), int* type, int* lb)
 REMOVED(type_ub, measure(*type, ub, std::plus()), int* type, int* ub)
-REMOVED(type_hvector, MPI_Type_create_hvector(*count, *length, *stride, *type, made), int* count, int* length, int* stride, int* type, int* made)
+REMOVED(type_hvector, MPI_Type_create_hvector(*count, *length, *stride, *type, made), int* count, int* length,
+        int* stride, int* type, int* made)
 REMOVED(type_hindexed, MPI_Type_create_hindexed(*count, lengths, widened(places, *count).data(), *type, made),
         int* count, int* lengths, int* places, int* type, int* made)
 REMOVED(type_struct, MPI_Type_create_struct(*count, lengths, widened(places, *count).data(), types, made),

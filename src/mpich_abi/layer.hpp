@@ -1,5 +1,5 @@
-// What the two halves of the layer share. One sees the standard ABI's types and the other MPICH's, so this has
-// neither's.
+// What the two halves of the layer share. One sees the standard ABI's types and the other MPICH's, so this
+// has neither's.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +13,7 @@ std::pair<int, int> peers(int comm, bool neighbours);
 
 // MPI-1's MPI_LB and MPI_UB.
 bool has_bounds(int count, const int* types);
-int struct_with_bounds(int count, const int* lengths, const std::intptr_t* displacements, const int* types, int* made);
+int struct_with_bounds(int count, const int* lengths, const std::intptr_t* displacements, const int* types,
+                       int* made);
 
 }  // namespace vb::mpich

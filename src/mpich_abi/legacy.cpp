@@ -18,7 +18,8 @@ namespace {
 constexpr MPI_Datatype lower_bound = 0x4c000010, upper_bound = 0x4c000011;
 
 int copy_status(const void* from, void* to) {
-  if (reinterpret_cast<std::uintptr_t>(from) <= 1 || reinterpret_cast<std::uintptr_t>(to) <= 1) return MPI_ERR_ARG;
+  if (reinterpret_cast<std::uintptr_t>(from) <= 1 || reinterpret_cast<std::uintptr_t>(to) <= 1)
+    return MPI_ERR_ARG;
   std::memcpy(to, from, sizeof(MPI_Status));
   return MPI_SUCCESS;
 }
@@ -38,11 +39,12 @@ std::pair<int, int> peers(int comm, bool neighbours) {
 
 bool has_bounds(int count, const int* types) {
   return types != nullptr && std::any_of(types, types + std::max(count, 0), [](MPI_Datatype type) {
-    return type == lower_bound || type == upper_bound;
-  });
+           return type == lower_bound || type == upper_bound;
+         });
 }
 
-int struct_with_bounds(int count, const int* lengths, const MPI_Aint* displacements, const int* types, int* made) {
+int struct_with_bounds(int count, const int* lengths, const MPI_Aint* displacements, const int* types,
+                       int* made) {
   std::vector<int> kept(lengths, lengths + count), plain(types, types + count);
   std::optional<MPI_Aint> lower, upper;
   for (int i = 0; i < count; ++i) {
@@ -54,7 +56,8 @@ int struct_with_bounds(int count, const int* lengths, const MPI_Aint* displaceme
     plain[i] = MPI_BYTE;
   }
   MPI_Datatype data = MPI_DATATYPE_NULL;
-  if (const int code = PMPI_Type_create_struct(count, kept.data(), displacements, plain.data(), &data)) return code;
+  if (const int code = PMPI_Type_create_struct(count, kept.data(), displacements, plain.data(), &data))
+    return code;
   MPI_Aint first = 0, extent = 0;
   PMPI_Type_get_extent(data, &first, &extent);
   const int code = PMPI_Type_create_resized(data, lower.value_or(first),
@@ -85,12 +88,17 @@ extern "C" int MPIR_Dup_fn(int /*object*/, int /*key*/, void* /*state*/, void* i
 REMOVED(Address, (void* location, MPI_Aint* address), return PMPI_Get_address(location, address))
 REMOVED(Errhandler_create, (MPI_Comm_errhandler_function * function, MPI_Errhandler* made),
         return PMPI_Comm_create_errhandler(function, made))
-REMOVED(Errhandler_get, (MPI_Comm comm, MPI_Errhandler* handler), return PMPI_Comm_get_errhandler(comm, handler))
-REMOVED(Errhandler_set, (MPI_Comm comm, MPI_Errhandler handler), return PMPI_Comm_set_errhandler(comm, handler))
-REMOVED(Type_extent, (MPI_Datatype type, MPI_Aint* extent), MPI_Aint lb = 0; return PMPI_Type_get_extent(type, &lb, extent))
-REMOVED(Type_lb, (MPI_Datatype type, MPI_Aint* lb), MPI_Aint extent = 0; return PMPI_Type_get_extent(type, lb, &extent))
+REMOVED(Errhandler_get, (MPI_Comm comm, MPI_Errhandler* handler),
+        return PMPI_Comm_get_errhandler(comm, handler))
+REMOVED(Errhandler_set, (MPI_Comm comm, MPI_Errhandler handler),
+        return PMPI_Comm_set_errhandler(comm, handler))
+REMOVED(Type_extent, (MPI_Datatype type, MPI_Aint* extent), MPI_Aint lb = 0;
+        return PMPI_Type_get_extent(type, &lb, extent))
+REMOVED(Type_lb, (MPI_Datatype type, MPI_Aint* lb), MPI_Aint extent = 0;
+        return PMPI_Type_get_extent(type, lb, &extent))
 REMOVED(Type_ub, (MPI_Datatype type, MPI_Aint* ub), MPI_Aint lb = 0;
-        const int code = PMPI_Type_get_extent(type, &lb, ub); if (code == MPI_SUCCESS) *ub += lb; return code)
+        const int code = PMPI_Type_get_extent(type, &lb, ub); if (code == MPI_SUCCESS) * ub += lb;
+        return code)
 REMOVED(Type_hvector, (int count, int length, MPI_Aint stride, MPI_Datatype type, MPI_Datatype* made),
         return PMPI_Type_create_hvector(count, length, stride, type, made))
 REMOVED(Type_hindexed, (int count, int* lengths, MPI_Aint* places, MPI_Datatype type, MPI_Datatype* made),

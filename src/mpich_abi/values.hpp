@@ -1,5 +1,5 @@
-// Numbers and handles, between MPICH's ABI ("theirs") and the standard's ("ours"). A family converts the values
-// that may stand in one place.
+// Numbers and handles, between MPICH's ABI ("theirs") and the standard's ("ours"). A family converts the
+// values that may stand in one place.
 #pragma once
 
 #include <climits>
@@ -52,7 +52,7 @@ struct TypeOf {
   using Type = std::conditional_t<std::is_same_v<Family, Displacement>, MPI_Offset, int>;
 };
 template <class Family>
-  requires requires { typename Family::Ours; }
+requires requires { typename Family::Ours; }
 struct TypeOf<Family> {
   using Type = typename Family::Ours;
 };

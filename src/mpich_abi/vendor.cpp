@@ -11,9 +11,10 @@ namespace {
 
 // Raises the error on MPI_COMM_WORLD, since the call's arguments are not known.
 int lacking(const char* name) {
-  const std::string text = std::string(name) +
-                           " is an extension of MPICH's that Verbena lacks; turn off the program's use of it, or run "
-                           "the program without verbena-mpich";
+  const std::string text =
+      std::string(name) +
+      " is an extension of MPICH's that Verbena lacks; turn off the program's use of it, or run "
+      "the program without verbena-mpich";
   int code = MPI_ERR_UNSUPPORTED_OPERATION, started = 0, ended = 0;
   PMPI_Initialized(&started);
   PMPI_Finalized(&ended);

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <deque>
 
 #include "base/error.hpp"
 #include "runtime/death_watch.hpp"
@@ -22,6 +23,13 @@ void check(int result, const char* call) {
 std::string abort_request() {
   const std::string_view fields = "cmd=abort;isworld=TRUE;msg=a rank has failed;";
   return fmt::format("{:<6}{}", fields.size(), fields);
+}
+
+// Slurm writes the words of several programs into a file for --multi-prog, as they are.
+std::string quote(const std::string& word) {
+  if (word.find_first_of("'\n") != std::string::npos)
+    refuse("Slurm cannot pass a quote or a line break to several programs; spawn them one at a time");
+  return word.empty() || word.find_first_of(" \t\\%#") != std::string::npos ? "'" + word + "'" : word;
 }
 
 class Pmi2 final : public Launcher {
@@ -62,6 +70,7 @@ class Pmi2 final : public Launcher {
     const auto pair = [](const std::string& key, const std::string& value) {
       return MPID_Info{.key = const_cast<char*>(key.c_str()), .value = const_cast<char*>(value.c_str())};
     };
+    std::deque<std::string> quoted;
     std::vector<std::vector<const char*>> words;
     std::vector<std::vector<MPID_Info>> hints;
     std::vector<const char*> commands;
@@ -71,7 +80,8 @@ class Pmi2 final : public Launcher {
     for (const Program& program : programs) {
       auto& own_words = words.emplace_back();
       auto& own_hints = hints.emplace_back();
-      for (const std::string& word : program.words) own_words.push_back(word.c_str());
+      for (const std::string& word : program.words)
+        own_words.push_back((programs.size() > 1 ? quoted.emplace_back(quote(word)) : word).c_str());
       for (const auto& [key, value] : program.hints) own_hints.push_back(pair(key, value));
       commands.push_back(own_words[0]);
       arguments.push_back(own_words.data() + 1);

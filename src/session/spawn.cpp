@@ -44,7 +44,8 @@ Ref<comm::Comm> spawn(comm::Comm& comm, int root,
       fail(MPI_ERR_SPAWN, "the new job has ended before MPI_Init; see its output, and check the command");
     if (std::chrono::steady_clock::now() > deadline) {
       fail(MPI_ERR_SPAWN,
-           "the new job has not called MPI_Init in {} s; under srun, allocate CPUs for it and export SLURM_OVERLAP=1, or raise {}",
+           "the new job has not called MPI_Init in {} s; under srun, allocate CPUs for it and export "
+           "SLURM_OVERLAP=1, or raise {}",
            timeout.get(), timeout.variable());
     }
   });

@@ -24,8 +24,9 @@ Form form(Function function, std::function<int(MPI_File, void*, MPI_Status*)> en
         return code != MPI_SUCCESS ? code : end(file, data, status);
       }
     };
-    if constexpr (requires { function(file, offset, data, count, MPI_INT, nullptr); } ||
-                  requires { function(file, offset, data, count, MPI_INT); }) {
+    if constexpr (
+        requires { function(file, offset, data, count, MPI_INT, nullptr); } ||
+        requires { function(file, offset, data, count, MPI_INT); }) {
       return finish(file, offset, data, count, MPI_INT);
     } else {
       return finish(file, data, count, MPI_INT);
@@ -35,7 +36,8 @@ Form form(Function function, std::function<int(MPI_File, void*, MPI_Status*)> en
 
 #define BOTH(name, ...) form(MPI_File_##name, {__VA_ARGS__}), form(MPI_File_##name##_c, {__VA_ARGS__})
 #define SPLIT(name) BOTH(name##_begin, MPI_File_##name##_end)
-#define EXPLICIT(verb) BOTH(verb##_at), BOTH(verb##_at_all), BOTH(i##verb##_at), BOTH(i##verb##_at_all), SPLIT(verb##_at_all)
+#define EXPLICIT(verb) \
+  BOTH(verb##_at), BOTH(verb##_at_all), BOTH(i##verb##_at), BOTH(i##verb##_at_all), SPLIT(verb##_at_all)
 #define INDIVIDUAL(verb) BOTH(verb), BOTH(verb##_all), BOTH(i##verb), BOTH(i##verb##_all), SPLIT(verb##_all)
 #define ORDERED(verb) BOTH(verb##_ordered), SPLIT(verb##_ordered)
 #define SHARED(verb) BOTH(verb##_shared), BOTH(i##verb##_shared)
@@ -47,7 +49,9 @@ struct Access : FileTest {
       OK(view(0, MPI_INT, MPI_INT));
       int offset = 3 * rank;
       for (const Form& access : writing ? writes : reads) {
-        if (seeking) { OK(MPI_File_seek(file, offset, MPI_SEEK_SET)); }
+        if (seeking) {
+          OK(MPI_File_seek(file, offset, MPI_SEEK_SET));
+        }
         Ints data = writing ? counting(3, offset) : Ints(3);
         OK(access(file, offset, data.data(), 3, &status));
         EXPECT_EQ(count_in(status), 3);
@@ -90,7 +94,9 @@ TEST_F(Access, TheSharedPointerGivesEachCallItsOwnPlace) {
 
 TEST_F(Access, AReadAtTheEndIsShortInEveryFormAndView) {
   const int length = 6 * size - 3;
-  if (rank == 0) { OK(MPI_File_write(file, counting(length, 0).data(), length, MPI_INT, &status)); }
+  if (rank == 0) {
+    OK(MPI_File_write(file, counting(length, 0).data(), length, MPI_INT, &status));
+  }
   MPI_Datatype in_turn = MPI_DATATYPE_NULL;
   MPI_Type_create_resized(MPI_INT, 0, size * sizeof(int), &in_turn);
   MPI_Type_commit(&in_turn);
@@ -98,7 +104,8 @@ TEST_F(Access, AReadAtTheEndIsShortInEveryFormAndView) {
     const int first = step == 1 ? 6 * rank : rank;
     Ints expected(6, -1);
     int present = 0;
-    for (; present < 6 && first + present * step < length; ++present) expected[present] = first + present * step;
+    for (; present < 6 && first + present * step < length; ++present)
+      expected[present] = first + present * step;
     for (const Form& read : {EXPLICIT(read), INDIVIDUAL(read)}) {
       OK(view(first * sizeof(int), MPI_INT, step == 1 ? MPI_INT : in_turn));
       Ints data(6, -1);
@@ -132,7 +139,8 @@ TEST_F(Access, AFullDiskIsReportedInEveryForm) {
   OK(MPI_File_open(MPI_COMM_WORLD, "/dev/full", MPI_MODE_WRONLY, MPI_INFO_NULL, &full));
   MPI_Datatype in_turn = MPI_DATATYPE_NULL;
   MPI_Type_create_resized(MPI_INT, 0, size * sizeof(int), &in_turn);
-  OK(MPI_File_set_view(full, rank * sizeof(int), MPI_INT, in_turn = committed(in_turn), "native", MPI_INFO_NULL));
+  OK(MPI_File_set_view(full, rank * sizeof(int), MPI_INT, in_turn = committed(in_turn), "native",
+                       MPI_INFO_NULL));
   Ints data(8);
   for (const Form& write : {EXPLICIT(write), INDIVIDUAL(write), ORDERED(write), SHARED(write)})
     FAILS_WITH(MPI_ERR_NO_SPACE, write(full, 0, data.data(), 8, &status));

@@ -45,9 +45,13 @@ TEST_F(Files, SizesModesAndHints) {
 TEST_F(Files, EachFailureHasItsClassOnEveryRank) {
   FAILS_WITH(MPI_ERR_FILE_EXISTS, open(MPI_MODE_RDWR | MPI_MODE_CREATE | MPI_MODE_EXCL));
   FAILS_WITH(MPI_ERR_AMODE, open(MPI_MODE_RDONLY | MPI_MODE_CREATE));
-  if (size > 1) { FAILS_WITH(MPI_ERR_NOT_SAME, open(rank == 0 ? MPI_MODE_RDONLY : MPI_MODE_RDWR)); }
+  if (size > 1) {
+    FAILS_WITH(MPI_ERR_NOT_SAME, open(rank == 0 ? MPI_MODE_RDONLY : MPI_MODE_RDWR));
+  }
   FAILS_WITH(MPI_ERR_BAD_FILE, MPI_File_open(MPI_COMM_WORLD, "/", MPI_MODE_RDONLY, MPI_INFO_NULL, &file));
-  if (rank == 0) { OK(MPI_File_delete(name.c_str(), MPI_INFO_NULL)); }
+  if (rank == 0) {
+    OK(MPI_File_delete(name.c_str(), MPI_INFO_NULL));
+  }
   const int code = open(MPI_MODE_RDONLY);
   FAILS_WITH(MPI_ERR_NO_SUCH_FILE, code);
   EXPECT_NE(message_of(code).find(name), std::string::npos);

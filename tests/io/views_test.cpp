@@ -31,7 +31,9 @@ TEST_F(Views, InterleavedWritesAndReadsMatchAModel) {
     Ints model(shift + tiles * owners.size(), -1), data;
     OK(view(0, MPI_INT, MPI_INT));
     OK(MPI_File_set_size(file, 0));
-    if (rank == 0) { OK(MPI_File_write(file, model.data(), model.size(), MPI_INT, &status)); }
+    if (rank == 0) {
+      OK(MPI_File_write(file, model.data(), model.size(), MPI_INT, &status));
+    }
     for (int at = shift; at < std::ssize(model); ++at) {
       const int owner = owners[(at - shift) % owners.size()];
       if (owner != size) model[at] = at;
@@ -49,7 +51,8 @@ TEST_F(Views, InterleavedWritesAndReadsMatchAModel) {
     ASSERT_EQ(stored(), model);
     const int skipped = count / 3;
     Ints back(data.size() - skipped * gap);
-    OK((below(2) != 0 ? MPI_File_read_at_all : MPI_File_read_at)(file, skipped, back.data(), count - skipped, item, &status));
+    OK((below(2) != 0 ? MPI_File_read_at_all : MPI_File_read_at)(file, skipped, back.data(), count - skipped,
+                                                                 item, &status));
     ASSERT_EQ(back, Ints(data.begin() + skipped * gap, data.end()));
     MPI_Offset byte = 0;
     OK(MPI_File_get_byte_offset(file, skipped, &byte));
@@ -89,8 +92,11 @@ TEST_F(Views, External32IsBigEndianWithFourByteLongs) {
   OK(MPI_File_get_type_extent(file, spaced, &extent));
   EXPECT_EQ(extent, 12);
   std::vector<long> data{0x01020304, -2};
-  if (rank == 0) { OK(MPI_File_write(file, data.data(), 2, MPI_LONG, &status)); }
-  EXPECT_EQ(stored<std::uint8_t>(), (std::vector<std::uint8_t>{0, 1, 2, 3, 4, 0, 0, 0, 0, 255, 255, 255, 254}));
+  if (rank == 0) {
+    OK(MPI_File_write(file, data.data(), 2, MPI_LONG, &status));
+  }
+  EXPECT_EQ(stored<std::uint8_t>(),
+            (std::vector<std::uint8_t>{0, 1, 2, 3, 4, 0, 0, 0, 0, 255, 255, 255, 254}));
   data.assign(3, 7);
   OK(MPI_File_read_at_all(file, 0, data.data(), 3, MPI_LONG, &status));
   EXPECT_EQ(data, (std::vector<long>{0x01020304, -2, 7}));
@@ -106,7 +112,8 @@ TEST_F(Views, External32IsBigEndianWithFourByteLongs) {
 
 // Ints are shorts in the file.
 template <bool writing, class Length>
-int convert(void* memory, MPI_Datatype /*type*/, Length count, void* in_file, MPI_Offset position, void* /*state*/) {
+int convert(void* memory, MPI_Datatype /*type*/, Length count, void* in_file, MPI_Offset position,
+            void* /*state*/) {
   int* ints = static_cast<int*>(memory) + position;
   auto* shorts = static_cast<short*>(in_file);
   if (writing && ints[0] < 0) return MPI_ERR_OTHER;

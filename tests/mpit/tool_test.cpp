@@ -218,4 +218,103 @@ TEST_F(Tool, EventsReachTheirCommunicatorsCallbackAtEverySafety) {
   }
 }
 
+TEST_F(Tool, AnEventHasItsDataItsTimeAndItsSource) {
+  int index = -1, count = 0, value = -1;
+  T_OK(MPI_T_event_get_index("message_unexpected", &index));
+  T_OK(MPI_T_event_get_num(&count));
+  EXPECT_LT(index, count);
+  MPI_T_enum elements = MPI_T_ENUM_NULL;
+  std::array<MPI_Aint, 3> places{};
+  T_OK(MPI_T_event_get_info(index, nullptr, nullptr, nullptr, nullptr, places.data(), &(count = 3), &elements,
+                            nullptr, nullptr, nullptr, nullptr));
+  Text name;
+  T_OK(MPI_T_enum_get_info(elements, &count, nullptr, nullptr));
+  T_OK(MPI_T_enum_get_item(elements, 1, &value, name.data(), &name.length));
+  EXPECT_EQ(std::tuple(count, value, std::string(name.data())), std::tuple(3, 1, "tag"));
+
+  MPI_Comm self = MPI_COMM_SELF;
+  MPI_T_event_registration registration = nullptr;
+  T_OK(MPI_T_event_handle_alloc(index, &self, MPI_INFO_NULL, &registration));
+  struct Seen {
+    std::array<int, 16> data{};
+    MPI_Count time = 0;
+    int source = -1;
+  } seen;
+  constexpr auto safety = MPI_T_CB_REQUIRE_THREAD_SAFE;
+  T_OK(MPI_T_event_register_callback(
+      registration, safety, MPI_INFO_NULL, &seen,
+      [](MPI_T_event_instance event, MPI_T_event_registration, MPI_T_cb_safety, void* state) {
+        auto& [data, time, source] = *static_cast<Seen*>(state);
+        MPI_T_event_copy(event, data.data());
+        MPI_T_event_get_timestamp(event, &time);
+        MPI_T_event_get_source(event, &source);
+      }));
+  T_OK(MPI_T_event_set_dropped_handler(
+      registration, [](MPI_Count, MPI_T_event_registration, int, MPI_T_cb_safety, void*) { FAIL(); }));
+  std::array<MPI_Info, 2> used{};
+  T_OK(MPI_T_event_handle_set_info(registration, MPI_INFO_ENV));
+  T_OK(MPI_T_event_callback_set_info(registration, safety, MPI_INFO_ENV));
+  T_OK(MPI_T_event_handle_get_info(registration, &used[0]));
+  T_OK(MPI_T_event_callback_get_info(registration, safety, &used[1]));
+  for (MPI_Info& info : used) {
+    OK(MPI_Info_get_nkeys(info, &count));
+    EXPECT_EQ(count, 0);
+    MPI_Info_free(&info);
+  }
+
+  MPI_Count before = 0, after = 0, rate = 0;
+  T_OK(MPI_T_source_get_timestamp(0, &before));
+  OK(MPI_Send(nullptr, 0, MPI_INT, 0, 42, self));
+  OK(MPI_Probe(0, 42, self, MPI_STATUS_IGNORE));
+  OK(MPI_Recv(nullptr, 0, MPI_INT, 0, 42, self, MPI_STATUS_IGNORE));
+  T_OK(MPI_T_source_get_timestamp(seen.source, &after));
+  EXPECT_EQ(seen.data[places[1] / sizeof(int)], 42);
+  EXPECT_TRUE(before <= seen.time && seen.time <= after);
+  T_OK(MPI_T_source_get_num(&count));
+  T_OK(
+      MPI_T_source_get_info(count - 1, nullptr, nullptr, nullptr, nullptr, nullptr, &rate, nullptr, nullptr));
+  EXPECT_EQ(rate, 1'000'000'000);
+  T_OK(MPI_T_event_handle_free(registration, nullptr, nullptr));
+}
+
+TEST_F(Tool, CategoriesHoldEveryVariableAndEvent) {
+  int categories = 0, variables = 0, events = 0, before = 0, after = -1;
+  T_OK(MPI_T_category_changed(&before));
+  T_OK(MPI_T_category_get_num(&categories));
+  const auto members = [&](auto get) {
+    std::set<int> all;
+    for (int category = 0; category < categories; ++category) {
+      std::vector<int> some(1000, -1);
+      EXPECT_EQ(get(category, 1000, some.data()), MPI_SUCCESS);
+      all.insert(some.begin(), some.end());
+    }
+    return std::ssize(all) - 1;
+  };
+  T_OK(MPI_T_pvar_get_num(&variables));
+  T_OK(MPI_T_event_get_num(&events));
+  EXPECT_EQ(members(MPI_T_category_get_pvars), variables);
+  EXPECT_EQ(members(MPI_T_category_get_events), events);
+  EXPECT_LT(members(MPI_T_category_get_categories), categories);
+  T_OK(MPI_T_category_changed(&after));
+  EXPECT_EQ(before, after);
+}
+
+TEST_F(Tool, HandlesAreWrittenResetAndFreed) {
+  MPI_T_pvar_handle bytes = variable("shm_eager_bytes", MPI_T_PVAR_CLASS_AGGREGATE);
+  const unsigned long long seven = 7;
+  T_OK(MPI_T_pvar_write(session, bytes, &seven));
+  EXPECT_EQ(read(bytes), seven);
+  T_OK(MPI_T_pvar_reset(session, bytes));
+  EXPECT_EQ(read(bytes), 0U);
+  T_OK(MPI_T_pvar_session_free(&session));
+  EXPECT_EQ(session, MPI_T_PVAR_SESSION_NULL);
+
+  MPI_T_cvar_handle control = MPI_T_CVAR_HANDLE_NULL;
+  int count = 0;
+  T_OK(MPI_T_cvar_handle_alloc(0, nullptr, &control, &count));
+  MPI_T_cvar_handle stale = control;
+  T_OK(MPI_T_cvar_handle_free(&control));
+  EXPECT_EQ(MPI_T_cvar_handle_free(&stale), MPI_T_ERR_INVALID_HANDLE);
+}
+
 }  // namespace

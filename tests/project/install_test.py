@@ -65,15 +65,36 @@ class Installed(CommandTest):
     def test_cmake_finds_it(self) -> None:
         project = self.scratch / "project"
         project.mkdir()
+        (project / "modern.f90").write_text("use mpi_f08\ncall MPI_Init()\ncall MPI_Finalize()\nend\n")
         (project / "CMakeLists.txt").write_text(f"""
             cmake_minimum_required(VERSION 3.22)
-            project(user C)
-            find_package(MPI 5.0 REQUIRED)
+            project(user C CXX Fortran)
+            find_package(MPI 5.0 REQUIRED COMPONENTS C CXX Fortran)
+            add_executable(modern modern.f90)
+            target_link_libraries(modern MPI::MPI_Fortran)
             add_executable(halo "{EXAMPLE}")
             target_link_libraries(halo MPI::MPI_C m)""")
         self.run_command(CMAKE, "-S", project, "-B", project, f"-DMPI_HOME={self.prefix}")
         self.run_command(CMAKE, "--build", project)
         self.assertIn(": correct", self.output(project / "halo", env=CLEAN))
+
+    def test_packages_unpack_anywhere_and_have_pkg_config(self) -> None:
+        self.run_command(Path(CMAKE).with_name("cpack"), "--config", BUILD / "CPackConfig.cmake", cwd=self.scratch)
+        [debian], [tarball] = self.scratch.glob("verbena*.deb"), self.scratch.glob("verbena*.tar.gz")
+        self.assertIn("libibverbs1", self.output("dpkg", "--field", debian, "Depends"))
+        self.run_command("dpkg", "-x", debian, self.scratch)
+        self.run_command("tar", "-xf", tarball, "-C", self.scratch)
+        for prefix in self.scratch / "opt/verbena", self.scratch / tarball.name.removesuffix(".tar.gz"):
+            flags = self.output("pkg-config", "--cflags", "--libs", prefix / "lib/pkgconfig/verbena.pc").split()
+            self.run_command("cc", prefix / "share/doc/verbena/examples/halo.c", *flags, "-lm", cwd=self.scratch)
+            self.assertIn(": correct", self.output(prefix / "bin/mpiexec", "-n", 2, self.scratch / "a.out", env=CLEAN))
+            self.assertEqual({page.stem for page in prefix.glob("share/man/man1/*.1") if page.exists()},
+                             set(os.listdir(prefix / "bin")))
+
+    def test_mpichs_names_lead_to_it(self) -> None:
+        script = "import ctypes; print(ctypes.CDLL('libmpi.so.12').MPI_Type_c2f(7))"
+        done = self.run_command(self.tool("verbena-mpich"), "python3", "-c", script, env=CLEAN)
+        self.assertEqual((done.stdout, done.stderr), ("7\n", ""))
 
     def test_exports_are_the_declared_procedures_and_their_twins(self) -> None:
         names = set(self.output("nm", "-Dj", "--defined-only", self.prefix / "lib/libmpi_abi.so.1").split())

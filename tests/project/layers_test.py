@@ -6,7 +6,7 @@ from pathlib import Path
 
 from commands import SOURCE
 
-ROWS = ["fortran mpich_abi", "api", "session io topo mpit", "rma", "coll", "pt2pt", "comm dtype", "runtime",
+ROWS = ["mpich_abi", "fortran", "api", "session io topo mpit", "rma", "coll", "pt2pt", "comm dtype", "runtime",
         "netmod", "base"]
 DEPTH = {folder: depth for depth, row in enumerate(ROWS) for folder in row.split()}
 MPI_HEADERS = {"mpi.h", "mpi-ext.h", "mpi_types.h"}

@@ -19,8 +19,8 @@ MPI_Comm parent() {
 int spawn(const std::string& test, int ranks, MPI_Comm& children, int* errors = MPI_ERRCODES_IGNORE) {
   std::string filter = "--gtest_filter=Child." + test, brief = "--gtest_brief=1";
   char* arguments[] = {filter.data(), brief.data(), nullptr};
-  return MPI_Comm_spawn(std::filesystem::read_symlink("/proc/self/exe").c_str(), arguments, ranks, MPI_INFO_NULL,
-                        size_of() - 1, MPI_COMM_WORLD, &children, errors);
+  return MPI_Comm_spawn(std::filesystem::read_symlink("/proc/self/exe").c_str(), arguments, ranks,
+                        MPI_INFO_NULL, size_of() - 1, MPI_COMM_WORLD, &children, errors);
 }
 
 // Long messages, a collective and a window, across both sides.
@@ -31,7 +31,8 @@ void work_together(MPI_Comm& inter, bool high) {
   std::vector<int> data(300'000), expected(data.size());
   std::iota(data.begin(), data.end(), rank);
   std::iota(expected.begin(), expected.end(), previous);
-  OK(MPI_Sendrecv_replace(data.data(), data.size(), MPI_INT, (rank + 1) % size, 1, MPI_ANY_SOURCE, 1, all, MPI_STATUS_IGNORE));
+  OK(MPI_Sendrecv_replace(data.data(), data.size(), MPI_INT, (rank + 1) % size, 1, MPI_ANY_SOURCE, 1, all,
+                          MPI_STATUS_IGNORE));
   EXPECT_TRUE(data == expected);
   int sum = 0, cell = 0;
   OK(MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, all));
@@ -68,7 +69,8 @@ TEST(Processes, AProgramThatIsMissingOrNoMpiProgramFailsOnAllRanks) {
   for (const char* command : {"/no such/program", "true"}) {
     MPI_Comm children = MPI_COMM_NULL;
     int error = MPI_SUCCESS;
-    FAILS_WITH(MPI_ERR_SPAWN, MPI_Comm_spawn(command, MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &children, &error));
+    FAILS_WITH(MPI_ERR_SPAWN, MPI_Comm_spawn(command, MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD,
+                                             &children, &error));
     FAILS_WITH(MPI_ERR_SPAWN, error);
   }
 }

@@ -8,6 +8,7 @@ from fortran import subroutines
 from fortran_entries import fortran_entries
 from fortran_modules import fortran_header, fortran_modules
 from headers import extension_header, mpi_header, types_header
+from index import procedure_index
 from mpich import (mpich_conversions, mpich_entries, mpich_families, mpich_fortran, mpich_lacking, mpich_native,
                    mpich_types_header, offered)
 from profiler import profiler_wrappers
@@ -32,6 +33,7 @@ def main(spec: Path, output: Path) -> None:
         entries = [entry_point(p) for p in procedures if p.area == area]
         write(output / f"entries/{area}.inc", "\n\n".join(["namespace vb::api {", *entries, "}\n"]))
     write(output / "entries/profile.inc", profiler_wrappers(procedures))
+    write(output / "procedures.md", procedure_index(procedures, spec / "versions.txt"))
 
     in_fortran = subroutines(procedures)
     write(output / "entries/fortran_bindings.inc", fortran_entries(in_fortran))
