@@ -50,7 +50,8 @@ class CommandLine(MpiexecTest):
     def test_the_standards_options(self) -> None:
         for soft, most, ranks in ("1,2:16:2", 5, 4), ("9:1:-3,-1", 8, 6), ("3", 7, 3):
             self.assertEqual(self.output(MPIEXEC, "-soft", soft, "-n", most, "echo"), "\n" * ranks)
-        self.assertEqual(self.output(MPIEXEC, "-host", f"localhost:2,{os.uname().nodename}", "-arch", os.uname().machine,
+        self.assertEqual(self.output(MPIEXEC, "-host", f"localhost:2,{os.uname().nodename}",
+                                     "-arch", os.uname().machine,
                                      "-path", f"/none:{BUILD}/tests/tools", "-initial-errhandler", "MPI_ERRORS_RETURN",
                                      "fates", "error"), "returned\n")
 

@@ -10,8 +10,8 @@ from kinds import CHOICES, HANDLES, NUMBERS
 # A function's result type, its parameters and its statements.
 Function = tuple[str, str, str]
 
-OTHER_TYPES = {"status": "MPI_Status", "statuses": "MPI_Status", "f08_status": "MPI_Status", "fortran_status": "MPI_Fint",
-               **dict.fromkeys(TEXTS, "char")}
+OTHER_TYPES = {"status": "MPI_Status", "statuses": "MPI_Status", "f08_status": "MPI_Status",
+               "fortran_status": "MPI_Fint", **dict.fromkeys(TEXTS, "char")}
 NAMES_WITH_LEADING_BLANKS = ("comm_name", "type_name", "win_name", "string")
 
 

@@ -52,7 +52,8 @@ def family(name: str, pairs: dict[int, int]) -> str:
     else:
         write = switch
         pairs = pairs | dict(zip(sorted({*pairs.values()} - {*pairs}), sorted({*pairs} - {*pairs.values()})))
-    return "\n".join([f"struct {name} {{", write("ours", pairs), write("theirs", {b: a for a, b in pairs.items()}), "};"])
+    back = {b: a for a, b in pairs.items()}
+    return "\n".join([f"struct {name} {{", write("ours", pairs), write("theirs", back), "};"])
 
 
 def signed(constant: Constant) -> int:
@@ -94,8 +95,9 @@ def argument(procedure: Procedure, p: Parameter) -> str:
         return f"adapted<{p.kind if p.kind != 'function' else f'MPI_T_{name}'}, {callback_adapter(p)}>({name})"
     if (procedure.name, name) == ("MPI_T_event_handle_alloc", "obj_handle"):  # Every event is a communicator's.
         return f"Place<{BY_KIND['comm']}, Way::inout>(static_cast<int*>({name}))"
-    return {"status": f"OneStatus<{direction}>({name})", "statuses": f"Statuses({name}, {procedure.parameters[0].name})",
-            "text": f"{name}, {name}_len", "info_result": f"Place<{BY_KIND['info']}, Way::out>({name})"}.get(p.kind, name)
+    return {"status": f"OneStatus<{direction}>({name})", "text": f"{name}, {name}_len",
+            "statuses": f"Statuses({name}, {procedure.parameters[0].name})",
+            "info_result": f"Place<{BY_KIND['info']}, Way::out>({name})"}.get(p.kind, name)
 
 
 def callback_adapter(p: Parameter) -> str:
