@@ -13,9 +13,17 @@
 enum { kib = 1024, mib = 1024 * 1024 };
 
 extern int rank, size;
+extern double last_seconds;  // Of the row that ended last.
 
 // True if the row with this printf-style name is to run now.
 bool begin_row(const char* format, ...);
+// The sizes of a family of rows: `usual`, which ends with 0, or in a sweep each power of two from 8 to
+// `most`.
+const int* row_sizes(const int* usual, int most);
+#define EACH_SIZE(bytes, most, ...) \
+  for (const int* bytes = row_sizes((const int[]){__VA_ARGS__}, most); *bytes != 0; ++bytes)
+// Begins the row NAME-SIZE, followed by `suffix`.
+bool begin_sized_row(const char* name, int bytes, const char* suffix);
 // The iterations to do next, each of so many operations; 0 once the row has been measured and printed.
 long next_batch(int operations);
 
@@ -36,3 +44,4 @@ void datatype_rows(void);
 void collective_rows(void);
 void one_sided_rows(void);
 void file_rows(void);
+void overlap_rows(void);

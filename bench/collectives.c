@@ -116,9 +116,10 @@ static void measure(const Collective* collective, void (*call)(void), int bytes)
   free(in);
 }
 
-static void rows_of_size(const Collective* collective, const char* label, int bytes) {
-  if (begin_row("%s-%s", collective->name, label)) measure(collective, collective->call, bytes);
-  if (begin_row("%s-%s-emulated", collective->name, label)) measure(collective, collective->emulation, bytes);
+static void rows_of_size(const Collective* collective, int bytes) {
+  if (begin_sized_row(collective->name, bytes, "")) measure(collective, collective->call, bytes);
+  if (begin_sized_row(collective->name, bytes, "-emulated"))
+    measure(collective, collective->emulation, bytes);
 }
 
 static void barrier(void) { MPI_Barrier(WORLD); }
@@ -160,9 +161,8 @@ void collective_rows(void) {
   if (begin_row("barrier-emulated")) repeat(allreduce_a_flag);
   if (begin_row("comm-dup")) repeat(dup_and_free);
   if (begin_row("iallreduce-8")) measure(&table[0], iallreduce, 8);
-  rows_of_size(&table[0], "1m", mib);
   for (size_t i = 0; i < sizeof table / sizeof *table; ++i) {
-    rows_of_size(&table[i], "8", 8);
-    rows_of_size(&table[i], "64k", 64 * kib);
+    // A rank's buffers have a block for every rank.
+    EACH_SIZE(bytes, 256 * mib / size, 8, 64 * kib, i == 0 ? mib : 0, 0) rows_of_size(&table[i], *bytes);
   }
 }

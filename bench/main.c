@@ -1,4 +1,5 @@
 #include <fnmatch.h>
+#include <getopt.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,11 +9,12 @@
 #include "bench.h"
 
 static const char usage[] =
-    "Usage: mpiexec -n 2 bench [--threads] [PATTERN...]\n"
-    "       bench --list | --start-only\n"
+    "Usage: mpiexec -n 2 bench [--threads] [--sweep BYTES] [--list] [PATTERN...]\n"
+    "       bench --start-only\n"
     "Times the rows that match a shell pattern (by default all), and prints for each its microseconds per\n"
     "operation, then a cache line's nanoseconds between the ranks before and after. Collectives take any\n"
-    "number of ranks; other rows need two. --threads asks for MPI_THREAD_MULTIPLE.\n";
+    "number of ranks; other rows need two. --threads asks for MPI_THREAD_MULTIPLE. --sweep runs\n"
+    "every power of two up to BYTES.\n";
 
 enum { batches = 5 };
 static const double batch_seconds = 0.004;
@@ -20,7 +22,8 @@ static const double batch_seconds = 0.004;
 int rank, size;
 static bool listing;
 static char** patterns;
-static int rows_run;
+static int rows_run, sweep;
+double last_seconds;
 
 static struct {
   char name[64];
@@ -62,6 +65,19 @@ bool begin_row(const char* format, ...) {
   return !listing;
 }
 
+const int* row_sizes(const int* usual, int most) {
+  static int powers[32];
+  int count = 0;
+  for (long bytes = 8; bytes <= sweep && bytes <= most; bytes *= 2) powers[count++] = (int)bytes;
+  powers[count] = 0;
+  return sweep > 0 ? powers : usual;
+}
+
+bool begin_sized_row(const char* name, int bytes, const char* suffix) {
+  const int power = (bytes >= kib) + (bytes >= mib);
+  return begin_row("%s-%d%s%s", name, bytes >> 10 * power, (const char*[]){"", "k", "m"}[power], suffix);
+}
+
 static int ascending(const void* a, const void* b) {
   return (*(const double*)a > *(const double*)b) - (*(const double*)a < *(const double*)b);
 }
@@ -87,9 +103,9 @@ long next_batch(int operations) {
   }
   const double probe_after = probe();
   qsort(row.seconds, batches, sizeof(double), ascending);
+  last_seconds = row.seconds[batches / 2];
   if (rank == 0) {
-    printf("%-32s %10.4f %5.0f %5.0f\n", row.name, 1e6 * row.seconds[batches / 2], row.probe_before,
-           probe_after);
+    printf("%-32s %10.4f %5.0f %5.0f\n", row.name, 1e6 * last_seconds, row.probe_before, probe_after);
     fflush(stdout);
   }
   return 0;
@@ -102,23 +118,30 @@ static void all_rows(void) {
     one_sided_rows();
   }
   collective_rows();
+  overlap_rows();
   file_rows();
 }
 
 int main(int argc, char** argv) {
-  const char* option = argc > 1 && argv[1][0] == '-' ? argv[1] : "";
-  patterns = argv + (*option != '\0' ? 2 : 1);
-  listing = strcmp(option, "--list") == 0;
-  const int level = strcmp(option, "--threads") == 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
-  const bool start_only = strcmp(option, "--start-only") == 0;
+  int level = MPI_THREAD_SINGLE;
+  bool start_only = false;
+  static const struct option options[] = {{"threads", 0, NULL, 't'}, {"sweep", 1, NULL, 's'},
+                                          {"list", 0, NULL, 'l'},    {"start-only", 0, NULL, 'o'},
+                                          {"help", 0, NULL, 'h'},    {0}};
+  for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+    if (option == 't') level = MPI_THREAD_MULTIPLE;
+    if (option == 's') sweep = atoi(optarg);
+    listing |= option == 'l';
+    start_only |= option == 'o';
+    if (option != 'h' && option != '?' && (option != 's' || sweep >= 8)) continue;
+    fputs(usage, stderr);
+    return option != 'h';
+  }
+  patterns = argv + optind;
   if (listing) {
     size = 2;
     all_rows();
     return 0;
-  }
-  if (*option != '\0' && level == MPI_THREAD_SINGLE && !start_only) {
-    fputs(usage, stderr);
-    return strcmp(option, "--help") != 0;
   }
 
   int provided = 0;

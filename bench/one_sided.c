@@ -96,7 +96,33 @@ static void measure(void (*step)(void), Epoch epoch, bool own_memory) {
   if (own_memory) free(memory);
 }
 
+// Rank 0 puts or gets a whole window of rank 1's own memory, and flushes.
+static void move(int bytes, bool putting) {
+  int64_t* words = allocate(bytes);
+  const int last = bytes / 8 - 1;
+  words[last] = rank == target && !putting ? -1 : 0;
+  MPI_Win_create(words, rank == target ? bytes : 0, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+  MPI_Win_lock_all(0, win);
+  steps = 0;
+  for (long n; (n = next_batch(1)) > 0;) {
+    for (steps += n; rank == origin && n-- > 0;) {
+      words[last] = steps - n;
+      putting ? MPI_Put(words, bytes, MPI_BYTE, target, 0, bytes, MPI_BYTE, win)
+              : MPI_Get(words, bytes, MPI_BYTE, target, 0, bytes, MPI_BYTE, win);
+      MPI_Win_flush(target, win);
+    }
+  }
+  MPI_Win_unlock_all(win);
+  MPI_Win_free(&win);
+  CHECK(words[last] == (putting ? steps : -1));
+  free(words);
+}
+
 void one_sided_rows(void) {
+  EACH_SIZE(bytes, 256 * mib, 0) {
+    if (begin_sized_row("put", *bytes, "")) move(*bytes, true);
+    if (begin_sized_row("get", *bytes, "")) move(*bytes, false);
+  }
   if (begin_row("put-flush")) measure(put_and_flush, lock_all, false);
   if (begin_row("fetch-op")) measure(fetch_and_op, lock_all, false);
   if (begin_row("compare-swap")) measure(compare_and_swap, lock_all, false);

@@ -107,15 +107,15 @@ static void match(int posted) {
 }
 
 void point_to_point_rows(void) {
-  if (begin_row("pingpong-8")) ping_pong(8);
+  EACH_SIZE(bytes, 256 * mib, 8, kib, 64 * kib, 4 * mib, 0) {
+    if (begin_sized_row("pingpong", *bytes, "")) ping_pong(*bytes);
+  }
 #ifdef WITH_FORTRAN
   if (begin_row("pingpong-8-f08")) ping_pong_in_fortran();
 #endif
-  if (begin_row("pingpong-1k")) ping_pong(kib);
-  if (begin_row("pingpong-64k")) ping_pong(64 * kib);
-  if (begin_row("pingpong-4m")) ping_pong(4 * mib);
-  if (begin_row("stream-8")) stream(8);
-  if (begin_row("stream-128k")) stream(128 * kib);
+  EACH_SIZE(bytes, 4 * mib, 8, 128 * kib, 0) {
+    if (begin_sized_row("stream", *bytes, "")) stream(*bytes);
+  }
   if (begin_row("match-4")) match(4);
   if (begin_row("match-2048")) match(2048);
 }

@@ -33,6 +33,9 @@ set_target_properties(verbena PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBI
                                          VISIBILITY_INLINES_HIDDEN ON)
 # Merging neighbouring fields into vector loads defeats store forwarding, which the message paths live on.
 target_compile_options(verbena PRIVATE -fno-plt -ftls-model=initial-exec -fno-tree-slp-vectorize)
+set(common_headers <algorithm> <array> <atomic> <chrono> <coroutine> <deque> <functional> <map> <memory> <mutex>
+                   <optional> <span> <string> <vector> <fmt/core.h>)
+target_precompile_headers(verbena PRIVATE ${common_headers})
 target_compile_definitions(verbena PUBLIC VERBENA_VERSION="${PROJECT_VERSION}")
 target_include_directories(verbena PUBLIC src . ${PROJECT_BINARY_DIR}/include ${PMI2_INCLUDE_DIR})
 target_include_directories(verbena SYSTEM PRIVATE ${PROJECT_BINARY_DIR} ${HWY_INCLUDE_DIR} ${descriptor_include})

@@ -6,6 +6,7 @@ target_link_libraries(test_main PUBLIC verbena GTest::gtest)
 target_include_directories(test_main PUBLIC .)
 # Tests wait for each other far longer than they compute, and compile three times as fast like this.
 target_compile_options(test_main PUBLIC -O0)
+target_precompile_headers(test_main PRIVATE ${common_headers} <gtest/gtest.h> <random>)
 
 # verbena_test_program(NAME [SOURCE...]): a GoogleTest program that runs between MPI_Init and MPI_Finalize,
 # with the library's insides in reach. The sources default to the folder's *_test.cpp.
@@ -16,6 +17,7 @@ function(verbena_test_program name)
   endif()
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE test_main verbena)
+  target_precompile_headers(${name} REUSE_FROM test_main)
   add_dependencies(${name} mpiexec)
 endfunction()
 

@@ -114,11 +114,11 @@ class Outgoing final : public Endpoint, Watched {
   bool blocked_ = true, parted_ = false;
 };
 
-// Owns itself, until its connection ends.
 class Incoming final : public Watched {
  public:
   Incoming(int poller, Descriptor socket, Peer peer, Receiver& receiver, void (*lost)(Peer))
       : poller_(poller), socket_(std::move(socket)), peer_(peer), receiver_(receiver), lost_(lost) {}
+  std::atomic<bool> ended{false};
   // From then on it belongs to the thread that polls.
   void start() { watch(poller_, EPOLL_CTL_ADD, socket_, EPOLLIN, this); }
 
@@ -129,7 +129,7 @@ class Incoming final : public Watched {
     if (got <= 0) {
       if (!parted_) lost_(peer_);
       hang_up(poller_, socket_);
-      delete this;
+      ended = true;
       return;
     }
     Bytes rest(bytes_.data(), filled_ + got);
@@ -192,9 +192,11 @@ class Lane final : public Context {
     return all;
   }
 
-  // From any thread.
+  // With the service channel's guard, whichever channel this is.
   void adopt(Descriptor socket, const Identity& from) {
-    (new Incoming(descriptor(), std::move(socket), known_.admit(from), receiver_, known_.lost))->start();
+    incoming_.remove_if([](const Incoming& connection) { return connection.ended.load(); });
+    incoming_.emplace_back(descriptor(), std::move(socket), known_.admit(from), receiver_, known_.lost)
+        .start();
   }
 
  private:
@@ -204,6 +206,7 @@ class Lane final : public Context {
   Receiver& receiver_;
   Descriptor poller_;
   std::map<Peer, Outgoing> outgoing_;
+  std::list<Incoming> incoming_;
 };
 
 class Tcp final : public Netmod, Watched {

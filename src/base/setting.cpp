@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "base/error.hpp"
+#include "base/settings_file.hpp"
 #include "base/text.hpp"
 
 namespace vb {
@@ -20,6 +21,9 @@ std::vector<Setting*>& registry() {
   static std::vector<Setting*> settings;
   return settings;
 }
+
+TextSetting settings_file{"settings_file", "", "a file's path",
+                          "A file of settings, such as verbena-bench --tune writes. Variables override it."};
 
 constinit std::mutex changes;  // Guards `started`, and the values against tools.
 constinit bool started = false;
@@ -70,26 +74,42 @@ const std::vector<Setting*>& Setting::all() { return registry(); }
 
 std::string Setting::variable() const { return std::string(prefix) + upper(name); }
 
-std::string_view Setting::load() {
-  const char* given = std::getenv(variable().c_str());
-  const std::string_view text = trim(given != nullptr ? given : "");
-  return written_ || text.empty() || parse(text) ? "" : text;
+void Setting::load() {
+  const auto in_environment = [](const Setting& setting) {
+    const char* given = std::getenv(setting.variable().c_str());
+    return trim(given != nullptr ? given : "");
+  };
+  settings_file.take(in_environment(settings_file));
+  for (const auto& [place, given, text] : read_settings_file(settings_file.get())) {
+    const std::string variable = given.starts_with(prefix) ? given : std::string(prefix) + given;
+    const auto found = std::ranges::find(all(), variable, &Setting::variable);
+    if (found == all().end() || *found == &settings_file) {
+      const auto meant = found == all().end() ? meant_by(variable) : std::nullopt;
+      refuse("{}: {} is no setting for a file; {}", place, given,
+             meant ? fmt::format("did you mean {}?", *meant) : "verbena-info lists them");
+    }
+    if (!(*found)->take(text))
+      refuse("{}: {} is \"{}\"; set it to {}", place, given, text, (*found)->accepted_text());
+  }
+  for (Setting* setting : all()) {
+    if (const std::string_view text = in_environment(*setting); !setting->take(text))
+      refuse("{} is \"{}\"; set it to {}", setting->variable(), text, setting->accepted_text());
+  }
 }
 
 void Setting::load_all() {
   const std::lock_guard lock(changes);
   started = true;
-  for (Setting* setting : all()) {
-    if (const std::string_view bad = setting->load(); !bad.empty()) {
-      refuse("{} is \"{}\"; set it to {}", setting->variable(), bad, setting->accepted_text());
-    }
-  }
+  load();
 }
 
 void Setting::preview_all() {
   const std::lock_guard lock(changes);
-  if (started) return;
-  for (Setting* setting : all()) setting->load();
+  try {
+    if (!started) load();
+  } catch (const std::runtime_error&) {
+    return;
+  }
 }
 
 Setting::Written Setting::write(std::string_view text) {
@@ -131,7 +151,7 @@ std::string IntegerSetting::accepted_text() const {
   return fmt::format("a whole number from {} to {}", with_multiple(range_.least), with_multiple(range_.most));
 }
 
-bool IntegerSetting::parse(std::string_view text) {
+std::optional<std::int64_t> parse_size(std::string_view text) {
   const std::string capitals = upper(text);
   const std::size_t digits = std::min(capitals.find_first_of("KMGB"), capitals.size());
   std::string_view unit = std::string_view(capitals).substr(digits);
@@ -143,9 +163,14 @@ bool IntegerSetting::parse(std::string_view text) {
   const auto number = parse_integer(text.substr(0, digits));
   std::int64_t value = 0;
   if (!number || !(unit.empty() || unit == "B") || __builtin_mul_overflow(*number, factor, &value))
-    return false;
-  if (value < range_.least || value > range_.most) return false;
-  value_ = value;
+    return std::nullopt;
+  return value;
+}
+
+bool IntegerSetting::parse(std::string_view text) {
+  const auto value = parse_size(text);
+  if (!value || *value < range_.least || *value > range_.most) return false;
+  value_ = *value;
   return true;
 }
 

@@ -8,6 +8,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,8 +31,8 @@ class Setting {
 
   // Sorted by name.
   static const std::vector<Setting*>& all();
-  // Reads every setting from the environment; throws on the first bad value. A blank value means unset.
-  // From then on the library counts as started.
+  // Reads every setting from the settings file, then from the environment; throws on the first bad value. A
+  // blank value means unset. From then on the library counts as started.
   static void load_all();
   // For a tool that comes before the start. Bad values are left for `load_all` to report.
   static void preview_all();
@@ -55,12 +56,14 @@ class Setting {
   const std::string_view file;  // That declares it, which decides its MPI_T category.
 
  private:
-  // Returns the environment's text if that is not accepted.
-  std::string_view load();
+  static void load();
+  bool take(std::string_view text) { return written_ || text.empty() || parse(text); }
   bool written_ = false;
 };
 
-// A whole number. K, M and G, with or without B or iB, multiply by powers of 1024.
+// K, M and G, with or without B or iB, multiply by powers of 1024.
+std::optional<std::int64_t> parse_size(std::string_view text);
+
 class IntegerSetting final : public Setting {
  public:
   struct Range {
@@ -95,7 +98,7 @@ class FlagSetting final : public Setting {
 };
 
 // One of a fixed list of words; the first is the default.
-class ChoiceSetting final : public Setting {
+class ChoiceSetting : public Setting {
  public:
   ChoiceSetting(std::string_view name, std::vector<std::string> choices, std::string_view help,
                 Change change = Change::before_start, const char* file = __builtin_FILE())

@@ -3,6 +3,7 @@
 #include "base/setting.hpp"
 #include "coll/algorithms.hpp"
 #include "coll/board.hpp"
+#include "coll/sized_choice.hpp"
 
 namespace vb::coll {
 namespace {
@@ -24,7 +25,7 @@ class Table {
 
   template <std::size_t count>
   Table(std::string_view setting, std::string_view help, const Row (&rows)[count])
-      : count_(count), forced_(setting, names(rows), help, Change::together) {
+      : count_(count), forced_(setting, names(rows), help) {
     std::copy(rows, rows + count, rows_.begin());
   }
 
@@ -33,7 +34,7 @@ class Table {
       return row.needs == Needs::nothing || (row.needs == Needs::board && team.board != nullptr) ||
              (row.needs == Needs::nodes && team.nodes != nullptr);
     };
-    if (const std::size_t index = forced_.index(); index != 0 && possible(rows_[index - 1]))
+    if (const std::size_t index = forced_.index_for(bytes); index != 0 && possible(rows_[index - 1]))
       return rows_[index - 1].run;
     const auto taken = [&](const Row& row) {
       return possible(row) && (row.suits == nullptr || row.suits(static_cast<std::size_t>(team.size), bytes));
@@ -53,7 +54,7 @@ class Table {
 
   std::array<Row, 5> rows_{};
   std::size_t count_;
-  ChoiceSetting forced_;
+  SizedChoice forced_;
 };
 
 #define WHEN(condition) \

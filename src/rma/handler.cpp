@@ -120,7 +120,8 @@ void update_word(Target& target, Word word, Operation operation, std::uint64_t o
                  const std::uint64_t* expected, std::uint64_t* old, Completion& completion) {
   const Request request{.action = Request::Action::accumulate,
                         .operation = operation,
-                        .type = portable_code(dtype::predefined(MPI_UINT64_T))};
+                        .type = portable_code(dtype::predefined(MPI_UINT64_T)),
+                        .control = target.control.address};
   const iovec run{memory_at(target.word_at(word).address), sizeof operand};
   send(target, request, {&run, 1}, sizeof operand, Buffer::raw(&operand, sizeof operand),
        reinterpret_cast<const std::byte*>(expected), {&completion, reinterpret_cast<std::byte*>(old)});

@@ -1,7 +1,8 @@
 #include "runtime/channel.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
-#include <cstdlib>
 
 #include "runtime/runtime.hpp"
 
@@ -11,12 +12,11 @@ Channel::Channel(unsigned index, std::uint32_t peers, netmod::Netmod& local, net
                  netmod::Netmod& (*route)(Peer))
     : Receiver(message_handlers),
       index(index),
-      links_(static_cast<Link**>(std::calloc(peers + most_strangers, sizeof(void*)))),
+      links_(sparse_table(peers + most_strangers)),
       local_(local.open(index, *this)),
       local_netmod_(local),
       peers_(peers),
       route_(route) {
-  if (!links_) throw std::bad_alloc();
   if (remote != nullptr) add(*remote);
 }
 
@@ -29,7 +29,19 @@ void Channel::add_for_strangers(netmod::Netmod& netmod) {
   further_.push_back({&netmod, netmod.open(index, *this)});
 }
 
-void Channel::Free::operator()(Link** table) const { std::free(table); }
+// calloc would write the zeros if it had the memory at hand.
+std::unique_ptr<Link* [], Channel::Unmap> Channel::sparse_table(std::size_t entries) {
+  const std::size_t bytes = entries * sizeof(void*);
+  void* table =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (table == MAP_FAILED) throw std::bad_alloc();
+  madvise(table, bytes, MADV_NOHUGEPAGE);
+  return {static_cast<Link**>(table), Unmap{bytes}};
+}
+
+void Channel::Unmap::operator()(Link** table) const {
+  munmap(table, bytes);
+}
 
 netmod::Netmod& Channel::choose(Peer peer) {
   // The route may ask the launcher, which is out of reach while this process answers from its closing fence.

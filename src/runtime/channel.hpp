@@ -75,9 +75,11 @@ class alignas(cache_line) Channel : public netmod::Receiver {
 
  private:
   friend class Link;
-  struct Free {
+  struct Unmap {
     void operator()(Link** table) const;
+    std::size_t bytes;
   };
+  static std::unique_ptr<Link*[], Unmap> sparse_table(std::size_t entries);
   struct Further {
     netmod::Netmod* netmod;
     std::unique_ptr<netmod::Context> context;
@@ -86,7 +88,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   Link& open_link(Peer peer);
   bool run_work();
 
-  std::unique_ptr<Link*[], Free> links_;  // By peer. Pages that no peer reaches take no memory.
+  std::unique_ptr<Link*[], Unmap> links_;  // By peer. Pages that no peer reaches take no memory.
   std::unique_ptr<netmod::Context> local_;
   std::vector<Further> further_;
   std::vector<Link*> stalled_;

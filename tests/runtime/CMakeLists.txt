@@ -6,7 +6,8 @@ function(refusal name pattern)
   verbena_test(runtime.${name} PROGRAM runtime_test RANKS 2 ENV ${ARGN})
   set_tests_properties(runtime.${name}.2 PROPERTIES PASS_REGULAR_EXPRESSION "${pattern}")
 endfunction()
-refusal(bad_number "VERBENA_CHANNELS is \"many\". set it to a whole number from 0 to 16" VERBENA_CHANNELS=many)
+refusal(bad_number "VERBENA_CHANNELS is \"many\". set it to a whole number from 0 to 16" VERBENA_CHANNELS=many
+        VERBENA_NETMOD=shm)
 refusal(bad_netmod "VERBENA_NETMOD names \"tcp\"" VERBENA_NETMOD=shm,tcp)
 refusal(no_netmod "needs UCX, because VERBENA_NETMOD is \"ucx\", but /absent.*VERBENA_UCX_LIBRARY" VERBENA_NETMOD=ucx
         VERBENA_UCX_LIBRARY=/absent)

@@ -42,16 +42,15 @@ def switch(name: str, pairs: dict[int, int]) -> str:
     return f"  static constexpr Count {name}(Count value) {{ switch (value) {{ {cases} default: return value; }} }}"
 
 
+def bits(name: str, pairs: dict[int, int]) -> str:
+    terms = " | ".join(f"(value & {old} ? {new} : 0)" for old, new in pairs.items())
+    return f"  static constexpr Count {name}(Count value) {{ return (value & ~{sum(pairs)}) | {terms}; }}"
+
+
 def family(name: str, pairs: dict[int, int]) -> str:
     """`pairs` maps MPICH's values to ours. It is made a permutation, so that nonsense stays nonsense."""
-    if name in SETS_OF_BITS:
-        def bits(direction: str, moves: dict[int, int]) -> str:
-            terms = " | ".join(f"(value & {old} ? {new} : 0)" for old, new in moves.items())
-            return f"  static constexpr Count {direction}(Count value) {{ return (value & ~{sum(moves)}) | {terms}; }}"
-        write = bits
-    else:
-        write = switch
-        pairs = pairs | dict(zip(sorted({*pairs.values()} - {*pairs}), sorted({*pairs} - {*pairs.values()})))
+    write = bits if name in SETS_OF_BITS else switch
+    pairs = pairs | dict(zip(sorted({*pairs.values()} - {*pairs}), sorted({*pairs} - {*pairs.values()})))
     back = {b: a for a, b in pairs.items()}
     return "\n".join([f"struct {name} {{", write("ours", pairs), write("theirs", back), "};"])
 

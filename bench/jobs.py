@@ -1,0 +1,65 @@
+"""Builds the benchmark for one MPI library, and runs it."""
+
+import os
+import re
+import shlex
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+Times = dict[str, float]  # Microseconds, by row.
+UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20}
+
+
+def family_and_size(row: str) -> tuple[str, int]:
+    """A size of 0 for a row that is of no sweep."""
+    found = re.fullmatch(r"(?!match|vector|write|accumulate|iall)(.+)-(\d+)([km]?)", row)
+    return (found[1], int(found[2]) * UNITS[found[3]]) if found else (row, 0)
+
+
+def size_text(size: int) -> str:
+    unit = max((unit for unit in UNITS if size >= UNITS[unit]), key=UNITS.__getitem__)
+    return f"{size // UNITS[unit]}{unit.upper()}"
+
+
+def curves(times: Times) -> dict[str, dict[int, float]]:
+    found: dict[str, dict[int, float]] = {}
+    for row, time in times.items():
+        family, size = family_and_size(row)
+        if size:
+            found.setdefault(family, {})[size] = time
+    return found
+
+
+class Benchmark:
+    def __init__(self, mpicc: str, folder: Path, largest: int, rounds: int) -> None:
+        self.program, self.largest, self.rounds = folder.resolve() / "bench", largest, rounds
+        subprocess.run([*shlex.split(mpicc), "-O3", *sorted(HERE.glob("*.c")), "-o", self.program], check=True)
+
+    def job(self, launcher: str, arguments: list[str], label: str, variables: dict[str, str]) -> Times:
+        command = [*shlex.split(launcher), str(self.program), "--sweep", str(self.largest), *arguments]
+        times = {}
+        with subprocess.Popen(command, env={**os.environ, **variables}, stdin=subprocess.DEVNULL,
+                              stdout=subprocess.PIPE, text=True) as job:
+            for line in job.stdout or []:
+                if found := re.fullmatch(r"(\S+) +(\d+\.\d+) +\d+ +\d+\n", line):
+                    times[found[1]] = float(found[2])
+                    if sys.stderr.isatty():
+                        print(f"\r\033[K{label}: {found[1]}", end="", file=sys.stderr, flush=True)
+        print("\r\033[K" * sys.stderr.isatty() + f"{label}: {len(times)} rows", file=sys.stderr)
+        if job.returncode != 0 or not times:
+            raise ValueError(f"{shlex.join(command[:command.index('--sweep')])} failed with status {job.returncode}; "
+                             "see its output above, and check the launcher's ranks")
+        return times
+
+    def run(self, launcher: str, patterns: list[str], label: str, variants: list[dict[str, str]]) -> list[Times]:
+        """The median times with each set of variables. The sets take turns."""
+        rounds = [[self.job(launcher, patterns, " ".join([label, *each.values(), f"{number + 1}/{self.rounds}"]), each)
+                   for each in variants] for number in range(self.rounds)]
+        return [{row: statistics.median(sample[row] for sample in samples) for row in samples[0]}
+                for samples in zip(*rounds)]
+
+    def ranks(self, launcher: str) -> int:
+        return len(subprocess.check_output([*shlex.split(launcher), "echo", "rank"], stdin=subprocess.DEVNULL).split())

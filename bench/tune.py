@@ -1,0 +1,46 @@
+"""Measures thresholds, and gives the lines of a settings file."""
+
+import math
+import re
+import subprocess
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+from jobs import Benchmark, curves, size_text
+
+MARGIN = 0.9  # Another choice must take less than this share of the default's time.
+COLLECTIVES = ["bcast", "reduce", "allreduce", "gather", "allgather", "scatter", "alltoall", "reduce-scatter", "scan"]
+PROTOCOLS = {"eager_limit": ["16K", "64K", "1M"], "shm_pool_size": ["256K", "2M", "8M"]}
+
+
+def ladder(choices: dict[str, dict[int, float]], scale: int) -> str:
+    """The best choice at each size. One that wins at a single size is noise. `scale` turns a row's size into
+    the one that the library chooses by."""
+    usual = choices["auto"]
+    best = {size: min(choices, key=lambda name: choices[name][size] / (1 if name == "auto" else MARGIN))
+            for size in usual}
+    steady = {size: name if name in (best.get(size // 2), best.get(size * 2)) else "auto"
+              for size, name in best.items()}
+    steps = [(name, max(sizes)) for name, sizes in groupby(steady, steady.__getitem__)]
+    steps = steps[:-1] if steps[-1][0] == "auto" else steps
+    return ",".join([*(f"{name}:{size_text(1 << (size * scale - 1).bit_length())}" for name, size in steps), "auto"])
+
+
+def settings(benchmark: Benchmark, info: Path, pair: str, group: str) -> Iterator[str]:
+    for name, values in PROTOCOLS.items():
+        variants = [{f"VERBENA_{name.upper()}": value} for value in ["", *values]]
+        usual, *others = benchmark.run(pair, ["pingpong-*[km]", "stream-*[km]", "stream-8"], name, variants)
+        ratio, value = min((math.prod(times[row] / usual[row] for row in usual) ** (1 / len(usual)), value)
+                           for times, value in zip(others, values))
+        yield f"{name} = {value}" if ratio < MARGIN else f"# {name}: the default is as good"
+    manual = subprocess.check_output([info, "--markdown"], text=True)
+    ranks = benchmark.ranks(group)
+    for family in COLLECTIVES:
+        name = "coll_" + family.replace("-", "_")
+        [listed] = re.findall(rf"`VERBENA_{name.upper()}` \| \w+ \| one of ([^;]+)", manual)
+        algorithms = [each for each in listed.split(", ") if each != "multicast"]
+        results = benchmark.run(group, [f"{family}-[0-9]*[0-9km]", f"{family}-8"], name,
+                                [{f"VERBENA_{name.upper()}": each} for each in algorithms])
+        choices = {each: curves(times)[family] for each, times in zip(algorithms, results)}
+        yield f"{name} = {ladder(choices, ranks if family in ('allgather', 'reduce-scatter') else 1)}"

@@ -1,0 +1,70 @@
+"""verbena-bench and settings files. No time is judged."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+from xml.etree import ElementTree
+
+from commands import BUILD, MPIEXEC, SOURCE, CommandTest, environment
+
+BENCH, INFO = BUILD / "bin/verbena-bench", BUILD / "bin/verbena-info"
+FORMAT_1 = "# Tuned\nformat = 1\neager_limit = 64K\ncoll_allreduce = direct:16,split:1K,doubling:64K,auto\n"
+
+
+class Scratch(CommandTest):
+    def setUp(self) -> None:
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+        self.file = self.folder / "a b.conf"
+        self.using = environment(VERBENA_SETTINGS_FILE=str(self.file))
+
+
+class Bench(Scratch):
+    def test_a_run_and_a_comparison(self) -> None:
+        table = self.output(BENCH, "--largest", "16 B", "--rounds", 1, "--title", "<a>", "--output", self.folder,
+                            "--group", f"{MPIEXEC} -n 3")
+        for line in r"pingpong-16 .* GB/s", r"stream-8 .* million/s", r"overlapped-8 .*% hidden", "get-16":
+            self.assertRegex(table, line)
+        run = json.loads((self.folder / "results.json").read_text())
+        run["microseconds"] = {row: 2 * time for row, time in run["microseconds"].items()}
+        self.file.write_text(json.dumps(run))
+        self.assertRegex(self.output(BENCH, "--compare", self.folder, self.file, "--output", self.folder),
+                         r"\nbarrier .* 0.50\n")
+        self.assertIn("<a>", "".join(ElementTree.parse(self.folder / "plots.svg").getroot().itertext()))
+        self.assertNotIn("<a>", (self.folder / "results.html").read_text())
+        self.file.write_text("[]")
+        self.assertIn("no results", self.complaint(BENCH, "--compare", self.file, "--output", self.folder))
+
+    def test_the_library_reads_what_tuning_writes(self) -> None:
+        self.run_command(BENCH, "--largest", 16, "--rounds", 1, "--output", self.folder, "--tune", self.file)
+        chosen = self.file.read_text().split("coll_scan = ")[1].split()[0]
+        self.assertIn(f"VERBENA_COLL_SCAN={chosen}\n", self.output(INFO, env=self.using))
+
+    def test_a_ladder_keeps_clear_wins_at_neighbouring_sizes(self) -> None:
+        script = """if True:
+            from tune import ladder
+            def curve(*times): return {8 << i: time for i, time in enumerate(times)}
+            print(ladder({"auto": curve(*[10] * 7), "a": curve(5, 5, 9.5, 9.5, 11, 11, 1)}, 3))"""
+        self.assertEqual(self.output(sys.executable, "-Bc", script, cwd=SOURCE / "bench"), "a:64,auto\n")
+
+
+class SettingsFile(Scratch):
+    def test_format_1_however_it_is_typed(self) -> None:
+        typed = "\ufeff" + FORMAT_1.upper().replace("\n", " \r\n\r\n").replace("EAGER", "\tVERBENA_EAGER")
+        for text in FORMAT_1, typed:
+            self.file.write_bytes(text.encode())
+            report = self.output(INFO, env=self.using)
+            self.assertIn("VERBENA_EAGER_LIMIT=64K\n", report)
+            self.assertIn("VERBENA_COLL_ALLREDUCE=direct:16,split:1k,doubling:64k,auto\n", report)
+        self.assertIn("VERBENA_EAGER_LIMIT=1K\n", self.output(INFO, env={**self.using, "VERBENA_EAGER_LIMIT": "1k"}))
+        self.run_command(MPIEXEC, "-n", 3, BUILD / "tests/soak/soak", 1, env=self.using)
+
+    def test_mistakes_are_named(self) -> None:
+        self.assertIn("No such file", self.complaint(INFO, env=self.using))
+        for text, message in [("format = 2", "reads 1"), ("\n\neager_limt = 1", "line 3.*VERBENA_EAGER_LIMIT"),
+                              ("eager_limit 1", "NAME = VALUE"), ("coll_scan = shared:1K", "line 1.*NAME:SIZE"),
+                              ("coll_scan = shared:1K,doubling:8,auto", "rising"), ("a\0", "UTF-8")]:
+            self.file.write_text(text)
+            self.assertRegex(self.complaint(MPIEXEC, BUILD / "tests/tools/traffic", env=self.using), message)
