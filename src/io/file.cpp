@@ -69,6 +69,7 @@ File::File(comm::Comm& parent, std::string_view name, int amode, const comm::Inf
       (amode & MPI_MODE_CREATE) == 0 ? 0 : O_CREAT | ((amode & MPI_MODE_EXCL) != 0 ? O_EXCL : 0);
   const auto nodes = coll::Nodes::of(comm->group);
   hints.cb_nodes = std::min(comm->size(), 2 * (nodes ? nodes->count() : 1));
+  on_one_node = !nodes;
   set_info(info);
   together([&] {
     if (comm->rank == 0) storage = Storage(path_, flags | creating, permissions(info));

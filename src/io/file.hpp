@@ -41,6 +41,7 @@ class File : public comm::ErrorScope {
   const Ref<comm::Comm> comm;
   Storage storage;
   Hints hints;
+  bool on_one_node = false;
   bool atomic = false;
   std::mutex atomic_mutex;  // The file's lock does not tell one process's threads apart.
 
