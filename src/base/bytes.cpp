@@ -6,10 +6,23 @@
 
 namespace vb {
 
-// Between these sizes glibc's memcpy is `rep movsb`. On AMD's Zen 3 that is ten times slower than a loop
-// unless both addresses are alike modulo 32, and a buffer from malloc often is not.
+namespace {
+
+// Between 2 KiB and 1 MiB, glibc's memcpy is `rep movsb`. That beats any loop, as it writes whole lines
+// without fetching them. But on AMD's family 19h (Zen 3 and 4) it is ten times slower unless both addresses
+// are alike modulo 32, and a buffer from malloc often is not.
+bool loop_beats_memcpy([[maybe_unused]] std::size_t size) {
+#ifdef __x86_64__
+  return size >= 2048 && size <= (1 << 20) && __builtin_cpu_is("amdfam19h");
+#else
+  return false;
+#endif
+}
+
+}  // namespace
+
 void copy_long(void* to, const void* from, std::size_t size) {
-  if (size < 2048 || size > (1 << 20)) {
+  if (!loop_beats_memcpy(size)) {
     std::memcpy(to, from, size);
     return;
   }
