@@ -121,7 +121,7 @@ bool Transfer::send_offer() {
 bool Transfer::send_pieces() {
   // The two copies overlap except for one piece, and each piece costs a message.
   const std::size_t usual =
-      std::min(std::max<std::size_t>(std::bit_floor(length_ / 8), 4096), link_->max_payload);
+      std::min(std::max<std::size_t>(std::bit_floor(length_ / 4), 4096), link_->max_payload);
   while (moved_ < length_) {
     const std::size_t size = std::min(usual, length_ - moved_);
     std::byte* place = link_->endpoint.reserve(size);
