@@ -3,12 +3,13 @@
 namespace vb::rma {
 namespace {
 
+// `word` holds `count` elements.
 template <class T>
-T update_by_swapping(coll::Kernel kernel, T& element, const std::byte* operand) {
-  const std::atomic_ref<T> cell(element);
+T update_by_swapping(coll::Kernel kernel, T& word, const std::byte* operands, std::size_t count) {
+  const std::atomic_ref<T> cell(word);
   for (T seen = cell.load();;) {
     T wanted = seen;
-    kernel(operand, &wanted, 1);
+    kernel(operands, &wanted, count);
     if (wanted == seen || cell.compare_exchange_weak(seen, wanted)) return seen;
   }
 }
@@ -17,12 +18,24 @@ T update_by_swapping(coll::Kernel kernel, T& element, const std::byte* operand) 
 template <class T>
 bool update_integers(const Rule& rule, const iovec& run, const std::byte* operands, std::byte* old) {
   if (address_of(run.iov_base) % sizeof(T) != 0) return false;
-  T* element = static_cast<T*>(run.iov_base);
-  const coll::Kernel kernel = rule.is_one_instruction() ? nullptr : rule.kernel();
-  for (std::size_t at = 0; at < run.iov_len; at += sizeof(T), ++element) {
-    const T seen = kernel == nullptr ? update_at_once(rule, *element, advanced(operands, at))
-                                     : update_by_swapping(kernel, *element, operands + at);
-    if (old != nullptr) std::memcpy(old + at, &seen, sizeof(T));
+  // An atomic instruction costs the same at any width, so narrow elements go a word at a time.
+  using Word = std::uint64_t;
+  const bool by_words = sizeof(T) < sizeof(Word) && run.iov_len >= sizeof(Word);
+  const bool combines =
+      by_words ? rule.operation != Operation::replace && !rule.reads_only() : !rule.is_one_instruction();
+  const coll::Kernel kernel = combines ? rule.kernel() : nullptr;
+  std::size_t at = 0;
+  const auto update = [&]<class Cell>(Cell* cell) {
+    const Cell seen = kernel == nullptr
+                          ? update_at_once(rule, *cell, advanced(operands, at))
+                          : update_by_swapping(kernel, *cell, operands + at, sizeof(Cell) / rule.width());
+    if (old != nullptr) std::memcpy(old + at, &seen, sizeof(Cell));
+    at += sizeof(Cell);
+  };
+  while (at < run.iov_len) {
+    void* place = static_cast<std::byte*>(run.iov_base) + at;
+    const bool whole = by_words && address_of(place) % sizeof(Word) == 0 && run.iov_len - at >= sizeof(Word);
+    whole ? update(static_cast<Word*>(place)) : update(static_cast<T*>(place));
   }
   return true;
 }

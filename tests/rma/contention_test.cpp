@@ -99,6 +99,27 @@ TEST_P(Contention, AWideAccumulateMeetsFetches) {
   EXPECT_EQ(win.contents<std::uint64_t>(96), expected);
 }
 
+// The run starts and ends inside a word, and its sums wrap.
+TEST_P(Contention, NarrowElementsCarryNothingOver) {
+  const int rounds = scaled(GetParam() == Flavor::allocated && on_one_node() ? 20001 : 31, 3);
+  const TestWindow win(GetParam(), 32);
+  const std::vector<std::uint8_t> addends(26, 201);
+  std::uint8_t old = 0;
+  OK(MPI_Win_lock_all(0, win));
+  for (int round = 0; round < rounds; ++round) {
+    OK(MPI_Accumulate(addends.data(), 26, MPI_UINT8_T, 0, win.at(0, 3), 26, MPI_UINT8_T, MPI_SUM, win));
+    OK(MPI_Fetch_and_op(addends.data(), &old, MPI_UINT8_T, 0, win.at(0, 12), MPI_SUM, win));
+    OK(MPI_Win_flush(0, win));
+  }
+  OK(MPI_Win_unlock_all(win));
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank_in() != 0) return;
+  std::vector<std::uint8_t> expected(32);
+  std::fill_n(&expected[3], 26, static_cast<std::uint8_t>(201 * rounds * size_of()));
+  expected[12] *= 2;
+  EXPECT_EQ(win.contents<std::uint8_t>(32), expected);
+}
+
 // Every value that is swapped in must come out again exactly once.
 TEST_P(Contention, SwapsLoseNoValue) {
   const TestWindow win(GetParam(), 8);
