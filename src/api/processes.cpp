@@ -93,8 +93,7 @@ void comm_accept(const char* name, MPI_Info /*info*/, int root, Comm& comm, MPI_
 void comm_connect(const char* name, MPI_Info hints, int root, Comm& comm, MPI_Comm& handle) {
   const Info* info = comm.rank == root ? optional_object<Info>(hints, "info") : nullptr;
   const auto seconds = parse_integer(info != nullptr ? info->get("timeout").value_or("") : "");
-  hand_out(handle, nullptr,
-           [&] { return session::connect(intracomm(comm), root, at_root(name), seconds.value_or(0)); });
+  hand_out(handle, nullptr, [&] { return session::connect(intracomm(comm), root, at_root(name), seconds); });
 }
 
 void comm_join(int socket, MPI_Comm& handle) {

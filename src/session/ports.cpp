@@ -7,6 +7,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/setting.hpp"
 #include "base/text.hpp"
 #include "coll/construct.hpp"
 #include "runtime/strangers.hpp"
@@ -17,6 +18,12 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 namespace tcp = netmod::tcp;
+
+IntegerSetting timeout{"connect_timeout",
+                       300,
+                       {0, 1'000'000},
+                       "Seconds that MPI_Comm_connect waits for an accept; 0 for no limit.",
+                       Change::any_time};
 
 constexpr auto never = Clock::time_point::max();
 constexpr std::uint64_t join_secret =
@@ -112,7 +119,7 @@ Ref<comm::Comm> accept(comm::Comm& comm, int root, const Port& port, const std::
   });
 }
 
-Ref<comm::Comm> connect(comm::Comm& comm, int root, const Port& port, std::int64_t seconds) {
+Ref<comm::Comm> connect(comm::Comm& comm, int root, const Port& port, std::optional<std::int64_t> patience) {
   return meet(comm, root, [&] {
     const std::string name = lower(trim(port()));
     tcp::Place place{};
@@ -122,13 +129,16 @@ Ref<comm::Comm> connect(comm::Comm& comm, int root, const Port& port, std::int64
                     &end) != 3 ||
         end != std::ssize(name))
       fail(MPI_ERR_PORT, "\"{:.80}\" is not the name of a port; pass one from Verbena's MPI_Open_port", name);
+    const std::int64_t seconds = patience.value_or(timeout.get());
     const auto deadline =
         seconds > 0 ? Clock::now() + std::chrono::seconds(std::min<std::int64_t>(seconds, INT32_MAX)) : never;
     const Descriptor call = tcp::dial(place);
     if (!tell(call.get(), own, deadline) || !hear(call.get(), other, deadline) ||
         other.secret != own.secret || !tell(call.get(), '!', never)) {
       fail(MPI_ERR_PORT, "port {} {}; check that its job runs and calls MPI_Comm_accept", name,
-           Clock::now() > deadline ? "has not answered in time" : "is closed or out of reach");
+           Clock::now() > deadline
+               ? "has not answered in the time that VERBENA_CONNECT_TIMEOUT or the hint allows"
+               : "is closed or out of reach");
     }
     return bridge(own, other);
   });

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "comm/comm.hpp"
 
@@ -15,8 +16,9 @@ void close_port(std::string_view name);
 // `check` throws.
 using Port = std::function<std::string()>;
 Ref<comm::Comm> accept(comm::Comm& comm, int root, const Port& port, const std::function<void()>& check = {});
-// Gives up after that many seconds, if they are not 0.
-Ref<comm::Comm> connect(comm::Comm& comm, int root, const Port& port, std::int64_t seconds = 0);
+// Gives up after that many seconds, if they are not 0. The default is a setting.
+Ref<comm::Comm> connect(comm::Comm& comm, int root, const Port& port,
+                        std::optional<std::int64_t> patience = {});
 // `alone` holds just this process, and `socket` leads to another that calls this too.
 Ref<comm::Comm> join(comm::Comm& alone, int socket);
 

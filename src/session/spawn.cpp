@@ -55,7 +55,8 @@ void meet_parent(comm::Comm& world) {
   std::optional<std::string> port;
   runtime::with_launcher([&](runtime::Launcher& launcher) { port = launcher.parent_port(); });
   if (!port) return;
-  const Ref<comm::Comm> made = connect(world, 0, [&] { return *port; });
+  const Ref<comm::Comm> made = connect(
+      world, 0, [&] { return *port; }, 0);
   made->name = "MPI_COMM_PARENT";
   parent_handle = made->grant();
 }

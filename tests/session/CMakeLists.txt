@@ -16,3 +16,5 @@ verbena_test_program(processes_test processes_test.cpp)
 set_target_properties(processes_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 verbena_test(session.processes PROGRAM processes_test RANKS 1 3 FILTER Processes.* LABELS memory
              ENV VERBENA_NAME_DIRECTORY=${CMAKE_CURRENT_BINARY_DIR}/names)
+verbena_test(session.impatient PROGRAM processes_test RANKS 1 FILTER Impatient.*
+             ENV VERBENA_CONNECT_TIMEOUT=1 VERBENA_TCP_INTERFACE=lo)

@@ -123,6 +123,14 @@ TEST(Processes, ConnectingGivesUpInTime) {
   OK(MPI_Close_port(port));
 }
 
+TEST(Impatient, ConnectingGivesUpWithoutAHint) {
+  char port[MPI_MAX_PORT_NAME] = "";
+  OK(MPI_Open_port(MPI_INFO_NULL, port));
+  MPI_Comm inter = MPI_COMM_NULL;
+  FAILS_WITH(MPI_ERR_PORT, MPI_Comm_connect(port, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &inter));
+  OK(MPI_Close_port(port));
+}
+
 // The two ends of a local socket, whose name comes from the parent.
 void join(MPI_Comm inter, bool child) {
   sockaddr address{AF_UNIX};
