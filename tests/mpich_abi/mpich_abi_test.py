@@ -37,6 +37,16 @@ class BuiltForMpich(CommandTest):
         self.build("gfortran", "-fallow-argument-mismatch", HERE / "user.f90", "-lmpifort", "-lmpi")
         self.expect_verbena(self.program)
 
+    def test_the_module_s_sizeof_under_old_and_new_names(self) -> None:
+        script = """if True:
+            import ctypes as c, sys
+            size, error = c.c_int(), c.c_int()
+            for name in sys.argv[1:]:
+                c.CDLL(None)["__mpi_sizeofs_MOD_mpi_sizeof_" + name](None, c.byref(size), c.byref(error))
+                print(size.value)"""
+        sizes = self.output(WRAPPER, "python3", "-c", script, "iv", "d", "ch", "i2", "cx16v")
+        self.assertEqual(sizes.split(), ["4", "8", "1", "2", "16"])
+
     def test_a_library_that_is_loaded_later(self) -> None:
         self.build("cc", "-shared", "-fPIC", "-Dmain=run", HERE / "user.c", "-lmpi")
         self.expect_verbena("python3", "-c", "import ctypes as c, sys; "

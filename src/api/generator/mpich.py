@@ -185,6 +185,9 @@ def mpich_fortran(subroutines: list[Subroutine]) -> str:
     named += [(f"__mpi_sizeofs_MOD_mpi_sizeof_{kind}{size}{vector}", sizeof(size)) for vector in ("", "v")
               for kind, sizes in {"ch": [1], "cx": [8, 16], "i": [1, 2, 4, 8], "l": [4], "r": [4, 8]}.items()
               for size in sizes]
+    # Debian's MPICH 4.0 names the default kinds without their size.
+    named += [(f"__mpi_sizeofs_MOD_mpi_sizeof_{kind}{vector}", sizeof(size)) for vector in ("", "v")
+              for kind, size in {"ch": 1, "cx": 8, "d": 8, "i": 4, "l": 4, "r": 4}.items()]
     named += [(f"__mpi_constants_MOD_{kind}{name}", ("int", "const int* a, const int* b", f"return *a {sign} *b;"))
               for kind in HANDLES for name, sign in (("eq", "=="), ("neq", "!="))]
     return definitions(named)
