@@ -21,8 +21,8 @@ Counter aggregated{"io_aggregated_bytes",
                    "Bytes that this rank has read or written for others, in collective calls."};
 
 constexpr Count nowhere = std::numeric_limits<Count>::max();
-// Runs that are further apart than a stripe are as well off without. On one node the ranks share a page cache and
-// fight for no stripe's lock, so all that is saved is system calls.
+// Runs that are further apart than a stripe are as well off without. On one node the ranks share a page cache
+// and fight for no stripe's lock, so all that is saved is system calls.
 constexpr Count widest_step = 1 << 20, longest_local_run = 16 << 10;
 
 // `count` runs of the file.
@@ -229,7 +229,8 @@ Count collectively(const Access& access) {
   }
   const Count range = all.end - all.first;
   // If the ranks want the same bytes over and over, an aggregator would have to hold all the copies.
-  const Count widest = file.on_one_node ? std::min(widest_step, longest_local_run * comm.size()) : widest_step;
+  const Count widest =
+      file.on_one_node ? std::min(widest_step, longest_local_run * comm.size()) : widest_step;
   if (all.alone || all.step > widest || spans <= static_cast<double>(range) || all.size / 2 > range)
     return alone(access);
   const auto even_share = static_cast<Count>(
