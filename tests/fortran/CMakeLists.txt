@@ -17,7 +17,8 @@ verbena_test(fortran.sections.verbs PROGRAM fortran_sections RANKS 3 LAB)
 
 foreach(binding mpi mpi_f08)
   fortran_program(fortran_${binding} bindings_test.F90 interlanguage.c)
-  target_compile_definitions(fortran_${binding} PRIVATE USE_${binding} CALLBACKS=callbacks_${binding})
+  target_compile_definitions(fortran_${binding} PRIVATE USE_${binding})
+  set_target_properties(fortran_${binding} PROPERTIES Fortran_MODULE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${binding})
   verbena_test(fortran.${binding} PROGRAM fortran_${binding} RANKS 3)
 endforeach()
 

@@ -17,7 +17,7 @@
 #define F08 0
 #endif
 
-module CALLBACKS
+module callbacks
 #if defined(USE_header)
   implicit none
   include 'mpif.h'
@@ -76,7 +76,7 @@ contains
 end module
 
 program bindings_test
-  use CALLBACKS
+  use callbacks
   use checks
   implicit none
   integer, external :: c_sees_attribute, c_sets_attribute, c_sees_status, c_sees_ignore
