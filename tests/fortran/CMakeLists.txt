@@ -4,6 +4,7 @@ set(CMAKE_Fortran_FLAGS_RELEASE -O1)
 add_compile_options("$<$<COMPILE_LANGUAGE:Fortran>:-Wno-compare-reals;-Wno-unused-dummy-argument>")
 add_library(fortran_checks OBJECT checks.f90)
 target_link_libraries(fortran_checks PUBLIC verbena_fortran)
+target_include_directories(fortran_checks INTERFACE ${CMAKE_CURRENT_BINARY_DIR})
 
 function(fortran_program name)
   add_executable(${name} ${ARGN})
