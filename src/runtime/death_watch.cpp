@@ -21,12 +21,14 @@ namespace {
 
 // A shell, because a fork of the rank would keep a copy of its memory. It goes into the background so that
 // the application's `wait` does not see it, and outlives the signals that ask a job for a checkpoint.
+// srun drops unread output once every task is reported killed, and a node reports only when its tasks'
+// standard error has closed: so the watch holds that open a little longer.
 constexpr const char* script = R"(trap '' HUP PIPE USR1 USR2 ALRM URG XCPU
 exec 3<&0
 {
   armed=1
   while read -r word; do armed=$word; done
-  [ "$armed" = 0 ] || { printf '%s\n' "$1" >&2; printf %s "$2"; }
+  [ "$armed" = 0 ] || { printf '%s\n' "$1" >&2; printf %s "$2"; exec sleep 0.3 >&-; }
 } <&3 &)";
 
 int lifeline = -1;

@@ -76,6 +76,10 @@ class Slurm(LauncherTest):
             self.expect_clean_end("srun", f"--mpi={pmi}", "-N3", "-n3", FATES, "kill")
             self.expect_clean_end("srun", f"--mpi={pmi}", "-N1", "-n3", FATES, "kill")
 
+    def test_the_dead_ranks_name_arrives_before_srun_stops_reading(self) -> None:
+        for _ in range(15):
+            self.assertIn("rank 2", self.complaint("srun", "--mpi=pmi2", "-N3", "-n3", FATES, "kill", timeout=30))
+
     def test_abort(self) -> None:
         self.expect_clean_end("srun", "--mpi=pmi2", "-N3", "-n3", FATES, "abort")
         self.expect_clean_end("srun", "--mpi=pmix", "-N3", "-n3", FATES, "abort")
