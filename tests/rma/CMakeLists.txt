@@ -28,5 +28,5 @@ foreach(example hash_table queue_lock)
   add_test(NAME rma.${example} COMMAND mpiexec -n 5 $<TARGET_FILE:${example}> 300)
   add_test(NAME rma.verbs.${example}
            COMMAND mpiexec -n 3 ${PROJECT_SOURCE_DIR}/tests/support/two-nodes $<TARGET_FILE:${example}> 20)
-  set_tests_properties(rma.verbs.${example} PROPERTIES LABELS lab)
+  set_tests_properties(rma.verbs.${example} PROPERTIES LABELS lab ENVIRONMENT VERBENA_NETMOD=shm,verbs)
 endforeach()

@@ -145,7 +145,9 @@ TEST(Window, MemoryThatCannotBeRegistered) {
   OK(MPI_Get(&value, 1, MPI_INT, next_rank(), 0, 1, MPI_INT, win));
   OK(MPI_Win_unlock(next_rank(), win));
   EXPECT_EQ(value, 50 + next_rank());
-  const bool over_tcp = std::getenv("VERBENA_NETMOD") != nullptr;  // Where UCX registers anything.
+  // Over TCP, UCX registers anything.
+  const char* netmods = std::getenv("VERBENA_NETMOD");
+  const bool over_tcp = netmods != nullptr && std::string_view(netmods).ends_with("ucx");
   EXPECT_EQ(handled() > 0, size_of() > 1 && !over_tcp);
   OK(MPI_Win_free(&win));
   munmap(page, 4096);
