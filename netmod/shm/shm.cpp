@@ -21,10 +21,10 @@ IntegerSetting ring_slots{
     "of two; each takes 64 bytes."};
 IntegerSetting pool_size{
     "shm_pool_size",
-    1 << 20,
+    2 << 20,
     {0, 1 << 30},
-    "Shared memory from which a rank sends payloads over 40 bytes, per channel. Fastest when "
-    "somewhat above the size of the L2 cache."};
+    "Shared memory from which a rank sends payloads over 40 bytes, per channel. Fastest at "
+    "twice the size of the L2 cache."};
 
 class Shm final : public Netmod {
  public:

@@ -6,7 +6,7 @@
 namespace vb::coll {
 namespace {
 
-// A board takes up to 1 MiB for each rank, and one of the process's mappings.
+// A board takes up to 2 MiB for each rank, and one of the process's mappings.
 constexpr int most_boards = 32;
 constinit std::atomic<int> live_boards{0};
 

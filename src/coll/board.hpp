@@ -14,7 +14,7 @@
 namespace vb::coll {
 
 class Board {
-  static constexpr std::size_t slots = 64, slot_size = 16 << 10;
+  static constexpr std::size_t slots = 128, slot_size = 16 << 10;
   // Short data shares the flag's cache line, or the one that is fetched with it.
   struct alignas(2 * cache_line) Header {
     std::atomic<std::uint64_t> round_end;
@@ -28,7 +28,7 @@ class Board {
   };
 
  public:
-  static constexpr std::size_t round_capacity = slots * slot_size / 4;
+  static constexpr std::size_t round_capacity = slots * slot_size / 8;
 
   // Collective over one node's ranks. Either all of them get a board or none does.
   static Task set_up(Team node, std::unique_ptr<Board>& board);
