@@ -130,7 +130,7 @@ class ShmContext final : public Context {
   bool drained() override { return std::ranges::all_of(pool_.senders, &Sender::noticed); }
 
  private:
-  struct Inbox {
+  struct alignas(32) Inbox {
     Ring* ring;
     const std::byte* pool;
     std::uint32_t consumed;

@@ -18,6 +18,13 @@ Counter flush_reads{"verbs_flush_reads", "Flushes that needed a round trip of th
 Counter striped_bytes{"verbs_striped_bytes", "Bytes that were read through the second adapter."};
 Counter signalled{"verbs_signalled", "Work requests that asked for a completion."};
 
+void write_header(std::byte* message, Header header) {
+  std::memcpy(message, &header.first, sizeof header.first);
+  // Joined into one store, the halves would pass through the stack and stall on the way.
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  std::memcpy(message + sizeof header.first, &header.second, sizeof header.second);
+}
+
 }  // namespace
 
 inline std::byte* Connection::take_buffer() {
@@ -60,67 +67,83 @@ inline void Connection::expect_reply(void* result, std::size_t size) {
   slot(posted_).size = size;
 }
 
-inline void Connection::post(ibv_wr_opcode opcode, unsigned flags) {
-  Lane& lane = lane_;
-  flags |= std::exchange(next_flags_, 0);
-  ++uncovered_;
-  if (++lane.uncovered_ >= lane.most_uncovered_ || uncovered_ >= signal_interval_ ||
-      (flags & IBV_SEND_SIGNALED) != 0) {
-    flags |= IBV_SEND_SIGNALED;
-    lane.uncovered_ -= std::exchange(uncovered_, 0);
-    lane.uncovered_buffers_ -= std::exchange(uncovered_buffers_, 0);
-    signalled.add_on(lane.channel);
-  }
-  --lane.room_;
-  lane.request_.wr_id = id_ | static_cast<std::uint32_t>(posted_++);
-  lane.request_.opcode = opcode;
-  lane.request_.send_flags = flags;
-  if (const int error = ibv_post_send(qp_.get(), &lane.request_, &lane.refused_)) [[unlikely]]
+inline void Connection::ring(ibv_send_wr& request) {
+  request.wr_id = id_ | static_cast<std::uint32_t>(posted_);
+  if (const int error = ibv_post_send(qp_.get(), &request, &lane_.refused_)) [[unlikely]]
     fail(error);
 }
 
-inline void Connection::post_message(MessageType type, unsigned flags) {
-  lane_.request_.imm_data = Immediate::of(lane_.self_, std::exchange(owed_, 0), type).bits;
-  post(IBV_WR_SEND_WITH_IMM, flags);
+inline void Connection::count_post(bool is_signalled) {
+  --lane_.room_;
+  if (is_signalled) {
+    lane_.to_signal_ += posted_ - covered_;
+    lane_.uncovered_buffers_ -= std::exchange(uncovered_buffers_, 0);
+    covered_ = posted_ + 1;
+    signalled.add_on(lane_.channel);
+  } else {
+    --lane_.to_signal_;
+  }
+  ++posted_;
+}
+
+inline void Connection::post_plainly(ibv_send_wr& request) {
+  ring(request);
+  count_post(false);
+}
+
+inline void Connection::post(ibv_wr_opcode opcode, unsigned flags) {
+  flags |= std::exchange(next_flags_, 0);
+  if (lane_.to_signal_ == 1 || posted_ + 1 - covered_ >= signal_interval_) flags |= IBV_SEND_SIGNALED;
+  lane_.request_.opcode = opcode;
+  lane_.request_.send_flags = flags;
+  ring(lane_.request_);
+  count_post((flags & IBV_SEND_SIGNALED) != 0);
+  find_ends();
+}
+
+inline std::uint32_t Connection::immediate(MessageType type) const {
+  return sender_bits_ | Immediate::of(0, owed_, type).bits;
+}
+
+inline void Connection::count_message(std::size_t size) {
+  owed_ = 0;
+  --credits_;
+  messages.add_on(lane_.channel);
+  bytes_copied.add_on(lane_.channel, size);
 }
 
 inline void Connection::post_write(unsigned flags) {
-  unflushed_ = true;
   post(IBV_WR_RDMA_WRITE, flags);
+  unflushed_ = true;
+}
+
+// For the request that was posted last.
+inline void Connection::count_read(Completion& completion) {
+  slot(posted_ - 1).completion = &completion;
+  ++completion.pending;
+  reads_end_ = posted_;
+  if (std::exchange(unflushed_, false)) flushed_by_ = reads_end_;
 }
 
 inline Post Connection::post_read(ibv_wr_opcode opcode, Completion& completion) {
-  slot(posted_).completion = &completion;
-  ++completion.pending;
-  reads_end_ = posted_ + 1;
-  if (std::exchange(unflushed_, false)) flushed_by_ = reads_end_;
   post(opcode, IBV_SEND_SIGNALED);
+  count_read(completion);
   return Post::posted;
 }
 
-inline void Connection::finish_message(std::byte* message, MessageType type, Header header, std::size_t size,
-                                       unsigned flags) {
-  const unsigned channel = lane_.channel;
-  std::memcpy(message, &header.first, sizeof header.first);
-  // Joined into one store, the halves would pass through the stack and stall on the way.
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  std::memcpy(message + sizeof header.first, &header.second, sizeof header.second);
-  messages.add_on(channel);
-  bytes_copied.add_on(channel, size);
-  --credits_;
-  carry(message, sizeof(Header) + size);
-  post_message(type, flags);
-}
-
-// The shortest messages make no call before the post, so they save no registers.
+// The shortest messages make no call before the post, so they save few registers.
 [[gnu::flatten]] Post Connection::send(MessageType type, Header header, const void* payload,
                                        std::size_t size) {
-  if (size > 32 || sizeof(Header) + size > inline_size_ || credits_ == 0 || !has_room_now()) {
+  if (size >= short_end_ || credits_ == 0 || !may_post_plainly())
     return send_any(type, header, payload, size);
-  }
-  std::byte* message = lane_.staging_.data();
-  copy_bytes(message + sizeof(Header), payload, size);
-  finish_message(message, type, header, size, IBV_SEND_INLINE);
+  if (size > 32) __builtin_unreachable();
+  Lane& lane = lane_;
+  lane.short_message_.imm_data = immediate(type);
+  lane.staged_.length = sizeof(Header) + size;
+  write_header(lane.staging_.data(), header);
+  copy_bytes(lane.staging_.data() + sizeof(Header), payload, size);
+  post_plainly(lane.short_message_);
+  count_message(lane_.staged_.length - sizeof(Header));
   return Post::done;
 }
 
@@ -141,7 +164,11 @@ std::byte* Connection::reserve(std::size_t size) {
 }
 
 [[gnu::flatten]] void Connection::commit(MessageType type, Header header, std::size_t size) {
-  finish_message(reserved_, type, header, size, reserved_ == lane_.staging_.data() ? IBV_SEND_INLINE : 0);
+  write_header(reserved_, header);
+  carry(reserved_, sizeof(Header) + size);
+  lane_.request_.imm_data = immediate(type);
+  post(IBV_WR_SEND_WITH_IMM, reserved_ == lane_.staging_.data() ? IBV_SEND_INLINE : 0);
+  count_message(size);
 }
 
 [[gnu::flatten]] Post Connection::put(std::span<const Segment> from, Remote to, Completion& completion) {
@@ -184,6 +211,18 @@ std::byte* Connection::reserve(std::size_t size) {
 }
 
 [[gnu::flatten]] Post Connection::put_copy(Bytes from, Remote to) {
+  if (from.size() - 1 >= inline_size_ || !may_post_plainly()) return put_copy_any(from, to);
+  lane_.piece_.addr = address_of(from.data());
+  lane_.piece_.length = from.size();
+  lane_.short_write_.wr.rdma = {to.address, static_cast<std::uint32_t>(to.key)};
+  post_plainly(lane_.short_write_);
+  unflushed_ = true;
+  bytes_copied.add_on(lane_.channel, lane_.piece_.length);
+  rdma_bytes.add_on(lane_.channel, lane_.piece_.length);
+  return Post::done;
+}
+
+[[gnu::flatten, gnu::noinline]] Post Connection::put_copy_any(Bytes from, Remote to) {
   if (from.empty()) return Post::done;
   const bool small = from.size() <= inline_size_;
   if (!has_room() || !(small || has_buffer())) return Post::retry;
@@ -205,23 +244,42 @@ std::byte* Connection::reserve(std::size_t size) {
   return post_read(IBV_WR_RDMA_READ, completion);
 }
 
-inline Post Connection::atomic(ibv_wr_opcode opcode, Remote word, std::uint64_t operand, std::uint64_t swap,
-                               void* old, Completion& completion) {
-  if (!has_room() || !has_buffer()) return Post::retry;
-  lane_.request_.wr.atomic = {word.address, operand, swap, static_cast<std::uint32_t>(word.key)};
-  expect_reply(old, sizeof operand);
+inline Post Connection::atomic(ibv_send_wr& request, Remote word, std::uint64_t operand, void* old,
+                               Completion& completion) {
+  Lane& lane = lane_;
+  if (posted_ >= plain_end_ || lane.room_ == 0 || lane.free_buffers_.empty()) [[unlikely]] {
+    if (!has_room_now() || !has_buffer()) {
+      try_open();
+      return Post::retry;
+    }
+    request.send_flags |= std::exchange(next_flags_, 0);
+  }
+  lane.word_.addr = address_of(lane.free_buffers_.back());
+  request.wr.atomic.remote_addr = word.address;
+  request.wr.atomic.rkey = word.key;
+  request.wr.atomic.compare_add = operand;
+  ring(request);
+  lane_.add_.send_flags = lane_.swap_.send_flags = IBV_SEND_SIGNALED;
+  take_buffer();
+  slot(posted_).result = old;
+  slot(posted_).size = sizeof operand;
+  next_flags_ = 0;
+  count_post(true);
+  find_ends();
+  count_read(completion);
   atomics.add_on(lane_.channel);
-  return post_read(opcode, completion);
+  return Post::posted;
 }
 
 [[gnu::flatten]] Post Connection::fetch_add(Remote word, std::uint64_t add, void* old,
                                             Completion& completion) {
-  return atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, word, add, 0, old, completion);
+  return atomic(lane_.add_, word, add, old, completion);
 }
 
 [[gnu::flatten]] Post Connection::compare_swap(Remote word, std::uint64_t expected, std::uint64_t desired,
                                                void* old, Completion& completion) {
-  return atomic(IBV_WR_ATOMIC_CMP_AND_SWP, word, expected, desired, old, completion);
+  lane_.swap_.wr.atomic.swap = desired;
+  return atomic(lane_.swap_, word, expected, old, completion);
 }
 
 void Connection::fence() {
@@ -233,6 +291,7 @@ void Connection::fence() {
   } else {
     next_flags_ |= IBV_SEND_FENCE;
   }
+  find_ends();
 }
 
 Post Connection::flush(Completion& completion) {
@@ -257,7 +316,9 @@ bool Connection::repay() {
   if (due && !owing_) {
     slot(posted_).dispensable = true;
     lane_.request_.num_sge = 0;
-    post_message(0, 0);
+    lane_.request_.imm_data = immediate(0);
+    post(IBV_WR_SEND_WITH_IMM, 0);
+    owed_ = 0;
   }
   return !owing_;
 }
@@ -266,7 +327,7 @@ bool Connection::drained() {
   std::uint64_t needed = posted_;
   while (needed != completed_ && slot(needed - 1).dispensable) --needed;
   if (needed == completed_) return true;
-  if (needed > posted_ - uncovered_ && has_room()) {
+  if (needed > covered_ && has_room()) {
     // Only a signalled request tells that earlier ones have arrived. An empty write needs nothing of the
     // peer.
     slot(posted_).dispensable = true;
@@ -293,6 +354,7 @@ void Connection::complete(const ibv_wc& completion) {
       lane_.free_buffers_.push_back(done.buffer);
       --buffers_;
     }
+    find_ends();
     if (done.completion != nullptr) done.completion->finish();
     if (done.flush != nullptr) done.flush->finish();
   }

@@ -1,6 +1,7 @@
 // A reliable queue pair to one peer. Messages and RDMA share it, and so share one order.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "netmod/verbs/courier.hpp"
@@ -8,7 +9,7 @@
 
 namespace vb::netmod::verbs {
 
-class Connection final : public Endpoint, Rdma {
+class Connection final : Rdma, public Endpoint {
  public:
   Connection(Lane& lane, Peer peer);
 
@@ -69,23 +70,35 @@ class Connection final : public Endpoint, Rdma {
   bool stripe(std::span<const Segment> to, Remote from, Completion& completion);
   void open();
   bool try_open();
-  bool has_room_now() const { return posted_ - completed_ < depth_ && lane_.room_ != 0; }
-  bool has_room() { return completed_ >= held_until_ && (has_room_now() || (try_open() && has_room_now())); }
+  bool has_room_now() const { return posted_ < room_end_ && lane_.room_ != 0; }
+  bool has_room() { return has_room_now() || (try_open() && has_room_now()); }
+  // Whether the next request has room, and needs neither a signal nor a fence.
+  bool may_post_plainly() const { return posted_ < plain_end_ && lane_.room_ != 0 && lane_.to_signal_ > 1; }
+  void find_ends() {
+    room_end_ = completed_ >= held_until_ ? completed_ + depth_ : 0;
+    plain_end_ = next_flags_ == 0 && buffers_ < most_buffers_
+                     ? std::min(room_end_, covered_ + signal_interval_ - 1)
+                     : 0;
+  }
   bool has_buffer() const { return buffers_ < most_buffers_ && !lane_.free_buffers_.empty(); }
   Slot& slot(std::uint64_t number) { return slots_[number & mask_]; }
+  Post put_copy_any(Bytes from, Remote to);
+  Post atomic(ibv_send_wr& request, Remote word, std::uint64_t operand, void* old, Completion& completion);
   // These fill in the lane's request for the next slot.
   std::byte* take_buffer();
   void carry(const void* data, std::size_t size);
   std::size_t carry(std::span<const Segment> segments);
   void aim(Remote remote);
-  Post atomic(ibv_wr_opcode opcode, Remote word, std::uint64_t operand, std::uint64_t swap, void* old,
-              Completion& completion);
   void expect_reply(void* result, std::size_t size);
-  // And these post it.
+  // And these post it. The adapter gets to work before the books are kept.
+  void ring(ibv_send_wr& request);
+  void post_plainly(ibv_send_wr& request);
+  void count_post(bool signalled);
   void post(ibv_wr_opcode opcode, unsigned flags);
-  void post_message(MessageType type, unsigned flags);
-  void finish_message(std::byte* message, MessageType type, Header header, std::size_t size, unsigned flags);
+  std::uint32_t immediate(MessageType type) const;
+  void count_message(std::size_t size);
   void post_write(unsigned flags);
+  void count_read(Completion& completion);
   Post post_read(ibv_wr_opcode opcode, Completion& completion);
   // With the error number of a post, or 0 after a failed completion.
   [[noreturn, gnu::cold]] void fail(int error) const;
@@ -94,11 +107,15 @@ class Connection final : public Endpoint, Rdma {
   Owned<ibv_qp> qp_;
   const std::uint64_t id_ = std::uint64_t{peer + 1} << 32;  // The high half of every wr_id.
   std::uint64_t posted_ = 0, completed_ = 0;                // Requests, which are numbered from 0.
+  std::uint64_t room_end_ = 0, plain_end_ = 0;              // Of those that may be posted now, and plainly.
+  std::uint64_t covered_ = 0;                               // One past the last that is signalled.
   std::uint32_t depth_ = 0;                                 // 0 until the data path has seen Stage::ready.
   std::uint32_t credits_ = 0, owed_ = 0;
-  std::uint32_t uncovered_ = 0, uncovered_buffers_ = 0, buffers_ = 0;
+  std::uint32_t uncovered_buffers_ = 0, buffers_ = 0;
   unsigned next_flags_ = 0;
   std::uint32_t inline_size_ = 0;
+  std::uint32_t short_end_ = 0;  // A payload shorter than this goes inline, and is copied without a call.
+  const std::uint32_t sender_bits_ = Immediate::of(lane_.self_, 0, 0).bits;
   const std::uint32_t mask_, signal_interval_, most_buffers_, repay_at_;
   bool owing_ = false;
   bool unflushed_ = false;        // No read or atomic follows the last write.

@@ -31,7 +31,7 @@ Lane::Lane(const Device& device, Connector& connector, const Job& job, unsigned 
       peers_(job.size),
       sizes_(sizes),
       room_(cq_entries(device, sizes) - sizes.receives),
-      most_uncovered_(room_ / 2),
+      to_signal_(std::max(room_ / 2, 1U)),
       pieces_(device.limits.max_segments),
       batch_(std::min<std::size_t>(sizes.receives / 8, poll_batch)),
       arena_(device.pd.get(), sizes.bytes(), IBV_ACCESS_LOCAL_WRITE),
@@ -47,7 +47,8 @@ Lane::Lane(const Device& device, Connector& connector, const Job& job, unsigned 
   ibv_srq_init_attr shape{.attr = {.max_wr = sizes.receives, .max_sge = 1}};
   srq_ = own(ibv_create_srq(device.pd.get(), &shape), "ibv_create_srq");
 
-  piece_.lkey = arena_.mr().lkey;
+  piece_.lkey = staged_.lkey = word_.lkey = arena_.mr().lkey;
+  staged_.addr = address_of(staging_.data());
   ibv_recv_wr* next = nullptr;
   for (auto each = batch_.rbegin(); each != batch_.rend(); next = &each++->request) {
     *each = {{.next = next, .sg_list = &each->piece, .num_sge = 1},
@@ -97,7 +98,7 @@ bool Lane::poll_own() {
   return true;
 }
 
-void Lane::receive(const ibv_wc& completion) {
+[[gnu::always_inline]] inline void Lane::receive(const ibv_wc& completion) {
   const Immediate immediate{completion.imm_data};
   const Peer from = immediate.sender();
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {

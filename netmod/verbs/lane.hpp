@@ -65,17 +65,28 @@ class Lane final : public Context {
 
   // Shared by the connections. A request is uncovered while no later one on its queue pair is signalled,
   // for nothing will give back its slot and its buffer. At most half of either is ever left so.
-  std::uint32_t room_;  // Requests that the completion queue can still take, should they all fail.
-  const std::uint32_t most_uncovered_;
-  std::uint32_t uncovered_ = 0, uncovered_buffers_ = 0;
+  std::uint32_t room_;       // Requests that the completion queue can still take, should they all fail.
+  std::uint32_t to_signal_;  // How many more uncovered requests would make that half. At least 1.
+  std::uint32_t uncovered_buffers_ = 0;
   std::vector<std::byte*> free_buffers_;
   ibv_send_wr request_{};  // Filled in again for each post.
   ibv_send_wr* refused_ = nullptr;
-  ibv_sge piece_{};
+  ibv_sge piece_{}, staged_{}, word_{.length = sizeof(std::uint64_t)};
+  // The commonest requests stand ready.
+  ibv_send_wr short_message_{
+      .sg_list = &staged_, .num_sge = 1, .opcode = IBV_WR_SEND_WITH_IMM, .send_flags = IBV_SEND_INLINE};
+  ibv_send_wr short_write_{
+      .sg_list = &piece_, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_INLINE};
+  ibv_send_wr add_{.sg_list = &word_,
+                   .num_sge = 1,
+                   .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
+                   .send_flags = IBV_SEND_SIGNALED};
+  ibv_send_wr swap_{
+      .sg_list = &word_, .num_sge = 1, .opcode = IBV_WR_ATOMIC_CMP_AND_SWP, .send_flags = IBV_SEND_SIGNALED};
   std::vector<ibv_sge> pieces_;
   alignas(cache_line) std::array<std::byte, most_inline> staging_;  // Where an inline message is built.
 
-  struct Receive {
+  struct alignas(cache_line) Receive {
     ibv_recv_wr request;
     ibv_sge piece;
   };

@@ -57,6 +57,8 @@ Connection::Connection(Lane& lane, Peer peer)
     if (made != nullptr || asked == 0) qp_ = own(made, "ibv_create_qp");
     inline_size_ = std::min(device.inline_size, shape.cap.max_inline_data);
   }
+  if (inline_size_ >= sizeof(Header))
+    short_end_ = std::min<std::uint32_t>(inline_size_ - sizeof(Header), 32) + 1;
   ibv_qp_attr init{.qp_state = IBV_QPS_INIT,
                    .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
                                       (device.limits.atomics ? unsigned{IBV_ACCESS_REMOTE_ATOMIC} : 0),
@@ -102,6 +104,7 @@ void Connection::open() {
   stage.exchange(Stage::ready);
   credits_ = terms_.credits;
   depth_ = lane_.sizes_.depth;
+  find_ends();
   lane_.opened_.push_back(this);
 }
 

@@ -1,6 +1,7 @@
 // What the generated entry points check and convert arguments with. Implementations use it too.
 #pragma once
 
+#include <algorithm>
 #include <limits>
 #include <span>
 #include <string_view>
@@ -98,6 +99,14 @@ T narrow(Count value) {
 
 // Not a sentinel, and not the token of a Fortran section.
 inline bool is_memory(const void* address) { return reinterpret_cast<std::intptr_t>(address) > 2; }
+
+// The size of `count` items of a named type without holes. It is 0 for another type, and at least 2 GiB for
+// a negative count.
+template <class Int>
+[[gnu::always_inline]] inline std::size_t plain_bytes(Int count, MPI_Datatype datatype) {
+  const std::size_t items = static_cast<std::make_unsigned_t<Int>>(count);
+  return std::min<std::size_t>(items, UINT32_MAX) * dtype::plain(datatype).size;
+}
 
 [[noreturn]] void reject_buffer(const void* address, Count count, const dtype::Datatype& type,
                                 const char* name);

@@ -1,5 +1,6 @@
 // Put, get and the accumulates. Each is written once, for the plain call (a null `request`) and the
 // request-based one.
+#include "api/quick_accesses.hpp"
 #include "api/window_checks.hpp"
 #include "coll/op.hpp"
 #include "rma/access.hpp"

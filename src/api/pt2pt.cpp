@@ -1,3 +1,4 @@
+#include "api/quick_sends.hpp"
 #include "api/requests.hpp"
 #include "pt2pt/operations.hpp"
 #include "runtime/runtime.hpp"

@@ -150,7 +150,7 @@ void any(Manner manner, Handles handles, int& index, int& flag, MPI_Status* stat
   }
 }
 
-void one(Manner manner, MPI_Request& handle, int& flag, MPI_Status* status) {
+[[gnu::always_inline]] inline void one(Manner manner, MPI_Request& handle, int& flag, MPI_Status* status) {
   Request* request = active(handle);
   flag = request == nullptr || settle(manner, *request) ? 1 : 0;
   if (request == nullptr) return store_empty(status);

@@ -28,7 +28,9 @@ class List {
   }
   T* pop_front() {
     T* item = first_;
-    if (item != nullptr) remove(*item);
+    if (item == nullptr) return nullptr;
+    first_ = (item->*hook).next;
+    (first_ != nullptr ? (first_->*hook).previous : last_) = nullptr;
     return item;
   }
 

@@ -58,6 +58,18 @@ class Datatype : public Annotated, public Typemap {
 // The object behind one of mpi.h's datatypes. They all exist once the library is loaded.
 inline Datatype& predefined(const void* handle) { return *find<Datatype>(handle_number(handle)); }
 
+// What the shortest paths know of a named type without its object. All 0 for any other handle.
+struct Plain {
+  std::uint8_t size;          // If it has no holes.
+  std::uint8_t integer_size;  // If it is an integer that MPI_SUM is defined on.
+};
+inline constexpr std::uintptr_t first_named_handle = 0x200;
+inline constinit std::array<Plain, 256> plain_types{};
+inline Plain plain(const void* handle) {
+  const std::uintptr_t index = reinterpret_cast<std::uintptr_t>(handle) - first_named_handle;
+  return index < plain_types.size() ? plain_types[index] : Plain{};
+}
+
 // Predefined types that may have no name. The same arguments give the same object.
 Datatype* value_index_pair(Datatype& value, Datatype& index);  // Null if they make no pair.
 Datatype& fortran_kind(const Contents& contents, const Datatype& equivalent);

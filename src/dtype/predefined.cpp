@@ -18,12 +18,22 @@ struct Registry {
 };
 Registry& registry = *new Registry;
 
+bool is_integer(Element element) {
+  return element == Element::signed_integer || element == Element::unsigned_integer ||
+         element == Element::fortran_integer;
+}
+
 Datatype& create(const Typemap& map, Element element, MPI_Datatype handle = nullptr) {
   auto& type = *new Datatype(map, handle_number(handle));
   type.become_predefined();
   type.committed = true;
   type.element = element;
   type.basic = &type;
+  if (handle != nullptr && map.contiguous) {
+    const auto size = static_cast<std::uint8_t>(map.size);
+    plain_types.at(handle_number(handle) - first_named_handle) = {
+        size, is_integer(element) ? size : std::uint8_t{0}};
+  }
   return type;
 }
 
@@ -52,11 +62,6 @@ void define(MPI_Datatype handle, const char* name, Element element, Count size, 
 
 void define_pair(MPI_Datatype handle, const char* name, MPI_Datatype value, MPI_Datatype index) {
   create_pair(predefined(value), predefined(index), handle).name = name;
-}
-
-bool is_integer(Element element) {
-  return element == Element::signed_integer || element == Element::unsigned_integer ||
-         element == Element::fortran_integer;
 }
 
 #define NAMED(name) MPI_##name, "MPI_" #name

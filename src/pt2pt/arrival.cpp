@@ -23,10 +23,17 @@ MessageProbe on_unexpected{"message_unexpected", "A message has arrived before i
   return static_cast<Transfer*>(Engine::of(channel).matcher.take_receive(envelope));
 }
 
-[[gnu::always_inline]] inline void on_eager(Channel& channel, Peer from, Envelope envelope, Bytes data) {
+[[gnu::noinline]] void on_any_eager(Channel& channel, Peer from, Envelope envelope, Bytes data) {
   if (Transfer* receive = take_receive(channel, envelope)) return receive->accept_eager(envelope, data);
   Arrival::add(channel, from, envelope, Arrival::Protocol::eager, data.size()).absorb(0, data);
   on_unexpected.raise(envelope, data.size());
+}
+
+[[gnu::always_inline]] inline void on_eager(Channel& channel, Peer from, Envelope envelope, Bytes data) {
+  auto* engine = static_cast<Engine*>(channel.matching.get());
+  PostedReceive* oldest = engine != nullptr ? engine->matcher.take_oldest(envelope) : nullptr;
+  if (oldest == nullptr) return on_any_eager(channel, from, envelope, data);
+  static_cast<Transfer*>(oldest)->accept_eager(envelope, data);
 }
 
 void on_stream_start(Channel& channel, Peer from, Envelope envelope, Bytes payload) {

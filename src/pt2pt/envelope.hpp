@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
 namespace vb::pt2pt {
 
@@ -9,7 +10,7 @@ struct Envelope {
   std::uint64_t context;
   std::int32_t source;  // The sender's rank in its own group.
   std::int32_t tag;
-  bool operator==(const Envelope&) const = default;
+  bool operator==(const Envelope& other) const { return std::memcmp(this, &other, sizeof other) == 0; }
 };
 
 inline constexpr int max_tag = 0x7fffffff;

@@ -22,11 +22,30 @@ void EntryTable::grow() {
   }
 }
 
-PostedReceive* Matcher::take_earliest(PostedReceive* exact, Envelope message) {
-  PostedReceive* earliest = exact;
-  for (unsigned shape = 1; shape < shapes; ++shape) {
-    auto* found = static_cast<PostedReceive*>(posted_.first(in_shape(message, shape)));
+void Matcher::unpost(PostedReceive& receive) {
+  posted_count_.subtract(1);
+  if (receive.sequence == 0) return queued_.remove(receive);
+  hashed_.remove(receive);
+  if (shape_of(receive.envelope) != 0) --hashed_wildcards_;
+}
+
+[[gnu::flatten]] PostedReceive* Matcher::take_receive(Envelope message) {
+  auto* earliest = hashed_.empty() ? nullptr : static_cast<PostedReceive*>(hashed_.first(message));
+  for (unsigned shape = 1; hashed_wildcards_ != 0 && shape < shapes; ++shape) {
+    auto* found = static_cast<PostedReceive*>(hashed_.first(in_shape(message, shape)));
     if (found != nullptr && (earliest == nullptr || found->sequence < earliest->sequence)) earliest = found;
+  }
+  while (earliest == nullptr && !queued_.empty()) {
+    auto& oldest = static_cast<PostedReceive&>(*queued_.front());
+    const unsigned shape = shape_of(oldest.envelope);
+    if (oldest.envelope == in_shape(message, shape)) {
+      earliest = &oldest;
+    } else {
+      queued_.pop_front();
+      oldest.sequence = ++sequence_;
+      hashed_.insert(oldest);
+      if (shape != 0) ++hashed_wildcards_;
+    }
   }
   if (earliest != nullptr) unpost(*earliest);
   return earliest;

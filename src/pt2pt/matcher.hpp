@@ -31,17 +31,16 @@ struct Entry {
 // A hash table in which entries with equal envelopes keep their order.
 class EntryTable {
  public:
-  std::size_t size() const { return size_.get(); }
-  bool empty() const { return size() == 0; }
+  bool empty() const { return size_ == 0; }
   [[gnu::always_inline]] Entry* first(Envelope envelope) { return from(bucket(envelope).front(), envelope); }
   static Entry* next(const Entry& entry) { return from(entry.hook.next, entry.envelope); }
   [[gnu::always_inline]] void insert(Entry& entry) {
-    if (size_.add(1) > capacity_) [[unlikely]]
+    if (++size_ > capacity_) [[unlikely]]
       grow();
     bucket(entry.envelope).push_back(entry);
   }
   void remove(Entry& entry) {
-    size_.subtract(1);
+    --size_;
     bucket(entry.envelope).remove(entry);
   }
   std::vector<Entry*> all() const;
@@ -62,12 +61,11 @@ class EntryTable {
 
   std::vector<List<Entry>> buckets_{256};
   unsigned shift_ = 64 - 8;
-  Reading size_;
-  std::size_t capacity_ = 128;
+  std::size_t size_ = 0, capacity_ = 128;
 };
 
 struct PostedReceive : Entry {
-  std::uint64_t sequence;
+  std::uint64_t sequence;  // 0 until it is hashed.
 };
 
 struct WaitingMessage {
@@ -76,23 +74,23 @@ struct WaitingMessage {
   const Envelope& envelope() const { return entries[0].envelope; }
 };
 
+// Messages mostly come in the order of their receives. So a receive stands in a queue, and is hashed only if
+// a message passes it over.
 class Matcher {
  public:
   [[gnu::always_inline]] void post(PostedReceive& receive) {
-    receive.sequence = ++sequence_;
-    posted_.insert(receive);
-    if (shape_of(receive.envelope) != 0) ++posted_wildcards_;
+    receive.sequence = 0;
+    queued_.push_back(receive);
+    posted_count_.add(1);
   }
-  void unpost(PostedReceive& receive) {
-    posted_.remove(receive);
-    if (shape_of(receive.envelope) != 0) --posted_wildcards_;
-  }
+  void unpost(PostedReceive& receive);
   // Removes and returns the receive that a message goes to, or null.
-  [[gnu::always_inline]] PostedReceive* take_receive(Envelope message) {
-    auto* found = static_cast<PostedReceive*>(posted_.first(message));
-    if (posted_wildcards_ != 0) return take_earliest(found, message);
-    if (found != nullptr) posted_.remove(*found);
-    return found;
+  PostedReceive* take_receive(Envelope message);
+  // The same if that is the oldest receive, and has no wildcard; otherwise null.
+  [[gnu::always_inline]] PostedReceive* take_oldest(Envelope message) {
+    if (queued_.empty() || !hashed_.empty() || queued_.front()->envelope != message) return nullptr;
+    posted_count_.subtract(1);
+    return static_cast<PostedReceive*>(queued_.pop_front());
   }
 
   void add(WaitingMessage& message, Envelope envelope);
@@ -100,7 +98,7 @@ class Matcher {
   // The message that a receive would take, or null.
   WaitingMessage* find_message(Envelope receive) { return waiting_.empty() ? nullptr : search(receive); }
   // From any thread.
-  std::size_t posted_count() const { return posted_.size(); }
+  std::size_t posted_count() const { return posted_count_.get(); }
   // In the order of arrival.
   std::vector<WaitingMessage*> messages() const;
   // The next to have arrived with the same envelope.
@@ -109,13 +107,14 @@ class Matcher {
   }
 
  private:
-  PostedReceive* take_earliest(PostedReceive* exact, Envelope message);
   WaitingMessage* search(Envelope receive);
   void index(WaitingMessage& message, unsigned shape);
 
-  EntryTable posted_, waiting_;
+  List<Entry> queued_;  // All later than those that are hashed.
+  Reading posted_count_;
+  EntryTable hashed_, waiting_;
   std::uint64_t sequence_ = 0;
-  std::size_t posted_wildcards_ = 0;
+  std::size_t hashed_wildcards_ = 0;
   // Messages are listed under a wildcard shape only once a receive of that shape has looked for one.
   std::array<bool, shapes> indexed_{true};
 };

@@ -207,9 +207,9 @@ struct Engine final : Attachment {
 
 // The whole of a standard-mode send, if it can be done at once.
 [[gnu::always_inline]] inline bool send_now(Link& link, Envelope envelope, const dtype::Buffer& data) {
-  if (!data.contiguous() ||
-      data.size > std::min({link.max_payload, longest_single_message, eager_limit.size()}) || !link.idle() ||
-      link.throttled || !link.try_send(runtime::Message::eager, envelope, data.base, data.size)) {
+  if (!data.contiguous() || data.size > longest_single_message || data.size > link.max_payload ||
+      data.size > eager_limit.size() || !link.idle() || link.throttled ||
+      !link.try_send(runtime::Message::eager, envelope, data.base, data.size)) {
     return false;
   }
   link.traffic.eager.add(data.size);

@@ -107,7 +107,7 @@ void Epochs::start(const comm::Group& group, int assertion) {
   const Guard guard(lock_);
   for (const int rank : started_) {
     open_.push_back(targets_[rank]);
-    targets_[rank].access.store(Target::Access::open, std::memory_order_release);
+    targets_[rank].set_access(Target::Access::open);
   }
 }
 

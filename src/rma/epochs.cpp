@@ -30,27 +30,26 @@ void Epochs::open_lazily(Target& target) {
   bool needs_lock = false;
   {
     const Guard guard(lock_);
-    first = target.access.load(std::memory_order_relaxed) == Access::closed;
+    first = target.access() == Access::closed;
     if (first) {
       if (epoch() != Epoch::fence && epoch() != Epoch::lock_all) {
         reject(
             fmt::format("first open an epoch that covers rank {}, with a fence, start or lock", target.rank));
       }
       needs_lock = epoch() == Epoch::lock_all && lock_lazily_;
-      target.access.store(Access::opening, std::memory_order_relaxed);
+      target.set_access(Access::opening);
       open_.push_back(target);
     }
   }
   if (!first) {  // Another thread is taking the lock.
-    return targets_.wait_until(
-        [&] { return target.access.load(std::memory_order_acquire) != Access::opening; });
+    return targets_.wait_until([&] { return target.access() != Access::opening; });
   }
   if (needs_lock) acquire(target, Target::Hold::shared);
-  target.access.store(Access::open, std::memory_order_release);
+  target.set_access(Access::open);
 }
 
 void Epochs::close_all() {
-  while (Target* target = open_.pop_front()) target->access.store(Access::closed, std::memory_order_relaxed);
+  while (Target* target = open_.pop_front()) target->set_access(Access::closed);
 }
 
 void Epochs::lock(int rank, Target::Hold hold, int assertion) {
@@ -58,19 +57,19 @@ void Epochs::lock(int rank, Target::Hold hold, int assertion) {
   {
     const Guard guard(lock_);
     if (epoch() != Epoch::lock) begin(Epoch::lock);
-    if (target.access.load(std::memory_order_relaxed) != Access::closed) {
+    if (target.access() != Access::closed) {
       fail(MPI_ERR_RMA_SYNC, "this process has locked rank {} already; call MPI_Win_unlock first", rank);
     }
-    target.access.store(Access::opening, std::memory_order_relaxed);
+    target.set_access(Access::opening);
     open_.push_back(target);
   }
   (assertion & MPI_MODE_NOCHECK) == 0 ? acquire(target, hold) : __sync_synchronize();
-  target.access.store(Access::open, std::memory_order_release);
+  target.set_access(Access::open);
 }
 
 void Epochs::unlock(int rank) {
   Target& target = targets_[rank];
-  if (epoch() != Epoch::lock || target.access.load(std::memory_order_acquire) != Access::open) {
+  if (epoch() != Epoch::lock || target.access() != Access::open) {
     reject(fmt::format("call MPI_Win_lock for rank {} before unlocking it", rank));
   }
   if (target.hold == Target::Hold::none || !target.direct) __sync_synchronize();
@@ -79,7 +78,7 @@ void Epochs::unlock(int rank) {
   target.wait();
   {
     const Guard guard(lock_);
-    target.access.store(Access::closed, std::memory_order_relaxed);
+    target.set_access(Access::closed);
     open_.remove(target);
     if (open_.empty()) epoch_.store(Epoch::none, std::memory_order_relaxed);
   }
@@ -119,7 +118,7 @@ void Epochs::unlock_all() {
 // Null if the epoch has not touched the rank.
 Target* Epochs::flushable(int rank) {
   Target* target = targets_.find(rank);
-  if (passive() && target != nullptr && target->access.load(std::memory_order_acquire) == Access::open) {
+  if (passive() && target != nullptr && target->access() == Access::open) {
     return target;
   }
   if (epoch() != Epoch::lock_all) reject(fmt::format("a flush needs a lock on rank {}", rank));

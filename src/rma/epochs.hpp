@@ -13,7 +13,7 @@ class Epochs {
 
   // Before each access. Under MPI_Win_lock_all, the first one takes the target's lock.
   [[gnu::always_inline]] void admit(Target& target) {
-    if (target.access.load(std::memory_order_acquire) != Target::Access::open) [[unlikely]]
+    if (target.access() != Target::Access::open) [[unlikely]]
       open_lazily(target);
   }
 
@@ -34,8 +34,7 @@ class Epochs {
   enum class Reach { local, remote };
   [[gnu::always_inline]] void flush(int rank, Reach reach) {
     Target* target = targets_.find(rank);
-    if (target == nullptr || !target->direct || !passive() ||
-        target->access.load(std::memory_order_relaxed) != Target::Access::open) {
+    if (target == nullptr || !target->direct || !passive() || target->access() != Target::Access::open) {
       return flush_slowly(rank, reach);
     }
     reach == Reach::remote ? sync() : keep_progress();

@@ -21,23 +21,25 @@ class Nic final : public Path {
   static void write(Target& target, const std::byte* from, Runs runs, netmod::Key key);
   static void read(Target& target, std::byte* to, Runs runs, netmod::Key key, Completion& completion);
 
-  template <class Attempt>
-  static void post_write(Target& target, Attempt attempt) {
-    target.post([&] {
-      const netmod::Post result = attempt();
-      if (result != netmod::Post::retry) target.written = true;
-      return result;
-    });
+  // These two pass on the answer to a post, which they keep the target's books for.
+  static netmod::Post wrote(Target& target, netmod::Post result) {
+    if (result != netmod::Post::retry) target.written = true;
+    return result;
   }
   // For a get or an atomic. It cannot overtake a write, so its answer serves as a flush.
+  static netmod::Post asked(Target& target, netmod::Post result) {
+    if (result != netmod::Post::retry) target.written = false;
+    if (result == netmod::Post::posted) target.reading = true;
+    return result;
+  }
+
+  template <class Attempt>
+  static void post_write(Target& target, Attempt attempt) {
+    target.post([&] { return wrote(target, attempt()); });
+  }
   template <class Attempt>
   static void post_read(Target& target, Attempt attempt) {
-    target.post([&] {
-      const netmod::Post result = attempt();
-      if (result != netmod::Post::retry) target.written = false;
-      if (result == netmod::Post::posted) target.reading = true;
-      return result;
-    });
+    target.post([&] { return asked(target, attempt()); });
   }
 };
 

@@ -42,6 +42,8 @@ struct Target : Completion, Bounds {
   // Calls `attempt` with the guard held until it answers something other than retry.
   template <class Attempt>
   void post(Attempt attempt);
+  // Whether a post was taken, which makes the target busy. Needs the guard.
+  bool note(netmod::Post result);
   // Calls `issue(completion)`, and waits for just what that counts.
   template <class Issue>
   void await(Issue issue);
@@ -85,12 +87,22 @@ struct Target : Completion, Bounds {
   // The epoch's state; see Epochs.
   enum class Access : std::uint8_t { closed, opening, open };
   enum class Hold : std::uint8_t { none, shared, exclusive };
-  std::atomic<Access> access{Access::closed};
+  Access access() const { return access_.load(std::memory_order_acquire); }
+  void set_access(Access access) {
+    open_units_.store(access == Access::open ? units_ : 0, std::memory_order_release);
+    open_nic_words_.store(access == Access::open ? nic_words_ : 0, std::memory_order_release);
+    access_.store(access, std::memory_order_release);
+  }
+  // The displacements that lie in the window; none unless the target is open.
+  std::uint64_t open_units() const { return open_units_.load(std::memory_order_acquire); }
+  // Of those, the ones at which a whole 64-bit atomic may go straight to `rdma`.
+  std::uint64_t open_nic_words() const { return open_nic_words_.load(std::memory_order_acquire); }
   Hold hold = Hold::none;
   Hook<Target> open_hook;
 
   netmod::Rdma* rdma = nullptr;
-  std::size_t max_copy = 0;  // Bytes in one of its buffers.
+  std::size_t max_copy = 0;        // Bytes in one of its buffers.
+  std::size_t unguarded_copy = 0;  // The same, or 0 if the guard is needed even without threads.
   runtime::Link* link = nullptr;
 
   // Under the guard.
@@ -105,6 +117,12 @@ struct Target : Completion, Bounds {
   // The last copy read of a dynamic window's table, under the lock of `all`.
   std::shared_ptr<const std::vector<Extent>> extents;
   std::uint32_t extents_version = 0;
+
+ private:
+  std::uint64_t units_with_room(Count bytes) const { return size >= bytes ? (size - bytes) / unit + 1 : 0; }
+  std::uint64_t units_ = units_with_room(1), nic_words_ = 0;
+  std::atomic<std::uint64_t> open_units_{0}, open_nic_words_{0};
+  std::atomic<Access> access_{Access::closed};
 };
 
 class Targets {
@@ -126,7 +144,9 @@ class Targets {
   // Starts to flush them now. The task, for the communicator's channel, ends when that is done.
   runtime::Task flush(const std::vector<Target*>& targets);
   void mark_busy(Target& target) {
-    if (!std::exchange(target.busy, true)) busy_.push_back(target);
+    if (target.busy) return;
+    target.busy = true;
+    busy_.push_back(target);
   }
   template <class Done>
   void wait_until(Done done) {
@@ -157,13 +177,17 @@ class Targets {
 // Under an exclusive lock no other origin's atomics can interfere, so integers may take the vector kernels.
 inline bool Target::by_lock() const { return all.mechanism.by_lock || hold == Hold::exclusive; }
 
+[[gnu::always_inline]] inline bool Target::note(netmod::Post result) {
+  if (result == netmod::Post::retry) return false;
+  all.mark_busy(*this);
+  return true;
+}
+
 template <class Attempt>
 void Target::post(Attempt attempt) {
   const auto posted = [&] {
     const Guard guard = channel.guard();
-    if (attempt() == netmod::Post::retry) return false;
-    all.mark_busy(*this);
-    return true;
+    return note(attempt());
   };
   if (!posted()) [[unlikely]]
     all.wait_until(posted);

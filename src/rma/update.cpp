@@ -40,21 +40,6 @@ bool update_integers(const Rule& rule, const iovec& run, const std::byte* operan
   return true;
 }
 
-bool update_integers(const Rule& rule, const iovec& run, const std::byte* operands, std::byte* old) {
-  switch (rule.width()) {
-    case 8:
-      return update_integers<std::uint64_t>(rule, run, operands, old);
-    case 4:
-      return update_integers<std::uint32_t>(rule, run, operands, old);
-    case 2:
-      return update_integers<std::uint16_t>(rule, run, operands, old);
-    case 1:
-      return update_integers<std::uint8_t>(rule, run, operands, old);
-    default:
-      return false;
-  }
-}
-
 [[gnu::noinline]] void update_with_lock(Control& control, const Rule& rule, Runs runs,
                                         const std::byte* operands, std::byte* old) {
   const Guard guard(control.combining, true);
@@ -96,9 +81,11 @@ void Rule::combine(const std::byte* operands, std::byte* values, std::size_t siz
 
 void update_memory(Control& control, bool by_lock, const Rule& rule, Runs runs, const std::byte* operands,
                    std::byte* old) {
-  if (by_lock || !rule.on_integers()) return update_with_lock(control, rule, runs, operands, old);
+  if (by_lock || !rule.on_integers() || (rule.width() != 4 && rule.width() != 8))
+    return update_with_lock(control, rule, runs, operands, old);
+  const auto update = rule.width() == 8 ? update_integers<std::uint64_t> : update_integers<std::uint32_t>;
   for (const iovec& run : runs) {
-    if (!update_integers(rule, run, operands, old)) update_with_lock(control, rule, {&run, 1}, operands, old);
+    if (!update(rule, run, operands, old)) update_with_lock(control, rule, {&run, 1}, operands, old);
     operands = advanced(operands, run.iov_len);
     old = advanced(old, run.iov_len);
   }

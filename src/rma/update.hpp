@@ -74,8 +74,8 @@ template <class T>
   return rule.reads_only() ? cell.load() : cell.exchange(load<T>(operand));
 }
 
-// `runs` hold whole elements. `operands` and `old` are packed, and either may be null. Aligned integers take
-// CPU atomics unless `by_lock`; everything else takes the lock in `control`.
+// `runs` hold whole elements. `operands` and `old` are packed, and either may be null. Aligned integers of 32
+// or 64 bits take CPU atomics unless `by_lock`; everything else takes the lock in `control`.
 void update_memory(Control& control, bool by_lock, const Rule& rule, Runs runs, const std::byte* operands,
                    std::byte* old);
 

@@ -44,6 +44,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
     Link* known = links_[peer];
     return known != nullptr ? *known : open_link(peer);
   }
+  Link* known_link(Peer peer) const { return links_[peer]; }
   // Over the RDMA netmod even to this node or this process, for NIC atomics. Null if there is none.
   netmod::Rdma* rdma(Peer peer);
 

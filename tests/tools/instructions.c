@@ -16,69 +16,81 @@
 
 enum { rounds = 41, trap_flag = 0x100 };
 
-static uintptr_t provider, provider_size;
-// Steps outside the provider: in all, before it is first entered, and before it first returns a completion.
-static volatile int steps, to_provider, to_completion, inside, stepping;
+typedef struct {
+  const char* name;  // Part of the file's; the program's own is the first.
+  uintptr_t start, size;
+} Code;
+static Code program = {""}, provider;
 
-static int find_provider(struct dl_phdr_info* object, size_t size, void* name) {
+// Steps outside the program and the provider: in all, before the provider is first entered, before it first
+// returns a completion, and before `received` changes.
+static volatile int steps, to_provider, to_completion, to_data, inside, stepping;
+static int64_t received;
+
+static int find_code(struct dl_phdr_info* object, size_t size, void* wanted) {
   (void)size;
-  for (int i = 0; strstr(object->dlpi_name, name) != NULL && i < object->dlpi_phnum; ++i) {
+  Code* code = wanted;
+  for (int i = 0; strstr(object->dlpi_name, code->name) != NULL && i < object->dlpi_phnum; ++i) {
     const ElfW(Phdr)* segment = &object->dlpi_phdr[i];
     if ((segment->p_flags & PF_X) == 0) continue;
-    provider = object->dlpi_addr + segment->p_vaddr;
-    provider_size = segment->p_memsz;
+    code->start = object->dlpi_addr + segment->p_vaddr;
+    code->size = segment->p_memsz;
   }
-  return 0;
+  return code->size != 0;
 }
 
 static void on_step(int number, siginfo_t* info, void* context) {
   (void)number, (void)info;
   static greg_t entry_stack;
   greg_t* registers = ((ucontext_t*)context)->uc_mcontext.gregs;
+  const uintptr_t next = registers[REG_RIP];
   registers[REG_EFL] = stepping ? registers[REG_EFL] | trap_flag : registers[REG_EFL] & ~trap_flag;
   if (inside && registers[REG_RSP] > entry_stack) {
     inside = 0;
     if ((int)registers[REG_RAX] > 0 && to_completion < 0) to_completion = steps;
   }
-  if (!inside && (uintptr_t)registers[REG_RIP] - provider < provider_size) {
+  if (!inside && next - provider.start < provider.size) {
     inside = 1;
     entry_stack = registers[REG_RSP];
     if (to_provider < 0) to_provider = steps;
   }
-  steps += !inside;
+  if (received != 0 && to_data < 0) to_data = steps;
+  steps += !inside && next - program.start >= program.size;
 }
 
-#define STEP(call)                                             \
-  do {                                                         \
-    steps = 0, to_provider = to_completion = -1, stepping = 1; \
-    __asm__ volatile("int3" ::: "memory");                     \
-    call;                                                      \
-    stepping = 0;                                              \
+#define STEP(call)                                                       \
+  do {                                                                   \
+    steps = 0, to_provider = to_completion = to_data = -1, stepping = 1; \
+    __asm__ volatile("int3" ::: "memory");                               \
+    call;                                                                \
+    stepping = 0;                                                        \
   } while (0)
 
 static int ascending(const void* a, const void* b) { return *(const int*)a - *(const int*)b; }
 
-// The median, or -1 if the call did not reach the provider.
-static void report(const char* name, int* counts) {
-  qsort(counts, rounds, sizeof(int), ascending);
-  printf("%s %d\n", name, counts[rounds / 2]);
+// The medians. The first is negative if the call did not reach the provider.
+typedef int Counts[2][rounds];
+static void report(const char* name, const char* goal, Counts counts) {
+  for (int i = 0; i < 2; ++i) qsort(counts[i], rounds, sizeof(int), ascending);
+  printf("%-10s %4d to %s, %4d to the return\n", name, counts[0][rounds / 2], goal, counts[1][rounds / 2]);
 }
 
 int main(int argc, char** argv) {
   int rank = 0;
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  static int64_t cell, value, old;
+  static int64_t cell, value = 1, old;
   MPI_Win win;
   MPI_Win_create(&cell, sizeof(cell), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
-  if (argc == 2) dl_iterate_phdr(find_provider, argv[1]);
-  if (provider_size == 0) {
+  dl_iterate_phdr(find_code, &program);
+  provider.name = argv[1];
+  if (argc != 2 || !dl_iterate_phdr(find_code, &provider)) {
     fprintf(stderr, "instructions: name a loaded verbs provider, such as librxe\n");
     MPI_Abort(MPI_COMM_WORLD, 2);
   }
   sigaction(SIGTRAP, &(struct sigaction){.sa_sigaction = on_step, .sa_flags = SA_SIGINFO}, NULL);
 
-  int sends[rounds], receives[rounds], puts[rounds], fetches[rounds];
+  Counts sends, receives, puts, fetches;
   for (int i = 0; i < rounds; ++i) {
     if (rank == 1) {
       MPI_Recv(&value, 1, MPI_INT64_T, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
@@ -86,12 +98,14 @@ int main(int argc, char** argv) {
       continue;
     }
     MPI_Request send, receive;
-    MPI_Irecv(&old, 1, MPI_INT64_T, 1, 0, MPI_COMM_WORLD, &receive);
+    received = 0;
+    MPI_Irecv(&received, 1, MPI_INT64_T, 1, 0, MPI_COMM_WORLD, &receive);
     STEP(MPI_Isend(&value, 1, MPI_INT64_T, 1, 0, MPI_COMM_WORLD, &send));
-    sends[i] = to_provider;
+    sends[0][i] = to_provider, sends[1][i] = steps;
     usleep(30000);  // For the answer to arrive.
     STEP(MPI_Wait(&receive, MPI_STATUS_IGNORE));
-    receives[i] = to_completion < 0 ? -1 : steps - to_completion;
+    receives[0][i] = to_completion < 0 ? -1 : to_data - to_completion;
+    receives[1][i] = steps - to_completion;
     MPI_Wait(&send, MPI_STATUS_IGNORE);
   }
   if (rank == 0) {
@@ -99,17 +113,17 @@ int main(int argc, char** argv) {
     MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, win);
     for (int i = 0; i < rounds; ++i) {
       STEP(MPI_Put(&value, 1, MPI_INT64_T, 1, 0, 1, MPI_INT64_T, win));
-      puts[i] = to_provider;
+      puts[0][i] = to_provider, puts[1][i] = steps;
       MPI_Win_flush(1, win);
       STEP(MPI_Fetch_and_op(&value, &old, MPI_INT64_T, 1, 0, MPI_SUM, win));
-      fetches[i] = to_provider;
+      fetches[0][i] = to_provider, fetches[1][i] = steps;
       MPI_Win_flush(1, win);
     }
     MPI_Win_unlock(1, win);
-    report("isend", sends);
-    report("put", puts);
-    report("fetch-op", fetches);
-    report("completion-to-return", receives);
+    report("isend", "the post", sends);
+    report("put", "the post", puts);
+    report("fetch-op", "the post", fetches);
+    report("completion", "the data", receives);
   }
   MPI_Win_free(&win);
   return MPI_Finalize();

@@ -154,6 +154,7 @@ def entry_point(procedure: Procedure) -> str:
     handle = "nullptr" if not scope else f"{scope.name} ? *{scope.name} : nullptr" if scope.written else scope.name
     if procedure.area.startswith("file") and not (scope and scope.kind == "file"):
         handle = "MPI_FILE_NULL"
+    checked: list[str] = []
     if procedure.result:
         body = [*checks, f"return {call};"]
     elif procedure.name.startswith("MPI_T_"):
@@ -163,15 +164,16 @@ def entry_point(procedure: Procedure) -> str:
     else:
         after = [line for _, bound in pairs for line in bound.after]
         steps = [*checks, *awaited(procedure), f"{call};", *after, "return MPI_SUCCESS;"]
-        body = [
-            f"const void* const scope_ = {handle};",
-            "try {",
-            *(f"  {step}" for step in steps),
-            "} catch (...) {",
-            f'  return report_error("{procedure.name}", handle_number(scope_));',
-            "}",
-        ]
+        handler = ["} catch (...) {", f'  return report_error("{procedure.name}", handle_number(scope_));', "}"]
+        opening = [f"const void* const scope_ = {handle};", "try {"]
+        body = [*opening, *(f"  {step}" for step in steps), *handler]
+        if procedure.prefix == "quick":
+            checked = [f"[[gnu::noinline]] static {prototype(procedure, 'checked_')} {{", *body, "}"]
+            names = ", ".join(p.name for p in procedure.arguments)
+            body = [*opening, f"  if (api::quick::{procedure.implementation}({names})) [[likely]] return MPI_SUCCESS;",
+                    *handler, f"return checked_{procedure.name}({names});"]
     lines = [
+        *checked,
         f'extern "C" [[gnu::visibility("default")]] {prototype(procedure, "P")} {{',
         *(f"  {line}" for line in body),
         "}",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kinds import NUMBERS
 
-ENTRY = re.compile(r"(?:(callback|collective|mpi1|c_only) )?(MPIX?_\w+)\((.*)\)(?: -> (\w+))?(?: = ([\w<|>]+))?")
+ENTRY = re.compile(r"(?:(callback|collective|mpi1|c_only|quick) )?(MPIX?_\w+)\((.*)\)(?: -> (\w+))?(?: = ([\w<|>]+))?")
 PARAMETER = re.compile(r"(?:(out|inout) )?(\w+|\.\.\.)(\?)?(?: ([\w:]+))?(?:\[(\w*)\])?")
 
 

@@ -1,0 +1,29 @@
+// Short sends of a named type, from a program that has no threads in MPI.
+#pragma once
+
+#include "api/checks.hpp"
+#include "pt2pt/transfer.hpp"
+
+namespace vb::api::quick {
+
+template <class Int>
+[[gnu::always_inline]] inline bool standard_send(const void* address, Int count, MPI_Datatype datatype,
+                                                 int dest, int tag, MPI_Comm handle) {
+  const std::size_t size = plain_bytes(count, datatype);
+  if (threaded() || size - 1 >= pt2pt::longest_single_message || !is_memory(address) || tag < 0) return false;
+  const auto* comm = find<comm::Comm>(reinterpret_cast<std::uintptr_t>(handle));
+  if (comm == nullptr || !is_peer(dest, *comm)) return false;
+  runtime::Link* link = comm->channel->known_link((*comm->peers)[dest]);
+  return link != nullptr &&
+         pt2pt::send_now(*link, {comm->context, comm->rank, tag}, dtype::Buffer::raw(address, size));
+}
+
+template <class Int>
+[[gnu::always_inline]] inline bool isend(const void* address, Int count, MPI_Datatype datatype, int dest,
+                                         int tag, MPI_Comm comm, MPI_Request* request) {
+  if (request == nullptr || !standard_send(address, count, datatype, dest, tag, comm)) return false;
+  *request = AnyHandle{pt2pt::finished_handle};
+  return true;
+}
+
+}  // namespace vb::api::quick
