@@ -102,6 +102,8 @@ class Endpoint {
   virtual std::byte* reserve(std::size_t size) = 0;
   virtual void commit(MessageType type, Header header, std::size_t size) = 0;
   virtual Rdma* rdma() { return nullptr; }
+
+  bool streaming = false;  // Whether the last reservation had better be written past the caches.
 };
 
 class Context {

@@ -1,8 +1,7 @@
 #include "netmod/shm/sender.hpp"
 
 #include <algorithm>
-
-#include "base/shared_copy.hpp"
+#include <utility>
 
 namespace vb::netmod::shm {
 
@@ -79,7 +78,8 @@ Post Sender::send(MessageType type, Header header, const void* payload, std::siz
                                            std::size_t size) {
   std::byte* place = reserve(size);
   if (place == nullptr) return Post::retry;
-  copy_to_shared(place, static_cast<const std::byte*>(payload), size);
+  streaming ? stream_bytes(place, static_cast<const std::byte*>(payload), size)
+            : copy_bytes(place, payload, size);
   commit(type, header, size);
   return Post::done;
 }
@@ -89,8 +89,13 @@ std::byte* Sender::reserve(std::size_t size) {
     consumed_ = ring_.consumed.load(std::memory_order_acquire);
     if (sent_ - consumed_ > mask_) return nullptr;
   }
+  streaming = false;
   if (size <= sizeof(Slot::payload)) return next_slot().payload.data();
   if (fill_ + size > chunk_size && !take_chunk(size)) return nullptr;
+  streaming = distance_.calls_for_streaming(size, [this] {
+    const std::uint32_t now = ring_.consumed.load(std::memory_order_acquire);
+    return std::exchange(consumed_, now) != now;
+  });
   return pool_.memory + current_->offset + fill_;
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/list.hpp"
+#include "base/shared_copy.hpp"
 #include "netmod/shm/layout.hpp"
 
 namespace vb::netmod::shm {
@@ -67,6 +68,7 @@ class Sender final : public Endpoint {
   std::size_t held_count_ = 0;
   Chunk* current_ = nullptr;
   std::size_t fill_ = chunk_size;
+  Distance distance_;
   const int socket_;
 };
 

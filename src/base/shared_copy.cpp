@@ -1,85 +1,77 @@
-// A loop of ordinary stores must first take each line from the cache of its last reader. If the two cores
-// share no cache, that takes longer than sending the data through memory with streaming stores; if they do,
-// memory is far slower. A hypervisor hides which it is and changes it at will, so each thread keeps timing
-// both ways.
 #include "base/shared_copy.hpp"
 
-#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
-#include <emmintrin.h>
-
 #include <algorithm>
-#include <array>
-#include <chrono>
-#include <cstdint>
 
 #include "base/lock.hpp"
+#include "base/setting.hpp"
+
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+#include <x86intrin.h>
 
 namespace vb {
-namespace {
 
-void stream(std::byte* to, const std::byte* from, std::size_t size) {
+void stream_bytes(std::byte* to, const std::byte* from, std::size_t size) {
   std::size_t at = std::min(size, -reinterpret_cast<std::uintptr_t>(to) % cache_line);
-  std::memcpy(to, from, at);
+  copy_bytes(to, from, at);
   for (; at + cache_line <= size; at += cache_line) {
 #pragma GCC unroll 4
     for (std::size_t part = 0; part < cache_line; part += sizeof(__m128i))
       _mm_stream_si128(reinterpret_cast<__m128i*>(to + at + part), load<__m128i>(from + at + part));
   }
-  std::memcpy(to + at, from + at, size - at);
+  copy_bytes(to + at, from + at, size - at);
   _mm_sfence();  // Release order does not cover streaming stores.
 }
 
-void store(std::byte* to, const std::byte* from, std::size_t size) { copy_bytes(to, from, size); }
+std::uint64_t Distance::ticks() {
+  _mm_lfence();
+  const std::uint64_t now = __rdtsc();
+  _mm_lfence();
+  return now;
+}
 
-// The last three timings, in nanoseconds a byte. Their least ignores page faults and preemption, and is 0
-// until there are three.
-struct Timings {
-  float least() const { return std::min({recent[0], recent[1], recent[2]}); }
-  void take(auto copy, std::byte* to, const std::byte* from, std::size_t size) {
-    const auto start = std::chrono::steady_clock::now();
-    copy(to, from, size);
-    const std::chrono::duration<float, std::nano> time = std::chrono::steady_clock::now() - start;
-    recent = {time.count() / static_cast<float>(size), recent[0], recent[1]};
+// The least of this thread's first few trials.
+std::uint64_t Distance::memory_time() {
+  // Nothing else may share its line, nor the one that is fetched with it.
+  struct alignas(2 * cache_line) {
+    std::atomic<char> word{0};
+  } line;
+  static constinit thread_local std::uint64_t least = UINT32_MAX, trials = 0;
+  for (int i = 0; i < 4 && trials < 64; ++i, ++trials) {
+    _mm_clflush(&line);
+    _mm_mfence();
+    const std::uint64_t start = ticks();
+    line.word.load(std::memory_order_relaxed);
+    least = std::min(least, ticks() - start);
   }
-  std::array<float, 3> recent{};
-};
-
-struct Habit {
-  Timings stored{}, streamed{};
-  unsigned copies = 0, left_to_stream = 0;
-};
-constinit thread_local Habit habit;
-
-// A prime, so that trials do not keep falling on the same step of a loop.
-constexpr unsigned period = 61;
-// Stores to lines that were last streamed are slow wherever the reader is, so a trial then would only confirm
-// the habit. Streaming therefore lapses after this many copies, and has to win three new trials.
-constexpr unsigned spell = 8192;
-
-}  // namespace
-
-bool stage_for_shared() { return habit.left_to_stream > 0 || ++habit.copies >= period; }
-
-void copy_long_to_shared(std::byte* to, const std::byte* from, std::size_t size) {
-  if (habit.left_to_stream > 0) {
-    --habit.left_to_stream;
-    return stream(to, from, size);
-  }
-  if (++habit.copies < period) return store(to, from, size);
-  habit.copies = 0;
-  const std::size_t trial = std::min<std::size_t>(size / 2, 8192);
-  habit.stored.take(store, to, from, trial);
-  habit.streamed.take(stream, to + trial, from + trial, trial);
-  // Streaming also slows the reader, so it has to win clearly.
-  if (habit.stored.least() > 2 * habit.streamed.least()) habit = {.left_to_stream = spell};
-  store(to + 2 * trial, from + 2 * trial, size - 2 * trial);
+  return least;
 }
 
 }  // namespace vb
 #else
-bool vb::stage_for_shared() { return false; }
-
-void vb::copy_long_to_shared(std::byte* to, const std::byte* from, std::size_t size) {
-  std::memcpy(to, from, size);
-}
+void vb::stream_bytes(std::byte* to, const std::byte* from, std::size_t size) { copy_bytes(to, from, size); }
+std::uint64_t vb::Distance::ticks() { return 0; }
+std::uint64_t vb::Distance::memory_time() { return 1; }
 #endif
+
+namespace vb {
+namespace {
+
+enum Streaming : std::size_t { measured, always, never };
+ChoiceSetting streaming{
+    "shm_streaming",
+    {"auto", "on", "off"},
+    "Whether long data for other ranks of the node is written past the caches. By itself, a "
+    "rank does so while their caches are about as far from it as memory."};
+
+}  // namespace
+
+void Distance::sample(bool from_reader, std::uint64_t time) {
+  written_ = 0;
+  if (streaming.index() != measured) {
+    score_ = streaming.index() == always ? top_score : 0;
+  } else if (from_reader) {
+    score_ = std::clamp(score_ + (5 * time > 4 * memory_time() ? 1 : -1), 0, top_score);
+  }
+}
+
+}  // namespace vb

@@ -29,7 +29,9 @@ Board::Board(SharedMemory memory, int rank, int ranks)
     : memory_(std::move(memory)),
       rings_(reinterpret_cast<Ring*>(memory_.data())),
       rank_(rank),
-      ranks_(ranks) {
+      ranks_(ranks),
+      sampled_(rank),
+      seen_(static_cast<std::size_t>(ranks)) {
   live_boards.fetch_add(1, std::memory_order_relaxed);
 }
 
@@ -56,10 +58,22 @@ Task Board::set_up(Team node, std::unique_ptr<Board>& board) {
   boards_made.add();
 }
 
+void Board::put_long(const Buffer& data, std::byte* to) {
+  const bool streaming = distance_.calls_for_streaming(data.size, [&] {
+    do {
+      if (++sampled_ == ranks_) sampled_ = 0;
+    } while (sampled_ == rank_);
+    const std::uint64_t now = rings_[sampled_].finished.load(std::memory_order_relaxed);
+    return std::exchange(seen_[sampled_], now) != now;
+  });
+  streaming ? data.stream(0, data.size, to) : data.pack(0, data.size, to);
+}
+
 bool Board::others_have_finished(std::uint64_t slot) {
   std::uint64_t least = next_;
   for (int rank = 0; rank < ranks_; ++rank) {
-    if (rank != rank_) least = std::min(least, rings_[rank].finished.load(std::memory_order_acquire));
+    if (rank != rank_)
+      least = std::min(least, seen_[rank] = rings_[rank].finished.load(std::memory_order_acquire));
   }
   finished_ = least;
   return least >= slot;

@@ -7,6 +7,7 @@
 
 #include <atomic>
 
+#include "base/shared_copy.hpp"
 #include "base/shared_memory.hpp"
 #include "coll/team.hpp"
 #include "runtime/progress.hpp"
@@ -41,15 +42,19 @@ class Board {
 
  private:
   bool others_have_finished(std::uint64_t slot);
+  void put_long(const Buffer& data, std::byte* to);
 
   SharedMemory memory_;
   Ring* rings_;
   int rank_, ranks_;
   std::uint64_t next_ = 0;      // Slots are numbered without end.
   std::uint64_t finished_ = 0;  // What every other rank is known to have finished.
+  Distance distance_;
+  int sampled_;                      // The other ranks take turns to have their distance measured.
+  std::vector<std::uint64_t> seen_;  // What each was last seen to have finished.
 };
 
-// A rank that posts awaits `room()`, fills `mine()` and calls `post()`. One that reads awaits `posts(...)`.
+// A rank that posts awaits `room()`, `put`s its data and calls `post()`. One that reads awaits `posts(...)`.
 // The data lasts until this goes, which it must before the next round begins.
 class Board::Round {
   // An answer from another core takes less time than suspending and being polled.
@@ -84,7 +89,10 @@ class Board::Round {
     return until(
         [this] { return end_ <= board_.finished_ + slots || board_.others_have_finished(end_ - slots); });
   }
-  std::byte* mine() const { return of(board_.rank_); }
+  void put(const Buffer& data, std::size_t offset = 0) const {
+    std::byte* const to = of(board_.rank_) + offset;
+    short_ ? data.pack(0, data.size, to) : board_.put_long(data, to);
+  }
   void post() const {
     Header& mine = header(board_.rank_);
     mine.total = total_;

@@ -119,14 +119,13 @@ void Buffer::unpack_typed(std::size_t from, std::size_t length, const void* in) 
   walk(Copier<Direction::unpack>{{}, address(in)}, *this, from, length);
 }
 
-void Buffer::pack_to_shared(std::size_t from, std::size_t length, std::byte* out) const {
-  if (contiguous()) return copy_to_shared(out, base + from, length);
-  if (!stage_for_shared()) return pack_typed(from, length, out);
+void Buffer::stream(std::size_t from, std::size_t length, std::byte* out) const {
+  if (contiguous()) return stream_bytes(out, base + from, length);
   alignas(64) std::array<std::byte, 16 << 10> stage;
   for (std::size_t at = 0; at < length; at += stage.size()) {
     const std::size_t size = std::min(stage.size(), length - at);
     pack_typed(from + at, size, stage.data());
-    copy_to_shared(out + at, stage.data(), size);
+    stream_bytes(out + at, stage.data(), size);
   }
 }
 

@@ -48,8 +48,8 @@ struct Buffer {
   [[gnu::always_inline]] void unpack(std::size_t from, std::size_t length, const void* in) const {
     contiguous() ? copy_bytes(base + from, in, length) : unpack_typed(from, length, in);
   }
-  // `pack`, into memory that another core reads next.
-  void pack_to_shared(std::size_t from, std::size_t length, std::byte* out) const;
+  // `pack`, past the caches.
+  void stream(std::size_t from, std::size_t length, std::byte* out) const;
 
   // Fills `runs` with the stream's pieces from byte `from` on, adjacent ones merged, and returns how many.
   std::size_t iov(std::size_t from, std::span<iovec> runs) const;

@@ -79,7 +79,7 @@ bool Transfer::advance(Link& link) {
   if (stage_ == Stage::eager) {
     std::byte* place = link.endpoint.reserve(size_);
     if (place == nullptr) return false;
-    data_.pack(0, size_, place);
+    link.endpoint.streaming ? data_.stream(0, size_, place) : data_.pack(0, size_, place);
     link.commit(Message::eager, envelope, size_);
     return true;
   }
@@ -126,7 +126,7 @@ bool Transfer::send_pieces() {
     const std::size_t size = std::min(usual, length_ - moved_);
     std::byte* place = link_->endpoint.reserve(size);
     if (place == nullptr) return false;
-    has_rdma(*link_) ? data_.pack(moved_, size, place) : data_.pack_to_shared(moved_, size, place);
+    link_->endpoint.streaming ? data_.stream(moved_, size, place) : data_.pack(moved_, size, place);
     link_->commit(Message::piece, Piece{receiver_, moved_}, size);
     moved_ += size;
   }

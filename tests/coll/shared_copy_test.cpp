@@ -4,7 +4,6 @@
 
 #include "support/mpi_test.hpp"
 
-// Enough copies that several are trials, which use both kinds of store whatever the machine.
 TEST(SharedCopy, CopiesExactlyAtAnySizeAndAlignment) {
   std::mt19937 random(1);
   std::vector<std::byte> from(20'000);
@@ -13,7 +12,7 @@ TEST(SharedCopy, CopiesExactlyAtAnySizeAndAlignment) {
     const std::size_t size = random() % 19'000, source = random() % 64, target = random() % 64;
     std::string got(from.size(), 'x'), expected = got;
     std::memcpy(&expected[target], &from[source], size);
-    vb::copy_to_shared(reinterpret_cast<std::byte*>(&got[target]), &from[source], size);
+    vb::stream_bytes(reinterpret_cast<std::byte*>(&got[target]), &from[source], size);
     ASSERT_TRUE(got == expected) << size << " bytes from " << source << " to " << target;
   }
 }

@@ -1,6 +1,5 @@
 // Collectives that only move data, through the board. Needs one node.
 // One round while the data fits; each byte is copied in once, however many ranks read it.
-#include "base/shared_copy.hpp"
 #include "coll/algorithms.hpp"
 #include "coll/board.hpp"
 
@@ -10,9 +9,6 @@ namespace {
 // Short rounds let readers copy while a lone writer does. When all ranks write, a round is only a wait.
 constexpr std::size_t lone_writer_round = 16 << 10, common_round = 128 << 10;
 
-void put(const Buffer& data, std::byte* to) {
-  data.contiguous() ? copy_to_shared(to, data.base, data.size) : data.pack(0, data.size, to);
-}
 void get(const std::byte* from, const Buffer& data) { data.unpack(0, data.size, from); }
 
 // What one rank may post for each of the others in a round.
@@ -39,7 +35,7 @@ Task bcast_shared(Team team, Buffer data, int root) {
     const Board::Round round(team, piece.size, data.size);
     if (team.rank == root) {
       co_await round.room();
-      put(piece, round.mine());
+      round.put(piece);
       round.post();
     } else {
       co_await round.posts(root, root + 1);
@@ -58,7 +54,7 @@ Task gather_shared(Team team, Buffer mine, Parts all, int root) {
     const Board::Round round(team, step, all.all.size);
     if (root != team.rank) {
       co_await round.room();
-      put(clip(mine, done, step), round.mine());
+      round.put(clip(mine, done, step));
       round.post();
     }
     if (reads) {
@@ -82,7 +78,7 @@ Task scatter_shared(Team team, Parts all, Buffer mine, int root) {
     if (team.rank == root) {
       co_await round.room();
       for (int rank = 0; rank < team.size; ++rank) {
-        if (rank != root) put(clip(all[rank], done, step), round.mine() + step * rank);
+        if (rank != root) round.put(clip(all[rank], done, step), step * rank);
       }
       round.post();
     } else {
@@ -101,7 +97,7 @@ Task alltoall_shared(Team team, Parts out, Parts in) {
     const Board::Round round(team, step * team.size, out.all.size);
     co_await round.room();
     for (int rank = 0; rank < team.size; ++rank) {
-      if (rank != team.rank) put(clip(out[rank], done, step), round.mine() + step * rank);
+      if (rank != team.rank) round.put(clip(out[rank], done, step), step * rank);
     }
     round.post();
     if (done == 0) team.copy(out[team.rank], in[team.rank]);

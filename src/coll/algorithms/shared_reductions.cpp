@@ -1,7 +1,6 @@
 // Reductions through the board, which combine the operands where they were posted. Needs one node, and items
 // small enough that a round holds one for each rank.
 // One round while the data fits. A rank that wants the whole result reads p n bytes; in reduce-scatter, n.
-#include "base/shared_copy.hpp"
 #include "coll/algorithms.hpp"
 #include "coll/board.hpp"
 
@@ -45,7 +44,7 @@ Task reduce_shared(Team team, Reduction job, int root) {
     const Board::Round round(team, size, job.size);
     if (root != team.rank) {
       co_await round.room();
-      copy_to_shared(round.mine(), job.in + done, size);
+      round.put(Buffer::raw(job.in + done, size));
       round.post();
     }
     if (root == everyone || root == team.rank) {
@@ -66,7 +65,7 @@ Task scan_shared(Team team, Reduction job, bool exclusive) {
     const Board::Round round(team, size, job.size);
     if (team.rank + 1 < team.size) {
       co_await round.room();
-      copy_to_shared(round.mine(), job.in + done, size);
+      round.put(Buffer::raw(job.in + done, size));
       round.post();
     }
     co_await round.posts(0, team.rank);
@@ -87,8 +86,7 @@ Task reduce_scatter_shared(Team team, Reduction job, Parts in) {
     const Board::Round round(team, step * team.size, job.size);
     co_await round.room();
     for (int rank = 0; rank < team.size; ++rank) {
-      const Buffer piece = clip(in[rank], done, step);
-      if (rank != team.rank) copy_to_shared(round.mine() + step * rank, piece.base, piece.size);
+      if (rank != team.rank) round.put(clip(in[rank], done, step), step * rank);
     }
     round.post();
     if (const Buffer mine = clip(in[team.rank], done, step); mine.size != 0) {
