@@ -3,6 +3,7 @@ verbena_test_program(coll_test model.cpp forms_test.cpp op_test.cpp semantics_te
 
 set(general "-Simulation.*:Threads.*")
 verbena_test(coll.one_node PROGRAM coll_test RANKS 1 2 3 4 5 8 FILTER ${general})
+verbena_test(coll.streaming PROGRAM coll_test RANKS 3 FILTER ${general} ENV VERBENA_SHM_STREAMING=on)
 verbena_test(coll.uneven_nodes PROGRAM coll_test RANKS 3 6 7 FILTER ${general} ENV VERBENA_NODE_SPLIT=0,1,0,2,0)
 # Nodes of consecutive ranks, on which an operation need not commute to be reduced node by node.
 verbena_test(coll.block_nodes PROGRAM coll_test RANKS 9 FILTER ${general} ENV VERBENA_NODE_SPLIT=0,0,0,0,1,2,2,2,2)

@@ -5,6 +5,7 @@ set(ordinary -Model.*:Large.*:Threads.*:Throttle.*:Shm.*:Verbs.*:Striping.*)
 set(tiny VERBENA_SHM_RING_SLOTS=2 VERBENA_SHM_POOL_SIZE=0)
 verbena_test(pt2pt PROGRAM pt2pt_test RANKS 1 2 5 FILTER ${ordinary} LABELS memory)
 verbena_test(pt2pt.tiny_queues PROGRAM pt2pt_test RANKS 3 FILTER ${ordinary} ENV ${tiny})
+verbena_test(pt2pt.streaming PROGRAM pt2pt_test RANKS 2 FILTER Transfer.* ENV VERBENA_SHM_STREAMING=on)
 verbena_test(pt2pt.no_eager PROGRAM pt2pt_test RANKS 3 FILTER Transfer.*Size:Matching.*Order*
              ENV VERBENA_EAGER_LIMIT=0)
 verbena_test(pt2pt.model PROGRAM pt2pt_test RANKS 1 FILTER Model.*)

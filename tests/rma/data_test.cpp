@@ -254,4 +254,30 @@ TEST_P(Data, OutOfRangeChangesNothing) {
   EXPECT_EQ(win.contents<int>(4), (std::vector{2, 1, 0, 0}));
 }
 
+// A target that has been reached once is served by the quick paths, which must refuse what the others do.
+TEST_P(Data, AnOpenTargetStillRefusesBadCalls) {
+  const TestWindow win(GetParam(), 16);
+  const int to = next_rank();
+  MPI_Datatype word = MPI_INT64_T;
+  std::int64_t one = 1, old = -1;
+  OK(MPI_Win_lock_all(0, win));
+  OK(MPI_Put(&one, 1, word, to, win.at(to), 1, word, win));
+  OK(MPI_Fetch_and_op(&one, &old, word, to, win.at(to, 8), MPI_SUM, win));
+  OK(MPI_Win_flush(to, win));
+  for (const MPI_Aint place : {win.at(to, -8), win.at(to, 9), win.at(to, 16), MPI_Aint{INT64_MAX}}) {
+    FAILS_WITH(MPI_ERR_RMA_RANGE, MPI_Put(&one, 1, word, to, place, 1, word, win));
+    FAILS_WITH(MPI_ERR_RMA_RANGE, MPI_Get(&old, 1, word, to, place, 1, word, win));
+    FAILS_WITH(MPI_ERR_RMA_RANGE, MPI_Fetch_and_op(&one, &old, word, to, place, MPI_SUM, win));
+    FAILS_WITH(MPI_ERR_RMA_RANGE, MPI_Compare_and_swap(&one, &one, &old, word, to, place, win));
+  }
+  FAILS_WITH(MPI_ERR_COUNT, MPI_Put(&one, -1, word, to, win.at(to), -1, word, win));
+  FAILS_WITH(MPI_ERR_RANK, MPI_Put(&one, 1, word, size_of(), win.at(to), 1, word, win));
+  OK(MPI_Win_unlock_all(win));
+  FAILS_WITH(MPI_ERR_RMA_SYNC, MPI_Put(&old, 1, word, to, win.at(to), 1, word, win));
+  FAILS_WITH(MPI_ERR_RMA_SYNC, MPI_Fetch_and_op(&one, &old, word, to, win.at(to, 8), MPI_SUM, win));
+  MPI_Barrier(MPI_COMM_WORLD);
+  EXPECT_EQ(old, 0);
+  EXPECT_EQ(win.contents<std::int64_t>(2), (std::vector<std::int64_t>{1, 1}));
+}
+
 }  // namespace
