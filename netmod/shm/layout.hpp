@@ -1,5 +1,6 @@
 // What a process's shared segment holds. For each channel: a doorbell, one ring of slots for every
-// neighbour to send into, and the pool of chunks from which this process sends longer payloads.
+// neighbour to send into, and the pool of chunks from which this process sends longer payloads. The last of
+// those are shuttles, which it gives away (shuttles.hpp).
 #pragma once
 
 #include <sys/socket.h>
@@ -17,7 +18,14 @@ namespace vb::netmod::shm {
 inline constexpr std::size_t separation = 2 * cache_line;
 inline constexpr std::size_t chunk_size = 32768;
 
-// One message in one cache line. A longer payload lies in the sender's pool, and this holds its offset.
+// Where a payload lies that does not fit its slot.
+struct Place {
+  enum Kind : std::uint32_t { lent, senders_shuttle, receivers_shuttle };
+  std::uint32_t offset;  // In the receiver's pool for the last kind, and otherwise in the sender's.
+  Kind kind;
+};
+
+// One message in one cache line, with its payload or the Place of that.
 struct alignas(cache_line) Slot {
   std::atomic<std::uint32_t> number;  // Of the message on this ring, from 1. Its store publishes the rest.
   std::uint16_t size;
@@ -44,13 +52,13 @@ struct Doorbell {
 
 // Stands at the start of the segment, since neighbours may be set to other sizes.
 struct Geometry {
-  std::size_t neighbours, channels, slots, chunks;
+  std::size_t neighbours, channels, slots, chunks, shuttles;
 
   std::size_t ring_bytes() const { return sizeof(Ring) + slots * sizeof(Slot); }
   std::size_t rings_offset() const { return round_up(sizeof(Doorbell) + 4 * neighbours, separation); }
   std::size_t pool_offset() const { return round_up(rings_offset() + neighbours * ring_bytes(), chunk_size); }
   std::size_t channel_offset(std::size_t channel) const {
-    return chunk_size + channel * (pool_offset() + chunks * chunk_size);
+    return chunk_size + channel * (pool_offset() + (chunks + shuttles) * chunk_size);
   }
 };
 

@@ -3,9 +3,17 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/counter.hpp"
+
 namespace vb::netmod::shm {
 
 namespace {
+
+Counter shuttled{"shm_shuttled_payloads",
+                 "Payloads that went in a chunk which had just come from their receiver."};
+
+// Shorter payloads gain nothing from a tour of the pool, and would pay for touching all its pages.
+constexpr std::size_t least_long = 4096;
 
 void prefetch_for_write(const Slot* slot) {
 #if defined(__x86_64__)
@@ -17,11 +25,13 @@ void prefetch_for_write(const Slot* slot) {
 
 }  // namespace
 
-Pool::Pool(const Area& area)
-    : memory(area.pool()),
+Pool::Pool(const Area& area, unsigned channel)
+    : channel(channel),
+      memory(area.pool()),
       common(area.geometry.chunks - area.geometry.neighbours),
       quota(std::max<std::size_t>(common / 4, 1)),
-      chunks(area.geometry.chunks) {
+      chunks(area.geometry.chunks),
+      shuttles_left(area.geometry.shuttles) {
   for (std::size_t i = 0; i < chunks.size(); ++i) {
     chunks[i].offset = static_cast<std::uint32_t>(i * chunk_size);
     give_back(chunks[i]);
@@ -32,14 +42,16 @@ void Pool::give_back(Chunk& chunk) {
   chunk.offset < common* chunk_size ? free.push_back(chunk) : spare.push_back(&chunk);
 }
 
-Sender::Sender(const Area& target, std::size_t index, const SharedMemory::Name& own, Pool& pool, int socket,
-               bool target_sleeps_long)
+Sender::Sender(const Area& target, std::size_t index, const SharedMemory::Name& own, Pool& pool,
+               Shuttles& shuttles, int socket, bool target_sleeps_long)
     : slots_(target.ring(index).slots()),
       mask_(static_cast<std::uint32_t>(target.geometry.slots - 1)),
       target_sleeps_long_(target_sleeps_long),
       doorbell_(target.doorbell()),
       ring_(target.ring(index)),
       pool_(pool),
+      target_pool_(target.pool()),
+      shuttles_(shuttles),
       socket_(socket) {
   pool.senders.push_back(this);
   ring_.sender = own;
@@ -91,20 +103,25 @@ std::byte* Sender::reserve(std::size_t size) {
   }
   streaming = false;
   if (size <= sizeof(Slot::payload)) return next_slot().payload.data();
+  if (size >= Shuttles::least_payload) {
+    if (std::byte* shuttle = take_shuttle()) return shuttle;
+  }
   if (fill_ + size > chunk_size && !take_chunk(size)) return nullptr;
+  reserved_ = {static_cast<std::uint32_t>(current_->offset + fill_), Place::lent};
   streaming = distance_.calls_for_streaming(size, [this] {
     const std::uint32_t now = ring_.consumed.load(std::memory_order_acquire);
     return std::exchange(consumed_, now) != now;
   });
-  return pool_.memory + current_->offset + fill_;
+  return pool_.memory + reserved_.offset;
 }
 
 void Sender::commit(MessageType type, Header header, std::size_t size) {
   if (size > sizeof(Slot::payload)) {
-    const std::size_t offset = current_->offset + fill_;
-    std::memcpy(next_slot().payload.data(), &offset, sizeof(offset));
-    fill_ += round_up(size, separation);
-    current_->last_message = sent_ + 1;
+    std::memcpy(next_slot().payload.data(), &reserved_, sizeof reserved_);
+    if (reserved_.kind == Place::lent) {
+      fill_ += round_up(size, separation);
+      current_->last_message = sent_ + 1;
+    }
   }
   publish(type, header, size);
 }
@@ -116,9 +133,22 @@ void Sender::commit(MessageType type, Header header, std::size_t size) {
          doorbell_.address_size);
 }
 
+std::byte* Sender::take_shuttle() {
+  if (!shuttles_.empty()) {
+    reserved_ = shuttles_.take();
+    shuttled.add_on(pool_.channel);
+  } else if (shuttles_given_ < Shuttles::most_given && pool_.shuttles_left != 0) {
+    ++shuttles_given_;
+    const std::size_t chunk = pool_.chunks.size() + --pool_.shuttles_left;
+    reserved_ = {static_cast<std::uint32_t>(chunk * chunk_size), Place::senders_shuttle};
+  } else {
+    return nullptr;
+  }
+  return (reserved_.kind == Place::receivers_shuttle ? target_pool_ : pool_.memory) + reserved_.offset;
+}
+
 bool Sender::take_chunk(std::size_t size) {
-  // Short payloads gain nothing from a tour of the pool, and would pay for touching all its pages.
-  if (size < 4096 && held_count_ >= 2) {
+  if (size < least_long && held_count_ >= 2) {
     consumed_ = ring_.consumed.load(std::memory_order_acquire);
     if (oldest_is_free()) {
       held_.push_back(*(current_ = held_.pop_front()));
@@ -131,6 +161,7 @@ bool Sender::take_chunk(std::size_t size) {
     for (Sender* sender : pool_.senders) sender->reclaim();
   }
   if (held_count_ >= pool_.quota || (held_count_ > 0 && pool_.free.empty())) return false;
+  if (size >= least_long) pool_.warm_up.count(chunk_size, {pool_.memory, pool_.common * chunk_size});
   current_ = pool_.free.pop_front();
   if (current_ == nullptr) {
     current_ = pool_.spare.back();

@@ -5,7 +5,7 @@
 
 #include "base/list.hpp"
 #include "base/shared_copy.hpp"
-#include "netmod/shm/layout.hpp"
+#include "netmod/shm/shuttles.hpp"
 
 namespace vb::netmod::shm {
 
@@ -20,9 +20,10 @@ struct Chunk {
 // A channel's chunks, shared by its senders. They are reused oldest first, so that by then the receiver's
 // copy has left its L2 cache and need not be taken back line by line.
 struct Pool {
-  explicit Pool(const Area& area);
+  Pool(const Area& area, unsigned channel);
   void give_back(Chunk& chunk);
 
+  const unsigned channel;
   std::byte* const memory;
   const std::size_t common;  // The chunks after these are spare.
   const std::size_t quota;   // The most that one receiver may hold.
@@ -31,13 +32,15 @@ struct Pool {
   // One for each neighbour, so that slow receivers block no other. They take no memory until that happens.
   std::vector<Chunk*> spare;
   std::vector<Sender*> senders;
+  std::size_t shuttles_left;  // That have not been given away.
+  WarmUp warm_up;
 };
 
 class Sender final : public Endpoint {
  public:
   // Enters this process, neighbour `index`, in the roll of `target`. `socket` is any datagram socket.
-  Sender(const Area& target, std::size_t index, const SharedMemory::Name& own, Pool& pool, int socket,
-         bool target_sleeps_long);
+  Sender(const Area& target, std::size_t index, const SharedMemory::Name& own, Pool& pool, Shuttles& shuttles,
+         int socket, bool target_sleeps_long);
 
   Post send(MessageType type, Header header, const void* payload, std::size_t size) override;
   std::byte* reserve(std::size_t size) override;
@@ -50,6 +53,7 @@ class Sender final : public Endpoint {
   Post send_slowly(MessageType type, Header header, const void* payload, std::size_t size);
   void publish(MessageType type, Header header, std::size_t size);
   void ring_doorbell();
+  std::byte* take_shuttle();
   bool take_chunk(std::size_t size);
   void reclaim();
   // Counted back from the newest message, so that the counts may wrap.
@@ -64,6 +68,10 @@ class Sender final : public Endpoint {
   Doorbell& doorbell_;
   Ring& ring_;
   Pool& pool_;
+  std::byte* const target_pool_;
+  Shuttles& shuttles_;
+  unsigned shuttles_given_ = 0;
+  Place reserved_{};
   List<Chunk> held_;
   std::size_t held_count_ = 0;
   Chunk* current_ = nullptr;

@@ -24,14 +24,14 @@ IntegerSetting pool_size{
     2 << 20,
     {0, 1 << 30},
     "Shared memory from which a rank sends payloads over 40 bytes, per channel. Fastest at "
-    "twice the size of the L2 cache."};
+    "twice the size of the L2 cache. Half as much again goes back and forth between pairs of ranks."};
 
 class Shm final : public Netmod {
  public:
   explicit Shm(Job given) : job(std::move(given)), own_index(index_of(job.self)) {
     const std::size_t neighbours = job.neighbours.size();
     const Geometry geometry{neighbours, job.channels, std::bit_ceil(ring_slots.size()),
-                            pool_size.size() / chunk_size + neighbours};
+                            pool_size.size() / chunk_size + neighbours, pool_size.size() / chunk_size / 2};
     SharedMemory& own = segments_[own_index] = SharedMemory(geometry.channel_offset(job.channels));
     std::memcpy(own.data(), &geometry, sizeof(geometry));
     own_name = own.name();
@@ -83,7 +83,7 @@ class ShmContext final : public Context {
         mask_(static_cast<std::uint32_t>(own_.geometry.slots - 1)),
         shm_(shm),
         channel_(channel),
-        pool_(own_),
+        pool_(own_, channel),
         socket_(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
     // Binding with no name gets a unique one that is in no file system.
     doorbell_.address.sun_family = AF_UNIX;
@@ -99,7 +99,7 @@ class ShmContext final : public Context {
     auto& sender = senders_[peer];
     if (!sender) {
       sender = std::make_unique<Sender>(shm_.area(shm_.index_of(peer), channel_), shm_.own_index,
-                                        shm_.own_name, pool_, socket_.get(), channel_ == 0);
+                                        shm_.own_name, pool_, shuttles_[peer], socket_.get(), channel_ == 0);
     }
     return *sender;
   }
@@ -112,9 +112,14 @@ class ShmContext final : public Context {
     for (Inbox& inbox : inboxes_) {
       const Slot& slot = inbox.ring->slots()[inbox.consumed & mask_];
       if (slot.number.load(std::memory_order_acquire) != inbox.consumed + 1) continue;
-      const std::byte* payload = slot.payload.data();
-      if (slot.size > sizeof(slot.payload)) payload = inbox.pool + load<std::size_t>(payload);
-      receiver_.handlers[slot.type](receiver_, inbox.peer, slot.header, {payload, slot.size});
+      if (slot.size <= sizeof(slot.payload)) {
+        deliver(inbox, slot, slot.payload.data());
+      } else {
+        const auto place = load<Place>(slot.payload.data());
+        deliver(inbox, slot,
+                (place.kind == Place::receivers_shuttle ? pool_.memory : inbox.pool) + place.offset);
+        if (place.kind != Place::lent) inbox.shuttles->keep(place);
+      }
       inbox.ring->consumed.store(++inbox.consumed, std::memory_order_release);
       progressed = true;
     }
@@ -133,17 +138,23 @@ class ShmContext final : public Context {
   struct alignas(32) Inbox {
     Ring* ring;
     const std::byte* pool;
+    Shuttles* shuttles;
     std::uint32_t consumed;
     Peer peer;
   };
+
+  void deliver(const Inbox& inbox, const Slot& slot, const std::byte* payload) {
+    receiver_.handlers[slot.type](receiver_, inbox.peer, slot.header, {payload, slot.size});
+  }
 
   [[gnu::noinline]] void admit() {
     while (inboxes_.size() < doorbell_.senders.load()) {
       const std::uint32_t entry = doorbell_.roll()[inboxes_.size()].load();
       if (entry == 0) return;  // Claimed but not yet written.
       Ring& ring = own_.ring(entry - 1);
+      const Peer peer = shm_.job.neighbours[entry - 1];
       inboxes_.push_back(
-          {&ring, shm_.area(entry - 1, channel_, &ring.sender).pool(), 0, shm_.job.neighbours[entry - 1]});
+          {&ring, shm_.area(entry - 1, channel_, &ring.sender).pool(), &shuttles_[peer], 0, peer});
     }
   }
 
@@ -156,6 +167,7 @@ class ShmContext final : public Context {
   const unsigned channel_;
   Pool pool_;
   Descriptor socket_;
+  std::map<Peer, Shuttles> shuttles_;
   std::map<Peer, std::unique_ptr<Sender>> senders_;
 };
 

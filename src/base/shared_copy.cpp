@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/counter.hpp"
 #include "base/lock.hpp"
 #include "base/setting.hpp"
 
@@ -9,6 +10,11 @@
 #include <x86intrin.h>
 
 namespace vb {
+namespace {
+
+Counter streamed_bytes{"shm_streamed_bytes", "Bytes that were written to shared memory past the caches."};
+
+}  // namespace
 
 void stream_bytes(std::byte* to, const std::byte* from, std::size_t size) {
   std::size_t at = std::min(size, -reinterpret_cast<std::uintptr_t>(to) % cache_line);
@@ -20,6 +26,7 @@ void stream_bytes(std::byte* to, const std::byte* from, std::size_t size) {
   }
   copy_bytes(to + at, from + at, size - at);
   _mm_sfence();  // Release order does not cover streaming stores.
+  streamed_bytes.add(size);
 }
 
 std::uint64_t Distance::ticks() {

@@ -52,4 +52,9 @@ SharedMemory::Name SharedMemory::name() const { return {getpid(), file_.get(), s
 
 void SharedMemory::Unmap::operator()(std::byte* address) const { munmap(address, size); }
 
+// If this fails, as before Linux 5.14, the pages come one by one.
+void WarmUp::bring_in(std::span<std::byte> pages) {
+  madvise(pages.data(), pages.size(), MADV_POPULATE_WRITE);
+}
+
 }  // namespace vb

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 
 #include "base/descriptor.hpp"
 
@@ -40,6 +41,21 @@ class SharedMemory {
 
   Descriptor file_;
   std::unique_ptr<std::byte, Unmap> mapping_{nullptr, Unmap{0}};
+};
+
+// For pages that are written in turn, round and round. Each would fault in the middle of some later message,
+// so once the round is well begun they are all brought in by one call.
+class WarmUp {
+ public:
+  void count(std::size_t written, std::span<std::byte> pages) {
+    if (written_ < well_begun && (written_ += written) >= well_begun) [[unlikely]]
+      bring_in(pages);
+  }
+
+ private:
+  static constexpr std::size_t well_begun = 128 << 10;
+  static void bring_in(std::span<std::byte> pages);
+  std::size_t written_ = 0;
 };
 
 }  // namespace vb

@@ -59,6 +59,7 @@ Task Board::set_up(Team node, std::unique_ptr<Board>& board) {
 }
 
 void Board::put_long(const Buffer& data, std::byte* to) {
+  warm_up(data.size);
   const bool streaming = distance_.calls_for_streaming(data.size, [&] {
     do {
       if (++sampled_ == ranks_) sampled_ = 0;
@@ -66,7 +67,7 @@ void Board::put_long(const Buffer& data, std::byte* to) {
     const std::uint64_t now = rings_[sampled_].finished.load(std::memory_order_relaxed);
     return std::exchange(seen_[sampled_], now) != now;
   });
-  streaming ? data.stream(0, data.size, to) : data.pack(0, data.size, to);
+  data.share(0, data.size, to, streaming);
 }
 
 bool Board::others_have_finished(std::uint64_t slot) {

@@ -43,12 +43,16 @@ class Board {
  private:
   bool others_have_finished(std::uint64_t slot);
   void put_long(const Buffer& data, std::byte* to);
+  void warm_up(std::size_t size) {
+    if (size > 4096) warm_up_.count(size, rings_[rank_].data);  // Shorter posts touch few of the pages.
+  }
 
   SharedMemory memory_;
   Ring* rings_;
   int rank_, ranks_;
   std::uint64_t next_ = 0;      // Slots are numbered without end.
   std::uint64_t finished_ = 0;  // What every other rank is known to have finished.
+  WarmUp warm_up_;
   Distance distance_;
   int sampled_;                      // The other ranks take turns to have their distance measured.
   std::vector<std::uint64_t> seen_;  // What each was last seen to have finished.
@@ -75,7 +79,11 @@ class Board::Round {
  public:
   // `capacity` is what a rank may post. `total` is the size of the whole operation, for readers to compare.
   Round(const Team& team, std::size_t capacity, std::size_t total)
-      : board_(*team.board), call_(*team.call), total_(total), short_(capacity <= sizeof(Header::data)) {
+      : board_(*team.board),
+        call_(*team.call),
+        total_(total),
+        short_(capacity <= sizeof(Header::data)),
+        start_(board_.next_) {
     const std::size_t count = short_ ? 1 : (capacity + slot_size - 1) / slot_size;
     if (board_.next_ % slots + count > slots) board_.next_ = round_up(board_.next_, slots);
     slot_ = board_.next_ % slots;
@@ -83,7 +91,9 @@ class Board::Round {
   }
   Round(const Round&) = delete;
   Round& operator=(const Round&) = delete;
-  ~Round() { board_.rings_[board_.rank_].finished.store(end_, std::memory_order_release); }
+  ~Round() { board_.rings_[board_.rank_].finished.store(kept_ ? start_ : end_, std::memory_order_release); }
+  // Makes the data last through the next round too.
+  void keep() { kept_ = true; }
 
   auto room() const {
     return until(
@@ -92,6 +102,11 @@ class Board::Round {
   void put(const Buffer& data, std::size_t offset = 0) const {
     std::byte* const to = of(board_.rank_) + offset;
     short_ ? data.pack(0, data.size, to) : board_.put_long(data, to);
+  }
+  // The same for a place that this rank was the last to read, where streaming would be a loss.
+  void put_back(const Buffer& data, std::size_t offset) const {
+    board_.warm_up(data.size);
+    data.pack(0, data.size, of(board_.rank_) + offset);
   }
   void post() const {
     Header& mine = header(board_.rank_);
@@ -122,7 +137,8 @@ class Board::Round {
   Board& board_;
   Call& call_;
   std::size_t total_;
-  bool short_;
+  bool short_, kept_ = false;
+  std::uint64_t start_;
   std::size_t slot_;
   std::uint64_t end_;
 };

@@ -102,7 +102,7 @@ Table<decltype(reduce_shared)> reduces{"coll_reduce", "The algorithm of MPI_Redu
     {"split",  reduce_split,  Needs::nothing}}};
 
 Table<decltype(allreduce_shared)> allreduces{"coll_allreduce", "The algorithm of MPI_Allreduce.", {
-    {"shared",   allreduce_shared,   Needs::board,   WHEN(n * p <= 64 * KiB)},
+    {"shared",   allreduce_shared,   Needs::board},
     {"nodes",    allreduce_nodes,    Needs::nodes},
     {"direct",   allreduce_direct,   Needs::nothing, WHEN(p > 2 && p <= 8 && n <= 256)},
     {"doubling", allreduce_doubling, Needs::nothing, WHEN(n <= 4 * KiB || (p == 2 && n <= 32 * KiB))},

@@ -48,14 +48,18 @@ struct Buffer {
   [[gnu::always_inline]] void unpack(std::size_t from, std::size_t length, const void* in) const {
     contiguous() ? copy_bytes(base + from, in, length) : unpack_typed(from, length, in);
   }
-  // `pack`, past the caches.
-  void stream(std::size_t from, std::size_t length, std::byte* out) const;
+  // `pack` for another core to read: past the caches if `streaming`.
+  [[gnu::always_inline]] void share(std::size_t from, std::size_t length, std::byte* out,
+                                    bool streaming) const {
+    streaming ? stream(from, length, out) : pack(from, length, out);
+  }
 
   // Fills `runs` with the stream's pieces from byte `from` on, adjacent ones merged, and returns how many.
   std::size_t iov(std::size_t from, std::span<iovec> runs) const;
   // The mean length of those pieces, in constant time.
   std::size_t mean_run() const;
 
+  void stream(std::size_t from, std::size_t length, std::byte* out) const;
   void pack_typed(std::size_t from, std::size_t length, void* out) const;
   void unpack_typed(std::size_t from, std::size_t length, const void* in) const;
 };

@@ -79,7 +79,7 @@ bool Transfer::advance(Link& link) {
   if (stage_ == Stage::eager) {
     std::byte* place = link.endpoint.reserve(size_);
     if (place == nullptr) return false;
-    link.endpoint.streaming ? data_.stream(0, size_, place) : data_.pack(0, size_, place);
+    data_.share(0, size_, place, link.endpoint.streaming);
     link.commit(Message::eager, envelope, size_);
     return true;
   }
@@ -120,13 +120,13 @@ bool Transfer::send_offer() {
 
 bool Transfer::send_pieces() {
   // The two copies overlap except for one piece, and each piece costs a message.
-  const std::size_t usual =
-      std::min(std::max<std::size_t>(std::bit_floor(length_ / 4), 4096), link_->max_payload);
+  const std::size_t usual = std::min(
+      std::max<std::size_t>(std::bit_floor(length_ / 4), longest_single_message), link_->max_payload);
   while (moved_ < length_) {
     const std::size_t size = std::min(usual, length_ - moved_);
     std::byte* place = link_->endpoint.reserve(size);
     if (place == nullptr) return false;
-    link_->endpoint.streaming ? data_.stream(moved_, size, place) : data_.pack(moved_, size, place);
+    data_.share(moved_, size, place, link_->endpoint.streaming);
     link_->commit(Message::piece, Piece{receiver_, moved_}, size);
     moved_ += size;
   }

@@ -27,6 +27,22 @@ TEST(Semantics, NobodyLeavesABarrierBeforeAllHaveEntered) {
   }
 }
 
+// A root that has finished the reduction runs ahead, round all of its shared memory.
+TEST(Semantics, ALongAllreduceIsNotOvertakenByABroadcast) {
+  const Shared shared;
+  std::vector<int> values(200'003), flood(600'000, -1);
+  for (int round = 0; round < 12; ++round) {
+    const int count = static_cast<int>(values.size()) - 9001 * round;
+    std::iota(values.begin(), values.end(), rank_in());
+    OK(MPI_Allreduce(MPI_IN_PLACE, values.data(), count, MPI_INT, MPI_SUM, shared.comm));
+    OK(MPI_Bcast(flood.data(), static_cast<int>(flood.size()), MPI_INT, round % size_of(), shared.comm));
+    const int ranks = size_of(), sum = sum_of_ranks();
+    int right = 0;
+    for (const int* value = values.data(); right < count && value[right] == ranks * right + sum;) ++right;
+    EXPECT_EQ(right, count) << "round " << round;
+  }
+}
+
 TEST(Semantics, ANonblockingCollectiveAdvancesInsideOtherCalls) {
   Owned other;
   OK(MPI_Comm_dup(MPI_COMM_WORLD, &other.comm));

@@ -1,8 +1,9 @@
 #include "base/shared_copy.hpp"
 
 #include <random>
+#include <thread>
 
-#include "support/mpi_test.hpp"
+#include "coll/model.hpp"
 
 TEST(SharedCopy, CopiesExactlyAtAnySizeAndAlignment) {
   std::mt19937 random(1);
@@ -16,3 +17,43 @@ TEST(SharedCopy, CopiesExactlyAtAnySizeAndAlignment) {
     ASSERT_TRUE(got == expected) << size << " bytes from " << source << " to " << target;
   }
 }
+
+#ifdef __x86_64__
+TEST(SharedCopy, StreamsOnlyWhileTheReadersLineIsSlowToCome) {
+  const Override measured("shm_streaming", "auto");
+  vb::Distance distance;
+  // Of 20 samples. The first few still follow what came before.
+  const auto streams = [&](bool slow, bool from_reader) {
+    int count = 0;
+    for (int i = 0; i < 20; ++i) {
+      count += static_cast<int>(distance.calls_for_streaming(1 << 20, [&] {
+        if (slow) std::this_thread::sleep_for(std::chrono::microseconds(20));
+        return from_reader;
+      }));
+    }
+    return count;
+  };
+  EXPECT_EQ(streams(true, false), 0);
+  EXPECT_GE(streams(true, true), 18);
+  EXPECT_LT(streams(false, true), 10);
+}
+
+TEST(SharedCopy, TheSettingDecidesForMessagesAndCollectives) {
+  char netmod[MPI_MAX_OBJECT_NAME];
+  int length = 0;
+  OK(MPIX_Comm_get_netmod(MPI_COMM_WORLD, size_of() - 1, netmod, &length));
+  if (size_of() == 1 || getenv("VERBENA_NODE_SPLIT") != nullptr || std::string_view(netmod) != "shm")
+    GTEST_SKIP();
+  const Shared shared;
+  std::vector<char> data(2 << 20);
+  for (const char* algorithm : {"shared", "tree"}) {
+    for (const bool on : {true, false}) {
+      const Override force("coll_bcast", algorithm), streaming("shm_streaming", on ? "on" : "off");
+      OK(MPI_Bcast(data.data(), 2 << 20, MPI_CHAR, 0, shared.comm));  // The setting is read now and then.
+      const Tally streamed("shm_streamed_bytes");
+      OK(MPI_Bcast(data.data(), 2 << 20, MPI_CHAR, 0, shared.comm));
+      EXPECT_TRUE(rank_in() != 0 || (on ? streamed() >= data.size() : streamed() == 0)) << algorithm << on;
+    }
+  }
+}
+#endif

@@ -1,11 +1,12 @@
 verbena_test_program(pt2pt_test)
 target_compile_options(pt2pt_test PRIVATE -Wno-dangling-else)
 
-set(ordinary -Model.*:Large.*:Threads.*:Throttle.*:Shm.*:Verbs.*:Striping.*)
+set(ordinary -Model.*:Large.*:Threads.*:Throttle.*:Shm.*:Chunks.*:Verbs.*:Striping.*)
 set(tiny VERBENA_SHM_RING_SLOTS=2 VERBENA_SHM_POOL_SIZE=0)
 verbena_test(pt2pt PROGRAM pt2pt_test RANKS 1 2 5 FILTER ${ordinary} LABELS memory)
 verbena_test(pt2pt.tiny_queues PROGRAM pt2pt_test RANKS 3 FILTER ${ordinary} ENV ${tiny})
 verbena_test(pt2pt.streaming PROGRAM pt2pt_test RANKS 2 FILTER Transfer.* ENV VERBENA_SHM_STREAMING=on)
+verbena_test(pt2pt.shared_memory PROGRAM pt2pt_test RANKS 2 7 FILTER Chunks.* ENV VERBENA_NETMOD=shm LABELS memory)
 verbena_test(pt2pt.no_eager PROGRAM pt2pt_test RANKS 3 FILTER Transfer.*Size:Matching.*Order*
              ENV VERBENA_EAGER_LIMIT=0)
 verbena_test(pt2pt.model PROGRAM pt2pt_test RANKS 1 FILTER Model.*)
@@ -15,7 +16,7 @@ verbena_test(pt2pt.threads PROGRAM pt2pt_test RANKS 1 3 FILTER Threads.* ENV TES
 verbena_test(pt2pt.threads_two_channels PROGRAM pt2pt_test RANKS 2 FILTER Threads.*
              ENV TEST_THREADS=1 VERBENA_CHANNELS=2 ${tiny} LABELS threads)
 
-verbena_test(pt2pt.verbs PROGRAM pt2pt_test RANKS 2 5 FILTER -Model.*:Large.*:Threads.*:Throttle.*:Shm.*:Striping.* LAB)
+verbena_test(pt2pt.verbs PROGRAM pt2pt_test RANKS 2 5 FILTER -Model.*:Large.*:Threads.*:Throttle.*:Shm.*:Chunks.*:Striping.* LAB)
 verbena_test(pt2pt.verbs_threads PROGRAM pt2pt_test RANKS 2 FILTER Threads.*:Throttle.*
              ENV TEST_THREADS=1 VERBENA_UNEXPECTED_LIMIT=256K LAB)
 set(sample Transfer.Nonblocking*:Matching.*Order*)

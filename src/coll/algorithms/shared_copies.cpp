@@ -7,7 +7,7 @@ namespace vb::coll {
 namespace {
 
 // Short rounds let readers copy while a lone writer does. When all ranks write, a round is only a wait.
-constexpr std::size_t lone_writer_round = 16 << 10, common_round = 128 << 10;
+constexpr std::size_t lone_writer_round = 32 << 10, common_round = Board::round_capacity;
 
 void get(const std::byte* from, const Buffer& data) { data.unpack(0, data.size, from); }
 
@@ -71,7 +71,7 @@ Task gather_shared(Team team, Buffer mine, Parts all, int root) {
 Task allgather_shared(Team team, Buffer mine, Parts all) { return gather_shared(team, mine, all, everyone); }
 
 Task scatter_shared(Team team, Parts all, Buffer mine, int root) {
-  const std::size_t step = share(team, 2 * lone_writer_round, all.block);
+  const std::size_t step = share(team, lone_writer_round, all.block);
   std::size_t done = 0;
   do {
     const Board::Round round(team, step * team.size, all.all.size);

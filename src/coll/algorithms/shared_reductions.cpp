@@ -20,7 +20,7 @@ void combine_posts(const Team& team, const Board::Round& round, std::size_t offs
   mine.reducer->combine_all(operands, mine.out, mine.size);
 }
 
-constexpr std::size_t round_size = 32 << 10;
+constexpr std::size_t round_size = 32 << 10, most_read_by_all = 64 << 10;
 
 // out = the posts of the `width` ranks up to `last`, op right: bracketed as `scan_doubling` does it.
 void prepend_posts(const Board::Round& round, int last, int width, const Reduction& right) {
@@ -31,6 +31,42 @@ void prepend_posts(const Board::Round& round, int last, int width, const Reducti
   for (int distance = 1; distance < width; distance *= 2, partial = window.data)
     prepend_posts(round, last - distance, distance, right.between(partial, window.data));
   right.reducer->combine(window.data, right.in, right.out, right.size);
+}
+
+// Each rank reduces one part, so it reads under 2 n bytes. It leaves each piece of the result in the place of
+// the next rank's operand, which it has just had in its cache, and its post of the next round says so.
+Task allreduce_in_parts(Team team, Reduction job) {
+  const Parts in = Parts::even(job.at(job.in), team.size, job.reducer->unit());
+  const Parts out{job.at(job.out), in.block};
+  const std::size_t step = std::min(in.block, job.piece(Board::round_capacity / team.size));
+  Array<std::byte*> results(team.size);
+  for (std::size_t done = 0; done < in.block + step; done += step) {
+    const bool last = done >= in.block;
+    Board::Round round(team, last ? 0 : step * team.size, job.size);
+    co_await round.room();
+    for (int rank = 0; rank < team.size && !last; ++rank) {
+      const Buffer piece = clip(in[rank], done, step);
+      if (rank == team.neighbour(-1)) {
+        round.put_back(piece, step * rank);
+      } else if (rank != team.rank) {
+        round.put(piece, step * rank);
+      }
+    }
+    round.post();
+    co_await round.posts(0, team.size);
+    for (int rank = 0; rank < team.size; ++rank) {
+      if (rank != team.rank && done != 0) {
+        const Buffer theirs = clip(out[rank], done - step, step);
+        theirs.unpack(0, theirs.size, results[rank]);
+      }
+      if (!last) results[rank] = round.of((rank + 1) % team.size) + step * rank;
+    }
+    if (const Buffer mine = clip(in[team.rank], done, step); mine.size != 0) {
+      combine_posts(team, round, step * team.rank, {job.reducer, mine.base, results[team.rank], mine.size});
+      out[team.rank].unpack(done, mine.size, results[team.rank]);
+    }
+    if (!last) round.keep();
+  }
 }
 
 }  // namespace
@@ -55,7 +91,10 @@ Task reduce_shared(Team team, Reduction job, int root) {
   } while (done < job.size);
 }
 
-Task allreduce_shared(Team team, Reduction job) { return reduce_shared(team, job, everyone); }
+Task allreduce_shared(Team team, Reduction job) {
+  if (job.size * team.size <= most_read_by_all) return reduce_shared(team, job, everyone);
+  return allreduce_in_parts(team, job);
+}
 
 Task scan_shared(Team team, Reduction job, bool exclusive) {
   const std::size_t step = job.size <= round_size ? job.size : job.piece(round_size);
@@ -80,7 +119,7 @@ Task scan_shared(Team team, Reduction job, bool exclusive) {
 }
 
 Task reduce_scatter_shared(Team team, Reduction job, Parts in) {
-  const std::size_t step = std::min(in.block, job.piece(Board::round_capacity / std::max(team.size, 8)));
+  const std::size_t step = std::min(in.block, job.piece(Board::round_capacity / team.size));
   std::size_t done = 0;
   do {
     const Board::Round round(team, step * team.size, job.size);
