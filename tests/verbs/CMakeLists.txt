@@ -14,3 +14,8 @@ verbena_test(verbs.uncached PROGRAM verbs_memory_test RANKS 2 LAB FILTER Memory.
              ENV VERBENA_REGISTRATION_CACHE=off)
 verbena_test(verbs.no_userfaultfd PROGRAM verbs_memory_test RANKS 2 LAB FILTER Memory.* ENV TEST_DENY=userfaultfd)
 verbena_test(verbs.low_memlock PROGRAM verbs_memory_test RANKS 2 LAB FILTER LowMemlock.* ENV TEST_DENY=memlock)
+
+verbena_test_program(verbs_costs_test costs_test.cpp)
+verbena_test(verbs.costs PROGRAM verbs_costs_test RANKS 2 LAB)
+# Serial, because it reads the devices' packet counters.
+set_tests_properties(verbs.costs.2 PROPERTIES RUN_SERIAL ON)

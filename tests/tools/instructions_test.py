@@ -1,0 +1,16 @@
+"""The short paths to the adapter stay short. Needs the lab."""
+
+from commands import BUILD, MPIEXEC, SOURCE, CommandTest, environment
+
+# The targets in docs/performance.md. A fifth is allowed for other compilers; the general paths are far longer.
+TARGETS = {"isend": 150, "put": 100, "fetch-op": 100, "completion": 150}
+
+
+class Instructions(CommandTest):
+    def test_budgets(self) -> None:
+        report = self.output(MPIEXEC, "-n", 2, SOURCE / "tests/support/two-nodes", BUILD / "tests/tools/instructions",
+                             "librxe", env=environment(VERBENA_NETMOD="shm,verbs"))
+        print(report)
+        counts = {name: int(count) for name, count, *_ in map(str.split, report.splitlines())}
+        for name, target in TARGETS.items():
+            self.assertTrue(0 < counts[name] <= 1.2 * target, report)
