@@ -13,6 +13,7 @@
 enum { kib = 1024, mib = 1024 * 1024 };
 
 extern int rank, size;
+extern int sweep;            // The largest size, or 0 for the usual rows.
 extern double last_seconds;  // Of the row that ended last.
 
 // True if the row with this printf-style name is to run now.
@@ -45,3 +46,4 @@ void collective_rows(void);
 void one_sided_rows(void);
 void file_rows(void);
 void overlap_rows(void);
+void halves_rows(void);

@@ -6,11 +6,23 @@ import shlex
 import statistics
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 Times = dict[str, float]  # Microseconds, by row.
 UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20}
+ALIKE = 1.35  # Cache-line times within this factor are the same placement of the cores.
+
+
+@dataclass(frozen=True)
+class Sample:
+    microseconds: float
+    before: float = 0  # A cache line's nanoseconds; 0 unless two ranks have a core each on one node.
+    after: float = 0
+
+    def taken_at(self, line: float) -> bool:
+        return all(line / ALIKE <= probe <= line * ALIKE for probe in (self.before, self.after))
 
 
 def family_and_size(row: str) -> tuple[str, int]:
@@ -38,14 +50,14 @@ class Benchmark:
         self.program, self.largest, self.rounds = folder.resolve() / "bench", largest, rounds
         subprocess.run([*shlex.split(mpicc), "-O3", *sorted(HERE.glob("*.c")), "-o", self.program], check=True)
 
-    def job(self, launcher: str, arguments: list[str], label: str, variables: dict[str, str]) -> Times:
+    def job(self, launcher: str, arguments: list[str], label: str, variables: dict[str, str]) -> dict[str, Sample]:
         command = [*shlex.split(launcher), str(self.program), "--sweep", str(self.largest), *arguments]
         times = {}
         with subprocess.Popen(command, env={**os.environ, **variables}, stdin=subprocess.DEVNULL,
                               stdout=subprocess.PIPE, text=True) as job:
             for line in job.stdout or []:
-                if found := re.fullmatch(r"(\S+) +(\d+\.\d+) +\d+ +\d+\n", line):
-                    times[found[1]] = float(found[2])
+                if found := re.fullmatch(r"(\S+) +(\d+\.\d+) +(\d+) +(\d+)\n", line):
+                    times[found[1]] = Sample(*map(float, found.groups()[1:]))
                     if sys.stderr.isatty():
                         print(f"\r\033[K{label}: {found[1]}", end="", file=sys.stderr, flush=True)
         print("\r\033[K" * sys.stderr.isatty() + f"{label}: {len(times)} rows", file=sys.stderr)
@@ -55,11 +67,17 @@ class Benchmark:
         return times
 
     def run(self, launcher: str, patterns: list[str], label: str, variants: list[dict[str, str]]) -> list[Times]:
-        """The median times with each set of variables. The sets take turns."""
+        """The median times with each set of variables. The sets take turns. If the cores move, a row's samples
+        from their usual placement are preferred."""
         rounds = [[self.job(launcher, patterns, " ".join([label, *each.values(), f"{number + 1}/{self.rounds}"]), each)
                    for each in variants] for number in range(self.rounds)]
-        return [{row: statistics.median(sample[row] for sample in samples) for row in samples[0]}
-                for samples in zip(*rounds)]
+        usual = statistics.median_low(sample.before for jobs in rounds for job in jobs for sample in job.values())
+
+        def median(samples: list[Sample]) -> float:
+            alike = [sample for sample in samples if sample.taken_at(usual)]
+            return statistics.median(sample.microseconds for sample in alike or samples)
+
+        return [{row: median([job[row] for job in jobs]) for row in jobs[0]} for jobs in zip(*rounds)]
 
     def ranks(self, launcher: str) -> int:
         return len(subprocess.check_output([*shlex.split(launcher), "echo", "rank"], stdin=subprocess.DEVNULL).split())

@@ -19,10 +19,10 @@ static const char usage[] =
 enum { batches = 5 };
 static const double batch_seconds = 0.004;
 
-int rank, size;
+int rank, size, sweep;
 static bool listing;
 static char** patterns;
-static int rows_run, sweep;
+static int rows_run;
 double last_seconds;
 
 static struct {
@@ -120,6 +120,7 @@ static void all_rows(void) {
   collective_rows();
   overlap_rows();
   file_rows();
+  halves_rows();
 }
 
 int main(int argc, char** argv) {

@@ -1,6 +1,7 @@
 // Each rank answers from the buffer it has just received into, so the data really changes cores.
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "bench.h"
 
@@ -106,10 +107,26 @@ static void match(int posted) {
   free(requests);
 }
 
+// What one core takes to copy a message within its own memory.
+static void copy(int bytes) {
+  Messages from = make_messages(bytes, 1), to = make_messages(bytes, 1);
+  for (long n; (n = next_batch(1)) > 0;) {
+    while (rank == 0 && n-- > 0) {
+      to.trips = ++from.trips;
+      memcpy(to.words, stamped(&from, 0), bytes);
+      __asm__ volatile("" : : "r"(to.words) : "memory");
+      check_stamp(&to, 0);
+    }
+  }
+  free(from.words);
+  free(to.words);
+}
+
 void point_to_point_rows(void) {
   EACH_SIZE(bytes, 256 * mib, 8, kib, 64 * kib, 4 * mib, 0) {
     if (begin_sized_row("pingpong", *bytes, "")) ping_pong(*bytes);
   }
+  if (begin_row("memcpy-4m")) copy(4 * mib);
 #ifdef WITH_FORTRAN
   if (begin_row("pingpong-8-f08")) ping_pong_in_fortran();
 #endif

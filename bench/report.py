@@ -42,14 +42,23 @@ def table(runs: Runs) -> list[list[str]]:
 
 
 def cliffs(runs: Runs) -> list[str]:
+    """Sizes that are slower than a larger one, or than two halves: as measured if they were, or else doubled."""
     found = []
     for title, times in runs.items():
-        for family, curve in curves(times).items():
-            for size in (size for size in curve if 2 * size in curve and family != "overlapped"):
-                half, whole = curve[size], curve[2 * size]
-                if half > NOISE * whole or whole > NOISE * 2 * half:
-                    found.append(f"{title}: {family} takes {figure(half)} µs at {size_text(size)} and "
-                                 f"{figure(whole)} µs at {size_text(2 * size)}")
+        families = curves(times)
+        for family, curve in families.items():
+            if family.startswith(("overlapped", "halves-")):
+                continue
+            halves = families.get(family.replace("whole-", "halves-")) if family.startswith("whole-") else None
+            for size, time in curve.items():
+                rivals = {f"at {size_text(larger)}": curve[larger] for larger in curve if larger > size}
+                if halves and size in halves:
+                    rivals["in two halves"] = halves[size]
+                elif size // 2 in curve:
+                    rivals[f"for twice {size_text(size // 2)}"] = 2 * curve[size // 2]
+                if rivals and time > NOISE * rivals[best := min(rivals, key=rivals.__getitem__)]:
+                    found.append(f"{title}: {family} takes {figure(time)} µs at {size_text(size)} and "
+                                 f"{figure(rivals[best])} µs {best}")
     return found
 
 

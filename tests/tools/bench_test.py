@@ -37,6 +37,20 @@ class Bench(Scratch):
         self.file.write_text("[]")
         self.assertIn("no results", self.complaint(BENCH, "--compare", self.file, "--output", self.folder))
 
+    def test_cliffs(self) -> None:
+        table = self.output(BENCH, "--cliffs", "--largest", 8, "--rounds", 1, "--output", self.folder,
+                            "--group", f"{MPIEXEC} -n 3")
+        for row in "whole-pingpong-1 ", "halves-pingpong-2 ", "halves-allreduce-8 ", "whole-alltoall-4 ":
+            self.assertIn(row, table)
+        times = {"whole-bcast-1": 3, "whole-bcast-2": 3, "whole-bcast-4": 2, "whole-bcast-8": 9, "whole-bcast-16": 20,
+                 "halves-bcast-8": 9, "halves-bcast-16": 10, "put-8": 1, "put-16": 3}
+        self.file.write_text(json.dumps({"format": 1, "title": "a", "microseconds": times}))
+        cliffs = self.output(BENCH, "--compare", self.file, "--output", self.folder).split("\nCliff in a: ")[1:]
+        self.assertEqual(cliffs, ["whole-bcast takes 3.00 µs at 1 and 2.00 µs at 4",
+                                  "whole-bcast takes 3.00 µs at 2 and 2.00 µs at 4",
+                                  "whole-bcast takes 20.0 µs at 16 and 10.0 µs in two halves",
+                                  "put takes 3.00 µs at 16 and 2.00 µs for twice 8\n"])
+
     def test_the_library_reads_what_tuning_writes(self) -> None:
         self.run_command(BENCH, "--largest", 16, "--rounds", 1, "--output", self.folder, "--tune", self.file)
         chosen = self.file.read_text().split("coll_scan = ")[1].split()[0]
