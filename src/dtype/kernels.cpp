@@ -63,6 +63,17 @@ void copy_strided(Address to, Count to_stride, Address from, Count from_stride, 
   Count done = 0;
   if (size == 8 && to_stride == 8) done = pack_words<std::uint64_t>(to, from, from_stride, count);
   if (size == 4 && to_stride == 4) done = pack_words<std::uint32_t>(to, from, from_stride, count);
+  // Short blocks that lie lines apart, as on the face of an array, outrun the processor's own prefetching.
+  if (constexpr Count line = 64, ahead = 24;
+      done == 0 && size <= line && from_stride >= 4 * line && count > ahead) {
+    return with_move(size, [=](auto move) {
+      const auto fetch_and_move = [=](Address out, Address in) {
+        __builtin_prefetch(pointer(in + ahead * static_cast<Address>(from_stride)));
+        move(out, in);
+      };
+      strided(fetch_and_move, to, to_stride, from, from_stride, count);
+    });
+  }
   with_move(size, [=](auto move) {
     strided(move, to + done * to_stride, to_stride, from + done * from_stride, from_stride, count - done);
   });
