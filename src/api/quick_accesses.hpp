@@ -70,9 +70,10 @@ template <class Int>
           __attribute__((always_inline)) { copy_bytes(origin, place, size); });
 }
 
-// The same for an atomic operation on one integer. `by_cpu` returns the old value.
+// The same for an atomic operation on one integer.
 [[gnu::always_inline]] inline bool atomic(const void* origin, void* result, MPI_Datatype datatype, int rank,
-                                          Count displacement, MPI_Win window, auto by_nic, auto by_cpu) {
+                                          Count displacement, MPI_Win window, auto by_nic,
+                                          const rma::Rule& rule) {
   Target* target = known_target(window, rank);
   if (target == nullptr || !is_memory(origin) || !is_memory(result)) return false;
   const unsigned size = dtype::plain(datatype).integer_size;
@@ -88,41 +89,29 @@ template <class Int>
   }
   if (!target->direct || !reaches(*target, displacement, size) || target->by_lock()) return false;
   std::byte* const element = target->mapped(rma::memory_at(place_in(*target, displacement).address));
-  const auto on = [&]<class T>(T old) __attribute__((always_inline)) {
-    if (size != sizeof old || rma::address_of(element) % sizeof old != 0) return false;
-    old = by_cpu(std::atomic_ref(*reinterpret_cast<T*>(element)));
-    std::memcpy(result, &old, sizeof old);
-    return true;
-  };
-  return on(std::uint64_t{}) || on(std::uint32_t{});
+  return rma::fetch_at_once(rule, size, element, origin, result);
 }
 
 [[gnu::always_inline]] inline bool fetch_and_op(const void* origin, void* result, MPI_Datatype datatype,
                                                 int rank, Count displacement, MPI_Op op, MPI_Win window) {
   return op == MPI_SUM &&
-         atomic(
-             origin, result, datatype, rank, displacement, window,
-             [=](Target & target, netmod::Remote word) __attribute__((always_inline)) {
-               return target.rdma->fetch_add(word, load<std::uint64_t>(origin), result, target);
-             },
-             [=]<class T>(std::atomic_ref<T> cell) { return cell.fetch_add(load<T>(origin)); });
+         atomic(origin, result, datatype, rank, displacement, window,
+                [=](Target & target, netmod::Remote word) __attribute__((always_inline)) {
+                  return target.rdma->fetch_add(word, load<std::uint64_t>(origin), result, target);
+                },
+                {.operation = rma::Operation::sum});
 }
 
 [[gnu::always_inline]] inline bool compare_and_swap(const void* origin, const void* compare, void* result,
                                                     MPI_Datatype datatype, int rank, Count displacement,
                                                     MPI_Win window) {
   return is_memory(compare) &&
-         atomic(
-             origin, result, datatype, rank, displacement, window,
-             [=](Target & target, netmod::Remote word) __attribute__((always_inline)) {
-               return target.rdma->compare_swap(word, load<std::uint64_t>(compare),
-                                                load<std::uint64_t>(origin), result, target);
-             },
-             [=]<class T>(std::atomic_ref<T> cell) {
-               T seen = load<T>(compare);
-               cell.compare_exchange_strong(seen, load<T>(origin));
-               return seen;
-             });
+         atomic(origin, result, datatype, rank, displacement, window,
+                [=](Target & target, netmod::Remote word) __attribute__((always_inline)) {
+                  return target.rdma->compare_swap(word, load<std::uint64_t>(compare),
+                                                   load<std::uint64_t>(origin), result, target);
+                },
+                {.operation = rma::Operation::replace, .expected = static_cast<const std::byte*>(compare)});
 }
 
 }  // namespace vb::api::quick

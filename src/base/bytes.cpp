@@ -7,8 +7,6 @@
 namespace vb {
 
 #ifdef __x86_64__
-namespace {
-
 [[gnu::target("avx2")]] void copy_lines(std::byte* to, const std::byte* from, std::size_t size) {
   using Vector = std::uint8_t __attribute__((vector_size(32), aligned(1), may_alias));
   const auto copy_line = [&](std::size_t at) __attribute__((always_inline, target("avx2"))) {
@@ -24,8 +22,6 @@ namespace {
   }
   copy_line(size - cache_line);
 }
-
-}  // namespace
 #endif
 
 // Between 2 KiB and 1 MiB, glibc's memcpy is `rep movsb`. That beats any loop, as it writes whole lines

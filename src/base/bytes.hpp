@@ -25,6 +25,10 @@ T load(const void* from) {
 }
 
 void copy_long(void* to, const void* from, std::size_t size);
+#ifdef __x86_64__
+// The loop that it uses on some processors. Needs AVX2, and 64 bytes at least.
+[[gnu::target("avx2")]] void copy_lines(std::byte* to, const std::byte* from, std::size_t size);
+#endif
 
 // memcpy, without the call for up to 32 bytes. With size 0 the pointers may be null.
 [[gnu::always_inline]] inline void copy_bytes(void* to, const void* from, std::size_t size) {

@@ -56,21 +56,11 @@ struct FetchElement {
   [[gnu::always_inline]] void operator()(Target& target, std::size_t /*from*/, const Place& place,
                                          Completion& completion) const {
     if (target.direct && rule.on_integers() && rule.is_one_instruction() && !target.by_lock()) {
-      std::byte* const element = target.mapped(place.data.base);
-      if (at_once<std::uint64_t>(element) || at_once<std::uint32_t>(element)) return;
+      if (fetch_at_once(rule, rule.width(), target.mapped(place.data.base), operand, old)) return;
     }
     const Update update{rule, rule.reads_only() ? Buffer{} : Buffer::of(operand, 1, *rule.type),
                         Buffer::of(old, 1, *rule.type)};
     target.accumulates->accumulate(target, update, Place(place), completion);
-  }
-
-  template <class T>
-  [[gnu::always_inline]] bool at_once(std::byte* element) const {
-    if (rule.width() != sizeof(T) || address_of(element) % sizeof(T) != 0) return false;
-    const T seen =
-        update_at_once(rule, *reinterpret_cast<T*>(element), static_cast<const std::byte*>(operand));
-    std::memcpy(old, &seen, sizeof(T));
-    return true;
   }
 };
 

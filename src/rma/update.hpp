@@ -74,6 +74,18 @@ template <class T>
   return rule.reads_only() ? cell.load() : cell.exchange(load<T>(operand));
 }
 
+// The same on an integer of `width` bytes. False, with nothing done, if no instruction fits it.
+[[gnu::always_inline]] inline bool fetch_at_once(const Rule& rule, std::size_t width, std::byte* element,
+                                                 const void* operand, void* old) {
+  const auto as = [&]<class T>(T seen) __attribute__((always_inline)) {
+    if (width != sizeof seen || reinterpret_cast<std::uintptr_t>(element) % sizeof seen != 0) return false;
+    seen = update_at_once(rule, *reinterpret_cast<T*>(element), static_cast<const std::byte*>(operand));
+    std::memcpy(old, &seen, sizeof seen);
+    return true;
+  };
+  return as(std::uint64_t{}) || as(std::uint32_t{});
+}
+
 // `runs` hold whole elements. `operands` and `old` are packed, and either may be null. Aligned integers of 32
 // or 64 bits take CPU atomics unless `by_lock`; everything else takes the lock in `control`.
 void update_memory(Control& control, bool by_lock, const Rule& rule, Runs runs, const std::byte* operands,

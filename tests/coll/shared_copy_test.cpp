@@ -15,6 +15,12 @@ TEST(SharedCopy, CopiesExactlyAtAnySizeAndAlignment) {
     std::memcpy(&expected[target], &from[source], size);
     vb::stream_bytes(reinterpret_cast<std::byte*>(&got[target]), &from[source], size);
     ASSERT_TRUE(got == expected) << size << " bytes from " << source << " to " << target;
+#ifdef __x86_64__
+    if (size < 64 || !__builtin_cpu_supports("avx2")) continue;
+    got.assign(got.size(), 'x');
+    vb::copy_lines(reinterpret_cast<std::byte*>(&got[target]), &from[source], size);
+    ASSERT_TRUE(got == expected) << size << " bytes by lines, from " << source << " to " << target;
+#endif
   }
 }
 
