@@ -148,7 +148,8 @@ std::byte* Sender::take_shuttle() {
 }
 
 bool Sender::take_chunk(std::size_t size) {
-  if (size < least_long && held_count_ >= 2) {
+  const bool touring = size >= least_long && !distance_.makes_reuse_cheap();
+  if (!touring && held_count_ >= (size < least_long ? 2 : 8)) {
     consumed_ = ring_.consumed.load(std::memory_order_acquire);
     if (oldest_is_free()) {
       held_.push_back(*(current_ = held_.pop_front()));
@@ -161,7 +162,7 @@ bool Sender::take_chunk(std::size_t size) {
     for (Sender* sender : pool_.senders) sender->reclaim();
   }
   if (held_count_ >= pool_.quota || (held_count_ > 0 && pool_.free.empty())) return false;
-  if (size >= least_long) pool_.warm_up.count(chunk_size, {pool_.memory, pool_.common * chunk_size});
+  if (touring) pool_.warm_up.count(chunk_size, {pool_.memory, pool_.common * chunk_size});
   current_ = pool_.free.pop_front();
   if (current_ == nullptr) {
     current_ = pool_.spare.back();

@@ -1,12 +1,14 @@
 #include "base/shared_copy.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "base/counter.hpp"
 #include "base/lock.hpp"
 #include "base/setting.hpp"
 
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+#include <cpuid.h>
 #include <x86intrin.h>
 
 namespace vb {
@@ -28,6 +30,13 @@ void stream_bytes(std::byte* to, const std::byte* from, std::size_t size) {
   _mm_sfence();  // Release order does not cover streaming stores.
   streamed_bytes.add(size);
 }
+
+// Known of AMD's family 1Ah (Zen 5), and known not to hold for the one before.
+const bool Distance::overwrites_without_fetching = [] {
+  std::array<unsigned, 4> words{};
+  __get_cpuid(1, words.data(), &words[1], &words[2], &words[3]);
+  return (words[0] >> 8 & 0xf) + (words[0] >> 20 & 0xff) == 0x1a;
+}();
 
 std::uint64_t Distance::ticks() {
   _mm_lfence();
@@ -56,6 +65,7 @@ std::uint64_t Distance::memory_time() {
 }  // namespace vb
 #else
 void vb::stream_bytes(std::byte* to, const std::byte* from, std::size_t size) { copy_bytes(to, from, size); }
+const bool vb::Distance::overwrites_without_fetching = false;
 std::uint64_t vb::Distance::ticks() { return 0; }
 std::uint64_t vb::Distance::memory_time() { return 1; }
 #endif

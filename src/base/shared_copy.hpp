@@ -27,12 +27,17 @@ class Distance {
       const bool changed = read();
       sample(changed, ticks() - start);
     }
-    return score_ > top_score / 2;
+    return far();
   }
+  // Whether lines that a reader still holds are as quick to overwrite as any. If so, fewer of them leave more
+  // of the last cache to the application's buffers.
+  bool makes_reuse_cheap() const { return overwrites_without_fetching && !far(); }
 
  private:
   static constexpr std::size_t least_streamed = 1024, cost_of_a_copy = 4096, between_samples = 256 << 10;
   static constexpr int top_score = 3;
+  static const bool overwrites_without_fetching;
+  bool far() const { return score_ > top_score / 2; }
   // The time of a load tells something only if its line came from the reader.
   void sample(bool from_reader, std::uint64_t time);
   static std::uint64_t ticks();
