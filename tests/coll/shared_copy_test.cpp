@@ -47,7 +47,7 @@ TEST(SharedCopy, StreamsOnlyWhileTheReadersLineIsSlowToCome) {
 TEST(SharedCopy, TheSettingDecidesForMessagesAndCollectives) {
   char netmod[MPI_MAX_OBJECT_NAME];
   int length = 0;
-  OK(MPIX_Comm_get_netmod(MPI_COMM_WORLD, size_of() - 1, netmod, &length));
+  OK(MPIX_Comm_get_netmod(MPI_COMM_WORLD, (rank_in() + 1) % size_of(), netmod, &length));
   if (size_of() == 1 || getenv("VERBENA_NODE_SPLIT") != nullptr || std::string_view(netmod) != "shm")
     GTEST_SKIP();
   const Shared shared;
