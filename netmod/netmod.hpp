@@ -102,6 +102,8 @@ class Endpoint {
   virtual std::byte* reserve(std::size_t size) = 0;
   virtual void commit(MessageType type, Header header, std::size_t size) = 0;
   virtual Rdma* rdma() { return nullptr; }
+  // Whether the peer is known to have ended. Only a process of another job can end before this one.
+  virtual bool closed() const { return false; }
 
   bool streaming = false;  // Whether the last reservation had better be written past the caches.
 };

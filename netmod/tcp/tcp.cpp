@@ -79,6 +79,8 @@ class Outgoing final : public Endpoint, Watched {
     flush();
   }
 
+  bool closed() const override { return !socket_; }
+
   bool drained() {
     if (!parted_ && queue_.empty()) static_cast<void>(send(Frame::goodbye, {}, nullptr, 0));
     return parted_ && queue_.empty();
@@ -111,7 +113,8 @@ class Outgoing final : public Endpoint, Watched {
   void (*const lost_)(Peer);
   Descriptor socket_;
   std::vector<std::byte> queue_;
-  bool blocked_ = true, parted_ = false;
+  bool blocked_ = true;
+  bool parted_ = true;  // No message has been sent since the hello or the last goodbye.
 };
 
 class Incoming final : public Watched {

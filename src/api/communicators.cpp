@@ -5,6 +5,7 @@
 
 #include "coll/construct.hpp"
 #include "comm/attributes.hpp"
+#include "pt2pt/quiesce.hpp"
 
 namespace vb::api {
 namespace {
@@ -26,7 +27,7 @@ void comm_compare(const Comm& first, const Comm& second, int& result) {
                           compare(*first.peers, *second.peers)});
 }
 
-// Runs the delete callbacks, and sends what waits in the communicator's buffer.
+// Runs the delete callbacks.
 Comm& wind_up(MPI_Comm handle) {
   auto& comm = object<Comm>(handle, "comm");
   if (comm.predefined())
@@ -42,7 +43,9 @@ void comm_free(MPI_Comm& handle) {
 }
 
 void comm_disconnect(MPI_Comm& handle) {
-  coll::meet(wind_up(handle));
+  Comm& comm = wind_up(handle);
+  pt2pt::quiesce([&](const Comm& each) { return &each == &comm; });
+  coll::meet(comm);
   revoke<Comm>(handle, "comm");
 }
 

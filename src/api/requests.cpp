@@ -3,6 +3,8 @@
 
 #include <vector>
 
+#include "runtime/runtime.hpp"
+
 namespace vb::api {
 namespace {
 
@@ -38,9 +40,9 @@ bool is_finished_send(MPI_Request handle) {
 }
 
 template <class Done>
-bool settle(Manner manner, const Request& unfinished, Done done) {
-  if (manner != Manner::wait) return runtime::test(*unfinished.channel, done);
-  runtime::wait_until(*unfinished.channel, done);
+bool settle(Manner manner, const Request& unfinished, Done done, runtime::ChannelSet others = 0) {
+  if (manner != Manner::wait) return runtime::test(*unfinished.channel, done, others);
+  runtime::wait_until(*unfinished.channel, done, others);
   return true;
 }
 
@@ -122,6 +124,21 @@ Request* first_active(Handles handles) {
   return first;
 }
 
+// The channels of the unfinished requests.
+runtime::ChannelSet channels_of(Handles handles) {
+  runtime::ChannelSet channels = 0;
+  for (MPI_Request handle : handles) {
+    if (const Request* request = active(handle); request != nullptr && !request->done())
+      channels |= runtime::ChannelSet{1} << request->channel->index;
+  }
+  return channels;
+}
+// The same without that of `request`. With one channel, it need not look.
+runtime::ChannelSet other_channels(Handles handles, const Request& request) {
+  if (runtime::channel_count() == 1) return 0;
+  return channels_of(handles) & ~(runtime::ChannelSet{1} << request.channel->index);
+}
+
 // The index of a finished request; MPI_UNDEFINED if none is active; nothing if none has finished.
 std::optional<int> await_any(Manner manner, Handles handles) {
   const Request* first = first_active(handles);
@@ -134,7 +151,7 @@ std::optional<int> await_any(Manner manner, Handles handles) {
     }
     return found.has_value();
   };
-  if (!scan()) settle(manner, *first, scan);
+  if (!scan()) settle(manner, *first, scan, other_channels(handles, *first));
   return found;
 }
 
@@ -159,14 +176,23 @@ void any(Manner manner, Handles handles, int& index, int& flag, MPI_Status* stat
 
 void all(const char* call, Manner manner, Handles handles, int& flag, MPI_Status* statuses) {
   flag = 1;
+  std::optional<runtime::ChannelSet> channels;
   for (MPI_Request handle : handles) {
     if (is_finished_send(handle)) continue;
     Request* request = active(handle);
     if (request == nullptr) continue;
-    if (flag != 0) {
-      flag = settle(manner, *request) ? 1 : 0;
-    } else {
+    if (flag == 0) {
       finished(*request);
+    } else if (manner == Manner::wait || request->done()) {
+      settle(manner, *request);
+    } else {
+      // One request may finish only after another has made progress.
+      if (!channels) channels = runtime::channel_count() > 1 ? channels_of(handles) : 0;
+      const runtime::ChannelSet others = *channels & ~(runtime::ChannelSet{1} << request->channel->index);
+      flag = settle(
+                 manner, *request, [&] { return finished(*request); }, others)
+                 ? 1
+                 : 0;
     }
   }
   if (flag == 0) return;
@@ -181,9 +207,8 @@ void some(const char* call, Manner manner, Handles handles, int& count, std::spa
   count = found == MPI_UNDEFINED ? MPI_UNDEFINED : 0;
   if (!found || count == MPI_UNDEFINED) return;
   // The call should report everything that has arrived, or a busy peer could starve the others.
-  if (runtime::Channel* channel = active(handles[static_cast<std::size_t>(*found)])->channel) {
-    for (std::size_t round = 0; round < handles.size() && runtime::progress(*channel);) ++round;
-  }
+  const runtime::ChannelSet channels = channels_of(handles);
+  for (std::size_t round = 0; round < handles.size() && runtime::progress(channels);) ++round;
   for (std::size_t i = 0; i < handles.size(); ++i) {
     const Request* request = active(handles[i]);
     if (request != nullptr && request->done())

@@ -24,8 +24,7 @@ Session& still_open(Session& session) {
 }
 
 void session_finalize(MPI_Session& handle) {
-  still_open(object<Session>(handle, "session"));
-  session::end();
+  session::end(still_open(object<Session>(handle, "session")));
   revoke<Session>(handle, "session");
 }
 

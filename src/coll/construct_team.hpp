@@ -31,6 +31,7 @@ struct Founders {
   runtime::Channel* channel;
   comm::ContextId context;
   int tag;
+  comm::Construction under_way;
 };
 
 // What one process proposes for a new communicator, or what several have agreed on.

@@ -9,7 +9,10 @@
 namespace vb::comm {
 namespace {
 
-constinit std::mutex living_mutex;
+constinit std::atomic<std::uint64_t> ending_count{0};
+constinit std::atomic<int> constructions_under_way{0};
+
+constinit std::mutex living_mutex;  // Also guards each communicator's `ended_`.
 std::unordered_set<Comm*>& living() {
   static auto& all = *new std::unordered_set<Comm*>;  // Communicators may die during exit.
   return all;
@@ -48,7 +51,32 @@ Comm::Comm(ContextId context, runtime::Channel& channel, Ref<Group> group, Ref<G
 Comm::~Comm() {
   const std::lock_guard lock(living_mutex);
   living().erase(this);
+  ++ending_count;
 }
+
+Construction::Construction() { ++constructions_under_way; }
+
+Construction::~Construction() {
+  --constructions_under_way;
+  ++ending_count;
+}
+
+void Comm::mark_ended(const Selection& selected) {
+  const std::lock_guard lock(living_mutex);
+  for (Comm* comm : living()) comm->ended_ |= selected(*comm);
+  ++ending_count;
+}
+
+bool Comm::has_ended(ContextId context) {
+  // A context that no communicator has is either gone or still to come. The count is read first, because a
+  // constructor makes its communicator before it lowers the count.
+  // A process that has used only sessions may yet call MPI_Init.
+  bool ended = constructions_under_way == 0 && context != world_context;
+  with_context(context, [&](const Comm& comm) { ended = comm.ended_; });
+  return ended;
+}
+
+std::uint64_t Comm::endings() { return ending_count; }
 
 void Comm::with_context(ContextId context, const std::function<void(Comm&)>& visit) {
   const std::lock_guard lock(living_mutex);

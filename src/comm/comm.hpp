@@ -22,6 +22,14 @@ inline constexpr ContextId world_context = 0, self_context = 4;  // Never coined
 // Added to a context id, keeps the kinds of traffic on one communicator apart.
 enum Traffic : ContextId { point_to_point, collective, partitioned, construction, traffic_kinds };
 
+// Exists while this process takes part in making a communicator, for which messages may come early.
+struct Construction {
+  Construction();
+  Construction(const Construction& /*other*/) : Construction() {}
+  Construction& operator=(const Construction&) = default;
+  ~Construction();
+};
+
 class Comm : public ErrorScope {
  public:
   static constexpr Kind object_kind = Kind::comm;
@@ -31,6 +39,14 @@ class Comm : public ErrorScope {
   ~Comm() override;
   // Calls `visit` for the communicator that has this context, if there is one. It searches them all.
   static void with_context(ContextId context, const std::function<void(Comm&)>& visit);
+
+  // A communicator has ended once this process will start nothing more on it: it was disconnected, its
+  // session or MPI was finalized, or it is gone.
+  using Selection = std::function<bool(const Comm&)>;
+  static void mark_ended(const Selection& selected);
+  static bool has_ended(ContextId context);
+  // Grows whenever an answer of `has_ended` may have changed, and is far cheaper to ask.
+  static std::uint64_t endings();
 
   bool inter() const { return peers.get() != group.get(); }
   int size() const { return group->size(); }
@@ -50,6 +66,9 @@ class Comm : public ErrorScope {
 
   std::unique_ptr<Attachment> send_buffer, collectives;
   std::shared_ptr<const Attachment> topology;
+
+ private:
+  bool ended_ = false;
 };
 
 }  // namespace vb::comm

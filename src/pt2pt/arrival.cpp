@@ -1,5 +1,6 @@
 // Incoming messages: each goes to its receive, or waits for one.
 #include "base/block_cache.hpp"
+#include "base/memory_reserve.hpp"
 #include "pt2pt/transfer.hpp"
 
 namespace vb::pt2pt {
@@ -8,15 +9,7 @@ namespace {
 using runtime::Message;
 using runtime::Peer;
 
-IntegerSetting unexpected_limit{
-    "unexpected_limit",
-    256 << 20,
-    {1024, std::int64_t{1} << 40},
-    "Memory, per channel, for messages that arrive before their receive. Beyond it, "
-    "senders wait for their receives until half of it is free.",
-    Change::any_time};
 Counter unexpected_messages{"unexpected_messages", "Messages that arrived before their receive was posted."};
-Counter throttles{"throttled_senders", "Times that a sender was made to wait for its receives."};
 MessageProbe on_unexpected{"message_unexpected", "A message has arrived before its receive was posted."};
 
 [[gnu::always_inline]] inline Transfer* take_receive(Channel& channel, Envelope envelope) {
@@ -41,34 +34,57 @@ void on_stream_start(Channel& channel, Peer from, Envelope envelope, Bytes paylo
   Link& link = channel.link(from);
   if (Transfer* receive = take_receive(channel, envelope))
     return receive->accept_stream(link, envelope, size, {});
-  link.arriving = static_cast<Sink*>(&Arrival::add(channel, from, envelope, Arrival::Protocol::stream, size));
+  link.arriving[priority_of(envelope)] =
+      static_cast<Sink*>(&Arrival::add(channel, from, envelope, Arrival::Protocol::stream, size));
   on_unexpected.raise(envelope, size);
 }
 
 void on_piece(Channel& channel, Peer from, Piece piece, Bytes data) {
-  void* sink = piece.receiver != 0 ? reinterpret_cast<void*>(piece.receiver) : channel.link(from).arriving;
+  void* sink = piece.receiver >= runtime::priorities
+                   ? reinterpret_cast<void*>(piece.receiver)
+                   : channel.link(from).arriving[static_cast<Priority>(piece.receiver)];
   static_cast<Sink*>(sink)->absorb(piece.offset, data);
+}
+
+std::pair<Peer, Token> key_of(const Arrival& offer) {
+  return {offer.from, load<Offer>(offer.stored().data()).sender};
 }
 
 void on_offer(Channel& channel, Peer from, Envelope envelope, Bytes offer) {
   if (Transfer* receive = take_receive(channel, envelope))
     return receive->accept_offer(channel.link(from), envelope, offer);
-  Arrival::add(channel, from, envelope, Arrival::Protocol::offer, offer.size()).absorb(0, offer);
+  Arrival& arrival = Arrival::add(channel, from, envelope, Arrival::Protocol::offer, offer.size());
+  arrival.absorb(0, offer);
+  if (auto& offers = Engine::of(channel).offers) offers->emplace(key_of(arrival), &arrival);
   on_unexpected.raise(envelope, load<Offer>(offer.data()).size);
 }
 
 // If the offer is no longer waiting, a receive has it and will answer.
-void on_cancel(Channel& channel, Peer from, Envelope envelope, Bytes payload) {
-  const auto sender = load<Token>(payload.data());
-  Matcher& matcher = Engine::of(channel).matcher;
-  for (auto* waiting = matcher.find_message(envelope); waiting != nullptr;
-       waiting = Matcher::next_alike(*waiting)) {
-    auto& arrival = static_cast<Arrival&>(*waiting);
-    if (arrival.protocol != Arrival::Protocol::offer || load<Offer>(arrival.stored().data()).sender != sender)
-      continue;
-    matcher.remove(arrival);
-    arrival.destroy(channel);
-    return channel.link(from).send(Message::finish, Finish{sender, 1});
+void on_cancel(Channel& channel, Peer from, Cancel cancel, Bytes /*none*/) {
+  Engine& engine = Engine::of(channel);
+  if (!engine.offers) {
+    engine.offers.emplace();
+    for (WaitingMessage* waiting : engine.matcher.messages()) {
+      auto* arrival = static_cast<Arrival*>(waiting);
+      if (arrival->protocol == Arrival::Protocol::offer) engine.offers->emplace(key_of(*arrival), arrival);
+    }
+  }
+  const auto found = engine.offers->find({from, cancel.sender});
+  if (found == engine.offers->end() || found->second->probed) return;
+  engine.matcher.remove(*found->second);
+  found->second->destroy(channel);
+  channel.link(from).send(Message::finish, Finish{cancel.sender, 1});
+}
+
+// A message cannot be left in the netmod's queue, and its sender may have reused its buffer. So when memory
+// runs out, the reserve takes what is in flight until the senders have seen their throttle.
+void* allocate_arrival(Engine& engine, std::size_t size) {
+  try {
+    return allocate_block(size);
+  } catch (const std::bad_alloc&) {
+    release_memory_reserve();
+    engine.flow.memory_ran_short();
+    return allocate_block(size);
   }
 }
 
@@ -82,26 +98,19 @@ const runtime::OnMessage<on_cancel> cancel_handler(Message::cancel);
 
 [[gnu::noinline]] Arrival& Arrival::add(Channel& channel, Peer from, Envelope envelope, Protocol protocol,
                                         std::size_t room) {
-  Arrival& arrival = *new (allocate_block(sizeof(Arrival) + room)) Arrival;
+  Engine& engine = Engine::of(channel);
+  const std::size_t size = sizeof(Arrival) + room;
+  Arrival& arrival = *new (allocate_arrival(engine, size)) Arrival;
   arrival.from = from;
   arrival.protocol = protocol;
+  arrival.probed = false;
   arrival.room = room;
   arrival.filled = 0;
-  Engine& engine = Engine::of(channel);
   engine.matcher.add(arrival, envelope);
   unexpected_messages.add_on(channel.index);
   engine.waiting_messages.add(1);
-
-  // The netmod's queues must keep draining, or one flood would block every other message. So the memory is
-  // bounded here, by having the sender keep its data.
-  engine.waiting_bytes.add(sizeof(Arrival) + room);
-  if (engine.waiting_bytes.get() > unexpected_limit.size()) [[unlikely]] {
-    if (Link& link = channel.link(from); !std::exchange(link.throttling, true)) {
-      link.send(Message::throttle, Throttle{1});
-      engine.throttled.push_back(&link);
-      throttles.add_on(channel.index);
-    }
-  }
+  engine.note_allocated(size);
+  engine.flow.add(channel, from, priority_of(envelope), size);
   return arrival;
 }
 
@@ -112,14 +121,16 @@ void Arrival::absorb(std::size_t offset, Bytes piece) {
 
 void Arrival::destroy(Channel& channel) {
   Engine& engine = Engine::of(channel);
+  const std::size_t size = sizeof(Arrival) + room;
+  const Priority priority = priority_of(envelope());
   engine.waiting_messages.subtract(1);
-  engine.waiting_bytes.subtract(sizeof(Arrival) + room);
-  free_block(this, sizeof(Arrival) + room);
-  if (engine.throttled.empty() || engine.waiting_bytes.get() > unexpected_limit.size() / 2) return;
-  for (Link* link : std::exchange(engine.throttled, {})) {
-    link->throttling = false;
-    link->send(Message::throttle, Throttle{0});
+  if (engine.offers) [[unlikely]] {
+    if (protocol == Protocol::offer) engine.offers->erase(key_of(*this));
+    if (engine.waiting_messages.get() == 0) engine.offers.reset();
   }
+  free_block(this, size);
+  engine.note_freed(size);
+  engine.flow.subtract(priority, size);
 }
 
 }  // namespace vb::pt2pt

@@ -12,6 +12,10 @@
 #include "pt2pt/envelope.hpp"
 #include "runtime/task.hpp"
 
+namespace vb::comm {
+class Comm;
+}
+
 namespace vb::pt2pt {
 
 struct Status;
@@ -20,6 +24,13 @@ struct Status;
 class Batch : public runtime::Event {
  public:
   using Event::Event;
+  // For transfers of the application's, which the end of `comm` waits for. The caller keeps `comm` alive.
+  explicit Batch(comm::Comm& comm);
+  // Transfers point at the batch and at its task's buffers, so an exception cannot unwind past them.
+  ~Batch() {
+    if (pending != 0) [[unlikely]]
+      abort_unfinished();
+  }
   void send(runtime::Link& link, Envelope envelope, const dtype::Buffer& data);
   // Finishes only once a receive has matched it.
   void send_synchronous(runtime::Link& link, Envelope envelope, const dtype::Buffer& data);
@@ -31,7 +42,15 @@ class Batch : public runtime::Event {
   bool truncated = false;
   std::size_t received_bytes = 0;
   Status* received = nullptr;  // If set, each receive leaves its status there.
+  comm::Comm* const communicator = nullptr;
+
+ private:
+  [[noreturn]] static void abort_unfinished();
 };
+
+// Sends an empty message at once, ahead of the link's backlog and whatever the receiver's unexpected messages
+// take. The caller's protocol must bound how many can wait there. Needs the guard.
+void notify(runtime::Link& link, Envelope envelope);
 
 // The earliest message that waits for a receive of `envelope`, wildcards allowed. Needs the guard.
 struct Probed {

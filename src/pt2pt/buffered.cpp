@@ -3,7 +3,6 @@
 #include <set>
 
 #include "base/error.hpp"
-#include "pt2pt/finish.hpp"
 #include "pt2pt/transfer.hpp"
 #include "runtime/runtime.hpp"
 
@@ -12,7 +11,6 @@ namespace {
 
 // Guards every slot and ledger: one buffer serves several channels.
 constinit SpinLock buffers_lock;
-constinit std::atomic<std::size_t> messages_in_flight{0};
 
 // Outlives its slot while messages are in flight.
 struct Ledger {
@@ -37,10 +35,9 @@ Channel& waiting_channel() {
   return runtime::channel(1);
 }
 
-runtime::Task deliver(Link& link, Envelope envelope, std::vector<std::byte> copy,
+runtime::Task deliver(Ref<comm::Comm> comm, Link& link, Envelope envelope, std::vector<std::byte> copy,
                       std::shared_ptr<Ledger> ledger, std::uint64_t ticket) {
-  ++messages_in_flight;
-  Batch batch(link.channel);
+  Batch batch(*comm);
   // A long message stays in the buffer that the user gave for it, and does not burden the receiver.
   const auto data = dtype::Buffer::raw(copy.data(), copy.size());
   data.size > link.max_payload ? batch.send_synchronous(link, envelope, data)
@@ -49,7 +46,6 @@ runtime::Task deliver(Link& link, Envelope envelope, std::vector<std::byte> copy
   const Guard guard(buffers_lock);
   ledger->used -= copy.size();
   ledger->in_flight.erase(ticket);
-  --messages_in_flight;
 }
 
 runtime::Task await_sent(Channel& channel, std::shared_ptr<Ledger> ledger) {
@@ -123,12 +119,9 @@ void send_buffered(comm::Comm& comm, const dtype::Buffer& data, int dest, int ta
   }
   std::vector<std::byte> copy(data.size);
   data.pack(0, data.size, copy.data());
-  deliver(comm.link(dest), {comm.context, comm.rank, tag}, std::move(copy), std::move(ledger), ticket)
+  deliver(&comm, link_for_send(comm, dest), {comm.context, comm.rank, tag}, std::move(copy),
+          std::move(ledger), ticket)
       .start();
-}
-
-void finish_sends() {
-  if (runtime::last_holder()) runtime::wait_until(waiting_channel(), [] { return messages_in_flight == 0; });
 }
 
 }  // namespace vb::pt2pt

@@ -18,21 +18,23 @@ std::uint64_t total(Measure measure) {
   }
   return sum;
 }
-template <Fill Engine::*fill>
+Fill& waiting_messages(Engine& engine) { return engine.waiting_messages; }
+Fill& waiting_bytes(Engine& engine) { return engine.flow.waiting_bytes; }
+template <Fill& (*fill)(Engine&)>
 std::uint64_t current() {
-  return total([](Engine& engine) { return (engine.*fill).get(); });
+  return total([](Engine& engine) { return fill(engine).get(); });
 }
-template <Fill Engine::*fill>
+template <Fill& (*fill)(Engine&)>
 std::uint64_t peak() {
-  return total([](Engine& engine) { return (engine.*fill).take_peak(); });
+  return total([](Engine& engine) { return fill(engine).take_peak(); });
 }
 
 Level posted{"posted_queue_length", "Receives that wait for a message.",
              [] { return total([](Engine& engine) { return engine.matcher.posted_count(); }); }};
-Level unexpected{"unexpected_queue_length", "Messages that wait for a receive.",
-                 current<&Engine::waiting_messages>, peak<&Engine::waiting_messages>};
+Level unexpected{"unexpected_queue_length", "Messages that wait for a receive.", current<waiting_messages>,
+                 peak<waiting_messages>};
 Level unexpected_bytes{"unexpected_queue_bytes", "Memory taken by the messages that wait for a receive.",
-                       current<&Engine::waiting_bytes>, peak<&Engine::waiting_bytes>};
+                       current<waiting_bytes>, peak<waiting_bytes>};
 
 constexpr std::size_t most_lines = 8;  // Of each kind and channel.
 
@@ -81,12 +83,10 @@ void list(std::string& text, const std::vector<Item>& items, const char* kind, D
 void describe_queues(std::string& text, const Engine& engine) {
   std::vector<Transfer::Pending> sends;
   std::vector<Transfer::Pending> receives;
-  const auto note = [&](const Transfer& transfer) {
-    if (const auto pending = transfer.pending())
+  for (const auto& transfer : engine.transfers) {
+    if (const auto pending = transfer->pending())
       (pending->to != nullptr ? sends : receives).push_back(*pending);
-  };
-  for (const auto& transfer : engine.transfers) note(*transfer);
-  for (const Transfer* transfer : engine.persistent) note(*transfer);
+  }
   list(text, receives, "receives", [](const Transfer::Pending& receive) {
     return fmt::format("receive from {}: {}", address(receive.envelope),
                        receive.begun ? "the data is on its way" : "no message yet");

@@ -1,6 +1,7 @@
 #include "pt2pt/matcher.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace vb::pt2pt {
@@ -13,10 +14,15 @@ std::vector<Entry*> EntryTable::all() const {
   return entries;
 }
 
-void EntryTable::grow() {
-  std::vector<List<Entry>> old = std::exchange(buckets_, std::vector<List<Entry>>(2 * buckets_.size()));
-  --shift_;
-  capacity_ *= 2;
+void EntryTable::resize() {
+  capacity_ = std::bit_ceil(std::max<std::size_t>(size_, 128));
+  std::vector<List<Entry>> old;
+  try {
+    old = std::exchange(buckets_, std::vector<List<Entry>>(2 * capacity_));
+  } catch (const std::bad_alloc&) {
+    return;
+  }
+  shift_ = 64 - std::countr_zero(buckets_.size());
   for (List<Entry>& list : old) {
     while (Entry* entry = list.pop_front()) bucket(entry->envelope).push_back(*entry);
   }
@@ -81,8 +87,9 @@ std::vector<WaitingMessage*> Matcher::messages() const {
 
 WaitingMessage* Matcher::search(Envelope receive) {
   const unsigned shape = shape_of(receive);
-  if (!std::exchange(indexed_[shape], true)) {
+  if (!indexed_[shape]) {
     for (WaitingMessage* message : messages()) index(*message, shape);
+    indexed_[shape] = true;
   }
   Entry* entry = waiting_.first(receive);
   return entry != nullptr ? reinterpret_cast<WaitingMessage*>(entry - shape) : nullptr;

@@ -32,11 +32,14 @@ struct Entry {
 class EntryTable {
  public:
   bool empty() const { return size_ == 0; }
-  [[gnu::always_inline]] Entry* first(Envelope envelope) { return from(bucket(envelope).front(), envelope); }
-  static Entry* next(const Entry& entry) { return from(entry.hook.next, entry.envelope); }
+  [[gnu::always_inline]] Entry* first(Envelope envelope) {
+    Entry* entry = bucket(envelope).front();
+    while (entry != nullptr && entry->envelope != envelope) entry = entry->hook.next;
+    return entry;
+  }
   [[gnu::always_inline]] void insert(Entry& entry) {
     if (++size_ > capacity_) [[unlikely]]
-      grow();
+      resize();
     bucket(entry.envelope).push_back(entry);
   }
   void remove(Entry& entry) {
@@ -44,12 +47,10 @@ class EntryTable {
     bucket(entry.envelope).remove(entry);
   }
   std::vector<Entry*> all() const;
+  // Fits the number of buckets to the entries. Without memory for that, the table stays as it is.
+  void resize();
 
  private:
-  static Entry* from(Entry* entry, Envelope envelope) {
-    while (entry != nullptr && entry->envelope != envelope) entry = entry->hook.next;
-    return entry;
-  }
   List<Entry>& bucket(Envelope envelope) {
     // Fibonacci hashing spreads consecutive tags evenly; the other factors keep the three fields apart.
     const std::uint64_t mixed = envelope.context * 0xd6e8feb86659fd93 +
@@ -57,7 +58,6 @@ class EntryTable {
                                 static_cast<std::uint32_t>(envelope.tag) * 0x9e3779b97f4a7c15;
     return buckets_[mixed >> shift_];
   }
-  void grow();
 
   std::vector<List<Entry>> buckets_{256};
   unsigned shift_ = 64 - 8;
@@ -101,9 +101,9 @@ class Matcher {
   std::size_t posted_count() const { return posted_count_.get(); }
   // In the order of arrival.
   std::vector<WaitingMessage*> messages() const;
-  // The next to have arrived with the same envelope.
-  static WaitingMessage* next_alike(const WaitingMessage& message) {
-    return reinterpret_cast<WaitingMessage*>(EntryTable::next(message.entries[0]));
+  void shrink() {
+    hashed_.resize();
+    waiting_.resize();
   }
 
  private:

@@ -23,7 +23,6 @@ class PersistentTransfer final : public Transfer {
 
  private:
   void launch() override {
-    if (!std::exchange(listed_, true)) Engine::of(*channel).persistent.insert(this);
     const Envelope outgoing{comm_.context, comm_.rank, tag_};
     if (peer_ == MPI_PROC_NULL) {
       status.source = MPI_PROC_NULL;
@@ -32,13 +31,9 @@ class PersistentTransfer final : public Transfer {
     } else if (mode_ == Mode::buffered) {
       send_buffered(comm_, buffer_, peer_, tag_);
     } else if (mode_ == Mode::synchronous || !send_now(comm_.link(peer_), outgoing, buffer_)) {
-      return start_send(comm_.link(peer_), outgoing, buffer_, mode_ == Mode::synchronous);
+      return start_send(link_for_send(comm_, peer_), outgoing, buffer_, mode_ == Mode::synchronous);
     }
     complete();
-  }
-  void dispose() override {
-    if (listed_) Engine::of(*channel).persistent.erase(this);
-    delete this;
   }
 
   comm::Comm& comm_;
@@ -46,13 +41,18 @@ class PersistentTransfer final : public Transfer {
   const Ref<const dtype::Datatype> buffer_type_;
   const int peer_, tag_;
   const std::optional<Mode> mode_;
-  bool listed_ = false;
 };
+
+Request& make_persistent_transfer(comm::Comm& comm, const dtype::Buffer& data, int peer, int tag,
+                                  std::optional<Mode> mode) {
+  const Guard guard = comm.channel->guard();
+  return Engine::of(*comm.channel).adopt(std::make_unique<PersistentTransfer>(comm, data, peer, tag, mode));
+}
 
 // The request is the receive, which reports only once the send has ended too.
 class Exchange final : public Request, private Batch {
  public:
-  explicit Exchange(comm::Comm& comm) : Request(comm.channel), Batch(*comm.channel) {
+  explicit Exchange(comm::Comm& comm) : Request(comm.channel), Batch(comm) {
     owner = &comm;
     status.source = MPI_PROC_NULL;
   }
@@ -69,7 +69,7 @@ class Exchange final : public Request, private Batch {
     received = &status;
     on_zero = [](netmod::Completion& batch) { static_cast<Exchange&>(batch).complete(); };
     if (source != MPI_PROC_NULL) receive({comm.context, source, receive_tag}, in);
-    if (dest != MPI_PROC_NULL) send(comm.link(dest), {comm.context, comm.rank, send_tag}, out);
+    if (dest != MPI_PROC_NULL) send(link_for_send(comm, dest), {comm.context, comm.rank, send_tag}, out);
     finish();
   }
 
@@ -90,19 +90,23 @@ Request* start_send_slowly(comm::Comm& comm, const dtype::Buffer& data, int dest
     send_buffered(comm, data, dest, tag);
     return nullptr;
   }
+  Link& link = link_for_send(comm, dest);
   Transfer& transfer = Transfer::take(*comm.channel);
-  transfer.start_send(comm.link(dest), {comm.context, comm.rank, tag}, data, mode == Mode::synchronous);
-  if (!transfer.done()) return &transfer;
-  transfer.recycle();
-  return nullptr;
+  transfer.start_send(link, {comm.context, comm.rank, tag}, data, mode == Mode::synchronous);
+  if (transfer.done()) {
+    transfer.dispose();
+    return nullptr;
+  }
+  transfer.owner = &comm;
+  return &transfer;
 }
 
 Request& persistent_send(comm::Comm& comm, const dtype::Buffer& data, int dest, int tag, Mode mode) {
-  return *new PersistentTransfer(comm, data, dest, tag, mode);
+  return make_persistent_transfer(comm, data, dest, tag, mode);
 }
 
 Request& persistent_receive(comm::Comm& comm, const dtype::Buffer& data, int source, int tag) {
-  return *new PersistentTransfer(comm, data, source, tag, std::nullopt);
+  return make_persistent_transfer(comm, data, source, tag, std::nullopt);
 }
 
 Request& start_exchange(comm::Comm& comm, const dtype::Buffer& out, int dest, int send_tag,
@@ -122,6 +126,7 @@ bool probe(comm::Comm& comm, int source, int tag, Status& status, Ref<Message>* 
   if (taken != nullptr) {
     *taken = make<Message>(comm, *arrival);
     matcher.remove(*arrival);
+    arrival->probed = true;
   }
   return true;
 }

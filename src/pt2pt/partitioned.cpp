@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "base/error.hpp"
-#include "pt2pt/batch.hpp"
+#include "pt2pt/transfer.hpp"
 
 namespace vb::pt2pt {
 namespace {
@@ -23,7 +23,7 @@ class Partitioned : public Request, protected runtime::Task::Observer {
         partitions_(static_cast<std::size_t>(partitions)),
         partition_size_(partitions > 0 ? data.size / partitions_ : 0),
         peer_(peer),
-        setup_(*comm.channel) {
+        setup_(comm) {
     owner = &comm;
     make_persistent();
   }
@@ -60,7 +60,7 @@ class Partitioned : public Request, protected runtime::Task::Observer {
 class PartitionedSend final : public Partitioned {
  public:
   PartitionedSend(comm::Comm& comm, const dtype::Buffer& data, int partitions, int dest, int tag)
-      : Partitioned(comm, data, partitions, dest), sends_(*comm.channel) {
+      : Partitioned(comm, data, partitions, dest), sends_(comm) {
     announcement_ = {comm::coin_context(), partitions_, partition_size_};
     if (dest == MPI_PROC_NULL) return;
     const Guard guard = channel->guard();
@@ -75,7 +75,7 @@ class PartitionedSend final : public Partitioned {
       fail(MPI_ERR_REQUEST, "partition {} is marked ready already; mark it once a start", partition);
     ready_[index] = true;
     if (peer_ != MPI_PROC_NULL) {
-      sends_.send(comm_.link(peer_), {announcement_.context, 0, partition},
+      sends_.send(link_for_send(comm_, peer_), {announcement_.context, comm_.rank, partition},
                   data_.slice(index * partition_size_, partition_size_));
     }
     sends_.finish();
@@ -107,16 +107,24 @@ class PartitionedReceive final : public Partitioned {
     return !active || runtime::test(*channel, [&] {
       const Guard guard = channel->guard();
       if (done() || !posted_) return done();
-      const std::size_t unit = std::max<std::size_t>(announcement_.partition_size, 1);
-      const std::size_t end = std::min(((index + 1) * partition_size_ + unit - 1) / unit, parts_.size());
-      for (std::size_t i = index * partition_size_ / unit; i < end; ++i) {
+      const auto [first, end] = overlapping(index);
+      for (std::size_t i = first; i < end; ++i) {
         if (parts_[i].pending != 0) return false;
       }
-      return true;
+      return first < end;
     });
   }
 
  private:
+  // The sender's partitions that overlap one of the receiver's. Empty partitions overlap as they would if
+  // both buffers had the same length. If there is none, the partition arrives with the end of the request.
+  std::pair<std::size_t, std::size_t> overlapping(std::size_t index) const {
+    const bool empty = partition_size_ == 0 || announcement_.partition_size == 0;
+    const std::size_t own = empty ? parts_.size() : partition_size_;
+    const std::size_t theirs = empty ? partitions_ : announcement_.partition_size;
+    return {index * own / theirs, std::min(((index + 1) * own + theirs - 1) / theirs, parts_.size())};
+  }
+
   void launch() override {
     posted_ = false;
     run().start(this);
@@ -125,10 +133,10 @@ class PartitionedReceive final : public Partitioned {
   runtime::Task run() {
     co_await setup_;
     const auto [context, count, size] = announcement_;
-    while (parts_.size() < count) parts_.emplace_back(*channel);
+    while (parts_.size() < count) parts_.emplace_back(comm_);
     for (std::size_t i = 0; i < count; ++i) {
       const std::size_t start = std::min(i * size, data_.size);
-      parts_[i].receive({context, 0, static_cast<int>(i)},
+      parts_[i].receive({context, peer_, static_cast<int>(i)},
                         data_.slice(start, std::min(size, data_.size - start)));
     }
     posted_ = true;

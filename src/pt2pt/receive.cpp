@@ -38,7 +38,7 @@ void Transfer::take_from(Arrival& arrival) {
 void Transfer::accept_stream(Link& link, Envelope message, std::size_t size, Bytes arrived) {
   matched(message, size);
   expected_ = size;
-  link.arriving = static_cast<Sink*>(this);
+  link.arriving[priority_of(message)] = static_cast<Sink*>(this);
   if (!arrived.empty()) absorb(0, arrived);
 }
 

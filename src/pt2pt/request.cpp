@@ -2,6 +2,7 @@
 
 #include "base/block_cache.hpp"
 #include "base/error.hpp"
+#include "pt2pt/quiesce.hpp"
 
 namespace vb::pt2pt {
 namespace {
@@ -26,6 +27,10 @@ class TaskRequest : public Request, public runtime::Task::Observer {
   static void* operator new(std::size_t size) { return allocate_block(size); }
   static void operator delete(void* block, std::size_t size) { free_block(block, size); }
   void task_ended(std::exception_ptr error) override { complete(error); }
+  void abandon() override {
+    const bool collective = owner && owner->kind() == Kind::comm;
+    collective ? abandon_collective() : Request::abandon();
+  }
 };
 
 class PersistentTask final : public TaskRequest {
@@ -50,6 +55,9 @@ void Request::complete(const std::exception_ptr& error) {
     const bool memory = dynamic_cast<const std::bad_alloc*>(&thrown) != nullptr;
     status.error = known != nullptr ? known->code : memory ? MPI_ERR_NO_MEM : MPI_ERR_OTHER;
     cause_ = std::make_unique<std::string>(thrown.what());
+  } catch (...) {
+    status.error = MPI_ERR_OTHER;
+    cause_ = std::make_unique<std::string>("a callback threw an exception; catch it inside the callback");
   }
   complete();
 }
@@ -82,6 +90,12 @@ void Request::abandon() {
   if (!active || done()) return dispose();
   abandoned_ = true;
   renew_handle();
+}
+
+void Request::abandon_collective() {
+  if (!active || done()) return dispose();
+  renew_handle();
+  keep_until_done(*this);
 }
 
 std::string Request::explain() const { return cause_ ? *cause_ : "the operation failed"; }

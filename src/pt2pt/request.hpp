@@ -83,6 +83,8 @@ class Request : public Object {
     persistent = true;
     active = false;
   }
+  // The standard forbids freeing an active collective's request, but the operation is finished all the same.
+  void abandon_collective();
   // These two run with the channel's guard held.
   virtual void launch() {}  // What `start` does.
   virtual void dispose() { delete this; }

@@ -1,6 +1,7 @@
 // The sender's half of the protocols in wire.hpp.
 #include <algorithm>
 
+#include "base/error.hpp"
 #include "pt2pt/transfer.hpp"
 
 namespace vb::pt2pt {
@@ -32,12 +33,8 @@ void on_pull(Channel& /*channel*/, runtime::Peer /*from*/, Pull pull, Bytes leng
 void on_finish(Channel& /*channel*/, runtime::Peer /*from*/, Finish finish, Bytes /*none*/) {
   sender(finish.sender).answered(finish.cancelled != 0);
 }
-void on_throttle(Channel& channel, runtime::Peer from, Throttle throttle, Bytes /*none*/) {
-  channel.link(from).throttled = throttle.on != 0;
-}
 const runtime::OnMessage<on_pull> pull_handler(Message::pull);
 const runtime::OnMessage<on_finish> finish_handler(Message::finish);
-const runtime::OnMessage<on_throttle> throttle_handler(Message::throttle);
 
 }  // namespace
 
@@ -47,15 +44,14 @@ void Transfer::start_send(Link& link, Envelope to_match, const dtype::Buffer& fr
   link_ = &link;
   size_ = length_ = from.size;
   moved_ = 0;
-  receiver_ = 0;
+  priority = priority_of(to_match);
+  receiver_ = static_cast<Token>(priority);
   const bool single = size_ <= single_limit(link);
-  if (synchronous || link.throttled || size_ > eager_limit.size() || (!single && has_rdma(link))) {
+  if (synchronous || size_ > eager_limit.size() || (!single && has_rdma(link))) {
     stage_ = Stage::offer;
     if (!single && has_rdma(link)) prepare_offer();
-    link.traffic.rendezvous.add(size_);
   } else {
     stage_ = single ? Stage::eager : Stage::stream_start;
-    link.traffic.eager.add(size_);
   }
   link.submit(*this);
 }
@@ -75,19 +71,26 @@ void Transfer::prepare_offer() {
 }
 
 bool Transfer::advance(Link& link) {
+  if (stage_ == Stage::pieces) return send_pieces();
+  // A throttle applies to the sends that were queued before it came, too.
+  if ((link.throttled & bit_of(priority)) != 0) stage_ = Stage::offer;
   if (stage_ == Stage::offer) return send_offer();
+  return link.has_eager_budget() && send_eagerly();
+}
+
+bool Transfer::send_eagerly() {
   if (stage_ == Stage::eager) {
-    std::byte* place = link.endpoint.reserve(size_);
+    std::byte* place = link_->endpoint.reserve(size_);
     if (place == nullptr) return false;
-    data_.share(0, size_, place, link.endpoint.streaming);
-    link.commit(Message::eager, envelope, size_);
-    return true;
-  }
-  if (stage_ == Stage::stream_start) {
-    if (!link.try_send(Message::stream_start, envelope, &size_, sizeof(size_))) return false;
+    data_.share(0, size_, place, link_->endpoint.streaming);
+    link_->commit(Message::eager, envelope, size_);
+  } else {
+    if (!link_->try_send(Message::stream_start, envelope, &size_, sizeof(size_))) return false;
     stage_ = Stage::pieces;
   }
-  return send_pieces();
+  link_->charge_eager(size_);
+  link_->traffic.eager.add(size_);
+  return stage_ == Stage::eager || send_pieces();
 }
 
 void Transfer::sent() {
@@ -106,7 +109,8 @@ bool Transfer::send_offer() {
     offer.form = exposure_->list ? Offer::Form::with_list : Offer::Form::with_segments;
     offer.segments = exposure_->data.segments.size();
     rest = dtype::Buffer::raw(segments.data(), std::span(segments).size_bytes());
-  } else if (!link_->throttled && size_ + sizeof(Offer) <= single_limit(*link_)) {
+  } else if (link_->throttled == 0 && link_->has_eager_budget() &&
+             size_ + sizeof(Offer) <= single_limit(*link_)) {
     offer.form = Offer::Form::with_data;
     rest = data_;
   }
@@ -115,6 +119,8 @@ bool Transfer::send_offer() {
   std::memcpy(place, &offer, sizeof(offer));
   rest.pack(0, rest.size, place + sizeof(offer));
   link_->commit(Message::offer, envelope, sizeof(offer) + rest.size);
+  link_->traffic.rendezvous.add(size_);
+  if (offer.form == Offer::Form::with_data) link_->charge_eager(size_);
   return true;
 }
 
@@ -143,6 +149,13 @@ void Transfer::pulled(Token receiver, std::size_t length) {
 }
 
 void Transfer::answered(bool cancelled) {
+  static constinit std::atomic_flag warned;
+  if (cancelled && stage_ == Stage::given_up && !warned.test_and_set()) {
+    warn(
+        "a message of {} bytes with tag {} was never received, and its communicator has ended; receive or "
+        "cancel every message",
+        size_, envelope.tag);
+  }
   exposure_.reset();
   status.cancelled = cancelled ? 1 : 0;
   finish();

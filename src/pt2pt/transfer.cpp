@@ -1,18 +1,53 @@
 // What sends and receives have in common, and batches of them.
 #include "pt2pt/transfer.hpp"
 
+#include <malloc.h>
+
 #include "base/error.hpp"
+#include "base/memory_reserve.hpp"
 
 namespace vb::pt2pt {
 
 Transfer& Engine::add_transfer(Channel& channel) {
-  transfers.push_back(std::make_unique<Transfer>(&channel));
-  transfers.back()->pooled = true;
+  Transfer& transfer = adopt(std::make_unique<Transfer>(&channel));
+  if (pooled_ < most_pooled) {
+    ++pooled_;
+    transfer.pooled = true;
+  }
+  return transfer;
+}
+
+Transfer& Engine::adopt(std::unique_ptr<Transfer> transfer) {
+  transfer->place_ = static_cast<std::uint32_t>(transfers.size());
+  transfers.push_back(std::move(transfer));
+  if (pooled_ == most_pooled || transfers.back()->persistent) note_allocated(sizeof(Transfer));
   return *transfers.back();
 }
 
+void Engine::destroy(Transfer& transfer) {
+  transfers.back()->place_ = transfer.place_;
+  std::swap(transfers[transfer.place_], transfers.back());
+  const std::unique_ptr<Transfer> destroyed = std::move(transfers.back());
+  transfers.pop_back();
+  note_freed(sizeof(Transfer));
+}
+
+// glibc keeps the freed blocks unless they lie at the top of its heap.
+void Engine::shrink() {
+  shrink_below_ = heap_bytes_ > least_burst / 16 ? heap_bytes_ / 8 : 0;
+  matcher.shrink();
+  transfers.shrink_to_fit();
+  malloc_trim(0);
+}
+
+void Transfer::dispose() { pooled ? recycle() : Engine::of(*channel).destroy(*this); }
+
 void Transfer::cancel() {
   const Guard guard = channel->guard();
+  withdraw();
+}
+
+void Transfer::withdraw() {
   switch (stage_) {
     case Stage::posted:
       Engine::of(*channel).matcher.unpost(*this);
@@ -23,16 +58,32 @@ void Transfer::cancel() {
       link_->withdraw(*this);
       return answered(true);
     case Stage::offered:
-      return link_->send(runtime::Message::cancel, envelope, bytes_of(token()));
+      return link_->send(runtime::Message::cancel, Cancel{token()});
     default:
       return;  // Too late, which the standard allows.
   }
 }
 
+void Transfer::give_up(bool peer_has_exited) {
+  if (stage_ == Stage::posted) return withdraw();
+  if (stage_ == Stage::offered) {
+    withdraw();
+    stage_ = Stage::given_up;
+  }
+  if (stage_ == Stage::given_up && peer_has_exited) answered(true);
+}
+
+comm::Comm* Transfer::delays_end_of() const {
+  if (stage_ == Stage::idle) return nullptr;
+  if (batch != nullptr) return batch->communicator;
+  return stage_ != Stage::posted || abandoned_ ? static_cast<comm::Comm*>(owner.get()) : nullptr;
+}
+
 std::optional<Transfer::Pending> Transfer::pending() const {
   if (stage_ == Stage::idle) return std::nullopt;
   if (stage_ == Stage::posted) return Pending{envelope, data_.size, nullptr, false};
-  if (stage_ != Stage::matched) return Pending{envelope, size_, link_, stage_ == Stage::offered};
+  if (stage_ != Stage::matched)
+    return Pending{envelope, size_, link_, stage_ == Stage::offered || stage_ == Stage::given_up};
   return Pending{{envelope.context, status.source, status.tag}, size_, nullptr, true};
 }
 
@@ -48,7 +99,7 @@ void Transfer::finish_in_batch() {
   if (status.error != MPI_SUCCESS) whole.truncated = true;
   whole.received_bytes += static_cast<std::size_t>(status.bytes);
   if (whole.received != nullptr && status.source != MPI_ANY_SOURCE) *whole.received = status;
-  recycle();
+  dispose();
   whole.finish();
 }
 
@@ -62,6 +113,16 @@ Transfer& join(Batch& batch) {
 }
 
 }  // namespace
+
+Batch::Batch(comm::Comm& comm) : Event(*comm.channel), communicator(&comm) {}
+
+void Batch::abort_unfinished() {
+  release_memory_reserve();
+  abort_job(
+      MPI_ERR_OTHER,
+      "an operation failed with some of its messages under way, for lack of memory or because a callback "
+      "threw an exception; raise the process's limit, or catch the exception inside the callback");
+}
 
 void Batch::send(Link& link, Envelope envelope, const dtype::Buffer& data) {
   if (!send_now(link, envelope, data)) join(*this).start_send(link, envelope, data, false);
@@ -80,6 +141,11 @@ void Batch::check() const {
     fail(MPI_ERR_TRUNCATE,
          "another rank sent more data than this one expects; pass matching counts and datatypes");
   }
+}
+
+void notify(Link& link, Envelope envelope) {
+  link.send(runtime::Message::eager, envelope);
+  link.traffic.eager.add(0);
 }
 
 std::optional<Probed> peek(Channel& channel, Envelope envelope) {

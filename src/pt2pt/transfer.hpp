@@ -1,12 +1,13 @@
 // A send or receive in progress, and a channel's point-to-point state. All of it needs the channel's guard.
 #pragma once
 
-#include <unordered_set>
+#include <map>
 
 #include "base/counter.hpp"
 #include "base/probe.hpp"
 #include "base/setting.hpp"
 #include "pt2pt/batch.hpp"
+#include "pt2pt/flow_control.hpp"
 #include "pt2pt/matcher.hpp"
 #include "pt2pt/pinned.hpp"
 #include "pt2pt/request.hpp"
@@ -57,8 +58,11 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
   void answered(bool cancelled);
 
   void cancel() override;
+  // For the end of a communicator: cancels what the peer will never match. Nothing is asked of a peer that
+  // has exited.
+  void give_up(bool peer_has_exited);
   std::string explain() const override;
-  // For the report of a stuck job; nothing if it has finished.
+  // Nothing if it has finished.
   struct Pending {
     Envelope envelope;
     std::size_t size;
@@ -66,24 +70,27 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
     bool begun;      // A receive is matched; a send has made its offer.
   };
   std::optional<Pending> pending() const;
-  // `retire` for a caller that holds the guard.
+  // The communicator whose end must wait for this transfer, or null. That leaves out the library's own
+  // transfers, and unmatched receives whose requests the application still holds.
+  comm::Comm* delays_end_of() const;
+  // `retire` for a caller that holds the guard. The first is only for a transfer that is `pooled`.
   void recycle();
+  void dispose() final;
 
   Batch* batch = nullptr;  // If set, it is told of the end, and nobody waits for this request.
 
- protected:
-  void dispose() override { recycle(); }
-
  private:
+  friend struct Engine;
   enum class Stage : std::uint8_t {
     idle,
-    // A send that is in its link's backlog and has not begun.
+    // A send that is in its link's backlog and has not begun. A throttle can still turn it into an offer.
     eager,
     stream_start,
     offer,
     // A send that has begun.
     pieces,
     offered,
+    given_up,
     // A receive.
     posted,
     matched,
@@ -92,6 +99,7 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
   bool advance(Link& link) override;
   void sent() override;
   void prepare_offer();
+  bool send_eagerly();
   bool send_offer();
   bool send_pieces();
 
@@ -114,6 +122,7 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
     status.tag = message.tag;
     status.bytes = static_cast<Count>(length_);
   }
+  void withdraw();
   void take_from(Arrival& arrival);
   runtime::Task read(Link& link, Offer offer, std::vector<netmod::Segment> remote, Pinned local);
   [[gnu::always_inline]] void finish() {
@@ -132,6 +141,7 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
   dtype::Buffer data_;
   Ref<const dtype::Datatype> type_;
   Stage stage_ = Stage::idle;
+  std::uint32_t place_ = 0;   // In the engine's `transfers`.
   std::size_t size_ = 0;      // Of the message.
   std::size_t length_ = 0;    // How much of it is wanted.
   std::size_t moved_ = 0;     // How much of it is sent.
@@ -155,6 +165,7 @@ struct Arrival final : WaitingMessage, Sink {
 
   runtime::Peer from;
   Protocol protocol;
+  bool probed;  // A matched probe has taken it out of matching.
   std::size_t room, filled;
 };
 
@@ -165,14 +176,34 @@ struct Engine final : Attachment {
     return static_cast<Engine&>(*channel.matching);
   }
   static void attach(Channel& channel);
+  // The first few thousand are `pooled`, and stay. Later ones go when they have finished.
   Transfer& add_transfer(Channel& channel);
+  Transfer& adopt(std::unique_ptr<Transfer> transfer);
+  // The last of `transfers` takes its place.
+  void destroy(Transfer& transfer);
+
+  // These count the heap that transfers and unexpected messages take, to return it after a burst.
+  void note_allocated(std::size_t bytes) {
+    if ((heap_bytes_ += bytes) > least_burst) [[unlikely]]
+      shrink_below_ = std::max(shrink_below_, heap_bytes_ / 8);
+  }
+  void note_freed(std::size_t bytes) {
+    if ((heap_bytes_ -= bytes) < shrink_below_) [[unlikely]]
+      shrink();
+  }
 
   Matcher matcher;
   Transfer* free_transfers = nullptr;
-  std::vector<std::unique_ptr<Transfer>> transfers;
-  std::unordered_set<const Transfer*> persistent;  // Those that have been started.
-  Fill waiting_messages, waiting_bytes;
-  std::vector<Link*> throttled;
+  std::vector<std::unique_ptr<Transfer>> transfers;  // All that exist, persistent ones too.
+  Fill waiting_messages;
+  FlowControl flow;
+  // The offers that wait, by sender. It is kept only from a cancellation until no message waits.
+  std::optional<std::map<std::pair<runtime::Peer, Token>, Arrival*>> offers;
+
+ private:
+  static constexpr std::size_t most_pooled = 16384, least_burst = 16 << 20;
+  void shrink();
+  std::size_t pooled_ = 0, heap_bytes_ = 0, shrink_below_ = 0;
 };
 
 [[gnu::always_inline]] inline Transfer& Transfer::take(Channel& channel) {
@@ -205,13 +236,21 @@ struct Engine final : Attachment {
   matcher.post(*this);
 }
 
+// The link for a send that the application starts. Only tasks should wait for a poll to renew the budget.
+inline Link& link_for_send(comm::Comm& comm, int dest) {
+  Link& link = comm.link(dest);
+  link.renew_eager_budget();
+  return link;
+}
+
 // The whole of a standard-mode send, if it can be done at once.
 [[gnu::always_inline]] inline bool send_now(Link& link, Envelope envelope, const dtype::Buffer& data) {
   if (!data.contiguous() || data.size > longest_single_message || data.size > link.max_payload ||
-      data.size > eager_limit.size() || !link.idle() || link.throttled ||
+      data.size > eager_limit.size() || !link.idle() || link.throttled != 0 || !link.has_eager_budget() ||
       !link.try_send(runtime::Message::eager, envelope, data.base, data.size)) {
     return false;
   }
+  link.charge_eager(data.size);
   link.traffic.eager.add(data.size);
   return true;
 }

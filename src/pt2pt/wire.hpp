@@ -1,18 +1,30 @@
 // The point-to-point protocols. A message takes one of three ways, by its size and mode:
 //
 //   eager   eager(Envelope, data)
-//   stream  stream_start(Envelope, size), then piece(Piece, data)... with nothing else between
+//   stream  stream_start(Envelope, size), then piece(Piece, data)..., with no other stream of the same
+//           priority between
 //   offer   offer(Envelope, Offer); once a receive matches, the receiver either
 //           - has the data from the offer, or reads it by RDMA, and answers finish(Finish), or
 //           - answers pull(Pull, length), for which the sender sends piece(Piece, data)...
 //
-// An offer that no receive has matched is withdrawn by cancel(Envelope, the sender's token), which is
+// An offer that no receive has matched is withdrawn by cancel(Cancel), which is
 // answered by finish. throttle(Throttle) asks a sender to use only offers, or releases it.
 #pragma once
 
 #include <cstdint>
 
+#include "comm/comm.hpp"
+#include "pt2pt/envelope.hpp"
+
 namespace vb::pt2pt {
+
+using runtime::Priority;
+
+// A context has one priority, so messages that could match the same receive keep their order.
+inline Priority priority_of(Envelope envelope) {
+  return envelope.context % comm::traffic_kinds == comm::point_to_point ? Priority::user : Priority::library;
+}
+inline std::uint8_t bit_of(Priority priority) { return 1 << static_cast<int>(priority); }
 
 // The address of a Transfer, meaningful only in the process that it came from.
 using Token = std::uint64_t;
@@ -32,7 +44,7 @@ struct Offer {
 };
 
 struct Piece {
-  Token receiver;  // 0 in a stream, whose sender does not know it.
+  Token receiver;  // In a stream, whose sender does not know it, the stream's Priority stands here.
   std::uint64_t offset;
 };
 
@@ -45,8 +57,14 @@ struct Finish {
   std::uint64_t cancelled;
 };
 
+struct Cancel {
+  Token sender;
+  std::uint64_t unused = 0;
+};
+
 struct Throttle {
-  std::uint64_t on, unused = 0;
+  std::uint64_t priorities;  // The bits of those that are throttled from now on.
+  std::uint64_t unused = 0;
 };
 
 }  // namespace vb::pt2pt

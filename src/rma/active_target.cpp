@@ -11,10 +11,23 @@ namespace {
 
 enum Notice { posted, completed };
 
-runtime::Task tell(comm::Comm& comm, std::vector<int> ranks, Notice notice) {
-  pt2pt::Batch batch(*comm.channel);
-  for (const int rank : ranks) batch.send(comm.link(rank), {comm.context, comm.rank, notice}, {});
-  co_await batch;
+// A window has at most one notice of each kind on its way to a rank, so notices need no flow control.
+void tell(comm::Comm& comm, const std::vector<int>& ranks, Notice notice) {
+  for (const int rank : ranks) {
+    const Guard guard = comm.channel->guard();
+    pt2pt::notify(comm.link(rank), {comm.context, comm.rank, notice});
+  }
+  // The application may now compute for long, so the notices should have left. But MPI_Win_post must not
+  // block on a rank that leaves the application's messages in its queue; whatever completes those will also
+  // send the notice.
+  for (const int rank : ranks) {
+    runtime::wait_until(*comm.channel, [&] {
+      const Guard guard = comm.channel->guard();
+      runtime::Link& link = comm.link(rank);
+      return !link.has_queued(runtime::Priority::control) ||
+             (notice == posted && link.has_queued(runtime::Priority::user));
+    });
+  }
 }
 
 runtime::Task hear(comm::Comm& comm, std::vector<int> ranks, Notice notice) {
@@ -90,8 +103,7 @@ void Epochs::post(const comm::Group& group, int assertion) {
       reject("end it before posting");
     exposure_ = &pt2pt::start_task(*comm.channel, &owner_, hear(comm, origins, completed));
   }
-  if ((assertion & MPI_MODE_NOCHECK) == 0)
-    pt2pt::run_task(*comm.channel, tell(comm, std::move(origins), posted));
+  if ((assertion & MPI_MODE_NOCHECK) == 0) tell(comm, origins, posted);
 }
 
 void Epochs::start(const comm::Group& group, int assertion) {
@@ -121,7 +133,7 @@ void Epochs::complete() {
     epoch_.store(Epoch::none, std::memory_order_relaxed);
   }
   complete_all(Reach::remote);
-  pt2pt::run_task(*targets_.comm->channel, tell(*targets_.comm, std::move(ranks), completed));
+  tell(*targets_.comm, ranks, completed);
 }
 
 bool Epochs::finish_exposure(bool block) {

@@ -4,9 +4,27 @@
 
 #include <algorithm>
 
+#include "base/error.hpp"
+#include "base/memory_reserve.hpp"
+#include "mpi_types.h"
 #include "runtime/runtime.hpp"
 
 namespace vb::runtime {
+
+void abort_for_exception() noexcept {
+  release_memory_reserve();
+  try {
+    throw;
+  } catch (const std::bad_alloc&) {
+    abort_job(MPI_ERR_NO_MEM,
+              "MPI_ERR_NO_MEM: there is no memory left for the messages in progress; raise the process's "
+              "limit, or receive messages sooner");
+  } catch (const std::exception& error) {
+    fatal("an operation failed in the background: {}", error.what());
+  } catch (...) {
+    fatal("a callback threw an exception while MPI was making progress; catch it inside the callback");
+  }
+}
 
 Channel::Channel(unsigned index, std::uint32_t peers, netmod::Netmod& local, netmod::Netmod* remote,
                  netmod::Netmod& (*route)(Peer))
@@ -63,19 +81,16 @@ Link& Channel::open_link(Peer peer) {
 
 netmod::Rdma* Channel::rdma(Peer peer) { return rdma_ != nullptr ? rdma_->endpoint(peer).rdma() : nullptr; }
 
-bool Channel::run_work() {
+bool Channel::run_work() noexcept try {
   bool progressed = false;
-  // By index: draining one link can stall another.
-  for (std::size_t i = 0; i < stalled_.size();) {
-    Link& link = *stalled_[i];
-    progressed |= link.drain();
-    if (link.idle()) {
-      link.listed_ = false;
-      stalled_[i] = stalled_.back();
-      stalled_.pop_back();
-    } else {
-      ++i;
-    }
+  // Draining one link can stall another, which then joins the end of the list.
+  for (Link* link = stalled_.front(); link != nullptr;) {
+    link->renew_eager_budget();
+    progressed |= link->drain();
+    Link& drained = *std::exchange(link, List<Link>::next(*link));
+    if (!drained.idle()) continue;
+    drained.listed_ = false;
+    stalled_.remove(drained);
   }
   // A condition may post something, so a sleeper resumes before the next one is asked.
   for (List<Sleeper> asked = std::exchange(polled_, {}); Sleeper* sleeper = asked.pop_front();) {
@@ -91,6 +106,8 @@ bool Channel::run_work() {
     progressed = true;
   }
   return progressed;
+} catch (...) {
+  abort_for_exception();
 }
 
 bool Channel::drained() {

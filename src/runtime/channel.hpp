@@ -21,6 +21,10 @@ struct Sleeper {
   Hook<Sleeper> hook;
 };
 
+// Inside a catch block: ends the job. An exception cannot leave a poll or a wait, because a message may be
+// half handled, and operations in progress point into the caller's stack.
+[[noreturn, gnu::cold]] void abort_for_exception() noexcept;
+
 class alignas(cache_line) Channel : public netmod::Receiver {
  public:
   static constexpr unsigned service_index = 0;
@@ -49,15 +53,16 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   netmod::Rdma* rdma(Peer peer);
 
   // One round of progress; true if anything happened. Not from a handler or a task.
-  [[gnu::always_inline]] bool poll() {
-    bool progressed = local_->poll();
-    for (const Further& each : further_) progressed |= each.context->poll();
+  [[gnu::always_inline]] bool poll() noexcept {
+    bool progressed = poll_netmods();
     if (has_work()) [[unlikely]]
       progressed |= run_work();
     return progressed;
   }
   // Whether something waits that no descriptor will announce.
   bool has_work() const { return !stalled_.empty() || !runnable_.empty() || !polled_.empty(); }
+  // Whether a task will resume in the next poll.
+  bool has_runnable() const { return !runnable_.empty(); }
   // Whether every send has left this process for good.
   bool drained();
 
@@ -87,12 +92,21 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   };
   netmod::Netmod& choose(Peer peer);
   Link& open_link(Peer peer);
-  bool run_work();
+  [[gnu::always_inline]] bool poll_netmods() noexcept {
+    try {
+      bool progressed = local_->poll();
+      for (const Further& each : further_) progressed |= each.context->poll();
+      return progressed;
+    } catch (...) {
+      abort_for_exception();
+    }
+  }
+  bool run_work() noexcept;
 
   std::unique_ptr<Link*[], Unmap> links_;  // By peer. Pages that no peer reaches take no memory.
   std::unique_ptr<netmod::Context> local_;
   std::vector<Further> further_;
-  std::vector<Link*> stalled_;
+  List<Link> stalled_;
   List<Sleeper> runnable_, polled_;
   netmod::Netmod& local_netmod_;
   netmod::Context* rdma_ = nullptr;

@@ -5,15 +5,12 @@
 #include "runtime/runtime.hpp"
 
 namespace vb::runtime {
-namespace {
 
-class CopiedMessage final : public Outgoing {
+class Link::CopiedMessage final : public Outgoing {
  public:
   CopiedMessage(Message type, netmod::Header header, Bytes payload)
       : type_(type), header_(header), payload_(payload.begin(), payload.end()) {}
-  bool advance(Link& link) override {
-    return link.try_send(type_, header_, payload_.data(), payload_.size());
-  }
+  bool advance(Link& link) override { return link.send_or_drop(type_, header_, payload_); }
   void sent() override { delete this; }
 
  private:
@@ -22,34 +19,51 @@ class CopiedMessage final : public Outgoing {
   std::vector<std::byte> payload_;
 };
 
-}  // namespace
-
-void Link::queue_copy(Message type, netmod::Header header, Bytes payload) {
-  queue(*new CopiedMessage(type, header, payload));
+void Link::submit_copy(Message type, netmod::Header header, Bytes payload, Priority priority) {
+  auto& copy = *new CopiedMessage(type, header, payload);
+  copy.priority = priority;
+  submit(copy);
 }
 
-void Link::queue(Outgoing& outgoing) {
-  backlog_.push_back(outgoing);
-  if (std::exchange(listed_, true)) return;
-  channel.stalled_.push_back(this);
-  if (channel.index == Channel::service_index) wake_service_thread();
+Outgoing* Link::next_queued() const {
+  for (const List<Outgoing>& backlog : backlog_) {
+    if (!backlog.empty()) return backlog.front();
+  }
+  return nullptr;
 }
 
 void Link::submit(Outgoing& outgoing) {
-  if (idle() && outgoing.advance(*this)) return outgoing.sent();
-  queue(outgoing);
+  const bool first = idle() || outgoing.priority < next_queued()->priority;
+  if (first && outgoing.advance(*this)) return outgoing.sent();
+  if (!std::exchange(listed_, true)) {
+    channel.stalled_.push_back(*this);
+    if (channel.index == Channel::service_index) wake_service_thread();
+  }
+  backlog_[outgoing.priority].push_back(outgoing);
+  ++queued_;
 }
 
-void Link::withdraw(Outgoing& outgoing) { backlog_.remove(outgoing); }
+void Link::withdraw(Outgoing& outgoing) {
+  backlog_[outgoing.priority].remove(outgoing);
+  --queued_;
+}
 
 bool Link::drain() {
   const std::uint32_t before = commits_;
   bool finished = false;
-  while (!idle() && backlog_.front()->advance(*this)) {
-    backlog_.pop_front()->sent();
-    finished = true;
+  for (Outgoing* next = nullptr; (next = next_queued()) != nullptr && next->advance(*this); finished = true) {
+    withdraw(*next);
+    next->sent();
   }
   return finished || commits_ != before;
+}
+
+void Link::renew_eager_budget() {
+  if (has_eager_budget()) return;
+  // The peer's throttle may stand behind a full queue of its other messages.
+  constexpr int most_polls = 1024;
+  for (int polls = 0; polls < most_polls && channel.poll_netmods();) ++polls;
+  eager_budget_ = full_eager_budget;
 }
 
 }  // namespace vb::runtime

@@ -25,9 +25,18 @@ enum class Message : netmod::MessageType {
   // Shared file pointers.
   file_question,
   file_answer,
+  // The end of a communicator; see pt2pt/quiesce.hpp.
+  end_query,
+  end_reply,
   count
 };
 static_assert(static_cast<std::size_t>(Message::count) <= netmod::message_types);
+
+// Whether the message may be sent to a peer that has ended in good order, and is then of no use.
+constexpr bool dispensable(Message type) {
+  return type == Message::throttle || type == Message::cancel || type == Message::end_query ||
+         type == Message::end_reply;
+}
 
 class Channel;
 inline constinit netmod::Receiver message_handlers;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "base/counter.hpp"
 #include "runtime/runtime.hpp"
@@ -19,21 +20,61 @@ constexpr std::chrono::nanoseconds longest_sleep = 1ms;
 
 Counter sleeps{"wait_sleeps", "Times that a waiting thread went to sleep."};
 
+// Whether no thread has polled the channel since this thread last asked.
+bool unattended(const Channel& channel) {
+  thread_local std::array<std::uint32_t, max_channels> last_seen{};
+  const std::uint32_t visits = channel.visits.load(std::memory_order_relaxed);
+  return std::exchange(last_seen[channel.index], visits) == visits;
+}
+
+bool poll_until_idle(Channel& channel) {
+  int rounds = 0;
+  while (rounds < 64 && try_poll(channel)) ++rounds;
+  return rounds > 0;
+}
+
+// Each look at a channel takes a cache line from the thread that attends it. So the longer a channel has
+// been attended, the more tests pass between two looks.
+bool poll_after_test(const Channel& tested) {
+  struct Looks {
+    std::uint8_t attended, to_skip;
+  };
+  thread_local std::array<Looks, max_channels> looks{};
+  bool progressed = false;
+  for (unsigned index = 1; index <= channel_count(); ++index) {
+    Looks& at = looks[index];
+    if (index == tested.index) continue;
+    if (at.to_skip > 0) {
+      --at.to_skip;
+    } else if (unattended(channel(index))) {
+      at.attended = 0;
+      progressed |= poll_until_idle(channel(index));
+    } else {
+      at.to_skip = at.attended;
+      if (at.attended < 64) ++at.attended;
+    }
+  }
+  return progressed;
+}
+
 }  // namespace
 
-bool poll_elsewhere(const Channel& attended) {
-  thread_local std::array<std::uint32_t, max_channels> last_seen{};
+bool progress(ChannelSet channels) {
+  bool progressed = false;
+  for (; channels != 0; channels &= channels - 1) progressed |= progress(channel(std::countr_zero(channels)));
+  return progressed;
+}
+
+bool poll_elsewhere(const Channel& attended) noexcept try {
   bool progressed = ServiceUser::count.load(std::memory_order_relaxed) != 0 && poll_service_channel();
   for (unsigned index = 1; index <= channel_count(); ++index) {
-    Channel& other = channel(index);
-    if (&other == &attended) continue;
-    const std::uint32_t visits = other.visits.load(std::memory_order_relaxed);
-    if (std::exchange(last_seen[index], visits) != visits) continue;
-    for (int round = 0; round < 64 && try_poll(other); ++round) progressed = true;
+    if (index != attended.index && unattended(channel(index))) progressed |= poll_until_idle(channel(index));
   }
   if (const auto hook = progress_hook.load(std::memory_order_acquire)) progressed |= hook();
   if (const auto hook = tool_hook.load(std::memory_order_acquire)) hook();
   return progressed;
+} catch (...) {
+  abort_for_exception();
 }
 
 namespace {
@@ -62,31 +103,37 @@ void Patience::back_off(Channel& channel) {
     sched_yield();
     return;
   }
-  report_if_stuck(since_, now);
-  std::vector<int> descriptors;
   bool progressed = false;
-  {
-    const Guard guard = channel.guard();
-    channel.arm(descriptors);
-    progressed = channel.poll();
-  }
-  // What no descriptor announces is then seen late by a small part of the wait.
-  if (!progressed) {
-    sleeps.add();
-    progressed = !sleep_on(descriptors, std::min(waited / 16, longest_sleep)).empty();
+  try {
+    report_if_stuck(since_, now);
+    std::vector<int> descriptors;
+    {
+      const Guard guard = channel.guard();
+      channel.arm(descriptors);
+      progressed = channel.poll();
+    }
+    // What no descriptor announces is then seen late by a small part of the wait.
+    if (!progressed) {
+      sleeps.add();
+      progressed = !sleep_on(descriptors, std::min(waited / 16, longest_sleep)).empty();
+    }
+  } catch (const std::bad_alloc&) {
+    sched_yield();  // The wait must go on, and can do so without sleeping.
   }
   const Guard guard = channel.guard();
   channel.disarm();
   if (progressed) reset();
 }
 
-void note_fruitless_test(Channel& channel) {
+bool note_fruitless_test(Channel& channel) {
+  if (poll_after_test(channel)) return true;
   // Unlike a wait, the application may have work of its own, so it keeps the core unless others want it.
   thread_local std::uint32_t tests = 0;
-  if (++tests % 256 != 0 && !oversubscribed()) return;
+  if (++tests % 256 != 0 && !oversubscribed()) return false;
   watch_tests(channel, tests);
   poll_elsewhere(channel);
   sched_yield();
+  return false;
 }
 
 }  // namespace vb::runtime

@@ -8,7 +8,7 @@
 namespace vb::runtime {
 
 // Polls the channels that no other thread attends, and runs the progress hook. True if anything happened.
-bool poll_elsewhere(const Channel& attended);
+bool poll_elsewhere(const Channel& attended) noexcept;
 
 // Runs now and then in every wait, on an application's thread and with no lock held. May be null.
 inline constinit std::atomic<bool (*)()> progress_hook{nullptr};
@@ -65,11 +65,21 @@ class Patience {
   std::chrono::steady_clock::time_point since_;
 };
 
+// A bit for each channel, by its index.
+using ChannelSet = std::uint64_t;
+static_assert(max_channels <= 64);
+bool progress(ChannelSet channels);
+// One round on `channel` and on each of `others`.
+[[gnu::always_inline]] inline bool progress(Channel& channel, ChannelSet others) {
+  const bool progressed = progress(channel);
+  return (others != 0 && progress(others)) || progressed;
+}
+
 // Makes progress until `done()`, which is called without the lock.
 template <class Done>
-void wait_until(Channel& channel, Done done) {
+void wait_until(Channel& channel, Done done, ChannelSet others = 0) {
   for (Patience patience; !done();) {
-    if (progress(channel)) {
+    if (progress(channel, others)) {
       patience.reset();
     } else {
       patience.idle(channel);
@@ -77,18 +87,16 @@ void wait_until(Channel& channel, Done done) {
   }
 }
 
-// For calls that must not block: the application polled and found nothing.
-void note_fruitless_test(Channel& channel);
+// For calls that must not block: the application polled `channel` and found nothing. What it waits for may
+// depend on another channel, so this polls those that no thread attends. True if anything happened there.
+bool note_fruitless_test(Channel& channel);
 
 // Makes the progress that is possible now, or until `done()`, and says whether it holds.
 template <class Done>
-bool test(Channel& channel, Done done) {
+bool test(Channel& channel, Done done, ChannelSet others = 0) {
   for (int round = 0; round < 256; ++round) {
     if (done()) return true;
-    if (!progress(channel)) {
-      note_fruitless_test(channel);
-      break;
-    }
+    if (!progress(channel, others) && !note_fruitless_test(channel)) break;
   }
   return done();
 }

@@ -8,6 +8,7 @@
 
 #include "base/counter.hpp"
 #include "base/error.hpp"
+#include "base/memory_reserve.hpp"
 #include "base/setting.hpp"
 #include "runtime/netmods.hpp"
 #include "runtime/progress.hpp"
@@ -44,13 +45,15 @@ struct Runtime {
   std::optional<Netmods> netmods;
   std::vector<std::unique_ptr<Channel>> channels;
   pid_t process = getpid();
-  bool closed = false;  // The closing fence is behind this process.
+  std::atomic<bool> closed{false};  // The closing fence is behind this process.
+  bool left = false;                // The process is exiting, and the service thread has stopped.
 };
 
 Runtime* state = nullptr;
 Launcher* launcher = nullptr;
 std::mutex holders_mutex;
 std::atomic<int> holders{0};
+bool started = false;  // The runtime is complete, and its service thread runs.
 
 Runtime::Runtime(bool threads) {
   launcher = directory.launcher.get();
@@ -93,7 +96,10 @@ void Runtime::meet_peers() {
 // No rank may leave while another still needs it to answer, or to acknowledge a packet. The launcher's fence
 // blocks, so another thread sits in it while this one keeps answering.
 void closing_fence() {
-  if (std::exchange(state->closed, true) || job_size() == 1) return;
+  if (state->closed || job_size() == 1) {
+    state->closed = true;
+    return;
+  }
   // Some signals are awaited by nobody, and must not be left to find that their peer has gone.
   wait_until(service_channel(), [] {
     const Guard guard = service_channel().guard();
@@ -109,13 +115,14 @@ void closing_fence() {
        fence.wait_for(std::chrono::microseconds(busy ? 0 : 500)) != std::future_status::ready;) {
     busy = poll_elsewhere(service_channel());
   }
+  state->closed = true;
   fence.get();
 }
 
 void leave_job() {
   // A child of fork is no rank. And a rank that leaves while it holds the runtime has failed: not saying
   // goodbye lets the launcher know.
-  if (getpid() != state->process) return;
+  if (!started || getpid() != state->process || std::exchange(state->left, true)) return;
   try {
     if (holders == 0) {
       closing_fence();
@@ -134,16 +141,27 @@ void leave_job() {
   }
 }
 
+// The application's exit handlers and destructors may call MPI, so the process leaves the job after them.
+// If the library is linked, its own destructor is that moment. If it was loaded by dlopen, a handler that is
+// registered at the load runs sooner, which keeps it ahead of the destructors of a UCX that was loaded
+// earlier. That handler stands back while MPI is in use, since an older handler may yet finalize.
+[[gnu::destructor]] void leave_job_at_unload() { leave_job(); }
+[[maybe_unused]] const int exit_handler = std::atexit([] {
+  if (holders == 0) leave_job();
+});
+
 void start(bool threads) {
-  static std::exception_ptr failure;
+  static auto& failure = *new std::exception_ptr;
   if (failure) std::rethrow_exception(failure);
-  if (state != nullptr) return;
+  if (started && state->left) refuse("this process is exiting and has left its job; start MPI earlier");
+  if (started) return;
   try {
+    hold_memory_reserve();
     state = new Runtime(threads);
     catch_stuck_signal();
     state->meet_peers();
     start_service_thread(service_channel(), state->netmods->verbs.get());
-    std::atexit(leave_job);
+    started = true;
   } catch (...) {
     failure = std::current_exception();
     throw;
@@ -186,6 +204,7 @@ void release(bool together) {
 
 bool running() { return holders > 0; }
 bool last_holder() { return holders == 1; }
+bool past_closing_fence() { return state->closed; }
 Peer self() { return launcher->rank; }
 std::uint32_t job_size() { return launcher->size; }
 int app_number() { return launcher->app_number; }

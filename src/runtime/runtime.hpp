@@ -15,6 +15,8 @@ void acquire(bool threads);
 void release(bool together);
 bool running();
 bool last_holder();
+// Whether this process has passed the closing fence, after which any rank of the job may have exited.
+bool past_closing_fence();
 
 // The rest is valid once `acquire` has returned.
 

@@ -1,7 +1,5 @@
 #include "runtime/task.hpp"
 
-#include "base/error.hpp"
-
 namespace vb::runtime {
 
 void Task::report(Coroutine ended) noexcept {
@@ -11,8 +9,8 @@ void Task::report(Coroutine ended) noexcept {
   if (observer != nullptr) return observer->task_ended(std::move(error));
   try {
     if (error) std::rethrow_exception(error);
-  } catch (const std::exception& thrown) {
-    fatal("an operation failed in the background: {}", thrown.what());
+  } catch (...) {
+    abort_for_exception();
   }
 }
 

@@ -3,7 +3,7 @@
 #include "base/text.hpp"
 #include "comm/hints.hpp"
 #include "mpi_types.h"
-#include "pt2pt/finish.hpp"
+#include "pt2pt/quiesce.hpp"
 #include "runtime/runtime.hpp"
 #include "session/launch_info.hpp"
 #include "session/world.hpp"
@@ -24,8 +24,8 @@ Ref<comm::Session> start(const comm::Info* info) {
   return session;
 }
 
-void end() {
-  pt2pt::finish_sends();
+void end(const comm::Session& session) {
+  pt2pt::quiesce([&](const comm::Comm& comm) { return comm.session.get() == &session; });
   runtime::release(false);
 }
 

@@ -9,7 +9,7 @@ namespace vb::session {
 
 // `info` may be null.
 Ref<comm::Session> start(const comm::Info* info);
-void end();
+void end(const comm::Session& session);
 Ref<comm::Info> hints_of(const comm::Session& session);
 
 inline constexpr std::array<std::string_view, 2> process_sets{"mpi://WORLD", "mpi://SELF"};

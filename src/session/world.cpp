@@ -7,7 +7,7 @@
 #include "comm/attributes.hpp"
 #include "comm/comm.hpp"
 #include "mpi_types.h"
-#include "pt2pt/finish.hpp"
+#include "pt2pt/quiesce.hpp"
 #include "pt2pt/request.hpp"
 #include "runtime/launcher.hpp"
 #include "runtime/runtime.hpp"
@@ -71,7 +71,7 @@ void end_world() {
     phase = Phase::running;
     throw;
   }
-  pt2pt::finish_sends();
+  pt2pt::quiesce([](const comm::Comm& comm) { return !comm.session; });
   // The closing fence would give up on a rank that comes five minutes after the first.
   if (comm::Comm& world = *predefined.back(); runtime::under_slurms_pmix())
     pt2pt::run_task(*world.channel, coll::barrier(world));

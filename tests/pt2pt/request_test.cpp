@@ -205,6 +205,28 @@ TEST(Partitioned, AnyTwoPartitioningsInAnyOrder) {
   OK(MPI_Request_free(&receive));
 }
 
+TEST(Partitioned, AnEmptyPartitionArrivesOnlyOnceItIsReady) {
+  MPI_Request requests[2];
+  OK(MPI_Psend_init(nullptr, 4, 0, MPI_INT, 0, 0, SELF, MPI_INFO_NULL, &requests[0]));
+  OK(MPI_Precv_init(nullptr, 2, 0, MPI_INT, 0, 0, SELF, MPI_INFO_NULL, &requests[1]));
+  const auto arrived = [&](int partition) {
+    int flag = 0;
+    for (int i = 0; i < 100 && flag == 0; ++i) MPI_Parrived(requests[1], partition, &flag);
+    return flag != 0;
+  };
+  for (int round = 0; round < 2; ++round) {
+    OK(MPI_Start(&requests[1]));
+    EXPECT_FALSE(arrived(0) || arrived(1));
+    OK(MPI_Start(&requests[0]));
+    OK(MPI_Pready_range(1, 3, requests[0]));
+    while (!arrived(1)) continue;
+    EXPECT_FALSE(arrived(0));
+    OK(MPI_Pready(0, requests[0]));
+    OK(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE));
+  }
+  for (MPI_Request& request : requests) OK(MPI_Request_free(&request));
+}
+
 TEST(Partitioned, NullPeersAndRequestsThatNeverStart) {
   int value = 1;
   MPI_Request requests[2];

@@ -4,6 +4,7 @@
 
 #include "comm/comm.hpp"
 #include "pt2pt/common.hpp"
+#include "pt2pt/request.hpp"
 #include "runtime/runtime.hpp"
 
 namespace {
@@ -109,6 +110,50 @@ TEST(Threads, AnotherThreadCompletesAGeneralizedRequest) {
   });
   OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
   EXPECT_EQ(result, 9);
+}
+
+// Over shm, a message to this rank is in its queue when the send returns.
+TEST(Channels, ATestSeesAMessageOnAnyOfThem) {
+  MPI_Comm comms[2];
+  for (MPI_Comm& comm : comms) OK(MPI_Comm_dup(MPI_COMM_SELF, &comm));
+  const auto channel_of = [](MPI_Comm comm) {
+    return vb::find<vb::comm::Comm>(vb::handle_number(comm))->channel;
+  };
+  ASSERT_NE(channel_of(comms[0]), channel_of(comms[1]));
+  MPI_Request requests[2];
+  int index = 0, found = 0, indices[2];
+  OK(MPI_Irecv(nullptr, 0, MPI_BYTE, 0, 0, comms[0], &requests[0]));
+  const auto send_to_second = [&] {
+    // This makes the second channel look attended.
+    for (int i = 0; i < 300; ++i) {
+      for (MPI_Comm comm : comms) OK(MPI_Iprobe(0, 1, comm, &found, MPI_STATUS_IGNORE));
+    }
+    OK(MPI_Irecv(nullptr, 0, MPI_BYTE, 0, 0, comms[1], &requests[1]));
+    OK(MPI_Send(nullptr, 0, MPI_BYTE, 0, 0, comms[1]));
+  };
+
+  // The request that is tested is on the other channel, so only a look elsewhere takes the message.
+  OK(MPI_Irecv(nullptr, 0, MPI_BYTE, 0, 0, comms[1], &requests[1]));
+  OK(MPI_Send(nullptr, 0, MPI_BYTE, 0, 0, comms[1]));
+  for (int i = 0; i < 2; ++i) OK(MPI_Test(requests, &found, MPI_STATUS_IGNORE));
+  EXPECT_TRUE(vb::find<vb::pt2pt::Request>(vb::handle_number(requests[1]))->done());
+  OK(MPI_Wait(&requests[1], MPI_STATUS_IGNORE));
+
+  send_to_second();
+  OK(MPI_Testany(2, requests, &index, &found, MPI_STATUS_IGNORE));
+  EXPECT_EQ(index, 1);
+  send_to_second();
+  OK(MPI_Testsome(2, requests, &found, indices, MPI_STATUSES_IGNORE));
+  EXPECT_EQ(found, 1);
+  send_to_second();
+  OK(MPI_Testall(2, requests, &found, MPI_STATUSES_IGNORE));
+  EXPECT_TRUE(vb::find<vb::pt2pt::Request>(vb::handle_number(requests[1]))->done());
+  OK(MPI_Wait(&requests[1], MPI_STATUS_IGNORE));
+  send_to_second();
+  OK(MPI_Send(nullptr, 0, MPI_BYTE, 0, 0, comms[0]));
+  OK(MPI_Waitsome(2, requests, &found, indices, MPI_STATUSES_IGNORE));
+  EXPECT_EQ(found, 2);
+  for (MPI_Comm& comm : comms) OK(MPI_Comm_free(&comm));
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 # These start and end MPI themselves, so each has a job of its own.
-add_executable(lifetime_test lifetime_test.cpp)
+add_executable(lifetime_test lifetime_test.cpp ending_test.cpp)
 target_link_libraries(lifetime_test PRIVATE verbena GTest::gtest_main)
 target_include_directories(lifetime_test PRIVATE ..)
 target_compile_options(lifetime_test PRIVATE -O0)
@@ -9,11 +9,17 @@ foreach(case World SessionsAlone SessionsAroundTheWorld)
   verbena_test(session.${case} PROGRAM lifetime_test RANKS 3 FILTER Lifetime.${case} LABELS threads)
 endforeach()
 verbena_test(session.verbs PROGRAM lifetime_test RANKS 3 FILTER Lifetime.SessionsAroundTheWorld LAB)
+foreach(case Finalize Sessions SessionAroundTheWorld Spawned HandlerFinalizes HandlerStartsASession)
+  verbena_test(ending.${case} PROGRAM lifetime_test RANKS 3 FILTER Ending.${case} LABELS memory)
+endforeach()
+foreach(case Finalize Sessions HandlerFinalizes)
+  verbena_test(ending.verbs.${case} PROGRAM lifetime_test RANKS 2 FILTER Ending.${case} LAB)
+endforeach()
 add_test(NAME session.fatal COMMAND lifetime_test --gtest_filter=FatalDeathTest.*)
 
-# Spawning looks for mpiexec beside the library's folder, which here is the program's.
 verbena_test_program(processes_test processes_test.cpp)
-set_target_properties(processes_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+# Spawning looks for mpiexec beside the library's folder, which here is the program's.
+set_target_properties(processes_test lifetime_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 verbena_test(session.processes PROGRAM processes_test RANKS 1 3 FILTER Processes.* LABELS memory
              ENV VERBENA_NAME_DIRECTORY=${CMAKE_CURRENT_BINARY_DIR}/names)
 verbena_test(session.impatient PROGRAM processes_test RANKS 1 FILTER Impatient.*

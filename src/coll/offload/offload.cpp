@@ -74,24 +74,9 @@ class Offloaded final : public pt2pt::Request, Task::Observer {
     if (summon) runtime::wake_service_thread();
   }
 
-  // The standard forbids freeing an active collective's request. Such a one waits for a later call's sweep.
-  void abandon() override {
-    if (!active || done()) return dispose();
-    renew_handle();
-    const Guard guard(orphans_lock);
-    orphans.push_back(*this);
-  }
-  static void sweep() {
-    for (;;) {
-      std::unique_ptr<Offloaded> finished;  // Outlives the guard.
-      const Guard guard(orphans_lock);
-      if (orphans.empty() || !orphans.front()->done()) return;
-      finished.reset(orphans.pop_front());
-    }
-  }
+  void abandon() override { abandon_collective(); }
 
   Gate* gate = nullptr;
-  Hook<Offloaded> hook;
 
  private:
   Task perform() {
@@ -105,17 +90,12 @@ class Offloaded final : public pt2pt::Request, Task::Observer {
     offloaded.add();
   }
 
-  static SpinLock orphans_lock;
-  static List<Offloaded> orphans;
-
   Call call_;
   const Arguments arguments_;
   Route route_{call_};
   std::optional<Plan> plan_;
   std::optional<runtime::ServiceUser> running_;
 };
-constinit SpinLock Offloaded::orphans_lock;
-constinit List<Offloaded> Offloaded::orphans;
 
 // Sizes play no part: a short collective is as worth overlapping as a long one, and ranks that disagree about
 // a size still meet, and report it.
@@ -127,7 +107,6 @@ bool wanted(const Call& call) {
 
 pt2pt::Request* make(comm::Comm& comm, const Call& call, bool persistent, Arguments arguments,
                      Gate* gate = nullptr) {
-  Offloaded::sweep();
   auto request = std::make_unique<Offloaded>(comm, call, std::move(arguments));
   request->gate = gate;
   persistent ? request->prepare() : request->launch();

@@ -21,9 +21,14 @@ Counter offered_keys{"coll_offload_offered_keys",
                      "Memory keys that offloaded collectives sent while they ran."};
 
 // A root whose sends all finish at once could run ahead of its receivers and fill their memory. So one in
-// this many short steps to a peer waits for the peer to ask for it.
+// this many short steps to a peer is an offer, and waits for the peer to ask for it. A root that has many
+// calls outstanding is not held back by that, so while two such offers are unanswered, every step is one.
 constexpr unsigned most_ahead = 128;
-auto& short_steps = *new std::unordered_map<Peer, unsigned>;  // Guarded by the service channel.
+struct ShortSteps {
+  bool next_is_offer() { return ++sent % most_ahead == 0 || unanswered >= 2; }
+  unsigned sent = 0, unanswered = 0;
+};
+auto& short_steps = *new std::unordered_map<Peer, ShortSteps>;  // Guarded by the service channel.
 
 // A step's data in one registered run: the buffer itself, or room for a copy.
 class Lodging {
@@ -73,8 +78,10 @@ Task offer(const Call& call, Peer to, Buffer data, const Plan::Step* planned, Co
     offered_keys.add_on(call.channel->index);
   }
   ++step.pending;
+  if (data.size <= short_step) ++short_steps[to].unanswered;
   signal(to, {call.context, call.tag, planned != nullptr ? Kind::ready : Kind::offer}, bytes_of(terms));
   co_await step;
+  if (data.size <= short_step) --short_steps[to].unanswered;
   if (step.pull) co_await send_pieces(call.channel->link(to), data, *step.pull);
   completion.finish();
 }
@@ -118,7 +125,7 @@ Task take(Call& call, Peer from, Buffer data, const Plan::Step* planned, Complet
 }  // namespace
 
 void Route::send(Peer to, const Buffer& data, Completion& completion) {
-  if (data.size > short_step || ++short_steps[to] % most_ahead == 0) {
+  if (data.size > short_step || short_steps[to].next_is_offer()) {
     ++completion.pending;
     return offer(call_, to, data, planned(to, true, data), completion).start();
   }

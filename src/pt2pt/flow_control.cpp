@@ -1,0 +1,76 @@
+#include "pt2pt/flow_control.hpp"
+
+#include "base/memory_reserve.hpp"
+#include "base/setting.hpp"
+
+namespace vb::pt2pt {
+namespace {
+
+using runtime::Link;
+
+IntegerSetting unexpected_limit{
+    "unexpected_limit",
+    256 << 20,
+    {1024, std::int64_t{1} << 40},
+    "Memory, per channel, for messages that arrive before their receive. Beyond it, "
+    "senders wait for their receives until half of it is free.",
+    Change::any_time};
+Counter throttles{"throttled_senders", "Times that a sender was made to wait for its receives."};
+
+// Whenever the waiting messages pass a multiple of this, the system is asked whether it has more memory.
+constexpr std::size_t memory_check_interval = 1 << 20;
+
+void set_throttling(Link& link, std::uint8_t priorities) {
+  link.throttling = priorities;
+  link.send(runtime::Message::throttle, Throttle{priorities});
+}
+
+void on_throttle(runtime::Channel& channel, runtime::Peer from, Throttle throttle, Bytes /*none*/) {
+  channel.link(from).throttled = static_cast<std::uint8_t>(throttle.priorities);
+}
+const runtime::OnMessage<on_throttle> throttle_handler(runtime::Message::throttle);
+
+}  // namespace
+
+std::size_t FlowControl::limit() const { return std::min(unexpected_limit.size(), ceiling_); }
+
+// The library's messages always have an eighth of the limit, so that the application's cannot throttle them.
+bool FlowControl::exceeds(Priority priority, std::size_t limit) const {
+  return waiting_bytes.get() > limit && (priority == Priority::user || library_bytes_ > limit / 8);
+}
+
+void FlowControl::add(runtime::Channel& channel, runtime::Peer from, Priority priority, std::size_t bytes) {
+  const std::size_t before = waiting_bytes.get();
+  if (before % memory_check_interval + bytes >= memory_check_interval && memory_is_short()) [[unlikely]]
+    memory_ran_short();
+  waiting_bytes.add(bytes);
+  if (priority == Priority::library) library_bytes_ += bytes;
+  if (!exceeds(priority, limit())) [[likely]]
+    return;
+  Link& link = channel.link(from);
+  if ((link.throttling & bit_of(priority)) != 0) return;
+  set_throttling(link, link.throttling | bit_of(priority));
+  throttled_[priority].push_back(&link);
+  throttles.add_on(channel.index);
+}
+
+void FlowControl::subtract(Priority priority, std::size_t bytes) {
+  waiting_bytes.subtract(bytes);
+  if (priority == Priority::library) library_bytes_ -= bytes;
+  if (!throttled_[Priority::user].empty() || !throttled_[Priority::library].empty() || ceiling_ != no_ceiling)
+      [[unlikely]]
+    release_senders();
+}
+
+void FlowControl::release_senders() {
+  for (const Priority priority : {Priority::library, Priority::user}) {
+    if (exceeds(priority, limit() / 2)) continue;
+    for (Link* link : std::exchange(throttled_[priority], {}))
+      set_throttling(*link, link->throttling & ~bit_of(priority));
+  }
+  if (ceiling_ == no_ceiling || waiting_bytes.get() > ceiling_ / 2) return;
+  ceiling_ = no_ceiling;
+  hold_memory_reserve();
+}
+
+}  // namespace vb::pt2pt
