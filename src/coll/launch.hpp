@@ -22,9 +22,11 @@ struct State : Attachment {
 
   // Gives a call its place in the communicator's order.
   Call begin(comm::Comm& comm, Form form) {
-    // A persistent call keeps its tag for good, so the others' tags must not wrap round onto it.
-    const bool persistent = form == Form::persistent;
-    const std::uint32_t number = 2 * (persistent ? persistent_calls : calls)++ + (persistent ? 1 : 0);
+    // Each form has its own tags. A persistent call keeps its tag for good, so the others' must not wrap
+    // round onto it. And programs count on a blocking call matching no nonblocking one, whichever a rank
+    // starts first.
+    const auto sequence = static_cast<std::uint32_t>(form);
+    const std::uint32_t number = 4 * calls[sequence]++ + sequence;
     const auto tag = static_cast<int>(number * lanes & pt2pt::max_tag);
     Call call{comm.channel, comm.group.get(), comm.peers.get(), comm.context + comm::collective,
               tag,          comm.rank,        nodes.get()};
@@ -37,7 +39,7 @@ struct State : Attachment {
   }
   void set_up_board(Call& call);
 
-  std::uint32_t calls = 0, persistent_calls = 0;
+  std::array<std::uint32_t, 3> calls{};  // Of each form.
   std::int64_t blocking_calls = 0, board_due = 0;
   std::shared_ptr<const Nodes> nodes;
   std::unique_ptr<Board> board;

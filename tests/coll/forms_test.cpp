@@ -106,6 +106,27 @@ TEST(Algorithms, EachOneForced) {
   EXPECT_GE(forced, 50);
 }
 
+// The standard wants one order on all ranks, but programs such as mpi4py's tests do without.
+TEST(Forms, WithinAGroupABlockingCallMatchesNoNonblockingOne) {
+  for (int early = 0; early < std::min(size_of(), 3); ++early) {
+    int sum = 1, most = 10 + rank_in();
+    MPI_Request request = MPI_REQUEST_NULL;
+    const auto start = [&] {
+      return MPI_Iallreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
+    };
+    if (rank_in() == early) {
+      OK(start());
+    }
+    OK(MPI_Allreduce(MPI_IN_PLACE, &most, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD));
+    if (rank_in() != early) {
+      OK(start());
+    }
+    OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    EXPECT_EQ(sum, size_of());
+    EXPECT_EQ(most, 9 + size_of());
+  }
+}
+
 TEST(Algorithms, LongVectors) {
   const Shared shared;
   for (const Collective& collective : collectives()) {
