@@ -59,12 +59,12 @@ void get_errhandler(ErrorScope& scope, MPI_Errhandler& errhandler) {
   errhandler = handler ? MPI_Errhandler{grant(*handler)} : MPI_ERRORS_ARE_FATAL;
 }
 
-void call_errhandler(ErrorScope& scope, Handle handle, int code) {
-  const std::string text = fmt::format("the program called the error handler with code {}: {}", code,
-                                       error_text(code).value_or("no error code"));
-  run_errhandler(scope.errhandler().get(), handle, code, text);
+void call_errhandler(ErrorScope& scope, int code) {
+  throw HandlerCall{scope.errhandler(),
+                    &scope == &default_file_scope() ? handle_number(MPI_FILE_NULL) : scope.handle(), code,
+                    fmt::format("the program called the error handler with code {}: {}", code,
+                                error_text(code).value_or("no error code"))};
 }
-void call_errhandler(ErrorScope& scope, int code) { call_errhandler(scope, scope.handle(), code); }
 
 ErrorScope& file_scope(MPI_File file) {
   return file == MPI_FILE_NULL ? default_file_scope() : object<io::File>(file, "file");
@@ -73,9 +73,7 @@ void file_set_errhandler(MPI_File file, Errhandler& handler) { set_errhandler(fi
 void file_get_errhandler(MPI_File file, MPI_Errhandler& handler) {
   get_errhandler(file_scope(file), handler);
 }
-void file_call_errhandler(MPI_File file, int code) {
-  call_errhandler(file_scope(file), handle_number(file), code);
-}
+void file_call_errhandler(MPI_File file, int code) { call_errhandler(file_scope(file), code); }
 
 }  // namespace
 }  // namespace vb::api

@@ -13,36 +13,6 @@ namespace {
 using comm::Errhandler;
 using comm::ErrorScope;
 
-// Inside a catch block.
-Error current_error() {
-  constexpr const char* no_memory =
-      "there is not enough memory; check the sizes, or free objects no longer needed";
-  try {
-    throw;
-  } catch (const Error& error) {
-    return error;
-  } catch (const std::bad_alloc&) {
-    return {MPI_ERR_NO_MEM, no_memory};
-  } catch (const std::length_error&) {
-    return {MPI_ERR_NO_MEM, no_memory};
-  } catch (const std::exception& error) {
-    return {MPI_ERR_OTHER, error.what()};
-  } catch (...) {
-    return {MPI_ERR_OTHER, "a callback threw an exception; catch it inside the callback"};
-  }
-}
-
-// Inside a catch block.
-bool thrown_for_callback() {
-  try {
-    throw;
-  } catch (const comm::CallbackError&) {
-    return true;
-  } catch (...) {
-    return false;
-  }
-}
-
 std::string describe(int code, std::string_view call, std::string_view cause) {
   return fmt::format("{}: {}: {}", call, error_name(class_of_code(code).value_or(code)), cause);
 }
@@ -64,6 +34,21 @@ std::pair<Ref<Errhandler>, Handle> choose_handler(Handle scope) {
   return {session::initial_errhandler(), handle_number(MPI_COMM_SELF)};
 }
 
+int run_errhandler(Errhandler* handler, Handle scope, int code, std::string_view text) {
+  if (handler != nullptr && handler->function != nullptr)
+    return handler->caller(handler->function, scope, code);
+  if (handler == nullptr || handler->handle() != handle_number(MPI_ERRORS_RETURN)) {
+    const int error_class = class_of_code(code).value_or(MPI_ERR_OTHER);
+    abort_job(is_standard_class(error_class) ? error_class : MPI_ERR_OTHER, text);
+  }
+  return code;
+}
+
+int raise_error(const Error& error, int code, const char* call, Handle scope) {
+  const auto [handler, handle] = choose_handler(error.raised_on ? error.raised_on->handle() : scope);
+  return run_errhandler(handler.get(), handle, code, describe(error.code, call, error.what()));
+}
+
 }  // namespace
 
 ErrorScope& default_file_scope() {
@@ -81,21 +66,31 @@ int make_error_code(int error_class, const char* call, std::string_view cause) {
   return record_error(error_class, describe(error_class, where, cause));
 }
 
-int run_errhandler(Errhandler* handler, Handle scope, int code, std::string_view text) {
-  if (handler != nullptr && handler->function != nullptr)
-    return handler->caller(handler->function, scope, code);
-  if (handler == nullptr || handler->handle() != handle_number(MPI_ERRORS_RETURN)) {
-    const int error_class = class_of_code(code).value_or(MPI_ERR_OTHER);
-    abort_job(is_standard_class(error_class) ? error_class : MPI_ERR_OTHER, text);
-  }
-  return code;
-}
-
 int report_error(const char* call, Handle scope) {
-  const Error error = current_error();
-  const int code = thrown_for_callback() ? error.code : make_error_code(error.code, call, error.what());
-  const auto [handler, handle] = choose_handler(error.raised_on ? error.raised_on->handle() : scope);
-  return run_errhandler(handler.get(), handle, code, describe(error.code, call, error.what()));
+  constexpr const char* no_memory =
+      "there is not enough memory; check the sizes, or free objects no longer needed";
+  const auto report = [&](const Error& error) {
+    return raise_error(error, make_error_code(error.code, call, error.what()), call, scope);
+  };
+  // An exception of another C++ runtime, such as LLVM's, can be thrown again only once.
+  try {
+    throw;
+  } catch (const HandlerCall& asked) {
+    run_errhandler(asked.handler.get(), asked.scope, asked.code, asked.text);
+    return MPI_SUCCESS;
+  } catch (const comm::CallbackError& error) {
+    return raise_error(error, error.code, call, scope);
+  } catch (const Error& error) {
+    return report(error);
+  } catch (const std::bad_alloc&) {
+    return report({MPI_ERR_NO_MEM, no_memory});
+  } catch (const std::length_error&) {
+    return report({MPI_ERR_NO_MEM, no_memory});
+  } catch (const std::exception& error) {
+    return report({MPI_ERR_OTHER, error.what()});
+  } catch (...) {
+    return report({MPI_ERR_OTHER, "a callback threw an exception; catch it inside the callback"});
+  }
 }
 
 }  // namespace vb::api

@@ -14,8 +14,14 @@ namespace vb::api {
 // A code of that class, for which MPI_Error_string gives the call, the rank and `cause`.
 int make_error_code(int error_class, const char* call, std::string_view cause);
 
-// Runs `handler` for the object `scope`; null stands for MPI_ERRORS_ARE_FATAL, which prints `text`.
-int run_errhandler(comm::Errhandler* handler, Handle scope, int code, std::string_view text);
+// Thrown by MPI_Comm_call_errhandler and its kin, for `report_error` to run the handler and return
+// MPI_SUCCESS. Run inside the call, a handler's exception would be taken for the call's own failure.
+struct HandlerCall {
+  Ref<comm::Errhandler> handler;  // Null stands for MPI_ERRORS_ARE_FATAL, which prints `text`.
+  Handle scope;
+  int code;
+  std::string text;
+};
 
 // Holds the handler of MPI_FILE_NULL.
 comm::ErrorScope& default_file_scope();
