@@ -13,6 +13,7 @@ list(TRANSFORM entries REPLACE "(.*)\\.api" "${PROJECT_BINARY_DIR}/entries/\\1.i
 add_custom_command(
   OUTPUT generated.stamp
   BYPRODUCTS ${headers} ${entries} ${fortran_modules} ${PROJECT_BINARY_DIR}/include/descriptors/mpif.h
+             ${PROJECT_BINARY_DIR}/include/integer4/mpif.h
              ${PROJECT_BINARY_DIR}/entries/mpich/mpi.h ${PROJECT_BINARY_DIR}/entries/mpich/mpi_types.h
              ${PROJECT_BINARY_DIR}/entries/mpich/mpi-ext.h
   COMMAND Python3::Interpreter -B ${PROJECT_SOURCE_DIR}/src/api/generator/generate.py
@@ -25,7 +26,7 @@ add_custom_target(generated DEPENDS generated.stamp)
 
 # Tests and verbena-info link these objects directly, to reach what the shared library hides.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp netmod/*.cpp)
-file(GLOB_RECURSE others CONFIGURE_DEPENDS src/tools/*.cpp src/fortran/*.cpp src/mpich_abi/*.cpp)
+file(GLOB_RECURSE others CONFIGURE_DEPENDS src/tools/*.cpp src/fortran/*.cpp src/mpich_abi/*.cpp src/base/linkage/*.cpp)
 list(REMOVE_ITEM sources ${others})
 add_library(verbena OBJECT ${sources})
 add_dependencies(verbena generated)
@@ -43,7 +44,24 @@ target_link_libraries(verbena PUBLIC fmt::fmt PkgConfig::hwloc PkgConfig::ibverb
                                      ${CMAKE_DL_LIBS})
 set_source_files_properties(src/runtime/launcher_pmix.cpp PROPERTIES INCLUDE_DIRECTORIES "${pmix_INCLUDE_DIRS}")
 
+# hide_cxx_runtime(TARGET): the library gets its own hidden copy of the C++ runtime and fmt. The loader keeps
+# the first library of each name, so ours would otherwise take the place of a program's, or the reverse.
+add_library(linkage STATIC src/base/linkage/fmt.cpp src/base/linkage/unwinder.cpp)
+set_target_properties(linkage PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+target_link_libraries(linkage PRIVATE fmt::fmt-header-only ${CMAKE_DL_LIBS})
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/base/linkage/unwinder.cpp)
+file(STRINGS src/base/linkage/unwinder.cpp forwarded REGEX "^FORWARD")
+list(TRANSFORM forwarded REPLACE "FORWARD.(.*)." "LINKER:--wrap=\\1")
+target_link_options(linkage INTERFACE -static-libstdc++ -static-libgcc LINKER:--as-needed,--gc-sections ${forwarded}
+                    LINKER:--undefined=__wrap__Unwind_Resume)
+function(hide_cxx_runtime target)
+  if(NOT SANITIZE) # The sanitizers intercept the shared runtime.
+    target_link_libraries(${target} PRIVATE linkage)
+  endif()
+endfunction()
+
 add_library(mpi_abi SHARED)
+hide_cxx_runtime(mpi_abi)
 target_link_libraries(mpi_abi PRIVATE verbena)
 target_include_directories(mpi_abi INTERFACE ${PROJECT_BINARY_DIR}/include)
 set_target_properties(mpi_abi PROPERTIES SOVERSION 1 INSTALL_RPATH_USE_LINK_PATH ON)

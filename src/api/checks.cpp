@@ -1,5 +1,6 @@
 #include "api/checks.hpp"
 
+#include "api/fortran_kinds.hpp"
 #include "dtype/section.hpp"
 
 namespace vb::api {
@@ -55,6 +56,7 @@ void reject_handle(Kind kind, const void* handle, const char* name) {
     fail(MPI_ERR_COMM,
          "the predefined communicators do not exist now; use them between MPI_Init and MPI_Finalize");
   }
+  if (kind == Kind::datatype) reject_other_kind(handle, name);
   fail(kind_facts.error_class, "{} ({}) is no live {}; it was freed or never set, so pass one that exists",
        name, handle, kind_facts.noun);
 }

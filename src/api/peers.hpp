@@ -16,10 +16,9 @@ inline Peers all_peers(MPI_Comm comm) {
   return {size, size};
 }
 
-inline Peers neighbours(MPI_Comm comm) {
+inline Peers neighbours(MPI_Comm comm, int topology) {
   Peers peers;
-  int topology = MPI_UNDEFINED, number = 0;
-  if (comm != MPI_COMM_NULL) PMPI_Topo_test(comm, &topology);
+  int number = 0;
   if (topology == MPI_CART) {
     PMPI_Cartdim_get(comm, &number);
     peers = {2 * number, 2 * number};
@@ -31,6 +30,12 @@ inline Peers neighbours(MPI_Comm comm) {
     PMPI_Dist_graph_neighbors_count(comm, &peers.sources, &peers.destinations, &number);
   }
   return peers;
+}
+
+inline Peers neighbours(MPI_Comm comm) {
+  int topology = MPI_UNDEFINED;
+  if (comm != MPI_COMM_NULL) PMPI_Topo_test(comm, &topology);
+  return neighbours(comm, topology);
 }
 
 }  // namespace vb::api

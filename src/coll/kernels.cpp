@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cmath>
 
 #include "base/bytes.hpp"
 #include "coll/vectors.hpp"
@@ -19,6 +21,23 @@ using Quad = __float128;
 #else
 using Quad = long double;
 #endif
+
+// It computes as a float, and rounds each result to nearest, ties to even.
+class Bfloat16 {
+ public:
+  Bfloat16() = default;
+  explicit Bfloat16(float value) {
+    const auto bits = std::bit_cast<std::uint32_t>(value);
+    // Rounding could carry a NaN's payload into its exponent.
+    bits_ = std::isnan(value) ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  }
+  operator float() const {  // NOLINT(google-explicit-constructor)
+    return std::bit_cast<float>(std::uint32_t{bits_} << 16);
+  }
+
+ private:
+  std::uint16_t bits_;
+};
 
 template <class T>
 struct Complex {
@@ -116,6 +135,7 @@ bool is_real(const Datatype& type) {
 }
 
 Kernels as_ordered(const Datatype& type, auto visit) {
+  if (type.element == Element::bfloat16) return visit(Bfloat16{});
   if (is_real(type)) return as_real(type.size, type.element == Element::long_double, visit);
   return is_integer(type) ? as_integer(type, visit) : Kernels{};
 }
@@ -127,6 +147,7 @@ template <Operation operation>
 Kernels arithmetic(const Datatype& type) {
   // Unsigned arithmetic gives the same bits, and wraps where signed would be undefined.
   if (is_integer(type)) return as_unsigned(type.size, plain<operation>);
+  if (type.element == Element::bfloat16) return plain<operation>(Bfloat16{});
   if (is_real(type)) return as_real(type.size, type.element == Element::long_double, plain<operation>);
   if (type.element != Element::complex && type.element != Element::long_double_complex) return {};
   return as_real(type.size / 2, type.element == Element::long_double_complex,

@@ -18,7 +18,8 @@ enum class Element : std::uint8_t {
   unsigned_integer,
   fortran_integer,  // Also MPI_AINT, MPI_COUNT and MPI_OFFSET. Signed.
   logical,
-  real,  // IEEE binary16, 32, 64 or 128.
+  real,      // IEEE binary16, 32, 64 or 128.
+  bfloat16,  // The upper half of a binary32.
   long_double,
   complex,  // Two reals.
   long_double_complex,

@@ -4,7 +4,7 @@
 
 #include "base/bytes.hpp"
 #include "dtype/datatype.hpp"
-#include "mpi_types.h"
+#include "mpi-ext.h"
 
 namespace vb::dtype {
 namespace {
@@ -115,6 +115,8 @@ void define_pair(MPI_Datatype handle, const char* name, MPI_Datatype value, MPI_
   define(NAMED(REAL4), real, 4);
   define(NAMED(REAL8), real, 8);
   define(NAMED(REAL16), real, 16);
+  define(MPIX_C_FLOAT16, "MPIX_C_FLOAT16", real, 2);
+  define(MPIX_BFLOAT16, "MPIX_BFLOAT16", bfloat16, 2);
   define(NAMED(LONG_DOUBLE), long_double, 16);
   define(NAMED(C_COMPLEX), complex, 8);
   define(NAMED(CXX_FLOAT_COMPLEX), complex, 8);
@@ -146,8 +148,8 @@ Datatype* value_index_pair(Datatype& value, Datatype& index) {
   const std::lock_guard lock(registry.mutex);
   if (const auto known = registry.pairs.find({&value, &index}); known != registry.pairs.end())
     return known->second;
-  const bool ordered =
-      is_integer(value.element) || value.element == Element::real || value.element == Element::long_double;
+  const bool ordered = is_integer(value.element) || value.element == Element::real ||
+                       value.element == Element::bfloat16 || value.element == Element::long_double;
   if (!ordered || !is_integer(index.element)) return nullptr;
   Datatype& type = create_pair(value, index);
   type.contents = std::make_shared<Contents>(

@@ -1,5 +1,6 @@
 // The procedures that Fortran programs call, under all their linker names. Each calls the C function of its
 // own name, which is how a tool written in C sees Fortran's calls.
+#include "api/fortran_kinds.hpp"
 #include "fortran/callbacks.hpp"
 
 namespace vb::fortran {

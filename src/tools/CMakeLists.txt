@@ -16,6 +16,7 @@ add_dependencies(verbena_profile generated)
 set_target_properties(verbena_profile PROPERTIES INSTALL_RPATH $ORIGIN CXX_VISIBILITY_PRESET hidden)
 target_include_directories(verbena_profile PRIVATE ..)
 target_include_directories(verbena_profile SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
+hide_cxx_runtime(verbena_profile)
 target_link_libraries(verbena_profile PRIVATE mpi_abi fmt::fmt)
 target_link_options(verbena_profile PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 

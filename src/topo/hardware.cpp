@@ -1,5 +1,6 @@
 #include "topo/hardware.hpp"
 
+#include <dlfcn.h>
 #include <hwloc.h>
 
 #include "base/text.hpp"
@@ -14,14 +15,27 @@ constexpr std::array levels{HWLOC_OBJ_MACHINE,  HWLOC_OBJ_PACKAGE, HWLOC_OBJ_DIE
                             HWLOC_OBJ_NUMANODE, HWLOC_OBJ_L3CACHE, HWLOC_OBJ_L2CACHE,
                             HWLOC_OBJ_L1CACHE,  HWLOC_OBJ_CORE,    HWLOC_OBJ_PU};
 
+// Programs bring their own hwloc, which one that came with this library would displace. Loaded at the first
+// need, it is the program's if that has one.
+void* find_in_hwloc(const char* name) {
+  static_assert(HWLOC_API_VERSION >> 16 == 2);
+  static void* const library = [] {
+    void* loaded = dlopen("libhwloc.so.15", RTLD_NOW | RTLD_LOCAL);
+    if (loaded == nullptr) refuse("{}; install hwloc 2", dlerror());
+    return loaded;
+  }();
+  return dlsym(library, name);
+}
+#define HWLOC(name) reinterpret_cast<decltype(&hwloc_##name)>(find_in_hwloc("hwloc_" #name))
+
 // Loading takes milliseconds, so it waits for the first need.
 hwloc_topology_t machine() {
   static hwloc_topology* const loaded = [] {
     hwloc_topology_t topology = nullptr;
     // Ranks that are confined to different cgroups must still see the same machine.
-    if (hwloc_topology_init(&topology) != 0 ||
-        hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED) != 0 ||
-        hwloc_topology_load(topology) != 0) {
+    if (HWLOC(topology_init)(&topology) != 0 ||
+        HWLOC(topology_set_flags)(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED) != 0 ||
+        HWLOC(topology_load)(topology) != 0) {
       refuse("hwloc cannot read this machine's topology ({}); check it with lstopo", errno_text(errno));
     }
     return topology;
@@ -29,22 +43,26 @@ hwloc_topology_t machine() {
   return loaded;
 }
 
+hwloc_obj_t first_of(hwloc_obj_type_t type) {
+  return HWLOC(get_obj_by_depth)(machine(), HWLOC(get_type_depth)(machine(), type), 0);
+}
+
 // The first processor of the one resource of that type which holds all that this process may run on.
 std::optional<int> enclosing(hwloc_obj_type_t type) {
   hwloc_topology_t topology = machine();
-  const std::unique_ptr<hwloc_bitmap_s, decltype(&hwloc_bitmap_free)> binding(hwloc_bitmap_alloc(),
-                                                                              hwloc_bitmap_free);
-  if (hwloc_get_cpubind(topology, binding.get(), HWLOC_CPUBIND_PROCESS) != 0) return std::nullopt;
-  for (hwloc_obj_t part = nullptr; (part = hwloc_get_next_obj_by_type(topology, type, part)) != nullptr;) {
-    if (part->cpuset != nullptr && hwloc_bitmap_isincluded(binding.get(), part->cpuset) != 0) {
-      return hwloc_bitmap_first(part->cpuset);
+  const std::unique_ptr<hwloc_bitmap_s, decltype(&hwloc_bitmap_free)> binding(HWLOC(bitmap_alloc)(),
+                                                                              HWLOC(bitmap_free));
+  if (HWLOC(get_cpubind)(topology, binding.get(), HWLOC_CPUBIND_PROCESS) != 0) return std::nullopt;
+  for (hwloc_obj_t part = first_of(type); part != nullptr; part = part->next_cousin) {
+    if (part->cpuset != nullptr && HWLOC(bitmap_isincluded)(binding.get(), part->cpuset) != 0) {
+      return HWLOC(bitmap_first)(part->cpuset);
     }
   }
   return std::nullopt;
 }
 
 std::string name_of(hwloc_obj_type_t type) {
-  return fmt::format("{}{}", provider, hwloc_obj_type_string(type));
+  return fmt::format("{}{}", provider, HWLOC(obj_type_string)(type));
 }
 
 // Processes of different jobs share no memory, and count as on different nodes.
@@ -56,7 +74,7 @@ Count color_of(const comm::Comm& comm, std::string_view type_name) {
   if (name == shared_memory) return node;
   if (name.starts_with(provider)) name.erase(0, provider.size());
   hwloc_obj_type_t type{};
-  if (hwloc_type_sscanf(name.c_str(), &type, nullptr, 0) != 0) return MPI_UNDEFINED;
+  if (HWLOC(type_sscanf)(name.c_str(), &type, nullptr, 0) != 0) return MPI_UNDEFINED;
   const std::optional<int> processor = enclosing(type);
   return processor ? node + *processor : Count{MPI_UNDEFINED};
 }
@@ -82,8 +100,7 @@ Ref<comm::Comm> split_by_next_level(comm::Comm& parent, int key, std::string& ty
 Ref<comm::Info> resource_info() {
   auto info = make<comm::Info>();
   for (const hwloc_obj_type_t level : levels) {
-    if (hwloc_get_nbobjs_by_type(machine(), level) > 0)
-      info->set(name_of(level), enclosing(level) ? "true" : "false");
+    if (first_of(level) != nullptr) info->set(name_of(level), enclosing(level) ? "true" : "false");
   }
   return info;
 }

@@ -63,6 +63,32 @@ TEST(Op, EverySignAndWidth) {
   check_number<long double>(MPI_LONG_DOUBLE);
 }
 
+// By their bits: 1, 1.5, 3, -2, the next number above 1, half the step up to it, and a NaN.
+void check_half_precision(MPI_Datatype type, std::array<std::uint16_t, 7> numbers) {
+  const auto [one, one_and_a_half, three, minus_two, above_one, half_step, nan] = numbers;
+  const auto result = [&](std::uint16_t in, MPI_Op op, std::uint16_t inout) {
+    EXPECT_TRUE(has_class(MPI_Reduce_local(&in, &inout, 1, type, op), MPI_SUCCESS));
+    return inout;
+  };
+  EXPECT_EQ(result(three, MPI_SUM, minus_two), one);
+  EXPECT_EQ(result(one_and_a_half, MPI_PROD, minus_two), three | 0x8000);
+  EXPECT_EQ(result(one, MPI_MIN, minus_two), minus_two);
+  EXPECT_EQ(result(one, MPI_MAX, minus_two), one);
+  // Ties go to the even neighbour.
+  EXPECT_EQ(result(one, MPI_SUM, half_step), one);
+  EXPECT_EQ(result(above_one, MPI_SUM, half_step), above_one + 1);
+  EXPECT_EQ(result(nan, MPI_SUM, one), nan);
+  std::uint16_t own = rank_in() == 0 ? three : rank_in() == size_of() - 1 ? minus_two : 0;
+  OK(MPI_Allreduce(MPI_IN_PLACE, &own, 1, type, MPI_SUM, MPI_COMM_WORLD));
+  EXPECT_EQ(own, size_of() == 1 ? three : one);
+  FAILS_WITH(MPI_ERR_OP, MPI_Reduce_local(numbers.data(), &own, 1, type, MPI_BAND));
+}
+
+TEST(Op, HalfPrecision) {
+  check_half_precision(MPIX_C_FLOAT16, {0x3c00, 0x3e00, 0x4200, 0xc000, 0x3c01, 0x1000, 0x7fff});
+  check_half_precision(MPIX_BFLOAT16, {0x3f80, 0x3fc0, 0x4040, 0xc000, 0x3f81, 0x3b80, 0x7fff});
+}
+
 TEST(Op, ComplexNumbers) {
   const std::complex<double> in(1, 2);
   std::complex<double> inout(3, -5);

@@ -24,3 +24,4 @@ foreach(binding mpi mpi_f08)
 endforeach()
 
 verbena_command_test(fortran.mpifort mpifort_test)
+verbena_command_test(fortran.kinds kinds_test)

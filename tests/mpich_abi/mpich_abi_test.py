@@ -1,6 +1,7 @@
 """Programs built with the real MPICH, which is in the folder that PEERS in the environment names."""
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -32,6 +33,23 @@ class BuiltForMpich(CommandTest):
     def test_c(self) -> None:
         self.build("cc", HERE / "user.c", "-lmpi")
         self.expect_verbena(self.program, self.scratch / "file")
+
+    def test_the_profiler_reports_what_it_does_for_the_standard_abi(self) -> None:
+        def report(*command: object) -> list[tuple[str, ...]]:
+            text = self.complaint(*command, status=0)
+            self.assertRegex(text, r"\AVerbena profile of 3 ranks")
+            self.assertRegex(text, r"\nshm_eager_bytes +\d+")
+            return sorted(re.findall(r"^(MPI\w+) +(\d+) +(\d+)", text, re.M))
+
+        profile = [MPIEXEC, "--profile", "-n", 3]
+        expected = report(*profile, BUILD / "tests/mpit/profiled")
+        self.build("cc", SOURCE / "tests/mpit/profiled.c", "-lmpi")
+        self.assertEqual(report(*profile, WRAPPER, self.program), expected)
+        self.assertEqual(report(WRAPPER, *profile, self.program), expected)
+        self.build("cc", HERE / "user.c", "-lmpi")
+        self.assertIn(("MPI_Alltoallw", "3", "36"), report(*profile, WRAPPER, self.program, self.scratch / "file"))
+        self.build("gfortran", "-fallow-argument-mismatch", HERE / "user.f90", "-lmpifort", "-lmpi")
+        self.assertIn("MPI_Allreduce", [name for name, _, _ in report(*profile, WRAPPER, self.program)])
 
     def test_fortran(self) -> None:
         self.build("gfortran", "-fallow-argument-mismatch", HERE / "user.f90", "-lmpifort", "-lmpi")

@@ -73,6 +73,18 @@ static void collectives(void) {
   MPI_Comm_free(&line);
 }
 
+static void half_precision(void) {
+  // Older headers lack the names. The numbers are 1 and -2.
+  const MPI_Datatype float16 = 0x4c000246, bfloat16 = 0x4c00024c;
+  unsigned short half = rank == 0 ? 0x3c00 : 0xc000, brain = rank < 2 ? 0x3f80 : 0;
+  char name[MPI_MAX_OBJECT_NAME];
+  int length = 0;
+  MPI_Allreduce(MPI_IN_PLACE, &half, 1, float16, MPI_MAX, WORLD);
+  MPI_Allreduce(MPI_IN_PLACE, &brain, 1, bfloat16, MPI_SUM, WORLD);
+  MPI_Type_get_name(bfloat16, name, &length);
+  CHECK(half == 0x3c00 && brain == 0x4000 && strcmp(name, "MPIX_BFLOAT16") == 0);
+}
+
 static int deletions;
 static int forget(MPI_Comm comm, int key, void* value, void* state) {
   (void)key, (void)state;
@@ -160,6 +172,7 @@ int main(int argc, char** argv) {
   CHECK(provided >= MPI_THREAD_SERIALIZED && provided <= MPI_THREAD_MULTIPLE && size <= 8);
   messages();
   collectives();
+  half_precision();
   attributes_and_windows();
   types_and_files(argv[1]);
   errors();

@@ -18,11 +18,15 @@ int main(int argc, char** argv) {
   }
   // Arguments that mean nothing on a rank are nonsense there.
   if (rank == 0) {
-    MPI_Gatherv(MPI_IN_PLACE, 99, NULL, other, counts, starts, MPI_INT, 0, MPI_COMM_WORLD);
+    MPI_Gatherv(MPI_IN_PLACE, 99, MPI_DATATYPE_NULL, other, counts, starts, MPI_INT, 0, MPI_COMM_WORLD);
   } else {
-    MPI_Gatherv(data, counts[rank], MPI_INT, NULL, NULL, NULL, NULL, 0, MPI_COMM_WORLD);
+    MPI_Gatherv(data, counts[rank], MPI_INT, NULL, NULL, NULL, MPI_DATATYPE_NULL, 0, MPI_COMM_WORLD);
   }
-  MPI_Allgatherv(MPI_IN_PLACE, 99, NULL, data, counts, starts, MPI_INT, MPI_COMM_WORLD);
+  MPI_Allgatherv(MPI_IN_PLACE, 99, MPI_DATATYPE_NULL, data, counts, starts, MPI_INT, MPI_COMM_WORLD);
+  const int three = 3, periodic = 1;
+  MPI_Comm ring = MPI_COMM_NULL;
+  MPI_Cart_create(MPI_COMM_WORLD, 1, &three, &periodic, 0, &ring);
+  MPI_Neighbor_allgather(data, 1, MPI_INT, other, 1, MPI_INT, ring);
   MPI_Comm copy = MPI_COMM_NULL;
   MPI_Comm_dup(MPI_COMM_WORLD, &copy);
   MPI_Pcontrol(0);

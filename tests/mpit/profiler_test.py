@@ -15,7 +15,8 @@ def calls(report: str) -> dict[str, tuple[int, int]]:
 
 class Profiler(CommandTest):
     expected = {"MPI_Init": (3, 0), "MPI_Comm_rank": (3, 0), "MPI_Sendrecv": (15, 300), "MPI_Gatherv": (3, 20),
-                "MPI_Allgatherv": (3, 72), "MPI_Comm_dup": (3, 0)}
+                "MPI_Allgatherv": (3, 72), "MPI_Comm_dup": (3, 0), "MPI_Cart_create": (3, 0),
+                "MPI_Neighbor_allgather": (3, 24)}
 
     def test_counts_the_programs_calls_and_no_others(self) -> None:
         report = self.complaint(MPIEXEC, "--profile", "-n", 3, PROGRAM, status=0)

@@ -1,3 +1,12 @@
 verbena_command_test(project.layers layers_test)
 verbena_command_test(project.coverage coverage_test)
 verbena_command_test(project.install install_test ENV CMAKE=${CMAKE_COMMAND})
+
+add_library(thrower_standard STATIC thrower.cpp)
+target_include_directories(thrower_standard PRIVATE ${PROJECT_BINARY_DIR}/include)
+add_library(thrower_mpich STATIC thrower.cpp)
+target_include_directories(thrower_mpich PRIVATE ${PROJECT_BINARY_DIR}/entries/mpich)
+set_target_properties(thrower_standard thrower_mpich PROPERTIES POSITION_INDEPENDENT_CODE ON)
+add_dependencies(thrower_standard generated)
+add_dependencies(thrower_mpich generated)
+verbena_command_test(project.linkage linkage_test)

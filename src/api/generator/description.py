@@ -130,5 +130,6 @@ def read_constants(path: Path) -> list[Constant]:
     for c_type, words in bracketed(path):
         for word in words:
             name, _, value = word.partition("=")
-            constants.append(Constant("MPI_" + name, c_type, int(value, 0) if value else constants[-1].value + 1))
+            name = name if name.startswith("MPIX_") else f"MPI_{name}"
+            constants.append(Constant(name, c_type, int(value, 0) if value else constants[-1].value + 1))
     return constants

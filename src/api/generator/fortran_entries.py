@@ -1,5 +1,6 @@
 """The C++ functions behind the Fortran bindings. src/fortran has what they convert arguments with."""
 import re
+from itertools import takewhile
 from typing import Iterator
 
 from description import Parameter
@@ -42,6 +43,20 @@ def handle_argument(s: Subroutine, p: Parameter) -> str:
             "out": f"Made({p.name}, {c_type.upper()}_NULL)"}[p.direction]
 
 
+def checked_datatype(s: Subroutine, p: Parameter) -> str:
+    """A datatype describes the buffer that comes last before it, unless another datatype lies between."""
+    datatype, before = handle_argument(s, p), s.dummies[:s.dummies.index(p)]
+    since = takewhile(lambda d: "datatype" not in d.kind, reversed(before))
+    buffers = [d.name for d in since if d.kind == "buffer"]
+    if not buffers:
+        return datatype
+    # A reduction's recvbuf may be a dummy on all ranks but the root.
+    buffer = "c_address(sendbuf->base_addr) == MPI_IN_PLACE ? recvbuf : sendbuf" if "sendbuf" in buffers[1:] else None
+    count = f"*{before[-1].name}" if "count" in before[-1].name and before[-1].length is None else "-1"
+    op = "handle<MPI_Op>(*op)" if any(d.name == "op" for d in s.dummies) else "MPI_OP_NULL"
+    return f"MPIX_F_check_kind({buffer or buffers[0]}, {count}, {datatype}, {op})"
+
+
 def callback_argument(s: Subroutine, p: Parameter) -> str:
     state = next((d for d in s.dummies if d.kind == "state"), None)
     role = re.search("copy|delete|query|free|cancel|read|write|extent", p.name)
@@ -60,6 +75,8 @@ def argument(s: Subroutine, p: Parameter, binding: Binding, descriptors: bool) -
         if descriptors:
             return f"c_address({name}->base_addr)" if p.kind == "location" else f"Choice({name})"
         return f"c_address({name})"
+    if descriptors and p.kind.removeprefix("raw_") == "datatype" and p.length is None and not p.written:
+        return checked_datatype(s, p)
     if p.kind.removeprefix("raw_") in HANDLES:
         return handle_argument(s, p)
     if p.kind.startswith("MPI"):

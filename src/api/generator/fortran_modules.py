@@ -1,10 +1,10 @@
-"""The text of mpif.h and of the modules mpi and mpi_f08."""
+"""The text of the modules mpi and mpi_f08, and the declarations that mpif.h shares with them."""
 import re
 import textwrap
 from dataclasses import replace
 
 from description import Callback, Constant, Parameter
-from fortran import PREDEFINED, PREDEFINED_MPI1, SIZED_RANKS, SIZED_TYPES, TEXTS, Binding, Subroutine, sizeof_name
+from fortran import PREDEFINED, PREDEFINED_MPI1, TEXTS, Binding, Subroutine
 from kinds import CHOICES, HANDLES, NUMBERS
 
 TYPES = {"int": "integer", "MPI_Fint": "integer", "MPI_Aint": "integer(MPI_ADDRESS_KIND)", "double": "double precision",
@@ -160,29 +160,3 @@ def fortran_modules(subroutines: list[Subroutine], callbacks: list[Callback], co
             lines += ["abstract interface", *(line for c in typed for line in abstract_interface(c)), "end interface"]
         lines += [*own_constants(constants, binding), *interfaces(subroutines, binding), "end module"]
     return "".join(" &\n".join(textwrap.wrap(line, 120)) + "\n" for line in lines)
-
-
-def sizeof_interface() -> list[str]:
-    lines = ["interface MPI_SIZEOF"]
-    for sized in SIZED_TYPES:
-        for rank in SIZED_RANKS:
-            shape = f"({'1,' * (rank - 1)}*)" if rank else ""
-            lines += [f"subroutine {sizeof_name(sized, rank)}(x, size, ierror)", f"{sized} x{shape}",
-                      "integer size, ierror", "end subroutine"]
-    return [*lines, "end interface"]
-
-
-def in_both_forms(statement: str) -> str:
-    """Fixed form sees the & in column 6 and, at a line length of up to 132, not the one after it."""
-    return "\n     &".join(
-        f"{line:126}&" if number else line
-        for number, line in reversed(list(enumerate(reversed(textwrap.wrap(statement, 66))))))
-
-
-def fortran_header(subroutines: list[Subroutine], constants: list[Constant], descriptors: bool) -> str:
-    lines = [*shared_constants(constants, descriptors), *own_constants(constants, Binding.HEADER)]
-    lines += [f"{TYPES[s.procedure.result]}, external :: {prefix}{s.name}"
-              for s in subroutines for prefix in ("", "P") if s.procedure.result]
-    lines += interfaces([s for s in subroutines if s.has_choice], Binding.HEADER) if descriptors else sizeof_interface()
-    return "! Verbena: MPI 5.0, in fixed and free form. Generated.\n" + "".join(
-        f"      {in_both_forms(line)}\n" for line in lines)

@@ -6,7 +6,8 @@ from c_binding import entry_point
 from description import read_api, read_constants
 from fortran import subroutines
 from fortran_entries import fortran_entries
-from fortran_modules import fortran_header, fortran_modules
+from fortran_header import Header, fortran_header
+from fortran_modules import fortran_modules
 from headers import extension_header, mpi_header, types_header
 from index import procedure_index
 from mpich import (mpich_conversions, mpich_entries, mpich_families, mpich_fortran, mpich_lacking, mpich_native,
@@ -23,10 +24,11 @@ def write(path: Path, text: str) -> None:
 
 def main(spec: Path, output: Path) -> None:
     procedures, callbacks = read_api(spec)
-    constants = read_constants(spec / "constants.txt")
+    ours = read_constants(spec / "constants.txt")
+    constants = [c for c in ours if c.name.startswith("MPI_")]
     write(output / "include/mpi_types.h", types_header(constants, callbacks))
     write(output / "include/mpi.h", mpi_header(procedures))
-    write(output / "include/mpi-ext.h", extension_header(procedures, callbacks))
+    write(output / "include/mpi-ext.h", extension_header(procedures, callbacks, ours))
     extension_callbacks = [c.declaration for c in callbacks if c.name.startswith("MPIX_")]
     write(output / "entries/extension_callbacks.inc", "\n".join([*extension_callbacks, ""]))
     for area in {p.area for p in procedures}:
@@ -38,14 +40,14 @@ def main(spec: Path, output: Path) -> None:
     in_fortran = subroutines(procedures)
     write(output / "entries/fortran_bindings.inc", fortran_entries(in_fortran))
     write(output / "entries/modules.f90", fortran_modules(in_fortran, callbacks, constants))
-    write(output / "include/mpif.h", fortran_header(in_fortran, constants, descriptors=False))
-    write(output / "include/descriptors/mpif.h", fortran_header(in_fortran, constants, descriptors=True))
+    for header in Header:
+        write(output / "include" / header.value / "mpif.h", fortran_header(in_fortran, constants, header))
 
     theirs = read_constants(spec / "../../mpich_abi/constants.txt")
     for name, text in {"mpich/mpi_types.h": mpich_types_header(constants, theirs, callbacks),
                        "mpich/mpi.h": mpi_header(procedures),
-                       "mpich/mpi-ext.h": extension_header(procedures, callbacks),
-                       "mpich_families.inc": mpich_families(constants, theirs),
+                       "mpich/mpi-ext.h": extension_header(procedures, callbacks, []),
+                       "mpich_families.inc": mpich_families(ours, theirs),
                        "mpich_native.inc": mpich_native(procedures),
                        "mpich_entries.inc": mpich_entries(procedures),
                        "mpich_conversions.inc": mpich_conversions(procedures),

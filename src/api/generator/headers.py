@@ -72,6 +72,7 @@ def mpi_header(procedures: list[Procedure]) -> str:
     return header("VERBENA_MPI_H", "the MPI 5.0 standard ABI", lines, '#include "mpi_types.h"')
 
 
-def extension_header(procedures: list[Procedure], callbacks: list[Callback]) -> str:
-    lines = [*(c.declaration for c in callbacks if c.name.startswith("MPIX_")), "", *prototypes(procedures, "MPIX_")]
+def extension_header(procedures: list[Procedure], callbacks: list[Callback], constants: list[Constant]) -> str:
+    lines = [f"#define {c.name} (({c.c_type}){c.value})" for c in constants if c.name.startswith("MPIX_")]
+    lines += [*(c.declaration for c in callbacks if c.name.startswith("MPIX_")), "", *prototypes(procedures, "MPIX_")]
     return header("VERBENA_MPI_EXT_H", "extensions to MPI", [EXTENSION_TYPES, *lines], '#include "mpi.h"')

@@ -9,15 +9,16 @@ def collective_bytes(name: str, names: list[str]) -> str:
     """Reads only arguments that are significant on this rank."""
     if "root" in names:
         if "count" in names:
-            return "root == MPI_PROC_NULL ? 0 : bytes(count, datatype)"
+            return "is_proc_null(root) ? 0 : bytes(count, datatype)"
         side = "recv" if "scatter" in name else "send"
-        return f"root < 0 || {side}buf == MPI_IN_PLACE ? 0 : bytes({side}count, {side}type)"
+        return f"root < 0 || in_place({side}buf) ? 0 : bytes({side}count, {side}type)"
     if "reduce_scatter" in name:
         return f"bytes({names[2]}, datatype, size_of(comm))"
     if "count" in names:
         return "bytes(count, datatype)"
     count, datatype = (next(n for n in names if n.startswith(start)) for start in ("recvcount", "recvtype"))
-    return f"bytes({count}, {datatype}, api::{'neighbours' if 'neighbor' in name else 'all_peers'}(comm).sources)"
+    sources = "neighbour_sources(comm)" if "neighbor" in name else "api::all_peers(comm).sources"
+    return f"bytes({count}, {datatype}, {sources})"
 
 
 def moved_bytes(procedure: Procedure) -> str:

@@ -14,8 +14,12 @@
 #include <string>
 #include <utility>
 
+#include "tools/profile/abi.hpp"
+
 namespace vb::profile {
 namespace {
+
+MPI_Comm world() { return constant<mpich::Comm>(MPI_COMM_WORLD); }
 
 struct Variable {
   std::string name;
@@ -39,7 +43,7 @@ State& state() {
 
 void watch_variables(State& own) {
   int count = 0;
-  PMPI_T_init_thread(MPI_THREAD_MULTIPLE, &count);
+  PMPI_T_init_thread(constant<mpich::ThreadLevel>(int{MPI_THREAD_MULTIPLE}), &count);
   PMPI_T_pvar_session_create(&own.session);
   PMPI_T_pvar_get_num(&count);
   for (int index = 0; index < count; ++index) {
@@ -47,9 +51,11 @@ void watch_variables(State& own) {
     int length = sizeof name, variable_class = 0;
     PMPI_T_pvar_get_info(index, name, &length, nullptr, &variable_class, nullptr, nullptr, nullptr, nullptr,
                          nullptr, nullptr, nullptr, nullptr);
-    if (variable_class == MPI_T_PVAR_CLASS_LEVEL) continue;
+    if (variable_class == constant<mpich::PvarClass>(int{MPI_T_PVAR_CLASS_LEVEL})) continue;
     own.variables.push_back(
-        {name + std::string(variable_class == MPI_T_PVAR_CLASS_HIGHWATERMARK ? " (peak)" : "")});
+        {name + std::string(variable_class == constant<mpich::PvarClass>(int{MPI_T_PVAR_CLASS_HIGHWATERMARK})
+                                ? " (peak)"
+                                : "")});
     PMPI_T_pvar_handle_alloc(own.session, index, nullptr, &own.variables.back().handle, &length);
   }
   PMPI_T_pvar_start(own.session, MPI_T_PVAR_ALL_HANDLES);
@@ -82,8 +88,8 @@ struct Figures {
   }
   Figures over_ranks(MPI_Op op) const {
     Figures result = *this;
-    PMPI_Reduce_c(values.data(), result.values.data(), std::ssize(values), MPI_UINT64_T, op, 0,
-                  MPI_COMM_WORLD);
+    PMPI_Reduce_c(values.data(), result.values.data(), std::ssize(values),
+                  constant<mpich::Datatype>(MPI_UINT64_T), constant<mpich::Op>(op), 0, world());
     return result;
   }
   double seconds(std::size_t at) const { return 1e-9 * static_cast<double>(values[at]); }
@@ -164,8 +170,8 @@ void report_job() {
   int initialized = 0, rank = 0, size = 0;
   PMPI_Initialized(&initialized);
   if (initialized == 0 || std::exchange(state().reported, true)) return;
-  PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  PMPI_Comm_size(MPI_COMM_WORLD, &size);
+  PMPI_Comm_rank(world(), &rank);
+  PMPI_Comm_size(world(), &size);
   const Figures own = Figures::own();
   const Figures sum = own.over_ranks(MPI_SUM), least = own.over_ranks(MPI_MIN),
                 most = own.over_ranks(MPI_MAX);

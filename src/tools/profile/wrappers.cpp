@@ -1,5 +1,6 @@
 // Every MPI procedure, timed.
 #include "mpi-ext.h"
+#include "tools/profile/abi.hpp"
 #include "tools/profile/profile.hpp"
 
 namespace vb::profile {
@@ -18,7 +19,7 @@ MPI_Count bytes(const Count* counts, Types types, int peers) {
     if constexpr (std::is_same_v<Types, MPI_Datatype>) {
       sum += bytes(counts[i], types);
     } else {
-      sum += bytes(counts[i], types[i]);
+      sum += bytes(counts[i], datatype_at(types, i));
     }
   }
   return sum;
@@ -29,6 +30,15 @@ int size_of(MPI_Comm comm) {
   PMPI_Comm_size(comm, &size);
   return size;
 }
+
+int neighbour_sources(MPI_Comm comm) {
+  int topology = MPI_UNDEFINED;
+  PMPI_Topo_test(comm, &topology);
+  return api::neighbours(comm, mpich_abi() ? mpich::ours<mpich::Topology>(topology) : topology).sources;
+}
+
+bool is_proc_null(int rank) { return rank == constant<mpich::Rank>(int{MPI_PROC_NULL}); }
+bool in_place(const void* buffer) { return buffer == constant<mpich::Address>(MPI_IN_PLACE); }
 
 // The arguments of a call that failed may mean nothing.
 int timed(int index, auto call, auto moved) {
