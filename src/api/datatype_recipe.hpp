@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/checks.hpp"
+#include "dtype/shared_chain.hpp"
 
 namespace vb::api {
 
@@ -43,7 +44,7 @@ class Recipe {
 
   Ref<dtype::Datatype> make(dtype::Typemap map) {
     auto type = vb::make<dtype::Datatype>(std::move(map));
-    type->contents = std::make_shared<dtype::Contents>(std::move(contents_));
+    type->contents = dtype::make_shared_chain(std::move(contents_));
     return type;
   }
   // For the constructors that have one old type.

@@ -1,5 +1,6 @@
 // Views and data representations.
 #include <algorithm>
+#include <unordered_map>
 
 #include "api/files.hpp"
 #include "dtype/signature.hpp"
@@ -70,21 +71,28 @@ Ref<Datatype> rebuild(const dtype::Contents& contents, const std::vector<MPI_Dat
 }
 
 // The type as it lies in a file, where elements have the representation's sizes and need no alignment.
-Ref<Datatype> in_file(Datatype& type, const Representation& representation) {
-  if (!representation.element_size) return &type;
-  if (type.predefined() || type.contents->members.empty()) {
-    const Count size = representation.size_of(type);
-    return adopt([&](MPI_Datatype* made) { return PMPI_Type_contiguous_c(size, MPI_BYTE, made); });
+// Members are rebuilt before the types that hold them, each once, and without recursion.
+Ref<Datatype> in_file(Datatype& outermost, const Representation& representation) {
+  if (!representation.element_size) return &outermost;
+  std::unordered_map<const Datatype*, Ref<Datatype>> rebuilt;
+  for (std::vector<const Datatype*> pending{&outermost}; !pending.empty();) {
+    const Datatype& type = *pending.back();
+    Ref<Datatype>& result = rebuilt[&type];
+    if (result) {
+      pending.pop_back();
+    } else if (type.predefined() || type.contents->members.empty()) {
+      // Like a named type, this adds no level of nesting.
+      result = make<Datatype>(consecutive(dtype::predefined(MPI_BYTE), representation.size_of(type)));
+    } else {
+      std::vector<MPI_Datatype> handles;
+      for (const auto& member : type.contents->members) {
+        const Ref<Datatype>& part = rebuilt[member.type.get()];
+        part ? handles.push_back(AnyHandle{part->handle()}) : pending.push_back(member.type.get());
+      }
+      if (handles.size() == type.contents->members.size()) result = rebuild(*type.contents, handles);
+    }
   }
-  const auto& members = type.contents->members;
-  std::vector<Ref<Datatype>> parts;
-  std::vector<MPI_Datatype> handles;
-  for (std::size_t i = 0; i < members.size(); ++i) {
-    const bool again = i > 0 && members[i].type.get() == members[i - 1].type.get();
-    parts.push_back(again ? parts.back() : in_file(*members[i].type, representation));
-    handles.push_back(AnyHandle{parts.back()->handle()});
-  }
-  return rebuild(*type.contents, handles);
+  return rebuilt[&outermost];
 }
 
 void file_set_view(File& file, Count disp, Datatype& etype, Datatype& filetype, std::string_view datarep,

@@ -49,10 +49,7 @@ void file_set_info(File& file, const Info* info) { file.set_info(info); }
 void file_get_info(const File& file, MPI_Info& info) { info = grant(*file.info()); }
 void file_get_atomicity(const File& file, int& flag) { flag = file.atomic ? 1 : 0; }
 
-void file_set_atomicity(File& file, int flag) {
-  file.check_same(flag != 0 ? 1 : 0, "flag");
-  file.atomic = flag != 0;
-}
+void file_set_atomicity(File& file, int flag) { file.set_atomicity(flag != 0); }
 
 void file_sync(File& file) {
   file.together([&] { file.storage.sync(); });

@@ -3,6 +3,7 @@
 
 #include "api/communicators.hpp"
 #include "api/error_codes.hpp"
+#include "base/hint.hpp"
 #include "base/text.hpp"
 #include "coll/collectives.hpp"
 #include "pt2pt/request.hpp"
@@ -73,8 +74,14 @@ void comm_get_parent(MPI_Comm& handle) {
   handle = parent != nullptr ? MPI_Comm{AnyHandle{parent->handle()}} : MPI_COMM_NULL;
 }
 
-void open_port(const Info* /*info*/, char* name) {
+void warn_if_given(const Info* info, const char* key, const char* outcome) {
+  if (const auto value = info != nullptr ? info->get(key) : std::nullopt) warn_of_hint(key, *value, outcome);
+}
+
+void open_port(const Info* info, char* name) {
   check_running();
+  warn_if_given(info, "ip_port", "is ignored; the system chooses the port");
+  warn_if_given(info, "ip_address", "is ignored; set VERBENA_TCP_INTERFACE instead");
   copy_string(session::open_port(), name, MPI_MAX_PORT_NAME);
 }
 void close_port(std::string_view name) { session::close_port(name); }
@@ -86,13 +93,16 @@ session::Port at_root(const char* name) {
   };
 }
 
-void comm_accept(const char* name, MPI_Info /*info*/, int root, Comm& comm, MPI_Comm& handle) {
+void comm_accept(const char* name, MPI_Info hints, int root, Comm& comm, MPI_Comm& handle) {
+  const Info* info = comm.rank == root ? optional_object<Info>(hints, "info") : nullptr;
+  warn_if_given(info, "timeout", "is ignored by MPI_Comm_accept; only MPI_Comm_connect takes it");
   hand_out(handle, nullptr, [&] { return session::accept(intracomm(comm), root, at_root(name)); });
 }
 
 void comm_connect(const char* name, MPI_Info hints, int root, Comm& comm, MPI_Comm& handle) {
   const Info* info = comm.rank == root ? optional_object<Info>(hints, "info") : nullptr;
   const auto seconds = parse_integer(info != nullptr ? info->get("timeout").value_or("") : "");
+  if (!seconds) warn_if_given(info, "timeout", "is ignored; give a whole number of seconds");
   hand_out(handle, nullptr, [&] { return session::connect(intracomm(comm), root, at_root(name), seconds); });
 }
 

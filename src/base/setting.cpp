@@ -80,7 +80,8 @@ void Setting::load() {
     return trim(given != nullptr ? given : "");
   };
   settings_file.take(in_environment(settings_file));
-  for (const auto& [place, given, text] : read_settings_file(settings_file.get())) {
+  for (const Assignment& assignment : read_settings_file(settings_file.get())) {
+    const std::string &place = assignment.place, &given = assignment.name;
     const std::string variable = given.starts_with(prefix) ? given : std::string(prefix) + given;
     const auto found = std::ranges::find(all(), variable, &Setting::variable);
     if (found == all().end() || *found == &settings_file) {
@@ -88,6 +89,7 @@ void Setting::load() {
       refuse("{}: {} is no setting for a file; {}", place, given,
              meant ? fmt::format("did you mean {}?", *meant) : "verbena-info lists them");
     }
+    const std::string text = assignment.value((*found)->accepted_text().ends_with("path"));
     if (!(*found)->take(text))
       refuse("{}: {} is \"{}\"; set it to {}", place, given, text, (*found)->accepted_text());
   }
@@ -183,7 +185,13 @@ bool FlagSetting::parse(std::string_view text) {
 std::string ChoiceSetting::accepted_text() const { return "one of " + join(choices_); }
 
 bool ChoiceSetting::parse(std::string_view text) {
-  const auto found = std::ranges::find(choices_, lower(trim(text)));
+  std::string word = lower(trim(text));
+  if (const std::optional<bool> flag = parse_flag(word)) {
+    // A setting that can be "none" is a switch too, and is on by default.
+    const bool has_none = std::ranges::count(choices_, "none") != 0;
+    word = *flag ? (has_none ? choices_[0] : "on") : (has_none ? "none" : "off");
+  }
+  const auto found = std::ranges::find(choices_, word);
   if (found == choices_.end()) return false;
   index_ = static_cast<std::size_t>(found - choices_.begin());
   return true;

@@ -114,7 +114,7 @@ class ChoiceSetting : public Setting {
   std::atomic<std::size_t> index_{0};
 };
 
-// Trimmed text, which its user interprets; `form` describes it.
+// Trimmed text, which its user interprets; `form` describes it, and ends in "path" if it names a file.
 class TextSetting final : public Setting {
  public:
   TextSetting(std::string_view name, std::string_view value, std::string_view form, std::string_view help,

@@ -1,5 +1,6 @@
 #include "base/settings_file.hpp"
 
+#include <array>
 #include <cerrno>
 #include <fstream>
 
@@ -7,6 +8,38 @@
 #include "base/text.hpp"
 
 namespace vb {
+namespace {
+
+// Word processors and web pages put in the last two pairs.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 4> quotes{
+    {{"\"", "\""}, {"'", "'"}, {"\u201c", "\u201d"}, {"\u2018", "\u2019"}}};
+
+bool only_comment(std::string_view text) { return trim(text).empty() || trim(text).starts_with('#'); }
+
+// Whether the # at `at` of trimmed text comes first or has a blank beside it.
+bool stands_apart(std::string_view text, std::size_t at) {
+  const std::string_view before = text.substr(0, at), after = text.substr(at + 1);
+  return before.empty() || trim(before) != before || trim(after) != after;
+}
+
+}  // namespace
+
+std::string Assignment::value(bool path) const {
+  std::string_view text = trim(rest);
+  for (const auto& [opening, closing] : quotes) {
+    if (!text.starts_with(opening)) continue;
+    text.remove_prefix(opening.size());
+    for (std::size_t end = 0; (end = text.find(closing, end)) != std::string_view::npos; ++end) {
+      if (only_comment(text.substr(end + closing.size()))) return std::string(trim(text.substr(0, end)));
+    }
+    refuse("{}: the value of {} opens with {} but does not end with {}; quote all of it or none", place, name,
+           opening, closing);
+  }
+  std::size_t comment = text.find('#');
+  while (path && comment != std::string_view::npos && !stands_apart(text, comment))
+    comment = text.find('#', comment + 1);
+  return std::string(trim(text.substr(0, comment)));
+}
 
 std::vector<Assignment> read_settings_file(const std::string& path) {
   if (path.empty()) return {};
@@ -20,22 +53,22 @@ std::vector<Assignment> read_settings_file(const std::string& path) {
     refuse("{} is not UTF-8 text of at most 64 KiB; save it so, or correct VERBENA_SETTINGS_FILE", path);
 
   std::vector<Assignment> assignments;
-  std::string_view rest = std::string_view(text).substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+  std::string_view rest = text;
   for (int number = 1; !rest.empty(); ++number) {
     std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
     rest.remove_prefix(line.size());
     rest.remove_prefix(rest.starts_with("\r\n") ? 2 : rest.empty() ? 0 : 1);
-    if ((line = trim(line.substr(0, line.find('#')))).empty()) continue;
-    const std::size_t sign = line.find('=');
+    if (only_comment(line)) continue;
+    const std::size_t sign = line.substr(0, line.find('#')).find('=');
     Assignment found{fmt::format("{}, line {}", path, number), upper(trim(line.substr(0, sign))),
-                     std::string(trim(line.substr(sign + 1)))};
+                     std::string(line.substr(sign + 1))};
     if (sign == std::string_view::npos)
-      refuse("{}: \"{:.60}\" has no =; write NAME = VALUE", found.place, line);
+      refuse("{}: \"{:.60}\" has no =; write NAME = VALUE", found.place, trim(line));
     if (found.name != "FORMAT") {
       assignments.push_back(std::move(found));
-    } else if (parse_integer(found.value) != 1) {
+    } else if (parse_integer(found.value(false)) != 1) {
       refuse("{}: the format is \"{}\", and this release reads 1; tune again with this release", found.place,
-             found.value);
+             found.value(false));
     }
   }
   return assignments;

@@ -7,9 +7,12 @@
 namespace vb {
 
 struct Assignment {
+  // Without its quotes and the comment. In a path, a # that has no blank beside it starts no comment.
+  std::string value(bool path) const;
+
   std::string place;  // The file and the line, for messages.
   std::string name;   // In capitals.
-  std::string value;
+  std::string rest;   // All that follows the =.
 };
 
 // None for a blank path. Throws if the file cannot be read or is of a later format.

@@ -1,8 +1,10 @@
 #include "base/text.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <charconv>
+#include <utility>
 
 namespace vb {
 namespace {
@@ -13,12 +15,21 @@ std::string mapped(std::string_view text, int (*convert)(int)) {
   return result;
 }
 
+// In UTF-8. Text that is pasted from a web page or a document brings those after the first six: the no-break,
+// figure, thin, zero-width, narrow no-break and ideographic spaces, and the byte order mark.
+constexpr std::array<std::string_view, 13> blanks{
+    " ", "\t", "\r", "\n", "\f", "\v", "\u00a0", "\u2007", "\u2009", "\u200b", "\u202f", "\u3000", "\ufeff"};
+
 }  // namespace
 
 std::string_view trim(std::string_view text) {
-  constexpr std::string_view blanks = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-  return text.substr(0, text.find_last_not_of(blanks) + 1);
+  for (std::size_t before = 0; std::exchange(before, text.size()) != text.size();) {
+    for (const std::string_view blank : blanks) {
+      if (text.starts_with(blank)) text.remove_prefix(blank.size());
+      if (text.ends_with(blank)) text.remove_suffix(blank.size());
+    }
+  }
+  return text;
 }
 
 std::string lower(std::string_view text) { return mapped(text, std::tolower); }
@@ -55,8 +66,18 @@ std::optional<std::int64_t> parse_integer(std::string_view text) {
 
 std::optional<bool> parse_flag(std::string_view text) {
   const std::string word = lower(trim(text));
-  if (word == "1" || word == "true" || word == "yes" || word == "on") return true;
-  if (word == "0" || word == "false" || word == "no" || word == "off") return false;
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 9> spellings{{{"1", "0"},
+                                                                                    {"true", "false"},
+                                                                                    {"yes", "no"},
+                                                                                    {"on", "off"},
+                                                                                    {"t", "f"},
+                                                                                    {"y", "n"},
+                                                                                    {".true.", ".false."},
+                                                                                    {"enable", "disable"},
+                                                                                    {"enabled", "disabled"}}};
+  for (const auto& [on, off] : spellings) {
+    if (word == on || word == off) return word == on;
+  }
   return std::nullopt;
 }
 

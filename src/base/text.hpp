@@ -18,7 +18,7 @@ std::string join(const std::vector<std::string>& pieces, std::string_view separa
 
 // Decimal, with any sign, spaces and leading zeros.
 std::optional<std::int64_t> parse_integer(std::string_view text);
-// true, yes, on or 1; false, no, off or 0; in any letter case.
+// 1, true, yes, on, t, y, .true., enable or enabled, or the opposite of one, in any letter case.
 std::optional<bool> parse_flag(std::string_view text);
 
 }  // namespace vb

@@ -61,11 +61,13 @@ Task reduction(const Arguments& args, Algorithm algorithm) {
                              std::max(args.send.size, args.receive.size)});
 }
 
-// In place, the result goes to the start of the vector, over a part that may not have been sent yet.
+// In place, the result goes to the start of the vector, over a part that may not have been sent yet. It
+// cannot wait in this rank's own part either, since programs count on the rest of the vector staying as it
+// was.
 Task reduce_scatter_in_place(Team team, Reduction job, Parts in) {
-  const Buffer mine = in[team.rank];
-  co_await reduce_scatter(team, job.between(job.in, mine.base), in);
-  if (mine.size != 0) std::memmove(job.out, mine.base, mine.size);
+  const Scratch result(in[team.rank].size);
+  co_await reduce_scatter(team, job.between(job.in, result.data), in);
+  if (result.size != 0) copy_bytes(job.out, result.data, result.size);
 }
 
 }  // namespace
@@ -134,7 +136,8 @@ Task run(Call& call, const ReduceScatter& args) {
     const Parts in =
         args.starts.empty() ? Parts{job.at(job.in), job.size / team.size} : args.starts.of(job.at(job.in));
     if (call.inter()) return inter::reduce_scatter(call, job, in);
-    return job.in == job.out ? reduce_scatter_in_place(team, job, in) : reduce_scatter(team, job, in);
+    const bool over_other_part = job.in == job.out && in.start(team.rank) != 0;
+    return over_other_part ? reduce_scatter_in_place(team, job, in) : reduce_scatter(team, job, in);
   });
 }
 

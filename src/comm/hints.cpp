@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/hint.hpp"
 #include "base/text.hpp"
 
 namespace vb::comm {
@@ -30,19 +31,18 @@ Ref<Info> kept_hints(Comm& comm) {
 
 void set_hints(Comm& comm, const Info* info) {
   if (info == nullptr) return;
-  for (const char* key : assertions) {
-    const std::optional<std::string> value = info->get(key);
-    if (!value) continue;
-    if (const std::optional<bool> flag = parse_flag(*value)) {
-      kept_hints(comm)->set(key, *flag ? "true" : "false");
-    } else {
-      warn("the hint {} is ignored, since its value is '{}'; use true or false", key, *value);
+  for (const auto& [key, value] : info->entries()) {
+    if (std::ranges::count(assertions, key) != 0) {
+      const std::optional<bool> flag = parse_flag(value);
+      flag ? kept_hints(comm)->set(key, *flag ? "true" : "false")
+           : warn_of_hint(key, value, "is ignored; give true or false");
+    } else if (key == asserted_kinds_key) {
+      std::ranges::all_of(split(value), is_supported_kind)
+          ? kept_hints(comm)->set(key, value)
+          : warn_of_hint(key, value, "is ignored; the kinds of memory are mpi and system");
+    } else if (lower(trim(key)).starts_with("mpi_assert_")) {
+      warn_of_hint(key, value, "is ignored; check the key's spelling, in small letters");
     }
-  }
-  if (const std::optional<std::string> value = info->get(asserted_kinds_key)) {
-    const std::vector<std::string> kinds = split(*value);
-    if (std::all_of(kinds.begin(), kinds.end(), is_supported_kind))
-      kept_hints(comm)->set(asserted_kinds_key, *value);
   }
 }
 
@@ -58,6 +58,8 @@ std::string memory_kinds(std::string_view requested) {
   std::vector<std::string> kinds{"mpi", "system"};
   for (const std::string& kind : split(requested)) {
     if (is_supported_kind(kind) && !is_default_kind(kind)) kinds.push_back(kind);
+    if (!is_supported_kind(kind))
+      warn_of_hint(memory_kinds_key, kind, "is not granted; the kinds of memory are mpi and system");
   }
   return join(kinds, ",");
 }

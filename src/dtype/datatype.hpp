@@ -42,7 +42,7 @@ struct Contents {
 class Datatype : public Annotated, public Typemap {
  public:
   static constexpr Kind object_kind = Kind::datatype;
-  // Packing and freeing recurse once for each level, so this bounds their use of the stack.
+  // Reaching a byte of the stream takes a step for each level, so this bounds the cost of a seek.
   static constexpr int max_depth = 2048;
 
   explicit Datatype(Typemap map, Handle predefined = 0)

@@ -1,5 +1,7 @@
 #include "dtype/layout.hpp"
 
+#include "dtype/shared_chain.hpp"
+
 namespace vb::dtype {
 namespace {
 
@@ -33,7 +35,8 @@ bool better_unmerged(const std::vector<Placed>& parts) {
 
 Layout list(std::vector<Placed>& parts, bool alike) {
   const bool nested = std::ranges::any_of(parts, [](const Placed& part) { return part.layout.runs > 1; });
-  auto node = std::make_shared<Node>();
+  // Only lists can nest deeply, since each stride at least doubles the size.
+  auto node = nested ? make_shared_chain(Node{}) : std::make_shared<Node>();
   if (alike && !nested) node->common_size = parts[0].layout.size;
   for (auto* column : {&node->offsets, &node->starts, &node->first_runs}) column->reserve(parts.size() + 1);
   Layout whole;
@@ -85,12 +88,20 @@ Layout concatenate(std::vector<Placed> parts) {
 
 Count Layout::run_at(Count byte) const {
   if (byte == size) return runs;
-  if (!node) return 0;
-  const Layout& item = node->item;
-  if (node->strided())
-    return byte / item.size * added_runs(item, node->stride) + item.run_at(byte % item.size);
-  const Count i = node->entry_at(byte);
-  return node->first_runs[i] + (node->entries.empty() ? 0 : node->entries[i].run_at(byte - node->starts[i]));
+  Count run = 0;
+  for (const Node* at = node.get(); at != nullptr;) {
+    if (at->strided()) {
+      run += byte / at->item.size * added_runs(at->item, at->stride);
+      byte %= at->item.size;
+      at = at->item.node.get();
+    } else {
+      const Count i = at->entry_at(byte);
+      run += at->first_runs[i];
+      byte -= at->starts[i];
+      at = at->entries.empty() ? nullptr : at->entries[i].node.get();
+    }
+  }
+  return run;
 }
 
 Count Layout::start_of(Count run) const {

@@ -33,17 +33,36 @@ void each_member(const Datatype& type, Visit visit) {
   }
 }
 
-// Calls `visit(element, count)` along the signature of `count` items.
+// Calls `visit(element, count)` along the signature of `count` items of a type that is made of one predefined
+// type.
+template <class Visit>
+void each_basic_element(const Datatype& type, Count count, const Visit& visit) {
+  const Datatype& basic = *type.basic;
+  if (&basic != &type) count *= type.size / basic.size;
+  if (is_element(basic)) return visit(basic, count);
+  for (; count > 0; --count) each_member(basic, visit);
+}
+
+// The same for any type. It does not recurse, since the user chooses how deeply types are nested.
 template <class Visit>
 void each_element(const Datatype& type, Count count, const Visit& visit) {
   if (type.size == 0 || count == 0) return;
-  if (is_element(type)) {
-    visit(type, count);
-  } else if (type.basic != nullptr && type.basic != &type) {
-    each_element(*type.basic, count * (type.size / type.basic->size), visit);
-  } else {
-    for (; count > 0; --count)
-      each_member(type, [&](const Datatype& member, Count n) { each_element(member, n, visit); });
+  if (type.basic != nullptr) return each_basic_element(type, count, visit);
+  struct Level {
+    const std::vector<Contents::Member>* members;
+    Count items_left;
+    std::size_t next = 0;
+  };
+  for (std::vector<Level> levels{{&type.contents->members, count}}; !levels.empty();) {
+    Level& level = levels.back();
+    const auto& [member, items] = (*level.members)[level.next];
+    if (++level.next == level.members->size()) {
+      level.next = 0;
+      if (--level.items_left == 0) levels.pop_back();
+    }
+    if (items == 0 || member->size == 0) continue;
+    member->basic != nullptr ? each_basic_element(*member, items, visit)
+                             : levels.push_back({&member->contents->members, items});
   }
 }
 

@@ -1,4 +1,4 @@
-// Visits any part of a layout's stream, in order, with no state but the stack.
+// Visits any part of a layout's stream, in order, and keeps no state between visits.
 #pragma once
 
 #include <cstdint>
@@ -69,13 +69,45 @@ class Walk {
              self().flat_entries(node, at, first + 1, last) &&
              self().run(at + node.offsets[last], to - node.starts[last]);
     }
-    for (Count i = first; i <= last; ++i) {
+    if (depth_ == deepest_recursion) [[unlikely]]
+      return deep_list(node, at, from, to);
+    ++depth_;
+    bool going = true;
+    for (Count i = first; going && i <= last; ++i) {
       const Count stop = std::min(to, node.starts[i + 1]);
-      if (!part(node.entries[i], at + node.offsets[i], from - node.starts[i], stop - from)) return false;
+      going = part(node.entries[i], at + node.offsets[i], from - node.starts[i], stop - from);
       from = stop;
+    }
+    --depth_;
+    return going;
+  }
+
+  // Lists of lists keep their place on the heap from here on. Strides still recurse, but each at least
+  // doubles the size, so there are fewer than 64 inside each other.
+  [[gnu::noinline]] bool deep_list(const Node& outermost, Address at, Count from, Count to) {
+    struct Range {
+      const Node* node;
+      Address at;
+      Count from, to;
+    };
+    for (std::vector<Range> pending{{&outermost, at, from, to}}; !pending.empty();) {
+      const Range range = pending.back();
+      const Node& node = *range.node;
+      const Count i = node.entry_at(range.from), stop = std::min(range.to, node.starts[i + 1]);
+      stop == range.to ? pending.pop_back() : void(pending.back().from = stop);
+      const Range inner{node.entries[i].node.get(), range.at + node.offsets[i], range.from - node.starts[i],
+                        stop - node.starts[i]};
+      if (inner.node != nullptr && !inner.node->entries.empty()) {
+        pending.push_back(inner);
+      } else if (!part(node.entries[i], inner.at, inner.from, inner.to - inner.from)) {
+        return false;
+      }
     }
     return true;
   }
+
+  static constexpr int deepest_recursion = 16;
+  int depth_ = 0;  // Of the lists that are being walked by recursion.
 };
 
 }  // namespace vb::dtype

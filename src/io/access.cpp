@@ -11,7 +11,9 @@ using coll::Scratch;
 using dtype::Buffer;
 
 constexpr Count piece_size = 4 << 20;
-constexpr Count widest_sieved_step = 16 << 10;  // Reading that much costs about a system call.
+
+// Reading that much costs about a system call, or a round trip to the server.
+Count widest_sieved_step(const Storage& storage) { return storage.uncached() ? 128 << 10 : 16 << 10; }
 
 Count run_by_run(const Access& access) {
   const Buffer place = access.file.view.bytes(access.from, static_cast<Count>(access.data.size));
@@ -72,16 +74,21 @@ Count alone(const Access& access) {
   if (file.view.bytes(access.from, size).size == 0) return 0;
   std::unique_lock threads(file.atomic_mutex, std::defer_lock);
   std::optional<Storage::Lock> lock;
-  if (file.atomic) {
-    threads.lock();
+  std::optional<File::TicketLock> ticket;
+  if (file.atomic) threads.lock();
+  if (file.atomic && !file.locks_reach_all) {
+    ticket.emplace(file);
+  } else if (file.atomic) {
     // An empty range stands for all that follows.
     const Count first = file.view.ascending ? file.view.offset_of(access.from) : 0;
     lock.emplace(file.storage, first,
                  file.view.ascending ? file.view.offset_of(access.from + size - 1) + 1 : 0, access.writing);
   }
-  if (!access.writing && file.view.ascending && file.view.mean_step() <= widest_sieved_step)
+  if (!access.writing && file.view.ascending && file.view.mean_step() <= widest_sieved_step(file.storage))
     return through_sieve(access);
-  return access.data.contiguous() ? run_by_run(access) : through_stage(access);
+  // An uncached read that meets the end of the file would put the reply's padding into the user's buffer.
+  const bool in_place = access.data.contiguous() && (access.writing || !file.storage.uncached());
+  return in_place ? run_by_run(access) : through_stage(access);
 }
 
 Count transfer(File& file, Count etypes, const Items& items, bool writing, bool collective) {

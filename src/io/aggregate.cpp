@@ -230,7 +230,7 @@ Count collectively(const Access& access) {
   const Count range = all.end - all.first;
   // If the ranks want the same bytes over and over, an aggregator would have to hold all the copies.
   const Count widest =
-      file.on_one_node ? std::min(widest_step, longest_local_run * comm.size()) : widest_step;
+      file.one_page_cache ? std::min(widest_step, longest_local_run * comm.size()) : widest_step;
   if (all.alone || all.step > widest || spans <= static_cast<double>(range) || all.size / 2 > range)
     return alone(access);
   const auto even_share = static_cast<Count>(

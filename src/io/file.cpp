@@ -3,10 +3,8 @@
 #include <fcntl.h>
 
 #include <bit>
-#include <charconv>
-#include <filesystem>
 
-#include "base/text.hpp"
+#include "base/hint.hpp"
 #include "coll/collectives.hpp"
 #include "coll/construct.hpp"
 #include "coll/nodes.hpp"
@@ -26,19 +24,6 @@ int flags_for(int amode) {
   if (has(MPI_MODE_RDWR) && has(MPI_MODE_SEQUENTIAL))
     fail(MPI_ERR_AMODE, "a sequential file is either read or written; use MPI_MODE_RDONLY or _WRONLY");
   return has(MPI_MODE_RDONLY) ? O_RDONLY : has(MPI_MODE_RDWR) ? O_RDWR : O_WRONLY;
-}
-
-std::optional<std::string> hint(const comm::Info* info, const char* key) {
-  return info != nullptr ? info->get(key) : std::nullopt;
-}
-
-unsigned permissions(const comm::Info* info) {
-  const std::string text(trim(hint(info, "file_perm").value_or("666")));
-  unsigned mode = 0;
-  if (text.empty() || std::from_chars(text.data(), &text.back() + 1, mode, 8).ptr != &text.back() + 1 ||
-      mode > 07777)
-    fail(MPI_ERR_INFO_VALUE, "file_perm is \"{}\"; give it in octal, such as 0640", text);
-  return mode;
 }
 
 void reduce_max(comm::Comm& comm, std::span<Count> values) {
@@ -65,22 +50,12 @@ File::File(comm::Comm& parent, std::string_view name, int amode, const comm::Inf
       path_(path_of(name)) {
   check_same(amode, "amode");
   const int flags = flags_for(amode);
-  const int creating =
-      (amode & MPI_MODE_CREATE) == 0 ? 0 : O_CREAT | ((amode & MPI_MODE_EXCL) != 0 ? O_EXCL : 0);
   const auto nodes = coll::Nodes::of(comm->group);
   hints.cb_nodes = std::min(comm->size(), 2 * (nodes ? nodes->count() : 1));
-  on_one_node = !nodes;
+  one_page_cache = !nodes;
   set_info(info);
-  together([&] {
-    if (comm->rank == 0) storage = Storage(path_, flags | creating, permissions(info));
-  });
-  together([&] {
-    // Ranks may name different files, each on its node's own disk.
-    if (comm->rank != 0) storage = Storage(path_, flags | (creating & O_CREAT), permissions(info));
-    if ((amode & MPI_MODE_APPEND) != 0) shared_ = position = storage.size();
-    if ((amode & MPI_MODE_DELETE_ON_CLOSE) != 0) path_ = std::filesystem::absolute(path_);
-  });
-  shared_address_ = reinterpret_cast<std::uintptr_t>(&shared_);
+  open(flags, info);
+  shared_address_ = reinterpret_cast<std::uintptr_t>(shared_.data());
   pt2pt::run_task(*comm->channel, coll::bcast(*comm, &shared_address_, sizeof shared_address_, 0));
 }
 
@@ -120,26 +95,45 @@ void File::check_same(Count value, const char* what) {
          values[0]);
 }
 
-// A value that makes no sense is passed over, as hints are. Rank 0's count.
+bool File::on_any_rank(bool condition) {
+  Count any = condition ? 1 : 0;
+  reduce_max(*comm, {&any, 1});
+  return any != 0;
+}
+
+void File::set_atomicity(bool on) {
+  check_same(on ? 1 : 0, "flag");
+  if (on && !atomic) locks_reach_all = probe_locks().seen_by_all;
+  atomic = on;
+}
+
+// The standard asks for the same values on all ranks. Those of rank 0 count.
 void File::set_info(const comm::Info* info) {
-  const auto update = [&](const char* key, Count& value, Count least, Count most) {
-    if (const auto given = parse_integer(hint(info, key).value_or("")); given > 0)
-      value = std::clamp(*given, least, most);
-  };
-  update("cb_buffer_size", hints.cb_buffer_size, 4096, 1 << 30);
-  update("cb_nodes", hints.cb_nodes, 1, comm->size());
-  hints.collective_buffering =
-      parse_flag(hint(info, "collective_buffering").value_or("")).value_or(hints.collective_buffering);
+  const Hints before = hints;
+  if (info != nullptr) hints.take(*info, comm->size(), comm->rank == 0);
+  comm::set_hints(*comm, info);
+  const Hints own = hints;
   pt2pt::run_task(*comm->channel, coll::bcast(*comm, &hints, sizeof hints, 0));
+  const auto compare = [&](const char* key, auto Hints::*hint) {
+    if (own.*hint != before.*hint && own.*hint != hints.*hint)
+      warn_of_hint(key, fmt::format("{}", own.*hint),
+                   "is ignored, since rank 0 has another value; give the same on all ranks");
+  };
+  compare("collective_buffering", &Hints::collective_buffering);
+  compare("cb_buffer_size", &Hints::cb_buffer_size);
+  compare("cb_nodes", &Hints::cb_nodes);
 }
 
 Ref<comm::Info> File::info() const {
-  return make<comm::Info>(
+  auto used = make<comm::Info>(
       comm::Info::Entries{{"filename", name.substr(0, MPI_MAX_INFO_VAL - 1)},
                           {"collective_buffering", hints.collective_buffering ? "true" : "false"},
                           {"cb_buffer_size", std::to_string(hints.cb_buffer_size)},
-                          {"cb_nodes", std::to_string(hints.cb_nodes)},
-                          {comm::memory_kinds_key, *comm::hints_of(*comm)->get(comm::memory_kinds_key)}});
+                          {"cb_nodes", std::to_string(hints.cb_nodes)}});
+  for (const auto& [key, value] : comm::hints_of(*comm)->entries()) {
+    if (key.ends_with("memory_alloc_kinds")) used->set(key, value);
+  }
+  return used;
 }
 
 }  // namespace vb::io

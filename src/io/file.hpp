@@ -7,17 +7,12 @@
 #include <optional>
 
 #include "comm/comm.hpp"
+#include "io/hints.hpp"
 #include "io/representation.hpp"
 #include "io/storage.hpp"
 #include "io/view.hpp"
 
 namespace vb::io {
-
-struct Hints {
-  bool collective_buffering = true;
-  Count cb_buffer_size = 4 << 20;
-  Count cb_nodes = 0;  // How many ranks aggregate.
-};
 
 class File : public comm::ErrorScope {
  public:
@@ -26,24 +21,38 @@ class File : public comm::ErrorScope {
   File(comm::Comm& parent, std::string_view name, int amode, const comm::Info* info);
   void close();
   void set_info(const comm::Info* info);
+  void set_atomicity(bool on);
   void together(const std::function<void()>& action);
   void check_same(Count value, const char* name);
 
   Ref<comm::Info> info() const;
   // The shared pointer is at rank 0, which answers from inside MPI or from its service thread. Returns where
   // it was.
-  Count advance_shared(Count etypes);
+  Count advance_shared(Count etypes) { return fetch_add(shared_pointer, etypes); }
   void set_shared(Count etypes);  // Collective; rank 0's value counts.
   Count end() const { return (view.before(storage.size()) + etype_size - 1) / etype_size; }
+
+  // Locks the whole file against this open's other ranks, for its scope, by two counters at rank 0.
+  class TicketLock {
+   public:
+    explicit TicketLock(File& file);
+    TicketLock(const TicketLock&) = delete;
+    TicketLock& operator=(const TicketLock&) = delete;
+    ~TicketLock() { file_.fetch_add(now_serving, 1); }
+
+   private:
+    File& file_;
+  };
 
   const std::string name;
   const int amode;
   const Ref<comm::Comm> comm;
   Storage storage;
   Hints hints;
-  bool on_one_node = false;
+  bool one_page_cache = false;  // Whether all ranks access the file through the same one.
   bool atomic = false;
-  std::mutex atomic_mutex;  // The file's lock does not tell one process's threads apart.
+  bool locks_reach_all = false;  // Whether each rank sees the others' byte-range locks. Known in atomic mode.
+  std::mutex atomic_mutex;       // The file's lock does not tell one process's threads apart.
 
   View view;
   Ref<dtype::Datatype> etype, filetype;
@@ -53,8 +62,21 @@ class File : public comm::ErrorScope {
   std::optional<Count> split;      // The bytes that an unfinished split collective has moved.
 
  private:
+  struct LockProbe {
+    bool held;  // Rank 0 could take a lock.
+    bool seen, seen_by_all;
+  };
+  // These four are collective.
+  void open(int flags, const comm::Info* info);
+  void check_one_file(const Storage::Attributes& first);
+  LockProbe probe_locks();
+  bool on_any_rank(bool condition);
+
+  enum SharedWord : std::uint8_t { shared_pointer, next_ticket, now_serving };
+  Count fetch_add(SharedWord word, Count amount);
+
   std::string path_;
-  std::atomic<Count> shared_{0};
+  std::array<std::atomic<Count>, 3> shared_{};  // Only rank 0's are used.
   std::uint64_t shared_address_ = 0;
 };
 

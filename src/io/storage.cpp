@@ -1,9 +1,13 @@
 #include "io/storage.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <filesystem>
 
 #include "base/error.hpp"
 #include "mpi_types.h"
@@ -36,9 +40,10 @@ std::pair<int, const char*> class_and_remedy(int error) {
       return {MPI_ERR_FILE_IN_USE, "wait for its user to finish"};
     case EFBIG:
       return {MPI_ERR_IO, "check the offset, and ulimit -f"};
+    case ESTALE:
+      return {MPI_ERR_IO, "another node has deleted it; close a file on all ranks before deleting it"};
     case ENOLCK:
-    case ENOSYS:
-      return {MPI_ERR_IO, "atomic mode needs a file system that is mounted with locks"};
+      return {MPI_ERR_IO, "check the file system's lock service, which atomic mode uses"};
     default:
       return {MPI_ERR_IO, "see the kernel's log"};
   }
@@ -49,9 +54,38 @@ std::pair<int, const char*> class_and_remedy(int error) {
   fail(error_class, "cannot {} \"{:.200}\": {}; {}", action, path, errno_text(error), remedy);
 }
 
-int set_lock(int file, short type, Count first, Count length) {
+int set_lock(int file, short type, Count first, Count length, int command = F_OFD_SETLKW) {
   const flock range{.l_type = type, .l_whence = SEEK_SET, .l_start = first, .l_len = length};
-  return TEMP_FAILURE_RETRY(fcntl(file, F_OFD_SETLKW, &range));
+  return TEMP_FAILURE_RETRY(fcntl(file, command, &range));
+}
+
+FileSystem file_system_of(const struct statfs& volume) {
+  constexpr std::uint32_t zfs_magic = 0x2fc12fc1;
+  switch (static_cast<std::uint32_t>(volume.f_type)) {
+    case NFS_SUPER_MAGIC:
+      return FileSystem::nfs;
+    case BTRFS_SUPER_MAGIC:
+    case EXT4_SUPER_MAGIC:
+    case F2FS_SUPER_MAGIC:
+    case OVERLAYFS_SUPER_MAGIC:
+    case RAMFS_MAGIC:
+    case TMPFS_MAGIC:
+    case XFS_SUPER_MAGIC:
+    case zfs_magic:
+      return FileSystem::local;
+    default:
+      return FileSystem::other;
+  }
+}
+
+// A client that sees a folder's new time stamp forgets the names in it. Faults are for the next call to
+// report.
+void revalidate_folders(const std::filesystem::path& path) {
+  std::filesystem::path folder;
+  for (const std::filesystem::path& name : path.parent_path()) {
+    struct statx facts {};
+    statx(AT_FDCWD, (folder /= name).c_str(), AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &facts);
+  }
 }
 
 }  // namespace
@@ -65,10 +99,49 @@ Storage::Storage(std::string path, int flags, unsigned permissions)
   struct stat facts {};
   check(file_ && fstat(file_.get(), &facts) == 0, "open");
   if (S_ISDIR(facts.st_mode)) reject(EISDIR, "open", path_);
+  struct statfs volume {};
+  if (S_ISREG(facts.st_mode) && TEMP_FAILURE_RETRY(fstatfs(file_.get(), &volume)) == 0)
+    file_system_ = file_system_of(volume);
 }
 
 void Storage::remove(const std::string& path) {
+  revalidate(path);
   if (unlink(path.c_str()) != 0) reject(errno, "delete", path);
+}
+
+void Storage::revalidate(const std::string& path) {
+  std::error_code ignored;
+  std::filesystem::path at = std::filesystem::absolute(path, ignored);
+  constexpr int most_links = 40;  // As many as Linux follows.
+  for (int links = 0; links < most_links; ++links) {
+    revalidate_folders(at);
+    if (!is_symlink(at, ignored)) break;
+    at = at.parent_path() / read_symlink(at, ignored);
+  }
+}
+
+bool Storage::exists_on_server(const std::string& path) {
+  if (!Descriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600))) return errno == EEXIST;
+  unlink(path.c_str());
+  return false;
+}
+
+// On NFS, unlike on a disk, O_DIRECT needs no alignment.
+void Storage::bypass_nfs_cache() {
+  uncached_ = file_system_ == FileSystem::nfs;
+  if (uncached_) check(fcntl(file_.get(), F_SETFL, O_DIRECT) == 0, "open");
+}
+
+void Storage::drop_nfs_cache() const {
+  if (file_system_ == FileSystem::nfs) posix_fadvise(file_.get(), 0, 0, POSIX_FADV_DONTNEED);
+}
+
+Storage::Attributes Storage::attributes() const {
+  struct statx facts {};
+  const int fresh = file_system_ == FileSystem::nfs ? AT_STATX_FORCE_SYNC : 0;
+  check(statx(file_.get(), "", AT_EMPTY_PATH | fresh, STATX_BASIC_STATS, &facts) == 0, "measure");
+  return {file_system_,           S_ISREG(facts.stx_mode), facts.stx_ino, static_cast<Count>(facts.stx_size),
+          facts.stx_mtime.tv_sec, facts.stx_mtime.tv_nsec};
 }
 
 void Storage::write(std::span<const std::byte> data, Count offset) const {
@@ -89,19 +162,28 @@ std::size_t Storage::read(std::span<std::byte> data, Count offset) const {
   return total;
 }
 
-Count Storage::size() const {
-  struct stat facts {};
-  check(fstat(file_.get(), &facts) == 0, "measure");
-  return facts.st_size;
-}
-
 void Storage::resize(Count size) const {
+  // An NFS client skips a change to the size that it believes the file has, so it must learn the true one.
+  if (file_system_ == FileSystem::nfs && this->size() == size) return;
   check(TEMP_FAILURE_RETRY(ftruncate(file_.get(), size)) == 0, "resize");
 }
 
 void Storage::allocate(Count size) const {
-  if (const int error = size == 0 ? 0 : posix_fallocate(file_.get(), 0, size))
-    reject(error, "allocate", path_);
+  if (size == 0 || TEMP_FAILURE_RETRY(fallocate(file_.get(), 0, 0, size)) == 0) return;
+  check(errno == EOPNOTSUPP, "allocate");
+  allocate_by_writing(size);
+}
+
+// For NFS before 4.2, among others. posix_fallocate would trust the cached size, and put zeros over the data
+// that lie past it. Holes are filled by writing them back, which needs a file that is open for reading.
+void Storage::allocate_by_writing(Count size) const {
+  const bool readable = (fcntl(file_.get(), F_GETFL) & O_ACCMODE) == O_RDWR;
+  std::vector<std::byte> buffer(std::min<Count>(size, 4 << 20));
+  for (Count at = readable ? 0 : this->size(); at < size; at += std::ssize(buffer)) {
+    const std::span piece = std::span(buffer).first(std::min(size - at, std::ssize(buffer)));
+    std::ranges::fill(piece.subspan(readable ? read(piece, at) : 0), std::byte{0});
+    write(piece, at);
+  }
 }
 
 // A device has nothing to keep, and says so.
@@ -115,6 +197,19 @@ Storage::Lock::Lock(const Storage& storage, Count first, Count end, bool writing
   storage.check(set_lock(file_, writing ? F_WRLCK : F_RDLCK, first_, length_) == 0, "lock");
 }
 
-Storage::Lock::~Lock() { set_lock(file_, F_UNLCK, first_, length_); }
+Storage::Lock::Lock(const Storage& storage, Count byte, bool writing, std::try_to_lock_t /*tag*/)
+    : file_(storage.file_.get()),
+      first_(byte),
+      length_(1),
+      held_(set_lock(file_, writing ? F_WRLCK : F_RDLCK, first_, length_, F_OFD_SETLK) == 0) {}
+
+Storage::Lock::~Lock() {
+  if (held_) set_lock(file_, F_UNLCK, first_, length_);
+}
+
+bool Storage::locked_by_other(Count byte) const {
+  flock range{.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+  return TEMP_FAILURE_RETRY(fcntl(file_.get(), F_OFD_GETLK, &range)) == 0 && range.l_type != F_UNLCK;
+}
 
 }  // namespace vb::io

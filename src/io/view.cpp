@@ -1,6 +1,7 @@
 #include "io/view.hpp"
 
 #include <limits>
+#include <unordered_set>
 
 #include "base/error.hpp"
 #include "mpi_types.h"
@@ -15,17 +16,25 @@ constexpr Count largest = std::numeric_limits<Count>::max();
 
 // True if each run starts after the one before it has ended, or with `overlapping`, has started.
 bool ascends(const Layout& layout, bool overlapping) {
-  const dtype::Node* node = layout.node.get();
-  if (node == nullptr) return true;
-  if (node->strided())
-    return node->stride >= (overlapping ? 0 : node->item.end) && ascends(node->item, overlapping);
-  Count end = 0;
-  for (std::size_t i = 0; i < node->offsets.size(); ++i) {
-    const bool nested = !node->entries.empty();
-    const bool seen = nested && i > 0 && node->entries[i] == node->entries[i - 1];
-    if (node->offsets[i] < end || (nested && !seen && !ascends(node->entries[i], overlapping))) return false;
-    end = node->offsets[i];
-    if (!overlapping) end += nested ? node->entries[i].end : node->starts[i + 1] - node->starts[i];
+  // Nodes are nested deeply and shared often, so they wait in a list, and each is examined once.
+  std::vector<const dtype::Node*> pending;
+  std::unordered_set<const dtype::Node*> seen;
+  const auto add = [&](const Layout& part) {
+    if (part.node && seen.insert(part.node.get()).second) pending.push_back(part.node.get());
+  };
+  for (add(layout); !pending.empty();) {
+    const dtype::Node& node = *pending.back();
+    pending.pop_back();
+    if (node.strided() && node.stride < (overlapping ? 0 : node.item.end)) return false;
+    add(node.item);
+    const bool nested = !node.entries.empty();
+    Count end = 0;
+    for (std::size_t i = 0; i < node.offsets.size(); ++i) {
+      if (node.offsets[i] < end) return false;
+      if (nested) add(node.entries[i]);
+      end = node.offsets[i];
+      if (!overlapping) end += nested ? node.entries[i].end : node.starts[i + 1] - node.starts[i];
+    }
   }
   return true;
 }

@@ -7,6 +7,7 @@
 #include <deque>
 
 #include "base/error.hpp"
+#include "base/hint.hpp"
 #include "runtime/death_watch.hpp"
 #include "runtime/launcher.hpp"
 
@@ -82,7 +83,12 @@ class Pmi2 final : public Launcher {
       auto& own_hints = hints.emplace_back();
       for (const std::string& word : program.words)
         own_words.push_back((programs.size() > 1 ? quoted.emplace_back(quote(word)) : word).c_str());
-      for (const auto& [key, value] : program.hints) own_hints.push_back(pair(key, value));
+      for (const auto& [key, value] : program.hints) {
+        own_hints.push_back(pair(key, value));
+        if (programs.size() > 1)
+          warn_of_hint(key, value,
+                       "is ignored by Slurm in a spawn of several programs; spawn them one by one");
+      }
       commands.push_back(own_words[0]);
       arguments.push_back(own_words.data() + 1);
       argument_counts.push_back(static_cast<int>(own_words.size()) - 1);

@@ -27,6 +27,7 @@ class Library {
  public:
   Library() {
     // The launcher starts before the settings are read, so that a bad one can end the whole job.
+    Setting::preview_all();
     const char* given = std::getenv(file.variable().c_str());
     name_ = given != nullptr && !trim(given).empty() ? trim(given) : file.get();
     // Some builds of its plug-ins are not linked to it.

@@ -12,7 +12,9 @@
 #include <mutex>
 
 #include "base/error.hpp"
+#include "base/hint.hpp"
 #include "base/setting.hpp"
+#include "base/text.hpp"
 #include "runtime/launcher.hpp"
 
 namespace vb::runtime {
@@ -49,10 +51,15 @@ std::vector<std::string> command_line(std::span<const Program> programs, const s
     if (&program != programs.data()) words.emplace_back(":");
     words.insert(words.end(), {"-n", std::to_string(program.ranks)});
     for (const auto& [key, value] : program.hints) {
-      if (key == "wdir" || key == "path" || key == "host" || key == "arch" || key == "soft")
+      if (key == "wdir" || key == "path" || key == "host" || key == "arch" || key == "soft") {
         words.insert(words.end(), {"-" + key, value});
-      if (key == "mpi_initial_errhandler")
-        words.insert(words.end(), {"-env", "VERBENA_INITIAL_ERRHANDLER", value});
+      } else if (key == "mpi_initial_errhandler" || key == "mpi_memory_alloc_kinds") {
+        words.insert(words.end(), {"-env", "VERBENA_" + upper(key.substr(4)), value});
+      } else {
+        warn_of_hint(key, value,
+                     "is ignored; a spawn takes wdir, path, host, arch, soft, mpi_initial_errhandler and "
+                     "mpi_memory_alloc_kinds");
+      }
     }
     words.insert(words.end(), {"--words", std::to_string(program.words.size()), "--"});
     words.insert(words.end(), program.words.begin(), program.words.end());

@@ -26,8 +26,9 @@ TextSetting memory_kinds{"memory_alloc_kinds", "", "a list such as system,mpi:al
 
 // These two count before the runtime has read the settings.
 std::string early_value(const Setting& setting) {
+  Setting::preview_all();
   const char* given = runtime::running() ? nullptr : std::getenv(setting.variable().c_str());
-  return given != nullptr && !trim(given).empty() ? std::string(trim(given)) : setting.value_text();
+  return given != nullptr && !trim(given).empty() ? std::string(trim(given)) : setting.read();
 }
 
 comm::Info& environment = *new comm::Info({}, handle_number(MPI_INFO_ENV));

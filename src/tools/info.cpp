@@ -48,7 +48,8 @@ void print_markdown() {
       "# Settings and counters\n\n`verbena-info --markdown` writes this page.\n\n## Settings\n\n"
       "Each is an environment variable. Letter case and spaces around a value do not matter, and a blank "
       "value\n"
-      "means the default. In a number, K, M and G multiply by powers of 1024.\n\n"
+      "means the default. In a number, K, M and G multiply by powers of 1024. For `on` and `off`,\n"
+      "`1` and `0`, `true` and `false`, `yes` and `no`, and `enable` and `disable` do as well.\n\n"
       "| Variable | Default | Accepts | Meaning |\n|---|---|---|---|\n");
   for (const Setting* setting : Setting::all()) {
     fmt::print("| `{}` | {} | {} | {} |\n", setting->variable(), cell(setting->value_text()),

@@ -33,6 +33,32 @@ TEST(Setting, ReadsWordsInAnyCase) {
   EXPECT_EQ(vb::parse_integer(" -010 "), -10);
 }
 
+TEST(Setting, EverySwitchTakesEverySpelling) {
+  int switches = 0;
+  for (vb::Setting* setting : vb::Setting::all()) {
+    const std::string before = setting->value_text(), accepted = setting->accepted_text();
+    if (accepted.find(" off") == std::string::npos && !accepted.ends_with(", none")) continue;
+    ++switches;
+    const bool by_name = accepted.ends_with(", none");
+    for (const auto& [on, off] : {std::pair{"1", "0"},
+                                  {"On", "OFF"},
+                                  {"true", "False"},
+                                  {"yes", "no"},
+                                  {"enable", "disable"},
+                                  {".TRUE.", ".FALSE."},
+                                  {"\u00a0y", "n\u00a0"}}) {
+      EXPECT_TRUE(setting->parse(off)) << setting->name << off;
+      EXPECT_EQ(setting->value_text(), by_name ? "none" : "off");
+      EXPECT_TRUE(setting->parse(on)) << setting->name << on;
+      EXPECT_EQ(setting->value_text(), by_name ? before : "on");
+    }
+    EXPECT_FALSE(setting->parse("2"));
+    setting->parse(before);
+  }
+  EXPECT_GE(switches, 10);
+  EXPECT_FALSE(choice.parse("0"));
+}
+
 TEST(Bytes, ShortCopiesTouchOnlyTheirBytes) {
   std::vector<char> from(70);
   std::iota(from.begin(), from.end(), 1);

@@ -76,7 +76,8 @@ class Side {
       bytes.add(start * stride_ * static_cast<int>(sizeof(Item)));
       before += room;
     }
-    actual_.resize(static_cast<std::size_t>(total) * stride_);
+    // Two spare items at the end show a write past the buffer.
+    actual_.resize(total == 0 ? 0 : static_cast<std::size_t>(total + 2) * stride_);
   }
   Side(int blocks, int count, bool gaps)
       : Side(
@@ -93,10 +94,12 @@ class Side {
     write(expected_, values, only);
   }
   void expect(const Values& values, int only = everyone) { write(expected_, values, only); }
-  // Only the first `items` are defined.
-  void ignore_after(int items) { defined_ = static_cast<std::size_t>(items) * stride_; }
+  // The items after these must stay as they were.
+  void expect_first(int items, const std::function<Item(int index)>& values) {
+    for (int i = 0; i < items; ++i) expected_[static_cast<std::size_t>(i) * stride_] = values(i);
+  }
   void verify() const {
-    const std::size_t size = std::min(defined_, actual_.size());
+    const std::size_t size = actual_.size();
     if (size == 0 || std::memcmp(actual_.data(), expected_.data(), size * sizeof(Item)) == 0) return;
     const auto [got, wanted] = std::mismatch(actual_.begin(), actual_.end(), expected_.begin());
     ADD_FAILURE() << "rank " << rank_in() << ", cell " << got - actual_.begin() << ": " << *got << " for "
@@ -118,7 +121,6 @@ class Side {
     }
   }
   int stride_;
-  std::size_t defined_ = SIZE_MAX;
   std::vector<Item> actual_, expected_;
 };
 
@@ -301,13 +303,13 @@ void alltoall(const Case& test) {
 }
 
 // This rank gives `given` items, and takes `taken` from item `first` of the reduction over `ranks` ranks.
-#define REDUCTION(aliased, given, taken, first, ranks)                                                 \
-  Side send(1, (aliased) ? 0 : (given), v.gaps), receive(1, (aliased) ? (given) : (taken), v.gaps);    \
-  const void* from = (aliased) ? MPI_IN_PLACE : send.data();                                           \
-  receive.ignore_after(taken);                                                                         \
-  const auto prepare = [&](int round) {                                                                \
-    ((aliased) ? receive : send).give([&](int, int i) { return value(round, v.rank, 0, i); });         \
-    if ((ranks) > 0) receive.expect([&](int, int i) { return v.reduced(round, ranks, (first) + i); }); \
+#define REDUCTION(aliased, given, taken, first, ranks)                                              \
+  Side send(1, (aliased) ? 0 : (given), v.gaps), receive(1, (aliased) ? (given) : (taken), v.gaps); \
+  const void* from = (aliased) ? MPI_IN_PLACE : send.data();                                        \
+  const auto prepare = [&](int round) {                                                             \
+    ((aliased) ? receive : send).give([&](int, int i) { return value(round, v.rank, 0, i); });      \
+    if ((ranks) > 0)                                                                                \
+        receive.expect_first(taken, [&](int i) { return v.reduced(round, ranks, (first) + i); });   \
   }
 
 void reduce(const Case& test) {

@@ -30,18 +30,40 @@ inline MPI_Datatype committed(MPI_Datatype type) {
   return type;
 }
 
+// An info object that is freed at the end of its scope.
+class Hints {
+ public:
+  Hints(std::initializer_list<std::pair<const char*, const char*>> entries) {
+    MPI_Info_create(&info_);
+    for (const auto& [key, value] : entries) MPI_Info_set(info_, key, value);
+  }
+  Hints(const Hints&) = delete;
+  Hints& operator=(const Hints&) = delete;
+  ~Hints() { MPI_Info_free(&info_); }
+  MPI_Info operator*() const { return info_; }
+
+ private:
+  MPI_Info info_ = MPI_INFO_NULL;
+};
+
 class FileTest : public testing::Test {
  protected:
   void SetUp() override {
     int id = getpid();
     MPI_Bcast(&id, 1, MPI_INT, 0, MPI_COMM_WORLD);
-    name = testing::TempDir() + "verbena io " + std::to_string(id);
+    name = server_name = testing::TempDir() + "verbena io " + std::to_string(id);
+    if (const char* version = std::getenv("TEST_NFS")) {
+      // Even and odd ranks use different clients of scripts/nfs-mounts: /mnt/a and /mnt/b, or a3 and b3.
+      const std::string leaf = "/verbena io " + std::to_string(id);
+      name = std::string(rank % 2 == 0 ? "/mnt/a" : "/mnt/b") + (version[0] == '3' ? "3" : "") + leaf;
+      server_name = "/srv/export" + leaf;
+    }
     OK(open(MPI_MODE_RDWR | MPI_MODE_CREATE | MPI_MODE_EXCL));
   }
   void TearDown() override {
     if (HasFailure()) return;
     if (file != MPI_FILE_NULL) MPI_File_close(&file);
-    if (rank == 0) std::filesystem::remove(name);
+    if (rank == 0) MPI_File_delete(name.c_str(), MPI_INFO_NULL);
   }
 
   int open(int amode, MPI_Info info = MPI_INFO_NULL) {
@@ -56,14 +78,14 @@ class FileTest : public testing::Test {
   template <class T = int>
   std::vector<T> stored() {
     MPI_Barrier(MPI_COMM_WORLD);
-    std::vector<T> items(std::filesystem::file_size(name) / sizeof(T));
-    std::ifstream(name).read(reinterpret_cast<char*>(items.data()), items.size() * sizeof(T));
+    std::vector<T> items(std::filesystem::file_size(server_name) / sizeof(T));
+    std::ifstream(server_name).read(reinterpret_cast<char*>(items.data()), items.size() * sizeof(T));
     MPI_Barrier(MPI_COMM_WORLD);
     return items;
   }
 
   const int rank = rank_in(), size = size_of();
-  std::string name;
+  std::string name, server_name;  // The second reaches the file past any NFS client.
   MPI_File file = MPI_FILE_NULL;
   MPI_Status status{};
 };

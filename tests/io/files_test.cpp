@@ -39,7 +39,7 @@ TEST_F(Files, SizesModesAndHints) {
   EXPECT_EQ(found, size);
   MPI_Group_free(&group);
   OK(MPI_File_close(&file));
-  EXPECT_FALSE(std::filesystem::exists(name));
+  EXPECT_FALSE(std::filesystem::exists(server_name));
 }
 
 TEST_F(Files, EachFailureHasItsClassOnEveryRank) {

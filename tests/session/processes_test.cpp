@@ -75,6 +75,33 @@ TEST(Processes, AProgramThatIsMissingOrNoMpiProgramFailsOnAllRanks) {
   }
 }
 
+TEST(Child, HasItsKindsOfMemory) {
+  MPI_Comm inter = parent();
+  char kinds[32] = "";
+  int length = sizeof kinds, found = 0;
+  OK(MPI_Info_get_string(MPI_INFO_ENV, "mpi_memory_alloc_kinds", &length, kinds, &found));
+  EXPECT_STREQ(kinds, "mpi:alloc_mem");
+  OK(MPI_Comm_disconnect(&inter));
+}
+
+TEST(Processes, ASpawnFollowsAHintOrWarns) {
+  MPI_Info info = MPI_INFO_NULL;
+  MPI_Info_create(&info);
+  MPI_Info_set(info, "mpi_memory_alloc_kinds", "mpi:alloc_mem");
+  MPI_Info_set(info, "hostfile", "hosts");
+  std::string filter = "--gtest_filter=Child.HasItsKindsOfMemory";
+  char* arguments[] = {filter.data(), nullptr};
+  MPI_Comm children = MPI_COMM_NULL;
+  testing::internal::CaptureStderr();
+  const int code = MPI_Comm_spawn(std::filesystem::read_symlink("/proc/self/exe").c_str(), arguments, 1, info,
+                                  0, MPI_COMM_WORLD, &children, MPI_ERRCODES_IGNORE);
+  const std::string warnings = testing::internal::GetCapturedStderr();
+  OK(code);
+  EXPECT_EQ(warnings.find("hostfile=\"hosts\" is ignored") != std::string::npos, rank_in() == 0);
+  MPI_Info_free(&info);
+  OK(MPI_Comm_disconnect(&children));
+}
+
 // Any text names a service.
 std::string service(int id) { return "../a service\n" + std::to_string(id); }
 

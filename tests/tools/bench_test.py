@@ -75,10 +75,20 @@ class SettingsFile(Scratch):
         self.assertIn("VERBENA_EAGER_LIMIT=1K\n", self.output(INFO, env={**self.using, "VERBENA_EAGER_LIMIT": "1k"}))
         self.run_command(MPIEXEC, "-n", 3, BUILD / "tests/soak/soak", 1, env=self.using)
 
+    def test_a_path_however_it_is_typed(self) -> None:
+        for typed, path in [('"/a b/c"', "/a b/c"), ("'/a #1/c'  # it's mine", "/a #1/c"), ("\u201c/a\u201d", "/a"),
+                            ("\u00a0/a\u00a0", "/a"), ("/run#1/c", "/run#1/c"), ("/a#b #c", "/a#b"), ("/a# b", "/a"),
+                            ("/it's", "/it's"), ("/voil\u00e0", "/voil\u00e0"), ("/a=b", "/a=b")]:
+            self.file.write_bytes(f"profile_file\u00a0= {typed}\nucc = '0'\neager_limit=1K#x\nnetmod=shm#x".encode())
+            report = self.output(INFO, env=self.using)
+            for line in f"PROFILE_FILE={path}", "UCC=off", "EAGER_LIMIT=1K", "NETMOD=shm":
+                self.assertIn(f"VERBENA_{line}\n", report)
+
     def test_mistakes_are_named(self) -> None:
         self.assertIn("No such file", self.complaint(INFO, env=self.using))
         for text, message in [("format = 2", "reads 1"), ("\n\neager_limt = 1", "line 3.*VERBENA_EAGER_LIMIT"),
                               ("eager_limit 1", "NAME = VALUE"), ("coll_scan = shared:1K", "line 1.*NAME:SIZE"),
-                              ("coll_scan = shared:1K,doubling:8,auto", "rising"), ("a\0", "UTF-8")]:
+                              ("coll_scan = shared:1K,doubling:8,auto", "rising"), ("a\0", "UTF-8"),
+                              ('profile_file = "a" b', "line 1.*quote")]:
             self.file.write_text(text)
             self.assertRegex(self.complaint(MPIEXEC, BUILD / "tests/tools/traffic", env=self.using), message)

@@ -1,0 +1,90 @@
+// A hint is followed, or the user is told. Each process tells once, so every case here has a key or a fault
+// of its own.
+#include <functional>
+
+#include "io/files.hpp"
+
+namespace {
+
+struct Hinted : FileTest {
+  std::string used(const char* key) {
+    MPI_Info info = MPI_INFO_NULL;
+    MPI_File_get_info(file, &info);
+    std::string value(100, '\0');
+    int length = 100, found = 0;
+    MPI_Info_get_string(info, key, &length, value.data(), &found);
+    MPI_Info_free(&info);
+    return found != 0 ? value.c_str() : "absent";
+  }
+  static std::string warnings_of(const std::function<int()>& call) {
+    testing::internal::CaptureStderr();
+    const int code = call();
+    std::string text = testing::internal::GetCapturedStderr();
+    EXPECT_TRUE(has_class(code, MPI_SUCCESS));
+    return text;
+  }
+  std::string set(const char* key, const char* value) {
+    return warnings_of([&] { return MPI_File_set_info(file, *Hints{{key, value}}); });
+  }
+  static bool names(const std::string& warning, const char* key) {
+    return warning.find(key) != std::string::npos;
+  }
+};
+
+TEST_F(Hinted, ValuesAreTakenAsPeopleTypeThem) {
+  for (const auto& [key, value, expected] : {std::tuple{"cb_buffer_size", "16M", "16777216"},
+                                             {"cb_buffer_size", " 64 kib\r\n", "65536"},
+                                             {"cb_nodes", "+1", "1"},
+                                             {"collective_buffering", "disable", "false"},
+                                             {"mpi_assert_memory_alloc_kinds", "system", "system"},
+                                             {"nc_header_align_size", "1", "absent"}}) {
+    EXPECT_EQ(set(key, value), "");
+    EXPECT_EQ(used(key), expected);
+  }
+}
+
+TEST_F(Hinted, Rank0WarnsOnceOfWhatIsNotFollowed) {
+  for (const auto& [key, value, expected] : {std::tuple{"cb_buffer_size", "1.5M", "4194304"},
+                                             {"cb_buffer_size", "1", "4096"},
+                                             {"collective_buffering", "perhaps", "true"},
+                                             {"CB_NODES", "1", "absent"},
+                                             {"striping_factor", "4", "absent"},
+                                             {"romio_cb_write", "enable", "absent"}}) {
+    EXPECT_EQ(names(set(key, value), key), rank == 0) << key;
+    EXPECT_EQ(set(key, value), "");
+    EXPECT_EQ(used(key), expected);
+  }
+  EXPECT_EQ(names(set("cb_buffer_size", rank == 0 ? "8K" : "16K"), "rank 0 has another"), rank != 0);
+  EXPECT_EQ(used("cb_buffer_size"), "8192");
+}
+
+TEST_F(Hinted, PermissionsAreGivenOrRefused) {
+  OK(open(MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE));
+  for (const char* bad : {"777777777777", "10000", "0648", "rw-r--r--", "-1", " "}) {
+    FAILS_WITH(MPI_ERR_INFO_VALUE, open(MPI_MODE_RDWR | MPI_MODE_CREATE, *Hints{{"file_perm", bad}}));
+    EXPECT_FALSE(std::filesystem::exists(name));
+  }
+  OK(open(MPI_MODE_RDWR | MPI_MODE_CREATE, *Hints{{"file_perm", " 0600 "}}));
+  EXPECT_EQ(std::filesystem::status(name).permissions(), std::filesystem::perms{0600});
+}
+
+TEST_F(Hinted, CommunicatorsSessionsAndPortsWarnToo) {
+  for (const char* key : {"mpi_assert_no_any_tag", "mpi_assert_no_anytag", "mpi_assert_memory_alloc_kinds"})
+    EXPECT_TRUE(names(warnings_of([&] {
+                        return MPI_Comm_set_info(MPI_COMM_SELF, *Hints{{key, "cuda"}});
+                      }),
+                      key));
+  MPI_Session session = MPI_SESSION_NULL;
+  const Hints kinds{{"mpi_memory_alloc_kinds", "system,rocm"}};
+  EXPECT_TRUE(
+      names(warnings_of([&] { return MPI_Session_init(*kinds, MPI_ERRORS_RETURN, &session); }), "rocm"));
+  OK(MPI_Session_finalize(&session));
+  char port[MPI_MAX_PORT_NAME];
+  EXPECT_TRUE(names(warnings_of([&] {
+                      return MPI_Open_port(*Hints{{"ip_port", "4000"}}, port);
+                    }),
+                    "ip_port"));
+  OK(MPI_Close_port(port));
+}
+
+}  // namespace
