@@ -17,12 +17,24 @@ TextSetting file{"ucx_library", "libucp.so.0", "a library's name or path", "The 
 
 constexpr unsigned oldest_minor_version = 13;
 
+// UCX's memory hooks break a program's mremap to a fixed address. The registration caches that rest on them
+// miss pages that a bare system call drops or that are cut out of a file, and keep freed memory pinned.
+// Without the hooks UCX registers for each transfer. It reads this variable once, as it loads.
+void* load_without_memory_hooks() {
+  constexpr const char* variable = "UCX_MEM_EVENTS";
+  const bool chosen = std::getenv(variable) != nullptr;
+  if (!chosen) setenv(variable, "no", 0);
+  void* library = dlopen(file.get().c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!chosen) unsetenv(variable);
+  return library;
+}
+
 // As it loads, UCX takes these signals from the application. It would even survive a hang-up.
 void* load_keeping_signal_handlers() {
   constexpr std::array taken{SIGHUP, SIGILL, SIGBUS, SIGFPE, SIGSEGV};
   std::array<struct sigaction, taken.size()> before{};
   for (std::size_t i = 0; i < taken.size(); ++i) sigaction(taken[i], nullptr, &before[i]);
-  void* library = dlopen(file.get().c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* library = load_without_memory_hooks();
   if (std::getenv("UCX_HANDLE_ERRORS") != nullptr) return library;
   for (std::size_t i = 0; i < taken.size(); ++i) sigaction(taken[i], &before[i], nullptr);
   return library;

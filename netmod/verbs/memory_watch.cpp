@@ -5,36 +5,45 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 
 #include <cerrno>
+#include <chrono>
 #include <csignal>
-#include <fstream>
-#include <memory>
-#include <optional>
-#include <sstream>
-#include <string>
+#include <cstdlib>
+
+#include "netmod/verbs/memory_hooks.hpp"
 
 namespace vb::netmod::verbs {
 namespace {
 
-// The whole mappings that hold `pages`, if those are writable, private and anonymous. Shared and file pages
-// can be replaced with no event.
-std::optional<Pages> anonymous_mappings(Pages pages) {
-  std::ifstream maps("/proc/self/maps");
-  Pages found{pages.start, pages.start};
-  for (std::string line; found.end < pages.end && std::getline(maps, line);) {
-    char* rest = nullptr;
-    const Pages mapping{std::strtoul(line.c_str(), &rest, 16), std::strtoul(rest + 1, &rest, 16)};
-    if (mapping.end <= found.end) continue;
-    std::string rights, offset, device, inode;
-    std::istringstream(rest) >> rights >> offset >> device >> inode;
-    if (mapping.start > found.end || !rights.starts_with("rw") || !rights.ends_with('p') || inode != "0")
-      break;
-    found = {std::min(found.start, mapping.start), mapping.end};
-  }
-  return found.end >= pages.end ? std::optional(found) : std::nullopt;
+// Later mappings do not merge with a watched area, and a process may have 65,530 areas by default. So beyond
+// a quarter of that no new one is watched.
+constexpr std::size_t most_areas = 16384;
+constexpr unsigned areas_between_counts = 1024;
+
+// A thread that unmaps a registration of this size waits until it is deregistered, so that its next
+// allocation finds the memory free. glibc unmaps such blocks with no lock held. Where it does hold one, the
+// wait times out.
+constexpr std::size_t large_registration = 32 << 20;
+constexpr std::chrono::milliseconds longest_deregistration{250};
+
+bool start_thread(const char* name, void* (*run)(void*), void* argument) {
+  // A signal handler of the application's could free memory, and so wait for the very thread it runs on.
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread;
+  const int error = pthread_create(&thread, nullptr, run, argument);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (error != 0) return false;
+  pthread_setname_np(thread, name);
+  pthread_detach(thread);
+  return true;
 }
+
+bool is_writable(const Vma& vma) { return (vma.protection & PROT_WRITE) != 0; }
 
 }  // namespace
 
@@ -49,52 +58,139 @@ MemoryWatch* MemoryWatch::start() {
                  .features = UFFD_FEATURE_PAGEFAULT_FLAG_WP | UFFD_FEATURE_EVENT_UNMAP |
                              UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP};
   if (!events || ioctl(events.get(), UFFDIO_API, &api) != 0) return nullptr;
-  std::unique_ptr<MemoryWatch> watch(new MemoryWatch(std::move(events)));
+  std::unique_ptr<MemoryWatch> made(new MemoryWatch(std::move(events)));
+  // A kernel that lacks the request of `state_of` would call all memory watched.
+  if (made->state_of(Pages::around(&most_areas, 1)) != State::unwatched) return nullptr;
 
-  // A signal handler of the application's could free memory, and so wait for the very thread it runs on.
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  pthread_t thread;
-  const int error = pthread_create(
-      &thread, nullptr, [](void* self) -> void* { static_cast<MemoryWatch*>(self)->read_events(); },
-      watch.get());
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  if (error != 0) return nullptr;
-  pthread_setname_np(thread, "verbena-unmap");
-  pthread_detach(thread);
-  return watch.release();
+  MemoryWatch* const watch = made.release();
+  const auto read = [](void* self) -> void* { static_cast<MemoryWatch*>(self)->read_events(); };
+  const auto deregister = [](void* self) -> void* { static_cast<MemoryWatch*>(self)->deregister_retired(); };
+  if (!start_thread("verbena-unmap", read, watch) || !start_thread("verbena-dereg", deregister, watch))
+    return nullptr;
+  std::unique_lock guard(watch->mutex);
+  watch->await_deregistration(guard);
+  return watch;
 }
 
-bool MemoryWatch::watch(Pages pages) const {
-  // Watching part of a mapping would split it, and then the application's mremap of the whole would fail.
-  const auto whole = anonymous_mappings(pages);
-  if (!whole) return false;
+std::vector<Pages> MemoryWatch::watch(Pages pages) {
+  MemoryMap map;
+  std::vector<Pages> areas;
+  std::optional<Vma> below;
+  for (std::uintptr_t at = pages.start; at < pages.end; at = areas.back().end) {
+    const std::optional<Vma> vma = map.at(at);
+    if (!vma || !vma->private_anonymous || !is_writable(*vma)) return {};
+    if (areas.empty()) below = map.at(vma->pages.start - 1);
+    areas.push_back(vma->pages);
+  }
+  const std::optional<Vma> above = map.at(areas.back().end);
+
+  install_memory_hooks();
+  // Whole areas are watched, since watching a part would split one.
+  for (const Pages area : areas) {
+    if (!add(area, map)) return {};
+  }
+  // A buffer that grows by mprotect stays one area only if what it grows into is watched too. Unlike `add`,
+  // this does not ask for its state: the question gives an untouched area an anon_vma, which bars merging
+  // too.
+  for (const std::optional<Vma>& neighbour : {below, above}) {
+    if (!neighbour || !neighbour->private_anonymous || is_writable(*neighbour)) continue;
+    report(neighbour->pages);
+    register_range(neighbour->pages);
+  }
+  return areas;
+}
+
+bool MemoryWatch::add(Pages area, MemoryMap& map) {
+  const State state = state_of(area);
+  if (state == State::unsettled) return false;
+  if (state == State::unwatched) {
+    if (++new_areas_ % areas_between_counts == 0) too_many_areas_ = map.count() > most_areas;
+    if (too_many_areas_) return false;
+    report(area);  // Once it is watched, nothing would show that an older registration here is stale.
+  }
+  return register_range(area);  // This fails if the area is watched by another userfaultfd.
+}
+
+bool MemoryWatch::register_range(Pages pages) const {
   // Nothing is ever write-protected, so this mode brings the events and no faults.
-  uffdio_register request{.range = {whole->start, whole->size()}, .mode = UFFDIO_REGISTER_MODE_WP};
+  uffdio_register request{.range = {pages.start, pages.size()}, .mode = UFFDIO_REGISTER_MODE_WP};
   return ioctl(events_.get(), UFFDIO_REGISTER, &request) == 0;
 }
 
-bool MemoryWatch::settled() const {
-  // An address can be mapped again before its event is read. Until then the kernel answers this with EAGAIN,
-  // before it looks at the empty range.
-  uffdio_writeprotect nothing{};
-  return ioctl(events_.get(), UFFDIO_WRITEPROTECT, &nothing) != 0 && errno == EINVAL;
+MemoryWatch::State MemoryWatch::state_of(Pages pages) const {
+  // The kernel checks for unread events, then that one watched area holds the range, and only then finds that
+  // this request (of Linux 5.13) makes no sense for anonymous memory.
+  uffdio_continue request{.range = {pages.start, pages.size()}};
+  const int error = ioctl(events_.get(), UFFDIO_CONTINUE, &request) == 0 ? 0 : errno;
+  return error == EINVAL ? State::watched : error == EAGAIN ? State::unsettled : State::unwatched;
+}
+
+// Needs `mutex`.
+template <class Forget>
+bool MemoryWatch::retire(Forget forget) {
+  bool any = false;
+  for (Listener* each = listeners.front(); each != nullptr; each = List<Listener>::next(*each))
+    any |= forget(*each);
+  if (any && !std::exchange(deregistering_, true)) deregistering_changed_.notify_all();
+  return any;
+}
+
+void MemoryWatch::report(Pages gone) {
+  if (getpid() != owner_) return;
+  const std::lock_guard guard(mutex);
+  retire([&](Listener& listener) { return listener.forget(gone); });
+}
+
+void MemoryWatch::give_up(Pages pages) {
+  // Some kernels let any userfaultfd unregister another's range, but none lets it register one.
+  if (getpid() != owner_ || !register_range(pages)) return;
+  uffdio_range range{pages.start, pages.size()};
+  ioctl(events_.get(), UFFDIO_UNREGISTER, &range);
+  report(pages);
+}
+
+void MemoryWatch::await_deregistration(std::unique_lock<std::mutex>& guard) {
+  deregistering_changed_.wait(guard, [this] { return !deregistering_; });
 }
 
 void MemoryWatch::read_events() {
+  const auto forget = [this](std::uint64_t start, std::uint64_t end) {
+    retire([&](Listener& listener) { return listener.forget({start, end}); });
+  };
   for (;;) {
     pollfd readable{events_.get(), POLLIN, 0};
     poll(&readable, 1, -1);
-    // Reading lets the unmapping thread go on, so the lock comes first.
-    const std::lock_guard guard(mutex);
-    for (uffd_msg event{}; read(events_.get(), &event, sizeof event) == sizeof event;) {
-      const Pages gone = event.event == UFFD_EVENT_REMAP
-                             ? Pages{event.arg.remap.from, event.arg.remap.from + event.arg.remap.len}
-                             : Pages{event.arg.remove.start, event.arg.remove.end};
-      for (Listener* each = listeners.front(); each != nullptr; each = List<Listener>::next(*each))
-        each->forget(gone);
+    // Reading lets the unmapping thread go on, so the lock comes first, and so does what that thread waits
+    // for.
+    std::unique_lock guard(mutex);
+    if (retire([](Listener& listener) { return listener.forget_unmapped(large_registration); }))
+      deregistering_changed_.wait_for(guard, longest_deregistration, [this] { return !deregistering_; });
+    uffd_msg event{};
+    if (read(events_.get(), &event, sizeof event) != sizeof event) continue;
+    if (event.event == UFFD_EVENT_REMAP) {
+      forget(event.arg.remap.from, event.arg.remap.from + event.arg.remap.len);
+      forget(event.arg.remap.to,
+             event.arg.remap.to + event.arg.remap.len);  // The watch moves with the pages.
+    } else {
+      forget(event.arg.remove.start, event.arg.remove.end);
     }
+  }
+}
+
+void MemoryWatch::deregister_retired() {
+  // glibc maps an arena at a thread's first call. Later, that could take the very addresses which the
+  // application has just unmapped and means to map again.
+  void* volatile first = std::malloc(1);
+  std::free(first);
+  for (;;) {
+    std::shared_ptr<const void> retired;  // Outlives the guard.
+    std::unique_lock guard(mutex);
+    for (Listener* each = listeners.front(); each != nullptr && !retired; each = List<Listener>::next(*each))
+      retired = each->take_retired();
+    if (retired) continue;
+    deregistering_ = false;
+    deregistering_changed_.notify_all();
+    deregistering_changed_.wait(guard, [this] { return deregistering_; });
   }
 }
 

@@ -1,29 +1,31 @@
-// Tells the registration caches when pages leave an address, by userfaultfd.
+// Tells the registration caches when pages leave an address, by userfaultfd, and deregisters those pages.
 //
-// A thread that unmaps watched memory sleeps until the watch's thread has read the event, and it may hold
-// malloc's locks meanwhile. So the holder of `mutex` never allocates or frees memory.
+// A thread that unmaps watched memory sleeps until the watch's reading thread has read the event, and it may
+// hold malloc's locks meanwhile. So the holder of `mutex` never allocates or frees memory, and deregistering,
+// which does, is left to a second thread.
 #pragma once
 
-#include <cstdint>
+#include <atomic>
+#include <condition_variable>
+#include <memory>
 #include <mutex>
+#include <vector>
 
-#include "base/descriptor.hpp"
 #include "base/list.hpp"
+#include "netmod/verbs/memory_map.hpp"
 
 namespace vb::netmod::verbs {
 
-struct Pages {
-  std::uintptr_t start, end;
-  std::size_t size() const { return end - start; }
-  bool contains(Pages other) const { return start <= other.start && other.end <= end; }
-  bool overlaps(Pages other) const { return start < other.end && other.start < end; }
-};
-
 class MemoryWatch {
  public:
+  // It is called with `mutex` held.
   class Listener {
    public:
-    virtual void forget(Pages gone) = 0;  // With `mutex` held.
+    // These two retire registrations, and say whether there were any.
+    virtual bool forget(Pages gone) = 0;
+    virtual bool forget_unmapped(std::size_t least_size) = 0;
+    // One retired registration, or null.
+    virtual std::shared_ptr<const void> take_retired() = 0;
     Hook<Listener> hook;
 
    protected:
@@ -33,11 +35,26 @@ class MemoryWatch {
   // The process's one watch, started by the first call; null if the system refuses. It is never stopped:
   // a forked child's copy of the descriptor would keep the events coming with nobody to read them.
   static MemoryWatch* get();
+  int descriptor() const { return events_.get(); }
 
-  // False unless all of `pages` is writable, private, anonymous memory, and is watched from now on.
-  bool watch(Pages pages) const;
-  // Whether whoever takes `mutex` next finds the listeners told of everything unmapped so far.
-  bool settled() const;
+  // The areas that hold `pages`, which are watched from now on. None unless all of it is writable, private,
+  // anonymous memory: shared and file pages can be replaced with no event.
+  std::vector<Pages> watch(Pages pages);
+
+  enum class State {
+    watched,    // Whoever takes `mutex` next finds the listeners told of everything unmapped so far.
+    unwatched,  // It was replaced with no event, or is no longer one area.
+    unsettled,  // An event is on its way. Its address can be in use again already.
+  };
+  // Of pages in one area of private, anonymous memory. One system call, whatever their number.
+  State state_of(Pages pages) const;
+
+  // For pages that leave with no event.
+  void report(Pages gone);
+  // Leaves these pages to another userfaultfd.
+  void give_up(Pages pages);
+  // Until the second thread has deregistered all that it was given.
+  void await_deregistration(std::unique_lock<std::mutex>& guard);
 
   std::mutex mutex;
   List<Listener> listeners;
@@ -45,9 +62,19 @@ class MemoryWatch {
  private:
   explicit MemoryWatch(Descriptor events) : events_(std::move(events)) {}
   static MemoryWatch* start();
+  bool add(Pages area, MemoryMap& map);
+  bool register_range(Pages pages) const;
+  template <class Forget>
+  bool retire(Forget forget);
   [[noreturn]] void read_events();
+  [[noreturn]] void deregister_retired();
 
   Descriptor events_;
+  const pid_t owner_ = getpid();  // A child of fork has a copy of this object, but no watched memory.
+  std::atomic<unsigned> new_areas_{0};
+  std::atomic<bool> too_many_areas_{false};
+  bool deregistering_ = true;  // Under `mutex`.
+  std::condition_variable deregistering_changed_;
 };
 
 }  // namespace vb::netmod::verbs

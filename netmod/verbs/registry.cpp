@@ -18,14 +18,13 @@ Counter cache_hits{"verbs_registration_cache_hits", "Buffers that were found reg
 
 constexpr std::size_t most_entries = 4096;
 
-struct Registration : Region {
-  Registration(std::shared_ptr<const Device> device, Owned<ibv_mr> made)
-      : Region{made->lkey, made->rkey}, device(std::move(device)), mr(std::move(made)) {}
+}  // namespace
+
+struct Registry::Registration : Region {
   std::shared_ptr<const Device> device;
   Owned<ibv_mr> mr;
+  std::vector<Pages> areas;  // Of the memory map, that held a cached range when it was registered.
 };
-
-}  // namespace
 
 Registry::~Registry() {
   if (MemoryWatch* watch = watch_) {
@@ -59,53 +58,65 @@ std::shared_ptr<const Region> Registry::pin(const void* address, std::size_t len
   }
   const unsigned rights = access == Access::source ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_LOCAL_WRITE;
   MemoryWatch* watch = this->watch();
-  if (watch == nullptr || !watch->settled()) return make(bytes, rights);
+  if (watch == nullptr) return make(bytes, rights);
 
-  static const std::size_t page = sysconf(_SC_PAGESIZE);
-  const Pages pages{bytes.start / page * page, round_up(bytes.end, page)};
-  Shared region;
-  bool untidy = false;
-  std::uint64_t events_before = 0;
-  {
-    const std::lock_guard guard(watch->mutex);
-    if (Entry* entry = find(pages, access, layout)) {
-      entry->last_use = ++clock_;
-      region = entry->region;
-    }
-    untidy = !retired_.empty();
-    events_before = events_;
-  }
-  if (untidy) release_retired();
-  if (region) {
+  const Pages pages = Pages::around(address, length);
+  if (Shared region = look_up(*watch, pages, access, layout)) {
     cache_hits.add();
     return region;
   }
 
-  if (pages.size() > cache_size.size() || !watch->watch(pages)) return make(bytes, rights);
+  std::vector<Pages> areas;
+  if (pages.size() <= cache_size.size()) areas = watch->watch(pages);
+  if (areas.empty()) return make(bytes, rights);
+  std::unique_lock guard(watch->mutex);
+  const std::uint64_t events_before = events_;
+  guard.unlock();
   // Pinned for writing even as a source: a page still shared copy-on-write would be replaced, with no event,
   // by the application's next store.
-  region = make(pages, rights | IBV_ACCESS_LOCAL_WRITE);
-  if (region) {
-    // The range may span gaps between a datatype's blocks, which another thread is free to unmap meanwhile.
-    // Events that are not read yet will find the entry.
-    const std::lock_guard guard(watch->mutex);
-    if (events_ == events_before) insert(pages, access, layout, region);
-  }
+  Shared region = make(pages, rights | IBV_ACCESS_LOCAL_WRITE, std::move(areas));
+  // The range may span gaps between a datatype's blocks, which another thread is free to unmap meanwhile.
+  // Events that are not read yet will find the entry.
+  guard.lock();
+  if (region && events_ == events_before) insert(pages, access, layout, region);
+  guard.unlock();
   release_retired();
   return region;
 }
 
-Registry::Shared Registry::make(Pages range, unsigned rights) {
-  for (;;) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    Owned<ibv_mr> mr(
-        ibv_reg_mr(device_->pd.get(), reinterpret_cast<void*>(range.start), range.size(), rights));
+// An entry holds if the kernel says that its pages are still watched, and it has outlived every event until
+// then.
+Registry::Shared Registry::look_up(MemoryWatch& watch, Pages pages, Access access, std::uint64_t layout) {
+  Shared region;
+  if (const std::lock_guard guard(watch.mutex); const Entry* entry = find(pages, access, layout))
+    region = entry->region;
+  if (!region) return nullptr;
+  const auto first =
+      std::ranges::partition_point(region->areas, [&](Pages area) { return area.end <= pages.start; });
+  for (auto area = first; area != region->areas.end() && area->overlaps(pages); ++area) {
+    const Pages part{std::max(area->start, pages.start), std::min(area->end, pages.end)};
+    const MemoryWatch::State state = watch.state_of(part);
+    if (state == MemoryWatch::State::unwatched) watch.report(part);
+    if (state != MemoryWatch::State::watched) return nullptr;
+  }
+  const std::lock_guard guard(watch.mutex);
+  Entry* entry = find(pages, access, layout);
+  if (entry == nullptr || entry->region != region) return nullptr;
+  entry->last_use = ++clock_;
+  return region;
+}
+
+Registry::Shared Registry::make(Pages range, unsigned rights, std::vector<Pages> areas) {
+  for (bool last_try = false;;) {
+    Owned<ibv_mr> mr(ibv_reg_mr(device_->pd.get(), range.address(), range.size(), rights));
     if (mr) {
       registrations.add();
-      return std::make_shared<Registration>(device_, std::move(mr));
+      const Region keys{mr->lkey, mr->rkey};
+      return std::make_shared<Registration>(Registration{keys, device_, std::move(mr), std::move(areas)});
     }
     if (!is_memlock_error(errno)) return nullptr;
-    if (range.size() > memlock_limit() || !evict()) break;
+    if (range.size() > memlock_limit() || last_try) break;
+    last_try = !evict();  // Even then, the watch's thread may have made room since the attempt.
   }
   if (!warned_.test_and_set()) {
     warn("{} cannot register {} bytes, so such data is copied, which is slower; {}", device_->name,
@@ -118,7 +129,8 @@ bool Registry::evict() {
   MemoryWatch* watch = watch_;
   if (watch == nullptr) return false;
   {
-    const std::lock_guard guard(watch->mutex);
+    std::unique_lock guard(watch->mutex);
+    watch->await_deregistration(guard);
     if (retired_.empty() && !retire_oldest()) return false;
   }
   release_retired();
@@ -127,12 +139,18 @@ bool Registry::evict() {
 
 void Registry::release_retired() {
   for (;;) {
-    Shared last;  // Outlives the guard.
+    std::shared_ptr<const void> last;  // Outlives the guard.
     const std::lock_guard guard(watch_.load()->mutex);
-    if (retired_.empty()) return;
-    last = std::move(retired_.back());
-    retired_.pop_back();
+    last = take_retired();
+    if (!last) return;
   }
+}
+
+std::shared_ptr<const void> Registry::take_retired() {
+  if (retired_.empty()) return nullptr;
+  Shared last = std::move(retired_.back());
+  retired_.pop_back();
+  return last;
 }
 
 Registry::Entry* Registry::find(Pages pages, Access access, std::uint64_t layout) {
@@ -176,27 +194,37 @@ bool Registry::retire_oldest() {
       if (entry.region.use_count() == 1) oldest = std::min(oldest, entry.last_use);
     }
   }
-  for (Table* table : {&sources_, &destinations_, &gapped_}) {
-    retire_if(*table, [&](const Entry& entry) { return entry.last_use == oldest; });
-  }
-  return oldest != UINT64_MAX;
+  return retire_if([&](const Entry& entry) { return entry.last_use == oldest; });
 }
 
 template <class Predicate>
-void Registry::retire_if(Table& table, Predicate doomed) {
+bool Registry::retire_if(Table& table, Predicate doomed) {
   for (Entry& entry : table) {
     if (!doomed(entry)) continue;
     bytes_ -= entry.pages.size();
     retired_.push_back(std::move(entry.region));
   }
-  std::erase_if(table, [](const Entry& entry) { return !entry.region; });
+  return std::erase_if(table, [](const Entry& entry) { return !entry.region; }) != 0;
 }
 
-void Registry::forget(Pages gone) {
+template <class Predicate>
+bool Registry::retire_if(Predicate doomed) {
+  bool any = false;
+  for (Table* table : {&sources_, &destinations_, &gapped_}) any |= retire_if(*table, doomed);
+  return any;
+}
+
+bool Registry::forget(Pages gone) {
   ++events_;
-  for (Table* table : {&sources_, &destinations_, &gapped_}) {
-    retire_if(*table, [&](const Entry& entry) { return entry.pages.overlaps(gone); });
-  }
+  return retire_if([&](const Entry& entry) { return entry.pages.overlaps(gone); });
+}
+
+bool Registry::forget_unmapped(std::size_t least_size) {
+  // This msync does nothing but fail at a hole.
+  return retire_if([&](const Entry& entry) {
+    return entry.pages.size() >= least_size &&
+           msync(entry.pages.address(), entry.pages.size(), MS_ASYNC) != 0;
+  });
 }
 
 }  // namespace vb::netmod::verbs

@@ -22,7 +22,8 @@ class Registry final : MemoryWatch::Listener {
   bool evict();
 
  private:
-  using Shared = std::shared_ptr<const Region>;
+  struct Registration;
+  using Shared = std::shared_ptr<const Registration>;
   struct Entry {
     Pages pages;
     Shared region;
@@ -33,7 +34,8 @@ class Registry final : MemoryWatch::Listener {
   // No entry of a table contains another, so it is sorted by start and by end at once.
   using Table = std::vector<Entry>;
 
-  Shared make(Pages range, unsigned rights);
+  Shared make(Pages range, unsigned rights, std::vector<Pages> areas = {});
+  Shared look_up(MemoryWatch& watch, Pages pages, Access access, std::uint64_t layout);
   MemoryWatch* watch();
   void release_retired();
   // These need the watch's mutex. They stay within the vectors' capacity, and destroy no region.
@@ -42,8 +44,12 @@ class Registry final : MemoryWatch::Listener {
   bool retire_oldest();
   std::size_t entries() const { return sources_.size() + destinations_.size() + gapped_.size(); }
   template <class Predicate>
-  void retire_if(Table& table, Predicate doomed);
-  void forget(Pages gone) override;
+  bool retire_if(Table& table, Predicate doomed);
+  template <class Predicate>
+  bool retire_if(Predicate doomed);
+  bool forget(Pages gone) override;
+  bool forget_unmapped(std::size_t least_size) override;
+  std::shared_ptr<const void> take_retired() override;
 
   std::shared_ptr<const Device> device_;
   std::once_flag started_;

@@ -1,11 +1,11 @@
 // MPI_Alloc_mem. Any memory can be registered, so this is ordinary memory, aligned as asked.
-#include <bit>
 #include <cstdlib>
 #include <mutex>
 #include <unordered_set>
 
 #include "api/checks.hpp"
-#include "base/text.hpp"
+#include "base/memory_limits.hpp"
+#include "rma/hints.hpp"
 
 namespace vb::api {
 namespace {
@@ -18,19 +18,20 @@ struct Blocks {
 Blocks& blocks = *new Blocks;
 
 std::size_t alignment_for(const comm::Info* info) {
-  const auto text = info != nullptr ? info->get("mpi_minimum_memory_alignment") : std::nullopt;
+  const auto text = info != nullptr ? info->get(rma::alignment_key) : std::nullopt;
   if (!text) return cache_line;
-  const std::int64_t alignment = parse_integer(*text).value_or(0);
-  if (alignment <= 0 || !std::has_single_bit(static_cast<std::size_t>(alignment))) {
-    fail(MPI_ERR_INFO_VALUE, "mpi_minimum_memory_alignment is '{}'; give a power of two, in decimal", *text);
-  }
-  return std::max(cache_line, static_cast<std::size_t>(alignment));
+  const auto alignment = rma::parse_alignment(*text);
+  if (!alignment) fail(MPI_ERR_INFO_VALUE, "{} is '{}'; give a power of two", rma::alignment_key, *text);
+  return std::max(cache_line, *alignment);
 }
 
 void alloc_mem(MPI_Aint size, const comm::Info* info, void*& base) {
   check_not_negative(size, "size", MPI_ERR_ARG);
+  const std::size_t alignment = alignment_for(info), bytes = std::max<std::size_t>(size, 1);
+  if (const std::string lack = MemoryHeadroom::for_request(bytes).shortfall(bytes, bytes); !lack.empty())
+    fail(MPI_ERR_NO_MEM, "{}", lack);
   void* block = nullptr;
-  if (posix_memalign(&block, alignment_for(info), std::max<std::size_t>(size, 1)) != 0) {
+  if (posix_memalign(&block, alignment, bytes) != 0) {
     fail(MPI_ERR_NO_MEM, "{} bytes cannot be allocated; ask for less, or raise the memory limit", size);
   }
   const std::lock_guard lock(blocks.mutex);

@@ -74,12 +74,12 @@ template <class Action>
   return rule;
 }
 
-// The origin's or the result's data, whose elements must be those of the target.
-Buffer elements(const void* address, Count count, const Datatype& type, const Datatype& target,
-                const char* name) {
-  const Buffer data = checked_data(address, count, type, name);
+// The origin's or the result's data, whose elements must be those of the target. MPI_PROC_NULL needs none.
+Buffer elements(const void* address, Count count, const Datatype& type, const Side& side, const char* name) {
+  const Buffer data =
+      checked_data(address, side.rank == MPI_PROC_NULL ? std::min<Count>(count, 0) : count, type, name);
   const Datatype* mine = type.basic;
-  const Datatype* theirs = target.basic;
+  const Datatype* theirs = side.type.basic;
   if (data.size != 0 && mine != theirs && theirs != nullptr &&
       (mine == nullptr || mine->size != theirs->size || mine->pair_value != theirs->pair_value ||
        (mine->element != theirs->element && !(rma::is_integer(*mine) && rma::is_integer(*theirs))))) {
@@ -90,10 +90,10 @@ Buffer elements(const void* address, Count count, const Datatype& type, const Da
   return data;
 }
 
-// The first `size` bytes of `side`. An empty datatype has no elements to apply a rule to.
+// The first `size` bytes of `side`. Where no element is touched, any operation fits.
 void update(Window& window, const Side& side, std::size_t size, const Op& op, Buffer operands, Buffer old,
             MPI_Request* request) {
-  if (side.type.size == 0) return issue(window, side, 0, 1, rma::Accumulate{}, request);
+  if (size == 0 || side.rank == MPI_PROC_NULL) return issue(window, side, 0, 1, rma::Accumulate{}, request);
   const rma::Rule rule = rule_for(op, side.type);
   issue(window, side, size, rule.width(), rma::Accumulate{{rule, operands, old}}, request);
 }
@@ -105,7 +105,7 @@ void accumulate(const void* origin, Count origin_count, const Datatype& origin_t
     fail(MPI_ERR_OP, "MPI_NO_OP is only for calls that fetch; use MPI_Get_accumulate or MPI_Fetch_and_op");
   }
   const Side side{rank, displacement, count, type};
-  const Buffer operands = elements(origin, origin_count, origin_type, type, "origin_addr");
+  const Buffer operands = elements(origin, origin_count, origin_type, side, "origin_addr");
   check_fits(operands.size, size_of(side), side, "target");
   update(window, side, operands.size, op, operands, {}, request);
 }
@@ -116,13 +116,13 @@ void get_accumulate(const void* origin, Count origin_count, MPI_Datatype origin_
                     MPI_Request* request = nullptr) {
   const Side side{rank, displacement, count, type};
   const std::size_t size = size_of(side);
-  Buffer old = elements(result, result_count, result_type, type, "result_addr");
+  Buffer old = elements(result, result_count, result_type, side, "result_addr");
   check_fits(size, old.size, side, "result");
   old.size = size;
   Buffer operands;
   if (op.operation != Operation::no_op) {
     operands =
-        elements(origin, origin_count, object<Datatype>(origin_type, "origin_datatype"), type, "origin_addr");
+        elements(origin, origin_count, object<Datatype>(origin_type, "origin_datatype"), side, "origin_addr");
     check_fits(operands.size, size, side, "target");
   }
   update(window, side, size, op, operands, old, request);
@@ -142,9 +142,16 @@ template <class Void>
     address = unusual_element(address, type, name);
 }
 
+// An atomic operation on MPI_PROC_NULL, whose buffers may be null and whose operation need not fit the type.
+void skip(MPI_Request* request) {
+  if (request != nullptr) *request = AnyHandle{pt2pt::finished_request().handle()};
+}
+
 [[gnu::always_inline]] inline void fetch_and_op(const void* origin, void* result, const Datatype& type,
                                                 int rank, Count displacement, const Op& op, Window& window,
                                                 MPI_Request* request = nullptr) {
+  if (rank == MPI_PROC_NULL) [[unlikely]]
+    return skip(request);
   if (!type.predefined()) [[unlikely]]
     fail(MPI_ERR_TYPE, "the datatype is not predefined; use MPI_Get_accumulate for derived types");
   const rma::Rule rule = rule_for(op, type);
@@ -157,6 +164,8 @@ template <class Void>
 [[gnu::always_inline]] inline void compare_and_swap(const void* origin, const void* compare, void* result,
                                                     const Datatype& type, int rank, Count displacement,
                                                     Window& window, MPI_Request* request = nullptr) {
+  if (rank == MPI_PROC_NULL) [[unlikely]]
+    return skip(request);
   if (!type.predefined() || !rma::is_integer(type)) [[unlikely]]
     fail(MPI_ERR_TYPE,
          "only a predefined integer, logical or byte can be compared and swapped; pass one of those");

@@ -5,8 +5,8 @@
 namespace vb::api {
 namespace {
 
+using rma::Reach;
 using rma::Window;
-using Reach = rma::Epochs::Reach;
 
 void check_memory(const void* base, Count size, bool given) {
   check_not_negative(size, "size", MPI_ERR_SIZE);

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 
+#include "base/bytes.hpp"
 #include "base/error.hpp"
 
 namespace vb {
@@ -46,6 +47,25 @@ void SharedMemory::map(std::size_t size) {
            errno_text(errno));
   }
   mapping_ = {static_cast<std::byte*>(address), Unmap{size}};
+}
+
+void SharedMemory::align(std::size_t alignment) {
+  if (reinterpret_cast<std::uintptr_t>(data()) % alignment == 0) return;
+  const std::size_t length = round_up(size(), getpagesize());
+  void* const reserved = mmap(nullptr, length + alignment, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(reserved) % alignment;
+  std::byte* const place = static_cast<std::byte*>(reserved) + skipped;
+  if (reserved == MAP_FAILED ||
+      mremap(data(), length, length, MREMAP_MAYMOVE | MREMAP_FIXED, place) == MAP_FAILED) {
+    const int error = errno;
+    if (reserved != MAP_FAILED) munmap(reserved, length + alignment);
+    refuse("cannot align {} bytes of shared memory to {}: {}; ask for less or raise ulimit -v", size(),
+           alignment, errno_text(error));
+  }
+  munmap(reserved, skipped);
+  munmap(place + length, alignment - skipped);
+  std::ignore = mapping_.release();
+  mapping_.reset(place);
 }
 
 SharedMemory::Name SharedMemory::name() const { return {getpid(), file_.get(), size(), inode_of(file_)}; }

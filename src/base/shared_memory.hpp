@@ -29,6 +29,8 @@ class SharedMemory {
   std::byte* data() const { return mapping_.get(); }
   std::size_t size() const { return mapping_.get_deleter().size; }
   Name name() const;
+  // Moves the mapping to a multiple of that power of two. Throws if the system refuses.
+  void align(std::size_t alignment);
   // Gives the creator's descriptor back, once everyone has attached.
   void seal() { file_ = {}; }
 

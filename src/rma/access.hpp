@@ -122,6 +122,7 @@ pt2pt::Request& request_access(Window& window, const Side& side, std::size_t siz
   Target& target = window.targets[side.rank];
   if (target.direct) {
     access(window, side, size, unit, operation);
+    order_mapped_accesses();
     return pt2pt::finished_request();
   }
   window.epochs.admit(target);  // Other threads' flushes wait for the part, so it must not wait for a lock.
@@ -129,6 +130,7 @@ pt2pt::Request& request_access(Window& window, const Side& side, std::size_t siz
   request->owner = &window;
   Part part(target, target);
   access(window, side, size, unit, operation, &part.state());
+  order_mapped_accesses();  // A target whose atomics take the adapter may still be mapped.
   return *(part.state().request = request.release());
 }
 

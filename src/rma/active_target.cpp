@@ -71,14 +71,20 @@ pt2pt::Request& Epochs::start_fence(int assertion) {
   if (!begin_fence(assertion)) return pt2pt::finished_request();
   const Epoch next = (assertion & MPI_MODE_NOSUCCEED) != 0 ? Epoch::none : Epoch::fence;
   comm::Comm& comm = *targets_.comm;
-  return pt2pt::start_task(*comm.channel, &owner_,
-                           in_order(targets_.flush(targets_.busy()), coll::barrier(comm),
-                                    [this, next] { epoch_.store(next, std::memory_order_relaxed); }));
+  order_mapped_accesses();
+  const auto open_next = [this, next] {
+    order_mapped_accesses();
+    epoch_.store(next, std::memory_order_relaxed);
+  };
+  return pt2pt::start_task(
+      *comm.channel, &owner_,
+      in_order(targets_.flush(targets_.busy(Reach::remote)), coll::barrier(comm), open_next));
 }
 
 void Epochs::quiesce() {
   complete_all(Reach::remote);
   coll::block(*targets_.comm, coll::Barrier{});
+  order_mapped_accesses();
 }
 
 std::vector<int> Epochs::ranks_of(const comm::Group& group) const {
@@ -103,6 +109,7 @@ void Epochs::post(const comm::Group& group, int assertion) {
       reject("end it before posting");
     exposure_ = &pt2pt::start_task(*comm.channel, &owner_, hear(comm, origins, completed));
   }
+  order_mapped_accesses();
   if ((assertion & MPI_MODE_NOCHECK) == 0) tell(comm, origins, posted);
 }
 
@@ -116,6 +123,7 @@ void Epochs::start(const comm::Group& group, int assertion) {
   comm::Comm& comm = *targets_.comm;
   if ((assertion & MPI_MODE_NOCHECK) == 0)
     pt2pt::run_task(*comm.channel, hear(comm, std::move(ranks), posted));
+  order_mapped_accesses();
   const Guard guard(lock_);
   for (const int rank : started_) {
     open_.push_back(targets_[rank]);
@@ -147,6 +155,7 @@ bool Epochs::finish_exposure(bool block) {
   } else if (!runtime::test(*targets_.comm->channel, over)) {
     return false;
   }
+  order_mapped_accesses();
   const Guard guard(lock_);
   if (exposure_ != nullptr) std::exchange(exposure_, nullptr)->retire();
   return true;

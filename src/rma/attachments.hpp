@@ -1,7 +1,8 @@
-// The memory of a dynamic window: each rank keeps a table of it, which origins read for themselves.
+// The memory of a dynamic window: each rank keeps a log of it, which origins read for themselves.
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "rma/target.hpp"
 
@@ -14,15 +15,25 @@ class Attachments {
   void detach(const void* base);
 
  private:
+  using Region = std::shared_ptr<const netmod::Region>;
+  struct Attached {
+    Extent extent;
+    Region region;
+  };
+
   template <class Change>
-  void change_table(std::uint64_t version_step, Change change);
-  std::shared_ptr<const netmod::Region> pin(const void* base, std::size_t size) const;
+  void change_log(std::uint64_t version_step, Change change);
+  Region pin(const void* base, std::size_t size) const;
+  void reserve_log(std::size_t extents);
+  void record(const Extent& change);
 
   Targets& targets_;
-  std::atomic<bool> changing_{false};  // Admits one of this process's threads to the rest.
-  std::vector<Extent> table_;          // By address. Origins read it in place.
-  std::shared_ptr<const netmod::Region> table_region_;
-  std::multimap<const void*, std::shared_ptr<const netmod::Region>> regions_;  // Empty ones too.
+  std::atomic<bool> changing_{false};           // Admits one of this process's threads to the rest.
+  std::map<std::uint64_t, Attached> attached_;  // By address.
+  std::multiset<std::uint64_t> empty_;          // The bases of attachments with no bytes.
+  std::vector<Extent> log_;                     // Origins read it in place.
+  Region log_region_;
+  std::uint64_t generation_ = 0;
 };
 
 // Keeps a target's memory attached for as long as the operations issued in this scope need it.
@@ -37,11 +48,10 @@ class Visit {
   std::optional<Extent> find(std::uint64_t address);
 
  private:
-  void read_table();
+  void read_log();
 
   Target& target_;
-  std::uint32_t version_;
-  std::shared_ptr<const std::vector<Extent>> extents_;
+  std::uint32_t detaches_;
   bool fresh_ = false;
 };
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "base/lock.hpp"
-#include "netmod/netmod.hpp"
+#include "rma/attachment_log.hpp"
 
 namespace vb::rma {
 
@@ -12,17 +12,13 @@ enum class Word : std::uint8_t {
   lock,         // MPI_Win_lock; see locks.cpp.
   writers,      // The queue for an exclusive lock.
   accumulates,  // The queue of origins that combine by get and put.
-  gate,         // Keeps a dynamic window's table still; see attachments.cpp.
+  gate,         // Keeps a dynamic window's log still; see attachments.cpp.
 };
 
 struct alignas(cache_line) Control {
   // Updated by NIC atomics or by CPU atomics, never by both in one window.
   std::array<std::uint64_t, 4> words;
-  // A dynamic window's attached memory.
-  struct Table {
-    netmod::Remote entries;
-    std::uint64_t count;
-  } table;
+  LogHeader log;  // Of a dynamic window's attached memory.
 
   alignas(cache_line) SpinLock combining;  // Held by a CPU that accumulates without atomics.
 };

@@ -134,8 +134,9 @@ void Epochs::flush_slowly(int rank, Reach reach) {
 }
 
 void Epochs::complete_all(Reach reach) {
+  order_mapped_accesses();
   if (targets_.all_direct) return;
-  const std::vector<Target*> busy = targets_.busy();
+  const std::vector<Target*> busy = targets_.busy(reach);
   if (reach == Reach::remote) {
     for (Target* target : busy) target->start_flush();
   }
@@ -152,7 +153,7 @@ pt2pt::Request& Epochs::start_flush(std::optional<int> rank) {
   std::vector<Target*> flushed;
   if (!rank) {
     if (!passive()) reject("a flush needs a lock");
-    flushed = targets_.busy();
+    flushed = targets_.busy(Reach::remote);
   } else if (Target* target = flushable(*rank)) {
     flushed.push_back(target);
   }

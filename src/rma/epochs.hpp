@@ -31,13 +31,14 @@ class Epochs {
   void lock_all(int assertion);
   void unlock_all();
 
-  enum class Reach { local, remote };
   [[gnu::always_inline]] void flush(int rank, Reach reach) {
     Target* target = targets_.find(rank);
     if (target == nullptr || !target->direct || !passive() || target->access() != Target::Access::open) {
       return flush_slowly(rank, reach);
     }
-    reach == Reach::remote ? sync() : keep_progress();
+    if (reach == Reach::remote) return sync();
+    order_mapped_accesses();
+    keep_progress();
   }
   void flush_all(Reach reach);
   // For one rank, or for all.

@@ -1,9 +1,12 @@
 #include "rma/hints.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/error.hpp"
+#include "base/setting.hpp"
 #include "base/text.hpp"
+#include "comm/hints.hpp"
 
 namespace vb::rma {
 namespace {
@@ -16,7 +19,7 @@ Plain flag(std::string_view text) {
 }
 
 Plain natural(std::string_view text) {
-  const auto value = parse_integer(text);
+  const auto value = parse_size(trim(text));
   return value && *value >= 0 ? Plain(std::to_string(*value)) : std::nullopt;
 }
 
@@ -34,8 +37,20 @@ Plain operations(std::string_view text) {
   return word == "same_op" || word == "same_op_no_op" ? Plain(word) : std::nullopt;
 }
 
+Plain power_of_two(std::string_view text) {
+  const auto value = parse_alignment(text);
+  return value ? Plain(std::to_string(*value)) : std::nullopt;
+}
+
+// The standard wants this one reported as it was given.
+Plain supported_kinds(std::string_view text) {
+  const std::vector<std::string> supported = split(comm::memory_kinds(lower(text)));
+  const auto is_supported = [&](const std::string& kind) { return std::ranges::count(supported, kind) != 0; };
+  return std::ranges::all_of(split(lower(text)), is_supported) ? Plain(text) : std::nullopt;
+}
+
 struct Key {
-  std::string_view name, initial;
+  std::string_view name, initial;  // With no initial value, it is reported only once it is set.
   Plain (*plain)(std::string_view);
   std::string_view accepted;
   bool fixed;  // At creation.
@@ -49,25 +64,48 @@ constexpr std::array keys{
     Key{"same_size", "false", flag, "true or false", true},
     Key{"same_disp_unit", "false", flag, "true or false", true},
     Key{"alloc_shared_noncontig", "false", flag, "true or false", true},
+    Key{alignment_key, "", power_of_two, "a power of two", true},
+    Key{"mpi_assert_memory_alloc_kinds", "", supported_kinds, "kinds of host memory, such as mpi,system",
+        false},
     Key{accumulate_lock_key, "false", flag, "true or false", true},
 };
 
 }  // namespace
 
+std::optional<std::size_t> parse_alignment(std::string_view text) {
+  const std::int64_t value = parse_size(trim(text)).value_or(0);
+  if (value <= 0 || !std::has_single_bit(static_cast<std::size_t>(value))) return std::nullopt;
+  return value;
+}
+
 Hints::Hints(const comm::Info* info) {
-  for (const Key& key : keys) values.set(key.name, key.initial);
-  values.set("mpi_memory_alloc_kinds", "mpi,system");
+  for (const Key& key : keys) {
+    if (!key.initial.empty()) values.set(key.name, key.initial);
+  }
+  values.set(comm::memory_kinds_key, comm::memory_kinds());
   if (info != nullptr) take(*info, true);
 }
 
+std::size_t Hints::alignment() const {
+  return parse_alignment(values.get(alignment_key).value_or("")).value_or(1);
+}
+
 void Hints::take(const comm::Info& info, bool creating) {
-  for (const Key& key : keys) {
-    const auto text = info.get(key.name);
-    if (!text || (key.fixed && !creating)) continue;
-    if (const Plain value = key.plain(*text)) {
-      values.set(key.name, *value);
-    } else {
-      warn("ignoring the window hint {}={}; give {}", key.name, *text, key.accepted);
+  for (const auto& [name, text] : info.entries()) {
+    const auto* const key = std::ranges::find(keys, lower(name), &Key::name);
+    if (key == keys.end()) {
+      // Other keys are meant for other objects, or other libraries.
+      if (lower(name).starts_with("verbena_"))
+        warn("ignoring the window hint {}, which does not exist; check its spelling", name);
+      continue;
+    }
+    const Plain value = key->plain(text);
+    if (!value) {
+      warn("ignoring the window hint {}={}; give {}", name, text, key->accepted);
+    } else if (creating || !key->fixed) {
+      values.set(key->name, *value);
+    } else if (!is(key->name, *value)) {
+      warn("ignoring the window hint {}={}; give it when the window is made", name, text);
     }
   }
 }

@@ -8,9 +8,10 @@ namespace vb::rma {
 class Hints {
  public:
   explicit Hints(const comm::Info* info);
-  // Takes the keys that may change after creation. A value that makes no sense is ignored, with a warning.
+  // Takes the keys that may change after creation. A hint that cannot be followed is ignored, with a warning.
   void update(const comm::Info& info) { take(info, false); }
   bool is(std::string_view key, std::string_view value = "true") const { return values.get(key) == value; }
+  std::size_t alignment() const;  // Of the memory that the window allocates.
 
   comm::Info values;  // In their plain spelling.
 
@@ -19,5 +20,8 @@ class Hints {
 };
 
 inline constexpr std::string_view accumulate_lock_key = "verbena_accumulate_lock";
+inline constexpr std::string_view alignment_key = "mpi_minimum_memory_alignment";
+// A value of that key: a power of two, which may have a unit such as K or M.
+std::optional<std::size_t> parse_alignment(std::string_view text);
 
 }  // namespace vb::rma

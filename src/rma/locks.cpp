@@ -67,6 +67,7 @@ void acquire(Target& target, Target::Hold hold) {
              (state & (writer_inside | writer_waiting)) != 0) {
     contend_shared(target, state);
   }
+  order_mapped_accesses();  // The lock may have come through the adapter, and the memory be mapped.
   target.hold = hold;
 }
 

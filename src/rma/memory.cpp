@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/error.hpp"
+#include "base/memory_limits.hpp"
 #include "coll/collectives.hpp"
 #include "runtime/runtime.hpp"
 
@@ -25,8 +26,11 @@ bool holds_for_all(const std::vector<T>& items, Test test) {
 struct Layout {
   std::vector<int> ranks;
   std::uint32_t slot = 0;
-  std::size_t offset = 0, size = 0;
+  std::size_t offset = 0, size = 0, alignment = 1;
 };
+
+// Sums of sizes stop here, so that they cannot wrap.
+constexpr std::size_t unmappable = std::size_t{1} << 62;
 
 Layout lay_out(const comm::Comm& comm, const std::vector<Wish>& wishes, bool allocated, bool contiguous) {
   Layout layout;
@@ -37,14 +41,30 @@ Layout lay_out(const comm::Comm& comm, const std::vector<Wish>& wishes, bool all
   }
   // A rank's own pages lie on its own NUMA node, since it touches them first.
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  constexpr std::size_t unmappable = std::size_t{1} << 62;
-  layout.size = round_up(layout.ranks.size() * sizeof(Control), page);
+  const auto wish_of = [&](int rank) -> const Wish& { return wishes[static_cast<std::size_t>(rank)]; };
+  layout.alignment = page;
+  for (const int rank : layout.ranks) layout.alignment = std::max(layout.alignment, wish_of(rank).alignment);
+  // Contiguous memory can be aligned only at its start, which then suits what any rank asked for.
+  layout.size = round_up(layout.ranks.size() * sizeof(Control), contiguous ? layout.alignment : page);
   for (const int rank : layout.ranks) {
+    const auto size = allocated ? static_cast<std::size_t>(wish_of(rank).size) : 0;
+    if (!contiguous && size != 0) layout.size = round_up(layout.size, wish_of(rank).alignment);
     if (rank == comm.rank) layout.offset = layout.size;
-    const auto size = allocated ? static_cast<std::size_t>(wishes[static_cast<std::size_t>(rank)].size) : 0;
     layout.size = std::min(layout.size + (contiguous ? size : round_up(size, page)), unmappable);
   }
   return layout;
+}
+
+// Why the node's ranks together could not fill the memory that they ask for, if so.
+std::string shortfall(const MemoryHeadroom& room, const std::vector<Wish>& wishes, const Layout& layout) {
+  std::size_t on_node = 0, in_cgroup = 0;
+  for (const int rank : layout.ranks) {
+    const Wish& wish = wishes[static_cast<std::size_t>(rank)];
+    const auto size = static_cast<std::size_t>(wish.size);
+    on_node = std::min(on_node + size, unmappable);
+    if (wish.cgroup_id == room.cgroup_id) in_cgroup = std::min(in_cgroup + size, unmappable);
+  }
+  return room.shortfall(on_node, in_cgroup);
 }
 
 // The node's first rank creates the segment. Returns why this rank could not map it, if so.
@@ -52,7 +72,9 @@ std::string map_segment(comm::Comm& comm, const Layout& layout, SharedMemory& se
   std::string trouble;
   const auto attempt = [&](auto source) {
     try {
-      segment = SharedMemory(source);
+      SharedMemory mapped(source);
+      mapped.align(layout.alignment);
+      segment = std::move(mapped);
     } catch (const std::exception& error) {
       trouble = error.what();
     }
@@ -65,9 +87,12 @@ std::string map_segment(comm::Comm& comm, const Layout& layout, SharedMemory& se
 
 }  // namespace
 
-Memory::Memory(comm::Comm& comm, const Wish& wish) : base(wish.base) {
+Memory::Memory(comm::Comm& comm, Wish wish) : base(wish.base) {
+  const bool allocated = wish.allocates();
+  // Before the exchange, after which other ranks may begin to fill their memory.
+  const auto room = MemoryHeadroom::for_request(allocated ? static_cast<std::uint64_t>(wish.size) : 0);
+  wish.cgroup_id = room.cgroup_id;
   const std::vector<Wish> wishes = exchange(comm, wish);
-  const bool allocated = wish.flavor == MPI_WIN_FLAVOR_ALLOCATE || wish.flavor == MPI_WIN_FLAVOR_SHARED;
   contiguous = !holds_for_all(wishes, [](const Wish& other) { return !other.contiguous; });
   lock_requested = !holds_for_all(wishes, [](const Wish& other) { return !other.by_lock; });
   const Layout layout = lay_out(comm, wishes, allocated, contiguous);
@@ -77,8 +102,12 @@ Memory::Memory(comm::Comm& comm, const Wish& wish) : base(wish.base) {
          "the communicator spans several nodes; split it by MPI_Comm_split_type with MPI_COMM_TYPE_SHARED");
   }
 
-  const std::string trouble = map_segment(comm, layout, segment);
-  Bounds mine{.size = wish.size, .unit = wish.unit, .slot = layout.slot, .usable = segment.data() != nullptr};
+  std::string trouble = map_segment(comm, layout, segment);
+  if (std::string lack = shortfall(room, wishes, layout); !lack.empty()) trouble = std::move(lack);
+  Bounds mine{.size = wish.size,
+              .unit = wish.unit,
+              .slot = layout.slot,
+              .usable = segment.data() != nullptr && trouble.empty()};
   if (mine.usable) {
     if (allocated) base = segment.data() + layout.offset;
     std::byte* const control = segment.data() + layout.slot * sizeof(Control);
@@ -100,7 +129,7 @@ Memory::Memory(comm::Comm& comm, const Wish& wish) : base(wish.base) {
   segment.seal();
   if (!holds_for_all(bounds, [](const Bounds& other) { return other.usable; })) {
     fail(MPI_ERR_NO_MEM, "{}",
-         trouble.empty() ? "another rank could not map the window; ask for less memory" : trouble);
+         trouble.empty() ? "another rank has no room for the window; ask for less memory" : trouble);
   }
 
   const bool registered = holds_for_all(bounds, [](const Bounds& other) { return other.registered; });

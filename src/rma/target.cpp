@@ -109,13 +109,22 @@ Target& Targets::add(int rank) {
   return *find(rank);
 }
 
-std::vector<Target*> Targets::busy() {
+std::vector<Target*> Targets::busy(Reach reach) {
   std::vector<Target*> found;
   const Guard guard = channel.guard();
+  if (reach == Reach::remote) {
+    while (Target* target = unflushed_.pop_front()) {
+      target->unflushed = false;
+      mark_busy(*target);
+    }
+  }
   for (Target *target = busy_.front(), *next = nullptr; target != nullptr; target = next) {
     next = decltype(busy_)::next(*target);
-    target->busy = target->pending != 0 || target->written || target->unanswered;
+    const bool needs_flush = target->written || target->unanswered;
+    target->busy = target->pending != 0 || (needs_flush && reach == Reach::remote);
     target->busy ? found.push_back(target) : busy_.remove(*target);
+    if (!target->busy && needs_flush && !std::exchange(target->unflushed, true))
+      unflushed_.push_back(*target);
   }
   return found;
 }

@@ -15,7 +15,7 @@ struct Bounds {
   netmod::Remote memory, control;
   Count size, unit;
   std::uint32_t slot;  // Of its Control in its node's shared segment.
-  bool usable;         // False if it could not map that segment.
+  bool usable;         // False if it could not map that segment, or has no memory for it.
   bool registered, has_atomics;
 };
 
@@ -27,11 +27,8 @@ struct Mechanism {
   bool by_lock = false;        // Integers are accumulated like any other element.
 };
 
-// A dynamic window's piece of attached memory.
-struct Extent {
-  std::uint64_t address, size;
-  netmod::Key key;
-};
+// Where an operation is to be complete: at the origin, or at the target too.
+enum class Reach { local, remote };
 
 class Targets;
 
@@ -109,14 +106,12 @@ struct Target : Completion, Bounds {
   bool written = false;     // By the NIC, with no read or atomic after it.
   bool unanswered = false;  // The last message asked for no reply.
   enum class Atomics : std::uint8_t { none, blind_sums, any } atomics = Atomics::none;  // In flight.
-  bool reading = false;  // A get or an atomic may be in flight.
-  bool busy = false;
-  Hook<Target> busy_hook;
+  bool reading = false;                  // A get or an atomic may be in flight.
+  bool busy = false, unflushed = false;  // Whether it is on those lists of `all`.
+  Hook<Target> busy_hook, unflushed_hook;
   std::atomic<std::uint32_t> drains{0};  // Counts the times that nothing was left unfinished.
 
-  // The last copy read of a dynamic window's table, under the lock of `all`.
-  std::shared_ptr<const std::vector<Extent>> extents;
-  std::uint32_t extents_version = 0;
+  std::unique_ptr<AttachedExtents> attached;  // Of a dynamic window, under the lock of `all`.
 
  private:
   std::uint64_t units_with_room(Count bytes) const { return size >= bytes ? (size - bytes) / unit + 1 : 0; }
@@ -139,8 +134,8 @@ class Targets {
   Target& self() { return (*this)[comm->rank]; }
   bool on_node(int rank) const;
 
-  // Those with operations that may be incomplete, here or at the target.
-  std::vector<Target*> busy();
+  // Those with operations that may be incomplete here, or with Reach::remote at the target.
+  std::vector<Target*> busy(Reach reach);
   // Starts to flush them now. The task, for the communicator's channel, ends when that is done.
   runtime::Task flush(const std::vector<Target*>& targets);
   void mark_busy(Target& target) {
@@ -171,6 +166,9 @@ class Targets {
   std::unique_ptr<std::atomic<Target*>[], Free> table_;  // Pages that no target reaches take no memory.
   std::vector<std::unique_ptr<Target>> made_;
   List<Target, &Target::busy_hook> busy_;
+  // Complete here but perhaps not at the target. They are kept apart so that local flushes need not visit
+  // them.
+  List<Target, &Target::unflushed_hook> unflushed_;
   std::optional<runtime::ServiceUser> service_user_;
 };
 

@@ -15,6 +15,17 @@ using coll::Operation;
 using dtype::Buffer;
 using Runs = std::span<const iovec>;
 
+// Gets and puts on mapped memory are plain loads and stores, which a weakly ordered CPU may perform after
+// later ones, or before earlier ones. Whatever completes them, or lets them begin, calls this. x86-64
+// reorders only a store with a later load, which only a flush or an unlock has to forbid.
+[[gnu::always_inline]] inline void order_mapped_accesses() {
+#if defined(__x86_64__)
+  std::atomic_signal_fence(std::memory_order_acq_rel);
+#else
+  __sync_synchronize();
+#endif
+}
+
 // Bytes and logicals too.
 inline bool is_integer(const dtype::Datatype& type) {
   return type.element >= dtype::Element::byte && type.element <= dtype::Element::logical;

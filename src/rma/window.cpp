@@ -2,6 +2,7 @@
 
 #include <climits>
 
+#include "base/error.hpp"
 #include "coll/construct.hpp"
 
 namespace vb::rma {
@@ -20,12 +21,22 @@ Window::Window(comm::Comm& parent, const Wish& wish, const comm::Info* info)
   epochs.loads_and_stores = flavor == MPI_WIN_FLAVOR_SHARED;
   // These two report what all ranks agreed on.
   hints.values.set(accumulate_lock_key, memory_.lock_requested ? "true" : "false");
-  if (memory_.contiguous) hints.values.set("alloc_shared_noncontig", "false");
+  if (memory_.contiguous && hints.is("alloc_shared_noncontig")) {
+    warn(
+        "ignoring the window hint alloc_shared_noncontig=true, which some rank did not give; give it on all");
+    hints.values.set("alloc_shared_noncontig", "false");
+  }
+  if (!wish.allocates() && address_of(wish.base) % hints.alignment() != 0) {
+    warn("ignoring the window hint {}={}, since the memory is the program's; give it to MPI_Alloc_mem",
+         alignment_key, hints.alignment());
+    hints.values.erase(alignment_key);
+  }
 }
 
 Wish Window::with_hints(Wish wish) const {
   wish.contiguous = flavor == MPI_WIN_FLAVOR_SHARED && !hints.is("alloc_shared_noncontig");
   wish.by_lock = hints.is(accumulate_lock_key);
+  wish.alignment = hints.alignment();
   return wish;
 }
 
@@ -52,18 +63,15 @@ void Window::set_info(const comm::Info& info) {
 }
 
 Window::Share Window::share_of(int rank) {
-  const auto in_reach = [&](int other) {
-    return other == comm_->rank || (memory_.mechanism.shared_memory && targets.on_node(other));
-  };
   if (rank == MPI_PROC_NULL) {
-    rank = 0;
-    while (has_rank(rank) && (targets.bounds[static_cast<std::size_t>(rank)].size == 0 || !in_reach(rank)))
-      ++rank;
-    if (!has_rank(rank)) rank = comm_->rank;
+    const auto first =
+        std::ranges::find_if(targets.bounds, [](const Bounds& each) { return each.size != 0; });
+    rank = first != targets.bounds.end() ? static_cast<int>(first - targets.bounds.begin()) : comm_->rank;
   }
+  const bool in_reach = rank == comm_->rank || (memory_.mechanism.shared_memory && targets.on_node(rank));
   // An empty share has an address only as a point in contiguous memory.
   const Bounds& bounds = targets.bounds[static_cast<std::size_t>(rank)];
-  if (!in_reach(rank) || (bounds.size == 0 && !memory_.contiguous)) return {nullptr, 0, bounds.unit};
+  if (!in_reach || (bounds.size == 0 && !memory_.contiguous)) return {nullptr, 0, bounds.unit};
   if (rank != comm_->rank) epochs.loads_and_stores = true;
   const Target& target = targets[rank];
   return {target.mapped(memory_at(target.memory.address)), target.size, target.unit};

@@ -22,7 +22,8 @@ class Window : public comm::ErrorScope {
   bool dynamic() const { return flavor == MPI_WIN_FLAVOR_DYNAMIC; }
   bool has_rank(int rank) const { return static_cast<unsigned>(rank) < ranks; }
 
-  // A rank's memory as this process can address it, or a size of 0. MPI_PROC_NULL means the first with any.
+  // A rank's memory as this process can address it, or a size of 0. MPI_PROC_NULL means the lowest rank that
+  // has any, whether or not it is in reach.
   struct Share {
     void* base;
     Count size, unit;

@@ -1,5 +1,5 @@
 verbena_test_program(rma_test)
-set(host "-Threads.*:Nic*")
+set(host "-Threads.*:Nic*:Cgroup.*")
 verbena_test(rma PROGRAM rma_test RANKS 1 2 5 FILTER ${host} LABELS memory)
 # Nodes with no device between them: handlers for the far ranks, shared memory for the near ones.
 verbena_test(rma.nodes PROGRAM rma_test RANKS 4 FILTER ${host} ENV VERBENA_NODE_SPLIT=0,1)

@@ -2,6 +2,7 @@
 #include <atomic>
 #include <thread>
 
+#include "rma/window.hpp"
 #include "windows.hpp"
 
 namespace {
@@ -78,6 +79,49 @@ TEST_P(Sync, NonblockingFenceAndFlush) {
     OK(MPI_Win_sync(win));
     EXPECT_EQ(win.memory<int>()[i], values[i]);
   }
+  OK(MPI_Win_unlock_all(win));
+}
+
+TEST_P(Sync, OperationsWhoseRequestsWereFreedEndWithTheEpoch) {
+  const int count = scaled(200'000, 10'000), to = next_rank();
+  const std::vector<int> ones(count, 1);
+  for (const int assertion : {0, int{MPI_MODE_NOCHECK}}) {
+    std::vector<int> fetched(count, -1);
+    const TestWindow win(GetParam(), 3 * count * sizeof(int));
+    std::array<MPI_Request, 4> requests{};
+    OK(MPI_Win_lock_all(assertion, win));
+    OK(MPI_Rput(ones.data(), count, MPI_INT, to, win.at(to), count, MPI_INT, win, requests.data()));
+    OK(MPI_Raccumulate(ones.data(), count, MPI_INT, to, win.at(to, 4 * count), count, MPI_INT, MPI_SUM, win,
+                       &requests[1]));
+    OK(MPIX_Win_iflush_all(win, &requests[2]));
+    OK(MPI_Rget(fetched.data(), count, MPI_INT, to, win.at(to, 8 * count), count, MPI_INT, win,
+                &requests[3]));
+    for (MPI_Request& request : requests) OK(MPI_Request_free(&request));
+    OK(MPI_Win_unlock_all(win));
+    EXPECT_TRUE(fetched == std::vector<int>(count));
+    MPI_Barrier(MPI_COMM_WORLD);
+    EXPECT_TRUE(win.contents<int>(2 * count) == std::vector<int>(2 * count, 1));
+  }
+}
+
+// Otherwise a put to each rank, each followed by a local flush, would take quadratic time.
+TEST_P(Sync, ALocalFlushLeavesItsTargetsToTheNextRemoteOne) {
+  const TestWindow win(GetParam(), size_of() * sizeof(int));
+  vb::rma::Targets& targets =
+      vb::find<vb::rma::Window>(reinterpret_cast<std::uintptr_t>(MPI_Win{win}))->targets;
+  const int value = 7;
+  OK(MPI_Win_lock_all(0, win));
+  for (int rank = 0; rank < size_of(); ++rank) {
+    OK(put(win, rank, value, 4 * rank_in()));
+    OK(MPI_Win_flush_local_all(win));
+    EXPECT_TRUE(targets.busy(vb::rma::Reach::local).empty());
+  }
+  OK(MPI_Win_flush_all(win));
+  for (int rank = 0; rank < size_of(); ++rank)
+    EXPECT_FALSE(targets[rank].written || targets[rank].unanswered);
+  MPI_Barrier(MPI_COMM_WORLD);
+  OK(MPI_Win_sync(win));
+  EXPECT_EQ(win.contents<int>(size_of()), std::vector<int>(size_of(), value));
   OK(MPI_Win_unlock_all(win));
 }
 

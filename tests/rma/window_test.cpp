@@ -65,6 +65,45 @@ TEST(Window, HintsAreAgreedAndSpelledPlainly) {
   MPI_Info_free(&info);
 }
 
+TEST(Window, HintsThatCannotBeFollowedAreNamed) {
+  const auto complaint = [](const char* key, const char* value, bool later) {
+    alignas(64) std::array<char, 16> memory{};
+    const Hint info(key, value);
+    MPI_Win win = MPI_WIN_NULL;
+    testing::internal::CaptureStderr();
+    MPI_Win_create(&memory[8], 8, 1, later ? MPI_INFO_NULL : info, MPI_COMM_SELF, &win);
+    if (later) MPI_Win_set_info(win, info);
+    const bool named = testing::internal::GetCapturedStderr().find(key) != std::string::npos;
+    EXPECT_EQ(hint(win, key) == value, !named) << key;
+    MPI_Win_free(&win);
+    return named;
+  };
+  EXPECT_TRUE(complaint("no_locks", "perhaps", false));
+  EXPECT_TRUE(complaint("same_size", "true", true));
+  EXPECT_FALSE(complaint("same_size", "false", true));
+  EXPECT_TRUE(complaint("verbena_acumulate_lock", "true", false));
+  EXPECT_TRUE(complaint("mpi_minimum_memory_alignment", "3", false));
+  EXPECT_TRUE(complaint("mpi_minimum_memory_alignment", "64", false));
+  EXPECT_FALSE(complaint("mpi_minimum_memory_alignment", "8", false));
+  EXPECT_TRUE(complaint("mpi_assert_memory_alloc_kinds", "cuda:device", false));
+  EXPECT_FALSE(complaint("mpi_assert_memory_alloc_kinds", "system,mpi:alloc_mem", false));
+}
+
+TEST(Window, NoProcessStandsForTheLowestRankWithMemory) {
+  std::array<char, 1024> memory{};
+  const int me = rank_in(), first = size_of() > 2 ? 1 : 0;
+  MPI_Win win = MPI_WIN_NULL;
+  OK(MPI_Win_create(memory.data(), me < first ? 0 : 64 * (me + 1), me + 1, MPI_INFO_NULL, MPI_COMM_WORLD,
+                    &win));
+  MPI_Aint size = -1;
+  int unit = 0;
+  char* base = nullptr;
+  OK(MPI_Win_shared_query(win, MPI_PROC_NULL, &size, &unit, &base));
+  EXPECT_EQ(std::tuple(size, unit, base == memory.data()),
+            std::tuple(me == first ? 64 * (me + 1) : 0, first + 1, me == first));
+  OK(MPI_Win_free(&win));
+}
+
 // Rank r has r ints, counted in units of its own.
 TEST(Window, SizesAndUnitsAreTheTargets) {
   const int me = rank_in(), to = next_rank();
@@ -123,12 +162,14 @@ TEST(Window, SharedSegmentsAreContiguous) {
 TEST(Window, DisplacementsPassFourGiB) {
   if (over_verbs()) return;  // Registering would touch every page.
   const MPI_Aint far = MPI_Aint{5} << 30;
-  const TestWindow win(Flavor::allocated, far + 8);
+  const TestWindow win(Flavor::allocated, rank_in() == 0 ? far + 8 : 0);
   const long value = 11;
   OK(MPI_Win_fence(0, win));
-  OK(MPI_Accumulate(&value, 1, MPI_LONG, next_rank(), far, 1, MPI_LONG, MPI_SUM, win));
+  OK(MPI_Accumulate(&value, 1, MPI_LONG, 0, far, 1, MPI_LONG, MPI_SUM, win));
   OK(MPI_Win_fence(0, win));
-  EXPECT_EQ(*win.memory<long>(far), 11);
+  if (rank_in() == 0) {
+    EXPECT_EQ(*win.memory<long>(far), 11 * size_of());
+  }
 }
 
 // An adapter cannot register read-only memory for remote writes. One such rank moves all to the handlers.
@@ -185,6 +226,30 @@ TEST(Window, BadArguments) {
   FAILS_WITH(MPI_ERR_TYPE, MPI_Fetch_and_op(at, at + 1, pair, 0, 0, MPI_SUM, win));
   FAILS_WITH(MPI_ERR_TYPE, MPI_Compare_and_swap(at, at + 1, at + 2, MPI_DOUBLE, 0, 0, win));
   FAILS_WITH(MPI_ERR_BUFFER, MPI_Fetch_and_op(at, nullptr, MPI_INT, 0, 0, MPI_SUM, win));
+  OK(MPI_Win_unlock_all(win));
+}
+
+TEST(Window, WhatTouchesNoElementNeedsNoBufferOrFittingOperation) {
+  const TestWindow win(Flavor::allocated, 8);
+  constexpr int nobody = MPI_PROC_NULL;
+  std::array<MPI_Request, 2> requests{};
+  OK(MPI_Win_lock_all(0, win));
+  for (const MPI_Datatype type : {MPI_BYTE, MPI_INT64_T}) {
+    OK(MPI_Fetch_and_op(nullptr, nullptr, type, nobody, 0, MPI_SUM, win));
+    OK(MPI_Compare_and_swap(nullptr, nullptr, nullptr, type, nobody, 0, win));
+    OK(MPIX_Rfetch_and_op(nullptr, nullptr, type, nobody, 0, MPI_SUM, win, requests.data()));
+    OK(MPIX_Rcompare_and_swap(nullptr, nullptr, nullptr, type, nobody, 0, win, &requests[1]));
+    OK(MPI_Waitall(2, requests.data(), MPI_STATUSES_IGNORE));
+    for (const auto& [rank, count] : {std::pair{nobody, 1}, {nobody, 0}, {next_rank(), 0}}) {
+      OK(MPI_Accumulate(nullptr, count, type, rank, 0, count, type, MPI_SUM, win));
+      OK(MPI_Get_accumulate(nullptr, count, type, nullptr, count, type, rank, 0, count, type, MPI_SUM, win));
+      OK(MPI_Raccumulate(nullptr, count, type, rank, 0, count, type, MPI_SUM, win, requests.data()));
+      OK(MPI_Rget_accumulate(nullptr, count, type, nullptr, count, type, rank, 0, count, type, MPI_SUM, win,
+                             &requests[1]));
+      OK(MPI_Waitall(2, requests.data(), MPI_STATUSES_IGNORE));
+    }
+  }
+  FAILS_WITH(MPI_ERR_COUNT, MPI_Accumulate(nullptr, -1, MPI_INT, nobody, 0, 1, MPI_INT, MPI_SUM, win));
   OK(MPI_Win_unlock_all(win));
 }
 
@@ -246,6 +311,47 @@ TEST_F(Dynamic, OneAccessSpansManyRegions) {
   MPI_Barrier(MPI_COMM_WORLD);
   OK(MPI_Win_detach(win, &cells[3]));
   for (int i = 0; i < 200; ++i) ASSERT_EQ(cells[i], (i < 3) + (i % 2 == 0 && i < 2 * regions)) << i;
+}
+
+// Ten times the changes may take ten times the records, whatever their order.
+TEST_F(Dynamic, AChangeCostsOriginsAFewRecords) {
+  const int regions = scaled(200, 100);
+  for (const bool oldest_first : {true, false}) {
+    const Tally records("rma_attachment_records_read");
+    for (int i = 0; i < regions; ++i) {
+      OK(MPI_Win_attach(win, &cells[i], 4));
+      MPI_Barrier(MPI_COMM_WORLD);
+      OK(add(i));
+    }
+    for (int n = 0; n < regions; ++n) {
+      const int i = oldest_first ? n : regions - 1 - n;
+      OK(add(i));
+      MPI_Barrier(MPI_COMM_WORLD);
+      OK(MPI_Win_detach(win, &cells[i]));
+      EXPECT_EQ(std::exchange(cells[i], 0), 2);
+      MPI_Barrier(MPI_COMM_WORLD);
+      FAILS_WITH(MPI_ERR_RMA_RANGE, add(i));
+    }
+    EXPECT_GE(records(), regions);
+    EXPECT_LE(records(), 4 * regions);
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
+}
+
+TEST_F(Dynamic, AnOriginThatWasAwayReadsWhatIsAttachedAndNotAllChanges) {
+  OK(MPI_Win_attach(win, cells.data(), 4));
+  MPI_Barrier(MPI_COMM_WORLD);
+  OK(add(0));
+  MPI_Barrier(MPI_COMM_WORLD);
+  for (int i = 1; i < 200; ++i) {
+    OK(MPI_Win_attach(win, &cells[i], 4));
+    OK(MPI_Win_detach(win, &cells[i - 1]));
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  const Tally records("rma_attachment_records_read");
+  FAILS_WITH(MPI_ERR_RMA_RANGE, add(0));
+  OK(add(199));
+  EXPECT_LE(records(), 70U);
 }
 
 // Each access takes effect before the detach returns, or is refused.

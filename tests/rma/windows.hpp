@@ -103,6 +103,19 @@ struct Type {
   MPI_Datatype type = MPI_DATATYPE_NULL;
 };
 
+// An info object with one key.
+struct Hint {
+  Hint(const char* key, const std::string& value) {
+    MPI_Info_create(&info);
+    MPI_Info_set(info, key, value.c_str());
+  }
+  Hint(const Hint&) = delete;
+  Hint& operator=(const Hint&) = delete;
+  ~Hint() { MPI_Info_free(&info); }
+  operator MPI_Info() const { return info; }  // NOLINT(google-explicit-constructor)
+  MPI_Info info = MPI_INFO_NULL;
+};
+
 inline std::string flavor_name(const testing::TestParamInfo<Flavor>& info) {
   return std::array{"created", "allocated", "dynamic", "locking"}[info.index];
 }

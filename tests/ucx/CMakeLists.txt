@@ -7,10 +7,12 @@ set(over_rc VERBENA_NETMOD=ucx UCX_TLS=rc_verbs,ud_verbs,self UCX_NET_DEVICES=rx
 
 verbena_test(ucx.rc.messages PROGRAM pt2pt_test RANKS 2 FILTER ${messages} ENV ${over_rc} LAB)
 verbena_test(ucx.rc.windows PROGRAM rma_test RANKS 2 FILTER ${windows} ENV ${over_rc} LAB)
+verbena_test(ucx.rc.pages PROGRAM verbs_memory_test RANKS 2 FILTER Pages.* ENV ${over_rc} LAB)
 if(EXISTS "${UCC_ROOT}/lib/libucp.so.0")
   set(newer VERBENA_UCX_LIBRARY=${UCC_ROOT}/lib/libucp.so.0 LD_PRELOAD=${UCC_ROOT}/lib/libibverbs.so.1)
   verbena_test(ucx.newer.rc.messages PROGRAM pt2pt_test RANKS 2 FILTER ${messages} ENV ${over_rc} ${newer} LAB)
   verbena_test(ucx.newer.rc.windows PROGRAM rma_test RANKS 2 FILTER ${windows} ENV ${over_rc} ${newer} LAB)
+  verbena_test(ucx.newer.rc.pages PROGRAM verbs_memory_test RANKS 2 FILTER Pages.* ENV ${over_rc} ${newer} LAB)
   verbena_test(ucx.newer.messages PROGRAM pt2pt_test RANKS 3 FILTER ${messages} ENV VERBENA_NETMOD=ucx ${newer})
   verbena_test(ucx.newer.windows PROGRAM rma_test RANKS 3 FILTER ${windows} ENV VERBENA_NETMOD=ucx ${newer})
 endif()

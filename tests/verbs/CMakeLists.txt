@@ -1,15 +1,17 @@
 # The netmod by itself, with no MPI above it. Suites whose names start with Lab need its two devices.
-add_executable(verbs_netmod_test addressing_test.cpp connect_test.cpp registry_test.cpp transfer_test.cpp)
+add_executable(verbs_netmod_test addressing_test.cpp connect_test.cpp registry_test.cpp transfer_test.cpp
+                                 watch_test.cpp)
 target_link_libraries(verbs_netmod_test PRIVATE verbena GTest::gtest_main)
 target_include_directories(verbs_netmod_test PRIVATE ..)
 target_compile_options(verbs_netmod_test PRIVATE -O0)
 add_test(NAME verbs.addressing COMMAND verbs_netmod_test --gtest_brief=1 --gtest_filter=-Lab*)
-add_test(NAME verbs.netmod COMMAND verbs_netmod_test --gtest_brief=1 --gtest_filter=Lab*)
+add_test(NAME verbs.netmod COMMAND verbs_netmod_test --gtest_brief=1 --gtest_filter=Lab*:Watch.*:MemoryMap.*)
 # Serial, because it disturbs the lab's network.
 set_tests_properties(verbs.netmod PROPERTIES LABELS lab TIMEOUT 300 RUN_SERIAL ON)
 
-verbena_test_program(verbs_memory_test memory_test.cpp)
-verbena_test(verbs.cached PROGRAM verbs_memory_test RANKS 2 LAB FILTER Memory.*:Blocks.*)
+verbena_test_program(verbs_memory_test memory_test.cpp pages_test.cpp)
+verbena_test(pages PROGRAM verbs_memory_test RANKS 2 FILTER Pages.* ENV VERBENA_COLL_OFFLOAD=always VERBENA_NODE_SPLIT=0,1)
+verbena_test(verbs.cached PROGRAM verbs_memory_test RANKS 2 LAB FILTER Memory.*:Blocks.*:Pages.*)
 verbena_test(verbs.uncached PROGRAM verbs_memory_test RANKS 2 LAB FILTER Memory.*
              ENV VERBENA_REGISTRATION_CACHE=off)
 verbena_test(verbs.no_userfaultfd PROGRAM verbs_memory_test RANKS 2 LAB FILTER Memory.* ENV TEST_DENY=userfaultfd)

@@ -2,7 +2,12 @@
 #pragma once
 
 #include <gtest/gtest.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/shm.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -26,11 +31,44 @@ struct Mapping {
   char* const data;
 };
 
+// For this thread, and those that it starts.
+inline bool deny_system_call(unsigned number, unsigned error) {
+  std::array<sock_filter, 4> steps{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
+                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
+                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
+  const sock_fprog filter{steps.size(), steps.data()};
+  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
+}
+
+// Past any hook in the C library.
+inline void* bare_shmat(int segment, const void* address, int flags) noexcept {
+  return reinterpret_cast<void*>(syscall(SYS_shmat, segment, address, flags));
+}
+
+// Puts a System V segment in place of the second half.
+inline char* attach_segment(const Mapping& m, void* (*attach)(int, const void*, int)) {
+  const int segment = shmget(IPC_PRIVATE, m.size / 2, 0600);
+  char* const place = m.data + m.size / 2;
+  EXPECT_EQ(attach(segment, place, SHM_REMAP), place);
+  shmctl(segment, IPC_RMID, nullptr);
+  return place;
+}
+
 struct Replacement {
   const char* name;
   void (*apply)(const Mapping&);
 };
-inline constexpr std::array<Replacement, 6> replacements{{
+inline constexpr std::array<Replacement, 8> replacements{{
+    {"shmat and shmdt",
+     [](const Mapping& m) {
+       char* const place = attach_segment(m, bare_shmat);
+       shmdt(place);
+       Mapping::map(place, m.size / 2, MAP_PRIVATE | MAP_FIXED_NOREPLACE);
+     }},
+    {"madvise as a bare system call",
+     [](const Mapping& m) { EXPECT_EQ(syscall(SYS_madvise, m.data, m.size, MADV_DONTNEED), 0); }},
     {"munmap",
      [](const Mapping& m) {
        munmap(m.data, m.size);

@@ -1,10 +1,7 @@
 // Large MPI messages from rank 0 to rank 1, whatever happens to the memory that holds them.
 // TEST_DENY takes something from the process before MPI starts: userfaultfd, or memlock beyond 4 MiB.
 #include <linux/capability.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <malloc.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -27,17 +24,6 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-// As Docker's default profile does.
-bool deny_userfaultfd() {
-  std::array<sock_filter, 4> steps{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 1),
-                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
-  const sock_fprog filter{steps.size(), steps.data()};
-  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
-}
-
 bool limit_memlock() {
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   std::array<__user_cap_data_struct, 2> sets{};
@@ -47,7 +33,9 @@ bool limit_memlock() {
   return syscall(SYS_capset, &header, sets.data()) == 0 && setrlimit(RLIMIT_MEMLOCK, &limit) == 0;
 }
 
-const bool no_userfaultfd = variable("TEST_DENY") == "userfaultfd" && deny_userfaultfd();
+// As Docker's default profile does.
+const bool no_userfaultfd =
+    variable("TEST_DENY") == "userfaultfd" && deny_system_call(SYS_userfaultfd, EPERM);
 const bool low_memlock = variable("TEST_DENY") == "memlock" && limit_memlock();
 const bool caching = !no_userfaultfd && variable("VERBENA_REGISTRATION_CACHE") != "off";
 
@@ -102,6 +90,23 @@ TEST(Memory, TheHeapMayShrinkAndGrow) {
     data = std::vector<char>();
     malloc_trim(0);
   }
+}
+
+TEST(Memory, ASentBufferMayGrowAndMove) {
+  auto* data =
+      static_cast<char*>(mmap(nullptr, 3 * message_size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  for (const std::size_t size : {message_size, 2 * message_size}) {
+    mprotect(data, size, PROT_READ | PROT_WRITE);
+    std::memset(data, 1, size);
+    transfer(data, size);
+  }
+  std::memset(Mapping::map(data + 2 * message_size, message_size, MAP_PRIVATE | MAP_FIXED), 1, message_size);
+  data = static_cast<char*>(mremap(data, 3 * message_size, 4 * message_size, MREMAP_MAYMOVE));
+  ASSERT_NE(data, MAP_FAILED);
+  EXPECT_EQ(std::count(data, data + 4 * message_size, 1), 3 * message_size);
+  expect_rdma(transfer(data, 4 * message_size), 4 * message_size, false);
+  expect_rdma(transfer(data, 4 * message_size), 4 * message_size, caching);
+  munmap(data, 4 * message_size);
 }
 
 TEST(Memory, ASourceMayBeReadOnly) {

@@ -69,6 +69,36 @@ TEST_F(LabRegistry, ForgetsPagesThatLeave) {
   }
 }
 
+TEST_F(LabRegistry, ForgetsPagesThatLeftUnseenWhenTheirAddressIsWatchedAgain) {
+  start(1);
+  const Mapping memory(4 * page);
+  memory.fill(1);
+  const auto old = pin(memory.data + 3 * page, page);
+  replacements[0].apply(memory);
+  EXPECT_FALSE(cached(memory.data + 2 * page, page));
+  EXPECT_NE(pin(memory.data + 3 * page, page), old);
+}
+
+TEST_F(LabRegistry, KeepsARangeOfSeveralAreas) {
+  start(1);
+  const Mapping memory(4 * page);
+  EXPECT_FALSE(cached(memory.data, memory.size));
+  ASSERT_EQ(madvise(memory.data + page, page, MADV_DONTDUMP), 0);
+  EXPECT_FALSE(cached(memory.data, memory.size));
+  EXPECT_TRUE(cached(memory.data, memory.size));
+  EXPECT_TRUE(cached(memory.data + page, 2 * page));
+}
+
+TEST_F(LabRegistry, ALargeBlockIsDeregisteredBeforeFreeReturns) {
+  start(1);
+  constexpr std::size_t size = 33 << 20;
+  std::vector<char> block(size);
+  const std::weak_ptr region = pin(block.data(), size);
+  EXPECT_FALSE(region.expired());
+  block = std::vector<char>();
+  EXPECT_TRUE(region.expired());
+}
+
 TEST_F(LabRegistry, SeesStoresToPagesThatWereUntouchedOrReadOnly) {
   start(1);
   for (const int rights : {PROT_READ, PROT_READ | PROT_WRITE}) {

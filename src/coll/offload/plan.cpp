@@ -22,6 +22,12 @@ Plan::Plan(Call call, const std::function<Task(Plan&, Call&)>& rehearse) {
   call.transport = this;
   rehearse(*this, call).start(&outcome);
   if (outcome.error) std::rethrow_exception(outcome.error);
+  // This leaves each buffer in the cache as a whole, where all its steps will find it.
+  for (const StandIn& each : stand_ins_) {
+    if (!each.sent && !each.received) continue;
+    runtime::rdma_netmod()->pin(each.real.base, each.real.size,
+                                each.sent ? netmod::Access::source : netmod::Access::destination);
+  }
   stand_ins_.clear();
   place_staged_steps();
 
@@ -70,9 +76,8 @@ void Plan::note(Peer peer, bool sends, const Buffer& data) {
   Step& step = steps_.emplace_back(Step{peer, sends, data.size, data.base, nullptr, true});
   StandIn* user = stand_in_at(data.base);
   if (user == nullptr || !user->real.contiguous()) return;
-  if (!user->region) user->region = pin(user->real.base, user->real.size);
-  if (*user->region == nullptr) return;
-  step = {peer, sends, data.size, user->real.base + (data.base - user->memory.get()), *user->region, false};
+  (sends ? user->sent : user->received) = true;
+  step = {peer, sends, data.size, user->real.base + (data.base - user->memory.get()), nullptr, false};
 }
 
 // Steps that used the same bytes in the rehearsal either follow each other or send the same data, so they
@@ -85,19 +90,16 @@ void Plan::place_staged_steps() {
       total += round_up(step.size, cache_line);
   }
   if (total == 0) return;
-  const netmod::Region* region = pin(staging_.emplace(total).data, total);
+  // As a window, that is for writing too: a page pinned only for reading could be replaced by the first
+  // store.
+  staging_region_ = runtime::rdma_netmod()->pin(staging_.emplace(total).data, total, netmod::Access::window);
+  const netmod::Region* region = staging_region_.get();
   if (region == nullptr) staging_.reset();
   for (Step& step : steps_) {
     if (!step.staged || region == nullptr) continue;
     step.place = staging_->data + offsets[{step.place, step.size}];
     step.region = region;
   }
-}
-
-// As a window, that is for writing: the user may not have filled the buffer yet, and a page pinned only for
-// reading could be replaced by the first store.
-const netmod::Region* Plan::pin(const std::byte* place, std::size_t size) {
-  return regions_.emplace_back(runtime::rdma_netmod()->pin(place, size, netmod::Access::window)).get();
 }
 
 }  // namespace vb::coll::offload

@@ -1,8 +1,10 @@
 // What a persistent collective settles at init: where each of its long steps lies in registered memory.
 //
 // The algorithm itself says which steps there are. It is rehearsed on stand-ins for the user's buffers, over
-// a transport that only takes notes. A step within a contiguous buffer of the user's works on that buffer;
-// any other gets a place in the plan's own memory, since the algorithm's scratch space moves between runs.
+// a transport that only takes notes. A step within a contiguous buffer of the user's works on that buffer.
+// The user may replace its pages between runs, so the plan keeps no registration of it, and each run asks the
+// netmod's cache. Any other step gets a place in the plan's own memory, since the algorithm's scratch space
+// moves between runs.
 #pragma once
 
 #include <cstdlib>
@@ -20,7 +22,7 @@ class Plan final : Transport {
     bool sends;
     std::size_t size;
     std::byte* place;
-    const netmod::Region* region;  // Null if the place could not be registered.
+    const netmod::Region* region;  // Null unless the place is in the plan's registered memory.
     bool staged;                   // The data is copied to or from the place.
   };
 
@@ -42,7 +44,7 @@ class Plan final : Transport {
   struct StandIn {
     Buffer real;
     std::unique_ptr<std::byte, Free> memory;
-    std::optional<const netmod::Region*> region;  // Of the real one, once a step needs it.
+    bool sent = false, received = false;  // In a long step.
   };
 
   void send(Peer to, const Buffer& data, netmod::Completion& completion) override;
@@ -50,12 +52,11 @@ class Plan final : Transport {
   StandIn* stand_in_at(const std::byte* place);
   void note(Peer peer, bool sends, const Buffer& data);
   void place_staged_steps();
-  const netmod::Region* pin(const std::byte* place, std::size_t size);
 
   std::vector<StandIn> stand_ins_;
   std::vector<Step> steps_;
   std::optional<Scratch> staging_;
-  std::vector<std::shared_ptr<const netmod::Region>> regions_;
+  std::shared_ptr<const netmod::Region> staging_region_;
 };
 
 }  // namespace vb::coll::offload

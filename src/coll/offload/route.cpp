@@ -43,7 +43,7 @@ class Lodging {
       region = pinned_.get();
       if (region == nullptr) copy_.reset();
     }
-    staged = region != nullptr && (planned != nullptr ? planned->staged : copy_.has_value());
+    staged = region != nullptr && (planned != nullptr || copy_.has_value());
   }
 
   std::byte* place = nullptr;

@@ -1,0 +1,20 @@
+// Redirects calls of the C library's functions, by rewriting the global offset tables of the program and its
+// libraries. Unlike a definition of the same name, this works however the MPI library was loaded, and leaves
+// a process alone until it is needed.
+#pragma once
+
+#include <span>
+
+namespace vb::netmod::verbs {
+
+struct Redirection {
+  const char* name;
+  void* original;  // What the dynamic linker finds for the name.
+  void* replacement;
+};
+
+// Covers the objects that are loaded now, and costs little if none has come since the last call. An entry
+// that another tool has rewritten stays as it is.
+void redirect_imports(std::span<const Redirection> redirections);
+
+}  // namespace vb::netmod::verbs

@@ -1,0 +1,140 @@
+// An allocator may be the caller of any hook, so none of them allocates.
+#include "netmod/verbs/memory_hooks.hpp"
+
+#include <dlfcn.h>
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdarg>
+
+#include "base/error.hpp"
+#include "netmod/verbs/got.hpp"
+#include "netmod/verbs/memory_watch.hpp"
+
+namespace vb::netmod::verbs {
+namespace {
+
+constexpr int guard_install = 102;  // MADV_GUARD_INSTALL, of Linux 6.13.
+
+void* (*next_mremap)(void*, std::size_t, std::size_t, int, ...);
+int (*next_ioctl)(int, unsigned long, ...);
+void* (*next_shmat)(int, const void*, int);
+int (*next_madvise)(void*, std::size_t, int);
+
+// Where the last area starts, if `pages` is several areas that could have been one without the watch.
+std::optional<std::uintptr_t> last_of_several(Pages pages) {
+  MemoryMap map;
+  const std::optional<Vma> first = map.at(pages.start);
+  if (!first || first->pages.end >= pages.end) return std::nullopt;
+  for (auto vma = first; vma && vma->private_anonymous && vma->protection == first->protection;
+       vma = map.at(vma->pages.end)) {
+    if (vma->pages.end >= pages.end) return vma->pages.start;
+  }
+  return std::nullopt;
+}
+
+// The last area goes first: it is the one that grows, so a refusal comes before anything has moved.
+void* remap_areas(Pages kept, std::uintptr_t last_start, std::size_t new_size, int flags, void* target) {
+  const Pages last{last_start, kept.end};
+  const std::size_t last_offset = last.start - kept.start, last_size = new_size - last_offset;
+  if ((flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) == 0) {
+    if (next_mremap(last.address(), last.size(), last_size, 0) != MAP_FAILED) return kept.address();
+    if ((flags & MREMAP_MAYMOVE) == 0) return MAP_FAILED;
+  }
+  const bool reserves = (flags & MREMAP_FIXED) == 0;
+  if (reserves) target = mmap(nullptr, new_size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (target == MAP_FAILED) return MAP_FAILED;
+  const auto move = [&](Pages part, std::size_t size) {
+    return next_mremap(part.address(), part.size(), size, flags | MREMAP_FIXED,
+                       static_cast<std::byte*>(target) + (part.start - kept.start)) != MAP_FAILED;
+  };
+  if (!move(last, last_size)) {
+    if (reserves) munmap(target, new_size);
+    return MAP_FAILED;
+  }
+  for (Pages part{kept.start, kept.start}; part.end < last.start;) {
+    const std::optional<Vma> vma = MemoryMap().at(part.end);
+    part = {part.end, vma ? std::min(vma->pages.end, last.start) : last.start};
+    if (!move(part, part.size())) {
+      fatal(
+          "the program's mremap failed halfway: {}; raise vm.max_map_count, or set "
+          "VERBENA_REGISTRATION_CACHE=off",
+          errno_text(errno));
+    }
+  }
+  return target;
+}
+
+void* hooked_mremap(void* address, std::size_t old_size, std::size_t new_size, int flags, ...) {
+  void* target = nullptr;
+  if ((flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0) {
+    va_list rest;
+    va_start(rest, flags);
+    target = va_arg(rest, void*);
+    va_end(rest);
+  }
+  const auto as_asked = [&] { return next_mremap(address, old_size, new_size, flags, target); };
+  // With a fixed target the kernel may unmap or move some of the memory before it fails, so it gets no first
+  // try.
+  const bool fixed = (flags & MREMAP_FIXED) != 0;
+  if (!fixed) {
+    if (void* result = as_asked(); result != MAP_FAILED || errno != EFAULT) return result;
+  }
+  const Pages old = Pages::around(address, old_size),
+              kept = Pages::around(address, std::min(old_size, new_size));
+  const bool invalid = old.address() != address || (fixed && Pages::around(target, new_size).overlaps(old)) ||
+                       ((flags & MREMAP_DONTUNMAP) != 0 && old_size != new_size);
+  const auto last_start = invalid ? std::nullopt : last_of_several(kept);
+  if (!last_start) return as_asked();
+  void* const result = remap_areas(kept, *last_start, new_size, flags, target);
+  if (const Pages cut{kept.end, old.end}; result != MAP_FAILED && cut.size() != 0)
+    munmap(cut.address(), cut.size());
+  return result;
+}
+
+int hooked_ioctl(int descriptor, unsigned long request, ...) {
+  va_list rest;
+  va_start(rest, request);
+  void* const argument = va_arg(rest, void*);
+  va_end(rest);
+  const int result = next_ioctl(descriptor, request, argument);
+  if (result == 0 || static_cast<unsigned>(request) != UFFDIO_REGISTER || errno != EBUSY) return result;
+  MemoryWatch& watch = *MemoryWatch::get();
+  if (descriptor == watch.descriptor()) return result;
+  const uffdio_range range = static_cast<uffdio_register*>(argument)->range;
+  watch.give_up({range.start, range.start + range.len});
+  return next_ioctl(descriptor, request, argument);
+}
+
+void* hooked_shmat(int segment, const void* address, int flags) {
+  // The segment's size would take another call to learn, and this one is rare.
+  if ((flags & SHM_REMAP) != 0) MemoryWatch::get()->report({Pages::around(address, 0).start, UINTPTR_MAX});
+  return next_shmat(segment, address, flags);
+}
+
+int hooked_madvise(void* address, std::size_t length, int advice) {
+  if (advice == guard_install) MemoryWatch::get()->report(Pages::around(address, length));
+  return next_madvise(address, length, advice);
+}
+
+template <class Function>
+Redirection redirection(const char* name, Function*& next, Function* hook) {
+  void* const original = dlsym(RTLD_DEFAULT, name);
+  next = reinterpret_cast<Function*>(original);
+  return {name, original, reinterpret_cast<void*>(hook)};
+}
+
+}  // namespace
+
+void install_memory_hooks() {
+  static const std::array all{
+      redirection("mremap", next_mremap, hooked_mremap), redirection("ioctl", next_ioctl, hooked_ioctl),
+      redirection("shmat", next_shmat, hooked_shmat), redirection("madvise", next_madvise, hooked_madvise)};
+  redirect_imports(all);
+}
+
+}  // namespace vb::netmod::verbs

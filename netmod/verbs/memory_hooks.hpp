@@ -1,0 +1,16 @@
+// Keeps the memory watch from showing in the application's own calls, and tells it of the two calls that
+// replace pages with no event.
+//
+//   mremap    The kernel does not merge a watched area with one that is mapped beside or into it later, and
+//             mremap takes one area only. Such a range is moved area by area.
+//   ioctl     An area can have one userfaultfd only. The watch gives up what the application's asks for.
+//   shmat     SHM_REMAP sends no event.
+//   madvise   Nor does MADV_GUARD_INSTALL.
+#pragma once
+
+namespace vb::netmod::verbs {
+
+// For the program and the libraries that are loaded now. The watch must have started.
+void install_memory_hooks();
+
+}  // namespace vb::netmod::verbs
