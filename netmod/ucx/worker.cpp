@@ -113,7 +113,6 @@ void Worker::open(Contact& contact, const void* peer_address) {
 }
 
 void Worker::fail(const Contact& contact, ucs_status_t status) const {
-  sleep(1);  // If the peer has aborted or was killed, the launcher should end the job with that status.
   fatal(
       "the connection to rank {} over {} is broken: {}; that rank has ended, or the network between the two "
       "is down",

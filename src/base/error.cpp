@@ -1,11 +1,43 @@
 #include "base/error.hpp"
 
+#include <dlfcn.h>
+#include <pthread.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <cstdio>
+#include <iostream>
 #include <system_error>
+#include <thread>
 
 namespace vb {
+namespace {
+
+void* flush_all_languages(void* /*unused*/) {
+  std::cout.flush();
+  std::clog.flush();
+  // GNU Fortran's FLUSH with no unit. It buffers whatever goes to a file, standard output too.
+  if (auto* flush_units = reinterpret_cast<void (*)(int*)>(dlsym(RTLD_DEFAULT, "_gfortran_flush_i4")))
+    flush_units(nullptr);
+  std::fflush(nullptr);
+  return nullptr;
+}
+
+// Writes what exit would have written. A stream may be locked for ever, by a thread that waits for input or
+// by the Fortran statement that led here, so another thread does the work and is not awaited for long.
+void flush_files() {
+  timespec deadline{};
+  clock_gettime(CLOCK_REALTIME, &deadline);
+  deadline.tv_sec += 3;
+  pthread_t thread{};
+  if (pthread_create(&thread, nullptr, flush_all_languages, nullptr) == 0) {
+    pthread_timedjoin_np(thread, nullptr, &deadline);
+  } else {
+    std::fflush(nullptr);
+  }
+}
+
+}  // namespace
 
 void say(std::string_view text) {
   // One write, so that lines from several ranks do not mix.
@@ -15,10 +47,17 @@ void say(std::string_view text) {
 }
 
 void abort_job(int status, std::string_view reason) {
+  std::fflush(stdout);
   say(reason);
-  std::fflush(nullptr);  // Launchers answer an abort with SIGKILL.
+  std::fflush(stderr);
+  flush_files();  // Launchers answer an abort with SIGKILL.
   if (reporter.abort_job != nullptr) reporter.abort_job(status);
   _exit(status);
+}
+
+void abort_job_unless_killed(std::string_view reason) {
+  if (reporter.abort_job != nullptr) std::this_thread::sleep_for(std::chrono::seconds(2));
+  abort_job(1, reason);
 }
 
 std::string errno_text(int number) { return std::generic_category().message(number); }

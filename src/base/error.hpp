@@ -35,11 +35,14 @@ inline constinit Reporter reporter;
 // Writes one line to standard error, after the library's name and the rank.
 void say(std::string_view text);
 [[noreturn]] void abort_job(int status, std::string_view reason);
+// The same with status 1, after a pause. The fault may only follow from another rank's death, and then the
+// launcher should name that rank, and end the job with its status.
+[[noreturn]] void abort_job_unless_killed(std::string_view reason);
 
 // For faults that leave no way to go on, such as a broken connection.
 template <class... Args>
 [[noreturn, gnu::cold, gnu::noinline]] void fatal(fmt::format_string<Args...> text, Args... args) {
-  abort_job(1, fmt::vformat(text, fmt::make_format_args(args...)));
+  abort_job_unless_killed(fmt::vformat(text, fmt::make_format_args(args...)));
 }
 
 template <class... Args>

@@ -9,12 +9,11 @@
 
 #include <array>
 #include <cerrno>
-#include <filesystem>
+#include <fstream>
 #include <utility>
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
-#include "base/text.hpp"
 
 namespace vb::runtime {
 namespace {
@@ -28,10 +27,20 @@ exec 3<&0
 {
   armed=1
   while read -r word; do armed=$word; done
-  [ "$armed" = 0 ] || { printf '%s\n' "$1" >&2; printf %s "$2"; exec sleep 0.3 >&-; }
+  [ "$armed" = 0 ] || { printf '%s\n' "$1" >&2; [ "$3" = 0 ] || sleep "$3"; printf %s "$2"; exec sleep 0.3 >&-; }
 } <&3 &)";
 
 int lifeline = -1;
+
+// Where Slurm tracks a step by its cgroup, the watches of the other ranks are killed with them and say
+// nothing, and a watch that is the last process of its step must act at once. Elsewhere they all outlive
+// their ranks and speak, so the first one gives its line a head start before it has the others killed.
+bool outlives_slurm_step() {
+  std::string cgroups;
+  std::getline(std::ifstream("/proc/self/cgroup"), cgroups, '\0');
+  return std::getenv("SLURM_STEP_ID") != nullptr && std::getenv("MPI_LOCALRANKID") == nullptr &&
+         cgroups.find("/step_") == std::string::npos;
+}
 
 // Returns an errno.
 int run_script(int input, int output, const std::string& message, const std::string& last_words) {
@@ -39,17 +48,19 @@ int run_script(int input, int output, const std::string& message, const std::str
   posix_spawn_file_actions_init(&files);
   if (output >= 0) posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&files, input, STDIN_FILENO);
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
-    const auto open = static_cast<int>(parse_integer(entry.path().filename().native()).value_or(0));
-    if (open > STDERR_FILENO) posix_spawn_file_actions_addclose(&files, open);
-  }
-  std::array<const char*, 7> words{"verbena-watch",   "-c", script, "verbena-watch", message.c_str(),
-                                   last_words.c_str()};
+  posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
+  const bool waits = outlives_slurm_step();
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  if (waits) posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);  // Slurm may track a process group.
+  const std::string pause = fmt::format("{}", waits ? slurm_output_delay.count() : 0);
+  std::array<const char*, 8> words{"verbena-watch",    "-c",         script, "verbena-watch", message.c_str(),
+                                   last_words.c_str(), pause.c_str()};
   std::array<char*, 1> no_variables{};
   pid_t shell = 0;
-  const int error =
-      posix_spawn(&shell, "/bin/sh", &files, nullptr, const_cast<char**>(words.data()), no_variables.data());
+  const int error = posix_spawn(&shell, "/bin/sh", &files, &attributes, const_cast<char**>(words.data()),
+                                no_variables.data());
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   if (error == 0) TEMP_FAILURE_RETRY(waitpid(shell, nullptr, 0));
   return error;

@@ -2,10 +2,15 @@
 // small process beside the rank that waits for a socket to close, so a rank stopped in a debugger is safe.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 
 namespace vb::runtime {
+
+// Time enough for a line to get from a task to srun. srun shows each node's output as it arrives, and stops
+// reading once the step has been killed.
+inline constexpr std::chrono::duration<double> slurm_output_delay{0.25};
 
 // Once for each process; the watch starts armed. If the process ends while it is armed, the watch names
 // `rank` on standard error, and writes `last_words` to the descriptor `launcher`, which it keeps open until

@@ -1,9 +1,13 @@
 #include "runtime/launcher.hpp"
 
 #include <fcntl.h>
+#include <stdio_ext.h>
 #include <sys/stat.h>
 
+#include <algorithm>
+#include <array>
 #include <climits>
+#include <cstdio>
 #include <cstdlib>
 #include <map>
 
@@ -30,6 +34,19 @@ class Singleton final : public Launcher {
  private:
   std::map<std::string, std::string> store_;
 };
+
+// A launcher gives its ranks pipes, to which stdio writes only when its buffer is full, and it kills them
+// when one of them fails. So they write each line at once, as on a terminal. This runs before main, so it
+// covers what is printed before MPI_Init, and a program's own setvbuf overrides it.
+[[gnu::constructor]] void buffer_output_by_lines() {
+  const auto is_set = [](const char* variable) { return std::getenv(variable) != nullptr; };
+  const bool unbuffered = __fbufsize(stdout) == 1;
+  if (unbuffered || std::ranges::none_of(std::array{"PMI_FD", "PMI_PORT", "PMIX_RANK"}, is_set)) return;
+  // Without a new buffer, glibc does not fully change the mode of a stream that is in use, as it may be when
+  // the library is loaded by dlopen. The buffer is never freed.
+  constexpr std::size_t size = 65536;
+  std::setvbuf(stdout, new char[size], _IOLBF, size);
+}
 
 }  // namespace
 

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdlib>
 #include <deque>
+#include <thread>
 
 #include "base/error.hpp"
 #include "base/hint.hpp"
@@ -117,7 +118,9 @@ class Pmi2 final : public Launcher {
   void abort(int /*status*/) override {
     arm_death_watch(false);
     const std::string request = abort_request();
-    if (size > 1) send(descriptor_, request.data(), request.size(), MSG_NOSIGNAL);
+    if (size == 1) return;
+    std::this_thread::sleep_for(slurm_output_delay);
+    send(descriptor_, request.data(), request.size(), MSG_NOSIGNAL);
   }
 
  private:

@@ -1,13 +1,18 @@
 // PMIx, for srun --mpi=pmix and prterun. Its library is loaded at run time, because it has to suit the
 // site's.
 #include <dlfcn.h>
+#include <netinet/in.h>
 #include <pmix.h>
 #include <pthread.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
+#include <set>
 #include <span>
+#include <thread>
 #include <utility>
 
 #include "base/error.hpp"
@@ -61,11 +66,25 @@ struct Free {
 template <class T>
 using Allocated = std::unique_ptr<T, Free>;
 
+std::set<int> tcp_sockets() {
+  std::set<int> found;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
+    const auto open = static_cast<int>(parse_integer(entry.path().filename().native()).value_or(-1));
+    int protocol = 0;
+    socklen_t size = sizeof protocol;
+    if (getsockopt(open, SOL_SOCKET, SO_PROTOCOL, &protocol, &size) == 0 && protocol == IPPROTO_TCP)
+      found.insert(open);
+  }
+  return found;
+}
+
 class Pmix final : public Launcher {
  public:
   Pmix() {
     const auto initialize = PMIX(Init);
     setenv("PMIX_MCA_gds", "hash", 1);  // The stores in shared memory cannot find a key without its rank.
+    const std::set<int> older_sockets = tcp_sockets();
     // Its thread inherits this mask, so the application's signals go to its own threads.
     sigset_t all;
     sigset_t before;
@@ -78,7 +97,11 @@ class Pmix final : public Launcher {
     size = number(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE).value_or(0);
     if (rank >= size) refuse("PMIx calls this process rank {} of {}; {}", rank, size, remedy);
     app_number = static_cast<int>(number(rank, PMIX_APPNUM).value_or(0));
-    if (under_slurms_pmix()) start_death_watch(rank);
+    if (!under_slurms_pmix()) return;
+    // Slurm kills the step when PMIx's connection closes, so the watch holds it until it has named the rank.
+    std::set<int> sockets = tcp_sockets();
+    for (const int older : older_sockets) sockets.erase(older);
+    start_death_watch(rank, sockets.size() == 1 ? *sockets.begin() : -1);
   }
 
   void put(const std::string& key, const std::string& value) override {
@@ -137,6 +160,7 @@ class Pmix final : public Launcher {
   }
   void abort(int status) override {
     arm_death_watch(false);
+    if (under_slurms_pmix()) std::this_thread::sleep_for(slurm_output_delay);
     PMIX(Abort)(status, "a rank aborted the job", nullptr, 0);
   }
 

@@ -190,6 +190,11 @@ class Lab(CommandTest):
                              r"connection to rank \d over rxe\d:1 is broken: .*retry.*network between the two is down")
             self.assertNotEqual(job.returncode, 0)
 
+    def test_the_first_line_names_the_rank_that_has_failed(self) -> None:
+        done = self.run_command(MPIEXEC, "-n", 4, self.on_two_nodes, BUILD / "tests/tools/printer", "kill", status=137)
+        self.assertRegex(done.stderr, r"\Aerr\nmpiexec: rank 3 was killed")
+        self.assertIn("out 4\n", done.stdout)
+
     def test_ucx_takes_over_for_a_rank_without_verbs(self) -> None:
         script = '[ $PMI_RANK != 2 ] || export VERBENA_NETMOD=shm,ucx; exec "$0" "$1"'
         variables = environment(VERBENA_NODE_SPLIT="0,1,2", UCX_TLS="tcp,self", UCX_NET_DEVICES="lo")

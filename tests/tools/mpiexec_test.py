@@ -1,9 +1,11 @@
 """mpiexec, with shell scripts for ranks."""
 
 import os
+import pty
 import random
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +19,7 @@ tell() { echo "cmd=$*" >&$PMI_FD; }
 ask() { tell "$@"; read -r reply <&$PMI_FD; }
 init() { ask init pmi_version=1 pmi_subversion=1; }
 """
+PRINTER = BUILD / "tests/tools/printer"
 FOR_EVER = "exec sleep 1000"
 
 
@@ -38,6 +41,21 @@ class CommandLine(MpiexecTest):
         self.assertCountEqual(output.splitlines(),
                               ["0/3 appnum=0 a b b= c /usr", "1/3 appnum=0 a b b= c /usr", "2/3 appnum=1 z b=  /"])
 
+    def test_a_later_program_that_repeats_a_variable_has_its_own_value(self) -> None:
+        show = ["sh", "-c", "echo $PMI_RANK $A $B $C $VERBENA_INITIAL_ERRHANDLER"]
+        output = self.output(MPIEXEC, "-x", "A=0", "-x", "A=1", "-x", "C", "-initial-errhandler", "e", *show, ":",
+                             "-x", "A=2", "-x", "B=b", "-x", "C=d", "-initial-errhandler", "f", *show, ":", *show,
+                             env=environment(C="c"))
+        self.assertCountEqual(output.splitlines(), ["0 1 b c e", "1 2 b d f", "2 1 b c e"])
+
+    def test_hosts_give_the_count(self) -> None:
+        for options, ranks in [("-host localhost", 1), ("-host localhost:2", 2), ("-H LocalHost,127.0.0.1:2", 3),
+                               ("-host localhost:2 -n 5", 5), ("-host localhost:4 -ppn 3", 3), ("-f /dev/stdin", 4),
+                               ("-host localhost:5 -soft 2:8:2", 4), ("-host localhost:2 echo : -host localhost:3", 5)]:
+            self.assertEqual(self.output(MPIEXEC, *options.split(), "echo",
+                                         input="localhost\r\n\n# No.\n localhost\tSlots=3 max-slots=4 # No."),
+                             "\n" * ranks, options)
+
     def test_arguments_pass_unchanged(self) -> None:
         self.assertEqual(self.output(MPIEXEC, "printf", "[%s]", "-n", "", "a b", "$x", "--help"),
                          "[-n][][a b][$x][--help]")
@@ -51,7 +69,7 @@ class CommandLine(MpiexecTest):
         for soft, most, ranks in ("1,2:16:2", 5, 4), ("9:1:-3,-1", 8, 6), ("3", 7, 3):
             self.assertEqual(self.output(MPIEXEC, "-soft", soft, "-n", most, "echo"), "\n" * ranks)
         self.assertEqual(self.output(MPIEXEC, "-host", f"localhost:2,{os.uname().nodename}",
-                                     "-arch", os.uname().machine,
+                                     "-n", 1, "-arch", os.uname().machine,
                                      "-path", f"/none:{BUILD}/tests/tools", "-initial-errhandler", "MPI_ERRORS_RETURN",
                                      "fates", "error"), "returned\n")
 
@@ -75,7 +93,13 @@ class CommandLine(MpiexecTest):
                              ("--bind-to cat true", '"cat"'), ("-wdir /none true", "/none"), ("-x =1 true", '"=1"'),
                              ("-hosts a,b true", "srun"), ("-n 3 -ppn 2 true", "srun"), ("-arch vax true", "vax"),
                              ("-soft 4:8 -n 3 true", "no count"), ("-soft 1:x true", '"1:x"'),
-                             ("-configfile /none", "/none"), ("-configfile /", "directory")]:
+                             ("-configfile /none", "/none"), ("-configfile /", "directory"),
+                             ("-configfile /dev/null true", "follows"), ("-hostfile /none true", "/none"),
+                             ("-hostfile /dev/null true", "no host"), ("-host localhost:0 true", "SLOTS"),
+                             ("-host n[1-9999999] true", "SLOTS"), ("-host n[2 true", "SLOTS"),
+                             ("-host localhost:max_slots=1 -n 2 true", "max_slots"), ("-wdir= true", "empty"),
+                             ("--profile=no true", "no value"), ("-ppn 2 true : -ppn 3 true", "once"),
+                             ("--bind-to none true : --bind-to core true", "once")]:
             self.assertIn(cause, self.complaint(MPIEXEC, *words.split(), status=1))
 
     def test_program_that_cannot_run(self) -> None:
@@ -97,6 +121,12 @@ class Binding(MpiexecTest):
         for ranks in range(1, min(len(allowed), 3) + 1):
             self.assertCountEqual([cpu for share in self.shares(ranks) for cpu in share], allowed)
         self.assertEqual(self.shares(2, "--bind-to", "None"), [allowed, allowed])
+
+    def test_binding_that_is_asked_for_holds_with_too_many_ranks(self) -> None:
+        allowed = os.sched_getaffinity(0)
+        shares = self.shares(len(allowed) + 1, "--bind-to", "hwthread")
+        self.assertEqual({len(share) for share in shares}, {1})
+        self.assertEqual(set().union(*shares), allowed)
 
     def test_only_allowed_processors_count(self) -> None:
         cpu = max(os.sched_getaffinity(0))
@@ -189,6 +219,43 @@ class Streams(MpiexecTest):
 
     def test_lost_output_is_a_failure(self) -> None:
         self.assertIn("No space", self.complaint("sh", "-c", '"$0" echo result >/dev/full', MPIEXEC))
+
+
+class UnflushedOutput(MpiexecTest):
+    def test_it_survives_the_failure_of_another_rank_which_is_named_first(self) -> None:
+        for netmod in "shm", "ucx":
+            for fate, status in ("abort", 42), ("error", 6), ("kill", 137), ("exit", 1):
+                done = self.run_command(MPIEXEC, "-n", 5, PRINTER, fate, status=status,
+                                        env=environment(VERBENA_NETMOD=netmod))
+                self.assertEqual((done.stdout.count("early\n"), done.stdout.count("out 5\n")), (5, 1))
+                self.assertIn("err\n", done.stderr)
+                self.assertRegex(done.stderr, r"\A(err\n)?(Verbena|mpiexec:) rank 4\b")
+
+    def test_it_appears_while_the_job_runs(self) -> None:
+        for reader, writer in os.pipe(), pty.openpty():
+            with subprocess.Popen([MPIEXEC, "-n", "2", PRINTER, "hang"], stdout=writer, stderr=writer) as process:
+                text = b""
+                while b"out 2" not in text and select([reader], [], [], 30)[0]:
+                    text += os.read(reader, 100)
+                process.terminate()
+            os.close(reader)
+            os.close(writer)
+            self.assertIn(b"out 2", text)
+
+    def test_other_languages(self) -> None:
+        for program in f"{PRINTER}_cxx", f"{PRINTER}_fortran":
+            self.assertEqual(self.output(MPIEXEC, "-n", 3, program, status=42), "out 3\n")
+        self.assertEqual(self.output(MPIEXEC, sys.executable, "-Sc", "import os; print('out'); os._exit(3)", status=3),
+                         "out\n")
+
+    def test_a_rank_that_aborts_writes_its_own_buffers(self) -> None:
+        for command in [f"{PRINTER}_cxx", "unsynchronized"], [f"{PRINTER}_fortran"]:
+            with tempfile.TemporaryFile() as file:
+                self.assertEqual(subprocess.run(command, stdout=file, stderr=subprocess.DEVNULL).returncode, 42)
+                self.assertEqual(os.pread(file.fileno(), 100, 0), b"out 1\n")
+
+    def test_an_abort_inside_a_print_statement_ends_the_job(self) -> None:
+        self.run_command(MPIEXEC, f"{PRINTER}_fortran", "inside", status=42)
 
 
 class Running(MpiexecTest):

@@ -6,35 +6,16 @@
 #include <sys/wait.h>
 
 #include <algorithm>
-#include <cstring>
 #include <future>
+#include <set>
 
 #include "base/error.hpp"
-#include "base/text.hpp"
+#include "tools/mpiexec/ending.hpp"
 #include "tools/mpiexec/pmi_server.hpp"
 #include "tools/mpiexec/process.hpp"
 
 namespace vb::mpiexec {
 namespace {
-
-// How long ranks have to exit by themselves before they are killed.
-constexpr std::chrono::seconds grace_after_failure{1};
-constexpr std::chrono::seconds grace_after_signal{5};
-
-Failure killed(int signal, std::string_view what) {
-  return {128 + signal, fmt::format("{} by signal {} ({})", what, signal, strsignal(signal))};
-}
-
-Clock::time_point time_limit() {
-  const char* given = std::getenv("MPIEXEC_TIMEOUT");
-  if (given == nullptr || trim(given).empty()) return never;
-  const std::int64_t seconds = parse_integer(given).value_or(-1);
-  if (seconds < 0 || seconds > 1'000'000'000) {
-    throw Failure{
-        2, fmt::format("MPIEXEC_TIMEOUT is \"{}\"; set it to whole seconds, or 0 for no limit", trim(given))};
-  }
-  return seconds == 0 ? never : Clock::now() + std::chrono::seconds(seconds);
-}
 
 class Job {
  public:
@@ -42,8 +23,7 @@ class Job {
       : size_(size), pmi_(size), signals_(signalfd(-1, &signals, SFD_CLOEXEC)) {}
 
   std::vector<Stream> start(const Options& options) {
-    const Placement placement(options.size,
-                              options.binding.value_or(options.spawned ? Binding::none : Binding::core));
+    const Placement placement(options.size, options.spawned ? Binding::none : options.binding);
     prepare_inheritance(options, placement);
     std::vector<Stream> streams;
     int rank = 0;
@@ -61,7 +41,7 @@ class Job {
     std::vector<pollfd> sources(size_ + 1);
     while (!running_.empty() && Clock::now() < deadline_) {
       if (Clock::now() >= time_limit) {
-        end_on(Failure{124, "the job ran out of the time that MPIEXEC_TIMEOUT gives it"});
+        end_on(timed_out());
         time_limit = never;
       }
       for (int rank = 0; rank < size_; ++rank) sources[rank] = {pmi_.socket(rank), POLLIN};
@@ -72,7 +52,7 @@ class Job {
       }
       if (sources.back().revents != 0) take_signal();
     }
-    if (!failure_ && !running_.empty()) return killed(stop_signal_, "the job was stopped");
+    if (!failure_ && !running_.empty()) return stopped(stop_signal_);
     return failure_;
   }
 
@@ -85,9 +65,9 @@ class Job {
   void end_on(const std::optional<Failure>& failure, bool interrupt = true) {
     if (!failure || failure_) return;
     failure_ = failure;
-    if (stop_signal_ != 0) return;
-    deadline_ = Clock::now() + grace_after_failure;
-    if (interrupt) signal_ranks(SIGTERM);
+    deadline_ =
+        std::min(deadline_, Clock::now() + (stop_signal_ != 0 ? grace_after_signal : grace_after_failure));
+    if (interrupt && stop_signal_ == 0) signal_ranks(SIGTERM);
   }
 
   void take_signal() {
@@ -100,11 +80,24 @@ class Job {
       kill_descendants();
       _exit(1);
     } else if (!from_keyboard(signal, info.ssi_code)) {
-      signal_ranks(signal);
-      if (signal == SIGUSR1 || signal == SIGUSR2) return;
-      stop_signal_ = signal;
-      deadline_ = std::min(deadline_, Clock::now() + grace_after_signal);
+      pass_on(signal, static_cast<pid_t>(info.ssi_pid), info.ssi_code);
     }
+  }
+
+  // Depending on how it tracks processes, Slurm signals either only its task, which is our parent, or every
+  // process of the step. The ranks must get the signal once in both cases.
+  void pass_on(int signal, pid_t sender, int code) {
+    const bool direct = is_slurm(sender), relayed = sender == getppid() && code == SI_QUEUE;
+    if (direct) {
+      delivered_by_slurm_.insert(signal);
+    } else if (!relayed || delivered_by_slurm_.erase(signal) == 0) {
+      signal_ranks(signal);
+    }
+    if (!asks_to_stop(signal)) return;
+    stop_signal_ = signal;
+    // Slurm's signal may be a warning that comes minutes ahead, and Slurm itself kills the job when it is
+    // time.
+    if (!direct && !relayed) deadline_ = std::min(deadline_, Clock::now() + grace_after_signal);
   }
 
   void reap() {
@@ -114,7 +107,9 @@ class Job {
       if (!entry) continue;
       const int rank = entry.mapped();
       end_on(pmi_.serve(rank));  // Its last words may be an abort.
-      if (WIFSIGNALED(status)) {
+      if (WIFSIGNALED(status) && WTERMSIG(status) == stop_signal_) {
+        end_on(stopped(stop_signal_));
+      } else if (WIFSIGNALED(status)) {
         end_on(killed(WTERMSIG(status), fmt::format("rank {} was killed", rank)));
       } else if (const int code = WEXITSTATUS(status); code != 0) {
         // After MPI_Finalize the others are about to exit too, and may still have results to write.
@@ -132,26 +127,21 @@ class Job {
   std::map<pid_t, int> running_;  // The rank of each live process.
   std::optional<Failure> failure_;
   int stop_signal_ = 0;
+  std::set<int> delivered_by_slurm_;  // Signals that the ranks have had, and our parent has yet to relay.
   Clock::time_point deadline_ = never;
 };
 
 }  // namespace
 
-int complain(int status, const std::string& message) {
-  std::fputs(fmt::format("mpiexec: {}\n", message).c_str(), stderr);
-  return status;
-}
-
-int run_job(const Options& options, const sigset_t& signals) {
+int run_job(const Options& options, const sigset_t& signals, Clock::time_point time_limit) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   Job job(options.size, signals);
   std::future<int> output;
   std::optional<Failure> failure;
   try {
-    const Clock::time_point limit = time_limit();
     // Output has its own thread, so that a slow reader delays neither signals nor the end of the job.
     output = std::async(std::launch::async, forward_output, job.start(options));
-    failure = job.supervise(limit);
+    failure = job.supervise(time_limit);
   } catch (const Failure& thrown) {
     failure = thrown;
   } catch (const std::exception& error) {

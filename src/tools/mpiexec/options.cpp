@@ -5,6 +5,7 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <deque>
 #include <fstream>
@@ -18,26 +19,28 @@
 namespace vb::mpiexec {
 namespace {
 
-constexpr int max_ranks = 1 << 20;
+constexpr std::array binding_names{"core", "hwthread", "none"};
 constexpr std::string_view usage =
     R"(Usage: mpiexec [OPTION...] PROGRAM [ARGUMENT...] [: [OPTION...] PROGRAM [ARGUMENT...]]...
 
-Starts an MPI job on this node or, in a Slurm allocation of several nodes, through srun.
+Starts an MPI job on this node or, in a Slurm allocation, on its nodes through srun.
 
 For the program that follows:
-  -n, -np COUNT         number of ranks (default 1, or what the allocation says)
+  -n, -np COUNT         number of ranks (default: what the hosts or the allocation say, or 1)
   -soft LIST            counts that will do, such as 1,2:16:2; the largest up to COUNT is taken
   -wdir DIRECTORY       working directory
   -path DIRECTORIES     where to look for the program first
   -env NAME VALUE       set an environment variable; NAME=VALUE also works
   -arch NAME            refuse to run on another architecture
+  -host NAME[:SLOTS],...  the nodes to use; the first program's serve all that name none
+  -hostfile FILE        the same, one to a line; also -machinefile and -f
 
 For the whole job:
   -configfile FILE      read the programs from a file, one to a line; also -file
-  -host NAME,...        the nodes to use
   -ppn COUNT            ranks on each node
   -genv NAME VALUE      set an environment variable; NAME=VALUE also works
-  -x NAME[=VALUE]       the same; ranks inherit the whole environment in any case
+  -x NAME[=VALUE]       the same; ranks inherit the whole environment in any case.
+                        If a later program repeats a name, the new value is for it alone
   -initial-errhandler NAME     mpi_errors_are_fatal, mpi_errors_abort or mpi_errors_return
   -memory-alloc-kinds LIST     the kinds of memory to ask for
   --bind-to UNIT        share out each core (default) or hwthread among the ranks, or none
@@ -46,53 +49,40 @@ For the whole job:
   --allow-run-as-root   accepted, and never needed
   -h, --help            print this text
   -V, --version         print the version
+
+MPIEXEC_TIMEOUT in the environment ends the job after so many seconds.
 )";
 
-// The largest count up to `most` in a list of numbers and FIRST:LAST[:STEP] ranges; 0 if there is none.
-int largest_allowed(const std::string& list, std::int64_t most) {
-  std::int64_t best = 0;
-  for (const std::string& range : split(list)) {
-    std::vector<std::int64_t> numbers;
-    for (const std::string& part : split(range, ':'))
-      numbers.push_back(parse_integer(part).value_or(INT64_MAX));
-    const bool huge =
-        std::ranges::any_of(numbers, [](std::int64_t n) { return n > INT32_MAX || n < INT32_MIN; });
-    if (numbers.empty() || numbers.size() > 3 || huge || (numbers.size() == 3 && numbers[2] == 0))
-      refuse("-soft needs counts or ranges such as 1,2:16:2, not \"{}\"", range);
-    const std::int64_t first = numbers[0], last = numbers[numbers.size() > 1 ? 1 : 0];
-    const std::int64_t step = numbers.size() == 3 ? std::abs(numbers[2]) : 1;
-    std::int64_t count = std::min(most, std::max(first, last));
-    count -= ((count - first) % step + step) % step;
-    if (count >= std::min(first, last)) best = std::max(best, count);
+// The lines that are neither blank nor comments, trimmed.
+std::vector<std::string> read_lines(const std::string& path, std::string_view option) {
+  std::ifstream file(path);
+  std::vector<std::string> lines;
+  for (std::string line; std::getline(file, line);) {
+    if (line.find('\0') != std::string::npos) refuse("{} is not plain text; save it as UTF-8", path);
+    if (line.starts_with("\xef\xbb\xbf")) line.erase(0, 3);
+    if (const std::string_view text = trim(line); !text.empty() && !text.starts_with('#'))
+      lines.emplace_back(text);
   }
-  return static_cast<int>(best);
+  if (!file.eof()) refuse("cannot read \"{}\": {}; check {}", path, errno_text(errno), option);
+  return lines;
 }
 
 // The file as a command line. Double quotes keep spaces, # starts a comment, and a last \ joins two lines.
 std::vector<std::string> read_words(const std::string& path) {
-  std::ifstream file(path);
   std::vector<std::string> words;
-  bool joined = true;
-  for (std::string line; std::getline(file, line);) {
-    if (line.starts_with("\xef\xbb\xbf")) line.erase(0, 3);
-    const std::string_view text = trim(line);
-    if (text.empty() || text.starts_with('#')) continue;
+  for (bool joined = true; const std::string& text : read_lines(path, "-configfile")) {
     if (!std::exchange(joined, text.ends_with('\\'))) words.emplace_back(":");
-    std::istringstream stream(std::string(text.substr(0, text.size() - (joined ? 1 : 0))));
+    std::istringstream stream(text.substr(0, text.size() - (joined ? 1 : 0)));
     for (std::string word; (stream >> std::ws).good() && stream.peek() != '#'; words.push_back(word)) {
       if (!(stream >> std::quoted(word))) refuse("a quote is not closed in {}: {}", path, text);
     }
   }
-  if (!file.eof()) refuse("cannot read \"{}\": {}; check -configfile", path, errno_text(errno));
-  if (std::ranges::any_of(words,
-                          [](const std::string& word) { return word.find('\0') != std::string::npos; }))
-    refuse("{} is not plain text; save it as UTF-8", path);
   return words;
 }
 
 class Parser {
  public:
-  explicit Parser(std::span<char*> words) : words_(words.begin(), words.end()) {}
+  explicit Parser(const std::vector<std::string>& words) : words_(words.begin(), words.end()) {}
 
   Options parse() {
     do {
@@ -100,17 +90,10 @@ class Parser {
       while (!words_.empty() && words_[0].starts_with('-') && read_option(program)) {
         if (!options_.answer.empty()) return options_;
       }
+      if (from_file_ && words_.size() > *from_file_)
+        refuse("\"{}\" follows -configfile; name the programs in the file only", words_[0]);
       while (!words_.empty() && (literal_-- > 0 || words_[0] != ":")) program.arguments.push_back(take());
       if (program.arguments.empty()) refuse("no program to run; try mpiexec -n 2 ./program");
-      if (const std::string soft = std::exchange(soft_, ""); !soft.empty()) {
-        const int most = program.ranks != 0 ? program.ranks : max_ranks;
-        program.ranks = largest_allowed(soft, most);
-        if (program.ranks == 0) refuse("-soft {} allows no count from 1 to {}", soft, most);
-      }
-      options_.counted |= program.ranks != 0;
-      if (program.ranks == 0) program.ranks = std::max(options_.per_node, 1);
-      options_.size += program.ranks;
-      if (options_.size > max_ranks) refuse("a job has at most {} ranks", max_ranks);
     } while (!words_.empty() && take() == ":");
     return options_;
   }
@@ -133,15 +116,45 @@ class Parser {
     return take();
   }
 
-  void read_variable(Variables& variables, bool value_follows) {
+  std::string nonempty_value() {
+    std::string text = value();
+    if (trim(text).empty()) refuse("{} has an empty value; give it one, or leave it out", option_);
+    return text;
+  }
+
+  // Without `value_follows`, a bare name stands for the value that it has here, if any.
+  std::pair<std::string, std::optional<std::string>> read_variable(bool value_follows) {
     const std::string text = value();
     const auto equals = text.find('=');
     if (text.empty() || equals == 0) refuse("{} needs the name of a variable, not \"{}\"", option_, text);
-    if (equals != std::string::npos) {
-      variables[text.substr(0, equals)] = text.substr(equals + 1);
-    } else if (value_follows) {
-      variables[text] = value();
-    }
+    if (equals != std::string::npos) return {text.substr(0, equals), text.substr(equals + 1)};
+    if (value_follows) return {text, value()};
+    const char* inherited = std::getenv(text.c_str());
+    return {text, inherited != nullptr ? std::optional<std::string>(inherited) : std::nullopt};
+  }
+
+  // The first program to name a variable sets it for the job; a later one sets it for itself.
+  void set_for_job(const std::string& name, const std::optional<std::string>& text) {
+    const std::size_t program = options_.programs.size();
+    const bool first = first_named_by_.try_emplace(name, program).first->second == program;
+    if (text) (first ? options_.variables : options_.programs.back().variables)[name] = *text;
+  }
+
+  // For an option of which the job can have only one value.
+  template <class T>
+  void set_once(T& setting, const T& given) const {
+    if (setting != T{} && setting != given && options_.programs.size() > 1)
+      refuse("{} has two values, but applies to the whole job; give it once", option_);
+    setting = given;
+  }
+
+  std::vector<Host> read_hosts(bool in_file) {
+    const std::string text = value();
+    if (!in_file) return parse_hosts(text, option_);
+    std::string entries;
+    for (const std::string& line : read_lines(text, option_))
+      entries += line.substr(0, line.find('#')) + '\n';
+    return parse_hosts(entries, text);
   }
 
   int read_count() {
@@ -155,9 +168,8 @@ class Parser {
 
   Binding read_binding() {
     const std::string unit = lower(trim(value()));
-    if (unit == "core") return Binding::core;
-    if (unit == "hwthread") return Binding::hwthread;
-    if (unit == "none") return Binding::none;
+    if (const auto* found = std::ranges::find(binding_names, unit); found != binding_names.end())
+      return static_cast<Binding>(found - binding_names.begin());
     refuse("{} takes core, hwthread or none, not \"{}\"", option_, unit);
   }
 
@@ -169,9 +181,10 @@ class Parser {
   }
 
   void read_file() {
-    if (std::exchange(read_a_file_, true)) refuse("{} may be given once, and not inside the file", option_);
+    if (from_file_) refuse("{} may be given once, and not inside the file", option_);
     const std::vector<std::string> words = read_words(value());
     words_.insert(words_.end(), words.begin(), words.end());
+    from_file_ = words.size();
   }
 
   // False at "--", which ends the options.
@@ -183,29 +196,31 @@ class Parser {
     if (is("n", "np")) {
       program.ranks = read_count();
     } else if (is("soft")) {
-      soft_ = value();
+      program.soft = nonempty_value();
     } else if (is("wdir")) {
-      program.directory = value();
+      program.directory = nonempty_value();
     } else if (is("path")) {
-      program.path = split(value(), ':');
+      program.path = split(nonempty_value(), ':');
     } else if (is("env")) {
-      read_variable(program.variables, true);
+      const auto [variable, text] = read_variable(true);
+      program.variables[variable] = text.value_or("");
     } else if (is("arch")) {
       read_architecture();
     } else if (is("configfile", "file")) {
       read_file();
-    } else if (is("host", "hosts", "H")) {
-      for (const std::string& host : split(value())) options_.hosts.push_back(host.substr(0, host.find(':')));
+    } else if (const bool in_file = is("hostfile", "machinefile", "f"); in_file || is("host", "hosts", "H")) {
+      std::ranges::move(read_hosts(in_file), std::back_inserter(program.hosts));
     } else if (is("ppn", "npernode")) {
-      options_.per_node = read_count();
+      set_once(options_.per_node, read_count());
     } else if (is("genv", "x")) {
-      read_variable(options_.variables, is("genv"));
+      const auto [variable, text] = read_variable(is("genv"));
+      set_for_job(variable, text);
     } else if (is("initial-errhandler", "mpi-initial-errhandler")) {
-      options_.variables["VERBENA_INITIAL_ERRHANDLER"] = value();
+      set_for_job("VERBENA_INITIAL_ERRHANDLER", value());
     } else if (is("memory-alloc-kinds", "mpi-memory-alloc-kinds")) {
-      options_.variables["VERBENA_MEMORY_ALLOC_KINDS"] = value();
+      set_for_job("VERBENA_MEMORY_ALLOC_KINDS", value());
     } else if (is("bind-to")) {
-      options_.binding = read_binding();
+      set_once(options_.binding, std::optional(read_binding()));
     } else if (is("as-spawned")) {  // This and the next are for MPI_Comm_spawn.
       options_.spawned = true;
     } else if (is("words")) {
@@ -218,23 +233,49 @@ class Parser {
       options_.answer = usage;
     } else if (is("V", "version")) {
       options_.answer = "mpiexec (Verbena) " VERBENA_VERSION "\n";
-    } else if (is("hostfile", "machinefile", "f")) {
-      refuse("{} is not supported; for several nodes, run mpiexec or srun in a Slurm allocation", option_);
     } else if (!is("allow-run-as-root")) {
       refuse("unknown option {}; see mpiexec --help", option_);
     }
+    if (option_.find('=') != std::string::npos) refuse("{} takes no value; see mpiexec --help", option_);
     return true;
   }
 
   std::deque<std::string> words_;
-  std::string option_, soft_;
-  int literal_ = 0;  // So many words belong to the program, even if one is a colon.
-  bool read_a_file_ = false;
+  std::string option_;
+  int literal_ = 0;                       // So many words belong to the program, even if one is a colon.
+  std::optional<std::size_t> from_file_;  // How many words -configfile has appended.
+  std::map<std::string, std::size_t> first_named_by_;
   Options options_;
 };
 
 }  // namespace
 
-Options parse_options(std::span<char*> words) { return Parser(words).parse(); }
+bool Options::names_places() const {
+  return per_node != 0 ||
+         std::ranges::any_of(programs, [](const Program& program) { return !program.hosts.empty(); });
+}
+
+Options parse_options(const std::vector<std::string>& words) { return Parser(words).parse(); }
+
+std::vector<std::string> words_for_node(const Options& options) {
+  std::vector<std::string> words;
+  const auto add = [&](const char* option, const std::string& value) {
+    if (!value.empty()) words.insert(words.end(), {option, value});
+  };
+  for (const auto& [name, value] : options.variables) add("-genv", fmt::format("{}={}", name, value));
+  if (options.binding) add("--bind-to", binding_names[static_cast<std::size_t>(*options.binding)]);
+  if (options.profile) words.emplace_back("--profile");
+  for (const Program& program : options.programs) {
+    if (&program != options.programs.data()) words.emplace_back(":");
+    add("-n", std::to_string(program.ranks));
+    add("-wdir", program.directory);
+    add("-path", join(program.path, ":"));
+    for (const auto& [name, value] : program.variables) add("-env", fmt::format("{}={}", name, value));
+    add("--words", std::to_string(program.arguments.size()));
+    words.emplace_back("--");
+    words.insert(words.end(), program.arguments.begin(), program.arguments.end());
+  }
+  return words;
+}
 
 }  // namespace vb::mpiexec

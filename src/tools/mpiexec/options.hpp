@@ -3,9 +3,10 @@
 
 #include <map>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
+
+#include "tools/mpiexec/hosts.hpp"
 
 namespace vb::mpiexec {
 
@@ -14,7 +15,9 @@ enum class Binding { core, hwthread, none };
 
 // One of the colon-separated parts of the command line.
 struct Program {
-  int ranks = 0;
+  int ranks = 0;  // If there is no -n, 0 until map_ranks has run.
+  std::string soft;
+  std::vector<Host> hosts;
   std::string directory;
   std::vector<std::string> path;
   Variables variables;
@@ -22,17 +25,20 @@ struct Program {
 };
 
 struct Options {
+  // Whether the user has said where ranks go.
+  bool names_places() const;
+
   std::vector<Program> programs;
   Variables variables;
-  std::vector<std::string> hosts;
   std::optional<Binding> binding;
   bool profile = false, oversubscribe = false, spawned = false;
-  bool counted = false;  // The user has said how many ranks.
   int size = 0, per_node = 0;
   std::string answer;  // If not empty, the text to print instead of starting a job.
 };
 
 // Throws on a bad command line.
-Options parse_options(std::span<char*> words);
+Options parse_options(const std::vector<std::string>& words);
+// A command line with all that a node needs once the ranks are mapped. It refers to no file of options.
+std::vector<std::string> words_for_node(const Options& options);
 
 }  // namespace vb::mpiexec

@@ -7,7 +7,7 @@
 
 namespace vb::mpiexec {
 
-Placement::Placement(int ranks, Binding binding) : ranks_(ranks), binding_(binding) {
+Placement::Placement(int ranks, std::optional<Binding> binding) : ranks_(ranks), binding_(binding) {
   // hwloc's plug-ins (PCI, GPUs, XML) and its CPUID probe take longer than the rest of a short job.
   constexpr const char* plugins = "HWLOC_PLUGINS_PATH";
   const bool hide_plugins = std::getenv(plugins) == nullptr;
@@ -28,12 +28,14 @@ Placement::Placement(int ranks, Binding binding) : ranks_(ranks), binding_(bindi
 }
 
 void Placement::bind(int rank) const {
-  if (binding_ == Binding::none || oversubscribed()) return;
-  const auto unit =
-      binding_ == Binding::core && ranks_ <= count(HWLOC_OBJ_CORE) ? HWLOC_OBJ_CORE : HWLOC_OBJ_PU;
+  if (binding_ == Binding::none || (!binding_ && oversubscribed())) return;
+  const int cores = count(HWLOC_OBJ_CORE);
+  const bool whole_cores = binding_ ? binding_ == Binding::core && cores > 0 : ranks_ <= cores;
+  const auto unit = whole_cores ? HWLOC_OBJ_CORE : HWLOC_OBJ_PU;
+  const int first = rank * count(unit) / ranks_;
   const std::unique_ptr<hwloc_bitmap_s, decltype(&hwloc_bitmap_free)> share(hwloc_bitmap_alloc(),
                                                                             hwloc_bitmap_free);
-  for (int i = rank * count(unit) / ranks_; i < (rank + 1) * count(unit) / ranks_; ++i) {
+  for (int i = first; i == first || i < (rank + 1) * count(unit) / ranks_; ++i) {
     hwloc_bitmap_or(share.get(), share.get(), hwloc_get_obj_by_type(topology_.get(), unit, i)->cpuset);
   }
   if (hwloc_set_cpubind(topology_.get(), share.get(), HWLOC_CPUBIND_THREAD) != 0) {

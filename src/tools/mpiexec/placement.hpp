@@ -10,10 +10,11 @@
 namespace vb::mpiexec {
 
 // Shares out the processors that mpiexec itself is allowed: whole cores while there are enough, then
-// hardware threads. More ranks than that are left to the kernel's scheduler.
+// hardware threads. More ranks than that are left to the kernel's scheduler, unless the user asks for
+// binding.
 class Placement {
  public:
-  Placement(int ranks, Binding binding);
+  Placement(int ranks, std::optional<Binding> binding);
   bool oversubscribed() const { return ranks_ > count(HWLOC_OBJ_PU); }
   // Binds the calling process.
   void bind(int rank) const;
@@ -24,7 +25,7 @@ class Placement {
   std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destroy)> topology_{nullptr,
                                                                                hwloc_topology_destroy};
   int ranks_;
-  Binding binding_;
+  std::optional<Binding> binding_;
 };
 
 }  // namespace vb::mpiexec

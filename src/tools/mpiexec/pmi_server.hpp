@@ -8,14 +8,9 @@
 #include <vector>
 
 #include "base/descriptor.hpp"
+#include "tools/mpiexec/ending.hpp"
 
 namespace vb::mpiexec {
-
-// Why a job ends early, and mpiexec's exit status.
-struct Failure {
-  int status;
-  std::string message;
-};
 
 class PmiServer {
  public:

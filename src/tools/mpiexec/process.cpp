@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/utsname.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -21,17 +20,6 @@ namespace vb::mpiexec {
 namespace {
 
 namespace fs = std::filesystem;
-
-struct Pipe {
-  Pipe() {
-    std::array<int, 2> ends{};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0)
-      refuse("cannot make a pipe: {}; start fewer ranks", errno_text(errno));
-    reader = Descriptor(ends[0]);
-    writer = Descriptor(ends[1]);
-  }
-  Descriptor reader, writer;
-};
 
 void set_variables(const Variables& variables) {
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
@@ -63,30 +51,27 @@ bool is_child(const fs::path& process) {
   return false;
 }
 
-void check_fits_this_node(const Options& options) {
-  constexpr int most = 65536;
-  constexpr const char* remedy = "for several nodes, run mpiexec or srun in a Slurm allocation";
-  if (options.size > most) refuse("a job on one node has at most {} ranks; {}", most, remedy);
-  if (options.per_node != 0 && options.size > options.per_node)
-    refuse("{} ranks at {} to a node do not fit on this one; {}", options.size, options.per_node, remedy);
-  utsname here{};
-  uname(&here);
-  const auto first_label = [](const std::string& name) { return lower(name.substr(0, name.find('.'))); };
-  for (const std::string& host : options.hosts) {
-    if (host != "127.0.0.1" && first_label(host) != "localhost" &&
-        first_label(host) != first_label(here.nodename))
-      refuse("-host names {}, but this node is {}; {}", host, here.nodename, remedy);
-  }
+}  // namespace
+
+Pipe::Pipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0)
+    refuse("cannot make a pipe: {}; start fewer ranks", errno_text(errno));
+  reader = Descriptor(ends[0]);
+  writer = Descriptor(ends[1]);
 }
 
-}  // namespace
+std::vector<char*> argument_vector(std::vector<std::string>& words) {
+  std::vector<char*> arguments;
+  for (std::string& word : words) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  return arguments;
+}
 
 int execute(const Program& program) {
   set_variables(program.variables);
   std::vector<std::string> words = program.arguments;
-  std::vector<char*> arguments;
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
+  const std::vector<char*> arguments = argument_vector(words);
   std::error_code ignored;
   std::vector<fs::path> places;
   for (const std::string& folder : program.path)
@@ -109,18 +94,27 @@ Failure cannot_run(const Program& program, int error) {
                                                    program.arguments[0], errno_text(error))};
 }
 
+void check_directory(const Program& program) {
+  if (!program.directory.empty() && access((program.directory + "/.").c_str(), X_OK) != 0)
+    refuse("cannot enter the directory \"{}\": {}; check -wdir", program.directory, errno_text(errno));
+}
+
 void set_job_variables(const Options& options) {
+  // These languages do not print through C's stdout, which the library makes write each line at once.
+  setenv("GFORTRAN_UNBUFFERED_PRECONNECTED", "y", 0);
+  setenv("PYTHONUNBUFFERED", "1", 0);
   set_variables(options.variables);
   if (options.profile) preload_profiler();
 }
 
 void prepare_inheritance(const Options& options, const Placement& placement) {
-  check_fits_this_node(options);
-  for (const Program& program : options.programs) {
-    if (!program.directory.empty() && access((program.directory + "/.").c_str(), X_OK) != 0) {
-      refuse("cannot enter the directory \"{}\": {}; check -wdir", program.directory, errno_text(errno));
-    }
+  if (constexpr int most = 65536; options.size > most) {
+    refuse(
+        "a job on one node has at most {} ranks; for several nodes, run mpiexec or srun in a Slurm "
+        "allocation",
+        most);
   }
+  for (const Program& program : options.programs) check_directory(program);
 
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
@@ -161,9 +155,7 @@ pid_t start_rank(const Program& program, int rank, const Placement& placement, c
     fcntl(pmi.get(), F_SETFD, 0);
     set_variables({{"PMI_RANK", std::to_string(rank)}, {"PMI_FD", std::to_string(pmi.get())}});
     placement.bind(rank);
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, nullptr);
+    unblock_signals();
     const int error = execute(program);
     _exit(write(verdict.writer.get(), &error, sizeof error) > 0 ? 1 : 127);
   }

@@ -13,10 +13,19 @@
 
 namespace vb::mpiexec {
 
+struct Pipe {
+  Pipe();
+  Descriptor reader, writer;
+};
+
+// The words as exec takes them.
+std::vector<char*> argument_vector(std::vector<std::string>& words);
+
 // Turns this process into the program, or returns an errno. The program is sought in its -path, then in PATH,
 // then where mpiexec was started.
 int execute(const Program& program);
 Failure cannot_run(const Program& program, int error);
+void check_directory(const Program& program);
 void set_job_variables(const Options& options);
 
 // Sets this process's environment and limits to what all ranks inherit.

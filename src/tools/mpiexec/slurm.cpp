@@ -1,62 +1,204 @@
 #include "tools/mpiexec/slurm.hpp"
 
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <filesystem>
+#include <fstream>
+#include <iomanip>
+#include <map>
+#include <span>
+#include <sstream>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "tools/mpiexec/process.hpp"
+#include "tools/mpiexec/srun.hpp"
 
 namespace vb::mpiexec {
 namespace {
 
-std::optional<std::int64_t> number_in(const char* variable) {
-  const char* text = std::getenv(variable);
-  return parse_integer(text != nullptr ? text : "");
+using Words = std::vector<std::string>;
+
+std::string piece_variable(std::size_t index) { return fmt::format("MPIEXEC_OPTIONS_{}", index); }
+
+// The options hold the values of variables, so they go through the environment, which other users cannot
+// read.
+void pass_on(const Options& options) {
+  constexpr std::size_t piece = 100'000;  // The kernel limits one variable to 128 KiB.
+  std::ostringstream stream;
+  for (const std::string& word : words_for_node(options)) stream << std::quoted(word);
+  const std::string text = stream.str();
+  std::size_t index = 0;
+  for (; index * piece < text.size(); ++index)
+    setenv(piece_variable(index).c_str(), text.substr(index * piece, piece).c_str(), 1);
+  unsetenv(piece_variable(index).c_str());
+}
+
+// The proxy takes all that the allocation has, so srun must not read what was meant for each rank. The ranks
+// get those variables back.
+Words proxy_options(Options& options) {
+  for (const char* name :
+       {"SLURM_NTASKS", "SLURM_NPROCS", "SLURM_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE",
+        "SLURM_NTASKS_PER_SOCKET", "SLURM_NTASKS_PER_CORE", "SLURM_NTASKS_PER_GPU", "SLURM_NTASKS_PER_TRES",
+        "SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_GPUS_PER_TASK", "SLURM_TRES_PER_TASK",
+        "SLURM_GPU_BIND", "SLURM_TRES_BIND", "SLURM_EXACT", "SLURM_DISTRIBUTION", "SLURM_HOSTFILE"}) {
+    if (const char* value = std::getenv(name)) options.variables.try_emplace(name, value);
+    unsetenv(name);
+  }
+  // The proxy has already put the output into lines, and a prompt must not wait for the end of one.
+  Words words{"--mpi=none", "--nodes=1", "--ntasks=1", "--whole", "--overlap", "--unbuffered", "--quiet"};
+  // A site's default could bind the proxy, and so every rank, to one core. Where Slurm never binds, it warns
+  // of the option.
+  if (slurm_may_bind_tasks()) words.emplace_back("--cpu-bind=none");
+  return words;
+}
+
+// A rule by which Slurm arrives at these blocks, if there is one. Ranks find their neighbours much faster
+// from a rule than from a list.
+std::optional<std::string> distribution(std::span<const Block> blocks, const Allocation& allocation) {
+  const int most = blocks.front().ranks;
+  const auto unordered = [](Block a, Block b) { return a.node >= b.node || a.ranks < b.ranks; };
+  const auto overfull = [&](Block block) { return block.ranks > allocation.nodes[block.node].cpus; };
+  if (blocks.size() == 1) return "block";
+  if (std::ranges::adjacent_find(blocks, unordered) != blocks.end() || std::ranges::any_of(blocks, overfull))
+    return std::nullopt;
+  if (blocks.back().ranks >= most - 1) return "block,NoPack";
+  if (blocks[blocks.size() - 2].ranks == most) return fmt::format("plane={}", most);
+  return std::nullopt;
+}
+
+// The path of a file for --nodelist that srun inherits. An argument would be too short for a large job.
+std::string node_file(std::span<const Block> blocks, const Allocation& allocation, bool each_rank) {
+  const int descriptor = memfd_create("nodes", 0);
+  std::string path = fmt::format("/proc/self/fd/{}", descriptor);
+  std::ofstream file(path);
+  for (const Block& block : blocks) {
+    for (int line = 0; line < (each_rank ? block.ranks : 1); ++line)
+      file << allocation.nodes[block.node].name << '\n';
+  }
+  if (!file.flush()) refuse("cannot write the list of nodes for srun: {}", errno_text(errno));
+  return path;
+}
+
+// The options for the ranks in one component of the allocation.
+Words component_options(const Options& options, const Allocation& allocation, std::span<const Block> blocks,
+                        bool counted, bool arbitrary) {
+  const int component = allocation.nodes[blocks.front().node].component;
+  std::map<int, int> on_node;
+  for (const Block& block : blocks) on_node[block.node] += block.ranks;
+  int ranks = 0;
+  bool within_slots = true, overcommitted = false;
+  for (const auto& [index, count] : on_node) {
+    const Node& node = allocation.nodes[index];
+    ranks += count;
+    within_slots = within_slots && count <= node.slots;
+    overcommitted = overcommitted || count > node.cpus;
+    if (overcommitted && !options.oversubscribe && text_in("SLURM_OVERCOMMIT").empty()) {
+      refuse(
+          "{} would get {} ranks, but the allocation has {} CPUs there; start fewer, or pass --oversubscribe",
+          node.name, count, node.cpus);
+    }
+  }
+  if (overcommitted) setenv("VERBENA_OVERSUBSCRIBED", "on", 0);
+
+  Words words{"--mpi=pmi2", "--kill-on-bad-exit"};
+  if (allocation.components > 1) words.push_back(fmt::format("--het-group={}", component));
+  if (counted) {
+    words.push_back(fmt::format("--ntasks={}", ranks));
+    if (options.names_places() || text_in("SLURM_HOSTFILE").empty())
+      words.push_back(fmt::format("--nodes={}", on_node.size()));
+    for (const char* name : {"SLURM_NTASKS_PER_NODE", "SLURM_NTASKS_PER_GPU"}) {
+      unsetenv(name);
+      unsetenv(allocation.variable(name, component).c_str());
+    }
+  }
+  if (options.names_places()) {
+    words.push_back("--nodelist=" + node_file(blocks, allocation, arbitrary));
+    words.push_back("--distribution=" +
+                    (arbitrary ? "arbitrary" : distribution(blocks, allocation).value_or("")));
+  }
+  // Since Slurm 22.05, srun does not take this from the allocation by itself.
+  const std::string cpus = text_in(allocation.variable("SLURM_CPUS_PER_TASK", component));
+  if (within_slots && !cpus.empty() && text_in("SRUN_CPUS_PER_TASK").empty())
+    words.push_back("--cpus-per-task=" + cpus);
+  if (options.oversubscribe) words.emplace_back("--overcommit");
+  if (options.binding) {
+    constexpr std::array units{"cores", "threads", "none"};
+    words.push_back(fmt::format("--cpu-bind={}", units[static_cast<std::size_t>(*options.binding)]));
+  }
+  return words;
+}
+
+std::vector<std::span<const Block>> by_component(std::span<const Block> blocks,
+                                                 const Allocation& allocation) {
+  const auto component = [&](Block block) { return allocation.nodes[block.node].component; };
+  if (!std::ranges::is_sorted(blocks, {}, component))
+    refuse("Slurm numbers the ranks of a heterogeneous job by component; name the hosts in that order: {}",
+           allocation.description);
+  std::vector<std::span<const Block>> parts;
+  for (auto first = blocks.begin(); first != blocks.end();) {
+    const auto end = std::ranges::upper_bound(blocks, component(*first), {}, component);
+    parts.emplace_back(std::exchange(first, end), end);
+  }
+  return parts;
 }
 
 }  // namespace
 
-bool has_several_nodes() {
-  constexpr std::int64_t first_special_step = 0xfffffff0;  // Such as salloc's shell.
-  return number_in("SLURM_JOB_NUM_NODES") > 1 &&
-         number_in("SLURM_STEP_ID").value_or(first_special_step) >= first_special_step;
-}
-
-void hand_over(const Options& options, std::span<char*> words) {
-  std::vector<std::string> command{"srun", "--mpi=pmi2", "--kill-on-bad-exit", "--export=ALL", "--input=0"};
-  if (options.counted || options.programs.size() > 1)
-    command.push_back(fmt::format("--ntasks={}", options.size));
-  if (options.per_node != 0) command.push_back(fmt::format("--ntasks-per-node={}", options.per_node));
-  if (options.oversubscribe) command.emplace_back("--overcommit");
-  if (options.binding) {
-    constexpr std::array units{"cores", "threads", "none"};
-    command.push_back(fmt::format("--cpu-bind={}", units[static_cast<std::size_t>(*options.binding)]));
+std::vector<std::string> prepare_step(Options options, const Allocation& allocation) {
+  const bool counted = options.programs.size() > 1 || options.programs[0].ranks != 0 ||
+                       !options.programs[0].soft.empty() || options.names_places() ||
+                       allocation.components > 1;
+  const std::vector<Block> blocks = map_ranks(options, allocation);
+  Words command{"srun"};
+  const auto add_tasks = [&](const Words& words, const char* role) {
+    if (command.size() > 1) command.emplace_back(":");
+    command.insert(command.end(), words.begin(), words.end());
+    // With --disable-status, srun passes Ctrl-C on at once.
+    command.insert(
+        command.end(),
+        {"--export=ALL", "--input=0", "--disable-status",
+         "--job-name=" + std::filesystem::path(options.programs[0].arguments[0]).filename().string(),
+         std::filesystem::read_symlink("/proc/self/exe"), role});
+  };
+  if (allocation.nodes.size() == 1) {
+    add_tasks(proxy_options(options), proxy_option);
+  } else {
+    const auto parts = by_component(blocks, allocation);
+    // The ranks of all components must agree on whether Slurm's process mapping can be trusted.
+    const bool arbitrary =
+        std::ranges::any_of(parts, [&](auto part) { return !distribution(part, allocation); });
+    for (const auto part : parts)
+      add_tasks(component_options(options, allocation, part, counted, arbitrary), task_option);
   }
-  if (!options.hosts.empty()) command.push_back("--nodelist=" + join(options.hosts, ","));
-  if (const auto seconds = number_in("MPIEXEC_TIMEOUT"); seconds > 0)
-    command.push_back(fmt::format("--time=0:{}", *seconds));
-  command.insert(command.end(), {std::filesystem::read_symlink("/proc/self/exe"), task_option});
-  // Each word gets a mark, since srun would take a lone colon for its own.
-  for (const char* word : words) command.push_back(fmt::format("+{}", word));
-  std::vector<char*> arguments;
-  for (std::string& word : command) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  execvp(arguments[0], arguments.data());
-  refuse("cannot run srun: {}; it starts the ranks in an allocation of several nodes, so put it in PATH",
-         errno_text(errno));
+  pass_on(options);
+  return command;
 }
 
-void become_task(std::span<char*> words) {
-  for (char*& word : words) word += *word == '+' ? 1 : 0;
-  const Options options = parse_options(words);
+Options inherited_options() {
+  std::stringstream stream;
+  for (std::size_t index = 0; const char* piece = std::getenv(piece_variable(index).c_str()); ++index) {
+    stream << piece;
+    unsetenv(piece_variable(index).c_str());
+  }
+  Words words;
+  for (std::string word; stream >> std::quoted(word);) words.push_back(word);
+  return parse_options(words);
+}
+
+void become_rank(const Options& options) {
   std::size_t index = 0;
-  for (auto rank = number_in("SLURM_PROCID").value_or(0);
+  for (auto rank = parse_integer(text_in("SLURM_PROCID")).value_or(0);
        index + 1 < options.programs.size() && (rank -= options.programs[index].ranks) >= 0;)
     ++index;
+  const Program& program = options.programs[index];
   setenv("PMI_APPNUM", std::to_string(index).c_str(), 1);
   set_job_variables(options);
-  throw cannot_run(options.programs[index], execute(options.programs[index]));
+  check_directory(program);
+  throw cannot_run(program, execute(program));
 }
 
 }  // namespace vb::mpiexec

@@ -1,16 +1,21 @@
-// In a Slurm allocation of several nodes, srun starts the ranks. Each of its tasks is mpiexec again, with the
-// same command line, and turns into its rank's program.
+// In a Slurm allocation, the job is a step that srun starts, so that Slurm confines it, accounts for it and
+// signals it. Each task of the step is mpiexec again. In an allocation of one node there is one task, the
+// proxy, which runs the job as it would outside Slurm. In any other, each task turns into its rank's program.
 #pragma once
 
-#include "tools/mpiexec/options.hpp"
+#include "tools/mpiexec/mapping.hpp"
 
 namespace vb::mpiexec {
 
+// A task's only argument.
 inline constexpr const char* task_option = "--as-srun-task";
+inline constexpr const char* proxy_option = "--as-srun-proxy";
 
-// Not inside a task of srun, whose other tasks have the other nodes.
-bool has_several_nodes();
-[[noreturn]] void hand_over(const Options& options, std::span<char*> words);
-[[noreturn]] void become_task(std::span<char*> words);
+// Maps the ranks, returns srun's command line, and changes this process's environment to what srun needs.
+std::vector<std::string> prepare_step(Options options, const Allocation& allocation);
+
+// In a task: the options that prepare_step has passed on.
+Options inherited_options();
+[[noreturn]] void become_rank(const Options& options);
 
 }  // namespace vb::mpiexec

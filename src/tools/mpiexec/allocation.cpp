@@ -1,0 +1,109 @@
+#include "tools/mpiexec/allocation.hpp"
+
+#include <sys/utsname.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "tools/mpiexec/hosts.hpp"
+
+namespace vb::mpiexec {
+namespace {
+
+std::string first_label(const std::string& name) { return lower(name.substr(0, name.find('.'))); }
+
+std::string own_name() {
+  utsname here{};
+  uname(&here);
+  return here.nodename;
+}
+
+// One number for each node, from Slurm's notation, in which 4(x2),3 means 4,4,3.
+std::vector<int> counts_in(const std::string& variable, std::size_t nodes) {
+  std::vector<int> counts;
+  bool valid = true;
+  for (const std::string& item : split(text_in(variable))) {
+    const std::size_t times = item.find("(x");
+    const std::int64_t count = parse_integer(item.substr(0, times)).value_or(-1);
+    const std::int64_t repeats =
+        times == std::string::npos
+            ? 1
+            : parse_integer(item.substr(times + 2, item.size() - times - 3)).value_or(-1);
+    valid = valid && count >= 0 && count <= max_ranks && repeats > 0 && counts.size() + repeats <= nodes;
+    if (valid) counts.insert(counts.end(), repeats, static_cast<int>(count));
+  }
+  if (!valid || counts.size() != nodes) {
+    refuse("{} is \"{}\", which does not describe {} nodes; leave it as Slurm set it, or unset SLURM_JOB_ID",
+           variable, text_in(variable), nodes);
+  }
+  return counts;
+}
+
+}  // namespace
+
+std::string text_in(const std::string& variable) {
+  const char* text = std::getenv(variable.c_str());
+  return text != nullptr ? text : "";
+}
+
+Allocation Allocation::this_node() {
+  Allocation allocation;
+  allocation.add({own_name()});
+  allocation.description = fmt::format(
+      "this node is {}; for several nodes, run mpiexec or srun in a Slurm allocation", own_name());
+  return allocation;
+}
+
+std::optional<Allocation> Allocation::from_slurm() {
+  constexpr std::int64_t first_special_step = 0xfffffff0;  // Such as salloc's shell.
+  if (text_in("SLURM_JOB_ID").empty() ||
+      parse_integer(text_in("SLURM_STEP_ID")).value_or(first_special_step) < first_special_step)
+    return std::nullopt;
+  Allocation allocation;
+  allocation.components = static_cast<int>(
+      std::clamp<std::int64_t>(parse_integer(text_in("SLURM_HET_SIZE")).value_or(1), 1, max_ranks));
+  // A login to a node of the job may have the job's number and nothing else.
+  if (text_in(allocation.variable("SLURM_JOB_NODELIST", 0)).empty()) return std::nullopt;
+  for (int component = 0; component < allocation.components; ++component) allocation.add_component(component);
+  return allocation;
+}
+
+void Allocation::add_component(int component) {
+  const auto named = [&](const char* name) { return variable(name, component); };
+  const std::string list = text_in(named("SLURM_JOB_NODELIST"));
+  const std::vector<Host> hosts = parse_hosts(list, named("SLURM_JOB_NODELIST"));
+  const std::vector<int> slots = counts_in(named("SLURM_TASKS_PER_NODE"), hosts.size());
+  const std::vector<int> cpus = counts_in(named("SLURM_JOB_CPUS_PER_NODE"), hosts.size());
+  // If the job asked only for nodes, srun starts one task on each.
+  const bool has_tasks =
+      !text_in(named("SLURM_NTASKS")).empty() || !text_in(named("SLURM_NTASKS_PER_NODE")).empty();
+  for (std::size_t i = 0; i < hosts.size(); ++i)
+    add({hosts[i].name, component, has_tasks ? slots[i] : 1, slots[i], std::max(slots[i], cpus[i])});
+  description += (component == 0 ? "the allocation is " : ",") + list;
+}
+
+void Allocation::add(Node node) {
+  const int index = static_cast<int>(nodes.size());
+  by_name_[lower(node.name)] = index;
+  by_name_.try_emplace(first_label(node.name), index);
+  if (node.name == text_in("SLURMD_NODENAME") || first_label(node.name) == first_label(own_name())) {
+    for (const std::string& alias : {first_label(own_name()), {"localhost"}, {"127.0.0.1"}})
+      by_name_.try_emplace(alias, index);
+  }
+  nodes.push_back(std::move(node));
+}
+
+std::optional<int> Allocation::find(const std::string& host) const {
+  for (const std::string& name : {lower(host), first_label(host)}) {
+    if (const auto found = by_name_.find(name); found != by_name_.end()) return found->second;
+  }
+  return std::nullopt;
+}
+
+std::string Allocation::variable(const std::string& name, int component) const {
+  return components == 1 ? name : fmt::format("{}_HET_GROUP_{}", name, component);
+}
+
+}  // namespace vb::mpiexec

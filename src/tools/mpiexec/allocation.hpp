@@ -1,0 +1,44 @@
+// The nodes that a job may use: those of Slurm's allocation, or else this one.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+namespace vb::mpiexec {
+
+struct Node {
+  std::string name;
+  int component = 0;  // Of a heterogeneous allocation.
+  int tasks = 1;      // How many ranks it gets if nothing else is said.
+  int slots = 0;      // How many tasks Slurm has planned for; 0 outside Slurm.
+  int cpus = 0;       // How many it lets run without --overcommit; 0 outside Slurm.
+};
+
+class Allocation {
+ public:
+  static Allocation this_node();
+  // Nothing outside an allocation, and inside a task of srun, whose other tasks have the other nodes.
+  static std::optional<Allocation> from_slurm();
+
+  // The index of the node that a user means by `host`.
+  std::optional<int> find(const std::string& host) const;
+  // The name of one of Slurm's variables, for one component.
+  std::string variable(const std::string& name, int component) const;
+
+  std::vector<Node> nodes;  // In the order of the components.
+  int components = 1;
+  std::string description;  // For messages.
+
+ private:
+  void add(Node node);
+  void add_component(int component);
+
+  std::unordered_map<std::string, int> by_name_;
+};
+
+// The value of a variable, or "".
+std::string text_in(const std::string& variable);
+
+}  // namespace vb::mpiexec

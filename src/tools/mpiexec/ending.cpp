@@ -1,0 +1,68 @@
+#include "tools/mpiexec/ending.hpp"
+
+#include <sys/wait.h>
+
+#include <cstring>
+#include <fstream>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace vb::mpiexec {
+
+Failure killed(int signal, std::string_view what) {
+  return {128 + signal, fmt::format("{} by signal {} ({})", what, signal, strsignal(signal))};
+}
+
+int exit_status(int wait_status) {
+  return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+int complain(int status, const std::string& message) {
+  std::fputs(fmt::format("mpiexec: {}\n", message).c_str(), stderr);
+  return status;
+}
+
+Clock::time_point time_limit() {
+  const char* given = std::getenv("MPIEXEC_TIMEOUT");
+  if (given == nullptr || trim(given).empty()) return never;
+  const std::int64_t seconds = parse_integer(given).value_or(-1);
+  if (seconds < 0 || seconds > 1'000'000'000) {
+    throw Failure{
+        2, fmt::format("MPIEXEC_TIMEOUT is \"{}\"; set it to whole seconds, or 0 for no limit", trim(given))};
+  }
+  return seconds == 0 ? never : Clock::now() + std::chrono::seconds(seconds);
+}
+
+sigset_t block_signals() {
+  std::signal(SIGCHLD, SIG_DFL);
+  // Batch systems warn of a time limit with whichever signal the user chooses.
+  std::vector wanted{SIGCHLD, abandon_signal, SIGHUP,  SIGINT, SIGQUIT, SIGTERM,
+                     SIGUSR1, SIGUSR2,        SIGALRM, SIGURG, SIGXCPU};
+  for (int signal = SIGRTMIN; signal <= SIGRTMAX; ++signal) wanted.push_back(signal);
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : wanted) {
+    struct sigaction action {};
+    sigaction(signal, nullptr, &action);
+    if (action.sa_handler != SIG_IGN) sigaddset(&signals, signal);
+  }
+  sigset_t blocked = signals;
+  sigaddset(&blocked, SIGPIPE);
+  sigprocmask(SIG_BLOCK, &blocked, nullptr);
+  return signals;
+}
+
+void unblock_signals() {
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+}
+
+bool is_slurm(pid_t sender) {
+  std::string name;
+  std::ifstream(fmt::format("/proc/{}/comm", sender)) >> name;
+  return name == "slurmstepd";
+}
+
+}  // namespace vb::mpiexec
