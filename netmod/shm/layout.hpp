@@ -3,13 +3,11 @@
 // those are shuttles, which it gives away (shuttles.hpp).
 #pragma once
 
-#include <sys/socket.h>
-#include <sys/un.h>
-
 #include <atomic>
 
 #include "base/lock.hpp"
 #include "base/shared_memory.hpp"
+#include "base/unix_socket.hpp"
 #include "netmod/netmod.hpp"
 
 namespace vb::netmod::shm {
@@ -44,8 +42,7 @@ struct Ring {
 struct Doorbell {
   alignas(separation) std::atomic<std::uint32_t> armed;
   std::atomic<std::uint32_t> senders;  // How many entries of the roll are claimed.
-  socklen_t address_size;
-  sockaddr_un address;  // A datagram to here wakes the owner.
+  UnixAddress address;                 // A datagram to here wakes the owner.
   // The neighbours that have connected, in that order, each as its index plus one.
   std::atomic<std::uint32_t>* roll() { return reinterpret_cast<std::atomic<std::uint32_t>*>(this + 1); }
 };

@@ -129,8 +129,7 @@ void Sender::commit(MessageType type, Header header, std::size_t size) {
 [[gnu::noinline]] void Sender::ring_doorbell() {
   if (doorbell_.armed.exchange(0) == 0) return;
   // If this fails, the target's queue is full of wake-ups or the target is gone.
-  sendto(socket_, "", 0, MSG_DONTWAIT | MSG_NOSIGNAL, reinterpret_cast<sockaddr*>(&doorbell_.address),
-         doorbell_.address_size);
+  sendto(socket_, "", 0, MSG_DONTWAIT | MSG_NOSIGNAL, doorbell_.address.get(), doorbell_.address.size());
 }
 
 std::byte* Sender::take_shuttle() {

@@ -1,11 +1,11 @@
 // The shm netmod: segments, connections and the receiving side.
 #include <algorithm>
 #include <bit>
-#include <cerrno>
 #include <map>
 #include <mutex>
 
 #include "base/error.hpp"
+#include "base/node_socket.hpp"
 #include "base/setting.hpp"
 #include "netmod/shm/sender.hpp"
 
@@ -48,20 +48,23 @@ class Shm final : public Netmod {
     return static_cast<std::size_t>(std::ranges::lower_bound(job.neighbours, peer) - job.neighbours.begin());
   }
 
-  // Maps the neighbour's segment on first use. A neighbour that has connected has left its `name`.
-  Area area(std::size_t index, unsigned channel, const SharedMemory::Name* name = nullptr) {
+  // Maps the neighbour's segment on first use, or throws. A neighbour that has connected has left its `name`.
+  Area attach(std::size_t index, unsigned channel, const SharedMemory::Name* name) {
     const std::lock_guard lock(mutex_);
     if (!segments_.contains(index)) {
-      const Peer peer = job.neighbours[index];
-      try {
-        const std::string address = name != nullptr ? "" : job.address_of(peer);
-        if (name == nullptr && address.size() != sizeof *name) refuse("it runs another version of Verbena");
-        segments_[index] = SharedMemory(name != nullptr ? *name : load<SharedMemory::Name>(address.data()));
-      } catch (const std::runtime_error& error) {
-        fatal("cannot reach rank {} over shm: {}", peer, error.what());
-      }
+      const std::string address = name != nullptr ? "" : job.address_of(job.neighbours[index]);
+      if (name == nullptr && address.size() != sizeof *name) refuse("it runs another version of Verbena");
+      segments_[index] = SharedMemory(name != nullptr ? *name : load<SharedMemory::Name>(address.data()));
     }
     return {segments_[index].data(), channel};
+  }
+  // The same where there is no going on without it.
+  Area area(std::size_t index, unsigned channel, const SharedMemory::Name* name = nullptr) {
+    try {
+      return attach(index, channel, name);
+    } catch (const std::runtime_error& error) {
+      fatal("cannot reach rank {} over shm: {}", job.neighbours[index], error.what());
+    }
   }
 
   const Job job;
@@ -83,16 +86,8 @@ class ShmContext final : public Context {
         mask_(static_cast<std::uint32_t>(own_.geometry.slots - 1)),
         shm_(shm),
         channel_(channel),
-        pool_(own_, channel),
-        socket_(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
-    // Binding with no name gets a unique one that is in no file system.
-    doorbell_.address.sun_family = AF_UNIX;
-    doorbell_.address_size = sizeof(sockaddr_un);
-    auto* address = reinterpret_cast<sockaddr*>(&doorbell_.address);
-    if (bind(socket_.get(), address, sizeof(sa_family_t)) != 0 ||
-        getsockname(socket_.get(), address, &doorbell_.address_size) != 0) {
-      refuse("cannot make a Unix socket: {}; check the limit on open files", errno_text(errno));
-    }
+        pool_(own_, channel) {
+    doorbell_.address = UnixAddress::abstract(socket_.name);
   }
 
   Endpoint& endpoint(Peer peer) override {
@@ -115,6 +110,8 @@ class ShmContext final : public Context {
       if (slot.size <= sizeof(slot.payload)) {
         deliver(inbox, slot, slot.payload.data());
       } else {
+        if (inbox.pool == nullptr) [[unlikely]]
+          require_pool(inbox);
         const auto place = load<Place>(slot.payload.data());
         deliver(inbox, slot,
                 (place.kind == Place::receivers_shuttle ? pool_.memory : inbox.pool) + place.offset);
@@ -126,7 +123,14 @@ class ShmContext final : public Context {
     return progressed;
   }
 
-  void arm() override { doorbell_.armed.exchange(1); }
+  // A sender stores its message and then loads `armed`; this thread stores `armed` and then polls. The poll's
+  // loads only acquire, so without the fence they could pass the store, and each side miss the other's.
+  void arm() override {
+    doorbell_.armed.exchange(1);
+#if !defined(__SANITIZE_THREAD__)  // It refuses fences.
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+#endif
+  }
   void disarm() override {
     doorbell_.armed.store(0, std::memory_order_relaxed);
     while (recv(socket_.get(), nullptr, 0, 0) >= 0) continue;
@@ -137,7 +141,7 @@ class ShmContext final : public Context {
  private:
   struct alignas(32) Inbox {
     Ring* ring;
-    const std::byte* pool;
+    const std::byte* pool;  // The sender's. Null if that could not be mapped.
     Shuttles* shuttles;
     std::uint32_t consumed;
     Peer peer;
@@ -153,9 +157,18 @@ class ShmContext final : public Context {
       if (entry == 0) return;  // Claimed but not yet written.
       Ring& ring = own_.ring(entry - 1);
       const Peer peer = shm_.job.neighbours[entry - 1];
-      inboxes_.push_back(
-          {&ring, shm_.area(entry - 1, channel_, &ring.sender).pool(), &shuttles_[peer], 0, peer});
+      const std::byte* pool = nullptr;
+      try {
+        pool = shm_.attach(entry - 1, channel_, &ring.sender).pool();
+      } catch (const std::runtime_error&) {
+        // A neighbour that has connected but sent nothing may have finished since, which is no fault.
+      }
+      inboxes_.push_back({&ring, pool, &shuttles_[peer], 0, peer});
     }
+  }
+
+  [[gnu::cold, gnu::noinline]] void require_pool(Inbox& inbox) {
+    inbox.pool = shm_.area(shm_.index_of(inbox.peer), channel_, &inbox.ring->sender).pool();
   }
 
   Receiver& receiver_;
@@ -166,7 +179,7 @@ class ShmContext final : public Context {
   Shm& shm_;
   const unsigned channel_;
   Pool pool_;
-  Descriptor socket_;
+  const NodeSocket socket_;
   std::map<Peer, Shuttles> shuttles_;
   std::map<Peer, std::unique_ptr<Sender>> senders_;
 };

@@ -7,7 +7,6 @@
 
 #include <cerrno>
 #include <memory>
-#include <random>
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
@@ -70,16 +69,6 @@ Descriptor dial(Place place) {
   return made;
 }
 
-Descriptor answer(const Descriptor& listener) {
-  Descriptor call(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-  if (!call && (errno == EMFILE || errno == ENFILE))
-    refuse("cannot accept a connection: {}; raise ulimit -n", errno_text(errno));
-  return call;
-}
-
-std::uint64_t random_number() {
-  std::random_device random;
-  return std::uint64_t{random()} << 32 | random();
-}
+bool was_dropped(int error) { return error == 0 || error == ECONNRESET || error == EPIPE; }
 
 }  // namespace vb::netmod::tcp

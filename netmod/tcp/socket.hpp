@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/descriptor.hpp"
+#include "base/random.hpp"
 
 namespace vb::netmod::tcp {
 
@@ -16,9 +17,9 @@ struct Place {
 Descriptor listen_anywhere(Place& chosen);
 // The connection is made, or found to be refused, by the time that it can be written to.
 Descriptor dial(Place place);
-// Nothing if nobody waits.
-Descriptor answer(const Descriptor& listener);
+// Whether a call that failed with this errno, or 0 for the end of its data, had reached a listener.
+bool was_dropped(int error);
 
-std::uint64_t random_number();
+using vb::random_number;
 
 }  // namespace vb::netmod::tcp

@@ -2,8 +2,10 @@
 // never cross, and a process that ends with unread data resets none that carries its own.
 #include "netmod/tcp/tcp.hpp"
 
+#include <linux/sockios.h>
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <cerrno>
@@ -12,12 +14,14 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "netmod/tcp/listener.hpp"
 
 namespace vb::netmod::tcp {
 namespace {
 
-constexpr std::size_t max_payload = 32768, most_ungreeted = 1024;
+constexpr std::size_t max_payload = 32768;
 
+// The listener's side answers it with one byte.
 struct Hello {
   std::uint64_t secret, channel;
   Identity from;
@@ -36,23 +40,22 @@ class Watched {
   virtual void on_event(std::uint32_t events) = 0;
 };
 
-void watch(int poller, int operation, const Descriptor& socket, std::uint32_t events, Watched* watched) {
+void watch(int poller, int operation, int socket, std::uint32_t events, Watched* watched) {
   epoll_event event{events, {.ptr = watched}};
-  if (epoll_ctl(poller, operation, socket.get(), &event) != 0) fatal("epoll_ctl: {}", errno_text(errno));
+  if (epoll_ctl(poller, operation, socket, &event) != 0) fatal("epoll_ctl: {}", errno_text(errno));
 }
 
 // A child of fork may hold the socket too, so closing it would not end its events.
 void hang_up(int poller, Descriptor& socket) {
-  watch(poller, EPOLL_CTL_DEL, socket, 0, nullptr);
+  watch(poller, EPOLL_CTL_DEL, socket.get(), 0, nullptr);
   socket = {};
 }
 
 class Outgoing final : public Endpoint, Watched {
  public:
-  Outgoing(int poller, Peer peer, Place place, const Hello& hello, void (*lost)(Peer))
-      : poller_(poller), peer_(peer), lost_(lost), socket_(dial(place)) {
-    queue_.assign(bytes_of(hello).begin(), bytes_of(hello).end());
-    watch(poller_, EPOLL_CTL_ADD, socket_, EPOLLRDHUP | EPOLLOUT, this);
+  Outgoing(int poller, Peer peer, Place place, const Hello& hello, const Acquaintances& known)
+      : poller_(poller), peer_(peer), place_(place), hello_(hello), known_(known) {
+    call();
   }
 
   Post send(MessageType type, Header header, const void* payload, std::size_t size) override {
@@ -64,6 +67,7 @@ class Outgoing final : public Endpoint, Watched {
   }
   // Only when the kernel has room: a sender whose call has ended may never come back to pass on a rest.
   std::byte* reserve(std::size_t size) override {
+    if (socket_ && stage_ != Stage::answered) return nullptr;
     pollfd room{socket_.get(), POLLOUT};
     if (socket_ && (blocked_ || ::poll(&room, 1, 0) != 1)) {
       set_blocked(true);
@@ -75,7 +79,8 @@ class Outgoing final : public Endpoint, Watched {
   void commit(MessageType type, Header header, std::size_t size) override {
     const Frame frame{type, static_cast<std::uint32_t>(size), header};
     std::memcpy(queue_.data(), &frame, sizeof frame);
-    parted_ = type == Frame::goodbye;
+    needed_ = type != Frame::goodbye && !known_.dispensable(type);
+    parted_ = type == Frame::goodbye || (parted_ && !needed_);
     flush();
   }
 
@@ -83,11 +88,45 @@ class Outgoing final : public Endpoint, Watched {
 
   bool drained() {
     if (!parted_ && queue_.empty()) static_cast<void>(send(Frame::goodbye, {}, nullptr, 0));
-    return parted_ && queue_.empty();
+    // Once this process has ended, the kernel gives up on data for which the peer is slow to make room.
+    int unsent = 0;
+    if (socket_) ioctl(socket_.get(), SIOCOUTQNSD, &unsent);
+    return parted_ && queue_.empty() && unsent == 0;
   }
 
  private:
+  enum class Stage { dialled, greeted, answered };
+
+  void call() {
+    socket_ = dial(place_);
+    ++dials_;
+    stage_ = Stage::dialled;
+    watch(poller_, EPOLL_CTL_ADD, socket_.get(), EPOLLOUT, this);
+  }
+
+  void greet() {
+    char answer = 0;
+    const ssize_t moved = stage_ == Stage::dialled
+                              ? ::send(socket_.get(), &hello_, sizeof hello_, MSG_NOSIGNAL)
+                              : recv(socket_.get(), &answer, 1, 0);
+    if (moved > 0) {
+      stage_ = stage_ == Stage::dialled ? Stage::greeted : Stage::answered;
+      return watch(poller_, EPOLL_CTL_MOD, socket_.get(), stage_ == Stage::greeted ? EPOLLIN : EPOLLRDHUP,
+                   this);
+    }
+    const int error = moved == 0 ? 0 : errno;
+    if (error == EAGAIN || error == EINTR) return;
+    hang_up(poller_, socket_);
+    try {
+      if (was_dropped(error) && dials_ < most_dials) call();
+    } catch (const std::runtime_error& refusal) {
+      fatal("{}", refusal.what());
+    }
+  }
+
+  // Without a socket, the next message that is needed reports the loss.
   void on_event(std::uint32_t events) override {
+    if (stage_ != Stage::answered) return greet();
     if ((events & (EPOLLRDHUP | EPOLLERR | EPOLLHUP)) != 0) hang_up(poller_, socket_);
     flush();
   }
@@ -96,7 +135,7 @@ class Outgoing final : public Endpoint, Watched {
     const ssize_t sent =
         queue_.empty() ? 0 : ::send(socket_.get(), queue_.data(), queue_.size(), MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN && errno != EINTR) {
-      if (!parted_) lost_(peer_);
+      if (needed_) known_.lost(peer_);
       queue_.clear();
     }
     if (sent > 0) queue_.erase(queue_.begin(), queue_.begin() + sent);
@@ -105,32 +144,37 @@ class Outgoing final : public Endpoint, Watched {
 
   void set_blocked(bool blocked) {
     if (std::exchange(blocked_, blocked) != blocked)
-      watch(poller_, EPOLL_CTL_MOD, socket_, EPOLLRDHUP | (blocked ? EPOLLOUT : 0U), this);
+      watch(poller_, EPOLL_CTL_MOD, socket_.get(), EPOLLRDHUP | (blocked ? EPOLLOUT : 0U), this);
   }
 
   const int poller_;
   const Peer peer_;
-  void (*const lost_)(Peer);
+  const Place place_;
+  const Hello hello_;
+  const Acquaintances& known_;
   Descriptor socket_;
+  Stage stage_ = Stage::dialled;
+  int dials_ = 0;
   std::vector<std::byte> queue_;
-  bool blocked_ = true;
-  bool parted_ = true;  // No message has been sent since the hello or the last goodbye.
+  bool needed_ = false;  // The message in the queue must arrive.
+  bool blocked_ = false;
+  bool parted_ = true;  // No message that must arrive has been sent since the hello or the last goodbye.
 };
 
 class Incoming final : public Watched {
  public:
-  Incoming(int poller, Descriptor socket, Peer peer, Receiver& receiver, void (*lost)(Peer))
-      : poller_(poller), socket_(std::move(socket)), peer_(peer), receiver_(receiver), lost_(lost) {}
+  Incoming(int poller, Descriptor socket, Peer peer, Receiver& receiver, const Acquaintances& known)
+      : poller_(poller), socket_(std::move(socket)), peer_(peer), receiver_(receiver), known_(known) {}
   std::atomic<bool> ended{false};
   // From then on it belongs to the thread that polls.
-  void start() { watch(poller_, EPOLL_CTL_ADD, socket_, EPOLLIN, this); }
+  void start() { watch(poller_, EPOLL_CTL_ADD, socket_.get(), EPOLLIN, this); }
 
  private:
   void on_event(std::uint32_t /*events*/) override {
     const ssize_t got = recv(socket_.get(), &bytes_[filled_], bytes_.size() - filled_, 0);
     if (got < 0 && (errno == EAGAIN || errno == EINTR)) return;
     if (got <= 0) {
-      if (!parted_) lost_(peer_);
+      if (!parted_) known_.lost(peer_);
       hang_up(poller_, socket_);
       ended = true;
       return;
@@ -138,12 +182,13 @@ class Incoming final : public Watched {
     Bytes rest(bytes_.data(), filled_ + got);
     while (rest.size() >= sizeof(Frame)) {
       const auto frame = load<Frame>(rest.data());
-      parted_ = frame.type == Frame::goodbye;
+      const bool goodbye = frame.type == Frame::goodbye;
       if (frame.size > max_payload ||
-          (!parted_ && (frame.type >= message_types || !receiver_.handlers[frame.type])))
+          (!goodbye && (frame.type >= message_types || !receiver_.handlers[frame.type])))
         fatal("another job has sent a malformed message; link both to the same Verbena");
+      parted_ = goodbye || (parted_ && known_.dispensable(frame.type));
       if (rest.size() < frame.length()) break;
-      if (!parted_)
+      if (!goodbye)
         receiver_.handlers[frame.type](receiver_, peer_, frame.header,
                                        rest.subspan(sizeof frame, frame.size));
       rest = rest.subspan(frame.length());
@@ -155,10 +200,10 @@ class Incoming final : public Watched {
   Descriptor socket_;
   const Peer peer_;
   Receiver& receiver_;
-  void (*const lost_)(Peer);
+  const Acquaintances& known_;
   alignas(Frame) std::array<std::byte, 2 * max_payload> bytes_;
   std::size_t filled_ = 0;
-  bool parted_ = false;
+  bool parted_ = true;
 };
 
 class Lane final : public Context {
@@ -175,8 +220,7 @@ class Lane final : public Context {
   Endpoint& endpoint(Peer peer) override {
     const Identity theirs = known_.identity_of(peer);
     return outgoing_
-        .try_emplace(peer, descriptor(), peer, theirs.place, Hello{theirs.secret, channel_, own_},
-                     known_.lost)
+        .try_emplace(peer, descriptor(), peer, theirs.place, Hello{theirs.secret, channel_, own_}, known_)
         .first->second;
   }
   // One at a time, since an event may end the object of another.
@@ -198,8 +242,7 @@ class Lane final : public Context {
   // With the service channel's guard, whichever channel this is.
   void adopt(Descriptor socket, const Identity& from) {
     incoming_.remove_if([](const Incoming& connection) { return connection.ended.load(); });
-    incoming_.emplace_back(descriptor(), std::move(socket), known_.admit(from), receiver_, known_.lost)
-        .start();
+    incoming_.emplace_back(descriptor(), std::move(socket), known_.admit(from), receiver_, known_).start();
   }
 
  private:
@@ -214,11 +257,9 @@ class Lane final : public Context {
 
 class Tcp final : public Netmod, Watched {
  public:
-  Tcp(Identity& own, unsigned channels, Acquaintances known)
-      : own_(own), known_(known), listener_(listen_anywhere(own.place)), lanes_(channels) {
-    own.secret = random_number();
-    // A call is readable only once its whole hello is there.
-    set_low_water(listener_, sizeof(Hello));
+  Tcp(Identity& own, unsigned channels, Acquaintances known) : own_(own), known_(known), lanes_(channels) {
+    own.place = listener_.place;
+    own.secret = listener_.secret;
   }
 
   std::string_view name() const override { return "tcp"; }
@@ -227,45 +268,28 @@ class Tcp final : public Netmod, Watched {
   std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) override {
     auto lane = std::make_unique<Lane>(own_, known_, channel, receiver);
     lanes_[channel] = lane.get();
-    if (channel == 0) watch(lane->descriptor(), EPOLL_CTL_ADD, listener_, EPOLLIN, this);
+    if (channel == 0) watch(lane->descriptor(), EPOLL_CTL_ADD, listener_.descriptor(), EPOLLIN, this);
     return lane;
   }
+  // The process may yet wait for a job that it has spawned, which must not wait for an answer in turn.
+  void close() override { listener_.shut(); }
 
  private:
-  static void set_low_water(const Descriptor& socket, int bytes) {
-    setsockopt(socket.get(), SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes);
-  }
-
-  // For the listener, and for every call that has not said who it is.
   void on_event(std::uint32_t /*events*/) override {
-    const int poller = lanes_[0]->descriptor();
     try {
-      if (Descriptor call = answer(listener_))
-        watch(poller, EPOLL_CTL_ADD, ungreeted_.emplace_back(std::move(call)), EPOLLIN | EPOLLRDHUP | EPOLLET,
-              this);
+      Hello hello{};
+      Descriptor call = listener_.answer(&hello);
+      if (call && hello.channel < lanes_.size() && ::send(call.get(), "!", 1, MSG_NOSIGNAL) == 1)
+        lanes_[hello.channel]->adopt(std::move(call), hello.from);
     } catch (const std::runtime_error& error) {
       fatal("{}", error.what());
     }
-    std::erase_if(ungreeted_, [&, excess = ungreeted_.size() > most_ungreeted](Descriptor& call) mutable {
-      Hello hello{};
-      const ssize_t got = recv(call.get(), &hello, sizeof hello, MSG_PEEK);
-      const bool greeted = got == sizeof hello, waits = !greeted && (got > 0 || (got < 0 && errno == EAGAIN));
-      if (waits && !std::exchange(excess, false)) return false;
-      watch(poller, EPOLL_CTL_DEL, call, 0, nullptr);
-      if (greeted && hello.secret == own_.secret && hello.channel < lanes_.size()) {
-        recv(call.get(), &hello, sizeof hello, 0);
-        set_low_water(call, 1);
-        lanes_[hello.channel]->adopt(std::move(call), hello.from);
-      }
-      return true;
-    });
   }
 
   const Identity& own_;
   const Acquaintances known_;
   const Limits limits_{.max_payload = max_payload};
-  Descriptor listener_;
-  std::list<Descriptor> ungreeted_;
+  Listener listener_{sizeof(Hello)};
   std::vector<Lane*> lanes_;
 };
 

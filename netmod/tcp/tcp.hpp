@@ -20,6 +20,8 @@ struct Acquaintances {
   Identity (*identity_of)(Peer peer);
   // That process has gone without a word, or could not be reached.
   void (*lost)(Peer peer);
+  // Whether a message of that type may well find that its receiver has finished.
+  bool (*dispensable)(MessageType type);
 };
 
 // Fills in the place and the secret. Channel 0 must be opened last, since it accepts the connections of all.

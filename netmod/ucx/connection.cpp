@@ -80,7 +80,9 @@ Post Connection::send(MessageType type, Header header, const void* payload, std:
 
 std::byte* Connection::reserve(std::size_t size) {
   const Guard guard = worker_.guard();
-  if (!has_room() || contact_.unhandled_bytes[channel_] >= most_unhandled_bytes || !settled()) return nullptr;
+  if (!departed() &&
+      (!has_room() || contact_.unhandled_bytes[channel_] >= most_unhandled_bytes || !settled()))
+    return nullptr;
   reserved_ = begin(Kind::message, sizeof(Frame) + size);
   return reserved_->bytes() + sizeof(Frame);
 }
@@ -144,6 +146,7 @@ Post Connection::put(std::span<const Segment> from, Remote to, Completion& compl
 Post Connection::put_copy(Bytes from, Remote to) {
   if (from.empty()) return Post::done;
   const Guard guard = worker_.guard();
+  if (departed()) return Post::done;
   ucp_rkey_h key = key_to_write(to, from.size());
   if (key == nullptr) return Post::retry;
   Operation* operation = begin(Kind::write, from.size()).release();
@@ -184,6 +187,7 @@ Post Connection::get_copy(std::span<std::byte> to, Remote from, Completion& comp
 
 Post Connection::atomic(Key key, Atomic asked, void* old, Completion& completion) {
   const Guard guard = worker_.guard();
+  if (old == nullptr && departed()) return Post::done;
   if (!has_room() || !settled()) return Post::retry;
   Operation* operation = begin(Kind::read, 0, &completion).release();
   operation->result = old;

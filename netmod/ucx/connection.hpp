@@ -39,6 +39,8 @@ class Connection final : public Endpoint, Rdma {
 
   Post atomic(Key key, Atomic asked, void* old, Completion& completion);
   // The rest needs the worker's lock.
+  // Whether the peer has finished. What only goes to it is then dropped, and what needs an answer is a fault.
+  bool departed() const { return contact_.failure != UCS_OK && worker_.closing; }
   bool has_room();
   bool settled();
   // Null means retry.

@@ -121,8 +121,8 @@ void Worker::fail(const Contact& contact, ucs_status_t status) const {
 
 void Worker::check(const Operation& operation, ucs_status_t status) {
   if (status == UCS_OK) return;
-  // A control frame may well find that its peer has finished.
-  if (!closing || operation.kind != Operation::Kind::control) fail(operation.contact, status);
+  // A peer may finish once it has what it needs, which can be before UCX hears that it has arrived.
+  if (!closing || operation.kind == Operation::Kind::read) fail(operation.contact, status);
   operation.contact.failure = status;
 }
 

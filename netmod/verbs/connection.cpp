@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/counter.hpp"
+#include "netmod/verbs/connector.hpp"
 
 namespace vb::netmod::verbs {
 namespace {
@@ -343,7 +344,10 @@ void Connection::complete(const ibv_wc& completion) {
   const std::uint64_t number = completed_ + static_cast<std::uint32_t>(completion.wr_id - completed_);
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
     if (failure_.status == IBV_WC_SUCCESS) failure_ = completion;
-    if (!slot(number).dispensable) fail(0);
+    // A peer may finish once it has what it needs, and is then not there to repeat a lost acknowledgement.
+    const bool departed =
+        lane_.connector_.closing && failure_.status == IBV_WC_RETRY_EXC_ERR && completed_ >= reads_end_;
+    if (!slot(number).dispensable && !departed) fail(0);
   }
   // A callback may post, so each slot is free before its callbacks run.
   while (completed_ <= number) {

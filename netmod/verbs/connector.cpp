@@ -127,7 +127,7 @@ Connection& Connector::connect(Lane& lane, Peer peer) {
 void Connector::begin(Connection& wanted, const Address& to) {
   if (wanted.stage == Stage::ready || attempts_.contains(&wanted)) return;
   if (attempts_.empty()) set_timer(true);
-  attempts_.emplace(&wanted, Attempt{.to = to, .error = tell(wanted, to)});
+  attempts_.emplace(&wanted, Attempt{.to = to, .error = tell(wanted, to), .after_closing = closing});
 }
 
 bool Connector::belongs(const Handshake& handshake) const {
@@ -168,7 +168,8 @@ void Connector::repeat() {
   });
   if (attempts_.empty()) set_timer(false);
   for (auto& [connection, attempt] : attempts_) {
-    if (++attempt.ticks > connect_timeout.get() * ticks_per_second && !spare_) {
+    if (++attempt.ticks > connect_timeout.get() * ticks_per_second && !spare_ &&
+        attempt.after_closing == closing) {
       fatal(
           "rank {} has not answered over {} for {} s{}; check that it runs and that both are on one network "
           "(VERBENA_DEVICE), or raise {}",

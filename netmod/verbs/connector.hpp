@@ -24,13 +24,16 @@ class Connector {
   int descriptor() const { return service_.get(); }
   void serve();
 
+  std::atomic<bool> closing{false};  // Peers may end at any time.
+
  private:
   // A connection that this process wants and that is not ready. Time is counted in ticks that were served,
   // so a stop in a debugger does not use it up.
   struct Attempt {
     Address to;
     std::int64_t ticks = 0, next_try = 1;
-    int error = 0;  // Of the last try.
+    int error = 0;               // Of the last try.
+    bool after_closing = false;  // An earlier one has nothing to send by then, and its peer may be gone.
   };
   Address look_up(Peer peer) const;
   Connection& connection(Lane& lane, Peer peer);

@@ -119,6 +119,7 @@ class Verbs final : public Netmod {
     connector_.serve();
     if (second_) second_->serve();
   }
+  void expect_departures() override { connector_.closing = true; }
   const Device& device() const { return *device_; }
 
  private:

@@ -5,43 +5,99 @@
 #include <sys/stat.h>
 
 #include <cerrno>
+#include <filesystem>
+#include <map>
+#include <mutex>
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "base/node_socket.hpp"
+#include "base/random.hpp"
 
 namespace vb {
 namespace {
+
+struct Server {
+  NodeSocket socket;
+  std::mutex mutex;
+  std::map<std::uint64_t, int> files;  // By key.
+};
+
+Server& server() {
+  static Server& made = *new Server;
+  return made;
+}
 
 std::uint64_t inode_of(const Descriptor& file) {
   struct stat status {};
   return fstat(file.get(), &status) == 0 ? status.st_ino : 0;
 }
 
+// Only those who could read the creator's memory anyway can see this.
+std::string label_of(std::uint64_t key) { return fmt::format("verbena-{:016x}", key); }
+
+// In another PID namespace the path may lead to any file, which must not even be opened.
+Descriptor open_through_proc(const SharedMemory::Name& name) {
+  const std::string path = fmt::format("/proc/{}/fd/{}", name.pid, name.fd);
+  std::error_code denied;
+  if (!std::filesystem::read_symlink(path, denied).native().starts_with("/memfd:" + label_of(name.key)))
+    return {};
+  return Descriptor(open(path.c_str(), O_RDWR | O_CLOEXEC));
+}
+
 }  // namespace
 
-SharedMemory::SharedMemory(std::size_t size) : file_(memfd_create("verbena", MFD_CLOEXEC)) {
-  if (!file_ || ftruncate(file_.get(), static_cast<off_t>(size)) != 0) {
+struct SharedMemory::Offer {
+  std::uint64_t key = random_number();
+  Descriptor file{memfd_create(label_of(key).c_str(), MFD_CLOEXEC)};
+};
+
+void SharedMemory::Withdraw::operator()(Offer* offer) const {
+  const std::lock_guard lock(server().mutex);
+  server().files.erase(offer->key);
+  delete offer;
+}
+
+SharedMemory::SharedMemory(std::size_t size) {
+  Server& own = server();
+  offer_.reset(new Offer);
+  if (!offer_->file || ftruncate(offer_->file.get(), static_cast<off_t>(size)) != 0) {
     refuse("cannot create {} bytes of shared memory: {}; check the limits on open files and file size", size,
            errno_text(errno));
   }
-  map(size);
+  map(offer_->file, size);
+  const std::lock_guard lock(own.mutex);
+  own.files.emplace(offer_->key, offer_->file.get());
 }
 
-// The kernel lets through only those who could read the creator's memory anyway.
-SharedMemory::SharedMemory(const Name& name)
-    : file_(open(fmt::format("/proc/{}/fd/{}", name.pid, name.fd).c_str(), O_RDWR | O_CLOEXEC)) {
-  if (!file_ || inode_of(file_) != name.inode) {
+SharedMemory::SharedMemory(const Name& name) {
+  Descriptor file = open_through_proc(name);
+  // The creator may be waiting for an answer from this process at the same time.
+  if (!file)
+    file =
+        request_descriptor(request_socket(), UnixAddress::abstract(name.server), name.key, answer_requests);
+  if (!file || inode_of(file) != name.inode) {
     refuse(
-        "cannot open the shared memory of process {}: {}; it must be alive, with this user and PID namespace",
-        name.pid, file_ ? "that number means another process here" : errno_text(errno));
+        "cannot open the shared memory of process {}: {}; it must be alive and on this host, and both must "
+        "be below the limit on open files",
+        name.pid, file ? "another process has answered" : errno_text(errno));
   }
-  map(name.size);
-  seal();
+  map(file, name.size);
 }
 
-void SharedMemory::map(std::size_t size) {
+int SharedMemory::request_socket() { return server().socket.get(); }
+
+void SharedMemory::answer_requests() {
+  answer_descriptor_requests(request_socket(), [](std::uint64_t key) {
+    const std::lock_guard lock(server().mutex);
+    const auto found = server().files.find(key);
+    return Descriptor(found != server().files.end() ? fcntl(found->second, F_DUPFD_CLOEXEC, 0) : -1);
+  });
+}
+
+void SharedMemory::map(const Descriptor& file, std::size_t size) {
   if (size == 0) return;
-  void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
+  void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (address == MAP_FAILED) {
     refuse("cannot map {} bytes of shared memory: {}; ask for less or raise ulimit -v", size,
            errno_text(errno));
@@ -68,7 +124,10 @@ void SharedMemory::align(std::size_t alignment) {
   mapping_.reset(place);
 }
 
-SharedMemory::Name SharedMemory::name() const { return {getpid(), file_.get(), size(), inode_of(file_)}; }
+SharedMemory::Name SharedMemory::name() const {
+  if (!offer_) return {};
+  return {getpid(), offer_->file.get(), size(), inode_of(offer_->file), server().socket.name, offer_->key};
+}
 
 void SharedMemory::Unmap::operator()(std::byte* address) const { munmap(address, size); }
 

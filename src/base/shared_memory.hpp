@@ -1,5 +1,8 @@
 // Memory shared among a node's processes. It is a memfd: it has no name, takes no room in /dev/shm, and
 // vanishes with its last user. It starts zeroed, and pages cost nothing until touched.
+//
+// Another process opens it through /proc if the kernel allows that. Between user or PID namespaces, or if the
+// creator is not dumpable, it does not; then the creator is asked to pass the descriptor.
 #pragma once
 
 #include <cstddef>
@@ -18,7 +21,9 @@ class SharedMemory {
     std::int32_t pid = 0;
     std::int32_t fd = -1;
     std::uint64_t size = 0;
-    std::uint64_t inode = 0;  // In another PID namespace, the rest may well name some other file.
+    std::uint64_t inode = 0;
+    std::uint64_t server = 0;  // The name of the creator's NodeSocket.
+    std::uint64_t key = 0;     // Random. Whoever knows it gets the memory.
   };
 
   SharedMemory() = default;
@@ -32,16 +37,24 @@ class SharedMemory {
   // Moves the mapping to a multiple of that power of two. Throws if the system refuses.
   void align(std::size_t alignment);
   // Gives the creator's descriptor back, once everyone has attached.
-  void seal() { file_ = {}; }
+  void seal() { offer_.reset(); }
+
+  // Some thread must call `answer_requests` whenever this descriptor is readable.
+  static int request_socket();
+  static void answer_requests();
 
  private:
   struct Unmap {
     std::size_t size;
     void operator()(std::byte* address) const;
   };
-  void map(std::size_t size);
+  struct Offer;
+  struct Withdraw {
+    void operator()(Offer* offer) const;
+  };
+  void map(const Descriptor& file, std::size_t size);
 
-  Descriptor file_;
+  std::unique_ptr<Offer, Withdraw> offer_;
   std::unique_ptr<std::byte, Unmap> mapping_{nullptr, Unmap{0}};
 };
 

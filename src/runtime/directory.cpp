@@ -1,6 +1,9 @@
 #include "runtime/directory.hpp"
 
+#include <sys/utsname.h>
+
 #include <charconv>
+#include <fstream>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -29,61 +32,88 @@ std::string key(std::string_view what, std::uint32_t peer) {
   return fmt::format("verbena-{}-{}", what, peer);
 }
 
-std::string fabric_key(std::string_view fabric) { return fmt::format("verbena-has-{}", fabric); }
+std::string mark_key(std::string_view word) { return fmt::format("verbena-has-{}", word); }
+
+// A host name says little, since containers set their own. One kernel may run several of Slurm's nodes.
+std::string own_host() {
+  std::string kernel;
+  if (!(std::ifstream("/proc/sys/kernel/random/boot_id") >> kernel)) kernel = host_name();
+  const char* slurm_node = std::getenv("SLURMD_NODENAME");
+  return kernel + (slurm_node != nullptr ? slurm_node : "");
+}
 
 // An address of UCX can outgrow a launcher's values. It goes in pieces, of which only the last is short.
 constexpr std::size_t piece_size = 400;
 
 }  // namespace
 
-NodeMap Directory::find_hosts(const std::string& host) {
+std::string host_name() {
+  utsname host{};
+  uname(&host);
+  return host.nodename;
+}
+
+const NodeMap& Directory::find_hosts() {
   const std::lock_guard lock(mutex);
-  if (auto map = NodeMap::parse(launcher->process_mapping().value_or(""))) return *map;
-  launcher->put(key("host", launcher->rank), encode(host));
+  if (auto map = NodeMap::parse(launcher->process_mapping().value_or(""))) return hosts = *map;
+  launcher->put(key("host", launcher->rank), encode(own_host()));
   launcher->fence();
-  std::vector<std::string> hosts;
+  std::vector<std::string> labels;
   for (std::uint32_t peer = 0; peer < launcher->size; ++peer)
-    hosts.push_back(launcher->get(key("host", peer)));
-  return NodeMap::from_labels(hosts);
+    labels.push_back(launcher->get(key("host", peer)));
+  return hosts = NodeMap::from_labels(labels);
 }
 
 void Directory::publish(const Card& card) {
   const std::lock_guard lock(mutex);
-  launcher->put(key("card", launcher->rank),
-                join({encode(card.host), encode(card.layout), encode(card.shm), encode(card.verbs),
-                      encode(card.fabric), encode(card.luck)},
-                     "-"));
-  if (!card.fabric.empty()) launcher->put(fabric_key(card.fabric), std::to_string(launcher->rank));
+  launcher->put(key("card", launcher->rank), join({encode(card.layout), encode(card.shm), encode(card.verbs),
+                                                   encode(card.fabric), encode(card.luck)},
+                                                  "-"));
+  if (!card.fabric.empty()) launcher->put(mark_key(card.fabric), std::to_string(launcher->rank));
   launcher->fence();
 }
 
 Card Directory::look_up(std::uint32_t peer) {
   const std::lock_guard lock(mutex);
   const std::vector<std::string> fields = split(launcher->get(key("card", peer)), '-');
-  if (fields.size() != 6)
+  if (fields.size() != 5)
     refuse("rank {} runs another MPI library; link every program of the job to this one", peer);
-  return {decode(fields[0]), decode(fields[1]), decode(fields[2]),
-          decode(fields[3]), decode(fields[4]), decode(fields[5])};
+  return {decode(fields[0]), decode(fields[1]), decode(fields[2]), decode(fields[3]), decode(fields[4])};
 }
 
-std::optional<std::string> Directory::someone_with(std::string_view fabric) {
+void Directory::mark(std::string_view word) {
   const std::lock_guard lock(mutex);
-  return launcher->find(fabric_key(fabric));
+  launcher->put(mark_key(word), std::to_string(launcher->rank));
 }
 
-void Directory::publish_ucx(const std::string& address) {
+std::optional<std::string> Directory::someone_with(std::string_view word) {
   const std::lock_guard lock(mutex);
-  for (std::size_t at = 0; at <= address.size(); at += piece_size)
-    launcher->put(key(fmt::format("ucx{}", at), launcher->rank), encode(address.substr(at, piece_size)));
+  return launcher->find(mark_key(word));
+}
+
+void Directory::publish(std::string_view what, const std::string& bytes) {
+  const std::lock_guard lock(mutex);
+  for (std::size_t at = 0; at <= bytes.size(); at += piece_size)
+    launcher->put(key(fmt::format("{}{}", what, at), launcher->rank), encode(bytes.substr(at, piece_size)));
   launcher->fence();
 }
 
-std::string Directory::look_up_ucx(std::uint32_t peer) {
+void Directory::fence() {
   const std::lock_guard lock(mutex);
-  std::string address;
-  for (std::size_t at = 0; at == address.size(); at += piece_size)
-    address += decode(launcher->get(key(fmt::format("ucx{}", at), peer)));
-  return address;
+  launcher->fence();
+}
+
+std::string Directory::look_up(std::string_view what, std::uint32_t peer) {
+  const std::lock_guard lock(mutex);
+  std::string bytes;
+  for (std::size_t at = 0; at == bytes.size(); at += piece_size)
+    bytes += decode(launcher->get(key(fmt::format("{}{}", what, at), peer)));
+  return bytes;
+}
+
+Descriptor Directory::socket_from_launcher() {
+  const std::lock_guard lock(mutex);
+  return launcher->make_socket();
 }
 
 }  // namespace vb::runtime

@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "base/descriptor.hpp"
+
 namespace vb::runtime {
 
 // One of the programs of a job that is to be spawned.
@@ -51,6 +53,8 @@ class Launcher {
   }
   // Which ranks share a node, in PMI's notation.
   virtual std::optional<std::string> process_mapping() = 0;
+  // A new Unix datagram socket in the launcher's network namespace, if it makes them.
+  virtual Descriptor make_socket() { return {}; }
   // Tells the launcher whether it would now be a fault for this process to end, if the launcher can be told.
   virtual void set_in_use(bool /*in_use*/) {}
   // Starts a job for which `parent_port` gives `port`. The result, if not empty, says whether that job has

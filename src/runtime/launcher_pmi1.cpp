@@ -12,6 +12,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "base/unix_socket.hpp"
 #include "runtime/death_watch.hpp"
 #include "runtime/launcher.hpp"
 
@@ -107,6 +108,11 @@ class Pmi1 final : public Launcher {
     wire_.tell(get_request("PMI_process_mapping"));
     Reply reply = wire_.receive("get_result");
     return succeeded(reply) ? std::optional(reply["value"]) : std::nullopt;
+  }
+  Descriptor make_socket() override {
+    if (!ours()) return {};
+    wire_.tell("cmd=get_socket");
+    return await_descriptor(wire_.descriptor);
   }
   std::function<bool()> spawn(std::span<const Program> programs, const std::string& port) override {
     if (ours()) return spawn_here(programs, port);

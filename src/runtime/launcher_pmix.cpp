@@ -113,7 +113,10 @@ class Pmix final : public Launcher {
   }
 
   void fence() override {
-    const pmix_info_t collect = flag(PMIX_COLLECT_DATA, std::exchange(has_put_, false));
+    // Slurm takes a fence without data through its tree. In 22.05 a job with fewer nodes than TreeWidth has
+    // none, and each node passes by itself. With data it uses a ring, which does wait for all.
+    const pmix_info_t collect =
+        flag(PMIX_COLLECT_DATA, std::exchange(has_put_, false) || under_slurms_pmix());
     check(PMIX(Fence)(nullptr, 0, &collect, 1), "PMIx_Fence");
   }
 

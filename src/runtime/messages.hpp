@@ -28,6 +28,8 @@ enum class Message : netmod::MessageType {
   // The end of a communicator; see pt2pt/quiesce.hpp.
   end_query,
   end_reply,
+  // The end of the job.
+  job_barrier,
   count
 };
 static_assert(static_cast<std::size_t>(Message::count) <= netmod::message_types);

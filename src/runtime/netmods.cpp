@@ -3,9 +3,10 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/random.hpp"
 #include "base/setting.hpp"
 #include "base/text.hpp"
-#include "netmod/tcp/socket.hpp"
+#include "runtime/namespaces.hpp"
 
 namespace vb::runtime {
 namespace {
@@ -26,8 +27,7 @@ constexpr std::array fabrics{netmod::infiniband, netmod::roce, only_ucx, only_sh
 
 }  // namespace
 
-Netmods::Netmods(Directory& directory, std::string host)
-    : parts(split(node_split.get())), directory_(directory) {
+Netmods::Netmods(Directory& directory) : parts(split(node_split.get())), directory_(directory) {
   std::string listed = lower(netmods.get());
   std::ranges::replace(listed, ' ', ',');
   allowed_ = split(listed);
@@ -37,8 +37,7 @@ Netmods::Netmods(Directory& directory, std::string host)
     }
   }
   use_shm = allows("shm");
-  card_.host = std::move(host);
-  card_.luck = std::to_string(netmod::tcp::random_number());
+  card_.luck = std::to_string(random_number());
   card_.layout = std::to_string(std::hash<std::string>{}(use_shm ? join(parts) : "apart"));
 }
 
@@ -48,10 +47,10 @@ void Netmods::open(netmod::Job job) {
   job_ = std::move(job);
   const bool must = job_.neighbours.size() < job_.size || (!use_shm && job_.size > 1);
   const bool spans = must || !parts.empty();
-  job_.address_of = [this](Peer peer) { return address_of(peer, &Card::shm); };
+  job_.address_of = [this](Peer peer) { return card_of(peer).shm; };
   shm = netmod::open_shm(job_);  // Even if it is not allowed, it carries what a rank sends to itself.
   why_not_verbs_ = fmt::format("VERBENA_NETMOD is \"{}\"", netmods.get());
-  job_.address_of = [this](Peer peer) { return address_of(peer, &Card::verbs); };
+  job_.address_of = [this](Peer peer) { return card_of(peer).verbs; };
   if (allows("verbs")) verbs = netmod::open_verbs(job_, spans, why_not_verbs_);
   if (must && !verbs && !allows("ucx")) {
     refuse(
@@ -66,17 +65,21 @@ void Netmods::open(netmod::Job job) {
   }
 }
 
-void Netmods::publish() {
+void Netmods::publish(NodeMap& nodes) {
   card_.shm = shm->address();
   if (verbs) card_.verbs = verbs->address();
+  if (use_shm) prepare_node_sockets(directory_, job_.neighbours);
   directory_.publish(card_);
+  const bool nodes_whole = connect_node_sockets(directory_, job_.neighbours, nodes);
   why_ucx_ = reason_for_ucx();
+  // Without a reason so far, all ranks have verbs or none has.
+  if (why_ucx_.empty() && !nodes_whole && !verbs) why_ucx_ = "ranks of one node cannot share memory";
   if (why_ucx_.empty()) return;
   // A rank whose settings keep it on one node would never come to the second fence.
   card_of((job_.self + 1) % job_.size);
   const std::string need = fmt::format("this job needs UCX, because {}", why_ucx_);
   if (!allows("ucx")) refuse("{}, but VERBENA_NETMOD is \"{}\"; add ucx to it", need, netmods.get());
-  job_.address_of = [this](Peer peer) { return directory_.look_up_ucx(peer); };
+  job_.address_of = [this](Peer peer) { return directory_.look_up("ucx", peer); };
   try {
     ucx = netmod::open_ucx(job_);
   } catch (const std::runtime_error& error) {
@@ -99,7 +102,12 @@ std::string Netmods::reason_for_ucx() {
   return {};
 }
 
-void Netmods::publish_ucx() { directory_.publish_ucx(ucx->address()); }
+void Netmods::publish_ucx() { directory_.publish("ucx", ucx->address()); }
+
+void Netmods::expect_departures() const {
+  if (verbs) verbs->expect_departures();
+  if (ucx) ucx->expect_departures();
+}
 
 Card Netmods::card_of(Peer peer) {
   Card theirs = peer == job_.self ? card_ : directory_.look_up(peer);
@@ -109,23 +117,13 @@ Card Netmods::card_of(Peer peer) {
   return theirs;
 }
 
-std::string Netmods::address_of(Peer peer, std::string Card::*netmod) {
-  const Card theirs = card_of(peer);
-  if (netmod == &Card::shm && theirs.host != card_.host) {
-    fatal(
-        "the launcher puts rank {} on this node, {}, but it runs on {}; check the launcher's process mapping",
-        peer, card_.host, theirs.host);
-  }
-  return theirs.*netmod;
-}
-
 netmod::Netmod& Netmods::remote(Peer peer) {
   if (verbs && (!ucx || card_of(peer).fabric == card_.fabric)) return *verbs;
   return ucx ? *ucx : *shm;
 }
 
 std::string Netmods::explain(std::size_t on_node) const {
-  std::string text = fmt::format("on {}, uses shm within its node of {} rank{}", card_.host, on_node,
+  std::string text = fmt::format("on {}, uses shm within its node of {} rank{}", host_name(), on_node,
                                  on_node == 1 ? "" : "s");
   if (verbs) {
     text +=

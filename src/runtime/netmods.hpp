@@ -10,14 +10,17 @@ namespace vb::runtime {
 class Netmods {
  public:
   // Reads the settings, and throws if they are wrong.
-  Netmods(Directory& directory, std::string host);
+  explicit Netmods(Directory& directory);
 
   // Opens shm, and verbs if the job has a use for it. The netmods' `address_of` is filled in here.
   void open(netmod::Job job);
   // Collective over the job, once every channel has its contexts: one fence. Opens UCX on all ranks or none.
-  void publish();
+  // It cuts up those `nodes` whose ranks turn out to have no way of sharing memory.
+  void publish(NodeMap& nodes);
   // If that opened UCX, likewise: the second fence.
   void publish_ucx();
+  // As this process enters the closing fence.
+  void expect_departures() const;
 
   // For a peer on another node. In a job that mixes verbs and UCX it asks the launcher.
   netmod::Netmod& remote(netmod::Peer peer);
@@ -32,7 +35,6 @@ class Netmods {
  private:
   bool allows(std::string_view name) const;
   Card card_of(netmod::Peer peer);
-  std::string address_of(netmod::Peer peer, std::string Card::*netmod);
   std::string reason_for_ucx();
 
   Directory& directory_;

@@ -3,13 +3,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <climits>
 #include <future>
 
 #include "base/counter.hpp"
 #include "base/error.hpp"
 #include "base/memory_reserve.hpp"
 #include "base/setting.hpp"
+#include "runtime/barrier.hpp"
 #include "runtime/netmods.hpp"
 #include "runtime/progress.hpp"
 #include "runtime/service.hpp"
@@ -62,11 +62,9 @@ Runtime::Runtime(bool threads) {
   if (launcher->rank == 0) {
     for (const std::string& message : Setting::unknown_variables()) warn("{}", message);
   }
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  gethostname(host.data(), HOST_NAME_MAX);
-  netmods.emplace(directory, host.data());
+  netmods.emplace(directory);
 
-  nodes = directory.find_hosts(host.data());
+  nodes = directory.find_hosts();
   for (Peer peer = 0; peer < launcher->size; ++peer) {
     if (nodes[peer] == nodes[launcher->rank]) neighbours.push_back(peer);
   }
@@ -84,7 +82,7 @@ Runtime::Runtime(bool threads) {
 }
 
 void Runtime::meet_peers() {
-  netmods->publish();
+  netmods->publish(nodes);
   if (netmods->ucx) {
     for (const auto& each : channels) each->add(*netmods->ucx);
     netmods->publish_ucx();
@@ -100,12 +98,16 @@ void closing_fence() {
     state->closed = true;
     return;
   }
-  // Some signals are awaited by nobody, and must not be left to find that their peer has gone.
-  wait_until(service_channel(), [] {
-    const Guard guard = service_channel().guard();
-    return service_channel().drained();
-  });
-  if (state->netmods->ucx) state->netmods->ucx->expect_departures();
+  // That launcher's fence would give up on a rank that comes five minutes after the first.
+  if (under_slurms_pmix()) job_barrier();
+  // From here on a failed send is no fault, so what has been sent so far must be known to have arrived.
+  for (const auto& each : state->channels) {
+    wait_until(*each, [&] {
+      const Guard guard = each->guard();
+      return each->drained();
+    });
+  }
+  state->netmods->expect_departures();
   auto fence = std::async(std::launch::async, [] {
     const std::lock_guard lock(state->directory.mutex);
     launcher->fence();
@@ -134,6 +136,7 @@ void leave_job() {
   stop_service_thread();
   if (holders != 0) return;
   if (state->netmods->ucx) state->netmods->ucx->close();
+  if (meets_strangers()) netmod_of_strangers().close();
   if (const int status = wait_for_spawned()) {
     say("a job that this rank has spawned has failed");
     std::fflush(nullptr);

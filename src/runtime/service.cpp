@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/counter.hpp"
+#include "base/shared_memory.hpp"
 #include "runtime/progress.hpp"
 #include "runtime/runtime.hpp"
 #include "runtime/sleep.hpp"
@@ -28,7 +29,7 @@ void serve(Channel& channel, netmod::Netmod* remote) {
   bool summoned = false;
   auto last_progress = std::chrono::steady_clock::now();
   while (!stopping.load()) {
-    std::vector<int> descriptors{wake_descriptor, connections};
+    std::vector<int> descriptors{wake_descriptor, connections, SharedMemory::request_socket()};
     // While an application's thread answers, senders should not pay for waking this one. It leaves the
     // channel unarmed, and looks again shortly in case that thread has gone back to computing.
     const bool stand_by = served_by_application.exchange(false) && !summoned;
@@ -55,6 +56,7 @@ void serve(Channel& channel, netmod::Netmod* remote) {
     for (const int readable : sleep_on(descriptors, limit)) {
       eventfd_t count = 0;
       if (readable == connections) remote->serve();
+      if (readable == SharedMemory::request_socket()) SharedMemory::answer_requests();
       if (readable == wake_descriptor) summoned = eventfd_read(wake_descriptor, &count) == 0;
     }
     wakeups.add();

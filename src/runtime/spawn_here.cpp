@@ -6,6 +6,7 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <filesystem>
@@ -45,8 +46,8 @@ std::string find_mpiexec() {
   return std::filesystem::exists(beside, ignored) ? beside.string() : "mpiexec";
 }
 
-std::vector<std::string> command_line(std::span<const Program> programs, const std::string& port) {
-  std::vector<std::string> words{find_mpiexec(), "--as-spawned", "-genv", parent_port.variable(), port};
+std::vector<std::string> command_line(std::span<const Program> programs) {
+  std::vector<std::string> words{find_mpiexec(), "--as-spawned"};
   for (const Program& program : programs) {
     if (&program != programs.data()) words.emplace_back(":");
     words.insert(words.end(), {"-n", std::to_string(program.ranks)});
@@ -67,19 +68,33 @@ std::vector<std::string> command_line(std::span<const Program> programs, const s
   return words;
 }
 
+// The port's name holds its secret. Any user can read a command line, but only this one an environment.
+std::vector<std::string> environment_with(const std::string& port) {
+  const std::string prefix = parent_port.variable() + '=';
+  std::vector<std::string> variables{prefix + port};
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    if (!std::string_view(*entry).starts_with(prefix)) variables.emplace_back(*entry);
+  }
+  return variables;
+}
+
+std::vector<char*> for_exec(std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1);
+  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+  return pointers;
+}
+
 }  // namespace
 
 std::function<bool()> spawn_here(std::span<const Program> programs, const std::string& port) {
-  std::vector<std::string> words = command_line(programs, port);
-  std::vector<char*> arguments;
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
+  std::vector<std::string> words = command_line(programs), variables = environment_with(port);
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
   pid_t child = 0;
-  const int error = posix_spawnp(&child, arguments[0], &files, nullptr, arguments.data(), environ);
+  const int error = posix_spawnp(&child, words[0].c_str(), &files, nullptr, for_exec(words).data(),
+                                 for_exec(variables).data());
   posix_spawn_file_actions_destroy(&files);
   if (error != 0) refuse("cannot run {}: {}; install Verbena again", words[0], errno_text(error));
   const std::lock_guard lock(mutex);

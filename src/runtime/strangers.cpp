@@ -49,7 +49,8 @@ const Identity& own_identity() {
     table.own = {job_id(), self(), node_of(self())};
     netmod::Netmod* opened =
         netmod::tcp::open(table.own, channel_count() + 1,
-                          {admit, [](Peer peer) { return stranger(peer).identity; }, lost})
+                          {admit, [](Peer peer) { return stranger(peer).identity; }, lost,
+                           [](netmod::MessageType type) { return dispensable(static_cast<Message>(type)); }})
             .release();
     for (unsigned index = channel_count() + 1; index-- > 0;) {
       const Guard guard = channel(index).guard();

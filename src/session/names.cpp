@@ -1,5 +1,6 @@
 #include "session/names.hpp"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <cerrno>
@@ -7,10 +8,11 @@
 #include <fstream>
 #include <optional>
 
+#include "base/descriptor.hpp"
 #include "base/error.hpp"
+#include "base/random.hpp"
 #include "base/setting.hpp"
 #include "mpi_types.h"
-#include "netmod/tcp/socket.hpp"
 
 namespace vb::session {
 namespace {
@@ -52,15 +54,16 @@ void publish_name(std::string_view service, std::string_view port) {
   if (port.size() >= MPI_MAX_PORT_NAME)
     fail(MPI_ERR_PORT, "port_name has {} characters; pass a name from MPI_Open_port", port.size());
   mkdir(folder().c_str(), 0700);
-  const fs::path draft = folder() / fmt::format("draft-{:x}", netmod::tcp::random_number());
-  std::ofstream file(draft);
-  std::error_code ignored;
-  fs::permissions(draft, fs::perms::owner_read | fs::perms::owner_write, ignored);
+  const fs::path draft = folder() / fmt::format("draft-{:x}", random_number());
+  // It is private from the start: whoever opened it before a chmod could read it afterwards.
+  const Descriptor created(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  std::ofstream file;
+  if (created) file.open(draft);
   file << service << '\0' << port;
   file.close();
   if (file && std::rename(draft.c_str(), file_of(service).c_str()) == 0) return;
   const int error = errno;
-  fs::remove(draft, ignored);
+  unlink(draft.c_str());
   fail(MPI_ERR_SERVICE, "cannot write to {}: {}; set {} to a folder that can be", folder().string(),
        errno_text(error), name_directory.variable());
 }

@@ -10,6 +10,7 @@
 #include "base/setting.hpp"
 #include "base/text.hpp"
 #include "coll/construct.hpp"
+#include "netmod/tcp/listener.hpp"
 #include "runtime/strangers.hpp"
 
 namespace vb::session {
@@ -35,30 +36,38 @@ struct Greeting {
   runtime::Identity identity = runtime::own_identity();
 };
 
-struct Listener {
-  Descriptor socket;
-  std::uint64_t secret;
-};
 constinit std::mutex mutex;
-auto& ports = *new std::map<std::string, std::shared_ptr<Listener>, std::less<>>;
+auto& ports = *new std::map<std::string, std::shared_ptr<tcp::Listener>, std::less<>>;
 
-[[noreturn]] void reject_port(std::string_view name) {
-  fail(MPI_ERR_PORT, "\"{:.80}\" is no port that this process has open; pass a name from MPI_Open_port",
-       name);
+// A port's name without its secret, since a job's output is often there for all to read.
+std::string for_message(std::string_view name) {
+  const std::size_t start = lower(name).find("verbena-");
+  constexpr std::size_t open_part = std::string_view("verbena-00000000-0000-").size();
+  if (start == std::string::npos || name.size() <= start + open_part) return std::string(name.substr(0, 80));
+  return fmt::format("{:.80}...", name.substr(0, start + open_part));
 }
 
-// False if the connection has ended or the time is up. Other communication goes on meanwhile.
+[[noreturn]] void reject_port(std::string_view name) {
+  fail(MPI_ERR_PORT, "\"{}\" is no port that this process has open; pass a name from MPI_Open_port",
+       for_message(name));
+}
+
+// False if the time is up or the connection has ended; errno then says how, or is 0. Other communication goes
+// on meanwhile.
 bool pass(int socket, bool sending, void* data, std::size_t size, Clock::time_point deadline) {
   auto* next = static_cast<std::byte*>(data);
   bool broken = false;
+  int error = 0;
   runtime::wait_until(runtime::channel(1), [&] {
     const ssize_t moved = sending ? send(socket, next, size, MSG_DONTWAIT | MSG_NOSIGNAL)
                                   : recv(socket, next, size, MSG_DONTWAIT);
-    broken = moved == 0 || (moved < 0 && errno != EAGAIN && errno != EINTR);
+    error = moved < 0 ? errno : 0;
+    broken = moved <= 0 && error != EAGAIN && error != EINTR;
     next += std::max<ssize_t>(moved, 0);
     size -= std::max<ssize_t>(moved, 0);
     return size == 0 || broken || Clock::now() > deadline;
   });
+  errno = error;
   return size == 0;
 }
 bool tell(int socket, auto value, Clock::time_point deadline) {
@@ -66,6 +75,17 @@ bool tell(int socket, auto value, Clock::time_point deadline) {
 }
 bool hear(int socket, auto& value, Clock::time_point deadline) {
   return pass(socket, false, &value, sizeof value, deadline);
+}
+
+// The port's answer, and the connection on which it came. A port that strangers crowd may drop the call, or
+// leave it unanswered until the next accept.
+Descriptor greet(tcp::Place place, const Greeting& own, Greeting& answer, Clock::time_point deadline) {
+  for (int dials = 0; dials < tcp::most_dials; ++dials) {
+    Descriptor call = tcp::dial(place);
+    if (tell(call.get(), own, deadline) && hear(call.get(), answer, deadline)) return call;
+    if (!tcp::was_dropped(errno) && errno != ETIMEDOUT) break;
+  }
+  return {};
 }
 
 coll::Bridge bridge(const Greeting& own, const Greeting& other) {
@@ -80,8 +100,8 @@ Ref<comm::Comm> meet(comm::Comm& comm, int root, const coll::FindBridge& find_br
 }  // namespace
 
 std::string open_port() {
-  tcp::Place place{};
-  auto listener = std::make_shared<Listener>(Listener{tcp::listen_anywhere(place), tcp::random_number()});
+  auto listener = std::make_shared<tcp::Listener>(sizeof(Greeting));
+  const tcp::Place place = listener->place;
   std::string name = fmt::format("verbena-{:08x}-{:04x}-{:016x}", place.ip, place.port, listener->secret);
   const std::lock_guard lock(mutex);
   ports.emplace(name, std::move(listener));
@@ -104,16 +124,14 @@ Ref<comm::Comm> accept(comm::Comm& comm, int root, const Port& port, const std::
     }();
     for (;;) {
       Descriptor call;
+      Greeting other{};
       runtime::wait_until(runtime::channel(1), [&] {
-        if (call = tcp::answer(listener->socket); !call && check) check();
+        if (call = listener->answer(&other); !call && check) check();
         return static_cast<bool>(call);
       });
-      // A caller greets at once, and confirms that it has not given up. Anything else is dropped.
+      // The caller confirms that it has not given up.
       const Greeting own{listener->secret};
-      Greeting other{};
-      char confirmation = 0;
-      if (hear(call.get(), other, Clock::now() + 10s) && other.secret == own.secret &&
-          tell(call.get(), own, never) && hear(call.get(), confirmation, never))
+      if (char confirmation = 0; tell(call.get(), own, never) && hear(call.get(), confirmation, never))
         return bridge(own, other);
     }
   });
@@ -128,14 +146,14 @@ Ref<comm::Comm> connect(comm::Comm& comm, int root, const Port& port, std::optio
     if (std::sscanf(name.c_str(), "verbena-%8x-%4x-%16" SCNx64 "%n", &place.ip, &place.port, &own.secret,
                     &end) != 3 ||
         end != std::ssize(name))
-      fail(MPI_ERR_PORT, "\"{:.80}\" is not the name of a port; pass one from Verbena's MPI_Open_port", name);
+      fail(MPI_ERR_PORT, "\"{}\" is not the name of a port; pass one from Verbena's MPI_Open_port",
+           for_message(name));
     const std::int64_t seconds = patience.value_or(timeout.get());
     const auto deadline =
         seconds > 0 ? Clock::now() + std::chrono::seconds(std::min<std::int64_t>(seconds, INT32_MAX)) : never;
-    const Descriptor call = tcp::dial(place);
-    if (!tell(call.get(), own, deadline) || !hear(call.get(), other, deadline) ||
-        other.secret != own.secret || !tell(call.get(), '!', never)) {
-      fail(MPI_ERR_PORT, "port {} {}; check that its job runs and calls MPI_Comm_accept", name,
+    const Descriptor call = greet(place, own, other, deadline);
+    if (!call || other.secret != own.secret || !tell(call.get(), '!', never)) {
+      fail(MPI_ERR_PORT, "port {} {}; check that its job runs and calls MPI_Comm_accept", for_message(name),
            Clock::now() > deadline
                ? "has not answered in the time that VERBENA_CONNECT_TIMEOUT or the hint allows"
                : "is closed or out of reach");

@@ -2,14 +2,12 @@
 
 #include <thread>
 
-#include "coll/collectives.hpp"
 #include "coll/fabric/fabric.hpp"
 #include "comm/attributes.hpp"
 #include "comm/comm.hpp"
 #include "mpi_types.h"
 #include "pt2pt/quiesce.hpp"
 #include "pt2pt/request.hpp"
-#include "runtime/launcher.hpp"
 #include "runtime/runtime.hpp"
 #include "session/launch_info.hpp"
 #include "session/spawn.hpp"
@@ -72,9 +70,6 @@ void end_world() {
     throw;
   }
   pt2pt::quiesce([](const comm::Comm& comm) { return !comm.session; });
-  // The closing fence would give up on a rank that comes five minutes after the first.
-  if (comm::Comm& world = *predefined.back(); runtime::under_slurms_pmix())
-    pt2pt::run_task(*world.channel, coll::barrier(world));
   for (comm::Comm* comm : predefined) {
     comm->collectives.reset();
     comm->withdraw();

@@ -15,6 +15,11 @@ endforeach()
 foreach(case Finalize Sessions HandlerFinalizes)
   verbena_test(ending.verbs.${case} PROGRAM lifetime_test RANKS 2 FILTER Ending.${case} LAB)
 endforeach()
+set(throttling VERBENA_UNEXPECTED_LIMIT=4K)
+verbena_test(session.departure PROGRAM lifetime_test RANKS 2 FILTER Departure.AfterALaterSession ENV ${throttling})
+verbena_test(session.departure.verbs PROGRAM lifetime_test RANKS 2 FILTER Departure.AfterALaterSession
+             ENV ${throttling} VERBENA_VERBS_ACK_TIMEOUT=15 LAB)
+verbena_command_test(session.slurm slurm_end_test WRAPPER ${PROJECT_SOURCE_DIR}/scripts/minislurm --nodes 3 --)
 add_test(NAME session.fatal COMMAND lifetime_test --gtest_filter=FatalDeathTest.*)
 
 verbena_test_program(processes_test processes_test.cpp)
@@ -22,5 +27,7 @@ verbena_test_program(processes_test processes_test.cpp)
 set_target_properties(processes_test lifetime_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 verbena_test(session.processes PROGRAM processes_test RANKS 1 3 FILTER Processes.* LABELS memory
              ENV VERBENA_NAME_DIRECTORY=${CMAKE_CURRENT_BINARY_DIR}/names)
+verbena_test(session.finished_child PROGRAM processes_test RANKS 1 FILTER Throttled.* ENV ${throttling})
+verbena_test(session.strangers PROGRAM processes_test RANKS 1 FILTER Strangers.*)
 verbena_test(session.impatient PROGRAM processes_test RANKS 1 FILTER Impatient.*
              ENV VERBENA_CONNECT_TIMEOUT=1 VERBENA_TCP_INTERFACE=lo)

@@ -1,6 +1,9 @@
 #include <thread>
 
 #include "comm/objects.hpp"
+#include "runtime/launcher.hpp"
+#include "runtime/runtime.hpp"
+#include "session/early_sender.hpp"
 
 namespace {
 
@@ -106,6 +109,38 @@ TEST(Lifetime, SessionsAroundTheWorld) {
     talk_in(beside);
   }
   talk_in_a_new_session();
+}
+
+// No closing fence follows a session that begins after MPI_Finalize.
+TEST(Departure, AfterALaterSession) {
+  OK(MPI_Init(nullptr, nullptr));
+  OK(MPI_Finalize());
+  OwnedSession session;
+  OwnedGroup group;
+  OwnedComm pair;
+  OK(MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, session.out()));
+  OK(MPI_Group_from_session_pset(session, "mpi://world", group.out()));
+  OK(MPI_Comm_create_from_group(group, "test", MPI_INFO_NULL, MPI_ERRORS_RETURN, pair.out()));
+  rank_in(pair) == 0 ? receive_after_senders_end(pair, 1) : send_and_go(pair, 0);
+}
+
+TEST(Departure, TheLaunchersFenceWaitsForEveryRank) {
+  OK(MPI_Init(nullptr, nullptr));
+  const auto now = [] { return std::chrono::steady_clock::now().time_since_epoch().count(); };
+  if (rank_in() == 0) std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  std::int64_t last_came = now();
+  vb::runtime::with_launcher([](vb::runtime::Launcher& launcher) { launcher.fence(); });
+  const std::int64_t left = now();
+  OK(MPI_Bcast(&last_came, 1, MPI_INT64_T, 0, MPI_COMM_WORLD));  // All test nodes have one clock.
+  EXPECT_GE(left, last_came);
+  OK(MPI_Finalize());
+}
+
+TEST(Departure, OneRankWorksOnInItsSession) {
+  OwnedSession session;
+  OK(MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, session.out()));
+  talk_in(session);
+  if (vb::runtime::self() == 0) std::this_thread::sleep_for(std::chrono::seconds(5));
 }
 
 using testing::ExitedWithCode;

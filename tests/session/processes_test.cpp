@@ -1,11 +1,21 @@
 // Spawning, ports, names and joining. The program spawns itself, to run one of the Child tests.
+#include <netinet/in.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <filesystem>
+#include <fstream>
 #include <numeric>
+#include <thread>
 #include <vector>
 
+#include "netmod/tcp/listener.hpp"
+#include "runtime/launcher.hpp"
+#include "runtime/progress.hpp"
+#include "runtime/strangers.hpp"
+#include "session/early_sender.hpp"
 #include "support/mpi_test.hpp"
 
 namespace {
@@ -156,6 +166,189 @@ TEST(Impatient, ConnectingGivesUpWithoutAHint) {
   MPI_Comm inter = MPI_COMM_NULL;
   FAILS_WITH(MPI_ERR_PORT, MPI_Comm_connect(port, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &inter));
   OK(MPI_Close_port(port));
+}
+
+TEST(Child, SendsAndGoes) { send_and_go(parent(), 0); }
+
+TEST(Throttled, AChildThatHasFinishedIsNoFault) {
+  MPI_Comm inter = MPI_COMM_NULL;
+  OK(spawn("SendsAndGoes", 1, inter));
+  receive_after_senders_end(inter, 0);
+  OK(MPI_Comm_free(&inter));
+}
+
+std::string contents(const std::string& path) {
+  std::string text;
+  std::getline(std::ifstream(path), text, '\n');
+  return text;
+}
+
+// The child has the port's name from its mpiexec, which is two processes.
+TEST(Child, LooksForItsPortOnCommandLines) {
+  std::string port;
+  vb::runtime::with_launcher([&](auto& launcher) { port = launcher.parent_port().value_or(""); });
+  const std::string secret = port.substr(port.rfind('-') + 1);
+  EXPECT_EQ(secret.size(), 16U);
+  const std::string mpiexec = contents("/proc/" + std::to_string(getppid()) + "/cmdline");
+  EXPECT_NE(mpiexec.find("--as-spawned"), std::string::npos);
+  for (const std::string& line : {mpiexec, contents("/proc/self/cmdline")})
+    EXPECT_EQ(line.find(secret), std::string::npos);
+  MPI_Comm inter = parent();
+  OK(MPI_Comm_disconnect(&inter));
+}
+
+TEST(Strangers, CannotReadASpawnsSecret) {
+  MPI_Comm inter = MPI_COMM_NULL;
+  OK(spawn("LooksForItsPortOnCommandLines", 1, inter));
+  OK(MPI_Comm_disconnect(&inter));
+}
+
+TEST(Strangers, CannotReadASecretInAMessage) {
+  char port[MPI_MAX_PORT_NAME] = "", text[MPI_MAX_ERROR_STRING] = "";
+  OK(MPI_Open_port(MPI_INFO_NULL, port));
+  const std::string name = port, secret = name.substr(name.rfind('-') + 1);
+  MPI_Comm inter = MPI_COMM_NULL;
+  int length = 0;
+  MPI_Error_string(MPI_Comm_connect((name + "!").c_str(), MPI_INFO_NULL, 0, MPI_COMM_WORLD, &inter), text,
+                   &length);
+  EXPECT_NE(std::string(text).find(name.substr(0, name.rfind('-'))), std::string::npos) << text;
+  EXPECT_EQ(std::string(text).find(secret), std::string::npos) << text;
+  OK(MPI_Close_port(port));
+}
+
+namespace tcp = vb::netmod::tcp;
+
+tcp::Place place_of(const char* port) {
+  tcp::Place place{};
+  EXPECT_EQ(std::sscanf(port, "verbena-%x-%x", &place.ip, &place.port), 2);
+  return place;
+}
+
+// A process that holds connections to this one. Every other one stays silent, and the rest send one byte.
+class Crowd {
+ public:
+  Crowd(std::initializer_list<tcp::Place> places, int each) {
+    int ends[2] = {};
+    EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), 0);
+    if (process_ = fork(); process_ == 0) {
+      close(ends[0]);
+      for (const tcp::Place place : places) {
+        const sockaddr_in address{AF_INET, static_cast<in_port_t>(place.port), {place.ip}};
+        for (int i = 0; i < each; ++i) {
+          const int call = socket(AF_INET, SOCK_STREAM, 0);
+          if (connect(call, reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) _exit(1);
+          if (i % 2 != 0) send(call, "?", 1, MSG_NOSIGNAL);
+        }
+      }
+      char byte = 0;
+      _exit(write(ends[1], &byte, 1) == 1 && read(ends[1], &byte, 1) == 0 ? 0 : 1);
+    }
+    close(ends[1]);
+    line_ = vb::Descriptor(ends[0]);
+  }
+  Crowd(const Crowd&) = delete;
+  Crowd& operator=(const Crowd&) = delete;
+  ~Crowd() {
+    line_ = {};
+    waitpid(process_, nullptr, 0);
+  }
+  bool gathered() const {
+    char byte = 0;
+    return read(line_.get(), &byte, 1) == 1;
+  }
+
+ private:
+  pid_t process_;
+  vb::Descriptor line_;
+};
+
+// While it lasts, this process can open only that many more files.
+class FewDescriptors {
+ public:
+  explicit FewDescriptors(int left) {
+    getrlimit(RLIMIT_NOFILE, &before_);
+    const rlimit few{256, before_.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &few);
+    while (taken_.emplace_back(dup(STDERR_FILENO))) continue;
+    taken_.resize(taken_.size() - 1 - left);
+  }
+  FewDescriptors(const FewDescriptors&) = delete;
+  FewDescriptors& operator=(const FewDescriptors&) = delete;
+  ~FewDescriptors() { setrlimit(RLIMIT_NOFILE, &before_); }
+
+ private:
+  rlimit before_{};
+  std::vector<vb::Descriptor> taken_;
+};
+
+TEST(Child, ConnectsToAGivenPort) {
+  MPI_Comm inter = parent();
+  char port[MPI_MAX_PORT_NAME] = "";
+  OK(MPI_Bcast(port, sizeof port, MPI_CHAR, 0, inter));
+  OK(MPI_Comm_disconnect(&inter));
+  OK(MPI_Comm_connect(port, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &inter));
+  work_together(inter, true);
+}
+
+TEST(Strangers, KeepNeitherAChildNorAClientOut) {
+  char port[MPI_MAX_PORT_NAME] = "";
+  OK(MPI_Open_port(MPI_INFO_NULL, port));
+  const Crowd crowd({place_of(port), vb::runtime::own_identity().place}, 400);
+  const FewDescriptors limit(100);
+  ASSERT_TRUE(crowd.gathered());
+  MPI_Comm inter = MPI_COMM_NULL;
+  OK(spawn("ConnectsToAGivenPort", 2, inter));
+  OK(MPI_Bcast(port, sizeof port, MPI_CHAR, MPI_ROOT, inter));
+  OK(MPI_Comm_disconnect(&inter));
+  OK(MPI_Comm_accept(port, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &inter));
+  work_together(inter, false);
+  OK(MPI_Close_port(port));
+}
+
+TEST(Strangers, DoNoHarmWhenNoDescriptorIsLeft) {
+  tcp::Listener listener(sizeof listener.secret);
+  const Crowd crowd({listener.place}, 40);
+  ASSERT_TRUE(crowd.gathered());
+  const vb::Descriptor real = tcp::dial(listener.place);
+  while (send(real.get(), &listener.secret, sizeof listener.secret, 0) < 0) ASSERT_EQ(errno, EAGAIN);
+  const FewDescriptors limit(0);
+  std::uint64_t greeting = 0;
+  while (!listener.answer(&greeting)) std::this_thread::yield();
+  EXPECT_EQ(greeting, listener.secret);
+}
+
+// A listener drops a real caller that is slow to greet, like any other. This one drops the first three.
+TEST(Strangers, ACallerThatIsDroppedDialsAgain) {
+  tcp::Listener listener(sizeof listener.secret);
+  vb::runtime::Identity played{.job = 1, .place = listener.place, .secret = listener.secret};
+  vb::runtime::own_identity();
+  vb::runtime::Channel& channel = vb::runtime::channel(1);
+  vb::runtime::Link& link = channel.link(vb::runtime::admit(played));
+  vb::Descriptor call;
+  std::uint64_t greeting = 0;
+  for (int calls = 0; calls < 4; ++calls) {
+    vb::runtime::wait_until(channel, [&] { return static_cast<bool>(call = listener.answer(&greeting)); });
+    EXPECT_EQ(link.endpoint.reserve(0), nullptr);
+  }
+  ASSERT_EQ(send(call.get(), "!", 1, 0), 1);
+  vb::runtime::wait_until(channel, [&] { return channel.drained(); });
+  std::array<char, 256> goodbye{};
+  EXPECT_GT(recv(call.get(), goodbye.data(), goodbye.size(), 0), 0);
+}
+
+TEST(Strangers, AWrongSecretIsRefused) {
+  tcp::Listener listener(sizeof listener.secret);
+  std::atomic<bool> refused{false};
+  std::thread server([&] {
+    for (std::uint64_t greeting = 0; !refused; std::this_thread::yield())
+      EXPECT_FALSE(listener.answer(&greeting));
+  });
+  const std::string name = fmt::format("verbena-{:08x}-{:04x}-{:016x}", listener.place.ip,
+                                       listener.place.port, listener.secret + 1);
+  MPI_Comm inter = MPI_COMM_NULL;
+  FAILS_WITH(MPI_ERR_PORT, MPI_Comm_connect(name.c_str(), MPI_INFO_NULL, 0, MPI_COMM_WORLD, &inter));
+  refused = true;
+  server.join();
 }
 
 // The two ends of a local socket, whose name comes from the parent.

@@ -1,4 +1,4 @@
-set(programs family fates footprint printer traffic)
+set(programs family fates footprint neighbours printer traffic)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   list(APPEND programs instructions)
 endif()
@@ -22,6 +22,8 @@ verbena_command_test(tools.slurm_verbs slurm_test.TwoNodes WRAPPER ${minislurm} 
 verbena_command_test(tools.launchers.slurm launchers_test.Slurm WRAPPER ${minislurm} --nodes 3 --)
 verbena_command_test(tools.launchers.others launchers_test.Others WRAPPER ${PROJECT_SOURCE_DIR}/tests/support/loopback
                      ENV PEERS=${PEERS})
+verbena_command_test(tools.containers.mpiexec containers_test.Mpiexec WRAPPER ${PROJECT_SOURCE_DIR}/tests/support/loopback)
+verbena_command_test(tools.containers.slurm containers_test.Slurm WRAPPER ${minislurm} --nodes 2 --)
 verbena_command_test(tools.diagnosis launchers_test.Diagnosis)
 verbena_command_test(tools.faults_verbs launchers_test.Lab LABELS lab)
 set_tests_properties(tools.faults_verbs PROPERTIES RUN_SERIAL ON)

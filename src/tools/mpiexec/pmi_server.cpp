@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "base/unix_socket.hpp"
 
 namespace vb::mpiexec {
 namespace {
@@ -90,6 +91,10 @@ std::optional<Failure> PmiServer::answer(int rank, std::string_view request) {
     const auto found = values_.find(field(request, "key"));
     reply(client.socket, "get_result",
           found == values_.end() ? "rc=-1 msg=no_such_key" : "rc=0 value=" + found->second);
+  } else if (command == "get_socket") {  // Verbena's own; runtime/namespaces.hpp says what for.
+    if (!send_descriptor(client.socket.get(), make_unix_socket().get()))
+      return Failure{
+          1, fmt::format("cannot pass a socket to rank {}: {}; raise ulimit -n", rank, errno_text(errno))};
   } else if (command == "barrier_in" && !client.in_barrier) {
     return enter_barrier(client);
   } else if (command == "finalize") {
