@@ -8,6 +8,8 @@
 
 #include "coll/collectives.hpp"
 #include "io/file.hpp"
+#include "mpi_types.h"
+#include "pt2pt/request.hpp"
 
 namespace vb::io {
 namespace {
