@@ -46,14 +46,15 @@ set_source_files_properties(src/runtime/launcher_pmix.cpp PROPERTIES INCLUDE_DIR
 
 # hide_cxx_runtime(TARGET): the library gets its own hidden copy of the C++ runtime and fmt. The loader keeps
 # the first library of each name, so ours would otherwise take the place of a program's, or the reverse.
-add_library(linkage STATIC src/base/linkage/fmt.cpp src/base/linkage/unwinder.cpp)
+add_library(linkage STATIC src/base/linkage/fmt.cpp src/base/linkage/statics.cpp src/base/linkage/unwinder.cpp)
 set_target_properties(linkage PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_link_libraries(linkage PRIVATE fmt::fmt-header-only ${CMAKE_DL_LIBS})
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/base/linkage/unwinder.cpp)
 file(STRINGS src/base/linkage/unwinder.cpp forwarded REGEX "^FORWARD")
 list(TRANSFORM forwarded REPLACE "FORWARD.(.*)." "LINKER:--wrap=\\1")
 target_link_options(linkage INTERFACE -static-libstdc++ -static-libgcc LINKER:--as-needed,--gc-sections ${forwarded}
-                    LINKER:--undefined=__wrap__Unwind_Resume)
+                    LINKER:--undefined=__wrap__Unwind_Resume
+                    LINKER:--wrap=__cxa_atexit,--undefined=__wrap___cxa_atexit)
 function(hide_cxx_runtime target)
   if(NOT SANITIZE) # The sanitizers intercept the shared runtime.
     target_link_libraries(${target} PRIVATE linkage)

@@ -149,9 +149,10 @@ void leave_job() {
 // registered at the load runs sooner, which keeps it ahead of the destructors of a UCX that was loaded
 // earlier. That handler stands back while MPI is in use, since an older handler may yet finalize.
 [[gnu::destructor]] void leave_job_at_unload() { leave_job(); }
-[[maybe_unused]] const int exit_handler = std::atexit([] {
+void leave_job_if_finalized(int /*status*/, void* /*unused*/) {
   if (holders == 0) leave_job();
-});
+}
+[[maybe_unused]] const int exit_handler = on_exit(leave_job_if_finalized, nullptr);
 
 void start(bool threads) {
   static auto& failure = *new std::exception_ptr;

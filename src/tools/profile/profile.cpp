@@ -140,9 +140,12 @@ void write(std::string text, const char* mode) {
   std::fputs(text.c_str(), stderr);
 }
 
-// With sessions alone, there is no call that all ranks make last.
-void report_process() {
-  if (state().reported) return;
+constinit std::atomic<bool> in_use{false};
+
+// With sessions alone, there is no call that all ranks make last. A destructor runs after the program's exit
+// handlers, which may yet finalize.
+[[gnu::destructor]] void report_process() {
+  if (!in_use || state().reported) return;
   const Figures own = Figures::own();
   write(table("one process", 1, own, own, own), "a");
 }
@@ -154,7 +157,7 @@ void start() {
   std::call_once(once, [] {
     state().started = now();
     watch_variables(state());
-    std::atexit(report_process);
+    in_use = true;
   });
 }
 
