@@ -138,7 +138,7 @@ TEST(Offload, NoBarrierFinishesBeforeItsLastRankEnters) {
 }
 
 TEST(Offload, ARootCannotRunFarAhead) {
-  std::vector<int> values(300, rank_in() == 0 ? 7 : 0);
+  std::vector<int> values(1000, rank_in() == 0 ? 7 : 0);
   std::vector<MPI_Request> requests(values.size());
   const auto start_all = [&] {
     for (std::size_t i = 0; i < values.size(); ++i)
@@ -149,7 +149,7 @@ TEST(Offload, ARootCannotRunFarAhead) {
   const Tally finished("coll_offloaded");
   if (rank_in() == 0) {
     start_all();
-    EXPECT_LT(finished(), values.size());
+    EXPECT_LE(finished(), 256U);
   }
   OK(MPI_Barrier(other));
   if (rank_in() != 0) start_all();
