@@ -168,6 +168,7 @@ class Incoming final : public Watched {
   std::atomic<bool> ended{false};
   // From then on it belongs to the thread that polls.
   void start() { watch(poller_, EPOLL_CTL_ADD, socket_.get(), EPOLLIN, this); }
+  void shut() { shutdown(socket_.get(), SHUT_RDWR); }
 
  private:
   void on_event(std::uint32_t /*events*/) override {
@@ -244,6 +245,9 @@ class Lane final : public Context {
     incoming_.remove_if([](const Incoming& connection) { return connection.ended.load(); });
     incoming_.emplace_back(descriptor(), std::move(socket), known_.admit(from), receiver_, known_).start();
   }
+  void shut() {
+    for (Incoming& connection : incoming_) connection.shut();
+  }
 
  private:
   const Identity& own_;
@@ -271,8 +275,12 @@ class Tcp final : public Netmod, Watched {
     if (channel == 0) watch(lane->descriptor(), EPOLL_CTL_ADD, listener_.descriptor(), EPOLLIN, this);
     return lane;
   }
-  // The process may yet wait for a job that it has spawned, which must not wait for an answer in turn.
-  void close() override { listener_.shut(); }
+  // The process may yet wait for a job that it has spawned. To that job it must look as if it had ended, or
+  // the job could wait for an answer in turn.
+  void close() override {
+    listener_.shut();
+    for (Lane* lane : lanes_) lane->shut();
+  }
 
  private:
   void on_event(std::uint32_t /*events*/) override {

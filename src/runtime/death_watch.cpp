@@ -42,6 +42,16 @@ bool outlives_slurm_step() {
          cgroups.find("/step_") == std::string::npos;
 }
 
+// In a container's PID namespace the watch is killed with the container, right after its rank, and so cannot
+// afford to wait. The kernel shows a process outside the namespace as number 0.
+bool shares_pid_namespace_with(int launcher) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  const bool known =
+      getsockopt(launcher, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid != static_cast<uid_t>(-1);
+  return !known || peer.pid != 0;
+}
+
 // Returns an errno.
 int run_script(int input, int output, const std::string& message, const std::string& last_words) {
   posix_spawn_file_actions_t files;
@@ -49,7 +59,7 @@ int run_script(int input, int output, const std::string& message, const std::str
   if (output >= 0) posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&files, input, STDIN_FILENO);
   posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
-  const bool waits = outlives_slurm_step();
+  const bool waits = outlives_slurm_step() && shares_pid_namespace_with(output);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   if (waits) posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);  // Slurm may track a process group.

@@ -92,6 +92,12 @@ class Pmix final : public Launcher {
     pthread_sigmask(SIG_SETMASK, &all, &before);
     const pmix_status_t status = initialize(&self_, nullptr, 0);
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    if (status == PMIX_ERR_UNREACH) {
+      refuse(
+          "PMIx_Init cannot reach the launcher, or was turned away; a container must keep the launcher's "
+          "network namespace and user id, or else use mpiexec or srun --mpi=pmi2. Otherwise {}",
+          remedy);
+    }
     check(status, "PMIx_Init");
     rank = self_.rank;
     size = number(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE).value_or(0);

@@ -42,11 +42,11 @@ struct Rendezvous {
   std::uint64_t network = own_namespace();
   std::uint64_t name = random_number(), key = random_number();
 
-  // Containers differ in what they share. /dev/shm is left out, so that not even a kill at this very moment
-  // leaves anything there.
+  // Containers differ in what they share.
   std::vector<std::string> paths() const {
     std::vector<std::string> found;
-    for (const char* folder : std::initializer_list<const char*>{std::getenv("TMPDIR"), "/tmp", "."}) {
+    const char* temporary = std::getenv("TMPDIR");
+    for (const char* folder : {temporary, "/tmp", "/dev/shm", "."}) {
       if (folder != nullptr && *folder != '\0')
         found.push_back(fmt::format("{}/.verbena-{:x}", folder, name));
     }
@@ -163,7 +163,7 @@ bool connect_node_sockets(Directory& directory, std::span<const std::uint32_t> n
   if (directory.launcher->rank == 0) {
     warn(
         "rank {} has neither a network namespace nor a folder in common with its node's first rank, so they "
-        "talk over the network in place of shared memory; let the containers share /tmp or $TMPDIR",
+        "talk over the network in place of shared memory; let the containers share /tmp or /dev/shm",
         *apart);
   }
   nodes = cut_by_network(directory, neighbours, directory.hosts, nodes);

@@ -15,7 +15,7 @@ struct Stranger {
 
 struct Table {
   Identity own{};
-  std::once_flag opening;
+  std::mutex opening;
   std::atomic<netmod::Netmod*> netmod{nullptr};
   std::mutex mutex;
   std::vector<Stranger> strangers;
@@ -44,8 +44,11 @@ void lost(Peer peer) {
 
 }  // namespace
 
+// Not call_once: an exception that passes through the C library's frame there aborts the process.
 const Identity& own_identity() {
-  std::call_once(table.opening, [] {
+  if (meets_strangers()) return table.own;
+  const std::lock_guard lock(table.opening);
+  if (table.netmod == nullptr) {
     table.own = {job_id(), self(), node_of(self())};
     netmod::Netmod* opened =
         netmod::tcp::open(table.own, channel_count() + 1,
@@ -58,7 +61,7 @@ const Identity& own_identity() {
     }
     table.netmod = opened;
     wake_service_thread();
-  });
+  }
   return table.own;
 }
 

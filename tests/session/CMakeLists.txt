@@ -28,6 +28,7 @@ set_target_properties(processes_test lifetime_test PROPERTIES RUNTIME_OUTPUT_DIR
 verbena_test(session.processes PROGRAM processes_test RANKS 1 3 FILTER Processes.* LABELS memory
              ENV VERBENA_NAME_DIRECTORY=${CMAKE_CURRENT_BINARY_DIR}/names)
 verbena_test(session.finished_child PROGRAM processes_test RANKS 1 FILTER Throttled.* ENV ${throttling})
+verbena_test(session.finished_parent PROGRAM processes_test RANKS 1 FILTER Outlived.*)
 verbena_test(session.strangers PROGRAM processes_test RANKS 1 FILTER Strangers.*)
 verbena_test(session.impatient PROGRAM processes_test RANKS 1 FILTER Impatient.*
              ENV VERBENA_CONNECT_TIMEOUT=1 VERBENA_TCP_INTERFACE=lo)

@@ -177,22 +177,39 @@ TEST(Throttled, AChildThatHasFinishedIsNoFault) {
   OK(MPI_Comm_free(&inter));
 }
 
-std::string contents(const std::string& path) {
-  std::string text;
-  std::getline(std::ifstream(path), text, '\n');
-  return text;
+// Nothing matches this receive, so MPI_Finalize asks the parent about it, on a connection that is open.
+TEST(Child, LeavesAFreedReceive) {
+  static int never = 0;
+  MPI_Request request = MPI_REQUEST_NULL;
+  OK(MPI_Irecv(&never, 1, MPI_INT, 0, 1, parent(), &request));
+  OK(MPI_Request_free(&request));
+  OK(MPI_Send(nullptr, 0, MPI_INT, 0, 0, parent()));
 }
 
-// The child has the port's name from its mpiexec, which is two processes.
+// The parent's process lasts until the child's has ended, but answers no more.
+TEST(Outlived, AChildDoesNotWaitForAParentThatWaitsForIt) {
+  MPI_Comm inter = MPI_COMM_NULL;
+  OK(spawn("LeavesAFreedReceive", 1, inter));
+  OK(MPI_Recv(nullptr, 0, MPI_INT, 0, 0, inter, MPI_STATUS_IGNORE));
+}
+
+int command_lines_with(const std::string& text) {
+  int count = 0;
+  for (const auto& process : std::filesystem::directory_iterator("/proc")) {
+    std::string line;
+    std::getline(std::ifstream(process.path() / "cmdline"), line, '\n');
+    count += line.find(text) != std::string::npos ? 1 : 0;
+  }
+  return count;
+}
+
 TEST(Child, LooksForItsPortOnCommandLines) {
   std::string port;
   vb::runtime::with_launcher([&](auto& launcher) { port = launcher.parent_port().value_or(""); });
   const std::string secret = port.substr(port.rfind('-') + 1);
   EXPECT_EQ(secret.size(), 16U);
-  const std::string mpiexec = contents("/proc/" + std::to_string(getppid()) + "/cmdline");
-  EXPECT_NE(mpiexec.find("--as-spawned"), std::string::npos);
-  for (const std::string& line : {mpiexec, contents("/proc/self/cmdline")})
-    EXPECT_EQ(line.find(secret), std::string::npos);
+  EXPECT_GT(command_lines_with("Child.LooksForItsPortOnCommandLines"), 0);
+  EXPECT_EQ(command_lines_with(secret), 0);
   MPI_Comm inter = parent();
   OK(MPI_Comm_disconnect(&inter));
 }

@@ -1,8 +1,9 @@
-"""How a job ends under Slurm. It runs inside scripts/minislurm with three nodes."""
+"""How a job ends under Slurm, and what its spawns give away. It runs inside scripts/minislurm with three nodes."""
 
 from commands import BUILD, CommandTest, environment
 
-LIFETIME = BUILD / "tests/session/lifetime_test"
+LIFETIME = BUILD / "tests/lifetime_test"
+PROCESSES = BUILD / "tests/processes_test"
 
 
 class End(CommandTest):
@@ -16,3 +17,9 @@ class End(CommandTest):
                                 "--gtest_filter=Departure.OneRankWorksOnInItsSession",
                                 env=environment(SLURM_PMIX_TIMEOUT="3"))
         self.assertEqual(done.stderr, "")
+
+
+class Spawn(CommandTest):
+    def test_no_command_line_holds_the_secret(self) -> None:
+        self.run_command("salloc", "-Q", "-n2", "srun", "--mpi=pmi2", "-n1", PROCESSES,
+                         "--gtest_filter=Strangers.CannotReadASpawnsSecret", env=environment(SLURM_OVERLAP="1"))
