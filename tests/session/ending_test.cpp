@@ -61,12 +61,18 @@ class Unattended {
 
   // These have no partner.
   void leave_unmatched(MPI_Comm comm, int peer) {
+    leave_receives(comm, peer);
+    leave_send(comm, peer);
+  }
+  void leave_receives(MPI_Comm comm, int peer) {
     for (const int source : {peer, int{MPI_ANY_SOURCE}}) {
       OK(MPI_Irecv(nullptr, 0, MPI_INT, source, 1, comm, &request_));
       OK(MPI_Request_free(&request_));
     }
     OK(MPI_Precv_init(nullptr, 1, 0, MPI_INT, peer, 1, comm, MPI_INFO_NULL, &request_));
     start_and_free();
+  }
+  void leave_send(MPI_Comm comm, int peer) {
     OK(MPI_Issend(nullptr, 0, MPI_INT, peer, 2, comm, &request_));
     OK(MPI_Request_free(&request_));
   }
@@ -171,9 +177,16 @@ TEST(Ending, Spawned) {
   if (rank_in() == 0) {
     messages.send(other, 0);
     messages.receive(other, 0);
+    int parents = 0;
+    OK(MPI_Comm_remote_size(other, &parents));
+    for (int from = 1; !parent && from < parents; ++from)
+      OK(MPI_Recv(nullptr, 0, MPI_INT, from, 3, other, MPI_STATUS_IGNORE));
   } else {
+    // A send to a job that has ended is a fault, so the child stays until this one has arrived.
+    messages.leave_send(other, 0);
+    OK(MPI_Send(nullptr, 0, MPI_INT, 0, 3, other));
     usleep(500'000);
-    messages.leave_unmatched(other, 0);
+    messages.leave_receives(other, 0);
   }
   OK(MPI_Finalize());
   messages.check();
