@@ -1,10 +1,14 @@
 #include "netmod/ucx/worker.hpp"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/eventfd.h>
 
+#include <climits>
 #include <csignal>
 
 #include "base/error.hpp"
+#include "base/tcp_sockets.hpp"
 #include "netmod/ucx/connection.hpp"
 
 namespace vb::netmod::ucx {
@@ -34,6 +38,21 @@ void append(std::vector<std::byte>& queue, Bytes bytes) {
   queue.insert(queue.end(), bytes.begin(), bytes.end());
 }
 
+// Over TCP, UCX accepts every connection, and fails when the descriptors run out. Its own callers speak
+// first, so the kernel can keep the silent ones. Another thread may have opened a socket meanwhile, but that
+// one's port is not in the worker's address.
+void defer_silent_callers(const std::set<int>& sockets, std::string_view address) {
+  for (const int socket : sockets) {
+    sockaddr_in6 own{};  // The port is at the same place for IPv4.
+    socklen_t size = sizeof own;
+    getsockname(socket, reinterpret_cast<sockaddr*>(&own), &size);
+    const std::string_view port(reinterpret_cast<const char*>(&own.sin6_port), sizeof own.sin6_port);
+    const int longest = INT_MAX;
+    if (own.sin6_port != 0 && address.find(port) != std::string_view::npos)
+      setsockopt(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, &longest, sizeof longest);
+  }
+}
+
 }  // namespace
 
 Operation::Owned Operation::make(Kind kind, Contact& contact, std::size_t size) {
@@ -49,6 +68,7 @@ Worker::Worker(Job given) : ucp(Library::get()), job(std::move(given)), inboxes(
   context = ucp.make_context();
   const ucp_worker_params_t shape{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                   .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+  const std::set<int> older_sockets = tcp_sockets();
   ucp.check(ucp.worker_create(context, &shape, &handle_), "ucp_worker_create");
   const ucp_am_handler_param_t handler{
       .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
@@ -64,6 +84,7 @@ Worker::Worker(Job given) : ucp(Library::get()), job(std::move(given)), inboxes(
   ucp.check(ucp.worker_get_address(handle_, &own, &size), "ucp_worker_get_address");
   address.assign(reinterpret_cast<const char*>(own), size);
   ucp.worker_release_address(handle_, own);
+  defer_silent_callers(tcp_sockets(older_sockets), address);
 }
 
 // UCX's destructors pull its tables from under its thread, unless that has ended with the worker.

@@ -1,15 +1,12 @@
 // PMIx, for srun --mpi=pmix and prterun. Its library is loaded at run time, because it has to suit the
 // site's.
 #include <dlfcn.h>
-#include <netinet/in.h>
 #include <pmix.h>
 #include <pthread.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
-#include <filesystem>
 #include <set>
 #include <span>
 #include <thread>
@@ -17,6 +14,7 @@
 
 #include "base/error.hpp"
 #include "base/setting.hpp"
+#include "base/tcp_sockets.hpp"
 #include "base/text.hpp"
 #include "runtime/death_watch.hpp"
 #include "runtime/launcher.hpp"
@@ -66,19 +64,6 @@ struct Free {
 template <class T>
 using Allocated = std::unique_ptr<T, Free>;
 
-std::set<int> tcp_sockets() {
-  std::set<int> found;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
-    const auto open = static_cast<int>(parse_integer(entry.path().filename().native()).value_or(-1));
-    int protocol = 0;
-    socklen_t size = sizeof protocol;
-    if (getsockopt(open, SOL_SOCKET, SO_PROTOCOL, &protocol, &size) == 0 && protocol == IPPROTO_TCP)
-      found.insert(open);
-  }
-  return found;
-}
-
 class Pmix final : public Launcher {
  public:
   Pmix() {
@@ -105,8 +90,7 @@ class Pmix final : public Launcher {
     app_number = static_cast<int>(number(rank, PMIX_APPNUM).value_or(0));
     if (!under_slurms_pmix()) return;
     // Slurm kills the step when PMIx's connection closes, so the watch holds it until it has named the rank.
-    std::set<int> sockets = tcp_sockets();
-    for (const int older : older_sockets) sockets.erase(older);
+    const std::set<int> sockets = tcp_sockets(older_sockets);
     start_death_watch(rank, sockets.size() == 1 ? *sockets.begin() : -1);
   }
 

@@ -30,5 +30,6 @@ verbena_test(session.processes PROGRAM processes_test RANKS 1 3 FILTER Processes
 verbena_test(session.finished_child PROGRAM processes_test RANKS 1 FILTER Throttled.* ENV ${throttling})
 verbena_test(session.finished_parent PROGRAM processes_test RANKS 1 FILTER Outlived.*)
 verbena_test(session.strangers PROGRAM processes_test RANKS 1 FILTER Strangers.*)
+verbena_test(session.strangers.ucx PROGRAM processes_test RANKS 2 FILTER UcxOverTcp.* ENV VERBENA_NETMOD=ucx)
 verbena_test(session.impatient PROGRAM processes_test RANKS 1 FILTER Impatient.*
              ENV VERBENA_CONNECT_TIMEOUT=1 VERBENA_TCP_INTERFACE=lo)

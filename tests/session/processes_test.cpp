@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/tcp_sockets.hpp"
 #include "netmod/tcp/listener.hpp"
 #include "runtime/launcher.hpp"
 #include "runtime/progress.hpp"
@@ -241,10 +242,10 @@ tcp::Place place_of(const char* port) {
   return place;
 }
 
-// A process that holds connections to this one. Every other one stays silent, and the rest send one byte.
+// A process that holds connections to this one. Unless all are `silent`, every other one sends one byte.
 class Crowd {
  public:
-  Crowd(std::initializer_list<tcp::Place> places, int each) {
+  Crowd(const std::vector<tcp::Place>& places, int each, bool silent = false) {
     int ends[2] = {};
     EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), 0);
     if (process_ = fork(); process_ == 0) {
@@ -254,7 +255,7 @@ class Crowd {
         for (int i = 0; i < each; ++i) {
           const int call = socket(AF_INET, SOCK_STREAM, 0);
           if (connect(call, reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) _exit(1);
-          if (i % 2 != 0) send(call, "?", 1, MSG_NOSIGNAL);
+          if (!silent && i % 2 != 0) send(call, "?", 1, MSG_NOSIGNAL);
         }
       }
       char byte = 0;
@@ -320,6 +321,23 @@ TEST(Strangers, KeepNeitherAChildNorAClientOut) {
   OK(MPI_Comm_accept(port, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &inter));
   work_together(inter, false);
   OK(MPI_Close_port(port));
+}
+
+TEST(UcxOverTcp, SilentCallersTakeNoDescriptors) {
+  std::vector<tcp::Place> places;
+  for (const int socket : vb::tcp_sockets()) {
+    int listens = 0;
+    sockaddr_in address{};
+    socklen_t flag_size = sizeof listens, size = sizeof address;
+    getsockopt(socket, SOL_SOCKET, SO_ACCEPTCONN, &listens, &flag_size);
+    getsockname(socket, reinterpret_cast<sockaddr*>(&address), &size);
+    if (listens != 0) places.push_back({address.sin_addr.s_addr, address.sin_port});
+  }
+  ASSERT_FALSE(places.empty());
+  const Crowd crowd(places, 200, true);
+  ASSERT_TRUE(crowd.gathered());
+  OK(MPI_Barrier(MPI_COMM_WORLD));
+  EXPECT_LT(vb::tcp_sockets().size(), 20U);
 }
 
 TEST(Strangers, DoNoHarmWhenNoDescriptorIsLeft) {
