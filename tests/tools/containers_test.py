@@ -62,7 +62,7 @@ class Mpiexec(ContainerTest):
         self.expect(["3 shm"] * 3, *command, **options)
 
     def test_each_namespace_and_their_mixtures(self) -> None:
-        for wrapper in (USER, ("unshare", "--user"), container(*PID), container("--pid", "--fork"), container("--net"),
+        for wrapper in (USER, ("unshare", "--user"), ("unshare", "--net"), container(*PID), container("--pid", "--fork"),
                         container("--uts", setup=OWN_NAME), NO_PROC, APPTAINER, DOCKER, NOTHING_IN_COMMON):
             self.expect_shared(MPIEXEC, "-n", 3, *wrapper, NEIGHBOURS)
 
