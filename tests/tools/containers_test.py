@@ -62,8 +62,9 @@ class Mpiexec(ContainerTest):
         self.expect(["3 shm"] * 3, *command, **options)
 
     def test_each_namespace_and_their_mixtures(self) -> None:
-        for wrapper in (USER, ("unshare", "--user"), ("unshare", "--net"), container(*PID), container("--pid", "--fork"),
-                        container("--uts", setup=OWN_NAME), NO_PROC, APPTAINER, DOCKER, NOTHING_IN_COMMON):
+        for wrapper in (USER, ("unshare", "--user"), ("unshare", "--net"), container(*PID),
+                        container("--pid", "--fork"), container("--uts", setup=OWN_NAME), NO_PROC, APPTAINER, DOCKER,
+                        NOTHING_IN_COMMON):
             self.expect_shared(MPIEXEC, "-n", 3, *wrapper, NEIGHBOURS)
 
     def test_each_rank_in_another_kind(self) -> None:
