@@ -20,8 +20,6 @@ using runtime::Peer;
 
 // Most transfers finish within this time, and then cost no query and no new connection.
 constexpr auto query_interval = 100ms;
-// The last messages of another job's process may arrive after the news of its exit, on another connection.
-constexpr auto exit_grace = 1s;
 
 struct End {
   ContextId context;

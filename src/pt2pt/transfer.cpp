@@ -3,8 +3,11 @@
 
 #include <malloc.h>
 
+#include <set>
+
 #include "base/error.hpp"
 #include "base/memory_reserve.hpp"
+#include "runtime/strangers.hpp"
 
 namespace vb::pt2pt {
 
@@ -58,9 +61,36 @@ void Transfer::withdraw() {
       link_->withdraw(*this);
       return answered(true);
     case Stage::offered:
-      return link_->send(runtime::Message::cancel, Cancel{token()});
+      stage_ = Stage::cancelling;
+      link_->send(runtime::Message::cancel, Cancel{token()});
+      if (runtime::is_stranger(link_->peer) && !std::exchange(Engine::of(*channel).watches_exits, true))
+        cancel_for_exited_peers(*channel).start();
+      return;
     default:
       return;  // Too late, which the standard allows.
+  }
+}
+
+// A rank of this job answers until all have finalized, but a process of another job may exit first.
+runtime::Task Transfer::cancel_for_exited_peers(Channel& channel) {
+  using Clock = std::chrono::steady_clock;
+  Engine& engine = Engine::of(channel);
+  std::set<const Link*> closed;  // One grace period ago.
+  while (engine.watches_exits) {
+    const Clock::time_point due = Clock::now() + exit_grace;
+    co_await runtime::Until(channel, [due] { return Clock::now() >= due; });
+    engine.watches_exits = false;
+    const std::set<const Link*> exited = closed;
+    for (std::size_t place = engine.transfers.size(); place-- > 0;) {
+      Transfer& transfer = *engine.transfers[place];
+      if (transfer.stage_ != Stage::cancelling || !runtime::is_stranger(transfer.link_->peer)) continue;
+      if (transfer.link_->endpoint.closed()) closed.insert(transfer.link_);
+      if (exited.contains(transfer.link_)) {
+        transfer.answered(true);
+      } else {
+        engine.watches_exits = true;
+      }
+    }
   }
 }
 
@@ -82,8 +112,8 @@ comm::Comm* Transfer::delays_end_of() const {
 std::optional<Transfer::Pending> Transfer::pending() const {
   if (stage_ == Stage::idle) return std::nullopt;
   if (stage_ == Stage::posted) return Pending{envelope, data_.size, nullptr, false};
-  if (stage_ != Stage::matched)
-    return Pending{envelope, size_, link_, stage_ == Stage::offered || stage_ == Stage::given_up};
+  const bool offered = stage_ == Stage::offered || stage_ == Stage::cancelling || stage_ == Stage::given_up;
+  if (stage_ != Stage::matched) return Pending{envelope, size_, link_, offered};
   return Pending{{envelope.context, status.source, status.tag}, size_, nullptr, true};
 }
 

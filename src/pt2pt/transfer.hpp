@@ -1,6 +1,7 @@
 // A send or receive in progress, and a channel's point-to-point state. All of it needs the channel's guard.
 #pragma once
 
+#include <chrono>
 #include <map>
 
 #include "base/counter.hpp"
@@ -22,6 +23,9 @@ extern IntegerSetting eager_limit;
 
 // A longer message goes in pieces, so that the receiver copies one while the sender copies the next.
 inline constexpr std::size_t longest_single_message = 8192;
+
+// The last messages of another job's process may arrive after the news of its exit, on another connection.
+inline constexpr std::chrono::seconds exit_grace{1};
 
 // Where the pieces of a message go.
 class Sink {
@@ -90,6 +94,7 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
     // A send that has begun.
     pieces,
     offered,
+    cancelling,
     given_up,
     // A receive.
     posted,
@@ -123,6 +128,7 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
     status.bytes = static_cast<Count>(length_);
   }
   void withdraw();
+  static runtime::Task cancel_for_exited_peers(Channel& channel);
   void take_from(Arrival& arrival);
   runtime::Task read(Link& link, Offer offer, std::vector<netmod::Segment> remote, Pinned local);
   [[gnu::always_inline]] void finish() {
@@ -197,6 +203,7 @@ struct Engine final : Attachment {
   std::vector<std::unique_ptr<Transfer>> transfers;  // All that exist, persistent ones too.
   Fill waiting_messages;
   FlowControl flow;
+  bool watches_exits = false;  // Transfer::cancel_for_exited_peers is running.
   // The offers that wait, by sender. It is kept only from a cancellation until no message waits.
   std::optional<std::map<std::pair<runtime::Peer, Token>, Arrival*>> offers;
 

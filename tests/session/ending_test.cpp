@@ -184,8 +184,16 @@ TEST(Ending, Spawned) {
   } else {
     // A send to a job that has ended is a fault, so the child stays until this one has arrived.
     messages.leave_send(other, 0);
+    MPI_Request request;
+    OK(MPI_Issend(nullptr, 0, MPI_INT, 0, 4, other, &request));
     OK(MPI_Send(nullptr, 0, MPI_INT, 0, 3, other));
     usleep(500'000);
+    MPI_Status status;
+    int cancelled = 0;
+    OK(MPI_Cancel(&request));
+    OK(MPI_Wait(&request, &status));
+    OK(MPI_Test_cancelled(&status, &cancelled));
+    EXPECT_EQ(cancelled, 1);
     messages.leave_receives(other, 0);
   }
   OK(MPI_Finalize());

@@ -2,7 +2,8 @@
 // An exception from the program's error handler or callback still crosses our frames, whose personality
 // routine must then read the state of the unwinder that threw. So the linker sends every call of the
 // functions below here (cmake/library.cmake), and they use the program's where it had any when we were
-// loaded.
+// loaded. Our own exceptions must not cross the C library's frames, as in std::call_once, since those use a
+// libgcc that may not be ready.
 #include <dlfcn.h>
 #include <unwind.h>
 

@@ -9,7 +9,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <mutex>
 #include <numeric>
 #include <string>
 #include <utility>
@@ -153,12 +152,11 @@ constinit std::atomic<bool> in_use{false};
 }  // namespace
 
 void start() {
-  static constinit std::once_flag once;
-  std::call_once(once, [] {
+  [[maybe_unused]] static const bool once = [] {
     state().started = now();
     watch_variables(state());
-    in_use = true;
-  });
+    return in_use = true;
+  }();
 }
 
 void record(int call, std::uint64_t nanoseconds, std::uint64_t bytes) {
