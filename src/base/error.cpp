@@ -6,16 +6,25 @@
 
 #include <chrono>
 #include <cstdio>
-#include <iostream>
 #include <system_error>
 #include <thread>
 
 namespace vb {
 namespace {
 
+// The library has a hidden copy of libstdc++, whose std::cout is not the program's. So the program's streams
+// and their `flush` are found by name. They have buffers of their own after sync_with_stdio(false).
+void flush_cxx_streams() {
+  auto* flush = reinterpret_cast<void (*)(void*)>(dlsym(RTLD_DEFAULT, "_ZNSo5flushEv"));
+  for (const char* name : {"_ZSt4cout", "_ZSt4clog"}) {
+    void* stream = dlsym(RTLD_DEFAULT, name);
+    // A stream that was never constructed has no pointer to its virtual table.
+    if (flush != nullptr && stream != nullptr && *static_cast<void**>(stream) != nullptr) flush(stream);
+  }
+}
+
 void* flush_all_languages(void* /*unused*/) {
-  std::cout.flush();
-  std::clog.flush();
+  flush_cxx_streams();
   // GNU Fortran's FLUSH with no unit. It buffers whatever goes to a file, standard output too.
   if (auto* flush_units = reinterpret_cast<void (*)(int*)>(dlsym(RTLD_DEFAULT, "_gfortran_flush_i4")))
     flush_units(nullptr);

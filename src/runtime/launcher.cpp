@@ -43,9 +43,9 @@ class Singleton final : public Launcher {
   const bool unbuffered = __fbufsize(stdout) == 1;
   if (unbuffered || std::ranges::none_of(std::array{"PMI_FD", "PMI_PORT", "PMIX_RANK"}, is_set)) return;
   // Without a new buffer, glibc does not fully change the mode of a stream that is in use, as it may be when
-  // the library is loaded by dlopen. The buffer is never freed.
-  constexpr std::size_t size = 65536;
-  std::setvbuf(stdout, new char[size], _IOLBF, size);
+  // the library is loaded by dlopen.
+  static std::array<char, 65536> buffer;
+  std::setvbuf(stdout, buffer.data(), _IOLBF, buffer.size());
 }
 
 }  // namespace

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <fstream>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "tools/mpiexec/hosts.hpp"
+#include "tools/mpiexec/process.hpp"
 
 namespace vb::mpiexec {
 namespace {
@@ -41,6 +43,22 @@ std::vector<int> counts_in(const std::string& variable, std::size_t nodes) {
   return counts;
 }
 
+Caller find_caller() {
+  const std::optional<std::int64_t> step = parse_integer(text_in("SLURM_STEP_ID"));
+  if (!step) return text_in("SLURMD_NODENAME").empty() ? Caller::shell : Caller::batch_script;
+  // A job that was submitted from a step inherits that step's variables, so ask the daemon's title.
+  const auto task = static_cast<pid_t>(parse_integer(text_in("SLURM_TASK_PID")).value_or(0));
+  std::string title;
+  std::getline(std::ifstream(fmt::format("/proc/{}/cmdline", parent_of(task))), title);
+  if (title.starts_with("slurmstepd") && title.find(".batch]") != std::string::npos)
+    return Caller::batch_script;
+  if (constexpr std::int64_t first_special_step = 0xfffffff0; *step >= first_special_step)
+    return Caller::shell;
+  const bool has_all_nodes = text_in("SLURM_STEP_NODELIST") == text_in("SLURM_JOB_NODELIST");
+  const bool has_terminal = !text_in("SLURM_PTY_PORT").empty() && text_in("SLURM_PROCID") == "0";
+  return has_all_nodes && has_terminal ? Caller::terminal_step : Caller::task;
+}
+
 }  // namespace
 
 std::string text_in(const std::string& variable) {
@@ -57,11 +75,10 @@ Allocation Allocation::this_node() {
 }
 
 std::optional<Allocation> Allocation::from_slurm() {
-  constexpr std::int64_t first_special_step = 0xfffffff0;  // Such as salloc's shell.
-  if (text_in("SLURM_JOB_ID").empty() ||
-      parse_integer(text_in("SLURM_STEP_ID")).value_or(first_special_step) < first_special_step)
-    return std::nullopt;
+  if (text_in("SLURM_JOB_ID").empty()) return std::nullopt;
   Allocation allocation;
+  allocation.caller = find_caller();
+  if (allocation.caller == Caller::task) return std::nullopt;
   allocation.components = static_cast<int>(
       std::clamp<std::int64_t>(parse_integer(text_in("SLURM_HET_SIZE")).value_or(1), 1, max_ranks));
   // A login to a node of the job may have the job's number and nothing else.

@@ -16,6 +16,9 @@ struct Node {
   int cpus = 0;       // How many it lets run without --overcommit; 0 outside Slurm.
 };
 
+// Where in a Slurm job mpiexec was started. `shell` is that of salloc; `terminal_step` is srun --pty.
+enum class Caller { shell, batch_script, terminal_step, task };
+
 class Allocation {
  public:
   static Allocation this_node();
@@ -29,6 +32,7 @@ class Allocation {
 
   std::vector<Node> nodes;  // In the order of the components.
   int components = 1;
+  Caller caller = Caller::shell;
   std::string description;  // For messages.
 
  private:

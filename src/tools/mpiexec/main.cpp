@@ -1,40 +1,57 @@
 // On one node, mpiexec is two processes. The one that the user started only relays signals and the exit
 // status. Its child runs the job, and so is still there to clear up when the first is killed.
 #include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
-#include <fstream>
 #include <thread>
 
 #include "base/error.hpp"
 #include "tools/mpiexec/ending.hpp"
 #include "tools/mpiexec/job.hpp"
+#include "tools/mpiexec/process.hpp"
+#include "tools/mpiexec/signal_step.hpp"
 #include "tools/mpiexec/slurm.hpp"
 #include "tools/mpiexec/srun.hpp"
 
 namespace vb::mpiexec {
 namespace {
 
-int relay(pid_t supervisor, const sigset_t& signals) {
+int relay(pid_t supervisor, const sigset_t& signals, SignalStep& step) {
+  const Descriptor pending(signalfd(-1, &signals, SFD_NONBLOCK));
+  std::set<int> from_slurm;
+  const auto collect = [&] {
+    step.collect(from_slurm);
+    for (signalfd_siginfo info{}; read(pending.get(), &info, sizeof info) > 0;) {
+      const int signal = static_cast<int>(info.ssi_signo);
+      if (signal == SIGCHLD || from_keyboard(signal, info.ssi_code)) continue;
+      if (is_slurm(static_cast<pid_t>(info.ssi_pid))) {
+        from_slurm.insert(signal);
+      } else {
+        kill(supervisor, signal);
+      }
+    }
+  };
   int status = 0;
   while (waitpid(supervisor, &status, WNOHANG) == 0) {
-    siginfo_t info{};
-    const int signal = sigwaitinfo(&signals, &info);
-    if (signal < 0 || signal == SIGCHLD || from_keyboard(signal, info.si_code)) continue;
-    if (is_slurm(info.si_pid)) {
-      // If Slurm signals the whole step, the supervisor must learn of that first. It tells the two kinds of
-      // relayed signal apart by their si_code.
-      std::this_thread::sleep_for(std::chrono::milliseconds(300));
-      sigqueue(supervisor, signal, {});
-    } else {
-      kill(supervisor, signal);
-    }
+    std::array<pollfd, 2> sources{{{pending.get(), POLLIN}, {step.descriptor(), POLLIN}}};
+    poll(sources.data(), sources.size(), -1);
+    collect();
+    if (from_slurm.empty()) continue;
+    // One signal of Slurm's may also go to the step, the supervisor and the ranks, so let every copy arrive.
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    collect();
+    // The supervisor knows these by their si_code.
+    for (const int signal : std::exchange(from_slurm, {})) sigqueue(supervisor, signal, {});
   }
+  step.finish();
   return exit_status(status);
 }
 
@@ -48,22 +65,23 @@ bool needs_srun(const Options& options, const Allocation& allocation) {
       return std::ranges::any_of(program.hosts, elsewhere);
     });
   }
+  if (allocation.nodes.size() > 1) return true;
+  // Ranks that Slurm already confines stay our children, and so keep our input, descriptors and affinity.
+  if (allocation.nodes[0].name == text_in("SLURMD_NODENAME")) return false;
   // A container seldom has Slurm's commands, and on the allocation's only node the job can do without.
-  return allocation.nodes.size() > 1 || !allocation.find("localhost") || srun_is_in_path();
+  return !allocation.find("localhost") || srun_is_in_path();
 }
 
 int run(const std::vector<std::string>& words) {
   const std::string role = words.empty() ? "" : words[0];
+  if (role == signal_step_option) return report_signals();
   if (role == task_option) become_rank(inherited_options());
   Options options = role == proxy_option ? inherited_options() : parse_options(words);
   if (!options.answer.empty()) return std::fputs(options.answer.c_str(), stdout) < 0 ? 1 : 0;
   if (options.spawned) {
     // The parent is a rank, whose own processors are too few. Its parent has all those of the job.
-    pid_t ancestor = 0;
-    std::ifstream facts(fmt::format("/proc/{}/status", getppid()));
-    for (std::string word; facts >> word && !(word == "PPid:" && facts >> ancestor);) continue;
     if (cpu_set_t all;
-        std::getenv("PMI_RANK") != nullptr && sched_getaffinity(ancestor, sizeof all, &all) == 0)
+        std::getenv("PMI_RANK") != nullptr && sched_getaffinity(parent_of(getppid()), sizeof all, &all) == 0)
       sched_setaffinity(0, sizeof all, &all);
   }
   // A closed standard descriptor would otherwise be reused for a rank's pipe.
@@ -76,11 +94,14 @@ int run(const std::vector<std::string>& words) {
   if (allocation && needs_srun(options, *allocation))
     return run_srun(prepare_step(options, *allocation), limit);
   map_ranks(options, allocation && !options.spawned ? *allocation : Allocation::this_node());
+  SignalStep step;
+  if (allocation && allocation->caller == Caller::batch_script && !options.spawned && srun_is_in_path())
+    step.start();
   const sigset_t signals = block_signals();
   const pid_t parent = getpid();
   const pid_t supervisor = fork();
   if (supervisor < 0) refuse("cannot start the job: {}", errno_text(errno));
-  if (supervisor > 0) return relay(supervisor, signals);
+  if (supervisor > 0) return relay(supervisor, signals, step);
   prctl(PR_SET_PDEATHSIG, abandon_signal);
   return getppid() == parent ? run_job(options, signals, limit) : 1;
 }

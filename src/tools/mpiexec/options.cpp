@@ -2,8 +2,6 @@
 // colons) is outside what option libraries parse.
 #include "tools/mpiexec/options.hpp"
 
-#include <sys/utsname.h>
-
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -173,13 +171,6 @@ class Parser {
     refuse("{} takes core, hwthread or none, not \"{}\"", option_, unit);
   }
 
-  void read_architecture() {
-    utsname host{};
-    uname(&host);
-    if (const std::string name = value(); lower(trim(name)) != host.machine)
-      refuse("{} is \"{}\", but this node is {}; leave it out", option_, name, host.machine);
-  }
-
   void read_file() {
     if (from_file_) refuse("{} may be given once, and not inside the file", option_);
     const std::vector<std::string> words = read_words(value());
@@ -205,7 +196,7 @@ class Parser {
       const auto [variable, text] = read_variable(true);
       program.variables[variable] = text.value_or("");
     } else if (is("arch")) {
-      read_architecture();
+      program.architecture = nonempty_value();
     } else if (is("configfile", "file")) {
       read_file();
     } else if (const bool in_file = is("hostfile", "machinefile", "f"); in_file || is("host", "hosts", "H")) {
@@ -268,6 +259,7 @@ std::vector<std::string> words_for_node(const Options& options) {
   for (const Program& program : options.programs) {
     if (&program != options.programs.data()) words.emplace_back(":");
     add("-n", std::to_string(program.ranks));
+    add("-arch", program.architecture);
     add("-wdir", program.directory);
     add("-path", join(program.path, ":"));
     for (const auto& [name, value] : program.variables) add("-env", fmt::format("{}={}", name, value));

@@ -18,7 +18,7 @@ struct Program {
   int ranks = 0;  // If there is no -n, 0 until map_ranks has run.
   std::string soft;
   std::vector<Host> hosts;
-  std::string directory;
+  std::string architecture, directory;
   std::vector<std::string> path;
   Variables variables;
   std::vector<std::string> arguments;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -43,14 +44,6 @@ void preload_profiler() {
   extend_list("LD_PRELOAD", library);
 }
 
-bool is_child(const fs::path& process) {
-  std::ifstream status(process / "status");
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with("PPid:")) return parse_integer(line.substr(5)) == getpid();
-  }
-  return false;
-}
-
 }  // namespace
 
 Pipe::Pipe() {
@@ -59,6 +52,14 @@ Pipe::Pipe() {
     refuse("cannot make a pipe: {}; start fewer ranks", errno_text(errno));
   reader = Descriptor(ends[0]);
   writer = Descriptor(ends[1]);
+}
+
+pid_t parent_of(pid_t process) {
+  std::ifstream status(fmt::format("/proc/{}/status", process));
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with("PPid:")) return static_cast<pid_t>(parse_integer(line.substr(5)).value_or(0));
+  }
+  return 0;
 }
 
 std::vector<char*> argument_vector(std::vector<std::string>& words) {
@@ -94,7 +95,11 @@ Failure cannot_run(const Program& program, int error) {
                                                    program.arguments[0], errno_text(error))};
 }
 
-void check_directory(const Program& program) {
+void check_node(const Program& program) {
+  utsname node{};
+  uname(&node);
+  if (!program.architecture.empty() && lower(trim(program.architecture)) != node.machine)
+    refuse("-arch is \"{}\", but {} is {}; leave it out", program.architecture, node.nodename, node.machine);
   if (!program.directory.empty() && access((program.directory + "/.").c_str(), X_OK) != 0)
     refuse("cannot enter the directory \"{}\": {}; check -wdir", program.directory, errno_text(errno));
 }
@@ -114,7 +119,7 @@ void prepare_inheritance(const Options& options, const Placement& placement) {
         "allocation",
         most);
   }
-  for (const Program& program : options.programs) check_directory(program);
+  for (const Program& program : options.programs) check_node(program);
 
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
@@ -173,7 +178,7 @@ void kill_descendants() {
     std::error_code ignored;
     for (const auto& entry : fs::directory_iterator("/proc", ignored)) {
       const auto pid = static_cast<pid_t>(parse_integer(entry.path().filename().native()).value_or(0));
-      if (pid > 0 && is_child(entry.path()) && kill(pid, SIGKILL) == 0) children.push_back(pid);
+      if (pid > 0 && parent_of(pid) == getpid() && kill(pid, SIGKILL) == 0) children.push_back(pid);
     }
     for (const pid_t pid : children) waitpid(pid, nullptr, 0);
     found = !children.empty();

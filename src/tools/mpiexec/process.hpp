@@ -18,6 +18,9 @@ struct Pipe {
   Descriptor reader, writer;
 };
 
+// 0 if there is no such process.
+pid_t parent_of(pid_t process);
+
 // The words as exec takes them.
 std::vector<char*> argument_vector(std::vector<std::string>& words);
 
@@ -25,7 +28,8 @@ std::vector<char*> argument_vector(std::vector<std::string>& words);
 // then where mpiexec was started.
 int execute(const Program& program);
 Failure cannot_run(const Program& program, int error);
-void check_directory(const Program& program);
+// Throws if this node lacks the program's -arch or -wdir.
+void check_node(const Program& program);
 void set_job_variables(const Options& options);
 
 // Sets this process's environment and limits to what all ranks inherit.

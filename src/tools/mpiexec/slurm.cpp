@@ -15,6 +15,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "tools/mpiexec/process.hpp"
+#include "tools/mpiexec/signal_step.hpp"
 #include "tools/mpiexec/srun.hpp"
 
 namespace vb::mpiexec {
@@ -37,17 +38,30 @@ void pass_on(const Options& options) {
   unsetenv(piece_variable(index).c_str());
 }
 
-// The proxy takes all that the allocation has, so srun must not read what was meant for each rank. The ranks
-// get those variables back.
-Words proxy_options(Options& options) {
+// For a step of one task, srun must not read what was meant for each rank. Returns what it has removed.
+Variables remove_task_variables() {
+  Variables removed;
   for (const char* name :
        {"SLURM_NTASKS", "SLURM_NPROCS", "SLURM_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE",
         "SLURM_NTASKS_PER_SOCKET", "SLURM_NTASKS_PER_CORE", "SLURM_NTASKS_PER_GPU", "SLURM_NTASKS_PER_TRES",
         "SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_GPUS_PER_TASK", "SLURM_TRES_PER_TASK",
         "SLURM_GPU_BIND", "SLURM_TRES_BIND", "SLURM_EXACT", "SLURM_DISTRIBUTION", "SLURM_HOSTFILE"}) {
-    if (const char* value = std::getenv(name)) options.variables.try_emplace(name, value);
+    if (const char* value = std::getenv(name)) removed[name] = value;
     unsetenv(name);
   }
+  return removed;
+}
+
+// srun would apply the binding of the step that we come from to the new one.
+void forget_enclosing_step() {
+  if (text_in("SLURM_STEP_ID").empty()) return;
+  for (const char* name : {"SLURM_CPU_BIND", "SLURM_CPU_BIND_LIST", "SLURM_CPU_BIND_TYPE", "SLURM_PTY_PORT"})
+    unsetenv(name);
+}
+
+// The proxy takes all that the allocation has.
+Words proxy_options(Options& options) {
+  options.variables.merge(remove_task_variables());
   // The proxy has already put the output into lines, and a prompt must not wait for the end of one.
   Words words{"--mpi=none", "--nodes=1", "--ntasks=1", "--whole", "--overlap", "--unbuffered", "--quiet"};
   // A site's default could bind the proxy, and so every rank, to one core. Where Slurm never binds, it warns
@@ -124,7 +138,9 @@ Words component_options(const Options& options, const Allocation& allocation, st
   const std::string cpus = text_in(allocation.variable("SLURM_CPUS_PER_TASK", component));
   if (within_slots && !cpus.empty() && text_in("SRUN_CPUS_PER_TASK").empty())
     words.push_back("--cpus-per-task=" + cpus);
-  if (options.oversubscribe) words.emplace_back("--overcommit");
+  if (overcommitted) words.emplace_back("--overcommit");
+  // The shell's own step holds the whole allocation.
+  if (allocation.caller == Caller::terminal_step) words.emplace_back("--overlap");
   if (options.binding) {
     constexpr std::array units{"cores", "threads", "none"};
     words.push_back(fmt::format("--cpu-bind={}", units[static_cast<std::size_t>(*options.binding)]));
@@ -153,6 +169,7 @@ std::vector<std::string> prepare_step(Options options, const Allocation& allocat
                        !options.programs[0].soft.empty() || options.names_places() ||
                        allocation.components > 1;
   const std::vector<Block> blocks = map_ranks(options, allocation);
+  forget_enclosing_step();
   Words command{"srun"};
   const auto add_tasks = [&](const Words& words, const char* role) {
     if (command.size() > 1) command.emplace_back(":");
@@ -178,6 +195,25 @@ std::vector<std::string> prepare_step(Options options, const Allocation& allocat
   return command;
 }
 
+std::vector<std::string> prepare_signal_step() {
+  remove_task_variables();
+  forget_enclosing_step();
+  // These would change the task's reports, or send them elsewhere.
+  for (const char* name :
+       {"SLURM_LABELIO", "SLURM_STDINMODE", "SLURM_STDOUTMODE", "SRUN_INPUT", "SRUN_OUTPUT"})
+    unsetenv(name);
+  return {"srun",
+          "--mpi=none",
+          "--nodes=1",
+          "--ntasks=1",
+          "--overlap",
+          "--unbuffered",
+          "--export=ALL",
+          "--job-name=mpiexec-signals",
+          std::filesystem::read_symlink("/proc/self/exe"),
+          signal_step_option};
+}
+
 Options inherited_options() {
   std::stringstream stream;
   for (std::size_t index = 0; const char* piece = std::getenv(piece_variable(index).c_str()); ++index) {
@@ -197,7 +233,7 @@ void become_rank(const Options& options) {
   const Program& program = options.programs[index];
   setenv("PMI_APPNUM", std::to_string(index).c_str(), 1);
   set_job_variables(options);
-  check_directory(program);
+  check_node(program);
   throw cannot_run(program, execute(program));
 }
 

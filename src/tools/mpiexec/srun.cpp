@@ -19,28 +19,15 @@
 namespace vb::mpiexec {
 namespace {
 
-// Starts one of Slurm's commands, which gets SIGTERM if mpiexec dies. A signal to our process group does not
-// reach one that has its own.
-pid_t start(std::vector<std::string> command, bool own_group, int output = STDOUT_FILENO) {
-  const pid_t parent = getpid();
-  const pid_t pid = fork();
-  if (pid < 0) refuse("cannot start {}: {}", command[0], errno_text(errno));
-  if (pid > 0) return pid;
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
-  if (getppid() != parent) _exit(1);
-  if (own_group) setpgid(0, 0);
-  dup2(output, STDOUT_FILENO);
-  unblock_signals();
-  execvp(command[0].c_str(), argument_vector(command).data());
-  _exit(complain(1, fmt::format("cannot run {}: {}; in a Slurm allocation, put Slurm's commands in PATH",
-                                command[0], errno_text(errno))));
-}
-
 // Nothing if the command fails.
 std::optional<std::string> output_of(const std::vector<std::string>& command) {
   Pipe pipe;
   std::signal(SIGCHLD, SIG_DFL);
-  const pid_t pid = start(command, true, pipe.writer.get());
+  const pid_t pid = fork_for_slurm(true);
+  if (pid == 0) {
+    dup2(pipe.writer.get(), STDOUT_FILENO);
+    become(command);
+  }
   pipe.writer = {};
   std::string text;
   std::array<char, 4096> buffer;
@@ -83,6 +70,24 @@ void signal_ranks(pid_t srun, int signal) {
 
 }  // namespace
 
+pid_t fork_for_slurm(bool own_group) {
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid < 0) refuse("cannot start one of Slurm's commands: {}", errno_text(errno));
+  if (pid > 0) return pid;
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  if (getppid() != parent) _exit(1);
+  if (own_group) setpgid(0, 0);
+  unblock_signals();
+  return 0;
+}
+
+void become(std::vector<std::string> command) {
+  execvp(command[0].c_str(), argument_vector(command).data());
+  _exit(complain(1, fmt::format("cannot run {}: {}; in a Slurm allocation, put Slurm's commands in PATH",
+                                command[0], errno_text(errno))));
+}
+
 bool srun_is_in_path() {
   return std::ranges::any_of(split(text_in("PATH"), ':'), [](const std::string& folder) {
     return access((folder + "/srun").c_str(), X_OK) == 0;
@@ -100,7 +105,8 @@ int run_srun(std::vector<std::string> command, Clock::time_point time_limit) {
   const sigset_t signals = block_signals();
   const Descriptor pending(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
   const bool at_terminal = isatty(STDIN_FILENO) != 0;  // Only our own process group may read from it.
-  const pid_t srun = start(std::move(command), !at_terminal);
+  const pid_t srun = fork_for_slurm(!at_terminal);
+  if (srun == 0) become(std::move(command));
   Clock::time_point deadline = never;
   std::optional<int> own_status;
   int status = 0, stop_signal = 0;
