@@ -34,6 +34,13 @@ class BuiltForMpich(CommandTest):
         self.build("cc", HERE / "user.c", "-lmpi")
         self.expect_verbena(self.program, self.scratch / "file")
 
+    def test_unflushed_output_survives_an_abort(self) -> None:
+        self.build("cc", SOURCE / "tests/tools/printer.c", "-lmpi")
+        self.assertIn("out 3\n", self.output(MPIEXEC, "-n", 3, WRAPPER, self.program, "abort", status=42))
+        self.build("c++", "-DMPICH_SKIP_MPICXX", SOURCE / "tests/tools/printer.cpp", "-lmpi")
+        self.assertEqual(self.output(MPIEXEC, "-n", 3, WRAPPER, self.program, status=42), "out 3\n")
+        self.assertEqual(self.output(WRAPPER, self.program, "unsynchronized", status=42), "out 1\n")
+
     def test_the_profiler_reports_what_it_does_for_the_standard_abi(self) -> None:
         def report(*command: object) -> list[tuple[str, ...]]:
             text = self.complaint(*command, status=0)

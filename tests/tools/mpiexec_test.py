@@ -224,7 +224,7 @@ class Streams(MpiexecTest):
 class UnflushedOutput(MpiexecTest):
     def test_it_survives_the_failure_of_another_rank_which_is_named_first(self) -> None:
         for netmod in "shm", "ucx":
-            for fate, status in ("abort", 42), ("error", 6), ("kill", 137), ("exit", 1):
+            for fate, status in ("abort", 42), ("error", 6), ("crash", 139), ("kill", 137), ("exit", 1):
                 done = self.run_command(MPIEXEC, "-n", 5, PRINTER, fate, status=status,
                                         env=environment(VERBENA_NETMOD=netmod))
                 self.assertEqual((done.stdout.count("early\n"), done.stdout.count("out 5\n")), (5, 1))

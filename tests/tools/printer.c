@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 int main(int argc, char** argv) {
@@ -23,6 +24,7 @@ int main(int argc, char** argv) {
     if (strcmp(fate, "abort") == 0) MPI_Abort(MPI_COMM_WORLD, 42);
     if (strcmp(fate, "error") == 0) MPI_Send(NULL, 0, MPI_INT, size, 0, MPI_COMM_WORLD);
     if (strcmp(fate, "kill") == 0) raise(SIGKILL);
+    if (strcmp(fate, "crash") == 0 && prctl(PR_SET_DUMPABLE, 0) == 0) raise(SIGSEGV);
     if (strcmp(fate, "exit") == 0) exit(0);
     pause();
   }

@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "base/error.hpp"
+#include "runtime/death_watch.hpp"
 #include "tools/mpiexec/ending.hpp"
 #include "tools/mpiexec/job.hpp"
 #include "tools/mpiexec/process.hpp"
@@ -101,7 +102,12 @@ int run(const std::vector<std::string>& words) {
   const pid_t parent = getpid();
   const pid_t supervisor = fork();
   if (supervisor < 0) refuse("cannot start the job: {}", errno_text(errno));
-  if (supervisor > 0) return relay(supervisor, signals, step);
+  if (supervisor > 0) {
+    const int status = relay(supervisor, signals, step);
+    // srun will say that "task 0" has failed, which must not overtake the line that names the rank.
+    if (status != 0 && role == proxy_option) std::this_thread::sleep_for(runtime::slurm_output_delay);
+    return status;
+  }
   prctl(PR_SET_PDEATHSIG, abandon_signal);
   return getppid() == parent ? run_job(options, signals, limit) : 1;
 }
