@@ -224,6 +224,9 @@ class SeveralNodes(AllocationTest):
     def test_signals(self) -> None:
         self.expect_each_signal_once("-N2 -n3")
 
+    def test_signals_reach_every_component(self) -> None:
+        self.expect_each_signal_once("-n1 : -n2")
+
     def test_time_limit(self) -> None:
         self.expect_time_limit("-N2")
 

@@ -38,6 +38,15 @@ std::optional<std::string> output_of(const std::vector<std::string>& command) {
   return status == 0 ? std::optional(text) : std::nullopt;
 }
 
+// Each component of a heterogeneous job has a number of its own.
+std::vector<std::string> job_ids() {
+  std::vector<std::string> jobs;
+  while (const char* job = std::getenv(fmt::format("SLURM_JOB_ID_HET_GROUP_{}", jobs.size()).c_str()))
+    jobs.emplace_back(job);
+  if (jobs.empty()) jobs.push_back(text_in("SLURM_JOB_ID"));
+  return jobs;
+}
+
 // Slurm's name for the step that our srun has started; empty if it has not yet. Of a heterogeneous step,
 // there is one for each component.
 std::vector<std::string> steps_of(pid_t srun) {
@@ -45,8 +54,10 @@ std::vector<std::string> steps_of(pid_t srun) {
   gethostname(host.data(), host.size() - 1);
   const std::string here = split(host.data(), '.').at(0);
   std::vector<std::string> steps;
-  const auto listing = output_of({"scontrol", "--oneliner", "show", "step", text_in("SLURM_JOB_ID")});
-  for (const std::string& line : split(listing.value_or(""), '\n')) {
+  std::string listing;
+  for (const std::string& job : job_ids())
+    listing += output_of({"scontrol", "--oneliner", "show", "step", job}).value_or("");
+  for (const std::string& line : split(listing, '\n')) {
     const std::vector<std::string> fields = split(line, ' ');
     const auto is_ours = [&](const std::string& field) {
       return field.starts_with("SrunHost:Pid=" + here) && field.ends_with(fmt::format(":{}", srun));
