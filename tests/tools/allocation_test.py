@@ -178,6 +178,19 @@ class OneNode(AllocationTest):
     def test_signals(self) -> None:
         self.expect_each_signal_once("-n3")
 
+    def test_signals_under_salloc(self) -> None:
+        with (self.folder / "log").open("w") as log:
+            command = [*self.salloc("-n3"), MPIEXEC, sys.executable, "-Sc", LISTENER]
+            job = self.enterContext(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, cwd=self.folder))
+        self.addCleanup((self.folder / "end").touch)
+        self.await_lines("up", 3)
+        self.run_command("scancel", f"--signal={signal.SIGRTMIN.value}", self.output("squeue", "-ho%i").strip())
+        self.await_lines("SIGRTMIN", 3)
+        time.sleep(1)  # A second copy would come later than the first.
+        (self.folder / "end").touch()
+        self.assertEqual(job.wait(60), 0)
+        self.await_lines("SIGRTMIN", 3)
+
     def test_time_limit(self) -> None:
         self.expect_time_limit("-n2")
 

@@ -231,6 +231,13 @@ class UnflushedOutput(MpiexecTest):
                 self.assertIn("err\n", done.stderr)
                 self.assertRegex(done.stderr, r"\A(err\n)?(Verbena|mpiexec:) rank 4\b")
 
+    def test_the_failure_is_named_between_its_last_words_and_those_of_the_others(self) -> None:
+        script = """[ $PMI_RANK = 0 ] || { until [ -e ready ]; do sleep 0.05; done; echo last >&2; exit 3; }
+                    trap 'echo ended >&2; exit' TERM; touch ready; sleep 100 & wait"""
+        with tempfile.TemporaryDirectory() as folder:
+            self.assertEqual(self.complaint(MPIEXEC, "-n", 2, "sh", "-c", script, status=3, cwd=folder),
+                             "last\nmpiexec: rank 1 exited with status 3\nended\n")
+
     def test_it_appears_while_the_job_runs(self) -> None:
         for reader, writer in os.pipe(), pty.openpty():
             with subprocess.Popen([MPIEXEC, "-n", "2", PRINTER, "hang"], stdout=writer, stderr=writer) as process:

@@ -19,7 +19,9 @@ int main(int argc, char** argv) {
     printf("out %d\n", size);
     fputs("err\n", stderr);
   }
-  MPI_Barrier(MPI_COMM_WORLD);
+  // UCX 1.13 fails an assertion if a peer dies before the answer to its request for a connection has been
+  // sent. The later barriers complete the connections that the first has begun.
+  for (int round = 0; round < 3; ++round) MPI_Barrier(MPI_COMM_WORLD);
   if (rank == size - 1) {
     if (strcmp(fate, "abort") == 0) MPI_Abort(MPI_COMM_WORLD, 42);
     if (strcmp(fate, "error") == 0) MPI_Send(NULL, 0, MPI_INT, size, 0, MPI_COMM_WORLD);

@@ -18,8 +18,10 @@ int exit_status(int wait_status) {
   return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
+std::string complaint(const std::string& message) { return fmt::format("mpiexec: {}\n", message); }
+
 int complain(int status, const std::string& message) {
-  std::fputs(fmt::format("mpiexec: {}\n", message).c_str(), stderr);
+  std::fputs(complaint(message).c_str(), stderr);
   return status;
 }
 

@@ -20,7 +20,9 @@ inline Failure stopped(int signal) { return killed(signal, "the job was stopped"
 inline Failure timed_out() { return {124, "the job ran out of the time that MPIEXEC_TIMEOUT gives it"}; }
 // What a shell would make of a result of waitpid.
 int exit_status(int wait_status);
-// Prints the message, and returns the status.
+// The message as a line of mpiexec's.
+std::string complaint(const std::string& message);
+// Prints that line, and returns the status.
 int complain(int status, const std::string& message);
 
 // From MPIEXEC_TIMEOUT, counting from now.

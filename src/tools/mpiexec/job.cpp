@@ -1,6 +1,7 @@
 #include "tools/mpiexec/job.hpp"
 
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -8,6 +9,7 @@
 #include <algorithm>
 #include <future>
 #include <set>
+#include <thread>
 
 #include "base/error.hpp"
 #include "tools/mpiexec/ending.hpp"
@@ -33,11 +35,12 @@ class Job {
         running_[start_rank(program, rank, placement, pmi_.connect(appnum), streams)] = rank;
       }
     }
+    streams.push_back({std::move(notice_.reader), STDERR_FILENO});
     return streams;
   }
 
-  // Returns when the ranks have exited or their time is up.
-  std::optional<Failure> supervise(Clock::time_point time_limit) {
+  // Returns the exit status, when the ranks have exited or their time is up.
+  int supervise(Clock::time_point time_limit) {
     std::vector<pollfd> sources(size_ + 1);
     while (!running_.empty() && Clock::now() < deadline_) {
       if (Clock::now() >= time_limit) {
@@ -52,19 +55,33 @@ class Job {
       }
       if (sources.back().revents != 0) take_signal();
     }
-    if (!failure_ && !running_.empty()) return stopped(stop_signal_);
-    return failure_;
+    if (!running_.empty()) end_on(stopped(stop_signal_));
+    return failure_ ? failure_->status : 0;
   }
+
+  void end_output() { notice_.writer = {}; }
 
  private:
   void signal_ranks(int signal) const {
     for (const auto& [pid, rank] : running_) kill(pid, signal);
   }
 
+  // The line follows what the ranks have written so far, and precedes what they say as they are ended. A slow
+  // reader of the output delays that end only a little.
+  void announce(const Failure& failure) const {
+    const std::string line = complaint(failure.message);
+    auto unread = static_cast<int>(write(notice_.writer.get(), line.data(), line.size()));
+    for (int turn = 0; turn < 200 && unread > 0; ++turn) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      ioctl(notice_.writer.get(), FIONREAD, &unread);
+    }
+  }
+
   // Only the first failure counts: the later ones follow from it.
   void end_on(const std::optional<Failure>& failure, bool interrupt = true) {
     if (!failure || failure_) return;
     failure_ = failure;
+    announce(*failure);
     deadline_ =
         std::min(deadline_, Clock::now() + (stop_signal_ != 0 ? grace_after_signal : grace_after_failure));
     if (interrupt && stop_signal_ == 0) signal_ranks(SIGTERM);
@@ -124,6 +141,7 @@ class Job {
   int size_;
   PmiServer pmi_;
   Descriptor signals_;
+  Pipe notice_;                   // To the thread that forwards output.
   std::map<pid_t, int> running_;  // The rank of each live process.
   std::optional<Failure> failure_;
   int stop_signal_ = 0;
@@ -137,17 +155,19 @@ int run_job(const Options& options, const sigset_t& signals, Clock::time_point t
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   Job job(options.size, signals);
   std::future<int> output;
+  int status = 0;
   std::optional<Failure> failure;
   try {
     // Output has its own thread, so that a slow reader delays neither signals nor the end of the job.
     output = std::async(std::launch::async, forward_output, job.start(options));
-    failure = job.supervise(time_limit);
+    status = job.supervise(time_limit);
   } catch (const Failure& thrown) {
     failure = thrown;
   } catch (const std::exception& error) {
     failure = {1, error.what()};
   }
   kill_descendants();
+  job.end_output();
   // Only output is left, and a signal may cut that short, unless it is the echo of one already handled.
   const timespec no_wait{};
   while (sigtimedwait(&signals, nullptr, &no_wait) > 0) {
@@ -157,7 +177,7 @@ int run_job(const Options& options, const sigset_t& signals, Clock::time_point t
   if (const int error = output.valid() ? output.get() : 0; error != 0) {
     failure = {1, "cannot write the job's output: " + errno_text(error)};
   }
-  return failure ? complain(failure->status, failure->message) : 0;
+  return failure ? complain(failure->status, failure->message) : status;
 }
 
 }  // namespace vb::mpiexec
