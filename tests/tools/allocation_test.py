@@ -52,8 +52,8 @@ class AllocationTest(CommandTest):
 
     def submit(self, options: str, *command: object, within: tuple[str, ...] = ()) -> str:
         self.await_empty_queue()
-        job = self.output(*within, "sbatch", "--parsable", "-o", "log", "--open-mode=append", *options.split(), "--wrap",
-                          "exec " + shlex.join(map(str, command)), cwd=self.folder).strip()
+        job = self.output(*within, "sbatch", "--parsable", "-o", "log", "--open-mode=append", *options.split(),
+                          "--wrap", "exec " + shlex.join(map(str, command)), cwd=self.folder).strip()
         self.addCleanup(self.run_command, "scancel", "--quiet", job)
         (self.folder / "log").touch()
         return job
@@ -93,9 +93,8 @@ class AllocationTest(CommandTest):
                                                   'grep -sa "hid[d]en" /proc/[0-9]*/cmdline; true')
         lines = [f'-x A=1 -x "B=hidden \\" value" -wdir /usr sh {show} :x',
                  f'-x A=2 -env B {"x" * 110000} sh -c "echo $A ${{#B}}"']
-        self.assertCountEqual(
-            self.output(*self.salloc(allocation), MPIEXEC, "-configfile", "/dev/stdin", input="\n".join(lines)).splitlines(),
-            ['1|hidden " value|/usr|:x|', "2 110000"])
+        output = self.output(*self.salloc(allocation), MPIEXEC, "-configfile", "/dev/stdin", input="\n".join(lines))
+        self.assertCountEqual(output.splitlines(), ['1|hidden " value|/usr|:x|', "2 110000"])
         self.assertIn("-wdir", self.complaint(*self.salloc(allocation), MPIEXEC, "-wdir", "/none", "true"))
         self.assertIn("but n1 is", self.complaint(*self.salloc(allocation), MPIEXEC, "-arch", "vax", "true"))
 
@@ -213,15 +212,16 @@ class SeveralNodes(AllocationTest):
     def test_what_does_not_fit_is_refused(self) -> None:
         for options, cause in [("-host n3", "n[1-2]"), ("-ppn 1 -n 3", "do not fit"), ("-n 9", "--oversubscribe"),
                                ("-host n2 -n 5", "--oversubscribe")]:
-            self.assertIn(cause, self.complaint(*self.salloc("-N2 --ntasks-per-node=4"), MPIEXEC, *options.split(), "true"))
+            allocation = self.salloc("-N2 --ntasks-per-node=4")
+            self.assertIn(cause, self.complaint(*allocation, MPIEXEC, *options.split(), "true"))
 
     def test_ranks_find_their_neighbours_in_any_order(self) -> None:
-        lines = sorted(self.output(*self.salloc("-N2 --ntasks-per-node=2"), MPIEXEC, "-host", "n2:2,n1", FATES).splitlines())
-        self.assertEqual(lines, ["0 n2 0 shm", "1 n2 0 ucx", "2 n1 0 ucx"])
+        output = self.output(*self.salloc("-N2 --ntasks-per-node=2"), MPIEXEC, "-host", "n2:2,n1", FATES)
+        self.assertEqual(sorted(output.splitlines()), ["0 n2 0 shm", "1 n2 0 ucx", "2 n1 0 ucx"])
 
     def test_cpus_per_task(self) -> None:
-        self.assertEqual(self.output(*self.salloc("-N2 -n2 -c3 --exclusive"), MPIEXEC, "printenv", "SLURM_CPUS_ON_NODE"),
-                         "3\n" * 2)
+        allocation = self.salloc("-N2 -n2 -c3 --exclusive")
+        self.assertEqual(self.output(*allocation, MPIEXEC, "printenv", "SLURM_CPUS_ON_NODE"), "3\n" * 2)
 
     def test_heterogeneous(self) -> None:
         allocation = "-N1 -n2 : -N2 --ntasks-per-node=2"

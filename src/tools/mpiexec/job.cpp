@@ -35,7 +35,9 @@ class Job {
         running_[start_rank(program, rank, placement, pmi_.connect(appnum), streams)] = rank;
       }
     }
-    streams.push_back({std::move(notice_.reader), STDERR_FILENO});
+    Pipe notice;
+    notice_ = std::move(notice.writer);
+    streams.push_back({std::move(notice.reader), STDERR_FILENO});
     return streams;
   }
 
@@ -59,7 +61,7 @@ class Job {
     return failure_ ? failure_->status : 0;
   }
 
-  void end_output() { notice_.writer = {}; }
+  void end_output() { notice_ = {}; }
 
  private:
   void signal_ranks(int signal) const {
@@ -70,10 +72,10 @@ class Job {
   // reader of the output delays that end only a little.
   void announce(const Failure& failure) const {
     const std::string line = complaint(failure.message);
-    auto unread = static_cast<int>(write(notice_.writer.get(), line.data(), line.size()));
+    auto unread = static_cast<int>(write(notice_.get(), line.data(), line.size()));
     for (int turn = 0; turn < 200 && unread > 0; ++turn) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
-      ioctl(notice_.writer.get(), FIONREAD, &unread);
+      ioctl(notice_.get(), FIONREAD, &unread);
     }
   }
 
@@ -141,7 +143,7 @@ class Job {
   int size_;
   PmiServer pmi_;
   Descriptor signals_;
-  Pipe notice_;                   // To the thread that forwards output.
+  Descriptor notice_;             // To the thread that forwards output.
   std::map<pid_t, int> running_;  // The rank of each live process.
   std::optional<Failure> failure_;
   int stop_signal_ = 0;
