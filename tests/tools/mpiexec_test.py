@@ -144,6 +144,10 @@ class Wire(MpiexecTest):
         self.assertEqual(self.lines(3, script),
                          [f"{r} cmd=get_result rc=0 value=v={(r + 1) % 3}" for r in (0, 0, 1, 1, 2, 2)])
 
+    def test_a_wrapper_may_use_the_low_descriptors(self) -> None:
+        taken = " ".join(f"{number}</dev/null" for number in range(3, 10))
+        self.assertEqual(self.lines(2, f'exec {taken}; ask get_appnum; echo "${{reply##* }}"'), ["appnum=0"] * 2)
+
     def test_inquiries(self) -> None:
         for request, answer in [("get_maxes", "vallen_max=1024"), ("get_my_kvsname", "kvsname=verbena"),
                                 ("get_universe_size", "size=2"), ("get key=absent", "rc=-1"),

@@ -157,8 +157,9 @@ pid_t start_rank(const Program& program, int rank, const Placement& placement, c
     if (rank != 0) dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     dup2(output.writer.get(), STDOUT_FILENO);
     dup2(errors.writer.get(), STDERR_FILENO);
-    fcntl(pmi.get(), F_SETFD, 0);
-    set_variables({{"PMI_RANK", std::to_string(rank)}, {"PMI_FD", std::to_string(pmi.get())}});
+    // A wrapper script may redirect the descriptors up to 9.
+    const int pmi_fd = fcntl(pmi.get(), F_DUPFD, 10);
+    set_variables({{"PMI_RANK", std::to_string(rank)}, {"PMI_FD", std::to_string(pmi_fd)}});
     placement.bind(rank);
     unblock_signals();
     const int error = execute(program);
