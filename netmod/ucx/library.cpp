@@ -2,13 +2,13 @@
 
 #include <dlfcn.h>
 
-#include <array>
-#include <csignal>
+#include <algorithm>
 #include <cstdlib>
 
 #include "base/error.hpp"
 #include "base/setting.hpp"
 #include "base/text.hpp"
+#include "netmod/ucx/loader.hpp"
 
 namespace vb::netmod::ucx {
 namespace {
@@ -17,34 +17,11 @@ TextSetting file{"ucx_library", "libucp.so.0", "a library's name or path", "The 
 
 constexpr unsigned oldest_minor_version = 13;
 
-// UCX's memory hooks break a program's mremap to a fixed address. The registration caches that rest on them
-// miss pages that a bare system call drops or that are cut out of a file, and keep freed memory pinned.
-// Without the hooks UCX registers for each transfer. It reads this variable once, as it loads.
-void* load_without_memory_hooks() {
-  constexpr const char* variable = "UCX_MEM_EVENTS";
-  const bool chosen = std::getenv(variable) != nullptr;
-  if (!chosen) setenv(variable, "no", 0);
-  void* library = dlopen(file.get().c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (!chosen) unsetenv(variable);
-  return library;
-}
-
-// As it loads, UCX takes these signals from the application. It would even survive a hang-up.
-void* load_keeping_signal_handlers() {
-  constexpr std::array taken{SIGHUP, SIGILL, SIGBUS, SIGFPE, SIGSEGV};
-  std::array<struct sigaction, taken.size()> before{};
-  for (std::size_t i = 0; i < taken.size(); ++i) sigaction(taken[i], nullptr, &before[i]);
-  void* library = load_without_memory_hooks();
-  if (std::getenv("UCX_HANDLE_ERRORS") != nullptr) return library;
-  for (std::size_t i = 0; i < taken.size(); ++i) sigaction(taken[i], &before[i], nullptr);
-  return library;
-}
-
 Library load() {
   const std::string remedy =
       fmt::format("install UCX 1.{} or later, or set {} to the path of its libucp.so.0", oldest_minor_version,
                   file.variable());
-  void* library = load_keeping_signal_handlers();
+  void* library = load_library(file.get());
   if (library == nullptr) refuse("{}; {}", dlerror(), remedy);
   Library ucp{};
   const auto find = [&]<class Function>(Function*& function, const char* name) {
@@ -86,7 +63,7 @@ ucp_context_h Library::make_context() const {
   return context;
 }
 
-std::string Library::describe(ucp_context_h context) const {
+std::vector<std::string> Library::resources(ucp_context_h context) const {
   char* text = nullptr;
   std::size_t size = 0;
   FILE* stream = open_memstream(&text, &size);
@@ -98,7 +75,17 @@ std::string Library::describe(ucp_context_h context) const {
     if (line.find(" resource ") != std::string::npos) resources.push_back(split(line, ' ').back());
   }
   std::free(text);
-  return fmt::format("UCX {} with {}", version, join(resources));
+  return resources;
+}
+
+std::string Library::describe(ucp_context_h context) const {
+  return fmt::format("UCX {} with {}", version, join(resources(context)));
+}
+
+bool Library::has_adapter(ucp_context_h context) const {
+  return std::ranges::any_of(resources(context), [](const std::string& resource) {
+    return resource.starts_with("rc_") || resource.starts_with("dc_") || resource.starts_with("srd/");
+  });
 }
 
 }  // namespace vb::netmod::ucx

@@ -4,6 +4,7 @@
 #include <ucp/api/ucp.h>
 
 #include <string>
+#include <vector>
 
 namespace vb::netmod::ucx {
 
@@ -23,8 +24,10 @@ struct Library {
   // Both throw if UCX refuses.
   ucp_context_h make_context() const;
   void check(ucs_status_t status, const char* call) const;
-  // The version, and the transports and devices that UCX may choose from.
-  std::string describe(ucp_context_h context) const;
+  // The transports and devices that UCX may choose from, such as "rc_verbs/mlx5_0:1".
+  std::vector<std::string> resources(ucp_context_h context) const;
+  std::string describe(ucp_context_h context) const;  // The version, and those.
+  bool has_adapter(ucp_context_h context) const;      // For RDMA, which pins memory.
 
 #define X(name) decltype(&ucp_##name) name;
   VERBENA_UCP_FUNCTIONS(X)

@@ -8,6 +8,7 @@
 #include <cerrno>
 
 #include "base/error.hpp"
+#include "netmod/memory/window_pages.hpp"
 #include "netmod/ucx/connection.hpp"
 
 namespace vb::netmod {
@@ -126,8 +127,9 @@ class Ucx final : public Netmod {
   std::shared_ptr<const Region> pin(const void* address, std::size_t length, Access access,
                                     std::uint64_t /*layout*/) override {
     // UCX registers the local side of a transfer by itself.
-    return access == Access::destination ? unregistered_
-                                         : worker_.pin(address, length, access == Access::window);
+    if (access == Access::destination) return unregistered_;
+    auto region = worker_.pin(address, length, access == Access::window);
+    return access == Access::window && has_adapter_ ? keep_pages(region, address, length) : region;
   }
   void expect_departures() override {
     const Guard guard = worker_.guard();
@@ -137,6 +139,7 @@ class Ucx final : public Netmod {
 
  private:
   Worker worker_;
+  const bool has_adapter_ = worker_.ucp.has_adapter(worker_.context);
   const Limits limits_{
       .max_payload = max_payload, .max_segments = 16, .max_transfer = 1 << 30, .atomics = true};
   const std::shared_ptr<const Region> unregistered_ = std::make_shared<Region>();

@@ -4,6 +4,7 @@
 
 #include "base/counter.hpp"
 #include "base/setting.hpp"
+#include "netmod/memory/window_pages.hpp"
 
 namespace vb::netmod::verbs {
 namespace {
@@ -53,8 +54,9 @@ std::shared_ptr<const Region> Registry::pin(const void* address, std::size_t len
   if (length == 0) return nullptr;
   const Pages bytes{address_of(address), address_of(address) + length};
   if (access == Access::window) {
-    return make(bytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
-                           (device_->limits.atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0));
+    const unsigned all_rights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+                                (device_->limits.atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+    return keep_pages(make(bytes, all_rights), address, length);
   }
   const unsigned rights = access == Access::source ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_LOCAL_WRITE;
   MemoryWatch* watch = this->watch();

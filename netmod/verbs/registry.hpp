@@ -5,8 +5,8 @@
 #include <atomic>
 #include <vector>
 
+#include "netmod/memory/watch.hpp"
 #include "netmod/verbs/device.hpp"
-#include "netmod/verbs/memory_watch.hpp"
 
 namespace vb::netmod::verbs {
 

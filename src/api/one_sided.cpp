@@ -90,11 +90,13 @@ Buffer elements(const void* address, Count count, const Datatype& type, const Si
   return data;
 }
 
-// The first `size` bytes of `side`. Where no element is touched, any operation fits.
+// The first `size` bytes of `side`. Where no element is combined, any operation fits.
 void update(Window& window, const Side& side, std::size_t size, const Op& op, Buffer operands, Buffer old,
             MPI_Request* request) {
   if (size == 0 || side.rank == MPI_PROC_NULL) return issue(window, side, 0, 1, rma::Accumulate{}, request);
-  const rma::Rule rule = rule_for(op, side.type);
+  const bool only_fetches = operands.size == 0 && side.type.basic != nullptr;
+  const rma::Rule rule =
+      only_fetches ? rma::Rule{side.type.basic, Operation::no_op} : rule_for(op, side.type);
   issue(window, side, size, rule.width(), rma::Accumulate{{rule, operands, old}}, request);
 }
 

@@ -249,6 +249,11 @@ TEST(Window, WhatTouchesNoElementNeedsNoBufferOrFittingOperation) {
       OK(MPI_Waitall(2, requests.data(), MPI_STATUSES_IGNORE));
     }
   }
+  char fetched = 1;
+  OK(MPI_Get_accumulate(nullptr, 0, MPI_BYTE, &fetched, 1, MPI_BYTE, next_rank(), 0, 1, MPI_BYTE, MPI_SUM,
+                        win));
+  OK(MPI_Win_flush_all(win));
+  EXPECT_EQ(fetched, 0);
   FAILS_WITH(MPI_ERR_COUNT, MPI_Accumulate(nullptr, -1, MPI_INT, nobody, 0, 1, MPI_INT, MPI_SUM, win));
   OK(MPI_Win_unlock_all(win));
 }

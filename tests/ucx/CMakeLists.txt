@@ -13,6 +13,8 @@ if(EXISTS "${UCC_ROOT}/lib/libucp.so.0")
   verbena_test(ucx.newer.rc.messages PROGRAM pt2pt_test RANKS 2 FILTER ${messages} ENV ${over_rc} ${newer} LAB)
   verbena_test(ucx.newer.rc.windows PROGRAM rma_test RANKS 2 FILTER ${windows} ENV ${over_rc} ${newer} LAB)
   verbena_test(ucx.newer.rc.pages PROGRAM verbs_memory_test RANKS 2 FILTER Pages.* ENV ${over_rc} ${newer} LAB)
+  verbena_test(ucx.ucc.rc.pages PROGRAM verbs_memory_test RANKS 2 FILTER Ucc.* LAB
+               ENV ${over_rc} ${newer} VERBENA_NETMOD=shm,verbs VERBENA_UCC=on VERBENA_UCC_LIBRARY=${UCC_ROOT}/lib/libucc.so.1)
   verbena_test(ucx.newer.messages PROGRAM pt2pt_test RANKS 3 FILTER ${messages} ENV VERBENA_NETMOD=ucx ${newer})
   verbena_test(ucx.newer.windows PROGRAM rma_test RANKS 3 FILTER ${windows} ENV VERBENA_NETMOD=ucx ${newer})
 endif()

@@ -12,10 +12,23 @@ set_tests_properties(verbs.netmod PROPERTIES LABELS lab TIMEOUT 300 RUN_SERIAL O
 verbena_test_program(verbs_memory_test memory_test.cpp pages_test.cpp)
 verbena_test(pages PROGRAM verbs_memory_test RANKS 2 FILTER Pages.* ENV VERBENA_COLL_OFFLOAD=always VERBENA_NODE_SPLIT=0,1)
 verbena_test(verbs.cached PROGRAM verbs_memory_test RANKS 2 LAB FILTER Memory.*:Blocks.*:Pages.*)
-verbena_test(verbs.uncached PROGRAM verbs_memory_test RANKS 2 LAB FILTER Memory.*
+verbena_test(verbs.uncached PROGRAM verbs_memory_test RANKS 2 LAB FILTER Memory.*:Pages.OfAWindow*
              ENV VERBENA_REGISTRATION_CACHE=off)
 verbena_test(verbs.no_userfaultfd PROGRAM verbs_memory_test RANKS 2 LAB FILTER Memory.* ENV TEST_DENY=userfaultfd)
 verbena_test(verbs.low_memlock PROGRAM verbs_memory_test RANKS 2 LAB FILTER LowMemlock.* ENV TEST_DENY=memlock)
+
+# One has a read-only table of imports and a fixed address; the other binds lazily.
+add_executable(shared_library shared_library.c)
+target_link_options(shared_library PRIVATE -no-pie LINKER:-z,now,-z,relro)
+add_library(shared_library_module MODULE shared_library.c)
+target_link_options(shared_library_module PRIVATE LINKER:-z,lazy)
+foreach(target shared_library shared_library_module)
+  target_link_libraries(${target} PRIVATE mpi_abi)
+endforeach()
+add_executable(load_module load_module.c)
+target_link_libraries(load_module PRIVATE ${CMAKE_DL_LIBS})
+verbena_test(verbs.linked PROGRAM shared_library RANKS 2 LAB)
+verbena_test(verbs.dlopened PROGRAM load_module ARGUMENTS $<TARGET_FILE:shared_library_module> RANKS 2 LAB)
 
 verbena_test_program(verbs_costs_test costs_test.cpp)
 verbena_test(verbs.costs PROGRAM verbs_costs_test RANKS 2 LAB)

@@ -1,6 +1,7 @@
 // Memory straight from the kernel, and the ways in which new pages can come to lie at its address.
 #pragma once
 
+#include <dlfcn.h>
 #include <gtest/gtest.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -42,9 +43,11 @@ inline bool deny_system_call(unsigned number, unsigned error) {
          prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
 }
 
-// Past any hook in the C library.
+// Past any hook.
+inline const auto bare_syscall = reinterpret_cast<long (*)(long, ...)>(dlsym(RTLD_DEFAULT, "syscall"));
+
 inline void* bare_shmat(int segment, const void* address, int flags) noexcept {
-  return reinterpret_cast<void*>(syscall(SYS_shmat, segment, address, flags));
+  return reinterpret_cast<void*>(bare_syscall(SYS_shmat, segment, address, flags));
 }
 
 // Puts a System V segment in place of the second half.
@@ -68,7 +71,7 @@ inline constexpr std::array<Replacement, 8> replacements{{
        Mapping::map(place, m.size / 2, MAP_PRIVATE | MAP_FIXED_NOREPLACE);
      }},
     {"madvise as a bare system call",
-     [](const Mapping& m) { EXPECT_EQ(syscall(SYS_madvise, m.data, m.size, MADV_DONTNEED), 0); }},
+     [](const Mapping& m) { EXPECT_EQ(bare_syscall(SYS_madvise, m.data, m.size, MADV_DONTNEED), 0); }},
     {"munmap",
      [](const Mapping& m) {
        munmap(m.data, m.size);

@@ -2,6 +2,7 @@
 // rank 1.
 #include <fcntl.h>
 
+#include <algorithm>
 #include <chrono>
 #include <fstream>
 #include <functional>
@@ -34,7 +35,7 @@ void through_window(char* data, bool puts) {
   OK(MPI_Win_free(&win));
 }
 
-const std::array<Way, 7> ways{{
+const std::array<Way, 9> ways{{
     {"Send_init",
      [](char* data, MPI_Request* request) {
        rank_in() == 0 ? MPI_Send_init(data, size, MPI_BYTE, 1, 0, MPI_COMM_WORLD, request)
@@ -55,6 +56,13 @@ const std::array<Way, 7> ways{{
        MPI_Allreduce_init(MPI_IN_PLACE, data, size, MPI_BYTE, MPI_BOR, MPI_COMM_WORLD, MPI_INFO_NULL,
                           request);
      }},
+    {"Allgatherv_init",
+     [](char* data, MPI_Request* request) {
+       static constexpr std::array counts{size, 0}, places{0, size};
+       MPI_Allgatherv_init(MPI_IN_PLACE, 0, MPI_BYTE, data, counts.data(), places.data(), MPI_BYTE,
+                           MPI_COMM_WORLD, MPI_INFO_NULL, request);
+     }},
+    {"Bcast", nullptr, [](char* data) { MPI_Bcast(data, size, MPI_BYTE, 0, MPI_COMM_WORLD); }},
     {"Ibcast", nullptr,
      [](char* data) {
        MPI_Request request = MPI_REQUEST_NULL;
@@ -113,6 +121,50 @@ TEST(Pages, MayBeCutOutOfAFile) {
     try_all_ways([&](const Mapping&) { EXPECT_EQ(ftruncate(file, 0) + ftruncate(file, size), 0); }, map);
   }
   close(file);
+}
+
+TEST(Pages, OfAWindowMayBeDroppedBetweenEpochs) {
+  const int other = 1 - rank_in();
+  for (const int flavor : {MPI_WIN_FLAVOR_CREATE, MPI_WIN_FLAVOR_DYNAMIC, MPI_WIN_FLAVOR_ALLOCATE}) {
+    const Mapping memory(size), origin(size);
+    char* base = memory.data;
+    std::array<MPI_Aint, 2> places{};
+    MPI_Win win = MPI_WIN_NULL;
+    if (flavor == MPI_WIN_FLAVOR_CREATE) MPI_Win_create(base, size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    if (flavor == MPI_WIN_FLAVOR_ALLOCATE)
+      MPI_Win_allocate(size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win);
+    if (flavor == MPI_WIN_FLAVOR_DYNAMIC) {
+      MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+      MPI_Win_attach(win, base, size);
+      MPI_Allgather(&base, 1, MPI_AINT, places.data(), 1, MPI_AINT, MPI_COMM_WORLD);
+    }
+    const int advice = flavor == MPI_WIN_FLAVOR_ALLOCATE ? MADV_REMOVE : MADV_DONTNEED;
+    for (const int value : {1, 2}) {
+      EXPECT_EQ(value == 1 ? madvise(base, size, advice) : syscall(SYS_madvise, base, size, advice), 0);
+      EXPECT_EQ(std::count(base, base + size, 0), size);
+      std::memset(base, value, size);
+      OK(MPI_Win_fence(0, win));
+      OK(MPI_Get(origin.data, size, MPI_BYTE, other, places[other], size, MPI_BYTE, win));
+      OK(MPI_Win_fence(0, win));
+      EXPECT_TRUE(origin.holds(value)) << "flavor " << flavor << ", value " << value;
+    }
+    OK(MPI_Win_free(&win));
+  }
+}
+
+// UCC brings a UCX of its own, whatever the netmod.
+TEST(Ucc, PagesMayBeReplacedBetweenBroadcasts) {
+  const Tally operations("ucc_operations");
+  for (const auto& [name, replace] : replacements) {
+    const Mapping memory(size);
+    for (const int value : {1, 2}) {
+      if (value == 2) replace(memory);
+      memory.fill(rank_in() == 0 ? value : 0);
+      OK(MPI_Bcast(memory.data, size, MPI_BYTE, 0, MPI_COMM_WORLD));
+      EXPECT_TRUE(memory.holds(value)) << name;
+    }
+  }
+  EXPECT_EQ(operations(), 2 * replacements.size());
 }
 
 std::size_t pinned_kib() {

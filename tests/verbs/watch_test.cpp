@@ -5,10 +5,11 @@
 
 #include <thread>
 
-#include "netmod/verbs/memory_watch.hpp"
+#include "netmod/memory/watch.hpp"
+#include "netmod/memory/window_pages.hpp"
 #include "verbs/mapping.hpp"
 
-namespace vb::netmod::verbs {
+namespace vb::netmod {
 namespace {
 
 constexpr std::size_t half = 64 << 10;
@@ -99,7 +100,12 @@ TEST_F(Watch, MremapTakesABufferThatHasGrown) {
 }
 
 TEST_F(Watch, GrowthByMprotectNeedsNoHook) {
-  const long result = syscall(SYS_mremap, grown_buffer(by_mprotect), 2 * half, 8 * half, MREMAP_MAYMOVE);
+  const long result = bare_syscall(SYS_mremap, grown_buffer(by_mprotect), 2 * half, 8 * half, MREMAP_MAYMOVE);
+  expect_halves(reinterpret_cast<void*>(result), 8 * half);
+}
+
+TEST_F(Watch, MremapMayBeMadeThroughSyscall) {
+  const long result = syscall(SYS_mremap, grown_buffer(by_mmap), 2 * half, 8 * half, MREMAP_MAYMOVE);
   expect_halves(reinterpret_cast<void*>(result), 8 * half);
 }
 
@@ -169,6 +175,41 @@ TEST_F(Watch, LeavesRoomForTheProgramsOwnMappings) {
   follow(other.data, other.size);
 }
 
+TEST(WindowPages, StayWhileTheirNeighboursAreDropped) {
+  const std::size_t page = getpagesize();
+  const Mapping memory(8 * page);
+  const auto resident_after_advice = [&] {
+    memory.fill(1);
+    EXPECT_EQ(madvise(memory.data, memory.size, MADV_DONTNEED), 0);
+    std::string states(8, 0);
+    mincore(memory.data, memory.size, reinterpret_cast<unsigned char*>(states.data()));
+    for (char& state : states) state = (state & 1) != 0 ? 'x' : '.';
+    EXPECT_TRUE(memory.holds(0));
+    return states;
+  };
+  const auto region = std::make_shared<const Region>();
+  auto wide = keep_pages(region, memory.data + page + 8, 3 * page);
+  auto inner = keep_pages(region, memory.data + 2 * page, page);
+  const auto apart = keep_pages(region, memory.data + 7 * page - 1, 1);
+  EXPECT_EQ(resident_after_advice(), ".xxxx.x.");
+  wide.reset();
+  EXPECT_EQ(resident_after_advice(), "..x...x.");
+  inner.reset();
+  EXPECT_EQ(resident_after_advice(), "......x.");
+  EXPECT_EQ(madvise(memory.data + 6 * page + 1, page, MADV_DONTNEED), -1);
+  EXPECT_EQ(errno, EINVAL);
+}
+
+TEST(WindowPages, OfSharedMemoryAreClearedOnlyByARemoval) {
+  const Mapping memory(half, MAP_SHARED);
+  const auto kept = keep_pages(std::make_shared<const Region>(), memory.data, memory.size);
+  memory.fill(1);
+  EXPECT_EQ(madvise(memory.data, memory.size, MADV_DONTNEED), 0);
+  EXPECT_TRUE(memory.holds(1));
+  EXPECT_EQ(madvise(memory.data, memory.size, MADV_REMOVE), 0);
+  EXPECT_TRUE(memory.holds(0));
+}
+
 // Kernels before 6.11 give only the text.
 TEST(MemoryMap, TheTextSaysWhatTheQuerySays) {
   const Mapping memory(3 * half), shared(half, MAP_SHARED);
@@ -195,4 +236,4 @@ TEST(MemoryMap, TheTextSaysWhatTheQuerySays) {
 }
 
 }  // namespace
-}  // namespace vb::netmod::verbs
+}  // namespace vb::netmod

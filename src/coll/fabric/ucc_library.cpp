@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/lock.hpp"
 #include "base/setting.hpp"
+#include "netmod/ucx/loader.hpp"
 
 namespace vb::coll::fabric::ucc {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 TextSetting file{"ucc_library", "libucc.so.1", "a library's name or path", "The UCC library to load."};
 
 void find_functions(Functions& functions) {
-  void* library = dlopen(file.get().c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* library = netmod::ucx::load_library(file.get());
   if (library == nullptr) refuse("{}; set {} to the path of libucc.so.1", dlerror(), file.variable());
   const auto find = [&]<class Function>(Function*& function, const char* name) {
     function = reinterpret_cast<Function*>(dlsym(library, name));
@@ -49,6 +50,8 @@ void start(Library& ucc, bool switch_only) {
   set(nullptr, "THROTTLE_PROGRESS", "64");
   // Otherwise a rank whose UCX fails gets a context all the same, and its peers crash on its missing address.
   check(set(nullptr, "INTERNAL_OOB", "2"));
+  // This cache needs UCX's memory hooks, and the component would not start without them.
+  if (!netmod::ucx::memory_hooks_are_chosen()) set("tl/sharp", "USE_RCACHE", "n");
   if (!switch_only) return;
   // The software transport has to stay, because UCC sets teams up over it.
   check(set("tl/ucp", "TUNE", no_collectives));

@@ -1,21 +1,24 @@
 // An allocator may be the caller of any hook, so none of them allocates.
-#include "netmod/verbs/memory_hooks.hpp"
+#include "netmod/memory/hooks.hpp"
 
 #include <dlfcn.h>
 #include <linux/userfaultfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
+#include <bit>
 #include <cerrno>
 #include <cstdarg>
 
 #include "base/error.hpp"
-#include "netmod/verbs/got.hpp"
-#include "netmod/verbs/memory_watch.hpp"
+#include "netmod/memory/got.hpp"
+#include "netmod/memory/watch.hpp"
+#include "netmod/memory/window_pages.hpp"
 
-namespace vb::netmod::verbs {
+namespace vb::netmod {
 namespace {
 
 constexpr int guard_install = 102;  // MADV_GUARD_INSTALL, of Linux 6.13.
@@ -24,6 +27,11 @@ void* (*next_mremap)(void*, std::size_t, std::size_t, int, ...);
 int (*next_ioctl)(int, unsigned long, ...);
 void* (*next_shmat)(int, const void*, int);
 int (*next_madvise)(void*, std::size_t, int);
+long (*next_syscall)(long, ...);
+
+void report(Pages gone) {
+  if (MemoryWatch* watch = MemoryWatch::running()) watch->report(gone);
+}
 
 // Where the last area starts, if `pages` is several areas that could have been one without the watch.
 std::optional<std::uintptr_t> last_of_several(Pages pages) {
@@ -78,6 +86,7 @@ void* hooked_mremap(void* address, std::size_t old_size, std::size_t new_size, i
     va_end(rest);
   }
   const auto as_asked = [&] { return next_mremap(address, old_size, new_size, flags, target); };
+  if (MemoryWatch::running() == nullptr) return as_asked();
   // With a fixed target the kernel may unmap or move some of the memory before it fails, so it gets no first
   // try.
   const bool fixed = (flags & MREMAP_FIXED) != 0;
@@ -103,26 +112,43 @@ int hooked_ioctl(int descriptor, unsigned long request, ...) {
   va_end(rest);
   const int result = next_ioctl(descriptor, request, argument);
   if (result == 0 || static_cast<unsigned>(request) != UFFDIO_REGISTER || errno != EBUSY) return result;
-  MemoryWatch& watch = *MemoryWatch::get();
-  if (descriptor == watch.descriptor()) return result;
+  MemoryWatch* const watch = MemoryWatch::running();
+  if (watch == nullptr || descriptor == watch->descriptor()) return result;
   const uffdio_range range = static_cast<uffdio_register*>(argument)->range;
-  watch.give_up({range.start, range.start + range.len});
+  watch->give_up({range.start, range.start + range.len});
   return next_ioctl(descriptor, request, argument);
 }
 
 void* hooked_shmat(int segment, const void* address, int flags) {
   // The segment's size would take another call to learn, and this one is rare.
-  if ((flags & SHM_REMAP) != 0) MemoryWatch::get()->report({Pages::around(address, 0).start, UINTPTR_MAX});
+  if ((flags & SHM_REMAP) != 0) report({Pages::around(address, 0).start, UINTPTR_MAX});
   return next_shmat(segment, address, flags);
 }
 
 int hooked_madvise(void* address, std::size_t length, int advice) {
-  if (advice == guard_install) MemoryWatch::get()->report(Pages::around(address, length));
-  return next_madvise(address, length, advice);
+  if (advice == guard_install) report(Pages::around(address, length));
+  return advise_around_windows(address, length, advice, next_madvise);
 }
 
-template <class Function>
-Redirection redirection(const char* name, Function*& next, Function* hook) {
+// Like the C library's, it takes six arguments however many were passed.
+long hooked_syscall(long number, long a, long b, long c, long d, long e, long f) {
+  const auto pointer = [](long value) { return std::bit_cast<void*>(value); };
+  switch (number) {
+    case SYS_mremap:
+      return std::bit_cast<long>(hooked_mremap(pointer(a), b, c, static_cast<int>(d), pointer(e)));
+    case SYS_ioctl:
+      return hooked_ioctl(static_cast<int>(a), b, pointer(c));
+    case SYS_shmat:
+      return std::bit_cast<long>(hooked_shmat(static_cast<int>(a), pointer(b), static_cast<int>(c)));
+    case SYS_madvise:
+      return hooked_madvise(pointer(a), b, static_cast<int>(c));
+    default:
+      return next_syscall(number, a, b, c, d, e, f);
+  }
+}
+
+template <class Function, class Hook>
+Redirection redirection(const char* name, Function*& next, Hook* hook) {
   void* const original = dlsym(RTLD_DEFAULT, name);
   next = reinterpret_cast<Function*>(original);
   return {name, original, reinterpret_cast<void*>(hook)};
@@ -133,8 +159,9 @@ Redirection redirection(const char* name, Function*& next, Function* hook) {
 void install_memory_hooks() {
   static const std::array all{
       redirection("mremap", next_mremap, hooked_mremap), redirection("ioctl", next_ioctl, hooked_ioctl),
-      redirection("shmat", next_shmat, hooked_shmat), redirection("madvise", next_madvise, hooked_madvise)};
+      redirection("shmat", next_shmat, hooked_shmat), redirection("madvise", next_madvise, hooked_madvise),
+      redirection("syscall", next_syscall, hooked_syscall)};
   redirect_imports(all);
 }
 
-}  // namespace vb::netmod::verbs
+}  // namespace vb::netmod

@@ -1,4 +1,4 @@
-#include "netmod/verbs/memory_map.hpp"
+#include "netmod/memory/map.hpp"
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 
-namespace vb::netmod::verbs {
+namespace vb::netmod {
 namespace {
 
 // The argument of PROCMAP_QUERY (Linux 6.11), which finds an area without listing all those below it.
@@ -30,7 +30,7 @@ Vma parse(const char* line) {
   return {pages,
           (rights[0] == 'r' ? PROT_READ : 0) | (rights[1] == 'w' ? PROT_WRITE : 0) |
               (rights[2] == 'x' ? PROT_EXEC : 0),
-          rights[3] == 'p' && *inode == '0'};
+          rights[3] == 'p' && *inode == '0', rights[3] == 's'};
 }
 
 }  // namespace
@@ -48,7 +48,8 @@ std::optional<Vma> MemoryMap::at(std::uintptr_t address) {
   if (ioctl(file_.get(), procmap_query, &query) == 0) {
     return Vma{{query.start, query.end},
                static_cast<int>(query.rights & protection_bits),
-               (query.rights & shared_bit) == 0 && query.inode == 0};
+               (query.rights & shared_bit) == 0 && query.inode == 0,
+               (query.rights & shared_bit) != 0};
   }
   if (errno == ENOENT) return std::nullopt;
 
@@ -91,4 +92,4 @@ bool MemoryMap::read_line() {
   return true;
 }
 
-}  // namespace vb::netmod::verbs
+}  // namespace vb::netmod

@@ -7,7 +7,7 @@
 
 #include "base/descriptor.hpp"
 
-namespace vb::netmod::verbs {
+namespace vb::netmod {
 
 struct Pages {
   // The whole pages that hold those bytes.
@@ -24,7 +24,7 @@ struct Pages {
 struct Vma {
   Pages pages;
   int protection;  // As for mprotect.
-  bool private_anonymous;
+  bool private_anonymous, shared;
 };
 
 // It never calls malloc, so it can serve a call that an allocator makes. An answer may be as old as the
@@ -46,4 +46,4 @@ class MemoryMap {
   std::size_t used_ = 0, filled_ = 0;
 };
 
-}  // namespace vb::netmod::verbs
+}  // namespace vb::netmod

@@ -5,12 +5,13 @@
 //             mremap takes one area only. Such a range is moved area by area.
 //   ioctl     An area can have one userfaultfd only. The watch gives up what the application's asks for.
 //   shmat     SHM_REMAP sends no event.
-//   madvise   Nor does MADV_GUARD_INSTALL.
+//   madvise   Nor does MADV_GUARD_INSTALL. And the pages of a window must not be dropped.
+//   syscall   It can make any of these calls.
 #pragma once
 
-namespace vb::netmod::verbs {
+namespace vb::netmod {
 
-// For the program and the libraries that are loaded now. The watch must have started.
+// For the program and the libraries that are loaded now.
 void install_memory_hooks();
 
-}  // namespace vb::netmod::verbs
+}  // namespace vb::netmod

@@ -1,4 +1,4 @@
-#include "netmod/verbs/got.hpp"
+#include "netmod/memory/got.hpp"
 
 #include <link.h>
 #include <sys/mman.h>
@@ -7,9 +7,9 @@
 #include <atomic>
 #include <cstring>
 
-#include "netmod/verbs/memory_map.hpp"
+#include "netmod/memory/map.hpp"
 
-namespace vb::netmod::verbs {
+namespace vb::netmod {
 namespace {
 
 template <class T>
@@ -99,4 +99,4 @@ void redirect_imports(std::span<const Redirection> redirections) {
       &walk);
 }
 
-}  // namespace vb::netmod::verbs
+}  // namespace vb::netmod

@@ -12,9 +12,9 @@
 #include <vector>
 
 #include "base/list.hpp"
-#include "netmod/verbs/memory_map.hpp"
+#include "netmod/memory/map.hpp"
 
-namespace vb::netmod::verbs {
+namespace vb::netmod {
 
 class MemoryWatch {
  public:
@@ -35,6 +35,7 @@ class MemoryWatch {
   // The process's one watch, started by the first call; null if the system refuses. It is never stopped:
   // a forked child's copy of the descriptor would keep the events coming with nobody to read them.
   static MemoryWatch* get();
+  static MemoryWatch* running();  // Null until then.
   int descriptor() const { return events_.get(); }
 
   // The areas that hold `pages`, which are watched from now on. None unless all of it is writable, private,
@@ -77,4 +78,4 @@ class MemoryWatch {
   std::condition_variable deregistering_changed_;
 };
 
-}  // namespace vb::netmod::verbs
+}  // namespace vb::netmod

@@ -1,4 +1,4 @@
-#include "netmod/verbs/memory_watch.hpp"
+#include "netmod/memory/watch.hpp"
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
@@ -13,9 +13,9 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "netmod/verbs/memory_hooks.hpp"
+#include "netmod/memory/hooks.hpp"
 
-namespace vb::netmod::verbs {
+namespace vb::netmod {
 namespace {
 
 // Later mappings do not merge with a watched area, and a process may have 65,530 areas by default. So beyond
@@ -28,6 +28,8 @@ constexpr unsigned areas_between_counts = 1024;
 // wait times out.
 constexpr std::size_t large_registration = 32 << 20;
 constexpr std::chrono::milliseconds longest_deregistration{250};
+
+constinit std::atomic<MemoryWatch*> started{nullptr};
 
 bool start_thread(const char* name, void* (*run)(void*), void* argument) {
   // A signal handler of the application's could free memory, and so wait for the very thread it runs on.
@@ -48,9 +50,11 @@ bool is_writable(const Vma& vma) { return (vma.protection & PROT_WRITE) != 0; }
 }  // namespace
 
 MemoryWatch* MemoryWatch::get() {
-  static MemoryWatch* const watch = start();
+  static MemoryWatch* const watch = started = start();
   return watch;
 }
+
+MemoryWatch* MemoryWatch::running() { return started; }
 
 MemoryWatch* MemoryWatch::start() {
   Descriptor events(static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY)));
@@ -194,4 +198,4 @@ void MemoryWatch::deregister_retired() {
   }
 }
 
-}  // namespace vb::netmod::verbs
+}  // namespace vb::netmod
