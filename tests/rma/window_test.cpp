@@ -162,6 +162,7 @@ TEST(Window, SharedSegmentsAreContiguous) {
 TEST(Window, DisplacementsPassFourGiB) {
   if (over_verbs()) return;  // Registering would touch every page.
   const MPI_Aint far = MPI_Aint{5} << 30;
+  if (sysconf(_SC_PHYS_PAGES) * getpagesize() < 2 * far) GTEST_SKIP() << "this machine may refuse the window";
   const TestWindow win(Flavor::allocated, rank_in() == 0 ? far + 8 : 0);
   const long value = 11;
   OK(MPI_Win_fence(0, win));

@@ -22,17 +22,23 @@ struct Way {
   void (*call)(char* data);
 };
 
+// The tests share one window, since making one is slow in the lab.
+struct Pages : testing::Test {
+  static void SetUpTestSuite() {
+    OK(MPI_Win_allocate(size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &window));
+  }
+  static void TearDownTestSuite() { OK(MPI_Win_free(&window)); }
+  static inline char* base = nullptr;
+  static inline MPI_Win window = MPI_WIN_NULL;
+};
+
 void through_window(char* data, bool puts) {
-  char* base = nullptr;
-  MPI_Win win = MPI_WIN_NULL;
-  OK(MPI_Win_allocate(size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win));
-  std::memcpy(base, data, size);
-  OK(MPI_Win_fence(0, win));
-  if (puts && rank_in() == 0) MPI_Put(data, size, MPI_BYTE, 1, 0, size, MPI_BYTE, win);
-  if (!puts && rank_in() == 1) MPI_Get(data, size, MPI_BYTE, 0, 0, size, MPI_BYTE, win);
-  OK(MPI_Win_fence(0, win));
-  if (puts) std::memcpy(data, base, size);
-  OK(MPI_Win_free(&win));
+  std::memcpy(Pages::base, data, size);
+  OK(MPI_Win_fence(0, Pages::window));
+  if (puts && rank_in() == 0) MPI_Put(data, size, MPI_BYTE, 1, 0, size, MPI_BYTE, Pages::window);
+  if (!puts && rank_in() == 1) MPI_Get(data, size, MPI_BYTE, 0, 0, size, MPI_BYTE, Pages::window);
+  OK(MPI_Win_fence(0, Pages::window));
+  if (puts) std::memcpy(data, Pages::base, size);
 }
 
 const std::array<Way, 9> ways{{
@@ -97,19 +103,19 @@ void try_all_ways(const std::function<void(const Mapping&)>& replace,
   }
 }
 
-TEST(Pages, MayBeReplacedBetweenOperations) {
+TEST_F(Pages, MayBeReplacedBetweenOperations) {
   for (const auto& [name, replace] : replacements) {
     SCOPED_TRACE(name);
     try_all_ways(replace);
   }
 }
 
-TEST(Pages, MayGiveWayToASharedSegment) {
+TEST_F(Pages, MayGiveWayToASharedSegment) {
   try_all_ways([](const Mapping& memory) { attach_segment(memory, shmat); });
   try_all_ways([](const Mapping& memory) { attach_segment(memory, bare_shmat); });
 }
 
-TEST(Pages, MayBeCutOutOfAFile) {
+TEST_F(Pages, MayBeCutOutOfAFile) {
   const int file = memfd_create("pages", 0);
   ASSERT_EQ(ftruncate(file, size), 0);
   for (const int sharing : {MAP_SHARED, MAP_PRIVATE}) {
@@ -123,7 +129,7 @@ TEST(Pages, MayBeCutOutOfAFile) {
   close(file);
 }
 
-TEST(Pages, OfAWindowMayBeDroppedBetweenEpochs) {
+TEST_F(Pages, OfAWindowMayBeDroppedBetweenEpochs) {
   const int other = 1 - rank_in();
   for (const int flavor : {MPI_WIN_FLAVOR_CREATE, MPI_WIN_FLAVOR_DYNAMIC, MPI_WIN_FLAVOR_ALLOCATE}) {
     const Mapping memory(size), origin(size);
@@ -180,7 +186,7 @@ void send(void* data, int bytes) {
                     : MPI_Recv(data, bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE));
 }
 
-TEST(Pages, AreUnpinnedOnceFreedWithNoCallToMpi) {
+TEST_F(Pages, AreUnpinnedOnceFreedWithNoCallToMpi) {
   constexpr int bytes = 4 << 20;
   const std::array<void (*)(const Mapping&), 2> ways_to_free{
       [](const Mapping& m) { Mapping::map(m.data, m.size, MAP_PRIVATE | MAP_FIXED); },
