@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <cerrno>
@@ -59,6 +60,9 @@ void SharedMemory::Withdraw::operator()(Offer* offer) const {
 }
 
 SharedMemory::SharedMemory(std::size_t size) {
+  // The kernel would answer with a deadly SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
+    refuse("cannot create {} bytes of shared memory, which counts as a file; raise ulimit -f", size);
   Server& own = server();
   offer_.reset(new Offer);
   if (!offer_->file || ftruncate(offer_->file.get(), static_cast<off_t>(size)) != 0) {

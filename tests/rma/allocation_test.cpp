@@ -1,5 +1,6 @@
 // Memory that the library allocates: its alignment, and its limits.
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
 
@@ -68,6 +69,17 @@ TEST(Allocation, AnAlignmentBeyondAllAddressesIsRefusedEverywhere) {
   void* base = nullptr;
   MPI_Win win = MPI_WIN_NULL;
   FAILS_WITH(MPI_ERR_NO_MEM, MPI_Win_allocate(8, 1, info, MPI_COMM_WORLD, &base, &win));
+}
+
+TEST(Allocation, MoreThanTheLimitOnFilesIsRefusedEverywhere) {
+  rlimit before{};
+  getrlimit(RLIMIT_FSIZE, &before);
+  const rlimit low{64 * mebibyte, before.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &low), 0);
+  void* base = nullptr;
+  MPI_Win win = MPI_WIN_NULL;
+  FAILS_WITH(MPI_ERR_NO_MEM, MPI_Win_allocate(65 * mebibyte, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win));
+  setrlimit(RLIMIT_FSIZE, &before);
 }
 
 // `limit` holds for the ranks of a node together.
