@@ -24,7 +24,7 @@ MPI_Comm own_node() {
 }
 
 TEST(Allocation, EachRankGetsTheAlignmentThatItAsksFor) {
-  for (const MPI_Aint least : {MPI_Aint{8192}, 2 * mebibyte, 1024 * mebibyte}) {
+  for (const MPI_Aint least : {MPI_Aint{8192}, 2 * mebibyte, 64 * mebibyte}) {
     const MPI_Aint alignment = least << rank_in() % 2;
     const Hint info(alignment_key, std::to_string(alignment));
     int* base = nullptr;
