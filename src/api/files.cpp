@@ -2,6 +2,7 @@
 #include "api/files.hpp"
 
 #include "api/communicators.hpp"
+#include "io/access.hpp"
 
 namespace vb::api {
 namespace {
@@ -42,7 +43,7 @@ void change_size(File& file, Count size, void (io::Storage::*change)(Count) cons
 void file_set_size(File& file, Count size) { change_size(file, size, &io::Storage::resize); }
 void file_preallocate(File& file, Count size) { change_size(file, size, &io::Storage::allocate); }
 
-void file_get_size(const File& file, MPI_Offset& size) { size = file.storage.size(); }
+void file_get_size(File& file, MPI_Offset& size) { size = io::file_size(file); }
 void file_get_group(const File& file, MPI_Group& group) { group = grant(*file.comm->group); }
 void file_get_amode(const File& file, int& amode) { amode = file.amode; }
 void file_set_info(File& file, const Info* info) { file.set_info(info); }
@@ -55,13 +56,18 @@ void file_sync(File& file) {
   file.together([&] { file.storage.sync(); });
 }
 
-Count sought(const File& file, Count offset, int whence, Count current) {
+// In etypes of the view.
+Count end_of(File& file) {
+  return (file.view.before(io::file_size(file)) + file.etype_size - 1) / file.etype_size;
+}
+
+Count sought(File& file, Count offset, int whence, Count current) {
   check_not_sequential(file);
   if (whence != MPI_SEEK_SET && whence != MPI_SEEK_CUR && whence != MPI_SEEK_END)
     fail(MPI_ERR_ARG, "whence is {}; use MPI_SEEK_SET, MPI_SEEK_CUR or MPI_SEEK_END", whence);
   const Count position = dtype::sum(offset, whence == MPI_SEEK_SET   ? 0
                                             : whence == MPI_SEEK_CUR ? current
-                                                                     : file.end());
+                                                                     : end_of(file));
   check_not_negative(position, "the new position", MPI_ERR_ARG);
   return position;
 }

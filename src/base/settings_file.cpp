@@ -22,6 +22,14 @@ bool stands_apart(std::string_view text, std::size_t at) {
   return before.empty() || trim(before) != before || trim(after) != after;
 }
 
+// Whether a # that stands apart may still be inside a folder's name, as in "run #4/a" or "C# runs/a".
+bool ambiguous(std::string_view text, std::size_t at) {
+  const std::string_view before = text.substr(0, at), after = text.substr(at + 1);
+  if (before.empty() || (trim(before) != before && trim(after) != after)) return false;
+  const std::string_view word = trim(after).substr(0, trim(after).find_first_of(" \t"));
+  return !word.starts_with('/') && word.find('/') != std::string_view::npos;
+}
+
 }  // namespace
 
 std::string Assignment::value(bool path) const {
@@ -38,6 +46,8 @@ std::string Assignment::value(bool path) const {
   std::size_t comment = text.find('#');
   while (path && comment != std::string_view::npos && !stands_apart(text, comment))
     comment = text.find('#', comment + 1);
+  if (path && comment != std::string_view::npos && ambiguous(text, comment))
+    refuse("{}: the # in {} may be part of the path or start a comment; put the path in quotes", place, name);
   return std::string(trim(text.substr(0, comment)));
 }
 

@@ -3,6 +3,7 @@
 
 #include "coll/parts.hpp"
 #include "dtype/signature.hpp"
+#include "mpi_types.h"
 
 namespace vb::io {
 namespace {
@@ -66,23 +67,42 @@ Count through_sieve(const Access& access) {
   return at - access.from;
 }
 
+// Keeps conflicting accesses away from bytes `first` up to `end` of the file, for its scope.
+// An `end` of 0 stands for all that follows.
+class AtomicScope {
+ public:
+  AtomicScope(File& file, Count first, Count end, bool exclusive) : threads_(file.atomic_mutex) {
+    if (file.locks_reach_all) {
+      lock_.emplace(file.storage, first, end, exclusive);
+    } else {
+      ticket_.emplace(file);
+    }
+  }
+
+ private:
+  std::lock_guard<std::mutex> threads_;
+  std::optional<Storage::Lock> lock_;
+  std::optional<File::TicketLock> ticket_;
+};
+
 }  // namespace
+
+// The standard counts this as a read of the whole file. A shared lock needs a file that is open for reading.
+Count file_size(File& file) {
+  std::optional<AtomicScope> atomic;
+  if (file.atomic) atomic.emplace(file, 0, 0, (file.amode & MPI_MODE_WRONLY) != 0);
+  return file.storage.size();
+}
 
 Count alone(const Access& access) {
   File& file = access.file;
   const auto size = static_cast<Count>(access.data.size);
   if (file.view.bytes(access.from, size).size == 0) return 0;
-  std::unique_lock threads(file.atomic_mutex, std::defer_lock);
-  std::optional<Storage::Lock> lock;
-  std::optional<File::TicketLock> ticket;
-  if (file.atomic) threads.lock();
-  if (file.atomic && !file.locks_reach_all) {
-    ticket.emplace(file);
-  } else if (file.atomic) {
-    // An empty range stands for all that follows.
-    const Count first = file.view.ascending ? file.view.offset_of(access.from) : 0;
-    lock.emplace(file.storage, first,
-                 file.view.ascending ? file.view.offset_of(access.from + size - 1) + 1 : 0, access.writing);
+  std::optional<AtomicScope> atomic;
+  if (file.atomic) {
+    const View& view = file.view;
+    atomic.emplace(file, view.ascending ? view.offset_of(access.from) : 0,
+                   view.ascending ? view.offset_of(access.from + size - 1) + 1 : 0, access.writing);
   }
   if (!access.writing && file.view.ascending && file.view.mean_step() <= widest_sieved_step(file.storage))
     return through_sieve(access);

@@ -17,6 +17,9 @@ struct Access {
 Count alone(const Access& access);
 Count collectively(const Access& access);
 
+// In bytes. In atomic mode it shows no part of a write.
+Count file_size(File& file);
+
 // Converts as the representation needs, and returns the bytes of `items` that were moved.
 Count transfer(File& file, Count etypes, const Items& items, bool writing, bool collective);
 

@@ -30,7 +30,6 @@ class File : public comm::ErrorScope {
   // it was.
   Count advance_shared(Count etypes) { return fetch_add(shared_pointer, etypes); }
   void set_shared(Count etypes);  // Collective; rank 0's value counts.
-  Count end() const { return (view.before(storage.size()) + etype_size - 1) / etype_size; }
 
   // Locks the whole file against this open's other ranks, for its scope, by two counters at rank 0.
   class TicketLock {

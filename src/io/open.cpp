@@ -2,6 +2,7 @@
 // and, if the file is to be written, makes sure that it has found the same file. The check changes nothing in
 // the file.
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <filesystem>
 #include <random>
@@ -98,13 +99,16 @@ void File::open(int flags, const comm::Info* info) {
       (amode & MPI_MODE_CREATE) == 0 ? 0 : O_CREAT | ((amode & MPI_MODE_EXCL) != 0 ? O_EXCL : 0);
   std::error_code ignored;
   bool created = false;
+  unsigned lent =
+      0;  // Permissions that file_perm denies the owner, and that the other ranks need to open it.
   Attributes first{};
   together([&] {
     const unsigned permissions = file_permissions(info);
     if (comm->rank != 0) return;
     Storage::revalidate(path_);
     created = creating != 0 && !std::filesystem::exists(path_, ignored);
-    storage = Storage(path_, flags | creating, permissions);
+    if (created && comm->size() > 1) lent = ~permissions & (S_IRUSR | S_IWUSR);
+    storage = Storage(path_, flags | creating, permissions | lent);
     first = storage.attributes();
   });
   pt2pt::run_task(*comm->channel, coll::bcast(*comm, &first, sizeof first, 0));
@@ -120,6 +124,11 @@ void File::open(int flags, const comm::Info* info) {
     });
     // For reading, each node may have a copy of its own. So it has of a device, such as /dev/null.
     if (!read_only && first.regular && comm->size() > 1) check_one_file(first);
+    if (creating != 0) {
+      together([&] {
+        if (lent != 0) storage.remove_permissions(lent);
+      });
+    }
   } catch (const Error&) {
     together([&] { storage = Storage(); });
     together([&] {

@@ -186,6 +186,12 @@ void Storage::allocate_by_writing(Count size) const {
   }
 }
 
+void Storage::remove_permissions(unsigned bits) const {
+  struct stat facts {};
+  check(fstat(file_.get(), &facts) == 0 && fchmod(file_.get(), facts.st_mode & ALLPERMS & ~bits) == 0,
+        "set the permissions of");
+}
+
 // A device has nothing to keep, and says so.
 void Storage::sync() const { check(fsync(file_.get()) == 0 || errno == EINVAL, "write to"); }
 

@@ -49,6 +49,7 @@ class Storage {
   void resize(Count size) const;
   void allocate(Count size) const;
   void sync() const;
+  void remove_permissions(unsigned bits) const;
   void close();
 
   // Keeps other processes' and other opens' locks out of a range, for its scope.

@@ -143,6 +143,24 @@ TEST_F(Consistency, AtomicModeNeedsNoSyncAndMixesNoWrites) {
   }
 }
 
+TEST_F(Consistency, InAtomicModeTheSizeShowsNoPartOfAWrite) {
+  const int count = std::getenv("TEST_NFS") != nullptr ? 20 : 5000;
+  MPI_Datatype scattered = MPI_DATATYPE_NULL;
+  MPI_Type_vector(count, 1, 2, MPI_INT, &scattered);
+  MPI_Type_commit(&scattered);
+  for (const int amode : {MPI_MODE_RDWR, MPI_MODE_WRONLY}) {
+    OK(open(amode));
+    OK(MPI_File_set_size(file, 0));
+    OK(MPI_File_set_atomicity(file, 1));
+    OK(view(0, MPI_INT, scattered));
+    if (rank == other) write(file, 0, Ints(count));
+    MPI_Offset bytes = 0;
+    for (; bytes == 0; usleep(1000)) OK(MPI_File_get_size(file, &bytes));
+    EXPECT_EQ(bytes, (2 * count - 1) * sizeof(int));
+  }
+  MPI_Type_free(&scattered);
+}
+
 // Another handle's lock to the end of the file keeps the probe from locking, as a file system without locks
 // does.
 TEST_F(Consistency, AtomicModeWorksWithoutTheFileSystemsLocks) {

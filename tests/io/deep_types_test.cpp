@@ -131,6 +131,75 @@ TEST_F(DeepTypes, InMessagesReductionsAndWindows) {
   });
 }
 
+// Each constructor in turn, around a type that is long enough for every protocol's long messages.
+TEST_F(DeepTypes, OfEveryConstructorInLongMessages) {
+  on_small_stack([&] {
+    constexpr int count = 100000;
+    const int one = 1, zero = 0, none = MPI_DISTRIBUTE_NONE, any = MPI_DISTRIBUTE_DFLT_DARG;
+    const MPI_Aint start = 0;
+    MPI_Datatype type = MPI_DATATYPE_NULL, old = MPI_DATATYPE_NULL;
+    const std::function<int()> constructors[]{
+        [&] { return MPI_Type_dup(old, &type); },
+        [&] { return MPI_Type_contiguous(1, old, &type); },
+        [&] { return MPI_Type_vector(1, 1, 2, old, &type); },
+        [&] { return MPI_Type_create_hvector(1, 1, 2, old, &type); },
+        [&] { return MPI_Type_indexed(1, &one, &zero, old, &type); },
+        [&] { return MPI_Type_create_hindexed(1, &one, &start, old, &type); },
+        [&] { return MPI_Type_create_indexed_block(1, 1, &zero, old, &type); },
+        [&] { return MPI_Type_create_hindexed_block(1, 1, &start, old, &type); },
+        [&] { return MPI_Type_create_struct(1, &one, &start, &old, &type); },
+        [&] { return MPI_Type_create_resized(old, 0, 8 * count, &type); },
+        [&] { return MPI_Type_create_subarray(1, &one, &one, &zero, MPI_ORDER_C, old, &type); },
+        [&] { return MPI_Type_create_darray(1, 0, 1, &one, &none, &any, &one, MPI_ORDER_C, old, &type); }};
+    OK(MPI_Type_vector(count, 1, 2, MPI_INT, &type));
+    for (int level = 2; level <= depth; ++level) {
+      old = type;
+      OK(constructors[level % std::size(constructors)]());
+      OK(MPI_Type_free(&old));
+    }
+    OK(view(0, MPI_INT, type = committed(type), "external32"));
+    MPI_Offset last = 0;
+    OK(MPI_File_get_byte_offset(file, count - 1, &last));
+    EXPECT_EQ(last, 8 * (count - 1));
+
+    Ints expected(2 * count);
+    for (int i = 0; i < count; ++i) expected[2 * i] = i;
+    Ints data = rank == 0 ? expected : Ints(2 * count), got(2 * count);
+    OK(MPI_Bcast(data.data(), 1, type, 0, MPI_COMM_WORLD));
+    OK(MPI_Sendrecv_replace(data.data(), 1, type, (rank + 1) % size, 0, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD,
+                            &status));
+    OK(MPI_Scan(data.data(), got.data(), 1, type, MPI_MAX, MPI_COMM_WORLD));
+    EXPECT_TRUE(got == expected);
+    OK(MPI_Type_free(&type));
+    OK(MPI_File_close(&file));
+  });
+}
+
+// Strides are walked by recursion, and this type has nearly as many inside each other as 64 bits allow.
+TEST_F(DeepTypes, WithStridesBetweenTheLists) {
+  on_small_stack([&] {
+    MPI_Datatype type = MPI_DATATYPE_NULL;
+    MPI_Type_dup(MPI_CHAR, &type);
+    MPI_Aint lb = 0, extent = 1;
+    for (int level = 1; level < depth; ++level) {
+      MPI_Datatype old = type;
+      const int lengths[]{1, 1};
+      const MPI_Aint displacements[]{0, extent + 1};
+      const MPI_Datatype types[]{old, MPI_CHAR};
+      OK(level % 40 == 0 ? MPI_Type_create_hvector(2, 1, extent + 1, old, &type)
+                         : MPI_Type_create_struct(2, lengths, displacements, types, &type));
+      MPI_Type_free(&old);
+      MPI_Type_get_extent(type, &lb, &extent);
+    }
+    std::vector<MPIX_Iov> runs(500);
+    MPI_Count listed = 0;
+    OK(MPIX_Type_iov(type = committed(type), 0, runs.data(), 500, &listed));
+    ASSERT_EQ(listed, 500);
+    for (int i = 0; i < listed; ++i) ASSERT_EQ(reinterpret_cast<MPI_Aint>(runs[i].iov_base), 2 * i);
+    OK(MPI_Type_free(&type));
+  });
+}
+
 // Written out, this type would have 2^40 parts.
 TEST_F(DeepTypes, SharedPartsAreExaminedOnce) {
   MPI_Datatype type = MPI_DATATYPE_NULL;

@@ -1,5 +1,8 @@
 // A hint is followed, or the user is told. Each process tells once, so every case here has a key or a fault
 // of its own.
+#include <linux/capability.h>
+#include <sys/syscall.h>
+
 #include <functional>
 
 #include "io/files.hpp"
@@ -66,6 +69,24 @@ TEST_F(Hinted, PermissionsAreGivenOrRefused) {
   }
   OK(open(MPI_MODE_RDWR | MPI_MODE_CREATE, *Hints{{"file_perm", " 0600 "}}));
   EXPECT_EQ(std::filesystem::status(name).permissions(), std::filesystem::perms{0600});
+}
+
+TEST_F(Hinted, AFileThatIsCreatedReadOnlyIsWrittenByAllRanks) {
+  OK(open(MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE));
+  OK(MPI_File_close(&file));
+  // Permissions bind root only without this capability.
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct all[2]{};
+  ASSERT_EQ(syscall(SYS_capget, &header, all), 0);
+  __user_cap_data_struct fewer[]{all[0], all[1]};
+  fewer[0].effective &= ~(1U << CAP_DAC_OVERRIDE);
+  ASSERT_EQ(syscall(SYS_capset, &header, fewer), 0);
+  const int code = open(MPI_MODE_WRONLY | MPI_MODE_CREATE, *Hints{{"file_perm", "0400"}});
+  syscall(SYS_capset, &header, all);
+  OK(code);
+  OK(MPI_File_write_ordered(file, &rank, 1, MPI_INT, &status));
+  EXPECT_EQ(stored(), counting(size, 0));
+  EXPECT_EQ(std::filesystem::status(server_name).permissions(), std::filesystem::perms{0400});
 }
 
 TEST_F(Hinted, CommunicatorsSessionsAndPortsWarnToo) {
