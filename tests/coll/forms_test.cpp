@@ -44,6 +44,19 @@ TEST(Forms, WithinAGroup) {
     for_forms(MPI_COMM_WORLD, [&](const Case& test) { check(collective, test); });
 }
 
+TEST(Forms, WithinAGroupAReduceScatterInPlaceWritesOnlyItsResult) {
+  for (const Collective& collective : collectives()) {
+    if (!collective.name.starts_with("reduce_scatter")) continue;
+    for_forms(MPI_COMM_WORLD, [&](Case test) {
+      test.in_place = true;
+      for (const bool gaps : {false, true}) {
+        test.gaps = gaps;
+        check(collective, test);
+      }
+    });
+  }
+}
+
 TEST(Forms, BetweenUnequalGroups) {
   if (size_of() == 1) return;
   const int border = (size_of() + 2) / 3;
