@@ -117,8 +117,7 @@ void File::open(int flags, const comm::Info* info) {
     together([&] {
       if (comm->rank != 0) storage = open_after_rank_0(path_, flags, first);
       const bool no_other_writer = read_only || comm->size() == 1;
-      (amode & MPI_MODE_UNIQUE_OPEN) != 0 && no_other_writer ? storage.drop_nfs_cache()
-                                                             : storage.bypass_nfs_cache();
+      if ((amode & MPI_MODE_UNIQUE_OPEN) != 0 && no_other_writer) storage.use_nfs_cache();
       if ((amode & MPI_MODE_APPEND) != 0) shared_[shared_pointer] = position = storage.size();
       if ((amode & MPI_MODE_DELETE_ON_CLOSE) != 0) path_ = std::filesystem::absolute(path_);
     });

@@ -8,12 +8,15 @@
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <numeric>
 
 #include "base/error.hpp"
 #include "mpi_types.h"
 
 namespace vb::io {
 namespace {
+
+constexpr Count farthest_probe = Count{1} << 61;  // Twice as far is still an offset.
 
 std::pair<int, const char*> class_and_remedy(int error) {
   switch (error) {
@@ -78,6 +81,13 @@ FileSystem file_system_of(const struct statfs& volume) {
   }
 }
 
+// For a file that does not exist yet, its folder decides.
+bool on_nfs(const std::filesystem::path& path) {
+  struct statfs volume {};
+  return (statfs(path.c_str(), &volume) == 0 || statfs((path.parent_path() / ".").c_str(), &volume) == 0) &&
+         file_system_of(volume) == FileSystem::nfs;
+}
+
 // A client that sees a folder's new time stamp forgets the names in it. Faults are for the next call to
 // report.
 void revalidate_folders(const std::filesystem::path& path) {
@@ -94,14 +104,23 @@ void Storage::check(bool succeeded, const char* action) const {
   if (!succeeded) reject(errno, action, path_);
 }
 
-Storage::Storage(std::string path, int flags, unsigned permissions)
-    : path_(std::move(path)), file_(TEMP_FAILURE_RETRY(open(path_.c_str(), flags | O_CLOEXEC, permissions))) {
+Storage::Storage(std::string path, int flags, unsigned permissions) : path_(std::move(path)) {
+  const auto open_with = [&](int all_flags) {
+    file_ = Descriptor(TEMP_FAILURE_RETRY(open(path_.c_str(), all_flags | O_CLOEXEC, permissions)));
+  };
+  // With O_DIRECT here, the client asks for no delegation. A file that may be read lets `size` check itself.
+  const bool expects_nfs = on_nfs(path_);
+  if (expects_nfs) open_with(((flags & O_WRONLY) != 0 ? flags ^ O_WRONLY ^ O_RDWR : flags) | O_DIRECT);
+  if (!expects_nfs || (!file_ && (errno == EACCES || errno == EINVAL))) open_with(flags);
   struct stat facts {};
   check(file_ && fstat(file_.get(), &facts) == 0, "open");
   if (S_ISDIR(facts.st_mode)) reject(EISDIR, "open", path_);
   struct statfs volume {};
   if (S_ISREG(facts.st_mode) && TEMP_FAILURE_RETRY(fstatfs(file_.get(), &volume)) == 0)
     file_system_ = file_system_of(volume);
+  // On NFS, unlike on a disk, O_DIRECT needs no alignment.
+  uncached_ = file_system_ == FileSystem::nfs;
+  if (uncached_ || expects_nfs) check(fcntl(file_.get(), F_SETFL, uncached_ ? O_DIRECT : 0) == 0, "open");
 }
 
 void Storage::remove(const std::string& path) {
@@ -126,14 +145,10 @@ bool Storage::exists_on_server(const std::string& path) {
   return false;
 }
 
-// On NFS, unlike on a disk, O_DIRECT needs no alignment.
-void Storage::bypass_nfs_cache() {
-  uncached_ = file_system_ == FileSystem::nfs;
-  if (uncached_) check(fcntl(file_.get(), F_SETFL, O_DIRECT) == 0, "open");
-}
-
-void Storage::drop_nfs_cache() const {
-  if (file_system_ == FileSystem::nfs) posix_fadvise(file_.get(), 0, 0, POSIX_FADV_DONTNEED);
+void Storage::use_nfs_cache() {
+  if (!std::exchange(uncached_, false)) return;
+  check(fcntl(file_.get(), F_SETFL, 0) == 0, "open");
+  posix_fadvise(file_.get(), 0, 0, POSIX_FADV_DONTNEED);
 }
 
 Storage::Attributes Storage::attributes() const {
@@ -143,6 +158,26 @@ Storage::Attributes Storage::attributes() const {
   return {file_system_,           S_ISREG(facts.stx_mode), facts.stx_ino, static_cast<Count>(facts.stx_size),
           facts.stx_mtime.tv_sec, facts.stx_mtime.tv_nsec};
 }
+
+// A client with a delegation answers for the size by itself. The server leaves the delegation in place when
+// the same machine changes the file through another mount, so only a read shows where the file ends.
+Count Storage::size() const {
+  const Count stated = attributes().size;
+  if (!uncached_ || !readable() || stated >= farthest_probe) return stated;
+  std::array<std::byte, 2> bytes{};
+  if (read(bytes, std::max<Count>(stated - 1, 0)) == (stated > 0 ? 1 : 0)) return stated;
+  if (const Count again = attributes().size; again != stated) return again;  // It is being written.
+  const auto holds = [&](Count byte) { return read(std::span(bytes).first(1), byte) != 0; };
+  Count low = 0, high = stated + 1;
+  for (; high < farthest_probe && holds(high); high *= 2) low = high;
+  while (low < high) {
+    const Count middle = std::midpoint(low, high);
+    holds(middle) ? low = middle + 1 : high = middle;
+  }
+  return low;
+}
+
+bool Storage::readable() const { return (fcntl(file_.get(), F_GETFL) & O_ACCMODE) != O_WRONLY; }
 
 void Storage::write(std::span<const std::byte> data, Count offset) const {
   while (!data.empty()) {
@@ -163,8 +198,9 @@ std::size_t Storage::read(std::span<std::byte> data, Count offset) const {
 }
 
 void Storage::resize(Count size) const {
-  // An NFS client skips a change to the size that it believes the file has, so it must learn the true one.
-  if (file_system_ == FileSystem::nfs && this->size() == size) return;
+  // An NFS client skips a change to the size that it believes the file has, so that takes two steps.
+  if (uncached_ && attributes().size == size && this->size() != size)
+    check(TEMP_FAILURE_RETRY(ftruncate(file_.get(), size + 1)) == 0, "resize");
   check(TEMP_FAILURE_RETRY(ftruncate(file_.get(), size)) == 0, "resize");
 }
 
@@ -177,11 +213,11 @@ void Storage::allocate(Count size) const {
 // For NFS before 4.2, among others. posix_fallocate would trust the cached size, and put zeros over the data
 // that lie past it. Holes are filled by writing them back, which needs a file that is open for reading.
 void Storage::allocate_by_writing(Count size) const {
-  const bool readable = (fcntl(file_.get(), F_GETFL) & O_ACCMODE) == O_RDWR;
+  const bool fills_holes = readable();
   std::vector<std::byte> buffer(std::min<Count>(size, 4 << 20));
-  for (Count at = readable ? 0 : this->size(); at < size; at += std::ssize(buffer)) {
+  for (Count at = fills_holes ? 0 : this->size(); at < size; at += std::ssize(buffer)) {
     const std::span piece = std::span(buffer).first(std::min(size - at, std::ssize(buffer)));
-    std::ranges::fill(piece.subspan(readable ? read(piece, at) : 0), std::byte{0});
+    std::ranges::fill(piece.subspan(fills_holes ? read(piece, at) : 0), std::byte{0});
     write(piece, at);
   }
 }

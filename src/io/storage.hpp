@@ -26,10 +26,9 @@ class Storage {
   static bool exists_on_server(const std::string& path);
 
   // An NFS client serves reads from its cache, and writes back whole pages, over the bytes that other nodes
-  // have written to them. The first of these two sends every access to the server instead. The second is
-  // enough if nobody else writes while the file is open. Neither does anything on other file systems.
-  void bypass_nfs_cache();
-  void drop_nfs_cache() const;
+  // have written to them. So every access goes to the server, until this says that nobody else writes while
+  // the file is open.
+  void use_nfs_cache();
   // If so, each access costs a round trip, and a short read may change bytes past those that it returns.
   bool uncached() const { return uncached_; }
 
@@ -39,13 +38,13 @@ class Storage {
     std::uint64_t inode;
     Count size, mtime_seconds, mtime_nanoseconds;
   };
-  // As the server has them now.
+  // An NFS client asks the server for them, unless it has a delegation.
   Attributes attributes() const;
 
   void write(std::span<const std::byte> data, Count offset) const;
   // Short only at the end of the file.
   std::size_t read(std::span<std::byte> data, Count offset) const;
-  Count size() const { return attributes().size; }
+  Count size() const;
   void resize(Count size) const;
   void allocate(Count size) const;
   void sync() const;
@@ -72,6 +71,7 @@ class Storage {
 
  private:
   void check(bool succeeded, const char* action) const;
+  bool readable() const;
   void allocate_by_writing(Count size) const;
   std::string path_;
   Descriptor file_;

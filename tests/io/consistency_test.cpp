@@ -76,7 +76,14 @@ TEST_F(Consistency, SlabsThatSharePagesAllLast) {
   }
 }
 
+// The file is made without MPI, which gets rank 0's client a delegation from an NFS 4 server.
 TEST_F(Consistency, EveryUseOfTheSizeSeesAnotherRanksWrite) {
+  OK(MPI_File_close(&file));
+  if (rank == 0) {
+    std::filesystem::remove(name);
+    close(::open(name.c_str(), O_RDWR | O_CREAT, 0600));
+  }
+  OK(open(MPI_MODE_RDWR));
   int length = 0;
   const auto grow = [&] {
     EXPECT_EQ(ints_in_file(), length);
@@ -94,11 +101,22 @@ TEST_F(Consistency, EveryUseOfTheSizeSeesAnotherRanksWrite) {
   OK(MPI_File_seek_shared(file, 0, MPI_SEEK_END));
   OK(MPI_File_get_position_shared(file, &position));
   EXPECT_EQ(position, bytes());
-  // This goes back to the size that rank 0 has last seen.
+  // Interleaved, so that it is aggregated up to the size that each rank finds.
   grow();
-  length -= 1500;
-  OK(MPI_File_set_size(file, bytes()));
-  EXPECT_EQ(stored(), counting(length, 0));
+  MPI_Datatype in_turn = MPI_DATATYPE_NULL;
+  MPI_Type_create_resized(MPI_INT, 0, size * sizeof(int), &in_turn);
+  OK(view(rank * sizeof(int), MPI_INT, in_turn = committed(in_turn)));
+  MPI_Type_free(&in_turn);
+  OK(MPI_File_read_all(file, Ints(length).data(), length, MPI_INT, &status));
+  EXPECT_EQ(count_in(status), (length - rank + size - 1) / size);
+  OK(view(0, MPI_BYTE, MPI_BYTE));
+  // Each goes back to the size that rank 0 has last set or seen.
+  for (const int earlier : {0, 0, 1500}) {
+    while (length <= earlier) grow();
+    length = earlier;
+    OK(MPI_File_set_size(file, bytes()));
+    EXPECT_EQ(stored(), counting(length, 0));
+  }
   for (const int amode : {MPI_MODE_WRONLY, MPI_MODE_RDWR}) {
     grow();
     OK(open(amode | MPI_MODE_APPEND));
@@ -249,9 +267,11 @@ TEST_F(Unshared, CreatingFailsAndLeavesNothingBehind) {
 }
 
 TEST_F(Unshared, CopiesCanBeReadButNotWritten) {
+  const auto made =
+      std::chrono::file_clock::from_sys(std::chrono::sys_seconds(std::chrono::seconds(1000000000)));
   if (rank == 0 || apart) {
     std::ofstream(name) << "same";
-    std::filesystem::last_write_time(name, std::filesystem::file_time_type());
+    std::filesystem::last_write_time(name, made);
   }
   MPI_Barrier(MPI_COMM_WORLD);
   for (const int amode : {0 | MPI_MODE_RDWR, MPI_MODE_WRONLY | MPI_MODE_CREATE | MPI_MODE_DELETE_ON_CLOSE})
@@ -260,7 +280,7 @@ TEST_F(Unshared, CopiesCanBeReadButNotWritten) {
   std::string text(4, '.');
   OK(MPI_File_read_all(file, text.data(), 4, MPI_CHAR, &status));
   EXPECT_EQ(text, "same");
-  EXPECT_EQ(std::filesystem::last_write_time(name), std::filesystem::file_time_type());
+  EXPECT_EQ(std::filesystem::last_write_time(name), made);
   OK(MPI_File_close(&file));
 }
 
