@@ -8,5 +8,5 @@ set_tests_properties(io.nfs_mounts PROPERTIES LABELS lab FIXTURES_SETUP nfs TIME
 verbena_test(io.nfs4 PROGRAM io_test RANKS 3 ENV TEST_NFS=4 LAB
              FILTER Consistency.*:Unshared.*:Access.Explicit*:Access.*Pointer*:Access.ARead*)
 verbena_test(io.nfs3 PROGRAM io_test RANKS 2 ENV TEST_NFS=3 LAB
-             FILTER Consistency.*:Unshared.*:Views.Interleaved*:Hinted.AFile*)
+             FILTER Consistency.*:Unshared.*:Views.Interleaved*)
 set_tests_properties(io.nfs4.3 io.nfs3.2 PROPERTIES FIXTURES_REQUIRED nfs)

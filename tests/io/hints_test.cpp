@@ -74,7 +74,7 @@ TEST_F(Hinted, PermissionsAreGivenOrRefused) {
 TEST_F(Hinted, AFileThatIsCreatedReadOnlyIsWrittenByAllRanks) {
   OK(open(MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE));
   OK(MPI_File_close(&file));
-  // Permissions bind root only without this capability.
+  // Permissions bind root only without this capability. An open verbs device does not survive the change.
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   __user_cap_data_struct all[2]{};
   ASSERT_EQ(syscall(SYS_capget, &header, all), 0);
