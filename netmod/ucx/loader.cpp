@@ -5,11 +5,22 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 
 namespace vb::netmod::ucx {
 namespace {
 
 constexpr const char* hooks_variable = "UCX_MEM_EVENTS";
+
+// The loader would look for UCX's other libraries in the program's run path first, and in a conda environment
+// find those of another version. So a path names their folder too.
+void* load_whole(const std::filesystem::path& file) {
+  if (file.has_parent_path()) {
+    for (const char* part : {"libucm.so.0", "libucs.so.0", "libuct.so.0"})
+      dlopen((file.parent_path() / part).c_str(), RTLD_LAZY | RTLD_LOCAL);
+  }
+  return dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+}
 
 // UCX's memory hooks break a program's mremap to a fixed address. The registration caches that rest on them
 // miss pages that a bare system call drops or that are cut out of a file, and keep freed memory pinned.
@@ -17,7 +28,7 @@ constexpr const char* hooks_variable = "UCX_MEM_EVENTS";
 void* load_without_memory_hooks(const std::string& file) {
   const bool chosen = memory_hooks_are_chosen();
   if (!chosen) setenv(hooks_variable, "no", 0);
-  void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* library = load_whole(file);
   if (!chosen) unsetenv(hooks_variable);
   return library;
 }

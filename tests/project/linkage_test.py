@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from commands import BUILD, MPIEXEC, CommandTest
+from commands import BUILD, MPIEXEC, CommandTest, environment
 
 LAYER = BUILD / "bin/verbena-mpich"
 LIBRARIES = {"standard": BUILD / "lib/libmpi_abi.so.1", "mpich": BUILD / "lib/verbena/as_libmpi.so.12"}
@@ -48,6 +48,18 @@ class Linkage(CommandTest):
             host = [MPIEXEC, "--profile", "-n", 2, *[LAYER] * (abi == "mpich"), sys.executable, "-c", HOST]
             self.run_command(*host, library, "MPI_Init", plug_in, "run", library, "MPI_Finalize")
         self.run_command(sys.executable, "-c", HOST, plug_in, "run", LIBRARIES["standard"], "MPI_Init", "MPI_Finalize")
+
+    def test_the_ucx_that_a_path_names_is_not_mixed_with_the_program_s(self) -> None:
+        ucx = self.output("cc", "-print-file-name=libucp.so.0").strip()
+        if "/" not in ucx:
+            self.skipTest("UCX is not installed")
+        for name in "libucm.so.0", "libucs.so.0", "libuct.so.0":
+            self.run_command("cc", "-shared", "-xc", "-", "-o", self.scratch / name, f"-Wl,-soname,{name}")
+        program = self.scratch / "program"
+        self.run_command(BUILD / "bin/mpicc", f"-Wl,--disable-new-dtags,-rpath,{self.scratch}", "-o", program,
+                         "-xc", "-", input="#include <mpi.h>\n"
+                         "int main(void) { MPI_Init(0, 0); MPI_Barrier(MPI_COMM_WORLD); return MPI_Finalize(); }")
+        self.run_command(MPIEXEC, "-n", 2, program, env=environment(VERBENA_NETMOD="ucx", VERBENA_UCX_LIBRARY=ucx))
 
     def test_exceptions_pass_whichever_way_the_program_has_its_runtime(self) -> None:
         program = self.scratch / "program"
