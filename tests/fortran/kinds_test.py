@@ -35,6 +35,10 @@ class Kinds(CommandTest):
             for compiler, binding in (BARE, HEADER), (WRAPPER, HEADER), (WRAPPER, MODULE), (WRAPPER, F08):
                 self.assertIn(flag, self.build(compiler, binding, flag, "integer", "MPI_INTEGER", "integer", None))
 
+    def test_a_flag_in_the_name_of_the_compiler_counts(self) -> None:
+        self.build(["env", f"MPI_FC=gfortran {INTEGER8}", *WRAPPER], HEADER, "", "integer", "MPI_INTEGER")
+        self.refused(INTEGER8, "sum")
+
     def test_arguments_of_four_bytes_work_beside_default_integers_of_eight(self) -> None:
         for binding in HEADER, MODULE, F08:
             self.build(WRAPPER, binding, INTEGER8, "integer", "MPI_INTEGER8")
