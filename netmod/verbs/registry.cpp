@@ -34,10 +34,11 @@ Registry::~Registry() {
   }
 }
 
+// Not call_once: an exception that passes through the C library's frame there aborts the process.
 MemoryWatch* Registry::watch() {
-  std::call_once(started_, [this] {
-    MemoryWatch* watch = use_cache.get() ? MemoryWatch::get() : nullptr;
-    if (watch == nullptr) return;
+  if (started_.load(std::memory_order_acquire)) return watch_;
+  const std::lock_guard starting(starting_);
+  if (MemoryWatch* watch = !started_ && use_cache.get() ? MemoryWatch::get() : nullptr) {
     sources_.reserve(most_entries);
     destinations_.reserve(most_entries);
     gapped_.reserve(most_entries);
@@ -45,7 +46,8 @@ MemoryWatch* Registry::watch() {
     const std::lock_guard guard(watch->mutex);
     watch->listeners.push_back(*this);
     watch_ = watch;
-  });
+  }
+  started_.store(true, std::memory_order_release);
   return watch_;
 }
 

@@ -52,7 +52,8 @@ class Registry final : MemoryWatch::Listener {
   std::shared_ptr<const void> take_retired() override;
 
   std::shared_ptr<const Device> device_;
-  std::once_flag started_;
+  std::mutex starting_;
+  std::atomic<bool> started_{false};  // Once set, `watch_` no longer changes.
   std::atomic<MemoryWatch*> watch_{nullptr};
   Table sources_, destinations_;  // Only sources are open to peers. They serve as destinations too.
   // In no order. Another thread may have been dropping a gap's pages while they were registered, so such a

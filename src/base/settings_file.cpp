@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cerrno>
+#include <filesystem>
 #include <fstream>
 
 #include "base/error.hpp"
@@ -16,18 +17,14 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 4> quotes{
 
 bool only_comment(std::string_view text) { return trim(text).empty() || trim(text).starts_with('#'); }
 
-// Whether the # at `at` of trimmed text comes first or has a blank beside it.
-bool stands_apart(std::string_view text, std::size_t at) {
-  const std::string_view before = text.substr(0, at), after = text.substr(at + 1);
-  return before.empty() || trim(before) != before || trim(after) != after;
-}
-
-// Whether a # that stands apart may still be inside a folder's name, as in "run #4/a" or "C# runs/a".
-bool ambiguous(std::string_view text, std::size_t at) {
-  const std::string_view before = text.substr(0, at), after = text.substr(at + 1);
-  if (before.empty() || (trim(before) != before && trim(after) != after)) return false;
-  const std::string_view word = trim(after).substr(0, trim(after).find_first_of(" \t"));
-  return !word.starts_with('/') && word.find('/') != std::string_view::npos;
+// Whether the # at `at` of a trimmed path starts a comment. It does if it comes first or has a blank beside it,
+// unless it is inside the name of a folder that exists, as in "run #4/a" or "C# runs/a".
+bool starts_comment(std::string_view path, std::size_t at) {
+  const std::string_view before = path.substr(0, at), after = path.substr(at + 1);
+  if (before.empty()) return true;
+  if (trim(before) == before && trim(after) == after) return false;
+  std::error_code unreadable;
+  return !std::filesystem::is_directory(path.substr(0, path.find('/', at)), unreadable);
 }
 
 }  // namespace
@@ -44,10 +41,8 @@ std::string Assignment::value(bool path) const {
            opening, closing);
   }
   std::size_t comment = text.find('#');
-  while (path && comment != std::string_view::npos && !stands_apart(text, comment))
+  while (path && comment != std::string_view::npos && !starts_comment(text, comment))
     comment = text.find('#', comment + 1);
-  if (path && comment != std::string_view::npos && ambiguous(text, comment))
-    refuse("{}: the # in {} may be part of the path or start a comment; put the path in quotes", place, name);
   return std::string(trim(text.substr(0, comment)));
 }
 

@@ -7,7 +7,7 @@
 namespace vb {
 
 struct Assignment {
-  // Without its quotes and the comment. In a path, a # that has no blank beside it starts no comment.
+  // Without its quotes and the comment. A # inside a path starts no comment.
   std::string value(bool path) const;
 
   std::string place;  // The file and the line, for messages.

@@ -76,10 +76,14 @@ class SettingsFile(Scratch):
         self.run_command(MPIEXEC, "-n", 3, BUILD / "tests/soak/soak", 1, env=self.using)
 
     def test_a_path_however_it_is_typed(self) -> None:
+        folders = [self.file.with_name(name) for name in ("run #4", "C# runs", "a # b")]
+        for folder in folders:
+            folder.mkdir()
         for typed, path in [('"/a b/c"', "/a b/c"), ("'/a #1/c'  # it's mine", "/a #1/c"), ("\u201c/a\u201d", "/a"),
                             ("\u00a0/a\u00a0", "/a"), ("/run#1/c", "/run#1/c"), ("/a#b #c", "/a#b"), ("/a# b", "/a"),
                             ("/it's", "/it's"), ("/voil\u00e0", "/voil\u00e0"), ("/a=b", "/a=b"),
-                            ("/a # b/c", "/a"), ("/a #/old/a", "/a")]:
+                            ("/a # b/c", "/a"), ("/a #/old/a", "/a"), ("/a #w/o", "/a"),
+                            *((f"{folder}/a # it's mine", f"{folder}/a") for folder in folders)]:
             self.file.write_bytes(f"profile_file\u00a0= {typed}\nucc = '0'\neager_limit=1K#x\nnetmod=shm#x".encode())
             report = self.output(INFO, env=self.using)
             for line in f"PROFILE_FILE={path}", "UCC=off", "EAGER_LIMIT=1K", "NETMOD=shm":
@@ -90,8 +94,6 @@ class SettingsFile(Scratch):
         for text, message in [("format = 2", "reads 1"), ("\n\neager_limt = 1", "line 3.*VERBENA_EAGER_LIMIT"),
                               ("eager_limit 1", "NAME = VALUE"), ("coll_scan = shared:1K", "line 1.*NAME:SIZE"),
                               ("coll_scan = shared:1K,doubling:8,auto", "rising"), ("a\0", "UTF-8"),
-                              ('profile_file = "a" b', "line 1.*quote"),
-                              ("profile_file = /run #4/a", "line 1.*in quotes"),
-                              ("profile_file = /C# runs/a", "line 1.*in quotes")]:
+                              ('profile_file = "a" b', "line 1.*quote")]:
             self.file.write_text(text)
             self.assertRegex(self.complaint(MPIEXEC, BUILD / "tests/tools/traffic", env=self.using), message)
