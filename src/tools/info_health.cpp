@@ -8,9 +8,9 @@
 #include "base/error.hpp"
 #include "base/shared_memory.hpp"
 #include "base/text.hpp"
+#include "netmod/memory/watch.hpp"
 #include "netmod/ucx/library.hpp"
 #include "netmod/verbs/device.hpp"
-#include "netmod/verbs/memory_watch.hpp"
 #include "runtime/launcher.hpp"
 
 namespace vb {
@@ -84,7 +84,7 @@ void print_health() {
   fmt::print("\nLimits\n");
   show("Locked memory", amount(limit(RLIMIT_MEMLOCK), 1024, " KiB"));
   show("Open files", amount(limit(RLIMIT_NOFILE), 1, ""));
-  const bool watches = netmod::verbs::MemoryWatch::get() != nullptr;
+  const bool watches = netmod::MemoryWatch::get() != nullptr;
   show("userfaultfd", watches ? "yes" : "no");
   if (rdma && limit(RLIMIT_MEMLOCK) < enough_memlock)
     health.problems.push_back("Large messages may be copied: " + netmod::verbs::memlock_remedy());
