@@ -116,11 +116,16 @@ int run(const std::vector<std::string>& words) {
 }  // namespace vb::mpiexec
 
 int main(int argc, char** argv) {
+  int status = 0;
   try {
     return vb::mpiexec::run({argv + 1, argv + argc});
   } catch (const vb::mpiexec::Failure& failure) {
-    return vb::mpiexec::complain(failure.status, failure.message);
+    status = vb::mpiexec::complain(failure.status, failure.message);
   } catch (const std::exception& error) {
-    return vb::mpiexec::complain(1, error.what());
+    status = vb::mpiexec::complain(1, error.what());
   }
+  // The exit of a task makes srun kill the step, and drop the output that it has not read by then.
+  if (argc > 1 && argv[1] == std::string_view(vb::mpiexec::task_option))
+    std::this_thread::sleep_for(vb::runtime::slurm_output_delay);
+  return status;
 }
