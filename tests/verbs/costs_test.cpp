@@ -2,6 +2,7 @@
 // makes the connection, the requests and the registrations; the others are judged.
 #include <fstream>
 #include <span>
+#include <thread>
 
 #include "pt2pt/common.hpp"
 
@@ -31,6 +32,8 @@ namespace {
 
 // By the device's own count, acknowledgements included.
 std::uint64_t packets_sent() {
+  // The kernel answers from its last reading for 10 ms, rounded up to its ticks.
+  std::this_thread::sleep_for(std::chrono::milliseconds(30));
   std::uint64_t count = 0;
   std::ifstream("/sys/class/infiniband/rxe" + std::to_string(rank_in()) + "/ports/1/hw_counters/sent_pkts") >>
       count;
