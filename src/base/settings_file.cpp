@@ -17,8 +17,8 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 4> quotes{
 
 bool only_comment(std::string_view text) { return trim(text).empty() || trim(text).starts_with('#'); }
 
-// Whether the # at `at` of a trimmed path starts a comment. It does if it comes first or has a blank beside it,
-// unless it is inside the name of a folder that exists, as in "run #4/a" or "C# runs/a".
+// Whether the # at `at` of a trimmed path starts a comment. It does if it comes first or has a blank beside
+// it, unless it is inside the name of a folder that exists, as in "run #4/a" or "C# runs/a".
 bool starts_comment(std::string_view path, std::size_t at) {
   const std::string_view before = path.substr(0, at), after = path.substr(at + 1);
   if (before.empty()) return true;

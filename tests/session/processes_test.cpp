@@ -1,4 +1,5 @@
 // Spawning, ports, names and joining. The program spawns itself, to run one of the Child tests.
+#include <fmt/core.h>
 #include <netinet/in.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
