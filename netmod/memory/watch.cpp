@@ -13,6 +13,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "base/thread.hpp"
 #include "netmod/memory/hooks.hpp"
 
 namespace vb::netmod {
@@ -31,15 +32,11 @@ constexpr std::chrono::milliseconds longest_deregistration{250};
 
 constinit std::atomic<MemoryWatch*> started{nullptr};
 
-bool start_thread(const char* name, void* (*run)(void*), void* argument) {
+bool start_detached(const char* name, void* (*run)(void*), void* argument) {
   // A signal handler of the application's could free memory, and so wait for the very thread it runs on.
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
+  const SignalsBlocked for_the_new_thread;
   pthread_t thread;
-  const int error = pthread_create(&thread, nullptr, run, argument);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  if (error != 0) return false;
+  if (pthread_create(&thread, nullptr, run, argument) != 0) return false;
   pthread_setname_np(thread, name);
   pthread_detach(thread);
   return true;
@@ -69,7 +66,7 @@ MemoryWatch* MemoryWatch::start() {
   MemoryWatch* const watch = made.release();
   const auto read = [](void* self) -> void* { static_cast<MemoryWatch*>(self)->read_events(); };
   const auto deregister = [](void* self) -> void* { static_cast<MemoryWatch*>(self)->deregister_retired(); };
-  if (!start_thread("verbena-unmap", read, watch) || !start_thread("verbena-dereg", deregister, watch))
+  if (!start_detached("verbena-unmap", read, watch) || !start_detached("verbena-dereg", deregister, watch))
     return nullptr;
   std::unique_lock guard(watch->mutex);
   watch->await_deregistration(guard);

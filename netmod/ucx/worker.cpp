@@ -5,10 +5,10 @@
 #include <sys/eventfd.h>
 
 #include <climits>
-#include <csignal>
 
 #include "base/error.hpp"
 #include "base/tcp_sockets.hpp"
+#include "base/thread.hpp"
 #include "netmod/ucx/connection.hpp"
 
 namespace vb::netmod::ucx {
@@ -19,20 +19,6 @@ using Kind = Frame::Kind;
 Counter connections{"ucx_connections", "Peers to which a UCX endpoint has been made."};
 
 constexpr unsigned frame_id = 0;
-
-// UCX's own thread inherits the mask, so the application's signals go to its own threads.
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_;
-};
 
 void append(std::vector<std::byte>& queue, Bytes bytes) {
   queue.insert(queue.end(), bytes.begin(), bytes.end());

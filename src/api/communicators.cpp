@@ -44,7 +44,7 @@ void comm_free(MPI_Comm& handle) {
 
 void comm_disconnect(MPI_Comm& handle) {
   Comm& comm = wind_up(handle);
-  pt2pt::quiesce([&](const Comm& each) { return &each == &comm; });
+  pt2pt::quiesce(comm);
   coll::meet(comm);
   revoke<Comm>(handle, "comm");
 }

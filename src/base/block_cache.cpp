@@ -1,6 +1,9 @@
 #include "base/block_cache.hpp"
 
+#include <malloc.h>
+
 #include <array>
+#include <atomic>
 #include <new>
 #include <utility>
 
@@ -26,6 +29,26 @@ struct Stack {
 };
 constinit thread_local std::array<Stack, classes> stacks{};
 
+// A burst of requests takes many small blocks from malloc, and glibc keeps them once they are freed, unless
+// they lie at the top of its heap. So the heap is trimmed whenever seven eighths of a burst have been freed.
+constexpr std::size_t least_burst = 16 << 20;
+constinit std::atomic<std::size_t> heap_bytes{0}, trim_below{0};
+
+void* take_from_heap(std::size_t index) {
+  void* block = ::operator new((index + 1) * step);
+  const std::size_t held = heap_bytes += (index + 1) * step;
+  if (held > least_burst && held / 8 > trim_below) trim_below = held / 8;
+  return block;
+}
+
+void return_to_heap(void* block, std::size_t index) {
+  ::operator delete(block);
+  const std::size_t held = heap_bytes -= (index + 1) * step;
+  if (held >= trim_below) return;
+  trim_below = held > least_burst / 16 ? held / 8 : 0;
+  malloc_trim(0);
+}
+
 // Opens the thread's lists, and empties and closes them when it ends.
 struct Keeper {
   Keeper() {
@@ -33,7 +56,7 @@ struct Keeper {
   }
   ~Keeper() {
     for (Stack& stack : stacks) {
-      while (stack.top != nullptr) ::operator delete(stack.pop());
+      while (stack.top != nullptr) return_to_heap(stack.pop(), &stack - stacks.data());
       stack.room = 0;
     }
   }
@@ -46,12 +69,13 @@ void* allocate_block(std::size_t size) {
   if (index >= stacks.size()) return ::operator new(size);
   if (stacks[index].top != nullptr) return stacks[index].pop();
   thread_local const Keeper keeper;
-  return ::operator new((index + 1) * step);
+  return take_from_heap(index);
 }
 
 void free_block(void* block, std::size_t size) {
   const std::size_t index = size / step;
-  if (index >= stacks.size() || stacks[index].room == 0) return ::operator delete(block);
+  if (index >= stacks.size()) return ::operator delete(block);
+  if (stacks[index].room == 0) return return_to_heap(block, index);
   --stacks[index].room;
   *static_cast<void**>(block) = std::exchange(stacks[index].top, block);
 }

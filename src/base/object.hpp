@@ -7,6 +7,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -63,6 +64,9 @@ class Object {
   Handle grant();
   [[nodiscard]] bool revoke();
   bool granted() const { return predefined_ || grants_.load(std::memory_order_relaxed) > 0; }
+
+  // Whether the user's handle is all that refers to it.
+  bool only_granted() const { return !predefined_ && references_.load(std::memory_order_acquire) == 1; }
 
   void retain() const { count(1); }
   void release() const {
@@ -153,10 +157,12 @@ class Annotated : public Object {
   struct Attribute {
     Ref<Object> keyval;
     Value value;
+    std::uint64_t serial;  // Greater for one that was set later.
   };
-  SpinLock annotation_lock;  // Guards both, and is never held during a user's callback.
+  SpinLock annotation_lock;  // Guards the rest, and is never held during a user's callback.
   std::string name;
-  std::vector<Attribute> attributes;  // In the order of setting.
+  std::map<const Object*, Attribute> attributes;  // By keyval.
+  std::uint64_t attributes_set = 0;
 };
 
 // State that a higher layer keeps in a lower layer's object.

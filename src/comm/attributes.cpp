@@ -10,16 +10,18 @@ namespace {
 
 Keyval& keyval_of(const Annotated::Attribute& attribute) { return static_cast<Keyval&>(*attribute.keyval); }
 
-// From the back, where `delete_attributes` works. Needs the object's lock.
-auto position(Annotated& object, const Keyval& keyval) {
-  return std::find_if(
-      object.attributes.rbegin(), object.attributes.rend(),
-      [&](const Annotated::Attribute& attribute) { return attribute.keyval.get() == &keyval; });
+// A copy, since callbacks may change the attributes.
+std::vector<Annotated::Attribute> in_order_of_setting(Annotated& object) {
+  std::vector<Annotated::Attribute> all;
+  const Guard guard(object.annotation_lock);
+  for (const auto& [keyval, attribute] : object.attributes) all.push_back(attribute);
+  std::ranges::sort(all, {}, &Annotated::Attribute::serial);
+  return all;
 }
 
 void append(Annotated& object, Keyval& keyval, const Value& value) {
   const Guard guard(object.annotation_lock);
-  object.attributes.push_back({&keyval, value});
+  object.attributes[&keyval] = {&keyval, value, object.attributes_set++};
 }
 
 int run_delete_callback(Annotated& object, Keyval& keyval, const Value& value) {
@@ -36,8 +38,8 @@ int run_delete_callback(Annotated& object, Keyval& keyval, const Value& value) {
 
 std::optional<Value> get_attribute(Annotated& object, const Keyval& keyval) {
   const Guard guard(object.annotation_lock);
-  const auto found = position(object, keyval);
-  return found != object.attributes.rend() ? std::optional(found->value) : std::nullopt;
+  const auto found = object.attributes.find(&keyval);
+  return found != object.attributes.end() ? std::optional(found->second.value) : std::nullopt;
 }
 
 void set_attribute(Annotated& object, Keyval& keyval, const Value& value) {
@@ -52,22 +54,18 @@ void delete_attribute(Annotated& object, Keyval& keyval) {
   const Ref<Keyval> held(&keyval);  // The callback may free the key, and change the other attributes.
   if (const int code = run_delete_callback(object, keyval, *value)) reject(code, "delete", keyval);
   const Guard guard(object.annotation_lock);
-  const auto found = position(object, keyval);
-  if (found != object.attributes.rend()) object.attributes.erase(std::next(found).base());
+  object.attributes.erase(&keyval);
 }
 
 void copy_attributes(Annotated& from, Annotated& to) {
-  const auto originals = [&] {
-    const Guard guard(from.annotation_lock);
-    return from.attributes;
-  }();
-  for (const Annotated::Attribute& original : originals) {
+  for (const Annotated::Attribute& original : in_order_of_setting(from)) {
     Keyval& keyval = keyval_of(original);
     if (keyval.copy == nullptr) continue;
     std::optional<Value> copied;
     if (const int code = keyval.convention.copy(keyval, from.handle(), original.value, copied)) {
-      for (const auto& made : std::exchange(to.attributes, {}))
-        run_delete_callback(to, keyval_of(made), made.value);
+      const std::vector<Annotated::Attribute> copies = in_order_of_setting(to);
+      to.attributes.clear();
+      for (const auto& made : copies) run_delete_callback(to, keyval_of(made), made.value);
       reject(code, "copy", keyval);
     }
     if (copied) append(to, keyval, *copied);
@@ -75,11 +73,10 @@ void copy_attributes(Annotated& from, Annotated& to) {
 }
 
 void delete_attributes(Annotated& object) {
-  const auto newest = [&]() -> Keyval* {
-    const Guard guard(object.annotation_lock);
-    return object.attributes.empty() ? nullptr : &keyval_of(object.attributes.back());
-  };
-  while (Keyval* keyval = newest()) delete_attribute(object, *keyval);
+  // The newest goes first. A callback may set further attributes, which go in the next round.
+  for (auto left = in_order_of_setting(object); !left.empty(); left = in_order_of_setting(object)) {
+    for (; !left.empty(); left.pop_back()) delete_attribute(object, keyval_of(left.back()));
+  }
 }
 
 }  // namespace vb::comm

@@ -67,6 +67,12 @@ void Comm::mark_ended(const Selection& selected) {
   ++ending_count;
 }
 
+void Comm::mark_ended() {
+  const std::lock_guard lock(living_mutex);
+  ended_ = true;
+  ++ending_count;
+}
+
 bool Comm::has_ended(ContextId context) {
   // A context that no communicator has is either gone or still to come. The count is read first, because a
   // constructor makes its communicator before it lowers the count.

@@ -44,6 +44,7 @@ class Comm : public ErrorScope {
   // session or MPI was finalized, or it is gone.
   using Selection = std::function<bool(const Comm&)>;
   static void mark_ended(const Selection& selected);
+  void mark_ended();
   static bool has_ended(ContextId context);
   // Grows whenever an answer of `has_ended` may have changed, and is far cheaper to ask.
   static std::uint64_t endings();

@@ -1,6 +1,8 @@
 // Info objects: key and value pairs, in the order of their first setting.
 #pragma once
 
+#include <deque>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,8 +16,7 @@ class Info : public Object {
  public:
   static constexpr Kind object_kind = Kind::info;
   using Entries = std::vector<std::pair<std::string, std::string>>;
-  explicit Info(Entries entries = {}, Handle predefined = 0)
-      : Object(object_kind, predefined), entries_(std::move(entries)) {}
+  explicit Info(const Entries& entries = {}, Handle predefined = 0);
 
   // All of these may be called by several threads at once.
   Entries entries() const;
@@ -26,8 +27,16 @@ class Info : public Object {
   bool erase(std::string_view key);
 
  private:
+  struct Value {
+    std::string text;
+    std::uint64_t serial;  // Greater for a key that was first set later.
+  };
+  using Values = std::map<std::string, Value, std::less<>>;
+
   mutable SpinLock lock_;
-  Entries entries_;
+  Values values_;
+  std::deque<Values::iterator> order_;  // By serial.
+  std::uint64_t keys_added_ = 0;
 };
 
 }  // namespace vb::comm

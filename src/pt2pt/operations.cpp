@@ -56,6 +56,8 @@ class Exchange final : public Request, private Batch {
     owner = &comm;
     status.source = MPI_PROC_NULL;
   }
+  static void* operator new(std::size_t size) { return allocate_block(size); }
+  static void operator delete(void* block, std::size_t size) { free_block(block, size); }
 
   void start(comm::Comm& comm, dtype::Buffer out, int dest, int send_tag, const dtype::Buffer& in, int source,
              int receive_tag, bool replace) {

@@ -178,8 +178,7 @@ void keep_until_done(Request& request) {
   freed_collectives.emplace_back(&request);
 }
 
-void quiesce(const Comm::Selection& selected) {
-  Comm::mark_ended(selected);
+static void await_operations(const Comm::Selection& selected) {
   for (unsigned index = 1; index <= runtime::channel_count(); ++index) {
     Drain drain(runtime::channel(index), selected);
     runtime::wait_until(runtime::channel(index), [&] { return drain.done(); });
@@ -194,6 +193,17 @@ void quiesce(const Comm::Selection& selected) {
     }
   }
   for (const auto& request : collectives) request->wait();
+}
+
+void quiesce(const Comm::Selection& selected) {
+  Comm::mark_ended(selected);
+  await_operations(selected);
+}
+
+void quiesce(Comm& comm) {
+  comm.mark_ended();
+  // Every unfinished operation holds a reference to its communicator.
+  if (!comm.only_granted()) await_operations([&](const Comm& each) { return &each == &comm; });
 }
 
 }  // namespace vb::pt2pt

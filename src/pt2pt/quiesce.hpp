@@ -15,6 +15,8 @@ namespace vb::pt2pt {
 // Marks the selected communicators as ended, and waits for their operations. It sends nothing if they have
 // none. Call without a guard.
 void quiesce(const comm::Comm::Selection& selected);
+// The same for one communicator, in constant time if it has no operations.
+void quiesce(comm::Comm& comm);
 
 // Takes over the freed request of an unfinished collective, whose owner is its communicator, and deletes it
 // in a later call. So its buffers and datatypes are released on an application's thread.

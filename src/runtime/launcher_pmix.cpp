@@ -16,6 +16,7 @@
 #include "base/setting.hpp"
 #include "base/tcp_sockets.hpp"
 #include "base/text.hpp"
+#include "base/thread.hpp"
 #include "runtime/death_watch.hpp"
 #include "runtime/launcher.hpp"
 #include "runtime/node_map.hpp"
@@ -71,12 +72,10 @@ class Pmix final : public Launcher {
     setenv("PMIX_MCA_gds", "hash", 1);  // The stores in shared memory cannot find a key without its rank.
     const std::set<int> older_sockets = tcp_sockets();
     // Its thread inherits this mask, so the application's signals go to its own threads.
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    const pmix_status_t status = initialize(&self_, nullptr, 0);
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    const pmix_status_t status = [&] {
+      const SignalsBlocked for_its_thread;
+      return initialize(&self_, nullptr, 0);
+    }();
     if (status == PMIX_ERR_UNREACH) {
       refuse(
           "PMIx_Init cannot reach the launcher, or was turned away; a container must keep the launcher's "

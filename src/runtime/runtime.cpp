@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/memory_reserve.hpp"
 #include "base/setting.hpp"
+#include "base/thread.hpp"
 #include "runtime/barrier.hpp"
 #include "runtime/netmods.hpp"
 #include "runtime/progress.hpp"
@@ -108,15 +109,15 @@ void closing_fence() {
     });
   }
   state->netmods->expect_departures();
-  auto fence = std::async(std::launch::async, [] {
-    const std::lock_guard lock(state->directory.mutex);
-    launcher->fence();
-  });
+  std::packaged_task<void()> enter_fence([] { state->directory.fence(); });
+  std::future<void> fence = enter_fence.get_future();
+  const pthread_t thread = start_thread("verbena-fence", std::ref(enter_fence));
   const ServiceUser also_the_service_channel;
   for (bool busy = false;
        fence.wait_for(std::chrono::microseconds(busy ? 0 : 500)) != std::future_status::ready;) {
     busy = poll_elsewhere(service_channel());
   }
+  pthread_join(thread, nullptr);
   state->closed = true;
   fence.get();
 }

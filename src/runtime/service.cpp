@@ -3,11 +3,9 @@
 #include <pthread.h>
 #include <sys/eventfd.h>
 
-#include <csignal>
-#include <thread>
-
 #include "base/counter.hpp"
 #include "base/shared_memory.hpp"
+#include "base/thread.hpp"
 #include "runtime/progress.hpp"
 #include "runtime/runtime.hpp"
 #include "runtime/sleep.hpp"
@@ -20,7 +18,7 @@ using namespace std::chrono_literals;
 Counter wakeups{"service_wakeups", "Times that the service thread woke."};
 
 int wake_descriptor = -1;
-std::thread* service_thread = nullptr;
+pthread_t service_thread;
 std::atomic<bool> stopping{false};
 std::atomic<bool> served_by_application{false};
 
@@ -71,20 +69,13 @@ void serve(Channel& channel, netmod::Netmod* remote) {
 
 void start_service_thread(Channel& channel, netmod::Netmod* remote) {
   wake_descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-  // The thread inherits this mask, so the application's signals go to its own threads.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  service_thread = new std::thread(serve, std::ref(channel), remote);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  pthread_setname_np(service_thread->native_handle(), "verbena-service");
+  service_thread = start_thread("verbena-service", [&channel, remote] { serve(channel, remote); });
 }
 
 void stop_service_thread() {
   stopping.store(true);
   wake_service_thread();
-  service_thread->join();
+  pthread_join(service_thread, nullptr);
 }
 
 void wake_service_thread() { eventfd_write(wake_descriptor, 1); }

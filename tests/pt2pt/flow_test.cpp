@@ -200,6 +200,12 @@ TEST(Exhaustion, EveryMessageArrivesUnderALimitOnTheAddressSpace) {
   }
 }
 
+// The limit stays for MPI_Finalize, which then has no room for a thread's usual stack.
+TEST(Exhaustion, TheJobEndsUnderALimitOnTheAddressSpace) {
+  const rlimit capped{memory_in_use().first + mebibyte, RLIM_INFINITY};
+  ASSERT_EQ(setrlimit(RLIMIT_AS, &capped), 0);
+}
+
 TEST(Bursts, TheirMemoryIsReturned) {
   Requests requests(400'000);
   std::vector<std::unique_ptr<int>> pins;  // These keep the heap from shrinking at its top.
@@ -220,6 +226,48 @@ TEST(Bursts, TheirMemoryIsReturned) {
   for (std::size_t i = 0; i < requests.size(); ++i)
     OK(MPI_Recv(nullptr, 0, MPI_BYTE, 0, MPI_ANY_TAG, MPI_COMM_SELF, MPI_STATUS_IGNORE));
   expect_returned("unexpected messages");
+
+  requests.resize(100'000);
+  for (MPI_Request& request : requests) OK(MPI_Ibarrier(WORLD, &request));
+  pins.push_back(std::make_unique<int>());
+  OK(wait_all(requests));
+  expect_returned("collectives");
+
+  requests.resize(400'000);
+  for (MPI_Request& request : requests)
+    OK(MPI_Isendrecv(nullptr, 0, MPI_BYTE, 0, 0, nullptr, 0, MPI_BYTE, 0, 0, MPI_COMM_SELF, &request));
+  pins.push_back(std::make_unique<int>());
+  OK(wait_all(requests));
+  expect_returned("exchanges");
+}
+
+// A search for each of these would take over 10^11 steps in all.
+TEST(Bursts, DisconnectsAttributesAndKeysTakeNoSearch) {
+  Requests unrelated(400'000);
+  for (MPI_Request& request : unrelated) OK(MPI_Irecv(nullptr, 0, MPI_BYTE, 0, 0, MPI_COMM_SELF, &request));
+  std::vector<MPI_Comm> comms(200'000);
+  for (MPI_Comm& comm : comms) OK(MPI_Comm_dup(MPI_COMM_SELF, &comm));
+  for (MPI_Comm& comm : comms) OK(MPI_Comm_disconnect(&comm));
+  for (MPI_Request& request : unrelated) OK(MPI_Cancel(&request));
+  OK(wait_all(unrelated));
+
+  std::vector<int> keys(400'000);
+  MPI_Info info = MPI_INFO_NULL;
+  OK(MPI_Info_create(&info));
+  for (int& key : keys) {
+    OK(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, MPI_COMM_NULL_DELETE_FN, &key, nullptr));
+    OK(MPI_Comm_set_attr(MPI_COMM_SELF, key, &key));
+    OK(MPI_Info_set(info, std::to_string(key).c_str(), "value"));
+  }
+  std::array<char, MPI_MAX_INFO_KEY> oldest{};
+  for (int& key : keys) {
+    OK(MPI_Info_get_nthkey(info, 0, oldest.data()));
+    ASSERT_EQ(oldest.data(), std::to_string(key));
+    OK(MPI_Info_delete(info, oldest.data()));
+    OK(MPI_Comm_delete_attr(MPI_COMM_SELF, key));
+    OK(MPI_Comm_free_keyval(&key));
+  }
+  OK(MPI_Info_free(&info));
 }
 
 // A search for each cancelled send would take 10^11 steps.

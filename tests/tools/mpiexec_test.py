@@ -56,6 +56,11 @@ class CommandLine(MpiexecTest):
                                          input="localhost\r\n\n# No.\n localhost\tSlots=3 max-slots=4 # No."),
                              "\n" * ranks, options)
 
+    def test_an_option_that_is_overridden_is_named(self) -> None:
+        done = self.run_command(MPIEXEC, "-n", 3, "-configfile", "/dev/stdin", input="-n 1 echo once")
+        self.assertEqual(done.stdout, "once\n")
+        self.assertIn("-n is given twice", done.stderr)
+
     def test_arguments_pass_unchanged(self) -> None:
         self.assertEqual(self.output(MPIEXEC, "printf", "[%s]", "-n", "", "a b", "$x", "--help"),
                          "[-n][][a b][$x][--help]")

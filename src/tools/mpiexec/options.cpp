@@ -13,6 +13,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "tools/mpiexec/ending.hpp"
 
 namespace vb::mpiexec {
 namespace {
@@ -138,12 +139,20 @@ class Parser {
     if (text) (first ? options_.variables : options_.programs.back().variables)[name] = *text;
   }
 
+  // Scripts override an option by repeating it, so that is allowed.
+  template <class T>
+  void set(T& setting, const T& given) const {
+    if (setting != T{} && setting != given)
+      complain(0, fmt::format("{} is given twice for one program, and the last value holds", option_));
+    setting = given;
+  }
+
   // For an option of which the job can have only one value.
   template <class T>
   void set_once(T& setting, const T& given) const {
     if (setting != T{} && setting != given && options_.programs.size() > 1)
       refuse("{} has two values, but applies to the whole job; give it once", option_);
-    setting = given;
+    set(setting, given);
   }
 
   std::vector<Host> read_hosts(bool in_file) {
@@ -185,18 +194,18 @@ class Parser {
     const std::string name = option_.substr(0, option_.find('=')).substr(option_.starts_with("--") ? 2 : 1);
     const auto is = [&](auto... names) { return ((name == names) || ...); };
     if (is("n", "np")) {
-      program.ranks = read_count();
+      set(program.ranks, read_count());
     } else if (is("soft")) {
-      program.soft = nonempty_value();
+      set(program.soft, nonempty_value());
     } else if (is("wdir")) {
-      program.directory = nonempty_value();
+      set(program.directory, nonempty_value());
     } else if (is("path")) {
-      program.path = split(nonempty_value(), ':');
+      set(program.path, split(nonempty_value(), ':'));
     } else if (is("env")) {
       const auto [variable, text] = read_variable(true);
       program.variables[variable] = text.value_or("");
     } else if (is("arch")) {
-      program.architecture = nonempty_value();
+      set(program.architecture, nonempty_value());
     } else if (is("configfile", "file")) {
       read_file();
     } else if (const bool in_file = is("hostfile", "machinefile", "f"); in_file || is("host", "hosts", "H")) {
