@@ -9,7 +9,7 @@ namespace vb::netmod::shm {
 
 namespace {
 
-Counter shuttled{"shm_shuttled_payloads",
+Counter shuttled{Category::shm, "shm_shuttled_payloads",
                  "Payloads that went in a chunk which had just come from their receiver."};
 
 // Shorter payloads gain nothing from a tour of the pool, and would pay for touching all its pages.

@@ -14,12 +14,14 @@ namespace shm {
 namespace {
 
 IntegerSetting ring_slots{
+    Category::shm,
     "shm_ring_slots",
     256,
     {2, 65536},
     "Messages that one rank can have in flight to another on its node. Rounded up to a power "
     "of two; each takes 64 bytes."};
 IntegerSetting pool_size{
+    Category::shm,
     "shm_pool_size",
     2 << 20,
     {0, 1 << 30},

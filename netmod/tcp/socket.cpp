@@ -17,7 +17,7 @@ namespace vb::netmod::tcp {
 namespace {
 
 TextSetting interface {
-  "tcp_interface", "", "a network interface, such as ib0",
+  Category::runtime, "tcp_interface", "", "a network interface, such as ib0",
       "Where ports, and messages between jobs, are received. Unset: the first interface that is "
       "up and has an IPv4 address, or else the loopback."
 };

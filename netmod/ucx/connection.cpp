@@ -5,8 +5,9 @@
 namespace vb::netmod::ucx {
 namespace {
 
-Counter rdma_bytes{"ucx_rdma_bytes", "Bytes given to UCX's put and get."};
-Counter atomics{"ucx_atomics", "Atomic operations sent over UCX, which the target's CPU carries out."};
+Counter rdma_bytes{Category::ucx, "ucx_rdma_bytes", "Bytes given to UCX's put and get."};
+Counter atomics{Category::ucx, "ucx_atomics",
+                "Atomic operations sent over UCX, which the target's CPU carries out."};
 
 // The peer's service thread takes in whatever arrives, so only credits bound what waits there.
 constexpr std::uint32_t most_unhandled_bytes = 256 << 10;

@@ -13,7 +13,8 @@
 namespace vb::netmod::ucx {
 namespace {
 
-TextSetting file{"ucx_library", "libucp.so.0", "a library's name or path", "The UCX library to load."};
+TextSetting file{Category::ucx, "ucx_library", "libucp.so.0", "a library's name or path",
+                 "The UCX library to load."};
 
 constexpr unsigned oldest_minor_version = 13;
 

@@ -16,7 +16,7 @@ namespace {
 
 using Kind = Frame::Kind;
 
-Counter connections{"ucx_connections", "Peers to which a UCX endpoint has been made."};
+Counter connections{Category::ucx, "ucx_connections", "Peers to which a UCX endpoint has been made."};
 
 constexpr unsigned frame_id = 0;
 

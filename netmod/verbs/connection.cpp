@@ -10,14 +10,17 @@
 namespace vb::netmod::verbs {
 namespace {
 
-Counter messages{"verbs_messages", "Messages sent over verbs, without those that only return credits."};
-Counter bytes_copied{"verbs_bytes_copied",
+Counter messages{Category::verbs, "verbs_messages",
+                 "Messages sent over verbs, without those that only return credits."};
+Counter bytes_copied{Category::verbs, "verbs_bytes_copied",
                      "Payload bytes sent or fetched through the verbs netmod's buffers."};
-Counter rdma_bytes{"verbs_rdma_bytes", "Bytes that this process has moved by RDMA read or write."};
-Counter atomics{"verbs_atomics", "Atomic operations given to the adapter."};
-Counter flush_reads{"verbs_flush_reads", "Flushes that needed a round trip of their own."};
-Counter striped_bytes{"verbs_striped_bytes", "Bytes that were read through the second adapter."};
-Counter signalled{"verbs_signalled", "Work requests that asked for a completion."};
+Counter rdma_bytes{Category::verbs, "verbs_rdma_bytes",
+                   "Bytes that this process has moved by RDMA read or write."};
+Counter atomics{Category::verbs, "verbs_atomics", "Atomic operations given to the adapter."};
+Counter flush_reads{Category::verbs, "verbs_flush_reads", "Flushes that needed a round trip of their own."};
+Counter striped_bytes{Category::verbs, "verbs_striped_bytes",
+                      "Bytes that were read through the second adapter."};
+Counter signalled{Category::verbs, "verbs_signalled", "Work requests that asked for a completion."};
 
 void write_header(std::byte* message, Header header) {
   std::memcpy(message, &header.first, sizeof header.first);

@@ -12,12 +12,14 @@
 namespace vb::netmod::verbs {
 namespace {
 
-IntegerSetting connect_timeout{"verbs_connect_timeout",
+IntegerSetting connect_timeout{Category::verbs,
+                               "verbs_connect_timeout",
                                120,
                                {1, 1000000},
                                "Seconds for which a peer may leave a new connection unanswered."};
 
 ChoiceSetting method{
+    Category::verbs,
     "verbs_connect",
     {"datagram", "rdmacm"},
     "How connections are made. librdmacm needs an IPv4 address on the port, and takes each path "

@@ -14,30 +14,41 @@ namespace vb::netmod::verbs {
 namespace {
 
 TextSetting wanted_device{
-    "device", "", "a device or device:port, such as mlx5_0 or mlx5_0:1, or two with a comma",
+    Category::verbs, "device", "", "a device or device:port, such as mlx5_0 or mlx5_0:1, or two with a comma",
     "The RDMA device, and a second for large messages. Unset: the nearest of the fastest active "
     "ports, and another that is as good."};
 IntegerSetting stripe_size{
+    Category::verbs,
     "verbs_stripe_size",
     128 << 10,
     {0, 1 << 30},
     "Longer messages are read in pieces of this size, through two adapters in turn. 0 uses one adapter."};
-IntegerSetting gid_index{"verbs_gid_index", -1, {-1, 255}, "The port's GID; -1 prefers RoCE v2 over IPv4."};
-TextSetting wanted_pkey{"verbs_pkey", "", "a hexadecimal partition key, such as 0x8001",
+IntegerSetting gid_index{
+    Category::verbs, "verbs_gid_index", -1, {-1, 255}, "The port's GID; -1 prefers RoCE v2 over IPv4."};
+TextSetting wanted_pkey{Category::verbs, "verbs_pkey", "", "a hexadecimal partition key, such as 0x8001",
                         "The partition. Unset: the first of which the port is a full member."};
-IntegerSetting service_level{"verbs_service_level", 0, {0, 15}, "The service level of all RDMA traffic."};
-IntegerSetting traffic_class{"verbs_traffic_class",
+IntegerSetting service_level{
+    Category::verbs, "verbs_service_level", 0, {0, 15}, "The service level of all RDMA traffic."};
+IntegerSetting traffic_class{Category::verbs,
+                             "verbs_traffic_class",
                              -1,
                              {-1, 255},
                              "The traffic class of all RDMA traffic; -1 is 106 on RoCE v2, otherwise 0."};
 // With these two defaults an mlx5 send slot stays within its smallest size, 256 bytes.
-IntegerSetting max_inline{
-    "verbs_max_inline", 188, {0, most_inline}, "Most bytes that are copied into a work request."};
-IntegerSetting max_segments{
-    "verbs_max_segments", 12, {1, most_segments}, "Most scatter entries in one work request."};
+IntegerSetting max_inline{Category::verbs,
+                          "verbs_max_inline",
+                          188,
+                          {0, most_inline},
+                          "Most bytes that are copied into a work request."};
+IntegerSetting max_segments{Category::verbs,
+                            "verbs_max_segments",
+                            12,
+                            {1, most_segments},
+                            "Most scatter entries in one work request."};
 IntegerSetting max_transfer{
-    "verbs_max_transfer", 1 << 30, {1024, 1 << 30}, "Most bytes in one RDMA read or write."};
-FlagSetting use_atomics{"verbs_atomics", true, "Use the adapter's atomic operations, if it has them."};
+    Category::verbs, "verbs_max_transfer", 1 << 30, {1024, 1 << 30}, "Most bytes in one RDMA read or write."};
+FlagSetting use_atomics{Category::verbs, "verbs_atomics", true,
+                        "Use the adapter's atomic operations, if it has them."};
 
 constexpr int most_reads = 16;
 

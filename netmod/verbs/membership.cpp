@@ -14,7 +14,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-TextSetting fixed_group{"multicast_group", "", "an IPv4 multicast address, such as 239.192.0.1",
+TextSetting fixed_group{Category::verbs, "multicast_group", "",
+                        "an IPv4 multicast address, such as 239.192.0.1",
                         "The one group that all broadcasts share. If blank, each communicator takes one of "
                         "239.192.0.0/14 at random."};
 

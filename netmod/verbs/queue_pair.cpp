@@ -10,11 +10,12 @@ namespace vb::netmod::verbs {
 namespace {
 
 IntegerSetting ack_timeout{
+    Category::verbs,
     "verbs_ack_timeout",
     18,
     {8, 31},
     "A packet is sent again after 4.096 microseconds times 2 to this power, six times."};
-Counter connections{"verbs_connections", "Queue pairs that have been connected to a peer."};
+Counter connections{Category::verbs, "verbs_connections", "Queue pairs that have been connected to a peer."};
 
 constexpr std::uint32_t longest_unsignalled_run = 32;
 constexpr std::uint8_t retries = 6;  // Soft-RoCE takes 7 to mean for ever.

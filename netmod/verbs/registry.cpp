@@ -9,13 +9,17 @@
 namespace vb::netmod::verbs {
 namespace {
 
-FlagSetting use_cache{"registration_cache", true, "Keep message buffers registered between transfers."};
-IntegerSetting cache_size{"registration_cache_size",
+FlagSetting use_cache{Category::verbs, "registration_cache", true,
+                      "Keep message buffers registered between transfers."};
+IntegerSetting cache_size{Category::verbs,
+                          "registration_cache_size",
                           std::int64_t{8} << 30,
                           {0, std::int64_t{1} << 50},
                           "Most bytes that stay registered between transfers."};
-Counter registrations{"verbs_registrations", "Buffers and windows registered with the adapter."};
-Counter cache_hits{"verbs_registration_cache_hits", "Buffers that were found registered already."};
+Counter registrations{Category::verbs, "verbs_registrations",
+                      "Buffers and windows registered with the adapter."};
+Counter cache_hits{Category::verbs, "verbs_registration_cache_hits",
+                   "Buffers that were found registered already."};
 
 constexpr std::size_t most_entries = 4096;
 

@@ -9,15 +9,18 @@ namespace vb::netmod {
 namespace verbs {
 namespace {
 
-IntegerSetting receive_buffers{"verbs_receive_buffers",
+IntegerSetting receive_buffers{Category::verbs,
+                               "verbs_receive_buffers",
                                256,
                                {QueueSizes::fewest_receives, 16384},
                                "Receive buffers of 8 KiB that a channel's peers share."};
-IntegerSetting send_buffers{"verbs_send_buffers",
+IntegerSetting send_buffers{Category::verbs,
+                            "verbs_send_buffers",
                             128,
                             {QueueSizes::fewest_sends, 16384},
                             "Send buffers of 8 KiB that a channel's peers share."};
-IntegerSetting queue_depth{"verbs_queue_depth", 128, {2, 4096}, "Work requests in flight to one peer."};
+IntegerSetting queue_depth{
+    Category::verbs, "verbs_queue_depth", 128, {2, 4096}, "Work requests in flight to one peer."};
 
 constexpr unsigned full_size_channels = 2;  // More than these share the memory of as many.
 constexpr std::uint32_t service_share = 8;

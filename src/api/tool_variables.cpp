@@ -9,7 +9,7 @@ namespace {
 
 using mpit::at;
 using mpit::catalog;
-using mpit::Category;
+using mpit::CategoryInfo;
 using mpit::Control;
 using mpit::Measurement;
 
@@ -158,7 +158,7 @@ void t_category_changed(int& update_number) { update_number = 1; }
 
 void t_category_get_info(int index, Text name, Text description, int& controls, int& performances,
                          int& categories) {
-  const Category& category = at(catalog().categories, index);
+  const CategoryInfo& category = at(catalog().categories, index);
   name.set(category.name);
   description.set(category.help);
   controls = count_of(category.controls);

@@ -14,8 +14,9 @@ std::vector<Counter*>& registry() {
 
 }  // namespace
 
-Counter::Counter(std::string_view name, std::string_view help, std::uint64_t (*elsewhere)(), const char* file)
-    : name(name), help(help), file(file), elsewhere_(elsewhere) {
+Counter::Counter(Category category, std::string_view name, std::string_view help,
+                 std::uint64_t (*elsewhere)())
+    : name(name), help(help), category(category), elsewhere_(elsewhere) {
   registry().insert(std::ranges::upper_bound(registry(), name, {}, &Counter::name), this);
 }
 

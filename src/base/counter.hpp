@@ -1,6 +1,6 @@
 // Event counters. Each is declared once, at namespace scope beside its use:
 //
-//   Counter pinned{"verbs_registrations", "Memory regions registered with the adapter."};
+//   Counter pinned{Category::verbs, "verbs_registrations", "Memory regions registered with the adapter."};
 //
 // That makes an MPI_T performance variable. One with "bytes" in its name is of the class that sums amounts.
 #pragma once
@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/category.hpp"
 #include "base/lock.hpp"
 
 namespace vb {
@@ -36,8 +37,8 @@ class Reading {
 class Counter {
  public:
   // `elsewhere` gives what has been counted in some other place.
-  Counter(std::string_view name, std::string_view help, std::uint64_t (*elsewhere)() = nullptr,
-          const char* file = __builtin_FILE());
+  Counter(Category category, std::string_view name, std::string_view help,
+          std::uint64_t (*elsewhere)() = nullptr);
 
   // Sorted by name.
   static const std::vector<Counter*>& all();
@@ -57,7 +58,7 @@ class Counter {
 
   const std::string_view name;
   const std::string_view help;
-  const std::string_view file;  // That declares it, which decides its MPI_T category.
+  const Category category;
 
  private:
   void add_for_thread();

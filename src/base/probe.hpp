@@ -21,11 +21,11 @@ class Declared {
     return declared;
   }
   const std::string_view name, help;
-  const std::string_view file;  // That declares it, which decides its MPI_T category.
+  const Category category;
 
  protected:
-  Declared(std::string_view name, std::string_view help, const char* file)
-      : name(name), help(help), file(file) {
+  Declared(Category category, std::string_view name, std::string_view help)
+      : name(name), help(help), category(category) {
     all().push_back(static_cast<T*>(this));
   }
 };
@@ -34,9 +34,9 @@ class Declared {
 class Level : public Declared<Level> {
  public:
   using Function = std::uint64_t (*)();  // Called from any thread.
-  Level(std::string_view name, std::string_view help, Function get, Function take_peak = nullptr,
-        const char* file = __builtin_FILE())
-      : Declared(name, help, file), get(get), take_peak(take_peak) {}
+  Level(Category category, std::string_view name, std::string_view help, Function get,
+        Function take_peak = nullptr)
+      : Declared(category, name, help), get(get), take_peak(take_peak) {}
   const Function get;
   // The most since the last call. If it is set, the name also serves the class HIGHWATERMARK.
   const Function take_peak;
@@ -67,8 +67,8 @@ class MessageProbe : public Declared<MessageProbe> {
   };
   using Listener = void (*)(const MessageProbe& probe, std::uint64_t context, Data data);
 
-  MessageProbe(std::string_view name, std::string_view help, const char* file = __builtin_FILE())
-      : Declared(name, help, file) {}
+  MessageProbe(Category category, std::string_view name, std::string_view help)
+      : Declared(category, name, help) {}
   void raise(const auto& envelope, std::size_t bytes) const {
     if (const Listener listen = listener.load(std::memory_order_acquire)) [[unlikely]]
       listen(*this, envelope.context, {envelope.source, envelope.tag, static_cast<std::int64_t>(bytes)});

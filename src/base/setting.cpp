@@ -22,7 +22,7 @@ std::vector<Setting*>& registry() {
   return settings;
 }
 
-TextSetting settings_file{"settings_file", "", "a file's path",
+TextSetting settings_file{Category::runtime, "settings_file", "", "a file's path",
                           "A file of settings, such as verbena-bench --tune writes. Variables override it."};
 
 constinit std::mutex changes;  // Guards `started`, and the values against tools.
@@ -65,8 +65,8 @@ std::string with_multiple(std::int64_t value) {
 
 }  // namespace
 
-Setting::Setting(std::string_view name, std::string_view help, Change change, const char* file)
-    : name(name), help(help), change(change), file(file) {
+Setting::Setting(Category category, std::string_view name, std::string_view help, Change change)
+    : name(name), help(help), change(change), category(category) {
   registry().insert(std::ranges::upper_bound(registry(), name, {}, &Setting::name), this);
 }
 

@@ -1,6 +1,7 @@
 // Settings. Each is declared once, at namespace scope beside its use:
 //
-//   IntegerSetting queue_depth{"verbs_queue_depth", 256, {2, 4096}, "Sends in flight to one peer."};
+//   IntegerSetting queue_depth{Category::verbs, "verbs_queue_depth", 256, {2, 4096},
+//                              "Sends in flight to one peer."};
 //
 // That makes the variable VERBENA_VERBS_QUEUE_DEPTH, an MPI_T control variable, its line in verbena-info and
 // its row in the docs.
@@ -13,6 +14,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/category.hpp"
+
 namespace vb {
 
 // When a tool may change a setting.
@@ -24,7 +27,7 @@ enum class Change : std::uint8_t {
 
 class Setting {
  public:
-  Setting(std::string_view name, std::string_view help, Change change, const char* file);
+  Setting(Category category, std::string_view name, std::string_view help, Change change);
   Setting(const Setting&) = delete;
   Setting& operator=(const Setting&) = delete;
   virtual ~Setting() = default;
@@ -53,7 +56,7 @@ class Setting {
   const std::string_view name;
   const std::string_view help;
   const Change change;
-  const std::string_view file;  // That declares it, which decides its MPI_T category.
+  const Category category;
 
  private:
   static void load();
@@ -69,9 +72,9 @@ class IntegerSetting final : public Setting {
   struct Range {
     std::int64_t least, most;
   };
-  IntegerSetting(std::string_view name, std::int64_t value, Range range, std::string_view help,
-                 Change change = Change::before_start, const char* file = __builtin_FILE())
-      : Setting(name, help, change, file), value_(value), range_(range) {}
+  IntegerSetting(Category category, std::string_view name, std::int64_t value, Range range,
+                 std::string_view help, Change change = Change::before_start)
+      : Setting(category, name, help, change), value_(value), range_(range) {}
   std::int64_t get() const { return value_.load(std::memory_order_relaxed); }
   std::size_t size() const { return static_cast<std::size_t>(get()); }
   std::string value_text() const override;
@@ -85,9 +88,9 @@ class IntegerSetting final : public Setting {
 
 class FlagSetting final : public Setting {
  public:
-  FlagSetting(std::string_view name, bool value, std::string_view help, Change change = Change::before_start,
-              const char* file = __builtin_FILE())
-      : Setting(name, help, change, file), value_(value) {}
+  FlagSetting(Category category, std::string_view name, bool value, std::string_view help,
+              Change change = Change::before_start)
+      : Setting(category, name, help, change), value_(value) {}
   bool get() const { return value_.load(std::memory_order_relaxed); }
   std::string value_text() const override { return get() ? "on" : "off"; }
   std::string accepted_text() const override { return "on or off"; }
@@ -100,9 +103,9 @@ class FlagSetting final : public Setting {
 // One of a fixed list of words; the first is the default.
 class ChoiceSetting : public Setting {
  public:
-  ChoiceSetting(std::string_view name, std::vector<std::string> choices, std::string_view help,
-                Change change = Change::before_start, const char* file = __builtin_FILE())
-      : Setting(name, help, change, file), choices_(std::move(choices)) {}
+  ChoiceSetting(Category category, std::string_view name, std::vector<std::string> choices,
+                std::string_view help, Change change = Change::before_start)
+      : Setting(category, name, help, change), choices_(std::move(choices)) {}
   std::size_t index() const { return index_.load(std::memory_order_relaxed); }
   const std::vector<std::string>& choices() const { return choices_; }
   std::string value_text() const override { return choices_[index()]; }
@@ -117,9 +120,9 @@ class ChoiceSetting : public Setting {
 // Trimmed text, which its user interprets; `form` describes it, and ends in "path" if it names a file.
 class TextSetting final : public Setting {
  public:
-  TextSetting(std::string_view name, std::string_view value, std::string_view form, std::string_view help,
-              const char* file = __builtin_FILE())
-      : Setting(name, help, Change::before_start, file), value_(value), form_(form) {}
+  TextSetting(Category category, std::string_view name, std::string_view value, std::string_view form,
+              std::string_view help)
+      : Setting(category, name, help, Change::before_start), value_(value), form_(form) {}
   const std::string& get() const { return value_; }
   std::string value_text() const override { return value_; }
   std::string accepted_text() const override { return std::string(form_); }

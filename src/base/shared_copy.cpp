@@ -14,7 +14,8 @@
 namespace vb {
 namespace {
 
-Counter streamed_bytes{"shm_streamed_bytes", "Bytes that were written to shared memory past the caches."};
+Counter streamed_bytes{Category::runtime, "shm_streamed_bytes",
+                       "Bytes that were written to shared memory past the caches."};
 
 }  // namespace
 
@@ -75,6 +76,7 @@ namespace {
 
 enum Streaming : std::size_t { measured, always, never };
 ChoiceSetting streaming{
+    Category::runtime,
     "shm_streaming",
     {"auto", "on", "off"},
     "Whether long data for other ranks of the node is written past the caches. By itself, a "

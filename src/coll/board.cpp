@@ -10,7 +10,7 @@ namespace {
 constexpr int most_boards = 32;
 constinit std::atomic<int> live_boards{0};
 
-Counter boards_made{"coll_shared_setups",
+Counter boards_made{Category::coll, "coll_shared_setups",
                     "Communicators that were given shared memory for their collectives."};
 
 // Null if the system refuses: messages do the same work.

@@ -7,6 +7,7 @@ namespace vb::coll {
 namespace {
 
 IntegerSetting shared_after{
+    Category::coll,
     "coll_shared_after",
     32,
     {-1, 1 << 30},

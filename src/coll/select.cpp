@@ -120,7 +120,7 @@ Table<decltype(scan_shared)> scans{"coll_scan", "The algorithm of MPI_Scan and M
 // clang-format on
 #undef WHEN
 
-FlagSetting reproducible{"coll_reproducible", false,
+FlagSetting reproducible{Category::coll, "coll_reproducible", false,
                          "Make the bits of a reduction independent of how ranks are placed on nodes.",
                          Change::together};
 

@@ -11,9 +11,8 @@ namespace vb::coll {
 // `index` is that of a choice for all sizes, and otherwise 0.
 class SizedChoice final : public ChoiceSetting {
  public:
-  SizedChoice(std::string_view name, std::vector<std::string> choices, std::string_view help,
-              const char* file = __builtin_FILE())
-      : ChoiceSetting(name, std::move(choices), help, Change::together, file) {}
+  SizedChoice(std::string_view name, std::vector<std::string> choices, std::string_view help)
+      : ChoiceSetting(Category::coll, name, std::move(choices), help, Change::together) {}
   std::size_t index_for(std::size_t bytes) const {
     return by_power_[std::bit_width(bytes - (bytes != 0))].load(std::memory_order_relaxed);
   }

@@ -17,7 +17,7 @@ using coll::Scratch;
 using dtype::Address;
 using dtype::Buffer;
 
-Counter aggregated{"io_aggregated_bytes",
+Counter aggregated{Category::io, "io_aggregated_bytes",
                    "Bytes that this rank has read or written for others, in collective calls."};
 
 constexpr Count nowhere = std::numeric_limits<Count>::max();

@@ -10,32 +10,32 @@
 namespace vb::mpit {
 namespace {
 
-TextSetting profile_file{"profile_file", "", "a file's path",
+TextSetting profile_file{Category::runtime, "profile_file", "", "a file's path",
                          "Where the profiler writes its report. If blank, to the standard error of rank 0."};
 
-struct Area {
-  std::string_view path, name, help;
+struct CategoryText {
+  std::string_view name, help;
 };
-// A declaration belongs to the last area whose path begins that of its file.
-constexpr Area areas[]{
-    {"", "runtime", "Start-up, waiting and diagnosis."},
-    {"src/runtime/traffic", "traffic", "Messages and bytes by netmod and protocol."},
-    {"src/pt2pt/", "pt2pt", "Point-to-point protocols and queues."},
-    {"src/coll/", "coll", "Collectives and their offload."},
-    {"src/rma/", "rma", "One-sided communication."},
-    {"src/io/", "io", "Files."},
-    {"netmod/shm/", "shm", "The shared-memory netmod."},
-    {"netmod/verbs/", "verbs", "The InfiniBand and RoCE netmod."},
-    {"netmod/ucx/", "ucx", "The UCX netmod."},
+// In the order of vb::Category.
+constexpr CategoryText category_texts[]{
+    {"runtime", "Start-up, waiting and diagnosis."},
+    {"traffic", "Messages and bytes by netmod and protocol."},
+    {"pt2pt", "Point-to-point protocols and queues."},
+    {"coll", "Collectives and their offload."},
+    {"rma", "One-sided communication."},
+    {"io", "Files."},
+    {"shm", "The shared-memory netmod."},
+    {"verbs", "The InfiniBand and RoCE netmod."},
+    {"ucx", "The UCX netmod."},
 };
 
 class Builder {
  public:
   Builder() {
     made.categories.push_back({{"verbena", "All of Verbena's variables and events."}});
-    for (const Area& area : areas) {
+    for (const CategoryText& text : category_texts) {
       made.categories[0].categories.push_back(static_cast<int>(made.categories.size()));
-      made.categories.push_back({{area.name, std::string(area.help)}});
+      made.categories.push_back({{text.name, std::string(text.help)}});
     }
     for (Setting* setting : Setting::all()) add(*setting);
     for (const Counter* counter : Counter::all()) {
@@ -47,21 +47,15 @@ class Builder {
       if (level->take_peak != nullptr) add(*level, MPI_T_PVAR_CLASS_HIGHWATERMARK, nullptr, level);
     }
     for (MessageProbe* probe : MessageProbe::all()) {
-      category_of(probe->file).events.push_back(static_cast<int>(made.events.size()));
+      info_of(probe->category).events.push_back(static_cast<int>(made.events.size()));
       made.events.push_back({{probe->name, std::string(probe->help)}, probe});
     }
   }
   Catalog made;
 
  private:
-  Category& category_of(std::string_view file) {
-    std::size_t index = std::size(areas);
-    // The folders above the source tree have no say.
-    const std::size_t top = std::max(file.rfind("src/") + 1, file.rfind("netmod/") + 1);
-    file.remove_prefix(top == 0 ? 0 : top - 1);
-    while (!file.starts_with(areas[index - 1].path)) --index;
-    return made.categories[index];
-  }
+  // Index 0 is the category that holds all others.
+  CategoryInfo& info_of(Category category) { return made.categories[1 + static_cast<std::size_t>(category)]; }
 
   void add(Setting& setting) {
     const int scope = setting.change == Change::any_time   ? MPI_T_SCOPE_LOCAL
@@ -69,10 +63,10 @@ class Builder {
                                                            : MPI_T_SCOPE_ALL;
     std::string help = fmt::format("{} Accepts {}{}.", setting.help, setting.accepted_text(),
                                    setting.change == Change::before_start ? ", before MPI starts" : "");
-    Category& category = category_of(setting.file);
+    CategoryInfo& category = info_of(setting.category);
     category.controls.push_back(static_cast<int>(made.controls.size()));
     const int verbosity =
-        category.name == "runtime" ? MPI_T_VERBOSITY_USER_BASIC : MPI_T_VERBOSITY_TUNER_BASIC;
+        setting.category == Category::runtime ? MPI_T_VERBOSITY_USER_BASIC : MPI_T_VERBOSITY_TUNER_BASIC;
     made.controls.push_back({{setting.name, std::move(help), verbosity},
                              &setting,
                              dynamic_cast<IntegerSetting*>(&setting),
@@ -80,7 +74,7 @@ class Builder {
   }
 
   void add(const auto& declared, int variable_class, const Counter* counter, const Level* level) {
-    category_of(declared.file).performances.push_back(static_cast<int>(made.performances.size()));
+    info_of(declared.category).performances.push_back(static_cast<int>(made.performances.size()));
     made.performances.push_back(
         {{declared.name, std::string(declared.help)}, variable_class, counter, level});
   }

@@ -40,7 +40,7 @@ struct Event : Described {
   MessageProbe* probe;
 };
 
-struct Category : Described {
+struct CategoryInfo : Described {
   std::vector<int> controls, performances, events, categories;
 };
 
@@ -48,7 +48,7 @@ struct Catalog {
   std::vector<Control> controls;
   std::vector<Performance> performances;
   std::vector<Event> events;
-  std::vector<Category> categories;
+  std::vector<CategoryInfo> categories;
 };
 const Catalog& catalog();
 

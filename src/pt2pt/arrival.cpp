@@ -9,8 +9,10 @@ namespace {
 using runtime::Message;
 using runtime::Peer;
 
-Counter unexpected_messages{"unexpected_messages", "Messages that arrived before their receive was posted."};
-MessageProbe on_unexpected{"message_unexpected", "A message has arrived before its receive was posted."};
+Counter unexpected_messages{Category::pt2pt, "unexpected_messages",
+                            "Messages that arrived before their receive was posted."};
+MessageProbe on_unexpected{Category::pt2pt, "message_unexpected",
+                           "A message has arrived before its receive was posted."};
 
 [[gnu::always_inline]] inline Transfer* take_receive(Channel& channel, Envelope envelope) {
   return static_cast<Transfer*>(Engine::of(channel).matcher.take_receive(envelope));

@@ -9,13 +9,15 @@ namespace {
 using runtime::Link;
 
 IntegerSetting unexpected_limit{
+    Category::pt2pt,
     "unexpected_limit",
     256 << 20,
     {1024, std::int64_t{1} << 40},
     "Memory, per channel, for messages that arrive before their receive. Beyond it, "
     "senders wait for their receives until half of it is free.",
     Change::any_time};
-Counter throttles{"throttled_senders", "Times that a sender was made to wait for its receives."};
+Counter throttles{Category::pt2pt, "throttled_senders",
+                  "Times that a sender was made to wait for its receives."};
 
 // Whenever the waiting messages pass a multiple of this, the system is asked whether it has more memory.
 constexpr std::size_t memory_check_interval = 1 << 20;

@@ -29,12 +29,13 @@ std::uint64_t peak() {
   return total([](Engine& engine) { return fill(engine).take_peak(); });
 }
 
-Level posted{"posted_queue_length", "Receives that wait for a message.",
+Level posted{Category::pt2pt, "posted_queue_length", "Receives that wait for a message.",
              [] { return total([](Engine& engine) { return engine.matcher.posted_count(); }); }};
-Level unexpected{"unexpected_queue_length", "Messages that wait for a receive.", current<waiting_messages>,
-                 peak<waiting_messages>};
-Level unexpected_bytes{"unexpected_queue_bytes", "Memory taken by the messages that wait for a receive.",
-                       current<waiting_bytes>, peak<waiting_bytes>};
+Level unexpected{Category::pt2pt, "unexpected_queue_length", "Messages that wait for a receive.",
+                 current<waiting_messages>, peak<waiting_messages>};
+Level unexpected_bytes{Category::pt2pt, "unexpected_queue_bytes",
+                       "Memory taken by the messages that wait for a receive.", current<waiting_bytes>,
+                       peak<waiting_bytes>};
 
 constexpr std::size_t most_lines = 8;  // Of each kind and channel.
 

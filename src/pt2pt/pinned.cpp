@@ -10,6 +10,7 @@ namespace vb::pt2pt {
 namespace {
 
 IntegerSetting smallest_block{
+    Category::pt2pt,
     "iov_min_block",
     2048,
     {1, std::int64_t{1} << 40},

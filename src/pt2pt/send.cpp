@@ -7,6 +7,7 @@
 namespace vb::pt2pt {
 
 IntegerSetting eager_limit{
+    Category::pt2pt,
     "eager_limit",
     256 << 10,
     {0, 1 << 30},
@@ -18,7 +19,8 @@ namespace {
 
 using runtime::Message;
 
-Counter piece_bytes{"pipelined_bytes", "Bytes of long messages that were sent by copying, in pieces."};
+Counter piece_bytes{Category::pt2pt, "pipelined_bytes",
+                    "Bytes of long messages that were sent by copying, in pieces."};
 
 bool has_rdma(const Link& link) { return link.netmod.limits().max_segments != 0; }
 std::size_t single_limit(const Link& link) {

@@ -14,7 +14,7 @@ namespace {
 constexpr std::uint64_t visitor = 1, closed = std::uint64_t{1} << 31, visitors = closed - 1;
 constexpr std::uint64_t detach_step = std::uint64_t{1} << 32;
 
-Counter records_read{"rma_attachment_records_read",
+Counter records_read{Category::rma, "rma_attachment_records_read",
                      "Records of attached and detached memory that were read from dynamic windows' targets."};
 
 // The log is rewritten when it has this many records for so many attached extents.

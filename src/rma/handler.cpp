@@ -9,7 +9,8 @@ namespace {
 using netmod::Post;
 using runtime::Message;
 
-Counter requests_sent{"rma_handler_requests", "One-sided requests that needed the target's CPU."};
+Counter requests_sent{Category::rma, "rma_handler_requests",
+                      "One-sided requests that needed the target's CPU."};
 
 // The header of a request, and of its reply. Both are the origin's addresses.
 struct Return {

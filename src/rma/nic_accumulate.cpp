@@ -9,7 +9,7 @@ namespace {
 using Atomics = Target::Atomics;
 using netmod::Remote;
 
-Counter software_updates{"rma_software_updates",
+Counter software_updates{Category::rma, "rma_software_updates",
                          "Pieces of accumulates that went by get and put, not by the adapter's atomics."};
 
 constexpr std::size_t word_size = sizeof(std::uint64_t);

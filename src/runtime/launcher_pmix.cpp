@@ -24,7 +24,7 @@
 namespace vb::runtime {
 namespace {
 
-TextSetting file{"pmix_library", "libpmix.so.2", "a library's name or path",
+TextSetting file{Category::runtime, "pmix_library", "libpmix.so.2", "a library's name or path",
                  "The PMIx library to load under srun --mpi=pmix or prterun."};
 
 class Library {

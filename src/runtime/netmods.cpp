@@ -13,10 +13,10 @@ namespace {
 
 using netmod::Peer;
 
-TextSetting netmods{"netmod", "shm,verbs,ucx", "a list of shm, verbs and ucx",
+TextSetting netmods{Category::runtime, "netmod", "shm,verbs,ucx", "a list of shm, verbs and ucx",
                     "The netmods that may be used. Without shm, every rank counts as a node of its own."};
 TextSetting node_split{
-    "node_split", "", "a list of labels, such as 0,0,1",
+    Category::runtime, "node_split", "", "a list of labels, such as 0,0,1",
     "Cuts each node into parts that count as nodes, joined by verbs if there is a device, or "
     "by UCX if VERBENA_NETMOD is shm,ucx. A node's ranks take the labels in turn."};
 

@@ -18,7 +18,7 @@ constexpr auto spin_time = 20us;
 constexpr auto yield_time = 1ms;
 constexpr std::chrono::nanoseconds longest_sleep = 1ms;
 
-Counter sleeps{"wait_sleeps", "Times that a waiting thread went to sleep."};
+Counter sleeps{Category::runtime, "wait_sleeps", "Times that a waiting thread went to sleep."};
 
 // Whether no thread has polled the channel since this thread last asked.
 bool unattended(const Channel& channel) {

@@ -20,17 +20,19 @@
 namespace vb::runtime {
 namespace {
 
-IntegerSetting channels_wanted{"channels",
+IntegerSetting channels_wanted{Category::runtime,
+                               "channels",
                                0,
                                {0, max_channels - 1},
                                "Independent channels that communicators spread over. 0 means 4 with "
                                "MPI_THREAD_MULTIPLE or sessions, and otherwise 1."};
 FlagSetting crowded{
-    "oversubscribed", false,
+    Category::runtime, "oversubscribed", false,
     "Yield the core at once when waiting. mpiexec sets it when ranks outnumber cores, and it is "
     "implied when a node's ranks outnumber its processors."};
-FlagSetting print_counters{"print_counters", false, "Print each rank's nonzero counters when it finalizes."};
-FlagSetting print_netmods{"print_netmods", false,
+FlagSetting print_counters{Category::runtime, "print_counters", false,
+                           "Print each rank's nonzero counters when it finalizes."};
+FlagSetting print_netmods{Category::runtime, "print_netmods", false,
                           "Print which netmods and devices each rank uses, and why, when it starts."};
 
 // Made once and kept until the process ends: launchers cannot be initialised twice, and a session may start

@@ -15,7 +15,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-Counter wakeups{"service_wakeups", "Times that the service thread woke."};
+Counter wakeups{Category::runtime, "service_wakeups", "Times that the service thread woke."};
 
 int wake_descriptor = -1;
 pthread_t service_thread;

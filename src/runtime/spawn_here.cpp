@@ -21,7 +21,7 @@
 namespace vb::runtime {
 namespace {
 
-TextSetting parent_port{"parent_port", "", "a port's name",
+TextSetting parent_port{Category::runtime, "parent_port", "", "a port's name",
                         "How a spawned job finds its parent. Verbena sets it."};
 
 constinit std::mutex mutex;

@@ -16,12 +16,14 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 IntegerSetting stuck_after{
+    Category::runtime,
     "stuck_after",
     0,
     {0, 1'000'000},
     "Seconds after which a call in which nothing happens prints what it waits for; 0 for never.",
     Change::any_time};
 ChoiceSetting stuck_signal{
+    Category::runtime,
     "stuck_signal",
     {"usr2", "usr1", "quit", "none"},
     "The signal on which each rank prints what it waits for, unless the program handles or "

@@ -18,10 +18,11 @@ namespace vb::session {
 namespace {
 
 ChoiceSetting errhandler_name{
+    Category::runtime,
     "initial_errhandler",
     {"mpi_errors_are_fatal", "mpi_errors_abort", "mpi_errors_return"},
     "The error handler before MPI_Init, after MPI_Finalize, and at first on the predefined communicators."};
-TextSetting memory_kinds{"memory_alloc_kinds", "", "a list such as system,mpi:alloc_mem",
+TextSetting memory_kinds{Category::runtime, "memory_alloc_kinds", "", "a list such as system,mpi:alloc_mem",
                          "The kinds of memory that sessions ask for, unless their info says otherwise."};
 
 // These two count before the runtime has read the settings.

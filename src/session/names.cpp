@@ -20,7 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 TextSetting name_directory{
-    "name_directory", "", "a folder's path",
+    Category::runtime, "name_directory", "", "a folder's path",
     "Where MPI_Publish_name keeps names; all jobs that use them must see it. If blank, "
     "~/.verbena-names."};
 

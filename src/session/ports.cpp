@@ -20,7 +20,8 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 namespace tcp = netmod::tcp;
 
-IntegerSetting timeout{"connect_timeout",
+IntegerSetting timeout{Category::runtime,
+                       "connect_timeout",
                        300,
                        {0, 1'000'000},
                        "Seconds that MPI_Comm_connect waits for an accept; 0 for no limit.",

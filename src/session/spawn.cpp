@@ -11,7 +11,8 @@ namespace vb::session {
 namespace {
 
 IntegerSetting timeout{
-    "spawn_timeout", 300, {1, 1'000'000}, "Seconds for a spawned job to reach MPI_Init.", Change::any_time};
+    Category::runtime, "spawn_timeout", 300, {1, 1'000'000}, "Seconds for a spawned job to reach MPI_Init.",
+    Change::any_time};
 
 constinit Handle parent_handle = 0;
 

@@ -13,7 +13,8 @@ namespace vb::coll::fabric {
 namespace {
 
 enum UccUse : std::size_t { automatic, always, never };
-ChoiceSetting use_ucc{"ucc",
+ChoiceSetting use_ucc{Category::coll,
+                      "ucc",
                       {"auto", "on", "off"},
                       "Whether barriers, broadcasts and allreduces between nodes go to UCC. With auto, only "
                       "those that a SHARP switch carries out."};

@@ -17,10 +17,13 @@ using runtime::Until;
 constexpr int most_memberships = 4;
 constinit std::atomic<int> memberships{0};
 
-Counter joins{"multicast_setups", "Communicators that were given a multicast group."};
-Counter arrivals{"multicast_arrivals", "Broadcasts that reached this rank whole by multicast."};
-Counter repairs{"multicast_repairs", "Multicast broadcasts for which this rank needed a reliable copy."};
-Counter strays{"multicast_strays", "Datagrams from other communicators or jobs that were ignored."};
+Counter joins{Category::coll, "multicast_setups", "Communicators that were given a multicast group."};
+Counter arrivals{Category::coll, "multicast_arrivals",
+                 "Broadcasts that reached this rank whole by multicast."};
+Counter repairs{Category::coll, "multicast_repairs",
+                "Multicast broadcasts for which this rank needed a reliable copy."};
+Counter strays{Category::coll, "multicast_strays",
+               "Datagrams from other communicators or jobs that were ignored."};
 
 struct Label {
   std::uint64_t key, number;

@@ -10,7 +10,8 @@
 namespace vb::coll::fabric::ucc {
 namespace {
 
-TextSetting file{"ucc_library", "libucc.so.1", "a library's name or path", "The UCC library to load."};
+TextSetting file{Category::coll, "ucc_library", "libucc.so.1", "a library's name or path",
+                 "The UCC library to load."};
 
 void find_functions(Functions& functions) {
   void* library = netmod::ucx::load_library(file.get());

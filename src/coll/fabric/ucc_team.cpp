@@ -17,9 +17,11 @@ constexpr int most_teams = 4;  // Each has a UCX worker, and one of the switch's
 constexpr std::size_t most_shapes = 1024;
 constexpr auto longest_creation = 60s;
 
-Counter teams_made{"ucc_teams", "UCC teams that this rank has made."};
-Counter operations{"ucc_operations", "Collectives that UCC carried out for this rank's node."};
-Counter declined{"ucc_declined", "Collectives that UCC declined on some rank, and Verbena carried out."};
+Counter teams_made{Category::coll, "ucc_teams", "UCC teams that this rank has made."};
+Counter operations{Category::coll, "ucc_operations",
+                   "Collectives that UCC carried out for this rank's node."};
+Counter declined{Category::coll, "ucc_declined",
+                 "Collectives that UCC declined on some rank, and Verbena carried out."};
 
 constinit std::atomic<int> places_taken{0};
 constinit std::mutex teams_mutex;

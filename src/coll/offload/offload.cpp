@@ -12,12 +12,13 @@ namespace vb::coll::offload {
 namespace {
 
 enum Mode : std::size_t { on, off, always };
-ChoiceSetting mode{"coll_offload",
+ChoiceSetting mode{Category::coll,
+                   "coll_offload",
                    {"on", "off", "always"},
                    "Whether nonblocking and persistent collectives advance in the background: on "
                    "communicators that span nodes over verbs, on none, or on all.",
                    Change::together};
-Counter offloaded{"coll_offloaded", "Offloaded collectives that have finished."};
+Counter offloaded{Category::coll, "coll_offloaded", "Offloaded collectives that have finished."};
 
 using Arguments = std::variant<Barrier, Bcast, Reduce, Allreduce, Allgather, Alltoall>;
 

@@ -7,7 +7,8 @@
 namespace vb::coll::offload {
 namespace {
 
-Counter planned_keys{"coll_offload_planned_keys", "Memory keys that persistent collectives sent at init."};
+Counter planned_keys{Category::coll, "coll_offload_planned_keys",
+                     "Memory keys that persistent collectives sent at init."};
 
 bool has_key(const Plan::Step& step) { return step.sends && step.region != nullptr; }
 

@@ -14,10 +14,11 @@ using netmod::Access;
 using netmod::Completion;
 using netmod::Post;
 
-Counter rdma_bytes{"coll_offload_rdma_bytes", "Bytes that offloaded collectives have read by RDMA."};
-Counter copied_bytes{"coll_offload_copied_bytes",
+Counter rdma_bytes{Category::coll, "coll_offload_rdma_bytes",
+                   "Bytes that offloaded collectives have read by RDMA."};
+Counter copied_bytes{Category::coll, "coll_offload_copied_bytes",
                      "Bytes that offloaded collectives have received inside messages."};
-Counter offered_keys{"coll_offload_offered_keys",
+Counter offered_keys{Category::coll, "coll_offload_offered_keys",
                      "Memory keys that offloaded collectives sent while they ran."};
 
 // A root whose sends all finish at once could run ahead of its receivers and fill their memory. So one in
