@@ -1,7 +1,7 @@
 // The contract between the library and whatever moves its bytes. A netmod knows nothing of MPI.
 //
 // A Netmod exists once per process, a Context once per channel, an Endpoint once per context and peer.
-// The caller serialises the use of a context and its endpoints. A broken connection ends the job (`fatal`).
+// The caller serialises the use of a context and its endpoints. A broken connection ends the job (`abort_job`).
 #pragma once
 
 #include <array>

@@ -68,7 +68,7 @@ void* remap_areas(Pages kept, std::uintptr_t last_start, std::size_t new_size, i
     const std::optional<Vma> vma = MemoryMap().at(part.end);
     part = {part.end, vma ? std::min(vma->pages.end, last.start) : last.start};
     if (!move(part, part.size())) {
-      fatal(
+      abort_job(
           "the program's mremap failed halfway: {}; raise vm.max_map_count, or set "
           "VERBENA_REGISTRATION_CACHE=off",
           errno_text(errno));

@@ -161,7 +161,7 @@ bool Sender::take_chunk(std::size_t size) {
     for (Sender* sender : pool_.senders) sender->reclaim();
   }
   if (held_count_ >= pool_.quota || (held_count_ > 0 && pool_.free.empty())) return false;
-  if (touring) pool_.warm_up.count(chunk_size, {pool_.memory, pool_.common * chunk_size});
+  if (touring) pool_.prefault.count(chunk_size, {pool_.memory, pool_.common * chunk_size});
   current_ = pool_.free.pop_front();
   if (current_ == nullptr) {
     current_ = pool_.spare.back();

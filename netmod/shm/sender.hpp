@@ -33,7 +33,7 @@ struct Pool {
   std::vector<Chunk*> spare;
   std::vector<Sender*> senders;
   std::size_t shuttles_left;  // That have not been given away.
-  WarmUp warm_up;
+  Prefault prefault;
 };
 
 class Sender final : public Endpoint {
@@ -76,7 +76,7 @@ class Sender final : public Endpoint {
   std::size_t held_count_ = 0;
   Chunk* current_ = nullptr;
   std::size_t fill_ = chunk_size;
-  Distance distance_;
+  CacheDistance distance_;
   const int socket_;
 };
 

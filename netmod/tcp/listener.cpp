@@ -37,7 +37,7 @@ Listener::Listener(std::size_t greeting_size)
       poller_(epoll_create1(EPOLL_CLOEXEC)),
       spare_(duplicate(poller_)) {
   if (!watch(poller_, socket_))
-    refuse("cannot make a descriptor: {}; check the limit on open files", errno_text(errno));
+    throw_setup_error("cannot make a descriptor: {}; check the limit on open files", errno_text(errno));
   // The kernel keeps a call until its first bytes come, so a crowd of real callers do not push each other
   // out.
   set_option(socket_, IPPROTO_TCP, TCP_DEFER_ACCEPT, seconds_deferred);
@@ -85,7 +85,7 @@ void Listener::accept_one() {
     } else if (spare_) {
       spare_ = {};
     } else {
-      refuse("cannot accept a connection: {}; raise ulimit -n", errno_text(errno));
+      throw_setup_error("cannot accept a connection: {}; raise ulimit -n", errno_text(errno));
     }
   }
 }

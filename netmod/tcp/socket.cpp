@@ -24,7 +24,7 @@ TextSetting interface {
 
 in_addr own_address() {
   ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) refuse("cannot list the network interfaces: {}", errno_text(errno));
+  if (getifaddrs(&first) != 0) throw_setup_error("cannot list the network interfaces: {}", errno_text(errno));
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
   std::vector<std::string> names;
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
@@ -35,13 +35,13 @@ in_addr own_address() {
       return load<sockaddr_in>(each->ifa_addr).sin_addr;
   }
   if (interface.get().empty()) return {htonl(INADDR_LOOPBACK)};
-  refuse("{} is \"{}\", but those with an IPv4 address are {}", interface.variable(), interface.get(),
+  throw_setup_error("{} is \"{}\", but those with an IPv4 address are {}", interface.variable(), interface.get(),
          join(names));
 }
 
 Descriptor make_socket() {
   Descriptor made(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  if (!made) refuse("cannot make a socket: {}; check the limit on open files", errno_text(errno));
+  if (!made) throw_setup_error("cannot make a socket: {}; check the limit on open files", errno_text(errno));
   const int on = 1;
   setsockopt(made.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   return made;
@@ -56,7 +56,7 @@ Descriptor listen_anywhere(Place& chosen) {
   auto* generic = reinterpret_cast<sockaddr*>(&address);
   if (bind(listener.get(), generic, size) != 0 || listen(listener.get(), SOMAXCONN) != 0 ||
       getsockname(listener.get(), generic, &size) != 0)
-    refuse("cannot listen for other jobs: {}; check {}", errno_text(errno), interface.variable());
+    throw_setup_error("cannot listen for other jobs: {}; check {}", errno_text(errno), interface.variable());
   chosen = {address.sin_addr.s_addr, address.sin_port};
   return listener;
 }

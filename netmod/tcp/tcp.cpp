@@ -42,7 +42,7 @@ class Watched {
 
 void watch(int poller, int operation, int socket, std::uint32_t events, Watched* watched) {
   epoll_event event{events, {.ptr = watched}};
-  if (epoll_ctl(poller, operation, socket, &event) != 0) fatal("epoll_ctl: {}", errno_text(errno));
+  if (epoll_ctl(poller, operation, socket, &event) != 0) abort_job("epoll_ctl: {}", errno_text(errno));
 }
 
 // A child of fork may hold the socket too, so closing it would not end its events.
@@ -120,7 +120,7 @@ class Outgoing final : public Endpoint, Watched {
     try {
       if (was_dropped(error) && dials_ < most_dials) call();
     } catch (const std::runtime_error& refusal) {
-      fatal("{}", refusal.what());
+      abort_job("{}", refusal.what());
     }
   }
 
@@ -186,7 +186,7 @@ class Incoming final : public Watched {
       const bool goodbye = frame.type == Frame::goodbye;
       if (frame.size > max_payload ||
           (!goodbye && (frame.type >= message_types || !receiver_.handlers[frame.type])))
-        fatal("another job has sent a malformed message; link both to the same Verbena");
+        abort_job("another job has sent a malformed message; link both to the same Verbena");
       parted_ = goodbye || (parted_ && known_.dispensable(frame.type));
       if (rest.size() < frame.length()) break;
       if (!goodbye)
@@ -215,7 +215,7 @@ class Lane final : public Context {
         channel_(channel),
         receiver_(receiver),
         poller_(epoll_create1(EPOLL_CLOEXEC)) {
-    if (!poller_) refuse("cannot make a descriptor: {}; check the limit on open files", errno_text(errno));
+    if (!poller_) throw_setup_error("cannot make a descriptor: {}; check the limit on open files", errno_text(errno));
   }
 
   Endpoint& endpoint(Peer peer) override {
@@ -290,7 +290,7 @@ class Tcp final : public Netmod, Watched {
       if (call && hello.channel < lanes_.size() && ::send(call.get(), "!", 1, MSG_NOSIGNAL) == 1)
         lanes_[hello.channel]->adopt(std::move(call), hello.from);
     } catch (const std::runtime_error& error) {
-      fatal("{}", error.what());
+      abort_job("{}", error.what());
     }
   }
 

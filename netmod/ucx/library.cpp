@@ -23,11 +23,11 @@ Library load() {
       fmt::format("install UCX 1.{} or later, or set {} to the path of its libucp.so.0", oldest_minor_version,
                   file.variable());
   void* library = load_library(file.get());
-  if (library == nullptr) refuse("{}; {}", dlerror(), remedy);
+  if (library == nullptr) throw_setup_error("{}; {}", dlerror(), remedy);
   Library ucp{};
   const auto find = [&]<class Function>(Function*& function, const char* name) {
     function = reinterpret_cast<Function*>(dlsym(library, name));
-    if (function == nullptr) refuse("{} has no {}; {}", file.get(), name, remedy);
+    if (function == nullptr) throw_setup_error("{} has no {}; {}", file.get(), name, remedy);
   };
 #define X(name) find(ucp.name, "ucp_" #name);
   VERBENA_UCP_FUNCTIONS(X)
@@ -36,7 +36,7 @@ Library load() {
   unsigned major = 0, minor = 0, release = 0;
   ucp.get_version(&major, &minor, &release);
   ucp.version = fmt::format("{}.{}.{}", major, minor, release);
-  if (major != 1 || minor < oldest_minor_version) refuse("{} is UCX {}; {}", file.get(), ucp.version, remedy);
+  if (major != 1 || minor < oldest_minor_version) throw_setup_error("{} is UCX {}; {}", file.get(), ucp.version, remedy);
   return ucp;
 }
 
@@ -49,7 +49,7 @@ const Library& Library::get() {
 
 void Library::check(ucs_status_t status, const char* call) const {
   if (status == UCS_OK) return;
-  refuse("{} failed: {}; check UCX_TLS and UCX_NET_DEVICES against ucx_info -d", call, status_string(status));
+  throw_setup_error("{} failed: {}; check UCX_TLS and UCX_NET_DEVICES against ucx_info -d", call, status_string(status));
 }
 
 ucp_context_h Library::make_context() const {

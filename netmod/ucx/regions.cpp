@@ -53,7 +53,7 @@ ucp_rkey_h Worker::rkey(Contact& contact, Remote place, std::size_t length) {
   const auto [rkey, range] = entry->second;
   // Where UCX emulates RDMA, it checks nothing itself.
   if (rkey != nullptr && (place.address < range.start || place.address + length > range.end))
-    fatal("an access over UCX lay outside the buffer or window of rank {}", contact.peer);
+    abort_job("an access over UCX lay outside the buffer or window of rank {}", contact.peer);
   return rkey;
 }
 
@@ -62,7 +62,7 @@ std::uint64_t Worker::apply(const Contact& contact, Key key, Atomic atomic) {
   const Range range = region != exposed_.end() ? region->second.writable : Range{};
   if (atomic.address < range.start || atomic.address >= range.end ||
       range.end - atomic.address < sizeof atomic.operand)
-    fatal("an atomic operation of rank {} lay outside the window, or came after its end", contact.peer);
+    abort_job("an atomic operation of rank {} lay outside the window, or came after its end", contact.peer);
   const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(atomic.address));
   if (atomic.compares == 0) return word.fetch_add(atomic.operand);
   word.compare_exchange_strong(atomic.operand, atomic.swap);
@@ -71,7 +71,7 @@ std::uint64_t Worker::apply(const Contact& contact, Key key, Atomic atomic) {
 
 void Worker::learn_key(Contact& contact, Key key, Bytes answer) {
   if (answer.size() <= sizeof(Range))
-    fatal("rank {} has freed a buffer or window that is in use", contact.peer);
+    abort_job("rank {} has freed a buffer or window that is in use", contact.peer);
   RemoteRegion& region = contact.regions[key];
   region.range = load<Range>(answer.data());
   const ucs_status_t status = ucp.ep_rkey_unpack(contact.ep, answer.data() + sizeof(Range), &region.rkey);

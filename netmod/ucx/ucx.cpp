@@ -20,7 +20,7 @@ constexpr std::size_t largest_idle_queue = 512 << 10;
 
 Descriptor own(int descriptor) {
   if (descriptor < 0)
-    refuse("cannot make a descriptor: {}; check the limit on open files", errno_text(errno));
+    throw_setup_error("cannot make a descriptor: {}; check the limit on open files", errno_text(errno));
   return Descriptor(descriptor);
 }
 
@@ -28,7 +28,7 @@ Descriptor either(int one, int other) {
   Descriptor set = own(epoll_create1(EPOLL_CLOEXEC));
   for (const int member : {one, other}) {
     epoll_event event{.events = EPOLLIN};
-    if (epoll_ctl(set.get(), EPOLL_CTL_ADD, member, &event) != 0) refuse("epoll_ctl: {}", errno_text(errno));
+    if (epoll_ctl(set.get(), EPOLL_CTL_ADD, member, &event) != 0) throw_setup_error("epoll_ctl: {}", errno_text(errno));
   }
   return set;
 }

@@ -112,7 +112,7 @@ void Worker::open(Contact& contact, const void* peer_address) {
                               .err_handler = {on_failure, &contact}};
   contact.failure = ucp.ep_create(handle_, &shape, &contact.ep);
   if (contact.failure != UCS_OK && !closing) {
-    fatal("cannot connect to rank {} over UCX: {}; give both a common network in UCX_TLS and UCX_NET_DEVICES",
+    abort_job("cannot connect to rank {} over UCX: {}; give both a common network in UCX_TLS and UCX_NET_DEVICES",
           contact.peer, ucp.status_string(contact.failure));
   }
   connections.add();
@@ -120,7 +120,7 @@ void Worker::open(Contact& contact, const void* peer_address) {
 }
 
 void Worker::fail(const Contact& contact, ucs_status_t status) const {
-  fatal(
+  abort_job(
       "the connection to rank {} over {} is broken: {}; that rank has ended, or the network between the two "
       "is down",
       contact.peer, ucp.describe(context), ucp.status_string(status));
@@ -190,7 +190,7 @@ ucs_status_t Worker::on_frame(void* worker, const void* /*header*/, std::size_t 
 
 void Worker::receive(Bytes bytes) {
   if (!is_frame(bytes, job.size, inboxes.size()))
-    fatal("UCX has delivered a malformed message; link every program of the job to the same Verbena");
+    abort_job("UCX has delivered a malformed message; link every program of the job to the same Verbena");
   const auto frame = load<Frame>(bytes.data());
   Contact& sender = contact(frame.from);
   if (frame.number != sender.received) return append(sender.early[frame.number], bytes);

@@ -199,7 +199,7 @@ Held<rdma_cm_id> bind_to_port(const Device& device, rdma_event_channel* events, 
         ibv_get_device_guid(made->verbs->device) == ibv_get_device_guid(device.context->device))
       return id;
   }
-  refuse("{} has no IPv4 address; give it one, on InfiniBand through IPoIB", device.name);
+  throw_setup_error("{} has no IPv4 address; give it one, on InfiniBand through IPoIB", device.name);
 }
 
 std::unique_ptr<Courier> make_cm_courier(const Device& device) { return std::make_unique<CmCourier>(device); }

@@ -63,16 +63,16 @@ void Connector::detach(Lane& lane) {
 Address Connector::look_up(Peer peer) const {
   const std::string text = job_.address_of(peer);
   if (text.size() != sizeof(Address)) {
-    fatal("cannot connect to rank {} over {}: that rank has no RDMA device; run verbena-info on its host",
+    abort_job("cannot connect to rank {} over {}: that rank has no RDMA device; run verbena-info on its host",
           peer, device_.name);
   }
   const auto address = load<Address>(text.data());
   if (address.location.ethernet != address_.location.ethernet) {
-    fatal("cannot connect to rank {} over {}: one is on InfiniBand and the other on RoCE; set VERBENA_DEVICE",
+    abort_job("cannot connect to rank {} over {}: one is on InfiniBand and the other on RoCE; set VERBENA_DEVICE",
           peer, device_.name);
   }
   if ((address.port == 0) != (address_.port == 0))
-    fatal("rank {} has another {}; give all ranks the same", peer, method.variable());
+    abort_job("rank {} has another {}; give all ranks the same", peer, method.variable());
   return address;
 }
 
@@ -83,7 +83,7 @@ Connection& Connector::connection(Lane& lane, Peer peer) {
     } catch (const std::system_error& error) {
       const bool memlock = is_memlock_error(error.code().value());
       if (memlock && registry_.evict()) continue;
-      fatal("cannot connect to rank {} over {}: {}; {}", peer, device_.name, error.what(),
+      abort_job("cannot connect to rank {} over {}: {}; {}", peer, device_.name, error.what(),
             memlock ? memlock_remedy() : "see the kernel's log");
     }
   }
@@ -109,7 +109,7 @@ Connection& Connector::connect(Lane& lane, Peer peer) {
   if (wanted.stage == Stage::ready || attempts_.contains(&wanted)) return wanted;
   if (peer == job_.self) {
     if (const int error = wanted.connect(Path::between(device_, address_, address_), terms(wanted))) {
-      fatal("cannot connect {} to itself: {}", device_.name, errno_text(error));
+      abort_job("cannot connect {} to itself: {}", device_.name, errno_text(error));
     }
     wanted.stage = Stage::ready;
     return wanted;
@@ -153,7 +153,7 @@ void Connector::answer(const Courier::Delivery& delivery) {
     // again.
     if (const int error = called.connect(path, handshake.terms)) {
       if (error == ETIMEDOUT || error == EHOSTUNREACH || spare_) return;
-      fatal("cannot connect to rank {} over {}: ibv_modify_qp: {}; check VERBENA_VERBS_GID_INDEX on both",
+      abort_job("cannot connect to rank {} over {}: ibv_modify_qp: {}; check VERBENA_VERBS_GID_INDEX on both",
             handshake.from, device_.name, errno_text(error));
     }
   }
@@ -172,7 +172,7 @@ void Connector::repeat() {
   for (auto& [connection, attempt] : attempts_) {
     if (++attempt.ticks > connect_timeout.get() * ticks_per_second && !spare_ &&
         attempt.after_closing == closing) {
-      fatal(
+      abort_job(
           "rank {} has not answered over {} for {} s{}; check that it runs and that both are on one network "
           "(VERBENA_DEVICE), or raise {}",
           connection->peer, device_.name, connect_timeout.get(),
@@ -199,7 +199,7 @@ void Connector::serve() {
       if (belongs(delivery->handshake)) answer(*delivery);
     }
   } catch (const std::runtime_error& error) {
-    fatal("{} can accept no more connections: {}", device_.name, error.what());
+    abort_job("{} can accept no more connections: {}", device_.name, error.what());
   }
   if (std::uint64_t ticks = 0; read(timer_.get(), &ticks, sizeof ticks) > 0) repeat();
 }

@@ -110,8 +110,8 @@ ibv_gid_entry find_gid(const Device& device, const Port& port) {
   for (const ibv_gid_entry& entry : table) {
     if (entry.port_num == port.number) indices.push_back(std::to_string(entry.gid_index));
   }
-  if (indices.empty()) refuse("{} has no GID; give its network interface an address", device.name);
-  refuse("{} is {}, but the GIDs of {} are {}", gid_index.variable(), gid_index.get(), device.name,
+  if (indices.empty()) throw_setup_error("{} has no GID; give its network interface an address", device.name);
+  throw_setup_error("{} is {}, but the GIDs of {} are {}", gid_index.variable(), gid_index.get(), device.name,
          join(indices));
 }
 
@@ -121,7 +121,7 @@ std::uint16_t find_pkey(const Device& device, const Port& port) {
     const char* end = text.data() + text.size();
     if (std::from_chars(text.data() + (text.starts_with("0x") ? 2 : 0), end, wanted, 16).ptr != end ||
         wanted == 0) {
-      refuse("{} is \"{}\"; set it to {}", wanted_pkey.variable(), wanted_pkey.get(),
+      throw_setup_error("{} is \"{}\"; set it to {}", wanted_pkey.variable(), wanted_pkey.get(),
              wanted_pkey.accepted_text());
     }
   }
@@ -134,8 +134,8 @@ std::uint16_t find_pkey(const Device& device, const Port& port) {
     if ((table[index] & 0x7fff) != 0) known.push_back(fmt::format("{:#06x}", table[index]));
   }
   if (const auto index = choose_pkey(table, wanted)) return *index;
-  if (known.empty()) refuse("{} is in no partition; check the subnet manager", device.name);
-  refuse("{} is {}, but the partitions of {} are {}", wanted_pkey.variable(), wanted_pkey.get(), device.name,
+  if (known.empty()) throw_setup_error("{} is in no partition; check the subnet manager", device.name);
+  throw_setup_error("{} is {}, but the partitions of {} are {}", wanted_pkey.variable(), wanted_pkey.get(), device.name,
          join(known));
 }
 
@@ -203,7 +203,7 @@ std::shared_ptr<Device> Device::open(std::string& why_not) {
       port = nullptr;
   }
   if (port == nullptr && named()) {
-    refuse("{} is \"{}\", but {}; change or unset it", wanted_device.variable(), wanted_device.get(),
+    throw_setup_error("{} is \"{}\", but {}; change or unset it", wanted_device.variable(), wanted_device.get(),
            why_not);
   }
   if (port == nullptr) return nullptr;
@@ -223,7 +223,7 @@ void Device::report_events() const {
       case IBV_EVENT_DEVICE_FATAL:
       case IBV_EVENT_CQ_ERR:
       case IBV_EVENT_SRQ_ERR:
-        fatal("{} has failed: {}; see the kernel's log", name, cause);
+        abort_job("{} has failed: {}; see the kernel's log", name, cause);
       // If one of these matters, a request fails as well, and that names the peer.
       case IBV_EVENT_PORT_ERR:
         if (event.element.port_num == route.port) warn("the link of {} has gone down", name);

@@ -85,7 +85,7 @@ bool Lane::poll_own() {
   std::array<ibv_wc, poll_batch> completions;
   const int count = ibv_poll_cq(cq_.get(), poll_batch, completions.data());
   if (count == 0) return false;
-  if (count < 0) fatal("{} has failed: its completion queue cannot be read", device.name);
+  if (count < 0) abort_job("{} has failed: its completion queue cannot be read", device.name);
   for (const ibv_wc& completion : std::span(completions.data(), count)) {
     if (const auto peer = Connection::peer_of(completion.wr_id)) {
       find(*peer)->complete(completion);
@@ -104,11 +104,11 @@ bool Lane::poll_own() {
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
     // A connection that closes gives back the buffer it was filling. Its sender learns of that, if it lives.
     if (completion.status == IBV_WC_WR_FLUSH_ERR) return release_receive(completion.wr_id);
-    fatal("a receive on {} has failed: {}", device.name, ibv_wc_status_str(completion.status));
+    abort_job("a receive on {} has failed: {}", device.name, ibv_wc_status_str(completion.status));
   }
   Connection* connection = from < peers_ ? find(from) : nullptr;
   if (connection == nullptr) [[unlikely]]
-    fatal("{} has received a message from no known rank", device.name);
+    abort_job("{} has received a message from no known rank", device.name);
   connection->heard(immediate.credits());
   if (completion.byte_len < sizeof(Header)) return release_receive(completion.wr_id);
 
@@ -127,14 +127,14 @@ void Lane::release_receive(std::uint64_t index) {
   batched_ = 0;
   ibv_recv_wr* refused = nullptr;
   if (const int error = ibv_post_srq_recv(srq_.get(), &batch_.front().request, &refused)) {
-    fatal("{} has refused a receive buffer: {}", device.name, errno_text(error));
+    abort_job("{} has refused a receive buffer: {}", device.name, errno_text(error));
   }
 }
 
 void Lane::arm() {
   if (second_ != nullptr) second_->arm();
   if (const int error = ibv_req_notify_cq(cq_.get(), 0)) {
-    fatal("{} cannot announce completions: {}", device.name, errno_text(error));
+    abort_job("{} cannot announce completions: {}", device.name, errno_text(error));
   }
 }
 

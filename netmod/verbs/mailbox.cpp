@@ -71,7 +71,7 @@ std::optional<Courier::Delivery> Mailbox::receive() {
       continue;
     }
     if (done.status != IBV_WC_SUCCESS)
-      refuse("a handshake was not received: {}", ibv_wc_status_str(done.status));
+      throw_setup_error("a handshake was not received: {}", ibv_wc_status_str(done.status));
     const Handshake handshake = letter(done.wr_id).handshake;
     post_receive(done.wr_id);
     if (done.byte_len == sizeof(Letter)) return Delivery{handshake};

@@ -27,7 +27,7 @@ sockaddr_in group_address(std::uint64_t choice) {
   sockaddr_in group{.sin_family = AF_INET, .sin_addr = {htonl(0xefc00000 | (choice & 0x3ffff))}};
   if (const std::string& text = fixed_group.get(); !text.empty()) {
     if (inet_pton(AF_INET, text.c_str(), &group.sin_addr) != 1 || !IN_MULTICAST(ntohl(group.sin_addr.s_addr)))
-      refuse("{} is \"{}\"; set it to {}", fixed_group.variable(), text, fixed_group.accepted_text());
+      throw_setup_error("{} is \"{}\"; set it to {}", fixed_group.variable(), text, fixed_group.accepted_text());
   }
   return group;
 }
@@ -39,7 +39,7 @@ class Membership final : public Multicast {
         mtu_(std::size_t{128} << device.location.mtu),
         receives_(static_cast<std::uint32_t>(receive_bytes / std::max(mtu_, least_datagram))),
         events_(make_event_channel()) {
-    if (mtu_ < least_datagram) refuse("the MTU of {} is below {}; raise it", device.name, least_datagram);
+    if (mtu_ < least_datagram) throw_setup_error("the MTU of {} is below {}; raise it", device.name, least_datagram);
     id_ = bind_to_port(device, events_.get(), RDMA_PS_UDP);
     if (device.location.ethernet != 0) {
       // Soft-RoCE hears only the groups that the host's IP stack is in.
@@ -61,12 +61,12 @@ class Membership final : public Multicast {
     if (rdma_get_cm_event(events_.get(), &event) != 0) {
       check_call(errno == EAGAIN, "rdma_get_cm_event");
       if (std::chrono::steady_clock::now() < deadline_) return false;
-      refuse("the request to join got no answer; check the subnet manager");
+      throw_setup_error("the request to join got no answer; check the subnet manager");
     }
     const rdma_cm_event answer = *event;
     rdma_ack_cm_event(event);
     if (answer.event != RDMA_CM_EVENT_MULTICAST_JOIN)
-      refuse("the request to join got {}; check the subnet manager", rdma_event_str(answer.event));
+      throw_setup_error("the request to join got {}; check the subnet manager", rdma_event_str(answer.event));
     group_ = answer.param.ud;
     attach();
     return true;

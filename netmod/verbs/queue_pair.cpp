@@ -92,7 +92,7 @@ int Connection::connect(const Path& path, const Terms& theirs) {
   if (const int error = ibv_modify_qp(qp_.get(), &to,
                                       IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC |
                                           IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY)) {
-    fatal("cannot connect to rank {} over {}: ibv_modify_qp: {}", peer, lane_.device.name, errno_text(error));
+    abort_job("cannot connect to rank {} over {}: ibv_modify_qp: {}", peer, lane_.device.name, errno_text(error));
   }
   terms_ = theirs;
   connections.add();
@@ -120,7 +120,7 @@ void Connection::fail(int error) const {
       failure_.status == IBV_WC_SUCCESS
           ? "ibv_post_send: " + errno_text(error)
           : fmt::format("{} (vendor code {:#x})", ibv_wc_status_str(failure_.status), failure_.vendor_err);
-  fatal("the connection to rank {} over {} is broken: {}; {}", peer, lane_.device.name, cause,
+  abort_job("the connection to rank {} over {} is broken: {}; {}", peer, lane_.device.name, cause,
         advice(failure_.status));
 }
 

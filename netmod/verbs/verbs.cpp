@@ -34,7 +34,7 @@ QueueSizes divided(QueueSizes sizes, std::uint32_t divisor) {
 bool can_shrink(QueueSizes sizes) { return divided(sizes, 2).bytes() < sizes.bytes(); }
 
 [[noreturn]] void refuse_device(const Device& device, const std::system_error& error) {
-  refuse("cannot set up {}: {}; {}", device.name, error.what(),
+  throw_setup_error("cannot set up {}: {}; {}", device.name, error.what(),
          is_memlock_error(error.code().value()) ? memlock_remedy() : "see the kernel's log");
 }
 
@@ -150,7 +150,7 @@ std::unique_ptr<Netmod> open_verbs(Job job, bool need, std::string& why_not) {
   if (!need) why_not = "the job does not need it";
   if (!need || !device) return nullptr;
   if (job.size > verbs::Immediate::most_peers) {
-    refuse("the job has {} ranks, and verbs can join at most {}", job.size, verbs::Immediate::most_peers);
+    throw_setup_error("the job has {} ranks, and verbs can join at most {}", job.size, verbs::Immediate::most_peers);
   }
   try {
     return std::make_unique<verbs::Verbs>(job, device);
@@ -160,7 +160,7 @@ std::unique_ptr<Netmod> open_verbs(Job job, bool need, std::string& why_not) {
 }
 
 std::unique_ptr<Multicast> join_multicast(Netmod& verbs, std::uint64_t choice) {
-  if (verbs.name() != "verbs") refuse("the job uses {}", verbs.name());
+  if (verbs.name() != "verbs") throw_setup_error("the job uses {}", verbs.name());
   return verbs::join_group(static_cast<verbs::Verbs&>(verbs).device(), choice);
 }
 

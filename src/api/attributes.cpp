@@ -66,13 +66,13 @@ void create_keyval(typename InC<H>::Copy* copy, int (*destroy)(H, int, void*, vo
 Keyval& checked_keyval(int number, Kind kind) {
   auto* keyval = find<Keyval>(static_cast<Handle>(number));
   if (keyval == nullptr) {
-    fail(
+    throw_mpi_error(
         MPI_ERR_KEYVAL,
         "attribute key {} is invalid, freed, or predefined and not for this use; pass a key that you created",
         number);
   }
   if (keyval->serves != kind) {
-    fail(MPI_ERR_KEYVAL, "attribute key {} is for another kind of object; create one with the matching call",
+    throw_mpi_error(MPI_ERR_KEYVAL, "attribute key {} is for another kind of object; create one with the matching call",
          number);
   }
   return *keyval;

@@ -38,7 +38,7 @@ inline bool faces_root(int root) { return root != MPI_ROOT && root != MPI_PROC_N
 
 inline void check_apart(const dtype::Buffer& send, const dtype::Buffer& receive) {
   if (coll::same_place(send, receive) && send.size != 0 && receive.size != 0) [[unlikely]]
-    fail(MPI_ERR_BUFFER,
+    throw_mpi_error(MPI_ERR_BUFFER,
          "the data to send and to receive are the same memory; use MPI_IN_PLACE or two buffers");
 }
 
@@ -46,7 +46,7 @@ inline void check_apart(const dtype::Buffer& send, const dtype::Buffer& receive)
 inline Count total_count(Count count, Count blocks) {
   Count total = 0;
   if (__builtin_mul_overflow(count, blocks, &total)) [[unlikely]]
-    fail(MPI_ERR_COUNT, "{} blocks of {} items are over 2^63; check the count", blocks, count);
+    throw_mpi_error(MPI_ERR_COUNT, "{} blocks of {} items are over 2^63; check the count", blocks, count);
   return total;
 }
 

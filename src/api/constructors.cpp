@@ -52,7 +52,7 @@ void comm_create_group(Comm& parent, Group& group, int tag, MPI_Comm& handle) {
 void comm_split(Comm& parent, int color, int key, MPI_Comm& handle) {
   hand_out(handle, nullptr, [&] {
     if (color < 0 && color != MPI_UNDEFINED)
-      fail(MPI_ERR_ARG, "color is {}; it must be 0 or more, or MPI_UNDEFINED", color);
+      throw_mpi_error(MPI_ERR_ARG, "color is {}; it must be 0 or more, or MPI_UNDEFINED", color);
     return coll::split(parent, color, key);
   });
 }
@@ -88,7 +88,7 @@ Ref<Comm> split_by_type(Comm& parent, int type, int key, Info* info) {
     case MPI_UNDEFINED:
       return coll::split(parent, MPI_UNDEFINED, key);
     default:
-      fail(MPI_ERR_ARG, "split_type is {}; use one of the MPI_COMM_TYPE_ constants, or MPI_UNDEFINED", type);
+      throw_mpi_error(MPI_ERR_ARG, "split_type is {}; use one of the MPI_COMM_TYPE_ constants, or MPI_UNDEFINED", type);
   }
 }
 
@@ -98,7 +98,7 @@ void comm_split_type(Comm& parent, int type, int key, Info* info, MPI_Comm& hand
 
 void check_leader(int leader, const char* name, const Group& group) {
   if (leader < 0 || leader >= group.size())
-    fail(MPI_ERR_RANK, "{} is {}; use 0 to {}", name, leader, group.size() - 1);
+    throw_mpi_error(MPI_ERR_RANK, "{} is {}; use 0 to {}", name, leader, group.size() - 1);
 }
 
 void intercomm_create(Comm& local, int leader, MPI_Comm peer_comm, int remote_leader, int tag,
@@ -125,11 +125,11 @@ void hand_out_named(MPI_Comm& handle, std::string_view stringtag, const Info* in
   hand_out(handle, info, [&] {
     handler.check_serves(Kind::comm);
     if (stringtag.size() > MPI_MAX_STRINGTAG_LEN) {
-      fail(MPI_ERR_ARG, "stringtag has {} characters; shorten it to {}", stringtag.size(),
+      throw_mpi_error(MPI_ERR_ARG, "stringtag has {} characters; shorten it to {}", stringtag.size(),
            MPI_MAX_STRINGTAG_LEN);
     }
     if (!runtime::running())
-      fail(MPI_ERR_GROUP, "the group's session has ended; take a group from an open one");
+      throw_mpi_error(MPI_ERR_GROUP, "the group's session has ended; take a group from an open one");
     Ref<Comm> made = construct();
     if (made) made->set_errhandler(&handler);
     return made;

@@ -33,14 +33,14 @@ const std::array<FortranKind, 13> kinds{{
 // MPI_UNDEFINED is negative, and so asks for nothing.
 MPI_Datatype select_kind(int typeclass, int p, int r, const dtype::Contents& contents) {
   if (p == MPI_UNDEFINED && r == MPI_UNDEFINED)
-    fail(MPI_ERR_ARG, "neither a precision nor a range is given; at least one must not be MPI_UNDEFINED");
+    throw_mpi_error(MPI_ERR_ARG, "neither a precision nor a range is given; at least one must not be MPI_UNDEFINED");
   for (const FortranKind& kind : kinds) {
     if (kind.typeclass == typeclass && p <= kind.precision && r <= kind.range)
       return grant(fortran_kind(contents, dtype::predefined(kind.type)));
   }
   if (typeclass == MPI_TYPECLASS_INTEGER)
-    fail(MPI_ERR_ARG, "no integer kind has a range of {}; use at most 38", r);
-  fail(MPI_ERR_ARG, "no real kind has a precision of {} and a range of {}; use at most 33 and 4931",
+    throw_mpi_error(MPI_ERR_ARG, "no integer kind has a range of {}; use at most 38", r);
+  throw_mpi_error(MPI_ERR_ARG, "no real kind has a precision of {} and a range of {}; use at most 33 and 4931",
        std::max(p, 0), std::max(r, 0));
 }
 
@@ -61,7 +61,7 @@ void type_match_size(int typeclass, int size, MPI_Datatype& datatype) {
     for (MPI_Datatype type : types) {
       if (dtype::predefined(type).size == size) return type;
     }
-    fail(MPI_ERR_ARG, "no Fortran type of this class has {} bytes; pass the storage size of a variable",
+    throw_mpi_error(MPI_ERR_ARG, "no Fortran type of this class has {} bytes; pass the storage size of a variable",
          size);
   };
   if (typeclass == MPI_TYPECLASS_INTEGER) {
@@ -71,7 +71,7 @@ void type_match_size(int typeclass, int size, MPI_Datatype& datatype) {
   } else if (typeclass == MPI_TYPECLASS_COMPLEX) {
     datatype = among({MPI_COMPLEX4, MPI_COMPLEX8, MPI_COMPLEX16, MPI_COMPLEX32});
   } else {
-    fail(MPI_ERR_ARG, "typeclass is {}; use MPI_TYPECLASS_INTEGER, _REAL or _COMPLEX", typeclass);
+    throw_mpi_error(MPI_ERR_ARG, "typeclass is {}; use MPI_TYPECLASS_INTEGER, _REAL or _COMPLEX", typeclass);
   }
 }
 

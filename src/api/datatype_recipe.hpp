@@ -32,7 +32,7 @@ class Recipe {
   Recipe& member(dtype::Datatype& type, Count count) {
     contents_.depth = std::max(contents_.depth, type.contents ? type.contents->depth + 1 : 1);
     if (contents_.depth > dtype::Datatype::max_depth) {
-      fail(MPI_ERR_TYPE,
+      throw_mpi_error(MPI_ERR_TYPE,
            "the datatype would be nested more than {} constructors deep; describe its parts side by side, in "
            "one "
            "MPI_Type_create_struct",

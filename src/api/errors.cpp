@@ -13,7 +13,7 @@ using comm::ErrorScope;
 
 template <class T>
 T known(std::optional<T> answer, int code) {
-  if (!answer) fail(MPI_ERR_ARG, "{} is no error code; pass one that an MPI call returned", code);
+  if (!answer) throw_mpi_error(MPI_ERR_ARG, "{} is no error code; pass one that an MPI call returned", code);
   return *answer;
 }
 
@@ -26,7 +26,7 @@ void add_error_class(int& result) { result = add_user_code(std::nullopt); }
 void add_error_code(int of_class, int& code) { code = add_user_code(of_class); }
 void add_error_string(int code, std::string_view text) {
   if (text.size() >= MPI_MAX_ERROR_STRING) {
-    fail(MPI_ERR_ARG, "the string has {} characters; shorten it to {}", text.size(),
+    throw_mpi_error(MPI_ERR_ARG, "the string has {} characters; shorten it to {}", text.size(),
          MPI_MAX_ERROR_STRING - 1);
   }
   set_user_text(code, text);

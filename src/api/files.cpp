@@ -64,7 +64,7 @@ Count end_of(File& file) {
 Count sought(File& file, Count offset, int whence, Count current) {
   check_not_sequential(file);
   if (whence != MPI_SEEK_SET && whence != MPI_SEEK_CUR && whence != MPI_SEEK_END)
-    fail(MPI_ERR_ARG, "whence is {}; use MPI_SEEK_SET, MPI_SEEK_CUR or MPI_SEEK_END", whence);
+    throw_mpi_error(MPI_ERR_ARG, "whence is {}; use MPI_SEEK_SET, MPI_SEEK_CUR or MPI_SEEK_END", whence);
   const Count position = dtype::sum(offset, whence == MPI_SEEK_SET   ? 0
                                             : whence == MPI_SEEK_CUR ? current
                                                                      : end_of(file));

@@ -33,7 +33,7 @@ Ref<Datatype> describe(const dtype::Buffer& data, Count count, const Datatype& t
     for (iovec run{}; at < end; at += run.iov_len) {
       data.slice(at, end - at).iov(0, {&run, 1});
       if (run.iov_len % element.size != 0)
-        fail(MPI_ERR_TYPE, "an element lies across a gap of the section; use a datatype that fits the array");
+        throw_mpi_error(MPI_ERR_TYPE, "an element lies across a gap of the section; use a datatype that fits the array");
       lengths.push_back(static_cast<Count>(run.iov_len) / element.size);
       displacements.push_back(static_cast<std::byte*>(run.iov_base) - data.base);
       recipe.member(const_cast<Datatype&>(element), lengths.back());
@@ -79,7 +79,7 @@ void abi_get_fortran_info(MPI_Info& info) {
 
 void abi_get_fortran_booleans(int size, void* logical_true, void* logical_false, int& is_set) {
   if (size < 1 || size > 16 || (size & (size - 1)) != 0)
-    fail(MPI_ERR_ARG, "logical_size is {}; use 1, 2, 4, 8 or 16", size);
+    throw_mpi_error(MPI_ERR_ARG, "logical_size is {}; use 1, 2, 4, 8 or 16", size);
   check_pointer(logical_true, "logical_true");
   check_pointer(logical_false, "logical_false");
   const __int128_t one = 1;
@@ -90,7 +90,7 @@ void abi_get_fortran_booleans(int size, void* logical_true, void* logical_false,
 
 // The standard lets these be set once, by whoever builds Fortran bindings on a library that has none.
 void refuse_setting(auto&&... /*arguments*/) {
-  fail(MPI_ERR_ABI, "the library has its own Fortran bindings, so this is set already; read it instead");
+  throw_mpi_error(MPI_ERR_ABI, "the library has its own Fortran bindings, so this is set already; read it instead");
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ using comm::Info;
 
 std::string_view checked_key(std::string_view key) {
   if (key.empty() || key.size() >= MPI_MAX_INFO_KEY) {
-    fail(MPI_ERR_INFO_KEY, "the key has {} characters; use 1 to {}", key.size(), MPI_MAX_INFO_KEY - 1);
+    throw_mpi_error(MPI_ERR_INFO_KEY, "the key has {} characters; use 1 to {}", key.size(), MPI_MAX_INFO_KEY - 1);
   }
   return key;
 }
@@ -22,13 +22,13 @@ void info_dup(const Info& info, MPI_Info& copy) { copy = grant(*make<Info>(info.
 
 void info_free(MPI_Info& info) {
   if (info == MPI_INFO_ENV)
-    fail(MPI_ERR_INFO, "MPI_INFO_ENV cannot be freed; free only info objects that you made");
+    throw_mpi_error(MPI_ERR_INFO, "MPI_INFO_ENV cannot be freed; free only info objects that you made");
   revoke<Info>(info, "info");
 }
 
 void info_set(Info& info, std::string_view key, std::string_view value) {
   if (value.size() >= MPI_MAX_INFO_VAL) {
-    fail(MPI_ERR_INFO_VALUE, "the value has {} characters; shorten it to {}", value.size(),
+    throw_mpi_error(MPI_ERR_INFO_VALUE, "the value has {} characters; shorten it to {}", value.size(),
          MPI_MAX_INFO_VAL - 1);
   }
   info.set(checked_key(key), value);
@@ -36,7 +36,7 @@ void info_set(Info& info, std::string_view key, std::string_view value) {
 
 void info_delete(Info& info, std::string_view key) {
   if (!info.erase(checked_key(key)))
-    fail(MPI_ERR_INFO_NOKEY, "there is no key '{}'; delete only keys that are set", key);
+    throw_mpi_error(MPI_ERR_INFO_NOKEY, "there is no key '{}'; delete only keys that are set", key);
 }
 
 std::optional<std::string> look_up(const Info& info, std::string_view key, int& flag) {
@@ -59,7 +59,7 @@ void info_get_valuelen(const Info& info, std::string_view key, int& valuelen, in
 void info_get_nkeys(const Info& info, int& count) { count = static_cast<int>(info.size()); }
 void info_get_nthkey(const Info& info, int n, char* out) {
   const std::optional<std::string> key = info.key(static_cast<std::size_t>(n));
-  if (!key) fail(MPI_ERR_ARG, "n is {}, but there are {} keys; count them from 0", n, info.size());
+  if (!key) throw_mpi_error(MPI_ERR_ARG, "n is {}, but there are {} keys; count them from 0", n, info.size());
   copy_string(*key, out, MPI_MAX_INFO_KEY);
 }
 

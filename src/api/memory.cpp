@@ -21,7 +21,7 @@ std::size_t alignment_for(const comm::Info* info) {
   const auto text = info != nullptr ? info->get(rma::alignment_key) : std::nullopt;
   if (!text) return cache_line;
   const auto alignment = rma::parse_alignment(*text);
-  if (!alignment) fail(MPI_ERR_INFO_VALUE, "{} is '{}'; give a power of two", rma::alignment_key, *text);
+  if (!alignment) throw_mpi_error(MPI_ERR_INFO_VALUE, "{} is '{}'; give a power of two", rma::alignment_key, *text);
   return std::max(cache_line, *alignment);
 }
 
@@ -29,10 +29,10 @@ void alloc_mem(MPI_Aint size, const comm::Info* info, void*& base) {
   check_not_negative(size, "size", MPI_ERR_ARG);
   const std::size_t alignment = alignment_for(info), bytes = std::max<std::size_t>(size, 1);
   if (const std::string lack = MemoryHeadroom::for_request(bytes).shortfall(bytes, bytes); !lack.empty())
-    fail(MPI_ERR_NO_MEM, "{}", lack);
+    throw_mpi_error(MPI_ERR_NO_MEM, "{}", lack);
   void* block = nullptr;
   if (posix_memalign(&block, alignment, bytes) != 0) {
-    fail(MPI_ERR_NO_MEM, "{} bytes cannot be allocated; ask for less, or raise the memory limit", size);
+    throw_mpi_error(MPI_ERR_NO_MEM, "{} bytes cannot be allocated; ask for less, or raise the memory limit", size);
   }
   const std::lock_guard lock(blocks.mutex);
   blocks.live.insert(block);
@@ -42,7 +42,7 @@ void alloc_mem(MPI_Aint size, const comm::Info* info, void*& base) {
 void free_mem(void* base) {
   const std::lock_guard lock(blocks.mutex);
   if (base != nullptr && blocks.live.erase(base) == 0) {
-    fail(MPI_ERR_BASE, "{} is not from MPI_Alloc_mem, or was freed; pass the address that it gave", base);
+    throw_mpi_error(MPI_ERR_BASE, "{} is not from MPI_Alloc_mem, or was freed; pass the address that it gave", base);
   }
   std::free(base);
 }

@@ -38,7 +38,7 @@ template <class Action>
 [[gnu::always_inline]] inline void check_fits(std::size_t size, std::size_t room, const Side& side,
                                               const char* destination) {
   if (size > room && side.rank != MPI_PROC_NULL) [[unlikely]] {
-    fail(MPI_ERR_TRUNCATE,
+    throw_mpi_error(MPI_ERR_TRUNCATE,
          "{} bytes would move, but the {} count and datatype hold {}; make the two sides match", size,
          destination, room);
   }
@@ -61,14 +61,14 @@ template <class Action>
 
 [[gnu::always_inline]] inline rma::Rule rule_for(const Op& op, const Datatype& type) {
   if (type.basic == nullptr) [[unlikely]] {
-    fail(MPI_ERR_TYPE, "the target datatype mixes predefined types; accumulate each of them by itself");
+    throw_mpi_error(MPI_ERR_TYPE, "the target datatype mixes predefined types; accumulate each of them by itself");
   }
   const rma::Rule rule{type.basic, op.operation};
   const dtype::Element element = type.basic->element;
   const bool counts = op.operation == Operation::sum && element >= dtype::Element::signed_integer &&
                       element <= dtype::Element::fortran_integer;
   if (!counts && !rule.reads_only() && rule.kernel() == nullptr) [[unlikely]] {
-    fail(MPI_ERR_OP, "{} cannot accumulate {}; use a predefined operation that is defined on it", op.name,
+    throw_mpi_error(MPI_ERR_OP, "{} cannot accumulate {}; use a predefined operation that is defined on it", op.name,
          std::string_view(type.basic->name));
   }
   return rule;
@@ -83,7 +83,7 @@ Buffer elements(const void* address, Count count, const Datatype& type, const Si
   if (data.size != 0 && mine != theirs && theirs != nullptr &&
       (mine == nullptr || mine->size != theirs->size || mine->pair_value != theirs->pair_value ||
        (mine->element != theirs->element && !(rma::is_integer(*mine) && rma::is_integer(*theirs))))) {
-    fail(MPI_ERR_TYPE,
+    throw_mpi_error(MPI_ERR_TYPE,
          "the datatype of {} is not made of {} as the target's is; use one predefined type for both", name,
          std::string_view(theirs->name));
   }
@@ -104,7 +104,7 @@ void accumulate(const void* origin, Count origin_count, const Datatype& origin_t
                 Count displacement, Count count, const Datatype& type, const Op& op, Window& window,
                 MPI_Request* request = nullptr) {
   if (op.operation == Operation::no_op) {
-    fail(MPI_ERR_OP, "MPI_NO_OP is only for calls that fetch; use MPI_Get_accumulate or MPI_Fetch_and_op");
+    throw_mpi_error(MPI_ERR_OP, "MPI_NO_OP is only for calls that fetch; use MPI_Get_accumulate or MPI_Fetch_and_op");
   }
   const Side side{rank, displacement, count, type};
   const Buffer operands = elements(origin, origin_count, origin_type, side, "origin_addr");
@@ -155,7 +155,7 @@ void skip(MPI_Request* request) {
   if (rank == MPI_PROC_NULL) [[unlikely]]
     return skip(request);
   if (!type.predefined()) [[unlikely]]
-    fail(MPI_ERR_TYPE, "the datatype is not predefined; use MPI_Get_accumulate for derived types");
+    throw_mpi_error(MPI_ERR_TYPE, "the datatype is not predefined; use MPI_Get_accumulate for derived types");
   const rma::Rule rule = rule_for(op, type);
   if (!rule.reads_only()) check_element(origin, type, "origin_addr");
   check_element(result, type, "result_addr");
@@ -169,7 +169,7 @@ void skip(MPI_Request* request) {
   if (rank == MPI_PROC_NULL) [[unlikely]]
     return skip(request);
   if (!type.predefined() || !rma::is_integer(type)) [[unlikely]]
-    fail(MPI_ERR_TYPE,
+    throw_mpi_error(MPI_ERR_TYPE,
          "only a predefined integer, logical or byte can be compared and swapped; pass one of those");
   check_element(origin, type, "origin_addr");
   check_element(compare, type, "compare_addr");

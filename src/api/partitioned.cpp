@@ -10,7 +10,7 @@ using pt2pt::Request;
 dtype::Buffer whole_buffer(const void* address, int partitions, Count count, const dtype::Datatype& type) {
   Count total = 0;
   if (__builtin_mul_overflow(count, partitions, &total)) {
-    fail(MPI_ERR_COUNT, "{} partitions of {} items are over 2^63; check the count", partitions, count);
+    throw_mpi_error(MPI_ERR_COUNT, "{} partitions of {} items are over 2^63; check the count", partitions, count);
   }
   return checked_data(address, total, type, "buf");
 }
@@ -30,7 +30,7 @@ void precv_init(void* address, int partitions, Count count, const dtype::Datatyp
 void pready_range(int low, int high, MPI_Request handle) {
   on_request(handle, [&](Request& request) {
     if (low > high)
-      fail(MPI_ERR_ARG, "the range runs from {} down to {}; give the lower end first", low, high);
+      throw_mpi_error(MPI_ERR_ARG, "the range runs from {} down to {}; give the lower end first", low, high);
     for (int partition = low; partition <= high; ++partition) pt2pt::mark_ready(request, partition);
   });
 }

@@ -51,7 +51,7 @@ void reduce_scatter(const void* sendbuf, void* recvbuf, Integers recvcounts, con
   for (int rank = 0; rank < comm.size(); ++rank) {
     check_not_negative(recvcounts[rank], "an item of recvcounts", MPI_ERR_COUNT);
     if (__builtin_add_overflow(total, recvcounts[rank], &total))
-      fail(MPI_ERR_COUNT, "the sum of recvcounts is over 2^63; check the counts");
+      throw_mpi_error(MPI_ERR_COUNT, "the sum of recvcounts is over 2^63; check the counts");
   }
   const Buffer receive = checked(recvbuf, recvcounts[comm.rank], type, "recvbuf");
   coll::ReduceScatter call{{op, type}, operand(sendbuf, recvbuf, receive, total, type, comm), receive};
@@ -70,7 +70,7 @@ void reduce_scatter_block(const void* sendbuf, void* recvbuf, Count recvcount, c
 void scan(const void* sendbuf, void* recvbuf, Count count, const Datatype& type, const Op& op, Comm& comm,
           Form form, bool exclusive = false) {
   if (comm.inter())
-    fail(MPI_ERR_COMM, "a scan is not defined on an intercommunicator; use MPI_Intercomm_merge first");
+    throw_mpi_error(MPI_ERR_COMM, "a scan is not defined on an intercommunicator; use MPI_Intercomm_merge first");
   const Buffer receive = exclusive && comm.rank == 0 ? Buffer{} : checked(recvbuf, count, type, "recvbuf");
   // Rank 0 of an exscan receives nothing, but must refuse this as the others do, or it would go on alone.
   if (sendbuf == recvbuf) {
@@ -91,7 +91,7 @@ void reduce_local(const void* inbuf, void* inoutbuf, Count count, const Datatype
   const coll::Reducer reducer(op, type);
   const Buffer in = checked(inbuf, count, type, "inbuf"), inout = checked(inoutbuf, count, type, "inoutbuf");
   if (in.size == 0) return;
-  if (inbuf == inoutbuf) fail(MPI_ERR_BUFFER, "inbuf and inoutbuf are the same memory; pass two buffers");
+  if (inbuf == inoutbuf) throw_mpi_error(MPI_ERR_BUFFER, "inbuf and inoutbuf are the same memory; pass two buffers");
   if (is_memory(inbuf) && is_memory(inoutbuf)) {
     if (reducer.calls_user()) return reducer.call_user(inbuf, inoutbuf, count);
     if (type.predefined()) return op.kernel(type)(inbuf, inoutbuf, static_cast<std::size_t>(count));
@@ -123,7 +123,7 @@ void op_commutative(const Op& op, int& commute) { commute = op.commutative ? 1 :
 
 void op_free(MPI_Op& op) {
   if (const Op& found = object<Op>(op, "op"); found.predefined())
-    fail(MPI_ERR_OP, "{} is predefined; free only what MPI_Op_create made", found.name);
+    throw_mpi_error(MPI_ERR_OP, "{} is predefined; free only what MPI_Op_create made", found.name);
   revoke<Op>(op, "op");
 }
 

@@ -39,7 +39,7 @@ int run_errhandler(Errhandler* handler, Handle scope, int code, std::string_view
     return handler->caller(handler->function, scope, code);
   if (handler == nullptr || handler->handle() != handle_number(MPI_ERRORS_RETURN)) {
     const int error_class = class_of_code(code).value_or(MPI_ERR_OTHER);
-    abort_job(is_standard_class(error_class) ? error_class : MPI_ERR_OTHER, text);
+    abort_job_now(is_standard_class(error_class) ? error_class : MPI_ERR_OTHER, text);
   }
   return code;
 }

@@ -19,7 +19,7 @@ void session_init(const Info* info, comm::Errhandler& handler, MPI_Session& hand
 // Its groups and communicators keep a session's object alive after it has ended.
 Session& still_open(Session& session) {
   if (!session.granted())
-    fail(MPI_ERR_SESSION, "the session was finalized; start another with MPI_Session_init");
+    throw_mpi_error(MPI_ERR_SESSION, "the session was finalized; start another with MPI_Session_init");
   return session;
 }
 
@@ -40,14 +40,14 @@ void session_get_num_psets(Session& session, const Info* /*info*/, int& count) {
 void session_get_nth_pset(Session& session, const Info* /*info*/, int n, int& length, char* name) {
   still_open(session);
   if (n < 0 || n >= std::ssize(session::process_sets)) {
-    fail(MPI_ERR_ARG, "n is {}; use 0 to {}", n, session::process_sets.size() - 1);
+    throw_mpi_error(MPI_ERR_ARG, "n is {}; use 0 to {}", n, session::process_sets.size() - 1);
   }
   return_string(session::process_sets.at(n), name, length);
 }
 
 Ref<comm::Group> process_set(Session& session, std::string_view name) {
   Ref<comm::Group> group = session::process_set(still_open(session), name);
-  if (!group) fail(MPI_ERR_ARG, "there is no process set '{}'; MPI_Session_get_nth_pset lists them", name);
+  if (!group) throw_mpi_error(MPI_ERR_ARG, "there is no process set '{}'; MPI_Session_get_nth_pset lists them", name);
   return group;
 }
 

@@ -9,7 +9,7 @@ using mpit::at;
 using mpit::catalog;
 using mpit::Instance;
 using mpit::Registration;
-using Data = MessageProbe::Data;
+using Data = MessageEvent::Data;
 
 struct Element {
   std::string_view name;
@@ -93,7 +93,7 @@ void t_event_get_info(int index, Text name, int& verbosity, MPI_Datatype* dataty
 // Registrations.
 
 void t_event_handle_alloc(int index, void* bound, comm::Info* /*hints*/, MPI_T_event_registration& handle) {
-  MessageProbe& probe = *at(catalog().events, index).probe;
+  MessageEvent& probe = *at(catalog().events, index).probe;
   check_pointer(bound, "obj_handle");
   handle = Registration::add(probe, object<comm::Comm>(*static_cast<MPI_Comm*>(bound), "obj_handle").context);
 }

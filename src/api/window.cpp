@@ -11,16 +11,16 @@ using rma::Window;
 void check_memory(const void* base, Count size, bool given) {
   check_not_negative(size, "size", MPI_ERR_SIZE);
   if (given && base == nullptr && size > 0) {
-    fail(MPI_ERR_BASE, "base is a null pointer, but size is {}; pass the memory's address", size);
+    throw_mpi_error(MPI_ERR_BASE, "base is a null pointer, but size is {}; pass the memory's address", size);
   }
 }
 
 // Returns the base of this rank's memory.
 void* create(const rma::Wish& wish, const comm::Info* info, comm::Comm& comm, MPI_Win& win) {
   check_memory(wish.base, wish.size, wish.flavor == MPI_WIN_FLAVOR_CREATE);
-  if (wish.unit <= 0) fail(MPI_ERR_DISP, "disp_unit is {}; it must be 1 or more", wish.unit);
+  if (wish.unit <= 0) throw_mpi_error(MPI_ERR_DISP, "disp_unit is {}; it must be 1 or more", wish.unit);
   if (comm.inter())
-    fail(MPI_ERR_COMM, "comm is an intercommunicator; merge it with MPI_Intercomm_merge first");
+    throw_mpi_error(MPI_ERR_COMM, "comm is an intercommunicator; merge it with MPI_Intercomm_merge first");
   const auto window = make<Window>(comm, wish, info);
   win = grant(*window);
   return *window->predefined_attribute(MPI_WIN_BASE);
@@ -53,7 +53,7 @@ void win_free(MPI_Win& win) {
 
 rma::Attachments& attachments_of(Window& window) {
   if (!window.dynamic())
-    fail(MPI_ERR_RMA_FLAVOR, "the window is not dynamic; make it with MPI_Win_create_dynamic");
+    throw_mpi_error(MPI_ERR_RMA_FLAVOR, "the window is not dynamic; make it with MPI_Win_create_dynamic");
   return window.attachments;
 }
 
@@ -66,7 +66,7 @@ void win_detach(Window& window, const void* base) { attachments_of(window).detac
 
 void win_shared_query(Window& window, int rank, MPI_Aint& size, Count& unit, void*& base) {
   if (window.dynamic()) {
-    fail(MPI_ERR_RMA_FLAVOR, "a dynamic window has no memory to query; use MPI_Win_allocate_shared");
+    throw_mpi_error(MPI_ERR_RMA_FLAVOR, "a dynamic window has no memory to query; use MPI_Win_allocate_shared");
   }
   is_target(rank, window);
   const Window::Share share = window.share_of(rank);
@@ -90,7 +90,7 @@ int checked(int assertion) {
   constexpr int known =
       MPI_MODE_NOCHECK | MPI_MODE_NOSTORE | MPI_MODE_NOPUT | MPI_MODE_NOPRECEDE | MPI_MODE_NOSUCCEED;
   if ((assertion & ~known) != 0) {
-    fail(MPI_ERR_ASSERT, "assert is {}; pass 0, or MPI_MODE_NO... constants joined by bitwise or", assertion);
+    throw_mpi_error(MPI_ERR_ASSERT, "assert is {}; pass 0, or MPI_MODE_NO... constants joined by bitwise or", assertion);
   }
   return assertion;
 }
@@ -108,7 +108,7 @@ void win_test(Window& window, int& flag) { flag = window.epochs.finish_exposure(
 
 void win_lock(int lock_type, int rank, int assertion, Window& window) {
   if (lock_type != MPI_LOCK_EXCLUSIVE && lock_type != MPI_LOCK_SHARED) {
-    fail(MPI_ERR_LOCKTYPE, "lock_type is {}; pass MPI_LOCK_EXCLUSIVE or MPI_LOCK_SHARED", lock_type);
+    throw_mpi_error(MPI_ERR_LOCKTYPE, "lock_type is {}; pass MPI_LOCK_EXCLUSIVE or MPI_LOCK_SHARED", lock_type);
   }
   const auto hold = lock_type == MPI_LOCK_SHARED ? rma::Target::Hold::shared : rma::Target::Hold::exclusive;
   if (is_target(rank, window)) window.epochs.lock(rank, hold, checked(assertion));

@@ -24,7 +24,7 @@ const std::vector<Counter*>& Counter::all() { return registry(); }
 
 const Counter& Counter::named(std::string_view name) {
   const auto found = std::ranges::find(all(), name, &Counter::name);
-  if (found == all().end()) refuse("there is no counter named {}; verbena-info lists them", name);
+  if (found == all().end()) throw_setup_error("there is no counter named {}; verbena-info lists them", name);
   return **found;
 }
 

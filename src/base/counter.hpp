@@ -19,7 +19,7 @@ namespace vb {
 inline constexpr unsigned max_channels = 17;  // The service channel and 16 for the application.
 
 // A number that one thread at a time changes, with no atomic instruction, and that any thread may read.
-class Reading {
+class RelaxedCounter {
  public:
   std::uint64_t get() const { return value_.load(std::memory_order_relaxed); }
   void set(std::uint64_t value) { value_.store(value, std::memory_order_relaxed); }

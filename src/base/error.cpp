@@ -48,25 +48,25 @@ void flush_files() {
 
 }  // namespace
 
-void say(std::string_view text) {
+void print_line(std::string_view text) {
   // One write, so that lines from several ranks do not mix.
   const std::string line = reporter.rank < 0 ? fmt::format("Verbena: {}\n", text)
                                              : fmt::format("Verbena rank {}: {}\n", reporter.rank, text);
   std::fputs(line.c_str(), stderr);
 }
 
-void abort_job(int status, std::string_view reason) {
+void abort_job_now(int status, std::string_view reason) {
   std::fflush(stdout);
-  say(reason);
+  print_line(reason);
   std::fflush(stderr);
   flush_files();  // Launchers answer an abort with SIGKILL.
-  if (reporter.abort_job != nullptr) reporter.abort_job(status);
+  if (reporter.abort_through_launcher != nullptr) reporter.abort_through_launcher(status);
   _exit(status);
 }
 
-void abort_job_unless_killed(std::string_view reason) {
-  if (reporter.abort_job != nullptr) std::this_thread::sleep_for(std::chrono::seconds(2));
-  abort_job(1, reason);
+void abort_job_after_pause(std::string_view reason) {
+  if (reporter.abort_through_launcher != nullptr) std::this_thread::sleep_for(std::chrono::seconds(2));
+  abort_job_now(1, reason);
 }
 
 std::string errno_text(int number) { return std::generic_category().message(number); }

@@ -21,40 +21,40 @@ class Error : public std::runtime_error {
 };
 
 template <class... Args>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(int code, fmt::format_string<Args...> text, Args... args) {
+[[noreturn, gnu::cold, gnu::noinline]] void throw_mpi_error(int code, fmt::format_string<Args...> text, Args... args) {
   throw Error(code, fmt::vformat(text, fmt::make_format_args(args...)));
 }
 
 // Who is speaking, and how the whole job is ended. The runtime fills this in once it knows.
 struct Reporter {
   int rank = -1;
-  void (*abort_job)(int status) = nullptr;
+  void (*abort_through_launcher)(int status) = nullptr;
 };
 inline constinit Reporter reporter;
 
 // Writes one line to standard error, after the library's name and the rank.
-void say(std::string_view text);
-[[noreturn]] void abort_job(int status, std::string_view reason);
+void print_line(std::string_view text);
+[[noreturn]] void abort_job_now(int status, std::string_view reason);
 // The same with status 1, after a pause. The fault may only follow from another rank's death, and then the
 // launcher should name that rank, and end the job with its status.
-[[noreturn]] void abort_job_unless_killed(std::string_view reason);
+[[noreturn]] void abort_job_after_pause(std::string_view reason);
 
 // For faults that leave no way to go on, such as a broken connection.
 template <class... Args>
-[[noreturn, gnu::cold, gnu::noinline]] void fatal(fmt::format_string<Args...> text, Args... args) {
-  abort_job_unless_killed(fmt::vformat(text, fmt::make_format_args(args...)));
+[[noreturn, gnu::cold, gnu::noinline]] void abort_job(fmt::format_string<Args...> text, Args... args) {
+  abort_job_after_pause(fmt::vformat(text, fmt::make_format_args(args...)));
 }
 
 template <class... Args>
 [[gnu::cold, gnu::noinline]] void warn(fmt::format_string<Args...> text, Args... args) {
-  say("warning: " + fmt::vformat(text, fmt::make_format_args(args...)));
+  print_line("warning: " + fmt::vformat(text, fmt::make_format_args(args...)));
 }
 
 std::string errno_text(int number);
 
 // Thrown when the machine or a setting keeps a part from starting. It reaches users as MPI_ERR_OTHER.
 template <class... Args>
-[[noreturn, gnu::cold, gnu::noinline]] void refuse(fmt::format_string<Args...> text, Args... args) {
+[[noreturn, gnu::cold, gnu::noinline]] void throw_setup_error(fmt::format_string<Args...> text, Args... args) {
   throw std::runtime_error(fmt::vformat(text, fmt::make_format_args(args...)));
 }
 

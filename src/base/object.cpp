@@ -49,7 +49,7 @@ Handle Object::take_slot() {
   } else if (all.next_unused < slot_count) {
     handle = all.next_unused++;
   } else {
-    refuse("this process holds {} handles, which is the limit; complete requests and free objects",
+    throw_setup_error("this process holds {} handles, which is the limit; complete requests and free objects",
            slot_count - first_dynamic_slot);
   }
   handle_.store(handle, std::memory_order_relaxed);

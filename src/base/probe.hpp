@@ -43,7 +43,7 @@ class Level : public Declared<Level> {
 };
 
 // What feeds a Level that has a peak. One thread at a time changes it.
-class Fill {
+class Gauge {
  public:
   void add(std::uint64_t amount) {
     if (const std::uint64_t now = now_.add(amount); now > peak_.load(std::memory_order_relaxed))
@@ -54,20 +54,20 @@ class Fill {
   std::uint64_t take_peak() { return peak_.exchange(get(), std::memory_order_relaxed); }
 
  private:
-  Reading now_;
+  RelaxedCounter now_;
   std::atomic<std::uint64_t> peak_{0};
 };
 
 // Something that happens to a message: an MPI_T event, bound to the message's communicator.
-class MessageProbe : public Declared<MessageProbe> {
+class MessageEvent : public Declared<MessageEvent> {
  public:
   struct Data {
     int source, tag;
     std::int64_t bytes;
   };
-  using Listener = void (*)(const MessageProbe& probe, std::uint64_t context, Data data);
+  using Listener = void (*)(const MessageEvent& probe, std::uint64_t context, Data data);
 
-  MessageProbe(Category category, std::string_view name, std::string_view help)
+  MessageEvent(Category category, std::string_view name, std::string_view help)
       : Declared(category, name, help) {}
   void raise(const auto& envelope, std::size_t bytes) const {
     if (const Listener listen = listener.load(std::memory_order_acquire)) [[unlikely]]

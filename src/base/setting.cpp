@@ -86,16 +86,16 @@ void Setting::load() {
     const auto found = std::ranges::find(all(), variable, &Setting::variable);
     if (found == all().end() || *found == &settings_file) {
       const auto meant = found == all().end() ? meant_by(variable) : std::nullopt;
-      refuse("{}: {} is no setting for a file; {}", place, given,
+      throw_setup_error("{}: {} is no setting for a file; {}", place, given,
              meant ? fmt::format("did you mean {}?", *meant) : "verbena-info lists them");
     }
     const std::string text = assignment.value((*found)->accepted_text().ends_with("path"));
     if (!(*found)->take(text))
-      refuse("{}: {} is \"{}\"; set it to {}", place, given, text, (*found)->accepted_text());
+      throw_setup_error("{}: {} is \"{}\"; set it to {}", place, given, text, (*found)->accepted_text());
   }
   for (Setting* setting : all()) {
     if (const std::string_view text = in_environment(*setting); !setting->take(text))
-      refuse("{} is \"{}\"; set it to {}", setting->variable(), text, setting->accepted_text());
+      throw_setup_error("{} is \"{}\"; set it to {}", setting->variable(), text, setting->accepted_text());
   }
 }
 

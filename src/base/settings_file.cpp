@@ -37,7 +37,7 @@ std::string Assignment::value(bool path) const {
     for (std::size_t end = 0; (end = text.find(closing, end)) != std::string_view::npos; ++end) {
       if (only_comment(text.substr(end + closing.size()))) return std::string(trim(text.substr(0, end)));
     }
-    refuse("{}: the value of {} opens with {} but does not end with {}; quote all of it or none", place, name,
+    throw_setup_error("{}: the value of {} opens with {} but does not end with {}; quote all of it or none", place, name,
            opening, closing);
   }
   std::size_t comment = text.find('#');
@@ -53,9 +53,9 @@ std::vector<Assignment> read_settings_file(const std::string& path) {
   std::string text(longest + 1, '\0');
   text.resize(file.read(text.data(), std::ssize(text)).gcount());
   if (!file.is_open() || file.bad())
-    refuse("cannot read {}: {}; correct VERBENA_SETTINGS_FILE", path, errno_text(errno));
+    throw_setup_error("cannot read {}: {}; correct VERBENA_SETTINGS_FILE", path, errno_text(errno));
   if (text.size() > longest || text.find('\0') != std::string::npos)
-    refuse("{} is not UTF-8 text of at most 64 KiB; save it so, or correct VERBENA_SETTINGS_FILE", path);
+    throw_setup_error("{} is not UTF-8 text of at most 64 KiB; save it so, or correct VERBENA_SETTINGS_FILE", path);
 
   std::vector<Assignment> assignments;
   std::string_view rest = text;
@@ -68,11 +68,11 @@ std::vector<Assignment> read_settings_file(const std::string& path) {
     Assignment found{fmt::format("{}, line {}", path, number), upper(trim(line.substr(0, sign))),
                      std::string(line.substr(sign + 1))};
     if (sign == std::string_view::npos)
-      refuse("{}: \"{:.60}\" has no =; write NAME = VALUE", found.place, trim(line));
+      throw_setup_error("{}: \"{:.60}\" has no =; write NAME = VALUE", found.place, trim(line));
     if (found.name != "FORMAT") {
       assignments.push_back(std::move(found));
     } else if (parse_integer(found.value(false)) != 1) {
-      refuse("{}: the format is \"{}\", and this release reads 1; tune again with this release", found.place,
+      throw_setup_error("{}: the format is \"{}\", and this release reads 1; tune again with this release", found.place,
              found.value(false));
     }
   }

@@ -33,13 +33,13 @@ void stream_bytes(std::byte* to, const std::byte* from, std::size_t size) {
 }
 
 // Known of AMD's family 1Ah (Zen 5), and known not to hold for the one before.
-const bool Distance::overwrites_without_fetching = [] {
+const bool CacheDistance::overwrites_without_fetching = [] {
   std::array<unsigned, 4> words{};
   __get_cpuid(1, words.data(), &words[1], &words[2], &words[3]);
   return (words[0] >> 8 & 0xf) + (words[0] >> 20 & 0xff) == 0x1a;
 }();
 
-std::uint64_t Distance::ticks() {
+std::uint64_t CacheDistance::ticks() {
   _mm_lfence();
   const std::uint64_t now = __rdtsc();
   _mm_lfence();
@@ -47,7 +47,7 @@ std::uint64_t Distance::ticks() {
 }
 
 // The least of this thread's first few trials.
-std::uint64_t Distance::memory_time() {
+std::uint64_t CacheDistance::memory_time() {
   // Nothing else may share its line, nor the one that is fetched with it.
   struct alignas(2 * cache_line) {
     std::atomic<char> word{0};
@@ -66,9 +66,9 @@ std::uint64_t Distance::memory_time() {
 }  // namespace vb
 #else
 void vb::stream_bytes(std::byte* to, const std::byte* from, std::size_t size) { copy_bytes(to, from, size); }
-const bool vb::Distance::overwrites_without_fetching = false;
-std::uint64_t vb::Distance::ticks() { return 0; }
-std::uint64_t vb::Distance::memory_time() { return 1; }
+const bool vb::CacheDistance::overwrites_without_fetching = false;
+std::uint64_t vb::CacheDistance::ticks() { return 0; }
+std::uint64_t vb::CacheDistance::memory_time() { return 1; }
 #endif
 
 namespace vb {
@@ -84,7 +84,7 @@ ChoiceSetting streaming{
 
 }  // namespace
 
-void Distance::sample(bool from_reader, std::uint64_t time) {
+void CacheDistance::sample(bool from_reader, std::uint64_t time) {
   written_ = 0;
   if (streaming.index() != measured) {
     score_ = streaming.index() == always ? top_score : 0;

@@ -15,7 +15,7 @@ namespace vb {
 void stream_bytes(std::byte* to, const std::byte* from, std::size_t size);
 
 // How far away the readers of some shared memory are.
-class Distance {
+class CacheDistance {
  public:
   // Whether to stream `size` bytes that are about to be written. Now and then it calls `read`, which loads a
   // word that a reader keeps writing, and returns whether that has changed since its last load.

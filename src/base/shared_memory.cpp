@@ -62,11 +62,11 @@ void SharedMemory::Withdraw::operator()(Offer* offer) const {
 SharedMemory::SharedMemory(std::size_t size) {
   // The kernel would answer with a deadly SIGXFSZ.
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
-    refuse("cannot create {} bytes of shared memory, which counts as a file; raise ulimit -f", size);
+    throw_setup_error("cannot create {} bytes of shared memory, which counts as a file; raise ulimit -f", size);
   Server& own = server();
   offer_.reset(new Offer);
   if (!offer_->file || ftruncate(offer_->file.get(), static_cast<off_t>(size)) != 0) {
-    refuse("cannot create {} bytes of shared memory: {}; check the limits on open files and file size", size,
+    throw_setup_error("cannot create {} bytes of shared memory: {}; check the limits on open files and file size", size,
            errno_text(errno));
   }
   map(offer_->file, size);
@@ -81,7 +81,7 @@ SharedMemory::SharedMemory(const Name& name) {
     file =
         request_descriptor(request_socket(), UnixAddress::abstract(name.server), name.key, answer_requests);
   if (!file || inode_of(file) != name.inode) {
-    refuse(
+    throw_setup_error(
         "cannot open the shared memory of process {}: {}; it must be alive and on this host, and both must "
         "be below the limit on open files",
         name.pid, file ? "another process has answered" : errno_text(errno));
@@ -103,7 +103,7 @@ void SharedMemory::map(const Descriptor& file, std::size_t size) {
   if (size == 0) return;
   void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (address == MAP_FAILED) {
-    refuse("cannot map {} bytes of shared memory: {}; ask for less or raise ulimit -v", size,
+    throw_setup_error("cannot map {} bytes of shared memory: {}; ask for less or raise ulimit -v", size,
            errno_text(errno));
   }
   mapping_ = {static_cast<std::byte*>(address), Unmap{size}};
@@ -119,7 +119,7 @@ void SharedMemory::align(std::size_t alignment) {
       mremap(data(), length, length, MREMAP_MAYMOVE | MREMAP_FIXED, place) == MAP_FAILED) {
     const int error = errno;
     if (reserved != MAP_FAILED) munmap(reserved, length + alignment);
-    refuse("cannot align {} bytes of shared memory to {}: {}; ask for less or raise ulimit -v", size(),
+    throw_setup_error("cannot align {} bytes of shared memory to {}: {}; ask for less or raise ulimit -v", size(),
            alignment, errno_text(error));
   }
   munmap(reserved, skipped);
@@ -136,7 +136,7 @@ SharedMemory::Name SharedMemory::name() const {
 void SharedMemory::Unmap::operator()(std::byte* address) const { munmap(address, size); }
 
 // If this fails, as before Linux 5.14, the pages come one by one.
-void WarmUp::bring_in(std::span<std::byte> pages) {
+void Prefault::bring_in(std::span<std::byte> pages) {
   madvise(pages.data(), pages.size(), MADV_POPULATE_WRITE);
 }
 

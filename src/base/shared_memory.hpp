@@ -60,7 +60,7 @@ class SharedMemory {
 
 // For pages that are written in turn, round and round. Each would fault in the middle of some later message,
 // so once the round is well begun they are all brought in by one call.
-class WarmUp {
+class Prefault {
  public:
   void count(std::size_t written, std::span<std::byte> pages) {
     if (written_ < well_begun && (written_ += written) >= well_begun) [[unlikely]]

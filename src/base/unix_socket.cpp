@@ -68,7 +68,7 @@ std::optional<UnixAddress> UnixAddress::file(std::string_view path) {
 
 Descriptor make_unix_socket() {
   Descriptor made(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (!made) refuse("cannot make a Unix socket: {}; check the limit on open files", errno_text(errno));
+  if (!made) throw_setup_error("cannot make a Unix socket: {}; check the limit on open files", errno_text(errno));
   return made;
 }
 

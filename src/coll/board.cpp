@@ -59,7 +59,7 @@ Task Board::set_up(Team node, std::unique_ptr<Board>& board) {
 }
 
 void Board::put_long(const Buffer& data, std::byte* to) {
-  warm_up(data.size);
+  prefault(data.size);
   const bool streaming = distance_.calls_for_streaming(data.size, [&] {
     do {
       if (++sampled_ == ranks_) sampled_ = 0;

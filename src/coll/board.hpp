@@ -43,8 +43,8 @@ class Board {
  private:
   bool others_have_finished(std::uint64_t slot);
   void put_long(const Buffer& data, std::byte* to);
-  void warm_up(std::size_t size) {
-    if (size > 4096) warm_up_.count(size, rings_[rank_].data);  // Shorter posts touch few of the pages.
+  void prefault(std::size_t size) {
+    if (size > 4096) prefault_.count(size, rings_[rank_].data);  // Shorter posts touch few of the pages.
   }
 
   SharedMemory memory_;
@@ -52,8 +52,8 @@ class Board {
   int rank_, ranks_;
   std::uint64_t next_ = 0;      // Slots are numbered without end.
   std::uint64_t finished_ = 0;  // What every other rank is known to have finished.
-  WarmUp warm_up_;
-  Distance distance_;
+  Prefault prefault_;
+  CacheDistance distance_;
   int sampled_;                      // The other ranks take turns to have their distance measured.
   std::vector<std::uint64_t> seen_;  // What each was last seen to have finished.
 };
@@ -105,7 +105,7 @@ class Board::Round {
   }
   // The same for a place that this rank was the last to read, where streaming would be a loss.
   void put_back(const Buffer& data, std::size_t offset) const {
-    board_.warm_up(data.size);
+    board_.prefault(data.size);
     data.pack(0, data.size, of(board_.rank_) + offset);
   }
   void post() const {

@@ -58,7 +58,7 @@ void check_subgroup(const Comm& parent, const Group& group) {
   if (&group == parent.group.get()) return;
   for (int rank = 0; rank < group.size(); ++rank) {
     if (parent.group->contains(group[rank])) continue;
-    fail(MPI_ERR_GROUP, "rank {} of the group is not in the communicator; pass a subset of its group", rank);
+    throw_mpi_error(MPI_ERR_GROUP, "rank {} of the group is not in the communicator; pass a subset of its group", rank);
   }
 }
 
@@ -139,7 +139,7 @@ Ref<Comm> join(const Founders& team, int leader, const FindBridge& find_bridge) 
     remote = theirs_for(team.me == leader ? local.members() : std::vector<Peer>());
   }
   if (std::any_of(remote.begin(), remote.end(), [&](Peer peer) { return local.contains(peer); })) {
-    fail(MPI_ERR_COMM, "the local and the remote group overlap; an intercommunicator needs disjoint groups");
+    throw_mpi_error(MPI_ERR_COMM, "the local and the remote group overlap; an intercommunicator needs disjoint groups");
   }
   terms.combine(other.terms);
   return build(terms, &local, local.derive(std::move(remote)));
@@ -200,7 +200,7 @@ Ref<Comm> create_intercomm(Comm& local, int leader, const FindBridge& find_bridg
 Ref<Comm> create_intercomm(Group& local, int leader, std::string_view stringtag,
                            const FindBridge& find_bridge) {
   if (!local.contains(runtime::self())) {
-    fail(MPI_ERR_GROUP, "this process is not in local_group; pass the group that holds it there");
+    throw_mpi_error(MPI_ERR_GROUP, "this process is not in local_group; pass the group that holds it there");
   }
   return join(team_named(local, stringtag), leader, find_bridge);
 }

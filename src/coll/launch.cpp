@@ -37,7 +37,7 @@ void State::set_up_board(Call& call) {
 }
 
 void Call::report_mismatch() {
-  fail(MPI_ERR_TRUNCATE,
+  throw_mpi_error(MPI_ERR_TRUNCATE,
        "the ranks disagree about the amount of data; pass counts and datatypes that give the same size on "
        "each");
 }

@@ -11,12 +11,12 @@ namespace {
 
 [[noreturn, gnu::cold]] void reject(const Op& op, const dtype::Datatype& type) {
   if (op.operation == Operation::replace || op.operation == Operation::no_op)
-    fail(MPI_ERR_OP, "{} is only for one-sided accumulates; choose another operation", op.name);
+    throw_mpi_error(MPI_ERR_OP, "{} is only for one-sided accumulates; choose another operation", op.name);
   if (type.basic == nullptr) {
-    fail(MPI_ERR_OP, "{} cannot combine a datatype made of several predefined ones; use MPI_Op_create",
+    throw_mpi_error(MPI_ERR_OP, "{} cannot combine a datatype made of several predefined ones; use MPI_Op_create",
          op.name);
   }
-  fail(MPI_ERR_OP, "{} is not defined on {}; choose a datatype that fits it, or use MPI_Op_create", op.name,
+  throw_mpi_error(MPI_ERR_OP, "{} is not defined on {}; choose a datatype that fits it, or use MPI_Op_create", op.name,
        type.basic->name.empty() ? "this datatype" : type.basic->name);
 }
 

@@ -24,14 +24,14 @@ void check_distinct(std::span<const int> ranks) {
   std::vector<int> sorted(ranks.begin(), ranks.end());
   std::sort(sorted.begin(), sorted.end());
   const auto twice = std::adjacent_find(sorted.begin(), sorted.end());
-  if (twice != sorted.end()) fail(MPI_ERR_RANK, "rank {} is named twice; name each rank once", *twice);
+  if (twice != sorted.end()) throw_mpi_error(MPI_ERR_RANK, "rank {} is named twice; name each rank once", *twice);
 }
 
 // How many ranks the triple names. Its last need not be a rank, so long as the stride steps over it.
 int checked_length(const Group& group, const int (&range)[3]) {
   const auto [first, last, stride] = range;
   if (stride == 0 || (stride > 0 ? first > last : first < last)) {
-    fail(MPI_ERR_ARG, "a stride of {} does not lead from rank {} to rank {}; correct the range", stride,
+    throw_mpi_error(MPI_ERR_ARG, "a stride of {} does not lead from rank {} to rank {}; correct the range", stride,
          first, last);
   }
   const Count steps = (Count{last} - first) / stride;
@@ -94,7 +94,7 @@ Group& empty_group() { return empty; }
 
 void check_rank(const Group& group, Count rank) {
   if (rank >= 0 && rank < group.size()) return;
-  fail(MPI_ERR_RANK, "rank {} is not in a group of {}; use ranks from 0 and below the size", rank,
+  throw_mpi_error(MPI_ERR_RANK, "rank {} is not in a group of {}; use ranks from 0 and below the size", rank,
        group.size());
 }
 

@@ -52,7 +52,7 @@ void encode(const Datatype& element, std::byte* native, std::byte* out, Count co
     for (; count > 0; --count, native += wide, out += narrow) {
       if (std::count(native + narrow, native + wide, extension(element, native[narrow - 1])) !=
           wide - narrow) {
-        fail(MPI_ERR_CONVERSION,
+        throw_mpi_error(MPI_ERR_CONVERSION,
              "a value of {} does not fit the {} bytes that external32 gives it; use a type of fixed width, "
              "such "
              "as MPI_INT64_T",

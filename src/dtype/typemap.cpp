@@ -7,7 +7,7 @@ namespace vb::dtype {
 namespace {
 
 [[noreturn]] void too_large() {
-  fail(MPI_ERR_VALUE_TOO_LARGE,
+  throw_mpi_error(MPI_ERR_VALUE_TOO_LARGE,
        "the datatype's size, extent or bounds would not fit in 64 bits; check its counts, strides and "
        "displacements");
 }

@@ -54,7 +54,7 @@ std::pair<int, const char*> class_and_remedy(int error) {
 
 [[noreturn]] void reject(int error, const char* action, const std::string& path) {
   const auto [error_class, remedy] = class_and_remedy(error);
-  fail(error_class, "cannot {} \"{:.200}\": {}; {}", action, path, errno_text(error), remedy);
+  throw_mpi_error(error_class, "cannot {} \"{:.200}\": {}; {}", action, path, errno_text(error), remedy);
 }
 
 int set_lock(int file, short type, Count first, Count length, int command = F_OFD_SETLKW) {

@@ -46,9 +46,9 @@ View::View(Count displacement, const dtype::Datatype& tile, bool writable)
       ascending(tile.extent >= tile.true_extent && ascends(tile.layout, false)),
       tile_(&tile) {
   if (tile.true_lb < 0 || tile.extent < 0)
-    fail(MPI_ERR_IO, "filetype has a negative displacement or extent; shift it, and lower disp instead");
+    throw_mpi_error(MPI_ERR_IO, "filetype has a negative displacement or extent; shift it, and lower disp instead");
   if (!ascending && !ascends(tile.layout, !writable)) {
-    fail(MPI_ERR_IO,
+    throw_mpi_error(MPI_ERR_IO,
          "filetype's blocks go backwards{}; sort them, and reorder the data with the datatype in memory",
          writable ? " or overlap" : "");
   }
@@ -57,11 +57,11 @@ View::View(Count displacement, const dtype::Datatype& tile, bool writable)
 Buffer View::bytes(Count from, Count size) const {
   if (size == 0) return {};
   const dtype::Datatype& tile = *tile_;
-  if (tile.size == 0) fail(MPI_ERR_IO, "the view's file type is empty; set one that has room for the data");
+  if (tile.size == 0) throw_mpi_error(MPI_ERR_IO, "the view's file type is empty; set one that has room for the data");
   const __int128_t last = __int128_t{from} + size - 1;
   if (last >= largest ||
       last / tile.size * tile.extent + displacement + tile.true_lb + tile.true_extent > largest)
-    fail(MPI_ERR_ARG, "the data would lie beyond byte 2^63 of the file; check the offset");
+    throw_mpi_error(MPI_ERR_ARG, "the data would lie beyond byte 2^63 of the file; check the offset");
   const Buffer all = tile.contiguous ? Buffer::raw(Buffer::offset(nullptr, displacement + tile.true_lb), 0)
                                      : Buffer{Buffer::offset(nullptr, displacement), 0, &tile};
   return all.slice(from, size);

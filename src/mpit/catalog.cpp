@@ -46,7 +46,7 @@ class Builder {
       add(*level, MPI_T_PVAR_CLASS_LEVEL, nullptr, level);
       if (level->take_peak != nullptr) add(*level, MPI_T_PVAR_CLASS_HIGHWATERMARK, nullptr, level);
     }
-    for (MessageProbe* probe : MessageProbe::all()) {
+    for (MessageEvent* probe : MessageEvent::all()) {
       info_of(probe->category).events.push_back(static_cast<int>(made.events.size()));
       made.events.push_back({{probe->name, std::string(probe->help)}, probe});
     }

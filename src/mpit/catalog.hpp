@@ -37,7 +37,7 @@ struct Performance : Described {
 };
 
 struct Event : Described {
-  MessageProbe* probe;
+  MessageEvent* probe;
 };
 
 struct CategoryInfo : Described {

@@ -30,7 +30,7 @@ MPI_T_cb_safety needed_while_raising() {
   return threaded() ? MPI_T_CB_REQUIRE_THREAD_SAFE : MPI_T_CB_REQUIRE_MPI_RESTRICTED;
 }
 
-void listen(const MessageProbe& probe, std::uint64_t context, MessageProbe::Data data) {
+void listen(const MessageEvent& probe, std::uint64_t context, MessageEvent::Data data) {
   const Instance instance{data, timestamp()};
   raising = true;
   for (const auto& [handle, registration] : registrations().all()) {
@@ -44,7 +44,7 @@ void deliver_all() {
   for (const auto& [handle, registration] : registrations().all()) registration->deliver_waiting();
 }
 
-void update_listener(MessageProbe& probe) {
+void update_listener(MessageEvent& probe) {
   const std::lock_guard lock(listeners_mutex);
   const bool heard = std::ranges::any_of(registrations().all(),
                                          [&](const auto& entry) { return &entry.second->probe == &probe; });
@@ -64,7 +64,7 @@ const Instance& Instance::of(MPI_T_event_instance handle) {
   reject(MPI_T_ERR_INVALID_HANDLE);
 }
 
-MPI_T_event_registration Registration::add(MessageProbe& probe, std::uint64_t context) {
+MPI_T_event_registration Registration::add(MessageEvent& probe, std::uint64_t context) {
   const auto made = std::make_shared<Registration>(probe, context);
   made->handle_ = registrations().add(made);
   update_listener(probe);

@@ -15,19 +15,19 @@ MPI_Count timestamp();
 struct Instance {
   // Throws unless a callback of this thread is running for it.
   static const Instance& of(MPI_T_event_instance handle);
-  MessageProbe::Data data;
+  MessageEvent::Data data;
   MPI_Count time;
 };
 
 class Registration {
  public:
-  static MPI_T_event_registration add(MessageProbe& probe, std::uint64_t context);
+  static MPI_T_event_registration add(MessageEvent& probe, std::uint64_t context);
   static std::shared_ptr<Registration> of(MPI_T_event_registration handle);
   // Delivers what waits. `last_call` runs when no callback does any more, and may be null.
   static void remove(MPI_T_event_registration handle, MPI_T_event_free_cb_function* last_call,
                      void* user_data);
 
-  Registration(MessageProbe& probe, std::uint64_t context) : probe(probe), context(context) {}
+  Registration(MessageEvent& probe, std::uint64_t context) : probe(probe), context(context) {}
   Registration(const Registration&) = delete;
   Registration& operator=(const Registration&) = delete;
   ~Registration();
@@ -41,7 +41,7 @@ class Registration {
   void raise(const Instance& instance);
   void deliver_waiting();
 
-  MessageProbe& probe;
+  MessageEvent& probe;
   const std::uint64_t context;
 
  private:

@@ -11,7 +11,7 @@ using runtime::Peer;
 
 Counter unexpected_messages{Category::pt2pt, "unexpected_messages",
                             "Messages that arrived before their receive was posted."};
-MessageProbe on_unexpected{Category::pt2pt, "message_unexpected",
+MessageEvent on_unexpected{Category::pt2pt, "message_unexpected",
                            "A message has arrived before its receive was posted."};
 
 [[gnu::always_inline]] inline Transfer* take_receive(Channel& channel, Envelope envelope) {

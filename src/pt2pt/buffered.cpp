@@ -31,7 +31,7 @@ std::shared_ptr<Ledger> ledger_in(const BufferSlot& slot) {
 
 Channel& waiting_channel() {
   if (!runtime::running())
-    fail(MPI_ERR_OTHER, "MPI is not initialized; call MPI_Init or MPI_Session_init first");
+    throw_mpi_error(MPI_ERR_OTHER, "MPI is not initialized; call MPI_Init or MPI_Session_init first");
   return runtime::channel(1);
 }
 
@@ -66,12 +66,12 @@ BufferSlot& process_buffer() {
 
 void attach_buffer(BufferSlot& slot, AttachedBuffer buffer) {
   if (buffer.address == MPI_BUFFER_AUTOMATIC) buffer.size = 0;
-  if (buffer.size < 0) fail(MPI_ERR_ARG, "size is {}; it must be 0 or more", buffer.size);
+  if (buffer.size < 0) throw_mpi_error(MPI_ERR_ARG, "size is {}; it must be 0 or more", buffer.size);
   if (buffer.address == nullptr && buffer.size > 0) {
-    fail(MPI_ERR_BUFFER, "buffer is a null pointer; pass memory or MPI_BUFFER_AUTOMATIC");
+    throw_mpi_error(MPI_ERR_BUFFER, "buffer is a null pointer; pass memory or MPI_BUFFER_AUTOMATIC");
   }
   const Guard guard(buffers_lock);
-  if (slot) fail(MPI_ERR_BUFFER, "a buffer is already attached; detach it first");
+  if (slot) throw_mpi_error(MPI_ERR_BUFFER, "a buffer is already attached; detach it first");
   auto attached = std::make_unique<Attached>();
   attached->ledger->buffer = buffer;
   slot = std::move(attached);
@@ -96,7 +96,7 @@ void send_buffered(comm::Comm& comm, const dtype::Buffer& data, int dest, int ta
   auto ledger = ledger_in(comm.send_buffer);
   if (!ledger && comm.session) ledger = ledger_in(comm.session->send_buffer);
   if (!ledger) ledger = ledger_in(process_buffer());
-  if (!ledger) fail(MPI_ERR_BUFFER, "no buffer is attached for buffered sends; call MPI_Buffer_attach first");
+  if (!ledger) throw_mpi_error(MPI_ERR_BUFFER, "no buffer is attached for buffered sends; call MPI_Buffer_attach first");
 
   const auto fits = [&] {
     return ledger->buffer.address == MPI_BUFFER_AUTOMATIC ||
@@ -110,7 +110,7 @@ void send_buffered(comm::Comm& comm, const dtype::Buffer& data, int dest, int ta
       ledger->used += data.size;
       ticket = *ledger->in_flight.insert(++ledger->issued).first;
     } else if (polled_out) {
-      fail(MPI_ERR_BUFFER,
+      throw_mpi_error(MPI_ERR_BUFFER,
            "a message of {} bytes does not fit the attached buffer of {}, of which {} are in use; attach a "
            "larger "
            "one, or MPI_BUFFER_AUTOMATIC",

@@ -19,7 +19,7 @@ class FlowControl {
   // Lowers the limit to what is held now, until half of that has been received.
   void memory_ran_short() { ceiling_ = std::min(ceiling_, waiting_bytes.get()); }
 
-  Fill waiting_bytes;
+  Gauge waiting_bytes;
 
  private:
   static constexpr std::size_t no_ceiling = std::numeric_limits<std::size_t>::max();

@@ -13,7 +13,7 @@ namespace {
 constexpr double longest_wait_seconds = 0.001;
 
 void check(int code, const char* callback) {
-  if (code != MPI_SUCCESS) fail(code, "a generalized request's {} callback failed; see that code", callback);
+  if (code != MPI_SUCCESS) throw_mpi_error(code, "a generalized request's {} callback failed; see that code", callback);
 }
 
 class Generalized;
@@ -42,7 +42,7 @@ class Generalized final : public Request {
   }
 
   void finish() {
-    if (finished_.exchange(true)) fail(MPI_ERR_REQUEST, "the request is complete already; complete it once");
+    if (finished_.exchange(true)) throw_mpi_error(MPI_ERR_REQUEST, "the request is complete already; complete it once");
     const Ref<Generalized> self(this);
     if (user_.poll) {
       const std::lock_guard lock(Polled::all().mutex);
@@ -118,14 +118,14 @@ class Generalized final : public Request {
 
 Request& start_generalized(GeneralizedCallbacks callbacks) {
   if (!runtime::running())
-    fail(MPI_ERR_OTHER, "MPI is not initialized; call MPI_Init or MPI_Session_init first");
+    throw_mpi_error(MPI_ERR_OTHER, "MPI is not initialized; call MPI_Init or MPI_Session_init first");
   return *new Generalized(std::move(callbacks));
 }
 
 void complete_generalized(Request& request) {
   auto* generalized = dynamic_cast<Generalized*>(&request);
   if (generalized == nullptr)
-    fail(MPI_ERR_REQUEST, "the request is not generalized; pass one from MPI_Grequest_start");
+    throw_mpi_error(MPI_ERR_REQUEST, "the request is not generalized; pass one from MPI_Grequest_start");
   generalized->finish();
 }
 

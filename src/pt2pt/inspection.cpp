@@ -18,13 +18,13 @@ std::uint64_t total(Measure measure) {
   }
   return sum;
 }
-Fill& waiting_messages(Engine& engine) { return engine.waiting_messages; }
-Fill& waiting_bytes(Engine& engine) { return engine.flow.waiting_bytes; }
-template <Fill& (*fill)(Engine&)>
+Gauge& waiting_messages(Engine& engine) { return engine.waiting_messages; }
+Gauge& waiting_bytes(Engine& engine) { return engine.flow.waiting_bytes; }
+template <Gauge& (*fill)(Engine&)>
 std::uint64_t current() {
   return total([](Engine& engine) { return fill(engine).get(); });
 }
-template <Fill& (*fill)(Engine&)>
+template <Gauge& (*fill)(Engine&)>
 std::uint64_t peak() {
   return total([](Engine& engine) { return fill(engine).take_peak(); });
 }

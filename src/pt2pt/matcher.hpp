@@ -111,7 +111,7 @@ class Matcher {
   void index(WaitingMessage& message, unsigned shape);
 
   List<Entry> queued_;  // All later than those that are hashed.
-  Reading posted_count_;
+  RelaxedCounter posted_count_;
   EntryTable hashed_, waiting_;
   std::uint64_t sequence_ = 0;
   std::size_t hashed_wildcards_ = 0;

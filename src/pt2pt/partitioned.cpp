@@ -30,7 +30,7 @@ class Partitioned : public Request, protected runtime::Task::Observer {
 
   std::size_t checked(int partition) const {
     if (partition < 0 || static_cast<std::size_t>(partition) >= partitions_) {
-      fail(MPI_ERR_ARG, "partition is {}, but the request has {}; count them from 0", partition, partitions_);
+      throw_mpi_error(MPI_ERR_ARG, "partition is {}, but the request has {}; count them from 0", partition, partitions_);
     }
     return static_cast<std::size_t>(partition);
   }
@@ -70,9 +70,9 @@ class PartitionedSend final : public Partitioned {
   void mark_ready(int partition) {
     const std::size_t index = checked(partition);
     const Guard guard = channel->guard();
-    if (!active) fail(MPI_ERR_REQUEST, "the request is not active; call MPI_Start first");
+    if (!active) throw_mpi_error(MPI_ERR_REQUEST, "the request is not active; call MPI_Start first");
     if (ready_[index])
-      fail(MPI_ERR_REQUEST, "partition {} is marked ready already; mark it once a start", partition);
+      throw_mpi_error(MPI_ERR_REQUEST, "partition {} is marked ready already; mark it once a start", partition);
     ready_[index] = true;
     if (peer_ != MPI_PROC_NULL) {
       sends_.send(link_for_send(comm_, peer_), {announcement_.context, comm_.rank, partition},
@@ -144,7 +144,7 @@ class PartitionedReceive final : public Partitioned {
     status = {peer_, peer_ == MPI_PROC_NULL ? int{MPI_ANY_TAG} : tag_, MPI_SUCCESS, 0,
               static_cast<Count>(std::min(count * size, data_.size))};
     if (count * size > data_.size) {
-      fail(MPI_ERR_TRUNCATE, "the send has {} bytes and the receive {}; give both the same total",
+      throw_mpi_error(MPI_ERR_TRUNCATE, "the send has {} bytes and the receive {}; give both the same total",
            count * size, data_.size);
     }
   }
@@ -168,14 +168,14 @@ Request& partitioned_receive(comm::Comm& comm, const dtype::Buffer& data, int pa
 void mark_ready(Request& request, int partition) {
   auto* send = dynamic_cast<PartitionedSend*>(&request);
   if (send == nullptr)
-    fail(MPI_ERR_REQUEST, "the request is no partitioned send; pass one from MPI_Psend_init");
+    throw_mpi_error(MPI_ERR_REQUEST, "the request is no partitioned send; pass one from MPI_Psend_init");
   send->mark_ready(partition);
 }
 
 bool has_arrived(Request& request, int partition) {
   auto* receive = dynamic_cast<PartitionedReceive*>(&request);
   if (receive == nullptr)
-    fail(MPI_ERR_REQUEST, "the request is no partitioned receive; pass one from MPI_Precv_init");
+    throw_mpi_error(MPI_ERR_REQUEST, "the request is no partitioned receive; pass one from MPI_Precv_init");
   return receive->has_arrived(partition);
 }
 

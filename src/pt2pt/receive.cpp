@@ -10,9 +10,9 @@ using runtime::Message;
 
 Counter zero_copy_bytes{Category::pt2pt, "zero_copy_bytes",
                         "Bytes of messages read by RDMA straight into the receive's buffer."};
-MessageProbe on_taken{Category::pt2pt, "message_unexpected_matched",
+MessageEvent on_taken{Category::pt2pt, "message_unexpected_matched",
                       "A receive has taken a message that was waiting for it."};
-MessageProbe on_rendezvous{Category::pt2pt, "message_rendezvous_matched",
+MessageEvent on_rendezvous{Category::pt2pt, "message_rendezvous_matched",
                            "A receive has met a message whose sender waits for it."};
 
 }  // namespace

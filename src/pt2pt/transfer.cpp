@@ -148,7 +148,7 @@ Batch::Batch(comm::Comm& comm) : Event(*comm.channel), communicator(&comm) {}
 
 void Batch::abort_unfinished() {
   release_memory_reserve();
-  abort_job(
+  abort_job_now(
       MPI_ERR_OTHER,
       "an operation failed with some of its messages under way, for lack of memory or because a callback "
       "threw an exception; raise the process's limit, or catch the exception inside the callback");
@@ -168,7 +168,7 @@ void Batch::receive(Envelope envelope, const dtype::Buffer& data) {
 
 void Batch::check() const {
   if (truncated) {
-    fail(MPI_ERR_TRUNCATE,
+    throw_mpi_error(MPI_ERR_TRUNCATE,
          "another rank sent more data than this one expects; pass matching counts and datatypes");
   }
 }

@@ -201,7 +201,7 @@ struct Engine final : Attachment {
   Matcher matcher;
   Transfer* free_transfers = nullptr;
   std::vector<std::unique_ptr<Transfer>> transfers;  // All that exist, persistent ones too.
-  Fill waiting_messages;
+  Gauge waiting_messages;
   FlowControl flow;
   bool watches_exits = false;  // Transfer::cancel_for_exited_peers is running.
   // The offers that wait, by sender. It is kept only from a cancellation until no message waits.

@@ -6,7 +6,7 @@ namespace vb::rma {
 namespace {
 
 [[noreturn]] void reject_unattached(const Side& side, std::uint64_t address) {
-  fail(MPI_ERR_RMA_RANGE,
+  throw_mpi_error(MPI_ERR_RMA_RANGE,
        "the data at address {:#x} is not in memory that rank {} has attached; access it between "
        "MPI_Win_attach and MPI_Win_detach",
        address, side.rank);
@@ -58,11 +58,11 @@ void Accumulate::issue_part(Target& target, std::size_t from, const Place& place
 void reject_range(const Target& target, const Side& side) {
   Span span{};
   if (!measure(side, target.unit, span)) {
-    fail(MPI_ERR_RMA_RANGE,
+    throw_mpi_error(MPI_ERR_RMA_RANGE,
          "{} items at displacement {} lie beyond any address; check target_disp and the count", side.count,
          side.displacement);
   }
-  fail(MPI_ERR_RMA_RANGE,
+  throw_mpi_error(MPI_ERR_RMA_RANGE,
        "the access covers bytes {} to {} of rank {}, whose window has {} bytes; check target_disp, which "
        "counts "
        "units of {} bytes, and the count",

@@ -50,9 +50,9 @@ bool Epochs::begin_fence(int assertion) {
   const Guard guard(lock_);
   if (epoch() > Epoch::fence) reject("end it before a fence");
   if (exposure_ != nullptr)
-    fail(MPI_ERR_RMA_SYNC, "an epoch of MPI_Win_post is open; call MPI_Win_wait first");
+    throw_mpi_error(MPI_ERR_RMA_SYNC, "an epoch of MPI_Win_post is open; call MPI_Win_wait first");
   if ((assertion & MPI_MODE_NOPRECEDE) != 0 && !open_.empty()) {
-    fail(MPI_ERR_RMA_SYNC, "operations precede this fence; leave out MPI_MODE_NOPRECEDE");
+    throw_mpi_error(MPI_ERR_RMA_SYNC, "operations precede this fence; leave out MPI_MODE_NOPRECEDE");
   }
   close_all();
   constexpr int idle = MPI_MODE_NOPRECEDE | MPI_MODE_NOSUCCEED;
@@ -92,7 +92,7 @@ std::vector<int> Epochs::ranks_of(const comm::Group& group) const {
   for (int member = 0; member < group.size(); ++member) {
     ranks.push_back(targets_.comm->group->rank_of(group[member]));
     if (ranks.back() == MPI_UNDEFINED) {
-      fail(MPI_ERR_GROUP, "member {} of the group is not in the window; use a subset of the window's group",
+      throw_mpi_error(MPI_ERR_GROUP, "member {} of the group is not in the window; use a subset of the window's group",
            member);
     }
   }
@@ -104,7 +104,7 @@ void Epochs::post(const comm::Group& group, int assertion) {
   comm::Comm& comm = *targets_.comm;
   {
     const Guard guard(lock_);
-    if (exposure_ != nullptr) fail(MPI_ERR_RMA_SYNC, "the window is posted already; call MPI_Win_wait first");
+    if (exposure_ != nullptr) throw_mpi_error(MPI_ERR_RMA_SYNC, "the window is posted already; call MPI_Win_wait first");
     if (epoch() == Epoch::fencing || (epoch() == Epoch::fence && accessing()))
       reject("end it before posting");
     exposure_ = &pt2pt::start_task(*comm.channel, &owner_, hear(comm, origins, completed));
@@ -147,7 +147,7 @@ void Epochs::complete() {
 bool Epochs::finish_exposure(bool block) {
   const auto over = [this] {
     const Guard guard(lock_);
-    if (exposure_ == nullptr) fail(MPI_ERR_RMA_SYNC, "the window is not posted; call MPI_Win_post first");
+    if (exposure_ == nullptr) throw_mpi_error(MPI_ERR_RMA_SYNC, "the window is not posted; call MPI_Win_post first");
     return exposure_->done();
   };
   if (block) {

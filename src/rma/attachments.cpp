@@ -49,7 +49,7 @@ Attachments::Region Attachments::pin(const void* base, std::size_t size) const {
   if (!targets_.mechanism.rdma || size == 0) return {};
   auto region = runtime::rdma_netmod()->pin(base, size, netmod::Access::window);
   if (!region) {
-    fail(MPI_ERR_RMA_ATTACH,
+    throw_mpi_error(MPI_ERR_RMA_ATTACH,
          "the adapter cannot register {} bytes at {}; attach writable memory, raise ulimit -l, or set "
          "VERBENA_VERBS_ATOMICS=off so that dynamic windows need no registration",
          size, base);
@@ -83,7 +83,7 @@ void Attachments::attach(const void* base, Count size) {
     if (size == 0) return void(empty_.insert(added.address));
     if (const auto above = attached_.lower_bound(added.address + added.size); above != attached_.begin()) {
       if (const Extent& other = std::prev(above)->second.extent; other.address + other.size > added.address) {
-        fail(MPI_ERR_RMA_ATTACH, "the {} bytes at {} overlap the {} attached at {:#x}; detach those first",
+        throw_mpi_error(MPI_ERR_RMA_ATTACH, "the {} bytes at {} overlap the {} attached at {:#x}; detach those first",
              size, base, other.size, other.address);
       }
     }
@@ -100,7 +100,7 @@ void Attachments::detach(const void* base) {
     if (attached_.erase(address) != 0) return record({address, 0, 0});
     const auto empty = empty_.find(address);
     if (empty == empty_.end()) {
-      fail(MPI_ERR_RMA_ATTACH, "no memory is attached at {}; pass the base that MPI_Win_attach was given",
+      throw_mpi_error(MPI_ERR_RMA_ATTACH, "no memory is attached at {}; pass the base that MPI_Win_attach was given",
            base);
     }
     empty_.erase(empty);

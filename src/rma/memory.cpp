@@ -98,7 +98,7 @@ Memory::Memory(comm::Comm& comm, Wish wish) : base(wish.base) {
   const Layout layout = lay_out(comm, wishes, allocated, contiguous);
   const bool one_node = layout.ranks.size() == wishes.size();
   if (wish.flavor == MPI_WIN_FLAVOR_SHARED && !one_node) {
-    fail(MPI_ERR_RMA_SHARED,
+    throw_mpi_error(MPI_ERR_RMA_SHARED,
          "the communicator spans several nodes; split it by MPI_Comm_split_type with MPI_COMM_TYPE_SHARED");
   }
 
@@ -128,7 +128,7 @@ Memory::Memory(comm::Comm& comm, Wish wish) : base(wish.base) {
   bounds = exchange(comm, mine);
   segment.seal();
   if (!holds_for_all(bounds, [](const Bounds& other) { return other.usable; })) {
-    fail(MPI_ERR_NO_MEM, "{}",
+    throw_mpi_error(MPI_ERR_NO_MEM, "{}",
          trouble.empty() ? "another rank has no room for the window; ask for less memory" : trouble);
   }
 

@@ -16,13 +16,13 @@ void abort_for_exception() noexcept {
   try {
     throw;
   } catch (const std::bad_alloc&) {
-    abort_job(MPI_ERR_NO_MEM,
+    abort_job_now(MPI_ERR_NO_MEM,
               "MPI_ERR_NO_MEM: there is no memory left for the messages in progress; raise the process's "
               "limit, or receive messages sooner");
   } catch (const std::exception& error) {
-    fatal("an operation failed in the background: {}", error.what());
+    abort_job("an operation failed in the background: {}", error.what());
   } catch (...) {
-    fatal("a callback threw an exception while MPI was making progress; catch it inside the callback");
+    abort_job("a callback threw an exception while MPI was making progress; catch it inside the callback");
   }
 }
 

@@ -77,7 +77,7 @@ Card Directory::look_up(std::uint32_t peer) {
   const std::lock_guard lock(mutex);
   const std::vector<std::string> fields = split(launcher->get(key("card", peer)), '-');
   if (fields.size() != 5)
-    refuse("rank {} runs another MPI library; link every program of the job to this one", peer);
+    throw_setup_error("rank {} runs another MPI library; link every program of the job to this one", peer);
   return {decode(fields[0]), decode(fields[1]), decode(fields[2]), decode(fields[3]), decode(fields[4])};
 }
 

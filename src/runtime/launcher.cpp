@@ -76,13 +76,13 @@ std::unique_ptr<Launcher> Launcher::connect() {
   if (const char* address = std::getenv("PMI_PORT")) return connect_pmi1_port(address);
   if (std::getenv("PMIX_RANK") != nullptr) return connect_pmix();
   if (descriptor) {
-    refuse(
+    throw_setup_error(
         "PMI_FD is {}, which is not an open socket; to start this program from a rank of another job, unset "
         "PMI_FD",
         *descriptor);
   }
   if (const int tasks = launcher_number("SLURM_STEP_NUM_TASKS").value_or(1); tasks > 1) {
-    refuse("srun started {} tasks that cannot find each other; run srun with --mpi=pmi2", tasks);
+    throw_setup_error("srun started {} tasks that cannot find each other; run srun with --mpi=pmi2", tasks);
   }
   return std::make_unique<Singleton>();
 }

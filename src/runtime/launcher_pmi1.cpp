@@ -46,7 +46,7 @@ class Wire {
         reply[field.substr(0, equals)] = field.substr(equals + 1);
     }
     if (reply["cmd"] != command) {
-      refuse("the launcher sent \"{}\" in place of {}; use Verbena's mpiexec", line.substr(0, 80), command);
+      throw_setup_error("the launcher sent \"{}\" in place of {}; use Verbena's mpiexec", line.substr(0, 80), command);
     }
     return reply;
   }
@@ -55,7 +55,7 @@ class Wire {
     tell(request);
     Reply reply = receive(answer);
     if (!succeeded(reply))
-      refuse("the launcher refused \"{}\" ({}); use Verbena's mpiexec", request, reply["msg"]);
+      throw_setup_error("the launcher refused \"{}\" ({}); use Verbena's mpiexec", request, reply["msg"]);
     return reply;
   }
 
@@ -66,10 +66,10 @@ class Wire {
     constexpr std::size_t longest = 1 << 16;
     std::size_t end = 0;
     while ((end = received_.find('\n')) == std::string::npos) {
-      if (received_.size() > longest) refuse("the launcher does not answer in PMI; use Verbena's mpiexec");
+      if (received_.size() > longest) throw_setup_error("the launcher does not answer in PMI; use Verbena's mpiexec");
       std::array<char, 1024> piece{};
       const ssize_t got = TEMP_FAILURE_RETRY(read(descriptor, piece.data(), piece.size()));
-      if (got <= 0) refuse("the launcher has gone; see its own message for the cause");
+      if (got <= 0) throw_setup_error("the launcher has gone; see its own message for the cause");
       received_.append(piece.data(), static_cast<std::size_t>(got));
     }
     std::string line = received_.substr(0, end);
@@ -84,7 +84,7 @@ class Pmi1 final : public Launcher {
  public:
   Pmi1(Wire wire, std::optional<int> given_rank, std::optional<int> given_size) : wire_(std::move(wire)) {
     if (!given_rank || !given_size || *given_rank >= *given_size) {
-      refuse(
+      throw_setup_error(
           "the launcher gave no valid PMI_RANK and PMI_SIZE; start the job with mpiexec, or unset PMI_FD and "
           "PMI_PORT");
     }
@@ -119,7 +119,7 @@ class Pmi1 final : public Launcher {
     std::vector<std::string> lines;
     const auto add = [&](std::string_view name, const auto& value) {
       if (lines.emplace_back(fmt::format("{}={}", name, value)).find('\n') != std::string::npos)
-        refuse("this launcher cannot pass on a line break, as in {}; leave it out", name);
+        throw_setup_error("this launcher cannot pass on a line break, as in {}; leave it out", name);
     };
     for (const auto& [words, ranks, hints] : programs) {
       add("mcmd", "spawn");
@@ -141,7 +141,7 @@ class Pmi1 final : public Launcher {
     }
     wire_.tell(join(lines, "\n"));
     if (!succeeded(wire_.receive("spawn_result")))
-      refuse("the launcher has refused to spawn; see its output");
+      throw_setup_error("the launcher has refused to spawn; see its output");
     return {};
   }
   // Other launchers take `finalize` as the end of the conversation.
@@ -190,7 +190,7 @@ int dial(const std::string& address) {
     if (connect(descriptor, found->ai_addr, found->ai_addrlen) == 0) return descriptor;
     if (descriptor >= 0) close(descriptor);
   }
-  refuse("cannot reach the launcher at \"{}\": {}; if none started this program, unset PMI_PORT", address,
+  throw_setup_error("cannot reach the launcher at \"{}\": {}; if none started this program, unset PMI_PORT", address,
          error != 0 ? gai_strerror(error) : errno_text(errno));
 }
 

@@ -17,7 +17,7 @@ namespace {
 
 void check(int result, const char* call) {
   if (result != PMI2_SUCCESS)
-    refuse("{} failed with code {}; see srun's output and slurmd's log", call, result);
+    throw_setup_error("{} failed with code {}; see srun's output and slurmd's log", call, result);
 }
 
 // What PMI2_Abort sends before it runs the application's exit handlers. Slurm answers with SIGKILL to the
@@ -30,7 +30,7 @@ std::string abort_request() {
 // Slurm writes the words of several programs into a file for --multi-prog, as they are.
 std::string quote(const std::string& word) {
   if (word.find_first_of("'\n") != std::string::npos)
-    refuse("Slurm cannot pass a quote or a line break to several programs; spawn them one at a time");
+    throw_setup_error("Slurm cannot pass a quote or a line break to several programs; spawn them one at a time");
   return word.empty() || word.find_first_of(" \t\\%#") != std::string::npos ? "'" + word + "'" : word;
 }
 

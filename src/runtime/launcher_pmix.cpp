@@ -48,7 +48,7 @@ class Library {
 
  private:
   [[noreturn]] static void give_up(std::string_view cause) {
-    refuse("cannot load PMIx: {}; set {} to the path of libpmix.so.2, or use srun --mpi=pmi2", cause,
+    throw_setup_error("cannot load PMIx: {}; set {} to the path of libpmix.so.2, or use srun --mpi=pmi2", cause,
            file.variable());
   }
 
@@ -77,7 +77,7 @@ class Pmix final : public Launcher {
       return initialize(&self_, nullptr, 0);
     }();
     if (status == PMIX_ERR_UNREACH) {
-      refuse(
+      throw_setup_error(
           "PMIx_Init cannot reach the launcher, or was turned away; a container must keep the launcher's "
           "network namespace and user id, or else use mpiexec or srun --mpi=pmi2. Otherwise {}",
           remedy);
@@ -85,7 +85,7 @@ class Pmix final : public Launcher {
     check(status, "PMIx_Init");
     rank = self_.rank;
     size = number(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE).value_or(0);
-    if (rank >= size) refuse("PMIx calls this process rank {} of {}; {}", rank, size, remedy);
+    if (rank >= size) throw_setup_error("PMIx calls this process rank {} of {}; {}", rank, size, remedy);
     app_number = static_cast<int>(number(rank, PMIX_APPNUM).value_or(0));
     if (!under_slurms_pmix()) return;
     // Slurm kills the step when PMIx's connection closes, so the watch holds it until it has named the rank.
@@ -113,7 +113,7 @@ class Pmix final : public Launcher {
     const auto owner = parse_integer(key.substr(key.rfind('-') + 1));
     const auto value = look_up(static_cast<pmix_rank_t>(owner.value_or(rank)), key.c_str());
     if (!value || value->type != PMIX_STRING)
-      refuse("PMIx does not have {}; link every program of the job to this library", key);
+      throw_setup_error("PMIx does not have {}; link every program of the job to this library", key);
     return Allocated<char>(value->data.string).get();
   }
 
@@ -142,7 +142,7 @@ class Pmix final : public Launcher {
   }
 
   std::function<bool()> spawn(std::span<const Program> /*programs*/, const std::string& /*port*/) override {
-    refuse("a job that was started through PMIx cannot spawn; start it with srun --mpi=pmi2 or with mpiexec");
+    throw_setup_error("a job that was started through PMIx cannot spawn; start it with srun --mpi=pmi2 or with mpiexec");
   }
 
   void set_in_use(bool in_use) override { arm_death_watch(in_use); }
@@ -161,7 +161,7 @@ class Pmix final : public Launcher {
       "see the launcher's output, and check that VERBENA_PMIX_LIBRARY is the PMIx that it uses";
 
   void check(pmix_status_t status, const char* call) const {
-    if (status != PMIX_SUCCESS) refuse("{} failed with {}; {}", call, PMIX(Error_string)(status), remedy);
+    if (status != PMIX_SUCCESS) throw_setup_error("{} failed with {}; {}", call, PMIX(Error_string)(status), remedy);
   }
 
   static pmix_info_t flag(std::string_view name, bool value) {

@@ -33,7 +33,7 @@ Netmods::Netmods(Directory& directory) : parts(split(node_split.get())), directo
   allowed_ = split(listed);
   for (const std::string& name : allowed_) {
     if (name != "shm" && name != "verbs" && name != "ucx") {
-      refuse("VERBENA_NETMOD names \"{}\"; set it to {}", name, netmods.accepted_text());
+      throw_setup_error("VERBENA_NETMOD names \"{}\"; set it to {}", name, netmods.accepted_text());
     }
   }
   use_shm = allows("shm");
@@ -53,7 +53,7 @@ void Netmods::open(netmod::Job job) {
   job_.address_of = [this](Peer peer) { return card_of(peer).verbs; };
   if (allows("verbs")) verbs = netmod::open_verbs(job_, spans, why_not_verbs_);
   if (must && !verbs && !allows("ucx")) {
-    refuse(
+    throw_setup_error(
         "this job needs verbs to reach {}, but {}; provide an RDMA device and allow verbs, allow ucx in "
         "VERBENA_NETMOD, or run on one node and allow shm",
         use_shm ? "its other nodes" : "its other ranks", why_not_verbs_);
@@ -78,12 +78,12 @@ void Netmods::publish(NodeMap& nodes) {
   // A rank whose settings keep it on one node would never come to the second fence.
   card_of((job_.self + 1) % job_.size);
   const std::string need = fmt::format("this job needs UCX, because {}", why_ucx_);
-  if (!allows("ucx")) refuse("{}, but VERBENA_NETMOD is \"{}\"; add ucx to it", need, netmods.get());
+  if (!allows("ucx")) throw_setup_error("{}, but VERBENA_NETMOD is \"{}\"; add ucx to it", need, netmods.get());
   job_.address_of = [this](Peer peer) { return directory_.look_up("ucx", peer); };
   try {
     ucx = netmod::open_ucx(job_);
   } catch (const std::runtime_error& error) {
-    refuse("{}, but {}", need, error.what());
+    throw_setup_error("{}, but {}", need, error.what());
   }
 }
 
@@ -112,7 +112,7 @@ void Netmods::expect_departures() const {
 Card Netmods::card_of(Peer peer) {
   Card theirs = peer == job_.self ? card_ : directory_.look_up(peer);
   if (theirs.layout != card_.layout) {
-    fatal("rank {} has another VERBENA_NETMOD or VERBENA_NODE_SPLIT; give all ranks the same", peer);
+    abort_job("rank {} has another VERBENA_NETMOD or VERBENA_NODE_SPLIT; give all ranks the same", peer);
   }
   return theirs;
 }

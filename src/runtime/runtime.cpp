@@ -91,7 +91,7 @@ void Runtime::meet_peers() {
     netmods->publish_ucx();
   }
   if (!print_netmods.get()) return;
-  say(netmods->explain(std::ranges::count(neighbours, node_of(self()), node_of)));
+  print_line(netmods->explain(std::ranges::count(neighbours, node_of(self()), node_of)));
 }
 
 // No rank may leave while another still needs it to answer, or to acknowledge a packet. The launcher's fence
@@ -141,7 +141,7 @@ void leave_job() {
   if (state->netmods->ucx) state->netmods->ucx->close();
   if (meets_strangers()) netmod_of_strangers().close();
   if (const int status = wait_for_spawned()) {
-    say("a job that this rank has spawned has failed");
+    print_line("a job that this rank has spawned has failed");
     std::fflush(nullptr);
     _exit(status);
   }
@@ -160,7 +160,7 @@ void leave_job_if_finalized(int /*status*/, void* /*unused*/) {
 void start(bool threads) {
   static auto& failure = *new std::exception_ptr;
   if (failure) std::rethrow_exception(failure);
-  if (started && state->left) refuse("this process is exiting and has left its job; start MPI earlier");
+  if (started && state->left) throw_setup_error("this process is exiting and has left its job; start MPI earlier");
   if (started) return;
   try {
     hold_memory_reserve();
@@ -202,7 +202,7 @@ void release(bool together) {
   if (--holders > 0) return;
   if (print_counters.get()) {
     for (const Counter* counter : Counter::all()) {
-      if (counter->get() != 0) say(fmt::format("{} {}", counter->name, counter->get()));
+      if (counter->get() != 0) print_line(fmt::format("{} {}", counter->name, counter->get()));
     }
   }
   const std::lock_guard launcher_lock(state->directory.mutex);

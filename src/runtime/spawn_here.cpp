@@ -96,7 +96,7 @@ std::function<bool()> spawn_here(std::span<const Program> programs, const std::s
   const int error = posix_spawnp(&child, words[0].c_str(), &files, nullptr, for_exec(words).data(),
                                  for_exec(variables).data());
   posix_spawn_file_actions_destroy(&files);
-  if (error != 0) refuse("cannot run {}: {}; install Verbena again", words[0], errno_text(error));
+  if (error != 0) throw_setup_error("cannot run {}: {}; install Verbena again", words[0], errno_text(error));
   const std::lock_guard lock(mutex);
   std::erase_if(children, [](pid_t earlier) { return reap(earlier, WNOHANG); });
   children.push_back(child);

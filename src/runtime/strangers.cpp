@@ -36,7 +36,7 @@ std::pair<std::uint64_t, std::uint32_t> job_and_rank(Peer peer) {
 
 void lost(Peer peer) {
   if (!running() || !is_connected(peer)) return;
-  fatal(
+  abort_job(
       "rank {} of a connected job has ended or cannot be reached; see that job's output, and "
       "VERBENA_TCP_INTERFACE",
       stranger(peer).identity.rank);
@@ -76,7 +76,7 @@ Peer admit(const Identity& identity) {
       table.by_rank.try_emplace({identity.job, identity.rank}, table.strangers.size());
   if (added) {
     if (entry->second == Channel::most_strangers)
-      fatal("this process has met {} processes of other jobs, which is the limit", Channel::most_strangers);
+      abort_job("this process has met {} processes of other jobs, which is the limit", Channel::most_strangers);
     const std::uint32_t node =
         table.by_node.try_emplace({identity.job, identity.node}, table.by_node.size()).first->second;
     table.strangers.push_back({identity, job_size() + node});

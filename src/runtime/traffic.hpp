@@ -16,7 +16,7 @@ struct alignas(cache_line) Traffic {
       messages.add(1);
       bytes.add(size);
     }
-    Reading messages, bytes;
+    RelaxedCounter messages, bytes;
   };
   Flow eager, rendezvous;
 };

@@ -27,7 +27,7 @@ TextSetting name_directory{
 fs::path folder() {
   if (!name_directory.get().empty()) return name_directory.get();
   const char* home = std::getenv("HOME");
-  if (home == nullptr) fail(MPI_ERR_OTHER, "HOME is not set; set it or {}", name_directory.variable());
+  if (home == nullptr) throw_mpi_error(MPI_ERR_OTHER, "HOME is not set; set it or {}", name_directory.variable());
   return fs::path(home) / ".verbena-names";
 }
 
@@ -52,7 +52,7 @@ std::optional<std::string> port_of(std::string_view service) {
 // It replaces any earlier entry, which may be left from a job that failed.
 void publish_name(std::string_view service, std::string_view port) {
   if (port.size() >= MPI_MAX_PORT_NAME)
-    fail(MPI_ERR_PORT, "port_name has {} characters; pass a name from MPI_Open_port", port.size());
+    throw_mpi_error(MPI_ERR_PORT, "port_name has {} characters; pass a name from MPI_Open_port", port.size());
   mkdir(folder().c_str(), 0700);
   const fs::path draft = folder() / fmt::format("draft-{:x}", random_number());
   // It is private from the start: whoever opened it before a chmod could read it afterwards.
@@ -64,20 +64,20 @@ void publish_name(std::string_view service, std::string_view port) {
   if (file && std::rename(draft.c_str(), file_of(service).c_str()) == 0) return;
   const int error = errno;
   unlink(draft.c_str());
-  fail(MPI_ERR_SERVICE, "cannot write to {}: {}; set {} to a folder that can be", folder().string(),
+  throw_mpi_error(MPI_ERR_SERVICE, "cannot write to {}: {}; set {} to a folder that can be", folder().string(),
        errno_text(error), name_directory.variable());
 }
 
 void unpublish_name(std::string_view service, std::string_view port) {
   if (port_of(service) != port || std::remove(file_of(service).c_str()) != 0)
-    fail(MPI_ERR_SERVICE, "\"{:.80}\" is not published for that port; pass what MPI_Publish_name was given",
+    throw_mpi_error(MPI_ERR_SERVICE, "\"{:.80}\" is not published for that port; pass what MPI_Publish_name was given",
          service);
 }
 
 std::string look_up_name(std::string_view service) {
   const auto port = port_of(service);
   if (!port) {
-    fail(MPI_ERR_NAME, "\"{:.80}\" is not published in {}; publish it first, with the same {}", service,
+    throw_mpi_error(MPI_ERR_NAME, "\"{:.80}\" is not published in {}; publish it first, with the same {}", service,
          folder().string(), name_directory.variable());
   }
   return *port;

@@ -49,7 +49,7 @@ std::string for_message(std::string_view name) {
 }
 
 [[noreturn]] void reject_port(std::string_view name) {
-  fail(MPI_ERR_PORT, "\"{}\" is no port that this process has open; pass a name from MPI_Open_port",
+  throw_mpi_error(MPI_ERR_PORT, "\"{}\" is no port that this process has open; pass a name from MPI_Open_port",
        for_message(name));
 }
 
@@ -147,14 +147,14 @@ Ref<comm::Comm> connect(comm::Comm& comm, int root, const Port& port, std::optio
     if (std::sscanf(name.c_str(), "verbena-%8x-%4x-%16" SCNx64 "%n", &place.ip, &place.port, &own.secret,
                     &end) != 3 ||
         end != std::ssize(name))
-      fail(MPI_ERR_PORT, "\"{}\" is not the name of a port; pass one from Verbena's MPI_Open_port",
+      throw_mpi_error(MPI_ERR_PORT, "\"{}\" is not the name of a port; pass one from Verbena's MPI_Open_port",
            for_message(name));
     const std::int64_t seconds = patience.value_or(timeout.get());
     const auto deadline =
         seconds > 0 ? Clock::now() + std::chrono::seconds(std::min<std::int64_t>(seconds, INT32_MAX)) : never;
     const Descriptor call = greet(place, own, other, deadline);
     if (!call || other.secret != own.secret || !tell(call.get(), '!', never)) {
-      fail(MPI_ERR_PORT, "port {} {}; check that its job runs and calls MPI_Comm_accept", for_message(name),
+      throw_mpi_error(MPI_ERR_PORT, "port {} {}; check that its job runs and calls MPI_Comm_accept", for_message(name),
            Clock::now() > deadline
                ? "has not answered in the time that VERBENA_CONNECT_TIMEOUT or the hint allows"
                : "is closed or out of reach");
@@ -168,7 +168,7 @@ Ref<comm::Comm> join(comm::Comm& alone, int socket) {
     const Greeting own{join_secret};
     Greeting other{};
     if (!tell(socket, own, never) || !hear(socket, other, never) || other.secret != join_secret)
-      fail(MPI_ERR_ARG,
+      throw_mpi_error(MPI_ERR_ARG,
            "fd {} is no socket whose other end is in MPI_Comm_join; connect it, and leave it idle", socket);
     return bridge(own, other);
   });

@@ -13,7 +13,7 @@ namespace vb::session {
 Ref<comm::Session> start(const comm::Info* info) {
   const auto hint = [info](const char* key) { return info != nullptr ? info->get(key) : std::nullopt; };
   if (const auto level = hint("thread_level"); level && !thread_level_named(*level)) {
-    fail(MPI_ERR_ARG, "thread_level is '{}'; use MPI_THREAD_SINGLE, _FUNNELED, _SERIALIZED or _MULTIPLE",
+    throw_mpi_error(MPI_ERR_ARG, "thread_level is '{}'; use MPI_THREAD_SINGLE, _FUNNELED, _SERIALIZED or _MULTIPLE",
          *level);
   }
   auto session = make<comm::Session>();

@@ -35,16 +35,16 @@ Ref<comm::Comm> spawn(comm::Comm& comm, int root,
       runtime::with_launcher(
           [&](runtime::Launcher& launcher) { ended = launcher.spawn(programs, port.name); });
     } catch (const std::runtime_error& error) {
-      fail(MPI_ERR_SPAWN, "{}", error.what());
+      throw_mpi_error(MPI_ERR_SPAWN, "{}", error.what());
     }
     deadline = std::chrono::steady_clock::now() + std::chrono::seconds(timeout.get());
     return port.name;
   };
   return accept(comm, root, start, [&] {
     if (ended && ended())
-      fail(MPI_ERR_SPAWN, "the new job has ended before MPI_Init; see its output, and check the command");
+      throw_mpi_error(MPI_ERR_SPAWN, "the new job has ended before MPI_Init; see its output, and check the command");
     if (std::chrono::steady_clock::now() > deadline) {
-      fail(MPI_ERR_SPAWN,
+      throw_mpi_error(MPI_ERR_SPAWN,
            "the new job has not called MPI_Init in {} s; under srun, allocate CPUs for it and export "
            "SLURM_OVERLAP=1, or raise {}",
            timeout.get(), timeout.variable());

@@ -33,14 +33,14 @@ comm::Comm* make_predefined(MPI_Comm handle, const char* name, comm::ContextId c
 
 void check_active() {
   if (!runtime::running())
-    fail(MPI_ERR_OTHER, "MPI is not running; make this call between MPI_Init and MPI_Finalize");
+    throw_mpi_error(MPI_ERR_OTHER, "MPI is not running; make this call between MPI_Init and MPI_Finalize");
 }
 
 }  // namespace
 
 int start_world(int required_level) {
   if (world_started()) {
-    fail(MPI_ERR_OTHER,
+    throw_mpi_error(MPI_ERR_OTHER,
          "MPI was initialized before; ask MPI_Initialized first, or use MPI_Session_init, which can be "
          "repeated");
   }
@@ -60,7 +60,7 @@ int start_world(int required_level) {
 
 void end_world() {
   if (Phase expected = Phase::running; !phase.compare_exchange_strong(expected, Phase::ending)) {
-    fail(MPI_ERR_OTHER, "{}; call MPI_Finalize once, after MPI_Init",
+    throw_mpi_error(MPI_ERR_OTHER, "{}; call MPI_Finalize once, after MPI_Init",
          world_started() ? "MPI_Finalize was called before" : "MPI is not initialized");
   }
   try {

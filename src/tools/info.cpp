@@ -78,7 +78,7 @@ void run(std::string_view option) {
   } else if (option == "--help" || option == "-h") {
     std::fputs(usage, stdout);
   } else {
-    refuse("unknown option {}; see verbena-info --help", option);
+    throw_setup_error("unknown option {}; see verbena-info --help", option);
   }
 }
 
@@ -87,11 +87,11 @@ void run(std::string_view option) {
 
 int main(int argc, char** argv) {
   try {
-    if (argc > 2) vb::refuse("verbena-info takes one option at most; see verbena-info --help");
+    if (argc > 2) vb::throw_setup_error("verbena-info takes one option at most; see verbena-info --help");
     vb::run(argc == 2 ? argv[1] : "");
     return 0;
   } catch (const std::exception& error) {
-    vb::say(error.what());
+    vb::print_line(error.what());
     return 1;
   }
 }

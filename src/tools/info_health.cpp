@@ -59,7 +59,7 @@ void print_health() {
   };
   const bool rdma = health.attempt("Jobs on several nodes need UCX and are slower", []() -> std::string {
     std::string why_not;
-    if (!netmod::verbs::Device::open(why_not)) refuse("{}; see docs/administration.md", why_not);
+    if (!netmod::verbs::Device::open(why_not)) throw_setup_error("{}; see docs/administration.md", why_not);
     return "yes";
   }) == "yes";
 

@@ -12,7 +12,7 @@ constexpr int no_weight = -1;
 
 void check_nodes(std::span<const int> ranks, Count nodes) {
   for (const int rank : ranks) {
-    if (rank < 0 || rank >= nodes) fail(MPI_ERR_RANK, "an edge names rank {}; use 0 to {}", rank, nodes - 1);
+    if (rank < 0 || rank >= nodes) throw_mpi_error(MPI_ERR_RANK, "an edge names rank {}; use 0 to {}", rank, nodes - 1);
   }
 }
 
@@ -21,11 +21,11 @@ std::vector<int> checked_weights(const comm::Comm& comm, Ends ends) {
   check_nodes(ends.ranks, comm.size());
   if (ends.ranks.empty() || ends.weights == MPI_UNWEIGHTED) return {};
   if (ends.weights == nullptr || ends.weights == MPI_WEIGHTS_EMPTY) {
-    fail(MPI_ERR_ARG, "{} edges have no array of weights; pass one, or MPI_UNWEIGHTED", ends.ranks.size());
+    throw_mpi_error(MPI_ERR_ARG, "{} edges have no array of weights; pass one, or MPI_UNWEIGHTED", ends.ranks.size());
   }
   std::vector<int> weights(ends.weights, ends.weights + ends.ranks.size());
   for (const int weight : weights) {
-    if (weight < 0) fail(MPI_ERR_ARG, "a weight is {}; each must be 0 or more", weight);
+    if (weight < 0) throw_mpi_error(MPI_ERR_ARG, "a weight is {}; each must be 0 or more", weight);
   }
   return weights;
 }
@@ -35,7 +35,7 @@ void decide_weighted(DistributedGraph& graph, bool if_no_edges) {
   const std::size_t edges = graph.neighbours.sources.size() + graph.neighbours.destinations.size();
   const std::size_t weights = graph.source_weights.size() + graph.destination_weights.size();
   if (weights != 0 && weights != edges) {
-    fail(MPI_ERR_ARG, "only some edges have weights; pass MPI_UNWEIGHTED for all or for none");
+    throw_mpi_error(MPI_ERR_ARG, "only some edges have weights; pass MPI_UNWEIGHTED for all or for none");
   }
   graph.weighted = edges == 0 ? if_no_edges : weights != 0;
 }
@@ -50,14 +50,14 @@ Ref<comm::Comm> with_topology(Ref<comm::Comm> comm, std::shared_ptr<const Topolo
 Graph::Graph(const comm::Comm& comm, std::span<const int> graph_index, const int* graph_edges)
     : Topology(topology_kind), index(graph_index.begin(), graph_index.end()) {
   if (std::ssize(index) > comm.size()) {
-    fail(MPI_ERR_ARG, "the graph has {} nodes; use at most the communicator's {}", index.size(), comm.size());
+    throw_mpi_error(MPI_ERR_ARG, "the graph has {} nodes; use at most the communicator's {}", index.size(), comm.size());
   }
   if (index.empty()) return;
   if (index.front() < 0 || !std::is_sorted(index.begin(), index.end())) {
-    fail(MPI_ERR_ARG, "the index is negative or falls; it must hold the running total of the nodes' degrees");
+    throw_mpi_error(MPI_ERR_ARG, "the index is negative or falls; it must hold the running total of the nodes' degrees");
   }
   if (index.back() > 0 && graph_edges == nullptr)
-    fail(MPI_ERR_ARG, "edges is a null pointer; pass the array");
+    throw_mpi_error(MPI_ERR_ARG, "edges is a null pointer; pass the array");
   edges.assign(graph_edges, graph_edges + index.back());
   check_nodes(edges, std::ssize(index));
   if (comm.rank >= std::ssize(index)) return;
@@ -68,7 +68,7 @@ Graph::Graph(const comm::Comm& comm, std::span<const int> graph_index, const int
 
 std::span<const int> Graph::neighbours_of(int rank) const {
   if (rank < 0 || rank >= std::ssize(index))
-    fail(MPI_ERR_RANK, "rank is {}; use 0 to {}", rank, index.size() - 1);
+    throw_mpi_error(MPI_ERR_RANK, "rank is {}; use 0 to {}", rank, index.size() - 1);
   return std::span(edges).first(index[rank]).subspan(rank == 0 ? 0 : index[rank - 1]);
 }
 

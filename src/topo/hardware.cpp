@@ -21,7 +21,7 @@ void* find_in_hwloc(const char* name) {
   static_assert(HWLOC_API_VERSION >> 16 == 2);
   static void* const library = [] {
     void* loaded = dlopen("libhwloc.so.15", RTLD_NOW | RTLD_LOCAL);
-    if (loaded == nullptr) refuse("{}; install hwloc 2", dlerror());
+    if (loaded == nullptr) throw_setup_error("{}; install hwloc 2", dlerror());
     return loaded;
   }();
   return dlsym(library, name);
@@ -36,7 +36,7 @@ hwloc_topology_t machine() {
     if (HWLOC(topology_init)(&topology) != 0 ||
         HWLOC(topology_set_flags)(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED) != 0 ||
         HWLOC(topology_load)(topology) != 0) {
-      refuse("hwloc cannot read this machine's topology ({}); check it with lstopo", errno_text(errno));
+      throw_setup_error("hwloc cannot read this machine's topology ({}); check it with lstopo", errno_text(errno));
     }
     return topology;
   }();

@@ -27,7 +27,7 @@ TEST(SharedCopy, CopiesExactlyAtAnySizeAndAlignment) {
 #ifdef __x86_64__
 TEST(SharedCopy, StreamsOnlyWhileTheReadersLineIsSlowToCome) {
   const Override measured("shm_streaming", "auto");
-  vb::Distance distance;
+  vb::CacheDistance distance;
   // Of 20 samples. The first few still follow what came before.
   const auto streams = [&](bool slow, bool from_reader) {
     int count = 0;

@@ -1,4 +1,5 @@
 verbena_command_test(project.layers layers_test)
+verbena_command_test(project.released released_test)
 verbena_command_test(project.coverage coverage_test)
 verbena_command_test(project.install install_test ENV CMAKE=${CMAKE_COMMAND})
 

@@ -102,7 +102,7 @@ TEST(Fuzz, UcxFrames) {
 }
 
 TEST(Fuzz, Numbers) {
-  static IntegerSetting number{"fuzzed", 0, {0, std::int64_t{1} << 40}, ""};
+  static IntegerSetting number{Category::runtime, "fuzzed", 0, {0, std::int64_t{1} << 40}, ""};
   fuzz({"256K", "+8 GiB", "12b"}, [](const std::string& text) {
     if (!number.parse(text)) return false;
     const std::int64_t value = number.get();

@@ -85,7 +85,7 @@ Task MulticastGroup::join(runtime::Channel& channel, bool explain) {
   std::string why_not;
   const auto attempt = [&] {
     try {
-      if (runtime::rdma_netmod() == nullptr) refuse("no RDMA device is open");
+      if (runtime::rdma_netmod() == nullptr) throw_setup_error("no RDMA device is open");
       if (!network_) network_ = netmod::join_multicast(*runtime::rdma_netmod(), key_);
       return network_->joined();
     } catch (const std::runtime_error& error) {

@@ -15,11 +15,11 @@ TextSetting file{Category::coll, "ucc_library", "libucc.so.1", "a library's name
 
 void find_functions(Functions& functions) {
   void* library = netmod::ucx::load_library(file.get());
-  if (library == nullptr) refuse("{}; set {} to the path of libucc.so.1", dlerror(), file.variable());
+  if (library == nullptr) throw_setup_error("{}; set {} to the path of libucc.so.1", dlerror(), file.variable());
   const auto find = [&]<class Function>(Function*& function, const char* name) {
     function = reinterpret_cast<Function*>(dlsym(library, name));
     if (function == nullptr)
-      refuse("{} has no {}; set {} to the path of libucc.so.1", file.get(), name, file.variable());
+      throw_setup_error("{} has no {}; set {} to the path of libucc.so.1", file.get(), name, file.variable());
   };
 #define FIND(name) find(functions.name, "ucc_" #name)
   FIND(lib_config_read), FIND(lib_config_release), FIND(init_version), FIND(status_string);
@@ -32,7 +32,7 @@ void find_functions(Functions& functions) {
 
 void start(Library& ucc, bool switch_only) {
   const auto check = [&](Status status) {
-    if (status != ok) refuse("it did not start: {}; check the UCC_ variables", ucc.status_string(status));
+    if (status != ok) throw_setup_error("it did not start: {}; check the UCC_ variables", ucc.status_string(status));
   };
   ucc.threads = threaded();
   const LibraryParameters parameters{.threads = ucc.threads ? LibraryParameters::many_threads
@@ -56,7 +56,7 @@ void start(Library& ucc, bool switch_only) {
   if (!switch_only) return;
   // The software transport has to stay, because UCC sets teams up over it.
   check(set("tl/ucp", "TUNE", no_collectives));
-  if (set("tl/sharp", "TEAM_MAX_PPN", "1") != ok) refuse("it was built without SHARP");
+  if (set("tl/sharp", "TEAM_MAX_PPN", "1") != ok) throw_setup_error("it was built without SHARP");
 }
 
 }  // namespace

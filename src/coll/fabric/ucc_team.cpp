@@ -100,7 +100,7 @@ bool UccTeam::all_succeeded(bool succeeded) {
 
 Task UccTeam::allgather(void* mine, void* all, std::size_t size) {
   co_await keep_step(static_cast<std::int64_t>(size));
-  if (!in_step_) fail(MPI_ERR_OTHER, "UCC has failed on another rank");
+  if (!in_step_) throw_mpi_error(MPI_ERR_OTHER, "UCC has failed on another rank");
   const Parts parts{Buffer::raw(all, size * members_.size()), size};
   co_await coll::allgather(leaders_, Buffer::raw(mine, size), parts);
 }
@@ -215,7 +215,7 @@ Task UccTeam::run(Team leaders, std::uint64_t turn, ucc::Arguments arguments, bo
     });
   }
   // The other members are inside the operation, and nothing can call them back.
-  if (status < 0) fatal("UCC failed in a collective: {}; set VERBENA_UCC=off", ucc_.status_string(status));
+  if (status < 0) abort_job("UCC failed in a collective: {}; set VERBENA_UCC=off", ucc_.status_string(status));
   locked(ucc_.collective_finalize, request);
   done = true;
 }

@@ -61,7 +61,7 @@ std::vector<Host> parse_hosts(std::string_view list, std::string_view source) {
   std::string entry;
   const auto finish_entry = [&] {
     if (!trim(entry).empty() && !append(entry, hosts))
-      refuse("{} has \"{}\"; write NAME, NAME:SLOTS or NAME slots=SLOTS", source, trim(entry));
+      throw_setup_error("{} has \"{}\"; write NAME, NAME:SLOTS or NAME slots=SLOTS", source, trim(entry));
     entry.clear();
   };
   bool in_brackets = false;
@@ -74,7 +74,7 @@ std::vector<Host> parse_hosts(std::string_view list, std::string_view source) {
     }
   }
   finish_entry();
-  if (hosts.empty()) refuse("{} names no host; name one, or leave it out", source);
+  if (hosts.empty()) throw_setup_error("{} names no host; name one, or leave it out", source);
   return hosts;
 }
 

@@ -101,7 +101,7 @@ int run(const std::vector<std::string>& words) {
   const sigset_t signals = block_signals();
   const pid_t parent = getpid();
   const pid_t supervisor = fork();
-  if (supervisor < 0) refuse("cannot start the job: {}", errno_text(errno));
+  if (supervisor < 0) throw_setup_error("cannot start the job: {}", errno_text(errno));
   if (supervisor > 0) {
     const int status = relay(supervisor, signals, step);
     // srun will say that "task 0" has failed, which must not overtake the line that names the rank.

@@ -20,7 +20,7 @@ int largest_allowed(const std::string& list, std::int64_t most) {
     const bool huge =
         std::ranges::any_of(numbers, [](std::int64_t n) { return n > INT32_MAX || n < INT32_MIN; });
     if (numbers.empty() || numbers.size() > 3 || huge || (numbers.size() == 3 && numbers[2] == 0))
-      refuse("-soft needs counts or ranges such as 1,2:16:2, not \"{}\"", range);
+      throw_setup_error("-soft needs counts or ranges such as 1,2:16:2, not \"{}\"", range);
     const std::int64_t first = numbers[0], last = numbers[numbers.size() > 1 ? 1 : 0];
     const std::int64_t step = numbers.size() == 3 ? std::abs(numbers[2]) : 1;
     std::int64_t count = std::min(most, std::max(first, last));
@@ -80,7 +80,7 @@ class Mapper {
 
   int find(const Host& host) const {
     const auto node = allocation_.find(host.name);
-    if (!node) refuse("cannot use the host {}: {}", host.name, allocation_.description);
+    if (!node) throw_setup_error("cannot use the host {}: {}", host.name, allocation_.description);
     return *node;
   }
 
@@ -127,11 +127,11 @@ class Mapper {
         program.ranks =
             options_.oversubscribe ? 0 : largest_allowed(program.soft, std::min<std::int64_t>(most, room));
         if (program.ranks == 0) program.ranks = largest_allowed(program.soft, most);
-        if (program.ranks == 0) refuse("-soft {} allows no count from 1 to {}", program.soft, most);
+        if (program.ranks == 0) throw_setup_error("-soft {} allows no count from 1 to {}", program.soft, most);
         room -= program.ranks;
       }
       options_.size += program.ranks;
-      if (options_.size > max_ranks) refuse("a job has at most {} ranks", max_ranks);
+      if (options_.size > max_ranks) throw_setup_error("a job has at most {} ranks", max_ranks);
     }
     return options_.size - before;
   }
@@ -144,7 +144,7 @@ class Mapper {
         if ((ranks -= entry.ranks) <= 0) return;
       }
       if (options_.per_node != 0) {
-        refuse("{} ranks do not fit at {} to a node: {}", options_.size, options_.per_node,
+        throw_setup_error("{} ranks do not fit at {} to a node: {}", options_.size, options_.per_node,
                allocation_.description);
       }
     }
@@ -177,7 +177,7 @@ class Mapper {
     for (const Program& program : options_.programs) {
       for (const Host& host : program.hosts) {
         if (const int ranks = used_[find(host)]; host.max_slots != 0 && ranks > host.max_slots)
-          refuse("{} would get {} ranks, but has max_slots={}; start fewer", host.name, ranks,
+          throw_setup_error("{} would get {} ranks, but has max_slots={}; start fewer", host.name, ranks,
                  host.max_slots);
       }
     }

@@ -57,12 +57,12 @@ std::vector<std::string> read_lines(const std::string& path, std::string_view op
   std::ifstream file(path);
   std::vector<std::string> lines;
   for (std::string line; std::getline(file, line);) {
-    if (line.find('\0') != std::string::npos) refuse("{} is not plain text; save it as UTF-8", path);
+    if (line.find('\0') != std::string::npos) throw_setup_error("{} is not plain text; save it as UTF-8", path);
     if (line.starts_with("\xef\xbb\xbf")) line.erase(0, 3);
     if (const std::string_view text = trim(line); !text.empty() && !text.starts_with('#'))
       lines.emplace_back(text);
   }
-  if (!file.eof()) refuse("cannot read \"{}\": {}; check {}", path, errno_text(errno), option);
+  if (!file.eof()) throw_setup_error("cannot read \"{}\": {}; check {}", path, errno_text(errno), option);
   return lines;
 }
 
@@ -73,7 +73,7 @@ std::vector<std::string> read_words(const std::string& path) {
     if (!std::exchange(joined, text.ends_with('\\'))) words.emplace_back(":");
     std::istringstream stream(text.substr(0, text.size() - (joined ? 1 : 0)));
     for (std::string word; (stream >> std::ws).good() && stream.peek() != '#'; words.push_back(word)) {
-      if (!(stream >> std::quoted(word))) refuse("a quote is not closed in {}: {}", path, text);
+      if (!(stream >> std::quoted(word))) throw_setup_error("a quote is not closed in {}: {}", path, text);
     }
   }
   return words;
@@ -90,9 +90,9 @@ class Parser {
         if (!options_.answer.empty()) return options_;
       }
       if (from_file_ && words_.size() > *from_file_)
-        refuse("\"{}\" follows -configfile; name the programs in the file only", words_[0]);
+        throw_setup_error("\"{}\" follows -configfile; name the programs in the file only", words_[0]);
       while (!words_.empty() && (literal_-- > 0 || words_[0] != ":")) program.arguments.push_back(take());
-      if (program.arguments.empty()) refuse("no program to run; try mpiexec -n 2 ./program");
+      if (program.arguments.empty()) throw_setup_error("no program to run; try mpiexec -n 2 ./program");
     } while (!words_.empty() && take() == ":");
     return options_;
   }
@@ -111,13 +111,13 @@ class Parser {
       option_.resize(equals);
       return attached;
     }
-    if (words_.empty()) refuse("{} needs a value; see mpiexec --help", option_);
+    if (words_.empty()) throw_setup_error("{} needs a value; see mpiexec --help", option_);
     return take();
   }
 
   std::string nonempty_value() {
     std::string text = value();
-    if (trim(text).empty()) refuse("{} has an empty value; give it one, or leave it out", option_);
+    if (trim(text).empty()) throw_setup_error("{} has an empty value; give it one, or leave it out", option_);
     return text;
   }
 
@@ -125,7 +125,7 @@ class Parser {
   std::pair<std::string, std::optional<std::string>> read_variable(bool value_follows) {
     const std::string text = value();
     const auto equals = text.find('=');
-    if (text.empty() || equals == 0) refuse("{} needs the name of a variable, not \"{}\"", option_, text);
+    if (text.empty() || equals == 0) throw_setup_error("{} needs the name of a variable, not \"{}\"", option_, text);
     if (equals != std::string::npos) return {text.substr(0, equals), text.substr(equals + 1)};
     if (value_follows) return {text, value()};
     const char* inherited = std::getenv(text.c_str());
@@ -151,7 +151,7 @@ class Parser {
   template <class T>
   void set_once(T& setting, const T& given) const {
     if (setting != T{} && setting != given && options_.programs.size() > 1)
-      refuse("{} has two values, but applies to the whole job; give it once", option_);
+      throw_setup_error("{} has two values, but applies to the whole job; give it once", option_);
     set(setting, given);
   }
 
@@ -168,7 +168,7 @@ class Parser {
     const std::string text = value();
     const std::int64_t count = parse_integer(text).value_or(0);
     if (count < 1 || count > max_ranks) {
-      refuse("{} needs a number of ranks from 1 to {}, not \"{}\"", option_, max_ranks, text);
+      throw_setup_error("{} needs a number of ranks from 1 to {}, not \"{}\"", option_, max_ranks, text);
     }
     return static_cast<int>(count);
   }
@@ -177,11 +177,11 @@ class Parser {
     const std::string unit = lower(trim(value()));
     if (const auto* found = std::ranges::find(binding_names, unit); found != binding_names.end())
       return static_cast<Binding>(found - binding_names.begin());
-    refuse("{} takes core, hwthread or none, not \"{}\"", option_, unit);
+    throw_setup_error("{} takes core, hwthread or none, not \"{}\"", option_, unit);
   }
 
   void read_file() {
-    if (from_file_) refuse("{} may be given once, and not inside the file", option_);
+    if (from_file_) throw_setup_error("{} may be given once, and not inside the file", option_);
     const std::vector<std::string> words = read_words(value());
     words_.insert(words_.end(), words.begin(), words.end());
     from_file_ = words.size();
@@ -234,9 +234,9 @@ class Parser {
     } else if (is("V", "version")) {
       options_.answer = "mpiexec (Verbena) " VERBENA_VERSION "\n";
     } else if (!is("allow-run-as-root")) {
-      refuse("unknown option {}; see mpiexec --help", option_);
+      throw_setup_error("unknown option {}; see mpiexec --help", option_);
     }
-    if (option_.find('=') != std::string::npos) refuse("{} takes no value; see mpiexec --help", option_);
+    if (option_.find('=') != std::string::npos) throw_setup_error("{} takes no value; see mpiexec --help", option_);
     return true;
   }
 

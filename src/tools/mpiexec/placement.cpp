@@ -13,7 +13,7 @@ Placement::Placement(int ranks, std::optional<Binding> binding) : ranks_(ranks),
   const bool hide_plugins = std::getenv(plugins) == nullptr;
   if (hide_plugins) setenv(plugins, "", 1);
   hwloc_topology_t topology = nullptr;
-  if (hwloc_topology_init(&topology) != 0) refuse("cannot start hwloc: {}", errno_text(errno));
+  if (hwloc_topology_init(&topology) != 0) throw_setup_error("cannot start hwloc: {}", errno_text(errno));
   topology_.reset(topology);
   if (hide_plugins) unsetenv(plugins);
   hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
@@ -24,7 +24,7 @@ Placement::Placement(int ranks, std::optional<Binding> binding) : ranks_(ranks),
   }
   hwloc_topology_set_flags(topology,
                            HWLOC_TOPOLOGY_FLAG_IS_THISSYSTEM | HWLOC_TOPOLOGY_FLAG_RESTRICT_TO_CPUBINDING);
-  if (hwloc_topology_load(topology) != 0) refuse("cannot read this node's topology: {}", errno_text(errno));
+  if (hwloc_topology_load(topology) != 0) throw_setup_error("cannot read this node's topology: {}", errno_text(errno));
 }
 
 void Placement::bind(int rank) const {

@@ -43,7 +43,7 @@ PmiServer::PmiServer(int size) : size_(size) {
 Descriptor PmiServer::connect(int appnum) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    refuse("cannot make a socket: {}; start fewer ranks", errno_text(errno));
+    throw_setup_error("cannot make a socket: {}; start fewer ranks", errno_text(errno));
   }
   clients_.push_back({Descriptor(ends[0]), appnum});
   return Descriptor(ends[1]);

@@ -35,7 +35,7 @@ void preload_profiler() {
   fs::path library =
       fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/libverbena_profile.so";
   if (!fs::exists(library))
-    refuse("--profile needs {}, which is missing; install Verbena again", library.string());
+    throw_setup_error("--profile needs {}, which is missing; install Verbena again", library.string());
   // A space ends an item of LD_PRELOAD.
   if (library.string().find(' ') != std::string::npos) {
     extend_list("LD_LIBRARY_PATH", library.parent_path());
@@ -49,7 +49,7 @@ void preload_profiler() {
 Pipe::Pipe() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0)
-    refuse("cannot make a pipe: {}; start fewer ranks", errno_text(errno));
+    throw_setup_error("cannot make a pipe: {}; start fewer ranks", errno_text(errno));
   reader = Descriptor(ends[0]);
   writer = Descriptor(ends[1]);
 }
@@ -99,9 +99,9 @@ void check_node(const Program& program) {
   utsname node{};
   uname(&node);
   if (!program.architecture.empty() && lower(trim(program.architecture)) != node.machine)
-    refuse("-arch is \"{}\", but {} is {}; leave it out", program.architecture, node.nodename, node.machine);
+    throw_setup_error("-arch is \"{}\", but {} is {}; leave it out", program.architecture, node.nodename, node.machine);
   if (!program.directory.empty() && access((program.directory + "/.").c_str(), X_OK) != 0)
-    refuse("cannot enter the directory \"{}\": {}; check -wdir", program.directory, errno_text(errno));
+    throw_setup_error("cannot enter the directory \"{}\": {}; check -wdir", program.directory, errno_text(errno));
 }
 
 void set_job_variables(const Options& options) {
@@ -114,7 +114,7 @@ void set_job_variables(const Options& options) {
 
 void prepare_inheritance(const Options& options, const Placement& placement) {
   if (constexpr int most = 65536; options.size > most) {
-    refuse(
+    throw_setup_error(
         "a job on one node has at most {} ranks; for several nodes, run mpiexec or srun in a Slurm "
         "allocation",
         most);
@@ -126,7 +126,7 @@ void prepare_inheritance(const Options& options, const Placement& placement) {
   const rlim_t needed = 3 * static_cast<rlim_t>(options.size) + 64;
   files.rlim_cur = std::max(files.rlim_cur, needed);
   if (setrlimit(RLIMIT_NOFILE, &files) != 0) {
-    refuse("{} ranks need {} open files and the limit is {}; start fewer or raise ulimit -n", options.size,
+    throw_setup_error("{} ranks need {} open files and the limit is {}; start fewer or raise ulimit -n", options.size,
            needed, files.rlim_max);
   }
 
@@ -150,7 +150,7 @@ pid_t start_rank(const Program& program, int rank, const Placement& placement, c
   Pipe verdict;
   const pid_t parent = getpid();
   const pid_t pid = fork();
-  if (pid < 0) refuse("cannot start rank {}: {}; start fewer ranks", rank, errno_text(errno));
+  if (pid < 0) throw_setup_error("cannot start rank {}: {}; start fewer ranks", rank, errno_text(errno));
   if (pid == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) _exit(1);

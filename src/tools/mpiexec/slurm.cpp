@@ -93,7 +93,7 @@ std::string node_file(std::span<const Block> blocks, const Allocation& allocatio
     for (int line = 0; line < (each_rank ? block.ranks : 1); ++line)
       file << allocation.nodes[block.node].name << '\n';
   }
-  if (!file.flush()) refuse("cannot write the list of nodes for srun: {}", errno_text(errno));
+  if (!file.flush()) throw_setup_error("cannot write the list of nodes for srun: {}", errno_text(errno));
   return path;
 }
 
@@ -111,7 +111,7 @@ Words component_options(const Options& options, const Allocation& allocation, st
     within_slots = within_slots && count <= node.slots;
     overcommitted = overcommitted || count > node.cpus;
     if (overcommitted && !options.oversubscribe && text_in("SLURM_OVERCOMMIT").empty()) {
-      refuse(
+      throw_setup_error(
           "{} would get {} ranks, but the allocation has {} CPUs there; start fewer, or pass --oversubscribe",
           node.name, count, node.cpus);
     }
@@ -152,7 +152,7 @@ std::vector<std::span<const Block>> by_component(std::span<const Block> blocks,
                                                  const Allocation& allocation) {
   const auto component = [&](Block block) { return allocation.nodes[block.node].component; };
   if (!std::ranges::is_sorted(blocks, {}, component))
-    refuse("Slurm numbers the ranks of a heterogeneous job by component; name the hosts in that order: {}",
+    throw_setup_error("Slurm numbers the ranks of a heterogeneous job by component; name the hosts in that order: {}",
            allocation.description);
   std::vector<std::span<const Block>> parts;
   for (auto first = blocks.begin(); first != blocks.end();) {

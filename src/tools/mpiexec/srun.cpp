@@ -84,7 +84,7 @@ void signal_ranks(pid_t srun, int signal) {
 pid_t fork_for_slurm(bool own_group) {
   const pid_t parent = getpid();
   const pid_t pid = fork();
-  if (pid < 0) refuse("cannot start one of Slurm's commands: {}", errno_text(errno));
+  if (pid < 0) throw_setup_error("cannot start one of Slurm's commands: {}", errno_text(errno));
   if (pid > 0) return pid;
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   if (getppid() != parent) _exit(1);
