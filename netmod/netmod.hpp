@@ -46,7 +46,7 @@ struct Receiver {
 
 // Registered memory, until the last owner lets go.
 using Key = std::uint64_t;
-struct Region {
+struct MemoryRegion {
   Key local_key, remote_key;
 };
 enum class Access {
@@ -150,7 +150,7 @@ class Netmod {
   virtual std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) = 0;
   // From any thread. Null if the memory cannot be registered. If the range spans pages that are not the
   // caller's, `layout` is a nonzero hash of those that are, and a cache reuses the region for no other.
-  virtual std::shared_ptr<const Region> pin(const void* /*address*/, std::size_t /*length*/, Access,
+  virtual std::shared_ptr<const MemoryRegion> register_memory(const void* /*address*/, std::size_t /*length*/, Access,
                                             std::uint64_t /*layout*/ = 0) {
     return {};
   }

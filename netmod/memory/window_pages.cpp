@@ -44,7 +44,7 @@ bool reads_as_zeros_after(int advice, const Vma& vma) {
 
 class Kept {
  public:
-  Kept(std::shared_ptr<const Region> region, Pages pages) : region_(std::move(region)) {
+  Kept(std::shared_ptr<const MemoryRegion> region, Pages pages) : region_(std::move(region)) {
     Ranges one{{pages.start, pages.end}};
     const std::lock_guard guard(windows.mutex);
     entry_ = windows.ranges.insert(one.extract(one.begin()));
@@ -59,13 +59,13 @@ class Kept {
   }
 
  private:
-  std::shared_ptr<const Region> region_;
+  std::shared_ptr<const MemoryRegion> region_;
   Ranges::iterator entry_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Region> keep_pages(const std::shared_ptr<const Region>& region, const void* address,
+std::shared_ptr<const MemoryRegion> keep_pages(const std::shared_ptr<const MemoryRegion>& region, const void* address,
                                          std::size_t length) {
   if (!region) return nullptr;
   install_memory_hooks();

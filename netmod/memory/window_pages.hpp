@@ -7,7 +7,7 @@
 namespace vb::netmod {
 
 // The same region, which may be null. Its pages stay for as long as the result is held.
-std::shared_ptr<const Region> keep_pages(const std::shared_ptr<const Region>& region, const void* address,
+std::shared_ptr<const MemoryRegion> keep_pages(const std::shared_ptr<const MemoryRegion>& region, const void* address,
                                          std::size_t length);
 
 // The program's madvise. `kernel` gets all that leaves the pages of windows in place.

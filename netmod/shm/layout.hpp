@@ -17,13 +17,13 @@ inline constexpr std::size_t separation = 2 * cache_line;
 inline constexpr std::size_t chunk_size = 32768;
 
 // Where a payload lies that does not fit its slot.
-struct Place {
-  enum Kind : std::uint32_t { lent, senders_shuttle, receivers_shuttle };
+struct PayloadRef {
+  enum Kind : std::uint32_t { pool_chunk, senders_shuttle, receivers_shuttle };
   std::uint32_t offset;  // In the receiver's pool for the last kind, and otherwise in the sender's.
   Kind kind;
 };
 
-// One message in one cache line, with its payload or the Place of that.
+// One message in one cache line, with its payload or the PayloadRef of that.
 struct alignas(cache_line) Slot {
   std::atomic<std::uint32_t> number;  // Of the message on this ring, from 1. Its store publishes the rest.
   std::uint16_t size;
@@ -35,16 +35,16 @@ static_assert(sizeof(Slot) == cache_line && chunk_size <= UINT16_MAX);
 
 struct Ring {
   alignas(separation) std::atomic<std::uint32_t> consumed;  // Frees slots and chunks for the sender.
-  SharedMemory::Name sender;                                // Written before the sender's entry in the roll.
+  SharedMemory::Name sender;                                // Written before the sender's entry in the sender list.
   Slot* slots() { return reinterpret_cast<Slot*>(this + 1); }
 };
 
 struct Doorbell {
   alignas(separation) std::atomic<std::uint32_t> armed;
-  std::atomic<std::uint32_t> senders;  // How many entries of the roll are claimed.
+  std::atomic<std::uint32_t> senders;  // How many entries of the sender list are claimed.
   UnixAddress address;                 // A datagram to here wakes the owner.
   // The neighbours that have connected, in that order, each as its index plus one.
-  std::atomic<std::uint32_t>* roll() { return reinterpret_cast<std::atomic<std::uint32_t>*>(this + 1); }
+  std::atomic<std::uint32_t>* sender_list() { return reinterpret_cast<std::atomic<std::uint32_t>*>(this + 1); }
 };
 
 // Stands at the start of the segment, since neighbours may be set to other sizes.

@@ -55,7 +55,7 @@ Sender::Sender(const Area& target, std::size_t index, const SharedMemory::Name& 
       socket_(socket) {
   pool.senders.push_back(this);
   ring_.sender = own;
-  doorbell_.roll()[doorbell_.senders.fetch_add(1)].store(static_cast<std::uint32_t>(index + 1));
+  doorbell_.sender_list()[doorbell_.senders.fetch_add(1)].store(static_cast<std::uint32_t>(index + 1));
   // The target may have gone to sleep at this entry while it was blank, with later ones behind it.
   ring_doorbell();
 }
@@ -107,7 +107,7 @@ std::byte* Sender::reserve(std::size_t size) {
     if (std::byte* shuttle = take_shuttle()) return shuttle;
   }
   if (fill_ + size > chunk_size && !take_chunk(size)) return nullptr;
-  reserved_ = {static_cast<std::uint32_t>(current_->offset + fill_), Place::lent};
+  reserved_ = {static_cast<std::uint32_t>(current_->offset + fill_), PayloadRef::pool_chunk};
   streaming = distance_.calls_for_streaming(size, [this] {
     const std::uint32_t now = ring_.consumed.load(std::memory_order_acquire);
     return std::exchange(consumed_, now) != now;
@@ -118,7 +118,7 @@ std::byte* Sender::reserve(std::size_t size) {
 void Sender::commit(MessageType type, Header header, std::size_t size) {
   if (size > sizeof(Slot::payload)) {
     std::memcpy(next_slot().payload.data(), &reserved_, sizeof reserved_);
-    if (reserved_.kind == Place::lent) {
+    if (reserved_.kind == PayloadRef::pool_chunk) {
       fill_ += round_up(size, separation);
       current_->last_message = sent_ + 1;
     }
@@ -139,11 +139,11 @@ std::byte* Sender::take_shuttle() {
   } else if (shuttles_given_ < Shuttles::most_given && pool_.shuttles_left != 0) {
     ++shuttles_given_;
     const std::size_t chunk = pool_.chunks.size() + --pool_.shuttles_left;
-    reserved_ = {static_cast<std::uint32_t>(chunk * chunk_size), Place::senders_shuttle};
+    reserved_ = {static_cast<std::uint32_t>(chunk * chunk_size), PayloadRef::senders_shuttle};
   } else {
     return nullptr;
   }
-  return (reserved_.kind == Place::receivers_shuttle ? target_pool_ : pool_.memory) + reserved_.offset;
+  return (reserved_.kind == PayloadRef::receivers_shuttle ? target_pool_ : pool_.memory) + reserved_.offset;
 }
 
 bool Sender::take_chunk(std::size_t size) {

@@ -38,7 +38,7 @@ struct Pool {
 
 class Sender final : public Endpoint {
  public:
-  // Enters this process, neighbour `index`, in the roll of `target`. `socket` is any datagram socket.
+  // Enters this process, neighbour `index`, in the sender list of `target`. `socket` is any datagram socket.
   Sender(const Area& target, std::size_t index, const SharedMemory::Name& own, Pool& pool, Shuttles& shuttles,
          int socket, bool target_sleeps_long);
 
@@ -71,7 +71,7 @@ class Sender final : public Endpoint {
   std::byte* const target_pool_;
   Shuttles& shuttles_;
   unsigned shuttles_given_ = 0;
-  Place reserved_{};
+  PayloadRef reserved_{};
   List<Chunk> held_;
   std::size_t held_count_ = 0;
   Chunk* current_ = nullptr;

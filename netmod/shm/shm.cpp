@@ -103,23 +103,23 @@ class ShmContext final : public Context {
 
   // One message from each ring: the caller can stop as soon as it has what it waits for.
   bool poll() override {
-    if (doorbell_.senders.load(std::memory_order_relaxed) != inboxes_.size()) [[unlikely]]
+    if (doorbell_.senders.load(std::memory_order_relaxed) != incoming_.size()) [[unlikely]]
       admit();
     bool progressed = false;
-    for (Inbox& inbox : inboxes_) {
-      const Slot& slot = inbox.ring->slots()[inbox.consumed & mask_];
-      if (slot.number.load(std::memory_order_acquire) != inbox.consumed + 1) continue;
+    for (IncomingRing& incoming : incoming_) {
+      const Slot& slot = incoming.ring->slots()[incoming.consumed & mask_];
+      if (slot.number.load(std::memory_order_acquire) != incoming.consumed + 1) continue;
       if (slot.size <= sizeof(slot.payload)) {
-        deliver(inbox, slot, slot.payload.data());
+        deliver(incoming, slot, slot.payload.data());
       } else {
-        if (inbox.pool == nullptr) [[unlikely]]
-          require_pool(inbox);
-        const auto place = load<Place>(slot.payload.data());
-        deliver(inbox, slot,
-                (place.kind == Place::receivers_shuttle ? pool_.memory : inbox.pool) + place.offset);
-        if (place.kind != Place::lent) inbox.shuttles->keep(place);
+        if (incoming.pool == nullptr) [[unlikely]]
+          require_pool(incoming);
+        const auto place = load<PayloadRef>(slot.payload.data());
+        deliver(incoming, slot,
+                (place.kind == PayloadRef::receivers_shuttle ? pool_.memory : incoming.pool) + place.offset);
+        if (place.kind != PayloadRef::pool_chunk) incoming.shuttles->keep(place);
       }
-      inbox.ring->consumed.store(++inbox.consumed, std::memory_order_release);
+      incoming.ring->consumed.store(++incoming.consumed, std::memory_order_release);
       progressed = true;
     }
     return progressed;
@@ -141,7 +141,7 @@ class ShmContext final : public Context {
   bool drained() override { return std::ranges::all_of(pool_.senders, &Sender::noticed); }
 
  private:
-  struct alignas(32) Inbox {
+  struct alignas(32) IncomingRing {
     Ring* ring;
     const std::byte* pool;  // The sender's. Null if that could not be mapped.
     Shuttles* shuttles;
@@ -149,13 +149,13 @@ class ShmContext final : public Context {
     Peer peer;
   };
 
-  void deliver(const Inbox& inbox, const Slot& slot, const std::byte* payload) {
-    receiver_.handlers[slot.type](receiver_, inbox.peer, slot.header, {payload, slot.size});
+  void deliver(const IncomingRing& incoming, const Slot& slot, const std::byte* payload) {
+    receiver_.handlers[slot.type](receiver_, incoming.peer, slot.header, {payload, slot.size});
   }
 
   [[gnu::noinline]] void admit() {
-    while (inboxes_.size() < doorbell_.senders.load()) {
-      const std::uint32_t entry = doorbell_.roll()[inboxes_.size()].load();
+    while (incoming_.size() < doorbell_.senders.load()) {
+      const std::uint32_t entry = doorbell_.sender_list()[incoming_.size()].load();
       if (entry == 0) return;  // Claimed but not yet written.
       Ring& ring = own_.ring(entry - 1);
       const Peer peer = shm_.job.neighbours[entry - 1];
@@ -165,16 +165,16 @@ class ShmContext final : public Context {
       } catch (const std::runtime_error&) {
         // A neighbour that has connected but sent nothing may have finished since, which is no fault.
       }
-      inboxes_.push_back({&ring, pool, &shuttles_[peer], 0, peer});
+      incoming_.push_back({&ring, pool, &shuttles_[peer], 0, peer});
     }
   }
 
-  [[gnu::cold, gnu::noinline]] void require_pool(Inbox& inbox) {
-    inbox.pool = shm_.area(shm_.index_of(inbox.peer), channel_, &inbox.ring->sender).pool();
+  [[gnu::cold, gnu::noinline]] void require_pool(IncomingRing& incoming) {
+    incoming.pool = shm_.area(shm_.index_of(incoming.peer), channel_, &incoming.ring->sender).pool();
   }
 
   Receiver& receiver_;
-  std::vector<Inbox> inboxes_;
+  std::vector<IncomingRing> incoming_;
   const Area own_;
   Doorbell& doorbell_;
   const std::uint32_t mask_;

@@ -16,15 +16,15 @@ class Shuttles {
   static constexpr std::size_t least_payload = 512;  // The lines of a shorter one are taken back all at once.
 
   bool empty() const { return first_ == end_; }
-  Place take() { return places_[first_++ % places_.size()]; }
-  void keep(Place received) {
-    const bool own = received.kind == Place::receivers_shuttle;
+  PayloadRef take() { return places_[first_++ % places_.size()]; }
+  void keep(PayloadRef received) {
+    const bool own = received.kind == PayloadRef::receivers_shuttle;
     places_[end_++ % places_.size()] = {received.offset,
-                                        own ? Place::senders_shuttle : Place::receivers_shuttle};
+                                        own ? PayloadRef::senders_shuttle : PayloadRef::receivers_shuttle};
   }
 
  private:
-  std::array<Place, std::size_t{2} * most_given> places_{};
+  std::array<PayloadRef, std::size_t{2} * most_given> places_{};
   unsigned first_ = 0, end_ = 0;
 };
 

@@ -28,7 +28,7 @@ class Listener {
   // Turns away those that wait, and all later callers.
   void shut();
 
-  Place place{};
+  SocketAddress place{};
   const std::uint64_t secret = random_number();
 
  private:

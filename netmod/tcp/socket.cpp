@@ -49,7 +49,7 @@ Descriptor make_socket() {
 
 }  // namespace
 
-Descriptor listen_anywhere(Place& chosen) {
+Descriptor listen_anywhere(SocketAddress& chosen) {
   Descriptor listener = make_socket();
   sockaddr_in address{AF_INET, 0, own_address()};
   socklen_t size = sizeof address;
@@ -61,7 +61,7 @@ Descriptor listen_anywhere(Place& chosen) {
   return listener;
 }
 
-Descriptor dial(Place place) {
+Descriptor dial(SocketAddress place) {
   Descriptor made = make_socket();
   const sockaddr_in address{AF_INET, static_cast<in_port_t>(place.port), {place.ip}};
   // After a failure, the first write fails too.

@@ -9,14 +9,14 @@
 namespace vb::netmod::tcp {
 
 // In network order.
-struct Place {
+struct SocketAddress {
   std::uint32_t ip, port;
 };
 
 // These throw if the system refuses.
-Descriptor listen_anywhere(Place& chosen);
+Descriptor listen_anywhere(SocketAddress& chosen);
 // The connection is made, or found to be refused, by the time that it can be written to.
-Descriptor dial(Place place);
+Descriptor dial(SocketAddress place);
 // Whether a call that failed with this errno, or 0 for the end of its data, had reached a listener.
 bool was_dropped(int error);
 

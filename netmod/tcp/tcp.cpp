@@ -46,15 +46,15 @@ void watch(int poller, int operation, int socket, std::uint32_t events, Watched*
 }
 
 // A child of fork may hold the socket too, so closing it would not end its events.
-void hang_up(int poller, Descriptor& socket) {
+void close_socket(int poller, Descriptor& socket) {
   watch(poller, EPOLL_CTL_DEL, socket.get(), 0, nullptr);
   socket = {};
 }
 
-class Outgoing final : public Endpoint, Watched {
+class SendSocket final : public Endpoint, Watched {
  public:
-  Outgoing(int poller, Peer peer, Place place, const Hello& hello, const Acquaintances& known)
-      : poller_(poller), peer_(peer), place_(place), hello_(hello), known_(known) {
+  SendSocket(int poller, Peer peer, SocketAddress place, const Hello& hello, const Acquaintances& resolver)
+      : poller_(poller), peer_(peer), place_(place), hello_(hello), resolver_(resolver) {
     call();
   }
 
@@ -79,19 +79,19 @@ class Outgoing final : public Endpoint, Watched {
   void commit(MessageType type, Header header, std::size_t size) override {
     const Frame frame{type, static_cast<std::uint32_t>(size), header};
     std::memcpy(queue_.data(), &frame, sizeof frame);
-    needed_ = type != Frame::goodbye && !known_.dispensable(type);
-    parted_ = type == Frame::goodbye || (parted_ && !needed_);
+    needed_ = type != Frame::goodbye && !resolver_.dispensable(type);
+    said_goodbye_ = type == Frame::goodbye || (said_goodbye_ && !needed_);
     flush();
   }
 
   bool closed() const override { return !socket_; }
 
   bool drained() {
-    if (!parted_ && queue_.empty()) static_cast<void>(send(Frame::goodbye, {}, nullptr, 0));
+    if (!said_goodbye_ && queue_.empty()) static_cast<void>(send(Frame::goodbye, {}, nullptr, 0));
     // Once this process has ended, the kernel gives up on data for which the peer is slow to make room.
     int unsent = 0;
     if (socket_) ioctl(socket_.get(), SIOCOUTQNSD, &unsent);
-    return parted_ && queue_.empty() && unsent == 0;
+    return said_goodbye_ && queue_.empty() && unsent == 0;
   }
 
  private:
@@ -116,7 +116,7 @@ class Outgoing final : public Endpoint, Watched {
     }
     const int error = moved == 0 ? 0 : errno;
     if (error == EAGAIN || error == EINTR) return;
-    hang_up(poller_, socket_);
+    close_socket(poller_, socket_);
     try {
       if (was_dropped(error) && dials_ < most_dials) call();
     } catch (const std::runtime_error& refusal) {
@@ -127,7 +127,7 @@ class Outgoing final : public Endpoint, Watched {
   // Without a socket, the next message that is needed reports the loss.
   void on_event(std::uint32_t events) override {
     if (stage_ != Stage::answered) return greet();
-    if ((events & (EPOLLRDHUP | EPOLLERR | EPOLLHUP)) != 0) hang_up(poller_, socket_);
+    if ((events & (EPOLLRDHUP | EPOLLERR | EPOLLHUP)) != 0) close_socket(poller_, socket_);
     flush();
   }
 
@@ -135,7 +135,7 @@ class Outgoing final : public Endpoint, Watched {
     const ssize_t sent =
         queue_.empty() ? 0 : ::send(socket_.get(), queue_.data(), queue_.size(), MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN && errno != EINTR) {
-      if (needed_) known_.lost(peer_);
+      if (needed_) resolver_.lost(peer_);
       queue_.clear();
     }
     if (sent > 0) queue_.erase(queue_.begin(), queue_.begin() + sent);
@@ -149,22 +149,22 @@ class Outgoing final : public Endpoint, Watched {
 
   const int poller_;
   const Peer peer_;
-  const Place place_;
+  const SocketAddress place_;
   const Hello hello_;
-  const Acquaintances& known_;
+  const Acquaintances& resolver_;
   Descriptor socket_;
   Stage stage_ = Stage::dialled;
   int dials_ = 0;
   std::vector<std::byte> queue_;
   bool needed_ = false;  // The message in the queue must arrive.
   bool blocked_ = false;
-  bool parted_ = true;  // No message that must arrive has been sent since the hello or the last goodbye.
+  bool said_goodbye_ = true;  // No message that must arrive has been sent since the hello or the last goodbye.
 };
 
-class Incoming final : public Watched {
+class ReceiveSocket final : public Watched {
  public:
-  Incoming(int poller, Descriptor socket, Peer peer, Receiver& receiver, const Acquaintances& known)
-      : poller_(poller), socket_(std::move(socket)), peer_(peer), receiver_(receiver), known_(known) {}
+  ReceiveSocket(int poller, Descriptor socket, Peer peer, Receiver& receiver, const Acquaintances& resolver)
+      : poller_(poller), socket_(std::move(socket)), peer_(peer), receiver_(receiver), resolver_(resolver) {}
   std::atomic<bool> ended{false};
   // From then on it belongs to the thread that polls.
   void start() { watch(poller_, EPOLL_CTL_ADD, socket_.get(), EPOLLIN, this); }
@@ -175,8 +175,8 @@ class Incoming final : public Watched {
     const ssize_t got = recv(socket_.get(), &bytes_[filled_], bytes_.size() - filled_, 0);
     if (got < 0 && (errno == EAGAIN || errno == EINTR)) return;
     if (got <= 0) {
-      if (!parted_) known_.lost(peer_);
-      hang_up(poller_, socket_);
+      if (!said_goodbye_) resolver_.lost(peer_);
+      close_socket(poller_, socket_);
       ended = true;
       return;
     }
@@ -187,7 +187,7 @@ class Incoming final : public Watched {
       if (frame.size > max_payload ||
           (!goodbye && (frame.type >= message_types || !receiver_.handlers[frame.type])))
         abort_job("another job has sent a malformed message; link both to the same Verbena");
-      parted_ = goodbye || (parted_ && known_.dispensable(frame.type));
+      said_goodbye_ = goodbye || (said_goodbye_ && resolver_.dispensable(frame.type));
       if (rest.size() < frame.length()) break;
       if (!goodbye)
         receiver_.handlers[frame.type](receiver_, peer_, frame.header,
@@ -201,17 +201,17 @@ class Incoming final : public Watched {
   Descriptor socket_;
   const Peer peer_;
   Receiver& receiver_;
-  const Acquaintances& known_;
+  const Acquaintances& resolver_;
   alignas(Frame) std::array<std::byte, 2 * max_payload> bytes_;
   std::size_t filled_ = 0;
-  bool parted_ = true;
+  bool said_goodbye_ = true;
 };
 
-class Lane final : public Context {
+class TcpContext final : public Context {
  public:
-  Lane(const Identity& own, const Acquaintances& known, unsigned channel, Receiver& receiver)
+  TcpContext(const Identity& own, const Acquaintances& resolver, unsigned channel, Receiver& receiver)
       : own_(own),
-        known_(known),
+        resolver_(resolver),
         channel_(channel),
         receiver_(receiver),
         poller_(epoll_create1(EPOLL_CLOEXEC)) {
@@ -219,9 +219,9 @@ class Lane final : public Context {
   }
 
   Endpoint& endpoint(Peer peer) override {
-    const Identity theirs = known_.identity_of(peer);
+    const Identity theirs = resolver_.identity_of(peer);
     return outgoing_
-        .try_emplace(peer, descriptor(), peer, theirs.place, Hello{theirs.secret, channel_, own_}, known_)
+        .try_emplace(peer, descriptor(), peer, theirs.place, Hello{theirs.secret, channel_, own_}, resolver_)
         .first->second;
   }
   // One at a time, since an event may end the object of another.
@@ -242,26 +242,26 @@ class Lane final : public Context {
 
   // With the service channel's guard, whichever channel this is.
   void adopt(Descriptor socket, const Identity& from) {
-    incoming_.remove_if([](const Incoming& connection) { return connection.ended.load(); });
-    incoming_.emplace_back(descriptor(), std::move(socket), known_.admit(from), receiver_, known_).start();
+    incoming_.remove_if([](const ReceiveSocket& connection) { return connection.ended.load(); });
+    incoming_.emplace_back(descriptor(), std::move(socket), resolver_.admit(from), receiver_, resolver_).start();
   }
   void shut() {
-    for (Incoming& connection : incoming_) connection.shut();
+    for (ReceiveSocket& connection : incoming_) connection.shut();
   }
 
  private:
   const Identity& own_;
-  const Acquaintances& known_;
+  const Acquaintances& resolver_;
   const unsigned channel_;
   Receiver& receiver_;
   Descriptor poller_;
-  std::map<Peer, Outgoing> outgoing_;
-  std::list<Incoming> incoming_;
+  std::map<Peer, SendSocket> outgoing_;
+  std::list<ReceiveSocket> incoming_;
 };
 
 class Tcp final : public Netmod, Watched {
  public:
-  Tcp(Identity& own, unsigned channels, Acquaintances known) : own_(own), known_(known), lanes_(channels) {
+  Tcp(Identity& own, unsigned channels, Acquaintances resolver) : own_(own), resolver_(resolver), contexts_(channels) {
     own.place = listener_.place;
     own.secret = listener_.secret;
   }
@@ -270,16 +270,16 @@ class Tcp final : public Netmod, Watched {
   const Limits& limits() const override { return limits_; }
   std::string address() const override { return {reinterpret_cast<const char*>(&own_), sizeof own_}; }
   std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) override {
-    auto lane = std::make_unique<Lane>(own_, known_, channel, receiver);
-    lanes_[channel] = lane.get();
-    if (channel == 0) watch(lane->descriptor(), EPOLL_CTL_ADD, listener_.descriptor(), EPOLLIN, this);
-    return lane;
+    auto context = std::make_unique<TcpContext>(own_, resolver_, channel, receiver);
+    contexts_[channel] = context.get();
+    if (channel == 0) watch(context->descriptor(), EPOLL_CTL_ADD, listener_.descriptor(), EPOLLIN, this);
+    return context;
   }
   // The process may yet wait for a job that it has spawned. To that job it must look as if it had ended, or
   // the job could wait for an answer in turn.
   void close() override {
     listener_.shut();
-    for (Lane* lane : lanes_) lane->shut();
+    for (TcpContext* context : contexts_) context->shut();
   }
 
  private:
@@ -287,24 +287,24 @@ class Tcp final : public Netmod, Watched {
     try {
       Hello hello{};
       Descriptor call = listener_.answer(&hello);
-      if (call && hello.channel < lanes_.size() && ::send(call.get(), "!", 1, MSG_NOSIGNAL) == 1)
-        lanes_[hello.channel]->adopt(std::move(call), hello.from);
+      if (call && hello.channel < contexts_.size() && ::send(call.get(), "!", 1, MSG_NOSIGNAL) == 1)
+        contexts_[hello.channel]->adopt(std::move(call), hello.from);
     } catch (const std::runtime_error& error) {
       abort_job("{}", error.what());
     }
   }
 
   const Identity& own_;
-  const Acquaintances known_;
+  const Acquaintances resolver_;
   const Limits limits_{.max_payload = max_payload};
   Listener listener_{sizeof(Hello)};
-  std::vector<Lane*> lanes_;
+  std::vector<TcpContext*> contexts_;
 };
 
 }  // namespace
 
-std::unique_ptr<Netmod> open(Identity& own, unsigned channels, Acquaintances acquaintances) {
-  return std::make_unique<Tcp>(own, channels, acquaintances);
+std::unique_ptr<Netmod> open(Identity& own, unsigned channels, Acquaintances resolver) {
+  return std::make_unique<Tcp>(own, channels, resolver);
 }
 
 }  // namespace vb::netmod::tcp

@@ -10,7 +10,7 @@ namespace vb::netmod::tcp {
 struct Identity {
   std::uint64_t job;
   std::uint32_t rank, node;
-  Place place;
+  SocketAddress place;
   std::uint64_t secret;  // A connection must quote it.
 };
 
@@ -25,6 +25,6 @@ struct Acquaintances {
 };
 
 // Fills in the place and the secret. Channel 0 must be opened last, since it accepts the connections of all.
-std::unique_ptr<Netmod> open(Identity& own, unsigned channels, Acquaintances acquaintances);
+std::unique_ptr<Netmod> open(Identity& own, unsigned channels, Acquaintances resolver);
 
 }  // namespace vb::netmod::tcp

@@ -25,7 +25,7 @@ std::size_t length_of(std::span<const Segment> segments) {
 
 // One operation is always allowed, so that a peer that stalls holds up no other.
 bool Connection::has_room() {
-  if (contact_.failure != UCS_OK) worker_.fail(contact_, contact_.failure);
+  if (remote_.failure != UCS_OK) worker_.fail(remote_, remote_.failure);
   fenced_ &= reads_ != 0;
   return !fenced_ && (operations_ == 0 || (operations_ < most_operations && buffered_ < most_buffered_bytes));
 }
@@ -34,14 +34,14 @@ bool Connection::settled() {
   if (!written_.empty() && !std::exchange(settling_, true)) {
     Operation* flush = begin(Kind::flush, 0).release();
     worker_.post(*flush,
-                 [&](auto& parameters) { return worker_.ucp.ep_flush_nbx(contact_.ep, &parameters); });
+                 [&](auto& parameters) { return worker_.ucp.ep_flush_nbx(remote_.ep, &parameters); });
     worker_.release(flush);
   }
   return written_.empty();
 }
 
 Operation::Owned Connection::begin(Kind kind, std::size_t size, Completion* completion) {
-  auto operation = Operation::make(kind, contact_, size);
+  auto operation = Operation::make(kind, remote_, size);
   operation->connection = this;
   operation->completion = completion;
   if (completion != nullptr) ++completion->pending;
@@ -62,13 +62,13 @@ void Connection::ended(Operation& operation) {
     written_.clear();
     settling_ = false;
   }
-  Inbox& inbox = worker_.inboxes[channel_];
-  if (operation.completion != nullptr) inbox.completions.push_back(operation.completion);
-  inbox.wake();
+  ReceiveQueue& queue = worker_.receive_queues[channel_];
+  if (operation.completion != nullptr) queue.completions.push_back(operation.completion);
+  queue.wake();
 }
 
 bool Connection::drained() {
-  return contact_.failure != UCS_OK || (settled() && worker_.delivered(contact_) && operations_ == 0);
+  return remote_.failure != UCS_OK || (settled() && worker_.delivered(remote_) && operations_ == 0);
 }
 
 Post Connection::send(MessageType type, Header header, const void* payload, std::size_t size) {
@@ -82,7 +82,7 @@ Post Connection::send(MessageType type, Header header, const void* payload, std:
 std::byte* Connection::reserve(std::size_t size) {
   const Guard guard = worker_.guard();
   if (!departed() &&
-      (!has_room() || contact_.unhandled_bytes[channel_] >= most_unhandled_bytes || !settled()))
+      (!has_room() || remote_.unhandled_bytes[channel_] >= most_unhandled_bytes || !settled()))
     return nullptr;
   reserved_ = begin(Kind::message, sizeof(Frame) + size);
   return reserved_->bytes() + sizeof(Frame);
@@ -91,8 +91,8 @@ std::byte* Connection::reserve(std::size_t size) {
 void Connection::commit(MessageType type, Header header, std::size_t size) {
   const Frame frame{Frame::Kind::message, channel_, type, 0, static_cast<std::uint32_t>(size), header};
   const Guard guard = worker_.guard();
-  contact_.unhandled_bytes[channel_] += frame.length();
-  ++contact_.messages;
+  remote_.unhandled_bytes[channel_] += frame.length();
+  ++remote_.messages;
   worker_.send(std::move(reserved_), frame);
 }
 
@@ -101,7 +101,7 @@ void Connection::handled(const Frame& frame) {
   owed_ += frame.length();
   if (owed_ < most_unhandled_bytes / 4) return;
   const Guard guard = worker_.guard();
-  worker_.tell(contact_,
+  worker_.send_control(remote_,
                {.kind = Frame::Kind::credit, .channel = channel_, .header = {std::exchange(owed_, 0)}});
 }
 
@@ -109,7 +109,7 @@ void Connection::handled(const Frame& frame) {
 ucp_rkey_h Connection::key_to_write(Remote to, std::size_t length) {
   const Range range{to.address, to.address + length};
   const auto overlaps = [&](Range other) { return other.start < range.end && range.start < other.end; };
-  ucp_rkey_h key = has_room() ? worker_.rkey(contact_, to, length) : nullptr;
+  ucp_rkey_h key = has_room() ? worker_.rkey(remote_, to, length) : nullptr;
   const bool waits =
       settling_ || written_.size() == most_written_ranges || std::ranges::any_of(written_, overlaps);
   if (key == nullptr || (waits && !settled())) return nullptr;
@@ -124,7 +124,7 @@ ucp_rkey_h Connection::key_to_write(Remote to, std::size_t length) {
 }
 
 ucp_rkey_h Connection::key_to_read(Remote from, std::size_t length) {
-  ucp_rkey_h key = has_room() ? worker_.rkey(contact_, from, length) : nullptr;
+  ucp_rkey_h key = has_room() ? worker_.rkey(remote_, from, length) : nullptr;
   return key != nullptr && settled() ? key : nullptr;
 }
 
@@ -135,7 +135,7 @@ Post Connection::put(std::span<const Segment> from, Remote to, Completion& compl
   Operation* operation = begin(Kind::write, 0, &completion).release();
   for (const Segment& segment : from) {
     worker_.post(*operation, [&](auto& parameters) {
-      return worker_.ucp.put_nbx(contact_.ep, reinterpret_cast<const void*>(segment.address), segment.length,
+      return worker_.ucp.put_nbx(remote_.ep, reinterpret_cast<const void*>(segment.address), segment.length,
                                  to.address, key, &parameters);
     });
     to.address += segment.length;
@@ -153,7 +153,7 @@ Post Connection::put_copy(Bytes from, Remote to) {
   Operation* operation = begin(Kind::write, from.size()).release();
   copy_bytes(operation->bytes(), from.data(), from.size());
   worker_.post(*operation, [&](auto& parameters) {
-    return worker_.ucp.put_nbx(contact_.ep, operation->bytes(), from.size(), to.address, key, &parameters);
+    return worker_.ucp.put_nbx(remote_.ep, operation->bytes(), from.size(), to.address, key, &parameters);
   });
   worker_.release(operation);
   return Post::done;
@@ -165,7 +165,7 @@ Post Connection::read(std::span<const Segment> to, Remote from, Completion& comp
   Operation* operation = begin(Kind::read, 0, &completion).release();
   for (const Segment& segment : to) {
     worker_.post(*operation, [&](auto& parameters) {
-      return worker_.ucp.get_nbx(contact_.ep, reinterpret_cast<void*>(segment.address), segment.length,
+      return worker_.ucp.get_nbx(remote_.ep, reinterpret_cast<void*>(segment.address), segment.length,
                                  from.address, key, &parameters);
     });
     from.address += segment.length;
@@ -192,7 +192,7 @@ Post Connection::atomic(Key key, Atomic asked, void* old, Completion& completion
   if (!has_room() || !settled()) return Post::retry;
   Operation* operation = begin(Kind::read, 0, &completion).release();
   operation->result = old;
-  worker_.tell(contact_,
+  worker_.send_control(remote_,
                {.kind = Frame::Kind::atomic, .header = {reinterpret_cast<std::uintptr_t>(operation), key}},
                bytes_of(asked));
   atomics.add_on(channel_);

@@ -9,8 +9,8 @@ namespace vb::netmod::ucx {
 class Connection final : public Endpoint, Rdma {
  public:
   // `buffered` counts the bytes that all of the channel's connections hold for UCX.
-  Connection(Contact& contact, unsigned channel, std::size_t& buffered)
-      : worker_(contact.worker), contact_(contact), buffered_(buffered), channel_(channel) {}
+  Connection(PeerState& remote, unsigned channel, std::size_t& buffered)
+      : worker_(remote.worker), remote_(remote), buffered_(buffered), channel_(channel) {}
 
   Post send(MessageType type, Header header, const void* payload, std::size_t size) override;
   std::byte* reserve(std::size_t size) override;
@@ -40,7 +40,7 @@ class Connection final : public Endpoint, Rdma {
   Post atomic(Key key, Atomic asked, void* old, Completion& completion);
   // The rest needs the worker's lock.
   // Whether the peer has finished. What only goes to it is then dropped, and what needs an answer is a fault.
-  bool departed() const { return contact_.failure != UCS_OK && worker_.closing; }
+  bool departed() const { return remote_.failure != UCS_OK && worker_.closing; }
   bool has_room();
   bool settled();
   // Null means retry.
@@ -50,7 +50,7 @@ class Connection final : public Endpoint, Rdma {
   Post read(std::span<const Segment> to, Remote from, Completion& completion);
 
   Worker& worker_;
-  Contact& contact_;
+  PeerState& remote_;
   std::size_t& buffered_;
   const std::uint8_t channel_;
   std::uint32_t operations_ = 0, reads_ = 0;  // In flight. Atomics count as reads.

@@ -5,7 +5,7 @@
 
 namespace vb::netmod::ucx {
 
-std::shared_ptr<const Region> Worker::pin(const void* start, std::size_t length, bool writable) {
+std::shared_ptr<const MemoryRegion> Worker::register_memory(const void* start, std::size_t length, bool writable) {
   const ucp_mem_map_params_t shape{
       .field_mask =
           UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_PROT,
@@ -32,50 +32,50 @@ std::shared_ptr<const Region> Worker::pin(const void* start, std::size_t length,
     ucp.rkey_buffer_release(packed);
     exposed_.emplace(key = ++last_key_, Exposed{memory, writable ? range : Range{}, std::move(answer)});
   }
-  return {new Region{key, key}, [this](const Region* region) {
-            unpin(region->remote_key);
+  return {new MemoryRegion{key, key}, [this](const MemoryRegion* region) {
+            deregister(region->remote_key);
             delete region;
           }};
 }
 
-void Worker::unpin(Key key) {
+void Worker::deregister(Key key) {
   const Guard held = guard();
   const auto gone = exposed_.extract(key);
   if (!gone) return;  // With the worker.
-  for (Contact* holder : gone.mapped().holders)
-    tell(*holder, {.kind = Frame::Kind::forget_key, .header = {key}});
+  for (PeerState* holder : gone.mapped().holders)
+    send_control(*holder, {.kind = Frame::Kind::forget_key, .header = {key}});
   ucp.mem_unmap(context, gone.mapped().memory);
 }
 
-ucp_rkey_h Worker::rkey(Contact& contact, Remote place, std::size_t length) {
-  const auto [entry, added] = contact.regions.try_emplace(place.key);
-  if (added) tell(contact, {.kind = Frame::Kind::ask_key, .header = {place.key}});
+ucp_rkey_h Worker::rkey(PeerState& remote, Remote place, std::size_t length) {
+  const auto [entry, added] = remote.regions.try_emplace(place.key);
+  if (added) send_control(remote, {.kind = Frame::Kind::ask_key, .header = {place.key}});
   const auto [rkey, range] = entry->second;
   // Where UCX emulates RDMA, it checks nothing itself.
   if (rkey != nullptr && (place.address < range.start || place.address + length > range.end))
-    abort_job("an access over UCX lay outside the buffer or window of rank {}", contact.peer);
+    abort_job("an access over UCX lay outside the buffer or window of rank {}", remote.peer);
   return rkey;
 }
 
-std::uint64_t Worker::apply(const Contact& contact, Key key, Atomic atomic) {
+std::uint64_t Worker::apply(const PeerState& remote, Key key, Atomic atomic) {
   const auto region = exposed_.find(key);
   const Range range = region != exposed_.end() ? region->second.writable : Range{};
   if (atomic.address < range.start || atomic.address >= range.end ||
       range.end - atomic.address < sizeof atomic.operand)
-    abort_job("an atomic operation of rank {} lay outside the window, or came after its end", contact.peer);
+    abort_job("an atomic operation of rank {} lay outside the window, or came after its end", remote.peer);
   const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(atomic.address));
   if (atomic.compares == 0) return word.fetch_add(atomic.operand);
   word.compare_exchange_strong(atomic.operand, atomic.swap);
   return atomic.operand;
 }
 
-void Worker::learn_key(Contact& contact, Key key, Bytes answer) {
+void Worker::learn_key(PeerState& remote, Key key, Bytes answer) {
   if (answer.size() <= sizeof(Range))
-    abort_job("rank {} has freed a buffer or window that is in use", contact.peer);
-  RemoteRegion& region = contact.regions[key];
+    abort_job("rank {} has freed a buffer or window that is in use", remote.peer);
+  RemoteRegion& region = remote.regions[key];
   region.range = load<Range>(answer.data());
-  const ucs_status_t status = ucp.ep_rkey_unpack(contact.ep, answer.data() + sizeof(Range), &region.rkey);
-  if (status != UCS_OK) fail(contact, status);
+  const ucs_status_t status = ucp.ep_rkey_unpack(remote.ep, answer.data() + sizeof(Range), &region.rkey);
+  if (status != UCS_OK) fail(remote, status);
 }
 
 }  // namespace vb::netmod::ucx

@@ -33,15 +33,15 @@ Descriptor either(int one, int other) {
   return set;
 }
 
-class Lane final : public Context {
+class UcxContext final : public Context {
  public:
-  Lane(Worker& worker, unsigned channel, Receiver& receiver)
-      : worker_(worker), inbox_(worker.inboxes[channel]), receiver_(receiver), channel_(channel) {
-    inbox_.bell = own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    watch_ = either(inbox_.bell.get(), worker.descriptor);
+  UcxContext(Worker& worker, unsigned channel, Receiver& receiver)
+      : worker_(worker), queue_(worker.receive_queues[channel]), receiver_(receiver), channel_(channel) {
+    queue_.wake_fd = own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    watch_ = either(queue_.wake_fd.get(), worker.descriptor);
     if (channel != 0) return;
     timer_ = own(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
-    stand_by_ = either(inbox_.bell.get(), timer_.get());
+    stand_by_ = either(queue_.wake_fd.get(), timer_.get());
   }
 
   Connection& endpoint(Peer peer) override {
@@ -55,8 +55,8 @@ class Lane final : public Context {
     if (!worker_.lock.try_lock()) return false;
     if (channel_ != 0) worker_.attend();
     const bool progressed = worker_.progress() || has_news();
-    frames_.swap(inbox_.frames);
-    completions_.swap(inbox_.completions);
+    frames_.swap(queue_.frames);
+    completions_.swap(queue_.completions);
     worker_.lock.unlock();
     for (Completion* completion : completions_) completion->finish();
     for_each_frame(frames_, [this](const Frame& frame, Bytes payload) {
@@ -80,14 +80,14 @@ class Lane final : public Context {
       worker_.attend();
     }
     if (standing_by_) timerfd_settime(timer_.get(), 0, &stand_by_time, nullptr);
-    inbox_.armed = true;
-    if (has_news() || (!standing_by_ && !worker_.arm())) inbox_.wake();
+    queue_.armed = true;
+    if (has_news() || (!standing_by_ && !worker_.arm())) queue_.wake();
   }
   void disarm() override {
     const Guard guard = worker_.guard();
     if (channel_ == 0) worker_.watched = false;
     eventfd_t unused = 0;
-    if (!std::exchange(inbox_.armed, false)) eventfd_read(inbox_.bell.get(), &unused);
+    if (!std::exchange(queue_.armed, false)) eventfd_read(queue_.wake_fd.get(), &unused);
   }
   int descriptor() const override { return (standing_by_ ? stand_by_ : watch_).get(); }
 
@@ -99,15 +99,15 @@ class Lane final : public Context {
   }
 
  private:
-  bool has_news() const { return !inbox_.frames.empty() || !inbox_.completions.empty(); }
+  bool has_news() const { return !queue_.frames.empty() || !queue_.completions.empty(); }
 
   Worker& worker_;
-  Inbox& inbox_;
+  ReceiveQueue& queue_;
   Receiver& receiver_;
   const unsigned channel_;
   std::unordered_map<Peer, Connection> connections_;
   std::size_t buffered_ = 0;
-  std::vector<std::byte> frames_;  // Taken from the inbox.
+  std::vector<std::byte> frames_;  // Taken from the receive queue.
   std::vector<Completion*> completions_;
   Descriptor watch_, timer_, stand_by_;
   bool standing_by_ = false;
@@ -122,13 +122,13 @@ class Ucx final : public Netmod {
   const Limits& limits() const override { return limits_; }
   std::string address() const override { return worker_.address; }
   std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) override {
-    return std::make_unique<Lane>(worker_, channel, receiver);
+    return std::make_unique<UcxContext>(worker_, channel, receiver);
   }
-  std::shared_ptr<const Region> pin(const void* address, std::size_t length, Access access,
+  std::shared_ptr<const MemoryRegion> register_memory(const void* address, std::size_t length, Access access,
                                     std::uint64_t /*layout*/) override {
     // UCX registers the local side of a transfer by itself.
     if (access == Access::destination) return unregistered_;
-    auto region = worker_.pin(address, length, access == Access::window);
+    auto region = worker_.register_memory(address, length, access == Access::window);
     return access == Access::window && has_adapter_ ? keep_pages(region, address, length) : region;
   }
   void expect_departures() override {
@@ -142,7 +142,7 @@ class Ucx final : public Netmod {
   const bool has_adapter_ = worker_.ucp.has_adapter(worker_.context);
   const Limits limits_{
       .max_payload = max_payload, .max_segments = 16, .max_transfer = 1 << 30, .atomics = true};
-  const std::shared_ptr<const Region> unregistered_ = std::make_shared<Region>();
+  const std::shared_ptr<const MemoryRegion> unregistered_ = std::make_shared<MemoryRegion>();
 };
 
 }  // namespace

@@ -41,15 +41,15 @@ void defer_silent_callers(const std::set<int>& sockets, std::string_view address
 
 }  // namespace
 
-Operation::Owned Operation::make(Kind kind, Contact& contact, std::size_t size) {
-  return Owned(new (::operator new(sizeof(Operation) + size)) Operation{kind, contact, size});
+Operation::Owned Operation::make(Kind kind, PeerState& remote, std::size_t size) {
+  return Owned(new (::operator new(sizeof(Operation) + size)) Operation{kind, remote, size});
 }
 
-void Inbox::wake() {
-  if (std::exchange(armed, false)) eventfd_write(bell.get(), 1);
+void ReceiveQueue::wake() {
+  if (std::exchange(armed, false)) eventfd_write(wake_fd.get(), 1);
 }
 
-Worker::Worker(Job given) : ucp(Library::get()), job(std::move(given)), inboxes(job.channels) {
+Worker::Worker(Job given) : ucp(Library::get()), job(std::move(given)), receive_queues(job.channels) {
   const SignalsBlocked for_its_thread;
   context = ucp.make_context();
   const ucp_worker_params_t shape{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
@@ -76,31 +76,31 @@ Worker::Worker(Job given) : ucp(Library::get()), job(std::move(given)), inboxes(
 // UCX's destructors pull its tables from under its thread, unless that has ended with the worker.
 void Worker::close() {
   const Guard held = guard();
-  for (auto& [peer, contact] : contacts_) {
-    for (const auto& [key, region] : contact.regions) {
+  for (auto& [peer, remote] : peers_) {
+    for (const auto& [key, region] : remote.regions) {
       if (region.rkey != nullptr) ucp.rkey_destroy(region.rkey);
     }
-    contact.failure = UCS_ERR_CANCELED;
+    remote.failure = UCS_ERR_CANCELED;
   }
   ucp.worker_destroy(handle_);
   for (const auto& [key, region] : std::exchange(exposed_, {})) ucp.mem_unmap(context, region.memory);
   ucp.cleanup(context);
 }
 
-Contact& Worker::connect(Peer peer) {
-  if (const Guard held = guard(); contact(peer).ep != nullptr) return contact(peer);
+PeerState& Worker::connect(Peer peer) {
+  if (const Guard held = guard(); peer_state(peer).ep != nullptr) return peer_state(peer);
   // The launcher may be slow or busy, so it is asked outside the lock, and never about a peer that has
   // called.
   const std::string theirs = peer == job.self ? address : job.address_of(peer);
   const Guard held = guard();
-  open(contact(peer), theirs.data());
-  return contact(peer);
+  open(peer_state(peer), theirs.data());
+  return peer_state(peer);
 }
 
-void Worker::open(Contact& contact, const void* peer_address) {
-  if (contact.ep != nullptr) return;
+void Worker::open(PeerState& remote, const void* peer_address) {
+  if (remote.ep != nullptr) return;
   const auto on_failure = [](void* broken, ucp_ep_h /*ep*/, ucs_status_t status) {
-    Contact& lost = *static_cast<Contact*>(broken);
+    PeerState& lost = *static_cast<PeerState*>(broken);
     lost.failure = status;
     if (!lost.worker.closing) lost.worker.fail(lost, status);
   };
@@ -109,41 +109,41 @@ void Worker::open(Contact& contact, const void* peer_address) {
                                             UCP_EP_PARAM_FIELD_ERR_HANDLER,
                               .address = static_cast<const ucp_address_t*>(peer_address),
                               .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-                              .err_handler = {on_failure, &contact}};
-  contact.failure = ucp.ep_create(handle_, &shape, &contact.ep);
-  if (contact.failure != UCS_OK && !closing) {
+                              .err_handler = {on_failure, &remote}};
+  remote.failure = ucp.ep_create(handle_, &shape, &remote.ep);
+  if (remote.failure != UCS_OK && !closing) {
     abort_job("cannot connect to rank {} over UCX: {}; give both a common network in UCX_TLS and UCX_NET_DEVICES",
-          contact.peer, ucp.status_string(contact.failure));
+          remote.peer, ucp.status_string(remote.failure));
   }
   connections.add();
-  tell(contact, {Kind::hello}, std::as_bytes(std::span(address)));
+  send_control(remote, {Kind::hello}, std::as_bytes(std::span(address)));
 }
 
-void Worker::fail(const Contact& contact, ucs_status_t status) const {
+void Worker::fail(const PeerState& remote, ucs_status_t status) const {
   abort_job(
       "the connection to rank {} over {} is broken: {}; that rank has ended, or the network between the two "
       "is down",
-      contact.peer, ucp.describe(context), ucp.status_string(status));
+      remote.peer, ucp.describe(context), ucp.status_string(status));
 }
 
 void Worker::check(const Operation& operation, ucs_status_t status) {
   if (status == UCS_OK) return;
   // A peer may finish once it has what it needs, which can be before UCX hears that it has arrived.
-  if (!closing || operation.kind == Operation::Kind::read) fail(operation.contact, status);
-  operation.contact.failure = status;
+  if (!closing || operation.kind == Operation::Kind::read) fail(operation.remote, status);
+  operation.remote.failure = status;
 }
 
 void Worker::note(Operation& operation, ucs_status_ptr_t request) {
-  if (UCS_PTR_IS_PTR(request)) return rouse();
+  if (UCS_PTR_IS_PTR(request)) return wake_service_thread();
   check(operation, UCS_PTR_STATUS(request));
   --operation.holds;
 }
 
 void Worker::on_done(void* request, ucs_status_t status, void* ended) {
   auto* operation = static_cast<Operation*>(ended);
-  Worker& worker = operation->contact.worker;
+  Worker& worker = operation->remote.worker;
   worker.ucp.request_free(request);
-  if (operation->contact.failure != UCS_ERR_CANCELED) worker.check(*operation, status);
+  if (operation->remote.failure != UCS_ERR_CANCELED) worker.check(*operation, status);
   worker.release(operation);
 }
 
@@ -154,30 +154,30 @@ void Worker::release(Operation* operation) {
 }
 
 void Worker::send(Operation::Owned operation, Frame frame) {
-  Contact& contact = operation->contact;
+  PeerState& remote = operation->remote;
   frame.from = job.self;
-  frame.number = contact.sent++;
+  frame.number = remote.sent++;
   std::memcpy(operation->bytes(), &frame, sizeof frame);
   post(*operation, [&](ucp_request_param_t& parameters) {
     parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
     parameters.flags = UCP_AM_SEND_FLAG_EAGER;
-    return ucp.am_send_nbx(contact.ep, frame_id, nullptr, 0, operation->bytes(), sizeof frame + frame.size,
+    return ucp.am_send_nbx(remote.ep, frame_id, nullptr, 0, operation->bytes(), sizeof frame + frame.size,
                            &parameters);
   });
   release(operation.release());
 }
 
-void Worker::tell(Contact& contact, Frame frame, Bytes payload) {
+void Worker::send_control(PeerState& remote, Frame frame, Bytes payload) {
   frame.size = payload.size();
-  auto operation = Operation::make(Operation::Kind::control, contact, sizeof frame + frame.size);
+  auto operation = Operation::make(Operation::Kind::control, remote, sizeof frame + frame.size);
   copy_bytes(operation->bytes() + sizeof frame, payload.data(), frame.size);
   send(std::move(operation), frame);
 }
 
-bool Worker::delivered(Contact& contact) {
-  if (contact.confirmed == contact.messages || contact.failure != UCS_OK) return true;
-  if (std::exchange(contact.asked, contact.messages) != contact.messages)
-    tell(contact, {.kind = Kind::ask_receipt, .header = {contact.messages}});
+bool Worker::delivered(PeerState& remote) {
+  if (remote.confirmed == remote.messages || remote.failure != UCS_OK) return true;
+  if (std::exchange(remote.asked, remote.messages) != remote.messages)
+    send_control(remote, {.kind = Kind::ask_receipt, .header = {remote.messages}});
   return false;
 }
 
@@ -189,49 +189,49 @@ ucs_status_t Worker::on_frame(void* worker, const void* /*header*/, std::size_t 
 }
 
 void Worker::receive(Bytes bytes) {
-  if (!is_frame(bytes, job.size, inboxes.size()))
+  if (!is_frame(bytes, job.size, receive_queues.size()))
     abort_job("UCX has delivered a malformed message; link every program of the job to the same Verbena");
   const auto frame = load<Frame>(bytes.data());
-  Contact& sender = contact(frame.from);
+  PeerState& sender = peer_state(frame.from);
   if (frame.number != sender.received) return append(sender.early[frame.number], bytes);
-  file(bytes);
-  while (const auto next = sender.early.extract(++sender.received)) file(next.mapped());
+  enqueue(bytes);
+  while (const auto next = sender.early.extract(++sender.received)) enqueue(next.mapped());
 }
 
-void Worker::file(Bytes bytes) {
+void Worker::enqueue(Bytes bytes) {
   const auto frame = load<Frame>(bytes.data());
-  std::vector<std::byte>& queue = frame.kind == Kind::message ? inboxes[frame.channel].frames : chores_;
+  std::vector<std::byte>& queue = frame.kind == Kind::message ? receive_queues[frame.channel].frames : control_frames_;
   append(queue, bytes);
   queue.resize(round_up(queue.size(), alignof(Frame)));
-  if (frame.kind == Kind::message) inboxes[frame.channel].wake();
+  if (frame.kind == Kind::message) receive_queues[frame.channel].wake();
 }
 
 bool Worker::progress() {
   const bool progressed = ucp.worker_progress(handle_) != 0;
-  if (chores_.empty()) return progressed;
-  for_each_frame(std::exchange(chores_, {}),
+  if (control_frames_.empty()) return progressed;
+  for_each_frame(std::exchange(control_frames_, {}),
                  [this](const Frame& frame, Bytes payload) { answer(frame, payload); });
   return true;
 }
 
 void Worker::answer(const Frame& frame, Bytes payload) {
-  Contact& sender = contact(frame.from);
+  PeerState& sender = peer_state(frame.from);
   const std::uint64_t subject = frame.header.first;
   switch (frame.kind) {
     case Kind::hello:
       return open(sender, payload.data());
     case Kind::ask_key: {
       const auto region = exposed_.find(subject);
-      if (region == exposed_.end()) return tell(sender, {.kind = Kind::key, .header = frame.header});
+      if (region == exposed_.end()) return send_control(sender, {.kind = Kind::key, .header = frame.header});
       region->second.holders.push_back(&sender);
-      return tell(sender, {.kind = Kind::key, .header = frame.header}, region->second.key);
+      return send_control(sender, {.kind = Kind::key, .header = frame.header}, region->second.key);
     }
     case Kind::forget_key:
       if (const auto gone = sender.regions.extract(subject)) ucp.rkey_destroy(gone.mapped().rkey);
       return;
     case Kind::atomic: {
       const std::uint64_t old = apply(sender, frame.header.second, load<Atomic>(payload.data()));
-      return tell(sender, {.kind = Kind::old_value, .header = {subject, old}});
+      return send_control(sender, {.kind = Kind::old_value, .header = {subject, old}});
     }
     case Kind::old_value: {
       auto* operation = reinterpret_cast<Operation*>(subject);
@@ -240,7 +240,7 @@ void Worker::answer(const Frame& frame, Bytes payload) {
       return release(operation);
     }
     case Kind::ask_receipt:
-      return tell(sender, {.kind = Kind::receipt, .header = frame.header});
+      return send_control(sender, {.kind = Kind::receipt, .header = frame.header});
     case Kind::credit:
       sender.unhandled_bytes[frame.channel] -= subject;
       break;
@@ -253,7 +253,7 @@ void Worker::answer(const Frame& frame, Bytes payload) {
     default:
       return;
   }
-  for (Inbox& inbox : inboxes) inbox.wake();  // Any of them may have been told to retry.
+  for (ReceiveQueue& queue : receive_queues) queue.wake();  // Any of them may have been told to retry.
 }
 
 }  // namespace vb::netmod::ucx

@@ -2,7 +2,7 @@
 //
 // UCX connects, and often emulates RDMA, only while the target's worker is polled. So all channels share one
 // worker under one lock, and whichever thread polls it serves them all: it puts messages into their channel's
-// inbox, and answers everything else itself.
+// receive queue, and answers everything else itself.
 #pragma once
 
 #include <map>
@@ -25,7 +25,7 @@ struct RemoteRegion {
 };
 
 // A peer that this process has talked to.
-struct Contact {
+struct PeerState {
   Worker& worker;
   const Peer peer;
   ucp_ep_h ep = nullptr;
@@ -44,11 +44,11 @@ struct Operation {
     void operator()(Operation* operation) const { ::operator delete(operation); }
   };
   using Owned = std::unique_ptr<Operation, Free>;
-  static Owned make(Kind kind, Contact& contact, std::size_t size);
+  static Owned make(Kind kind, PeerState& remote, std::size_t size);
   std::byte* bytes() { return reinterpret_cast<std::byte*>(this + 1); }
 
   Kind kind;
-  Contact& contact;
+  PeerState& remote;
   std::size_t size;
   std::uint32_t holds = 1;  // The maker's, and one for each request.
   Connection* connection = nullptr;
@@ -57,12 +57,12 @@ struct Operation {
 };
 
 // What waits for one channel's next poll.
-struct Inbox {
+struct ReceiveQueue {
   void wake();
 
   std::vector<std::byte> frames;
   std::vector<Completion*> completions;
-  Descriptor bell;
+  Descriptor wake_fd;
   bool armed = false;  // A thread may be asleep on the bell.
 };
 
@@ -72,19 +72,19 @@ class Worker {
 
   Guard guard() { return Guard(lock, true); }
   // These take the lock.
-  Contact& connect(Peer peer);
-  std::shared_ptr<const Region> pin(const void* address, std::size_t length, bool writable);
+  PeerState& connect(Peer peer);
+  std::shared_ptr<const MemoryRegion> register_memory(const void* address, std::size_t length, bool writable);
   void close();
 
   // The rest needs it.
 
   bool progress();
   // False if there is work, and so no sleeping on `descriptor`.
-  bool arm() { return chores_.empty() && ucp.worker_arm(handle_) == UCS_OK; }
+  bool arm() { return control_frames_.empty() && ucp.worker_arm(handle_) == UCS_OK; }
   // An application's thread is here, so the service thread need not wake for every packet.
   void attend() {
     attended = true;
-    rouse();
+    wake_service_thread();
   }
 
   // Calls `start(parameters)` to make one request of `operation`. The maker ends with `release`.
@@ -94,11 +94,11 @@ class Worker {
   // The operation's bytes are room for the frame, and then its payload.
   void send(Operation::Owned operation, Frame frame);
   // Null while the peer is being asked.
-  ucp_rkey_h rkey(Contact& contact, Remote place, std::size_t length);
+  ucp_rkey_h rkey(PeerState& remote, Remote place, std::size_t length);
   // Whether the peer has every message that was sent to it, or has left. Asks it if need be.
-  bool delivered(Contact& contact);
-  void tell(Contact& contact, Frame frame, Bytes payload = {});
-  [[noreturn]] void fail(const Contact& contact, ucs_status_t status) const;
+  bool delivered(PeerState& remote);
+  void send_control(PeerState& remote, Frame frame, Bytes payload = {});
+  [[noreturn]] void fail(const PeerState& remote, ucs_status_t status) const;
 
   const Library& ucp;
   const Job job;
@@ -106,7 +106,7 @@ class Worker {
   ucp_context_h context = nullptr;
   std::string address;
   int descriptor = -1;
-  std::vector<Inbox> inboxes;  // By channel.
+  std::vector<ReceiveQueue> receive_queues;  // By channel.
   bool attended = false;       // Since the service thread last went to sleep.
   bool watched = false;        // That thread sleeps on `descriptor`, with no timeout.
   bool closing = false;        // Peers may end at any time.
@@ -116,35 +116,35 @@ class Worker {
     ucp_mem_h memory;
     Range writable;
     std::vector<std::byte> key;  // As in Frame::Kind::key.
-    std::vector<Contact*> holders;
+    std::vector<PeerState*> holders;
   };
   static void on_done(void* request, ucs_status_t status, void* operation);
   static ucs_status_t on_frame(void* worker, const void* header, std::size_t header_size, void* data,
                                std::size_t size, const ucp_am_recv_param_t* parameters);
-  void rouse() {
-    if (std::exchange(watched, false)) inboxes[0].wake();
+  void wake_service_thread() {
+    if (std::exchange(watched, false)) receive_queues[0].wake();
   }
   void note(Operation& operation, ucs_status_ptr_t request);
   void check(const Operation& operation, ucs_status_t status);
-  Contact& contact(Peer peer) { return contacts_.try_emplace(peer, Contact{*this, peer}).first->second; }
-  void open(Contact& contact, const void* peer_address);
+  PeerState& peer_state(Peer peer) { return peers_.try_emplace(peer, PeerState{*this, peer}).first->second; }
+  void open(PeerState& remote, const void* peer_address);
   void receive(Bytes bytes);
-  void file(Bytes bytes);
+  void enqueue(Bytes bytes);
   void answer(const Frame& frame, Bytes payload);
-  void learn_key(Contact& contact, Key key, Bytes answer);
-  std::uint64_t apply(const Contact& contact, Key key, Atomic atomic);
-  void unpin(Key key);
+  void learn_key(PeerState& remote, Key key, Bytes answer);
+  std::uint64_t apply(const PeerState& remote, Key key, Atomic atomic);
+  void deregister(Key key);
 
   ucp_worker_h handle_ = nullptr;
-  std::unordered_map<Peer, Contact> contacts_;
-  std::vector<std::byte> chores_;  // Frames that are no messages. UCX's callbacks may not connect.
+  std::unordered_map<Peer, PeerState> peers_;
+  std::vector<std::byte> control_frames_;  // Frames that are no messages. UCX's callbacks may not connect.
   std::unordered_map<Key, Exposed> exposed_;
   Key last_key_ = 0;
 };
 
 template <class Start>
 void Worker::post(Operation& operation, Start start) {
-  if (operation.contact.failure != UCS_OK) return check(operation, operation.contact.failure);
+  if (operation.remote.failure != UCS_OK) return check(operation, operation.remote.failure);
   ucp_request_param_t parameters{.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
                                  .cb = {.send = on_done},
                                  .user_data = &operation};

@@ -69,11 +69,11 @@ const Port* choose_port(std::span<const Port> ports, std::string_view wanted, st
   return nullptr;
 }
 
-const Port* choose_twin(std::span<const Port> ports, const Port& first) {
-  const auto twin = std::ranges::find_if(ports, [&](const Port& port) {
+const Port* choose_second_rail(std::span<const Port> ports, const Port& first) {
+  const auto other_rail = std::ranges::find_if(ports, [&](const Port& port) {
     return port.problem.empty() && port.device != first.device && merit(port) == merit(first);
   });
-  return twin != ports.end() ? &*twin : nullptr;
+  return other_rail != ports.end() ? &*other_rail : nullptr;
 }
 
 bool shares_cpu(std::string_view mask, const cpu_set_t& cpus) {

@@ -28,7 +28,7 @@ struct Port {
 // `wanted` is blank, a device or device:port. Null, and `why_not`, if no port will do.
 const Port* choose_port(std::span<const Port> ports, std::string_view wanted, std::string& why_not);
 // A port of another device that is as good as `first`, if there is one.
-const Port* choose_twin(std::span<const Port> ports, const Port& first);
+const Port* choose_second_rail(std::span<const Port> ports, const Port& first);
 // Whether a mask as sysfs writes it ("ff00,0000ff00") names one of `cpus`.
 bool shares_cpu(std::string_view mask, const cpu_set_t& cpus);
 // `wanted` is an index, or -1 for the best entry. Null if the port has none such.

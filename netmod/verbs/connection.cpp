@@ -20,7 +20,7 @@ Counter atomics{Category::verbs, "verbs_atomics", "Atomic operations given to th
 Counter flush_reads{Category::verbs, "verbs_flush_reads", "Flushes that needed a round trip of their own."};
 Counter striped_bytes{Category::verbs, "verbs_striped_bytes",
                       "Bytes that were read through the second adapter."};
-Counter signalled{Category::verbs, "verbs_signalled", "Work requests that asked for a completion."};
+Counter signaled{Category::verbs, "verbs_signalled", "Work requests that asked for a completion."};
 
 void write_header(std::byte* message, Header header) {
   std::memcpy(message, &header.first, sizeof header.first);
@@ -32,88 +32,88 @@ void write_header(std::byte* message, Header header) {
 }  // namespace
 
 inline std::byte* Connection::take_buffer() {
-  std::byte* buffer = lane_.free_buffers_.back();
-  lane_.free_buffers_.pop_back();
+  std::byte* buffer = context_.free_buffers_.back();
+  context_.free_buffers_.pop_back();
   ++buffers_;
-  ++uncovered_buffers_;
-  if (++lane_.uncovered_buffers_ >= most_buffers_ || 2 * uncovered_buffers_ >= most_buffers_) {
+  ++unsignaled_buffers_;
+  if (++context_.unsignaled_buffers_ >= most_buffers_ || 2 * unsignaled_buffers_ >= most_buffers_) {
     next_flags_ |= IBV_SEND_SIGNALED;
   }
   return slot(posted_).buffer = buffer;
 }
 
-inline void Connection::carry(const void* data, std::size_t size) {
-  lane_.piece_.addr = address_of(data);
-  lane_.piece_.length = size;
-  lane_.request_.sg_list = &lane_.piece_;
-  lane_.request_.num_sge = 1;
+inline void Connection::set_sge(const void* data, std::size_t size) {
+  context_.sge_.addr = address_of(data);
+  context_.sge_.length = size;
+  context_.wr_.sg_list = &context_.sge_;
+  context_.wr_.num_sge = 1;
 }
 
-inline std::size_t Connection::carry(std::span<const Segment> segments) {
-  ibv_sge* piece = lane_.request_.sg_list = lane_.pieces_.data();
-  lane_.request_.num_sge = static_cast<int>(segments.size());
+inline std::size_t Connection::set_sge(std::span<const Segment> segments) {
+  ibv_sge* piece = context_.wr_.sg_list = context_.sges_.data();
+  context_.wr_.num_sge = static_cast<int>(segments.size());
   std::size_t size = 0;
   for (const auto& [address, length, key] : segments) {
     *piece++ = {address, static_cast<std::uint32_t>(length), static_cast<std::uint32_t>(key)};
     size += length;
   }
-  rdma_bytes.add_on(lane_.channel, size);
+  rdma_bytes.add_on(context_.channel, size);
   return size;
 }
 
-inline void Connection::aim(Remote remote) {
-  lane_.request_.wr.rdma = {remote.address, static_cast<std::uint32_t>(remote.key)};
+inline void Connection::set_remote(Remote remote) {
+  context_.wr_.wr.rdma = {remote.address, static_cast<std::uint32_t>(remote.key)};
 }
 
 inline void Connection::expect_reply(void* result, std::size_t size) {
-  carry(take_buffer(), size);
+  set_sge(take_buffer(), size);
   slot(posted_).result = result;
   slot(posted_).size = size;
 }
 
-inline void Connection::ring(ibv_send_wr& request) {
+inline void Connection::post_send(ibv_send_wr& request) {
   request.wr_id = id_ | static_cast<std::uint32_t>(posted_);
-  if (const int error = ibv_post_send(qp_.get(), &request, &lane_.refused_)) [[unlikely]]
+  if (const int error = ibv_post_send(qp_.get(), &request, &context_.bad_wr_)) [[unlikely]]
     fail(error);
 }
 
-inline void Connection::count_post(bool is_signalled) {
-  --lane_.room_;
-  if (is_signalled) {
-    lane_.to_signal_ += posted_ - covered_;
-    lane_.uncovered_buffers_ -= std::exchange(uncovered_buffers_, 0);
-    covered_ = posted_ + 1;
-    signalled.add_on(lane_.channel);
+inline void Connection::count_post(bool is_signaled) {
+  --context_.cq_room_;
+  if (is_signaled) {
+    context_.unsignaled_allowance_ += posted_ - signaled_end_;
+    context_.unsignaled_buffers_ -= std::exchange(unsignaled_buffers_, 0);
+    signaled_end_ = posted_ + 1;
+    signaled.add_on(context_.channel);
   } else {
-    --lane_.to_signal_;
+    --context_.unsignaled_allowance_;
   }
   ++posted_;
 }
 
-inline void Connection::post_plainly(ibv_send_wr& request) {
-  ring(request);
+inline void Connection::post_unsignaled(ibv_send_wr& request) {
+  post_send(request);
   count_post(false);
 }
 
 inline void Connection::post(ibv_wr_opcode opcode, unsigned flags) {
   flags |= std::exchange(next_flags_, 0);
-  if (lane_.to_signal_ == 1 || posted_ + 1 - covered_ >= signal_interval_) flags |= IBV_SEND_SIGNALED;
-  lane_.request_.opcode = opcode;
-  lane_.request_.send_flags = flags;
-  ring(lane_.request_);
+  if (context_.unsignaled_allowance_ == 1 || posted_ + 1 - signaled_end_ >= signal_interval_) flags |= IBV_SEND_SIGNALED;
+  context_.wr_.opcode = opcode;
+  context_.wr_.send_flags = flags;
+  post_send(context_.wr_);
   count_post((flags & IBV_SEND_SIGNALED) != 0);
-  find_ends();
+  update_limits();
 }
 
 inline std::uint32_t Connection::immediate(MessageType type) const {
-  return sender_bits_ | Immediate::of(0, owed_, type).bits;
+  return sender_bits_ | Immediate::of(0, credits_to_return_, type).bits;
 }
 
 inline void Connection::count_message(std::size_t size) {
-  owed_ = 0;
+  credits_to_return_ = 0;
   --credits_;
-  messages.add_on(lane_.channel);
-  bytes_copied.add_on(lane_.channel, size);
+  messages.add_on(context_.channel);
+  bytes_copied.add_on(context_.channel, size);
 }
 
 inline void Connection::post_write(unsigned flags) {
@@ -138,16 +138,16 @@ inline Post Connection::post_read(ibv_wr_opcode opcode, Completion& completion) 
 // The shortest messages make no call before the post, so they save few registers.
 [[gnu::flatten]] Post Connection::send(MessageType type, Header header, const void* payload,
                                        std::size_t size) {
-  if (size >= short_end_ || credits_ == 0 || !may_post_plainly())
+  if (size >= short_end_ || credits_ == 0 || !may_post_unsignaled())
     return send_any(type, header, payload, size);
   if (size > 32) __builtin_unreachable();
-  Lane& lane = lane_;
-  lane.short_message_.imm_data = immediate(type);
-  lane.staged_.length = sizeof(Header) + size;
-  write_header(lane.staging_.data(), header);
-  copy_bytes(lane.staging_.data() + sizeof(Header), payload, size);
-  post_plainly(lane.short_message_);
-  count_message(lane_.staged_.length - sizeof(Header));
+  VerbsContext& context = context_;
+  context.short_message_.imm_data = immediate(type);
+  context.staging_sge_.length = sizeof(Header) + size;
+  write_header(context.staging_.data(), header);
+  copy_bytes(context.staging_.data() + sizeof(Header), payload, size);
+  post_unsignaled(context.short_message_);
+  count_message(context_.staging_sge_.length - sizeof(Header));
   return Post::done;
 }
 
@@ -163,22 +163,22 @@ inline Post Connection::post_read(ibv_wr_opcode opcode, Completion& completion) 
 std::byte* Connection::reserve(std::size_t size) {
   const bool small = sizeof(Header) + size <= inline_size_;
   if (!has_room() || credits_ == 0 || !(small || has_buffer())) return nullptr;
-  reserved_ = small ? lane_.staging_.data() : take_buffer();
+  reserved_ = small ? context_.staging_.data() : take_buffer();
   return reserved_ + sizeof(Header);
 }
 
 [[gnu::flatten]] void Connection::commit(MessageType type, Header header, std::size_t size) {
   write_header(reserved_, header);
-  carry(reserved_, sizeof(Header) + size);
-  lane_.request_.imm_data = immediate(type);
-  post(IBV_WR_SEND_WITH_IMM, reserved_ == lane_.staging_.data() ? IBV_SEND_INLINE : 0);
+  set_sge(reserved_, sizeof(Header) + size);
+  context_.wr_.imm_data = immediate(type);
+  post(IBV_WR_SEND_WITH_IMM, reserved_ == context_.staging_.data() ? IBV_SEND_INLINE : 0);
   count_message(size);
 }
 
 [[gnu::flatten]] Post Connection::put(std::span<const Segment> from, Remote to, Completion& completion) {
   if (!has_room()) return Post::retry;
-  aim(to);
-  if (carry(from) <= inline_size_) {
+  set_remote(to);
+  if (set_sge(from) <= inline_size_) {
     post_write(IBV_SEND_INLINE);
     return Post::done;
   }
@@ -188,41 +188,41 @@ std::byte* Connection::reserve(std::size_t size) {
   return Post::posted;
 }
 
-// Every second read of memory that both ends have registered twice, once the twin is connected.
+// Every second read of memory that both ends have registered twice, once the second rail is connected.
 [[gnu::noinline]] bool Connection::stripe(std::span<const Segment> to, Remote from, Completion& completion) {
-  const auto twice = [](const Segment& segment) { return second_key(segment.key) != 0; };
-  if (!std::ranges::all_of(to, twice) || !(twins_turn_ = !twins_turn_)) return false;
-  if (twin_ == nullptr) twin_ = lane_.second_->endpoint(peer).rdma();
+  const auto twice = [](const Segment& segment) { return second_rail_key(segment.key) != 0; };
+  if (!std::ranges::all_of(to, twice) || !(second_rail_is_next_ = !second_rail_is_next_)) return false;
+  if (second_rail_ == nullptr) second_rail_ = context_.second_rail_->endpoint(peer).rdma();
   std::array<Segment, most_segments> pieces;
   std::size_t size = 0;
   std::ranges::transform(to, pieces.begin(), [&](const Segment& segment) {
     size += segment.length;
-    return Segment{segment.address, segment.length, second_key(segment.key)};
+    return Segment{segment.address, segment.length, second_rail_key(segment.key)};
   });
-  if (twin_->get({pieces.data(), to.size()}, {from.address, second_key(from.key)}, completion) == Post::retry)
+  if (second_rail_->get({pieces.data(), to.size()}, {from.address, second_rail_key(from.key)}, completion) == Post::retry)
     return false;
-  striped_bytes.add_on(lane_.channel, size);
+  striped_bytes.add_on(context_.channel, size);
   return true;
 }
 
 [[gnu::flatten]] Post Connection::get(std::span<const Segment> to, Remote from, Completion& completion) {
   if (to.empty()) return Post::done;  // An empty read touches no memory, so it would flush nothing.
-  if (second_key(from.key) != 0 && stripe(to, from, completion)) return Post::posted;
+  if (second_rail_key(from.key) != 0 && stripe(to, from, completion)) return Post::posted;
   if (!has_room()) return Post::retry;
-  aim(from);
-  carry(to);
+  set_remote(from);
+  set_sge(to);
   return post_read(IBV_WR_RDMA_READ, completion);
 }
 
 [[gnu::flatten]] Post Connection::put_copy(Bytes from, Remote to) {
-  if (from.size() - 1 >= inline_size_ || !may_post_plainly()) return put_copy_any(from, to);
-  lane_.piece_.addr = address_of(from.data());
-  lane_.piece_.length = from.size();
-  lane_.short_write_.wr.rdma = {to.address, static_cast<std::uint32_t>(to.key)};
-  post_plainly(lane_.short_write_);
+  if (from.size() - 1 >= inline_size_ || !may_post_unsignaled()) return put_copy_any(from, to);
+  context_.sge_.addr = address_of(from.data());
+  context_.sge_.length = from.size();
+  context_.short_write_.wr.rdma = {to.address, static_cast<std::uint32_t>(to.key)};
+  post_unsignaled(context_.short_write_);
   unflushed_ = true;
-  bytes_copied.add_on(lane_.channel, lane_.piece_.length);
-  rdma_bytes.add_on(lane_.channel, lane_.piece_.length);
+  bytes_copied.add_on(context_.channel, context_.sge_.length);
+  rdma_bytes.add_on(context_.channel, context_.sge_.length);
   return Post::done;
 }
 
@@ -230,10 +230,10 @@ std::byte* Connection::reserve(std::size_t size) {
   if (from.empty()) return Post::done;
   const bool small = from.size() <= inline_size_;
   if (!has_room() || !(small || has_buffer())) return Post::retry;
-  aim(to);
-  carry(small ? from.data() : std::memcpy(take_buffer(), from.data(), from.size()), from.size());
-  bytes_copied.add_on(lane_.channel, from.size());
-  rdma_bytes.add_on(lane_.channel, from.size());
+  set_remote(to);
+  set_sge(small ? from.data() : std::memcpy(take_buffer(), from.data(), from.size()), from.size());
+  bytes_copied.add_on(context_.channel, from.size());
+  rdma_bytes.add_on(context_.channel, from.size());
   post_write(small ? IBV_SEND_INLINE : 0);
   return Post::done;
 }
@@ -241,61 +241,61 @@ std::byte* Connection::reserve(std::size_t size) {
 [[gnu::flatten]] Post Connection::get_copy(std::span<std::byte> to, Remote from, Completion& completion) {
   if (to.empty()) return Post::done;
   if (!has_room() || !has_buffer()) return Post::retry;
-  aim(from);
+  set_remote(from);
   expect_reply(to.data(), to.size());
-  bytes_copied.add_on(lane_.channel, to.size());
-  rdma_bytes.add_on(lane_.channel, to.size());
+  bytes_copied.add_on(context_.channel, to.size());
+  rdma_bytes.add_on(context_.channel, to.size());
   return post_read(IBV_WR_RDMA_READ, completion);
 }
 
 inline Post Connection::atomic(ibv_send_wr& request, Remote word, std::uint64_t operand, void* old,
                                Completion& completion) {
-  Lane& lane = lane_;
-  if (posted_ >= plain_end_ || lane.room_ == 0 || lane.free_buffers_.empty()) [[unlikely]] {
+  VerbsContext& context = context_;
+  if (posted_ >= unsignaled_limit_ || context.cq_room_ == 0 || context.free_buffers_.empty()) [[unlikely]] {
     if (!has_room_now() || !has_buffer()) {
       try_open();
       return Post::retry;
     }
     request.send_flags |= std::exchange(next_flags_, 0);
   }
-  lane.word_.addr = address_of(lane.free_buffers_.back());
+  context.atomic_sge_.addr = address_of(context.free_buffers_.back());
   request.wr.atomic.remote_addr = word.address;
   request.wr.atomic.rkey = word.key;
   request.wr.atomic.compare_add = operand;
-  ring(request);
-  lane_.add_.send_flags = lane_.swap_.send_flags = IBV_SEND_SIGNALED;
+  post_send(request);
+  context_.add_.send_flags = context_.swap_.send_flags = IBV_SEND_SIGNALED;
   take_buffer();
   slot(posted_).result = old;
   slot(posted_).size = sizeof operand;
   next_flags_ = 0;
   count_post(true);
-  find_ends();
+  update_limits();
   count_read(completion);
-  atomics.add_on(lane_.channel);
+  atomics.add_on(context_.channel);
   return Post::posted;
 }
 
 [[gnu::flatten]] Post Connection::fetch_add(Remote word, std::uint64_t add, void* old,
                                             Completion& completion) {
-  return atomic(lane_.add_, word, add, old, completion);
+  return atomic(context_.add_, word, add, old, completion);
 }
 
 [[gnu::flatten]] Post Connection::compare_swap(Remote word, std::uint64_t expected, std::uint64_t desired,
                                                void* old, Completion& completion) {
-  lane_.swap_.wr.atomic.swap = desired;
-  return atomic(lane_.swap_, word, expected, old, completion);
+  context_.swap_.wr.atomic.swap = desired;
+  return atomic(context_.swap_, word, expected, old, completion);
 }
 
 void Connection::fence() {
   if (completed_ >= reads_end_) return;
   // Soft-RoCE never sends a fenced request again after a lost packet: it counts the request's own read, and
   // later ones, among those to wait for. So there the next post waits instead.
-  if (constexpr std::uint32_t soft_roce = 0xffffff; lane_.device.attributes.vendor_id == soft_roce) {
+  if (constexpr std::uint32_t soft_roce = 0xffffff; context_.device.attributes.vendor_id == soft_roce) {
     held_until_ = reads_end_;
   } else {
     next_flags_ |= IBV_SEND_FENCE;
   }
-  find_ends();
+  update_limits();
 }
 
 Post Connection::flush(Completion& completion) {
@@ -308,35 +308,35 @@ Post Connection::flush(Completion& completion) {
     }
   }
   if (!has_room() || !has_buffer()) return Post::retry;
-  aim(terms_.scratch);
+  set_remote(remote_qp_.scratch);
   expect_reply(nullptr, sizeof(std::uint64_t));
-  flush_reads.add_on(lane_.channel);
+  flush_reads.add_on(context_.channel);
   return post_read(IBV_WR_RDMA_READ, completion);
 }
 
-bool Connection::repay() {
-  const bool due = owed_ >= repay_at_;  // A message may have taken them along meanwhile.
-  owing_ = due && !has_room();
-  if (due && !owing_) {
+bool Connection::return_credits() {
+  const bool due = credits_to_return_ >= credit_return_threshold_;  // A message may have taken them along meanwhile.
+  credit_return_waits_ = due && !has_room();
+  if (due && !credit_return_waits_) {
     slot(posted_).dispensable = true;
-    lane_.request_.num_sge = 0;
-    lane_.request_.imm_data = immediate(0);
+    context_.wr_.num_sge = 0;
+    context_.wr_.imm_data = immediate(0);
     post(IBV_WR_SEND_WITH_IMM, 0);
-    owed_ = 0;
+    credits_to_return_ = 0;
   }
-  return !owing_;
+  return !credit_return_waits_;
 }
 
 bool Connection::drained() {
   std::uint64_t needed = posted_;
   while (needed != completed_ && slot(needed - 1).dispensable) --needed;
   if (needed == completed_) return true;
-  if (needed > covered_ && has_room()) {
-    // Only a signalled request tells that earlier ones have arrived. An empty write needs nothing of the
+  if (needed > signaled_end_ && has_room()) {
+    // Only a signaled request tells that earlier ones have arrived. An empty write needs nothing of the
     // peer.
     slot(posted_).dispensable = true;
-    aim(terms_.scratch);
-    lane_.request_.num_sge = 0;
+    set_remote(remote_qp_.scratch);
+    context_.wr_.num_sge = 0;
     post(IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED);
   }
   return false;
@@ -349,19 +349,19 @@ void Connection::complete(const ibv_wc& completion) {
     if (failure_.status == IBV_WC_SUCCESS) failure_ = completion;
     // A peer may finish once it has what it needs, and is then not there to repeat a lost acknowledgement.
     const bool departed =
-        lane_.connector_.closing && failure_.status == IBV_WC_RETRY_EXC_ERR && completed_ >= reads_end_;
+        context_.connector_.closing && failure_.status == IBV_WC_RETRY_EXC_ERR && completed_ >= reads_end_;
     if (!slot(number).dispensable && !departed) fail(0);
   }
   // A callback may post, so each slot is free before its callbacks run.
   while (completed_ <= number) {
     const Slot done = std::exchange(slot(completed_++), {});
-    ++lane_.room_;
+    ++context_.cq_room_;
     if (done.buffer != nullptr) {
       if (done.result != nullptr) copy_bytes(done.result, done.buffer, done.size);
-      lane_.free_buffers_.push_back(done.buffer);
+      context_.free_buffers_.push_back(done.buffer);
       --buffers_;
     }
-    find_ends();
+    update_limits();
     if (done.completion != nullptr) done.completion->finish();
     if (done.flush != nullptr) done.flush->finish();
   }

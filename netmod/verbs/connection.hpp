@@ -4,14 +4,14 @@
 #include <algorithm>
 #include <optional>
 
-#include "netmod/verbs/courier.hpp"
-#include "netmod/verbs/lane.hpp"
+#include "netmod/verbs/connection_manager.hpp"
+#include "netmod/verbs/context.hpp"
 
 namespace vb::netmod::verbs {
 
 class Connection final : Rdma, public Endpoint {
  public:
-  Connection(Lane& lane, Peer peer);
+  Connection(VerbsContext& context, Peer peer);
 
   Post send(MessageType type, Header header, const void* payload, std::size_t size) override;
   std::byte* reserve(std::size_t size) override;
@@ -21,29 +21,29 @@ class Connection final : Rdma, public Endpoint {
   // For the connector, under its mutex.
   std::uint32_t qpn() const { return qp_->qp_num; }
   // Moves on to Stage::connected, or returns an error number if the peer's address did not resolve.
-  int connect(const Path& path, const Terms& theirs);
-  const Terms& terms() const { return terms_; }
+  int connect(const Path& path, const QpInfo& theirs);
+  const QpInfo& qp_info() const { return remote_qp_; }
 
-  // For the lane. A receive's identifier has no peer.
+  // For the context. A receive's identifier has no peer.
   static std::optional<Peer> peer_of(std::uint64_t wr_id) {
     return wr_id >> 32 != 0 ? std::optional<Peer>((wr_id >> 32) - 1) : std::nullopt;
   }
   void complete(const ibv_wc& completion);
-  void heard(std::uint32_t credits) {
+  void add_credits(std::uint32_t credits) {
     if (depth_ == 0) [[unlikely]]
       open();
     credits_ += credits;
   }
-  void owe_credit() {
-    if (++owed_ >= repay_at_ && !owing_ && !repay()) [[unlikely]]
-      lane_.owing_.push_back(this);
+  void count_credit() {
+    if (++credits_to_return_ >= credit_return_threshold_ && !credit_return_waits_ && !return_credits()) [[unlikely]]
+      context_.credit_return_waits_.push_back(this);
   }
-  bool repay();  // False if that must wait for room.
+  bool return_credits();  // False if that must wait for room.
   bool drained();
 
-  Lane& lane() const { return lane_; }
+  VerbsContext& context() const { return context_; }
   const Peer peer;
-  std::atomic<Stage> stage{Stage::created};  // Publishes `terms_` to the data path.
+  std::atomic<Stage> stage{Stage::created};  // Publishes `remote_qp_` to the data path.
 
  private:
   // What is left to do when a request has completed. All empty while the slot is free.
@@ -70,30 +70,30 @@ class Connection final : Rdma, public Endpoint {
   bool stripe(std::span<const Segment> to, Remote from, Completion& completion);
   void open();
   bool try_open();
-  bool has_room_now() const { return posted_ < room_end_ && lane_.room_ != 0; }
+  bool has_room_now() const { return posted_ < post_limit_ && context_.cq_room_ != 0; }
   bool has_room() { return has_room_now() || (try_open() && has_room_now()); }
   // Whether the next request has room, and needs neither a signal nor a fence.
-  bool may_post_plainly() const { return posted_ < plain_end_ && lane_.room_ != 0 && lane_.to_signal_ > 1; }
-  void find_ends() {
-    room_end_ = completed_ >= held_until_ ? completed_ + depth_ : 0;
-    plain_end_ = next_flags_ == 0 && buffers_ < most_buffers_
-                     ? std::min(room_end_, covered_ + signal_interval_ - 1)
+  bool may_post_unsignaled() const { return posted_ < unsignaled_limit_ && context_.cq_room_ != 0 && context_.unsignaled_allowance_ > 1; }
+  void update_limits() {
+    post_limit_ = completed_ >= held_until_ ? completed_ + depth_ : 0;
+    unsignaled_limit_ = next_flags_ == 0 && buffers_ < most_buffers_
+                     ? std::min(post_limit_, signaled_end_ + signal_interval_ - 1)
                      : 0;
   }
-  bool has_buffer() const { return buffers_ < most_buffers_ && !lane_.free_buffers_.empty(); }
+  bool has_buffer() const { return buffers_ < most_buffers_ && !context_.free_buffers_.empty(); }
   Slot& slot(std::uint64_t number) { return slots_[number & mask_]; }
   Post put_copy_any(Bytes from, Remote to);
   Post atomic(ibv_send_wr& request, Remote word, std::uint64_t operand, void* old, Completion& completion);
-  // These fill in the lane's request for the next slot.
+  // These fill in the context's request for the next slot.
   std::byte* take_buffer();
-  void carry(const void* data, std::size_t size);
-  std::size_t carry(std::span<const Segment> segments);
-  void aim(Remote remote);
+  void set_sge(const void* data, std::size_t size);
+  std::size_t set_sge(std::span<const Segment> segments);
+  void set_remote(Remote remote);
   void expect_reply(void* result, std::size_t size);
   // And these post it. The adapter gets to work before the books are kept.
-  void ring(ibv_send_wr& request);
-  void post_plainly(ibv_send_wr& request);
-  void count_post(bool signalled);
+  void post_send(ibv_send_wr& request);
+  void post_unsignaled(ibv_send_wr& request);
+  void count_post(bool signaled);
   void post(ibv_wr_opcode opcode, unsigned flags);
   std::uint32_t immediate(MessageType type) const;
   void count_message(std::size_t size);
@@ -103,30 +103,30 @@ class Connection final : Rdma, public Endpoint {
   // With the error number of a post, or 0 after a failed completion.
   [[noreturn, gnu::cold]] void fail(int error) const;
 
-  Lane& lane_;
+  VerbsContext& context_;
   Owned<ibv_qp> qp_;
   const std::uint64_t id_ = std::uint64_t{peer + 1} << 32;  // The high half of every wr_id.
   std::uint64_t posted_ = 0, completed_ = 0;                // Requests, which are numbered from 0.
-  std::uint64_t room_end_ = 0, plain_end_ = 0;              // Of those that may be posted now, and plainly.
-  std::uint64_t covered_ = 0;                               // One past the last that is signalled.
+  std::uint64_t post_limit_ = 0, unsignaled_limit_ = 0;              // Of those that may be posted now, and plainly.
+  std::uint64_t signaled_end_ = 0;                               // One past the last that is signaled.
   std::uint32_t depth_ = 0;                                 // 0 until the data path has seen Stage::ready.
-  std::uint32_t credits_ = 0, owed_ = 0;
-  std::uint32_t uncovered_buffers_ = 0, buffers_ = 0;
+  std::uint32_t credits_ = 0, credits_to_return_ = 0;
+  std::uint32_t unsignaled_buffers_ = 0, buffers_ = 0;
   unsigned next_flags_ = 0;
   std::uint32_t inline_size_ = 0;
   std::uint32_t short_end_ = 0;  // A payload shorter than this goes inline, and is copied without a call.
-  const std::uint32_t sender_bits_ = Immediate::of(lane_.self_, 0, 0).bits;
-  const std::uint32_t mask_, signal_interval_, most_buffers_, repay_at_;
-  bool owing_ = false;
+  const std::uint32_t sender_bits_ = Immediate::of(context_.self_, 0, 0).bits;
+  const std::uint32_t mask_, signal_interval_, most_buffers_, credit_return_threshold_;
+  bool credit_return_waits_ = false;
   bool unflushed_ = false;        // No read or atomic follows the last write.
   std::uint64_t flushed_by_ = 0;  // Otherwise its data is in place once `completed_` has reached this.
   std::uint64_t reads_end_ = 0;   // One past the last read or atomic.
   std::uint64_t held_until_ = 0;  // A fence that the device cannot be trusted with.
   std::byte* reserved_ = nullptr;
-  Rdma* twin_ = nullptr;  // To the same peer, on the second adapter.
-  bool twins_turn_ = false;
+  Rdma* second_rail_ = nullptr;  // To the same peer, on the second rail.
+  bool second_rail_is_next_ = false;
   std::vector<Slot> slots_;
-  Terms terms_{};
+  QpInfo remote_qp_{};
   ibv_wc failure_{};  // The first; later ones only say that the queue was flushed.
 };
 

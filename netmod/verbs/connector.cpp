@@ -6,8 +6,8 @@
 #include <random>
 
 #include "base/setting.hpp"
-#include "netmod/verbs/cm.hpp"
-#include "netmod/verbs/mailbox.hpp"
+#include "netmod/verbs/rdma_cm.hpp"
+#include "netmod/verbs/ud_cm.hpp"
 
 namespace vb::netmod::verbs {
 namespace {
@@ -26,38 +26,38 @@ ChoiceSetting method{
     "from the routing table and the subnet administrator."};
 
 constexpr long ticks_per_second = 50;
-constexpr long spare_ticks = 5 * ticks_per_second;
+constexpr long second_rail_ticks = 5 * ticks_per_second;
 
-Address make_address(const Device& device, const Courier& courier) {
+Address make_address(const Device& device, const ConnectionManager& cm) {
   std::random_device random;
   Address address{device.location, std::uint64_t{random()} << 32 | random(), 0, random() & 0xffffff};
-  courier.sign(address);
+  cm.fill_address(address);
   return address;
 }
 
 }  // namespace
 
-Connector::Connector(const Device& device, Registry& registry, const Job& job, bool spare)
+Connector::Connector(const Device& device, RegistrationCache& cache, const Job& job, bool is_second_rail)
     : device_(device),
-      registry_(registry),
+      cache_(cache),
       job_(job),
-      spare_(spare),
+      is_second_rail_(is_second_rail),
       scratch_(device.pd.get(), sizeof(std::uint64_t), IBV_ACCESS_REMOTE_READ),
-      courier_(method.index() == 0 ? std::make_unique<Mailbox>(device) : make_cm_courier(device)),
-      address_(make_address(device, *courier_)),
+      cm_(method.index() == 0 ? std::make_unique<UdCm>(device) : make_rdma_cm(device)),
+      address_(make_address(device, *cm_)),
       timer_(own(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "timerfd_create")),
-      service_(any_of({courier_->descriptor(), timer_.get(), device.context->async_fd})),
-      lanes_(job.channels) {}
+      service_(any_of({cm_->descriptor(), timer_.get(), device.context->async_fd})),
+      contexts_(job.channels) {}
 
-void Connector::attach(Lane& lane) {
+void Connector::attach(VerbsContext& context) {
   const std::lock_guard guard(mutex_);
-  lanes_.at(lane.channel) = &lane;
+  contexts_.at(context.channel) = &context;
 }
 
-void Connector::detach(Lane& lane) {
+void Connector::detach(VerbsContext& context) {
   const std::lock_guard guard(mutex_);
-  lanes_[lane.channel] = nullptr;
-  std::erase_if(attempts_, [&](const auto& attempt) { return &attempt.first->lane() == &lane; });
+  contexts_[context.channel] = nullptr;
+  std::erase_if(attempts_, [&](const auto& attempt) { return &attempt.first->context() == &context; });
 }
 
 Address Connector::look_up(Peer peer) const {
@@ -76,39 +76,39 @@ Address Connector::look_up(Peer peer) const {
   return address;
 }
 
-Connection& Connector::connection(Lane& lane, Peer peer) {
-  while (lane.find(peer) == nullptr) {
+Connection& Connector::connection(VerbsContext& context, Peer peer) {
+  while (context.find(peer) == nullptr) {
     try {
-      lane.add(peer);
+      context.add(peer);
     } catch (const std::system_error& error) {
       const bool memlock = is_memlock_error(error.code().value());
-      if (memlock && registry_.evict()) continue;
+      if (memlock && cache_.evict()) continue;
       abort_job("cannot connect to rank {} over {}: {}; {}", peer, device_.name, error.what(),
             memlock ? memlock_remedy() : "see the kernel's log");
     }
   }
-  return *lane.find(peer);
+  return *context.find(peer);
 }
 
-Terms Connector::terms(const Connection& connection) const {
+QpInfo Connector::qp_info(const Connection& connection) const {
   return {address_,
           {address_of(scratch_.data()), scratch_.mr().rkey},
           connection.qpn(),
-          connection.lane().credits_per_peer()};
+          connection.context().credits_per_peer()};
 }
 
-int Connector::tell(const Connection& connection, const Address& to) {
-  return courier_->send(connection.peer, to,
+int Connector::send_handshake(const Connection& connection, const Address& to) {
+  return cm_->send(connection.peer, to,
                         {to.secret, Handshake::current_version, connection.stage, job_.self,
-                         connection.lane().channel, terms(connection)});
+                         connection.context().channel, qp_info(connection)});
 }
 
-Connection& Connector::connect(Lane& lane, Peer peer) {
+Connection& Connector::connect(VerbsContext& context, Peer peer) {
   std::unique_lock guard(mutex_);
-  Connection& wanted = connection(lane, peer);
+  Connection& wanted = connection(context, peer);
   if (wanted.stage == Stage::ready || attempts_.contains(&wanted)) return wanted;
   if (peer == job_.self) {
-    if (const int error = wanted.connect(Path::between(device_, address_, address_), terms(wanted))) {
+    if (const int error = wanted.connect(Path::between(device_, address_, address_), qp_info(wanted))) {
       abort_job("cannot connect {} to itself: {}", device_.name, errno_text(error));
     }
     wanted.stage = Stage::ready;
@@ -116,7 +116,7 @@ Connection& Connector::connect(Lane& lane, Peer peer) {
   }
   // The launcher may be slow or busy, so it is asked outside the mutex, and never about a peer that has
   // called.
-  Address to = wanted.terms().address;
+  Address to = wanted.qp_info().address;
   if (wanted.stage == Stage::created) {
     guard.unlock();
     to = look_up(peer);
@@ -129,48 +129,48 @@ Connection& Connector::connect(Lane& lane, Peer peer) {
 void Connector::begin(Connection& wanted, const Address& to) {
   if (wanted.stage == Stage::ready || attempts_.contains(&wanted)) return;
   if (attempts_.empty()) set_timer(true);
-  attempts_.emplace(&wanted, Attempt{.to = to, .error = tell(wanted, to), .after_closing = closing});
+  attempts_.emplace(&wanted, Attempt{.to = to, .error = send_handshake(wanted, to), .after_closing = closing});
 }
 
 bool Connector::belongs(const Handshake& handshake) const {
   return handshake.secret == address_.secret && handshake.version == Handshake::current_version &&
          handshake.stage <= Stage::ready && handshake.from < job_.size && handshake.from != job_.self &&
-         handshake.channel < lanes_.size() && lanes_[handshake.channel] != nullptr &&
-         is_sound(handshake.terms) && handshake.terms.address.location.ethernet == address_.location.ethernet;
+         handshake.channel < contexts_.size() && contexts_[handshake.channel] != nullptr &&
+         is_valid(handshake.qp_info) && handshake.qp_info.address.location.ethernet == address_.location.ethernet;
 }
 
-void Connector::answer(const Courier::Delivery& delivery) {
+void Connector::answer(const ConnectionManager::Delivery& delivery) {
   const Handshake& handshake = delivery.handshake;
-  Lane& lane = *lanes_[handshake.channel];
-  Connection& called = connection(lane, handshake.from);
+  VerbsContext& context = *contexts_[handshake.channel];
+  Connection& called = connection(context, handshake.from);
   if (delivery.path && handshake.stage == Stage::created) {
-    if (handshake.from > job_.self) return begin(called, handshake.terms.address);
+    if (handshake.from > job_.self) return begin(called, handshake.qp_info.address);
     if (called.stage != Stage::created) return;
   }
   if (called.stage == Stage::created) {
-    const Path path = delivery.path.value_or(Path::between(device_, address_, handshake.terms.address));
+    const Path path = delivery.path.value_or(Path::between(device_, address_, handshake.qp_info.address));
     // On RoCE this resolves a neighbour, which can fail like any exchange of packets. The handshake comes
     // again.
-    if (const int error = called.connect(path, handshake.terms)) {
-      if (error == ETIMEDOUT || error == EHOSTUNREACH || spare_) return;
+    if (const int error = called.connect(path, handshake.qp_info)) {
+      if (error == ETIMEDOUT || error == EHOSTUNREACH || is_second_rail_) return;
       abort_job("cannot connect to rank {} over {}: ibv_modify_qp: {}; check VERBENA_VERBS_GID_INDEX on both",
             handshake.from, device_.name, errno_text(error));
     }
   }
   if (handshake.stage != Stage::created && called.stage.exchange(Stage::ready) != Stage::ready) {
     attempts_.erase(&called);
-    lane.wake();
+    context.wake();
   }
-  if (handshake.stage != Stage::ready) tell(called, called.terms().address);
+  if (handshake.stage != Stage::ready) send_handshake(called, called.qp_info().address);
 }
 
 void Connector::repeat() {
   std::erase_if(attempts_, [this](const auto& attempt) {
-    return attempt.first->stage == Stage::ready || (spare_ && attempt.second.ticks >= spare_ticks);
+    return attempt.first->stage == Stage::ready || (is_second_rail_ && attempt.second.ticks >= second_rail_ticks);
   });
   if (attempts_.empty()) set_timer(false);
   for (auto& [connection, attempt] : attempts_) {
-    if (++attempt.ticks > connect_timeout.get() * ticks_per_second && !spare_ &&
+    if (++attempt.ticks > connect_timeout.get() * ticks_per_second && !is_second_rail_ &&
         attempt.after_closing == closing) {
       abort_job(
           "rank {} has not answered over {} for {} s{}; check that it runs and that both are on one network "
@@ -179,7 +179,7 @@ void Connector::repeat() {
           attempt.error != 0 ? " (" + errno_text(attempt.error) + ")" : "", connect_timeout.variable());
     }
     if (attempt.ticks <= attempt.next_try) continue;
-    attempt.error = tell(*connection, attempt.to);
+    attempt.error = send_handshake(*connection, attempt.to);
     if (attempt.error != ENOBUFS)
       attempt.next_try = attempt.ticks + std::min(attempt.ticks, ticks_per_second);
   }
@@ -195,7 +195,7 @@ void Connector::serve() {
   device_.report_events();
   const std::lock_guard guard(mutex_);
   try {
-    while (const auto delivery = courier_->receive()) {
+    while (const auto delivery = cm_->receive()) {
       if (belongs(delivery->handshake)) answer(*delivery);
     }
   } catch (const std::runtime_error& error) {

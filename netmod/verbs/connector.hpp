@@ -12,14 +12,14 @@ namespace vb::netmod::verbs {
 
 class Connector {
  public:
-  // The connections of a `spare` adapter only add speed, so one that is not answered is given up.
-  Connector(const Device& device, Registry& registry, const Job& job, bool spare);
+  // The connections of a `is_second_rail` adapter only add speed, so one that is not answered is given up.
+  Connector(const Device& device, RegistrationCache& cache, const Job& job, bool is_second_rail);
 
   const Address& address() const { return address_; }
-  void attach(Lane& lane);
-  void detach(Lane& lane);
-  // The lane is woken when the connection is ready.
-  Connection& connect(Lane& lane, Peer peer);
+  void attach(VerbsContext& context);
+  void detach(VerbsContext& context);
+  // The context is woken when the connection is ready.
+  Connection& connect(VerbsContext& context, Peer peer);
 
   int descriptor() const { return service_.get(); }
   void serve();
@@ -36,25 +36,25 @@ class Connector {
     bool after_closing = false;  // An earlier one has nothing to send by then, and its peer may be gone.
   };
   Address look_up(Peer peer) const;
-  Connection& connection(Lane& lane, Peer peer);
-  Terms terms(const Connection& connection) const;
-  int tell(const Connection& connection, const Address& to);
+  Connection& connection(VerbsContext& context, Peer peer);
+  QpInfo qp_info(const Connection& connection) const;
+  int send_handshake(const Connection& connection, const Address& to);
   bool belongs(const Handshake& handshake) const;
   void begin(Connection& wanted, const Address& to);
-  void answer(const Courier::Delivery& delivery);
+  void answer(const ConnectionManager::Delivery& delivery);
   void repeat();
   void set_timer(bool running) const;
 
   const Device& device_;
-  Registry& registry_;
+  RegistrationCache& cache_;
   const Job& job_;
-  const bool spare_;
+  const bool is_second_rail_;
   std::mutex mutex_;
-  Arena scratch_;
-  std::unique_ptr<Courier> courier_;
+  RegisteredArena scratch_;
+  std::unique_ptr<ConnectionManager> cm_;
   Address address_;
   Descriptor timer_, service_;
-  std::vector<Lane*> lanes_;
+  std::vector<VerbsContext*> contexts_;
   std::unordered_map<Connection*, Attempt> attempts_;
 };
 

@@ -172,15 +172,15 @@ std::shared_ptr<Device> open_port(Survey& survey, const Port& port) {
   return device;
 }
 
-void add_second(Device& device, Survey& survey, const Port& port) {
+void add_second_rail(Device& device, Survey& survey, const Port& port) {
   try {
-    device.second = open_port(survey, port);
+    device.second_rail = open_port(survey, port);
   } catch (const std::runtime_error&) {
     // One that nobody asked for may well lack an address or the partition.
     if (Device::named()) throw;
     return;
   }
-  const Limits& other = device.second->limits;
+  const Limits& other = device.second_rail->limits;
   device.limits.max_segments = std::min(device.limits.max_segments, other.max_segments);
   device.limits.max_transfer =
       std::min({device.limits.max_transfer, other.max_transfer, std::max(stripe_size.size(), max_payload)});
@@ -194,12 +194,12 @@ std::shared_ptr<Device> Device::open(std::string& why_not) {
   Survey survey;
   const std::vector<std::string> names = split(wanted_device.get());
   const Port* port = choose_port(survey.ports, names.empty() ? "" : names[0], why_not);
-  const Port* twin = port != nullptr && names.empty() ? choose_twin(survey.ports, *port) : nullptr;
+  const Port* other_rail = port != nullptr && names.empty() ? choose_second_rail(survey.ports, *port) : nullptr;
   if (port != nullptr && names.size() > 1) {
     why_not = "it may name two ports at most, of one kind and on different devices";
-    twin = choose_port(survey.ports, names[1], why_not);
-    if (names.size() > 2 || twin == nullptr || twin->device == port->device ||
-        twin->ethernet() != port->ethernet())
+    other_rail = choose_port(survey.ports, names[1], why_not);
+    if (names.size() > 2 || other_rail == nullptr || other_rail->device == port->device ||
+        other_rail->ethernet() != port->ethernet())
       port = nullptr;
   }
   if (port == nullptr && named()) {
@@ -210,7 +210,7 @@ std::shared_ptr<Device> Device::open(std::string& why_not) {
   // Where fork does not copy pinned pages, the parent could lose them to the child.
   if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
   const auto device = open_port(survey, *port);
-  if (twin != nullptr && stripe_size.get() != 0) add_second(*device, survey, *twin);
+  if (other_rail != nullptr && stripe_size.get() != 0) add_second_rail(*device, survey, *other_rail);
   return device;
 }
 
@@ -253,7 +253,7 @@ std::vector<std::string> describe_devices() {
       lines.push_back(fmt::format("using {}: GID index {}, pkey index {}, {} scatter entries, atomics {}",
                                   device->name, device->route.gid_index, device->pkey_index,
                                   device->limits.max_segments, device->limits.atomics ? "on" : "off"));
-      if (device->second) lines.back() += fmt::format("; {} shares large messages", device->second->name);
+      if (device->second_rail) lines.back() += fmt::format("; {} shares large messages", device->second_rail->name);
       return lines;
     }
   } catch (const std::runtime_error& error) {

@@ -12,9 +12,9 @@ namespace vb::netmod::verbs {
 inline constexpr std::size_t max_payload = 8192;
 inline constexpr std::size_t most_inline = 1024, most_segments = 64;
 
-// An adapter's key has 32 bits. The second adapter's, if it has the memory too, is the upper half of a Key.
+// An adapter's key has 32 bits. The second rail's, if it has the memory too, is the upper half of a Key.
 inline Key joined_key(Key first, Key second) { return first | second << 32; }
-inline Key second_key(Key key) { return key >> 32; }
+inline Key second_rail_key(Key key) { return key >> 32; }
 
 struct Device {
   // Whether the user has asked for a device by name.
@@ -35,7 +35,7 @@ struct Device {
   std::uint16_t pkey_index = 0;
   Limits limits;
   std::uint32_t inline_size = 0;   // To ask for; a queue pair may get less.
-  std::shared_ptr<Device> second;  // Another adapter, which takes a share of large messages.
+  std::shared_ptr<Device> second_rail;  // Another adapter, which takes a share of large messages.
 };
 
 }  // namespace vb::netmod::verbs

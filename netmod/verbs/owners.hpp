@@ -78,9 +78,9 @@ inline void consume_events(ibv_comp_channel& channel) {
 }
 
 // Registered pages of the netmod's own.
-class Arena {
+class RegisteredArena {
  public:
-  Arena(ibv_pd* pd, std::size_t size, unsigned access) : pages_(map(size), Unmap{size}) {
+  RegisteredArena(ibv_pd* pd, std::size_t size, unsigned access) : pages_(map(size), Unmap{size}) {
     // Otherwise fork would copy every pinned page for a child that cannot use them.
     madvise(data(), size, MADV_DONTFORK);
     mr_ = own(ibv_reg_mr(pd, data(), size, access), "ibv_reg_mr");

@@ -17,7 +17,7 @@ IntegerSetting ack_timeout{
     "A packet is sent again after 4.096 microseconds times 2 to this power, six times."};
 Counter connections{Category::verbs, "verbs_connections", "Queue pairs that have been connected to a peer."};
 
-constexpr std::uint32_t longest_unsignalled_run = 32;
+constexpr std::uint32_t longest_unsignaled_run = 32;
 constexpr std::uint8_t retries = 6;  // Soft-RoCE takes 7 to mean for ever.
 constexpr std::uint8_t endless = 7;
 constexpr std::uint8_t rnr_pause = 12;  // 0.64 ms.
@@ -36,21 +36,21 @@ const char* advice(ibv_wc_status status) {
 
 }  // namespace
 
-Connection::Connection(Lane& lane, Peer peer)
+Connection::Connection(VerbsContext& context, Peer peer)
     : peer(peer),
-      lane_(lane),
-      mask_(std::bit_ceil(lane.sizes_.depth) - 1),
-      signal_interval_(std::min(lane.sizes_.depth / 2, longest_unsignalled_run)),
-      most_buffers_(lane.sizes_.sends / 2),  // A peer that stalls must not hold up the others.
-      repay_at_((lane.credits_per_peer() + 1) / 2),
+      context_(context),
+      mask_(std::bit_ceil(context.sizes_.depth) - 1),
+      signal_interval_(std::min(context.sizes_.depth / 2, longest_unsignaled_run)),
+      most_buffers_(context.sizes_.sends / 2),  // A peer that stalls must not hold up the others.
+      credit_return_threshold_((context.credits_per_peer() + 1) / 2),
       slots_(mask_ + 1) {
-  const Device& device = lane.device;
+  const Device& device = context.device;
   // Devices do not state their inline limit.
   for (std::uint32_t asked = device.inline_size; !qp_; asked /= 2) {
-    ibv_qp_init_attr shape{.send_cq = lane.cq_.get(),
-                           .recv_cq = lane.cq_.get(),
-                           .srq = lane.srq_.get(),
-                           .cap = {.max_send_wr = lane.sizes_.depth,
+    ibv_qp_init_attr shape{.send_cq = context.cq_.get(),
+                           .recv_cq = context.cq_.get(),
+                           .srq = context.srq_.get(),
+                           .cap = {.max_send_wr = context.sizes_.depth,
                                    .max_send_sge = static_cast<std::uint32_t>(device.limits.max_segments),
                                    .max_inline_data = asked},
                            .qp_type = IBV_QPT_RC};
@@ -69,8 +69,8 @@ Connection::Connection(Lane& lane, Peer peer)
         "ibv_modify_qp");
 }
 
-int Connection::connect(const Path& path, const Terms& theirs) {
-  const std::uint8_t reads = std::min(lane_.device.location.reads, theirs.address.location.reads);
+int Connection::connect(const Path& path, const QpInfo& theirs) {
+  const std::uint8_t reads = std::min(context_.device.location.reads, theirs.address.location.reads);
   ibv_qp_attr to{.qp_state = IBV_QPS_RTR,
                  .path_mtu = path.mtu,
                  .rq_psn = path.receive_psn,
@@ -92,9 +92,9 @@ int Connection::connect(const Path& path, const Terms& theirs) {
   if (const int error = ibv_modify_qp(qp_.get(), &to,
                                       IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC |
                                           IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY)) {
-    abort_job("cannot connect to rank {} over {}: ibv_modify_qp: {}", peer, lane_.device.name, errno_text(error));
+    abort_job("cannot connect to rank {} over {}: ibv_modify_qp: {}", peer, context_.device.name, errno_text(error));
   }
-  terms_ = theirs;
+  remote_qp_ = theirs;
   connections.add();
   stage = Stage::connected;
   return 0;
@@ -103,10 +103,10 @@ int Connection::connect(const Path& path, const Terms& theirs) {
 void Connection::open() {
   // A message proves the peer ready even if its last handshake was lost.
   stage.exchange(Stage::ready);
-  credits_ = terms_.credits;
-  depth_ = lane_.sizes_.depth;
-  find_ends();
-  lane_.opened_.push_back(this);
+  credits_ = remote_qp_.credits;
+  depth_ = context_.sizes_.depth;
+  update_limits();
+  context_.opened_.push_back(this);
 }
 
 bool Connection::try_open() {
@@ -120,7 +120,7 @@ void Connection::fail(int error) const {
       failure_.status == IBV_WC_SUCCESS
           ? "ibv_post_send: " + errno_text(error)
           : fmt::format("{} (vendor code {:#x})", ibv_wc_status_str(failure_.status), failure_.vendor_err);
-  abort_job("the connection to rank {} over {} is broken: {}; {}", peer, lane_.device.name, cause,
+  abort_job("the connection to rank {} over {} is broken: {}; {}", peer, context_.device.name, cause,
         advice(failure_.status));
 }
 

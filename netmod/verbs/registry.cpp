@@ -25,13 +25,13 @@ constexpr std::size_t most_entries = 4096;
 
 }  // namespace
 
-struct Registry::Registration : Region {
+struct RegistrationCache::Registration : MemoryRegion {
   std::shared_ptr<const Device> device;
   Owned<ibv_mr> mr;
   std::vector<Pages> areas;  // Of the memory map, that held a cached range when it was registered.
 };
 
-Registry::~Registry() {
+RegistrationCache::~RegistrationCache() {
   if (MemoryWatch* watch = watch_) {
     const std::lock_guard guard(watch->mutex);
     watch->listeners.remove(*this);
@@ -39,7 +39,7 @@ Registry::~Registry() {
 }
 
 // Not call_once: an exception that passes through the C library's frame there aborts the process.
-MemoryWatch* Registry::watch() {
+MemoryWatch* RegistrationCache::watch() {
   if (started_.load(std::memory_order_acquire)) return watch_;
   const std::lock_guard starting(starting_);
   if (MemoryWatch* watch = !started_ && use_cache.get() ? MemoryWatch::get() : nullptr) {
@@ -55,7 +55,7 @@ MemoryWatch* Registry::watch() {
   return watch_;
 }
 
-std::shared_ptr<const Region> Registry::pin(const void* address, std::size_t length, Access access,
+std::shared_ptr<const MemoryRegion> RegistrationCache::register_memory(const void* address, std::size_t length, Access access,
                                             std::uint64_t layout) {
   if (length == 0) return nullptr;
   const Pages bytes{address_of(address), address_of(address) + length};
@@ -94,7 +94,7 @@ std::shared_ptr<const Region> Registry::pin(const void* address, std::size_t len
 
 // An entry holds if the kernel says that its pages are still watched, and it has outlived every event until
 // then.
-Registry::Shared Registry::look_up(MemoryWatch& watch, Pages pages, Access access, std::uint64_t layout) {
+RegistrationCache::Shared RegistrationCache::look_up(MemoryWatch& watch, Pages pages, Access access, std::uint64_t layout) {
   Shared region;
   if (const std::lock_guard guard(watch.mutex); const Entry* entry = find(pages, access, layout))
     region = entry->region;
@@ -114,12 +114,12 @@ Registry::Shared Registry::look_up(MemoryWatch& watch, Pages pages, Access acces
   return region;
 }
 
-Registry::Shared Registry::make(Pages range, unsigned rights, std::vector<Pages> areas) {
+RegistrationCache::Shared RegistrationCache::make(Pages range, unsigned rights, std::vector<Pages> areas) {
   for (bool last_try = false;;) {
     Owned<ibv_mr> mr(ibv_reg_mr(device_->pd.get(), range.address(), range.size(), rights));
     if (mr) {
       registrations.add();
-      const Region keys{mr->lkey, mr->rkey};
+      const MemoryRegion keys{mr->lkey, mr->rkey};
       return std::make_shared<Registration>(Registration{keys, device_, std::move(mr), std::move(areas)});
     }
     if (!is_memlock_error(errno)) return nullptr;
@@ -133,7 +133,7 @@ Registry::Shared Registry::make(Pages range, unsigned rights, std::vector<Pages>
   return nullptr;
 }
 
-bool Registry::evict() {
+bool RegistrationCache::evict() {
   MemoryWatch* watch = watch_;
   if (watch == nullptr) return false;
   {
@@ -145,7 +145,7 @@ bool Registry::evict() {
   return true;
 }
 
-void Registry::release_retired() {
+void RegistrationCache::release_retired() {
   for (;;) {
     std::shared_ptr<const void> last;  // Outlives the guard.
     const std::lock_guard guard(watch_.load()->mutex);
@@ -154,14 +154,14 @@ void Registry::release_retired() {
   }
 }
 
-std::shared_ptr<const void> Registry::take_retired() {
+std::shared_ptr<const void> RegistrationCache::take_retired() {
   if (retired_.empty()) return nullptr;
   Shared last = std::move(retired_.back());
   retired_.pop_back();
   return last;
 }
 
-Registry::Entry* Registry::find(Pages pages, Access access, std::uint64_t layout) {
+RegistrationCache::Entry* RegistrationCache::find(Pages pages, Access access, std::uint64_t layout) {
   const auto within = [&](Table& table) -> Entry* {
     const auto first =
         std::ranges::partition_point(table, [&](const Entry& e) { return e.pages.end < pages.end; });
@@ -177,7 +177,7 @@ Registry::Entry* Registry::find(Pages pages, Access access, std::uint64_t layout
   return alike != gapped_.end() ? &*alike : nullptr;
 }
 
-void Registry::insert(Pages pages, Access access, std::uint64_t layout, const Shared& region) {
+void RegistrationCache::insert(Pages pages, Access access, std::uint64_t layout, const Shared& region) {
   if (find(pages, access, layout) != nullptr) return;  // Another thread was faster.
   // Entries that merely overlap stay: merging them would register a buffer sent in pieces over and over.
   const auto covered = [&](const Entry& entry) { return layout == 0 && pages.contains(entry.pages); };
@@ -195,7 +195,7 @@ void Registry::insert(Pages pages, Access access, std::uint64_t layout, const Sh
                {pages, region, ++clock_});
 }
 
-bool Registry::retire_oldest() {
+bool RegistrationCache::retire_oldest() {
   std::uint64_t oldest = UINT64_MAX;
   for (const Table* table : {&sources_, &destinations_, &gapped_}) {
     for (const Entry& entry : *table) {
@@ -206,7 +206,7 @@ bool Registry::retire_oldest() {
 }
 
 template <class Predicate>
-bool Registry::retire_if(Table& table, Predicate doomed) {
+bool RegistrationCache::retire_if(Table& table, Predicate doomed) {
   for (Entry& entry : table) {
     if (!doomed(entry)) continue;
     bytes_ -= entry.pages.size();
@@ -216,18 +216,18 @@ bool Registry::retire_if(Table& table, Predicate doomed) {
 }
 
 template <class Predicate>
-bool Registry::retire_if(Predicate doomed) {
+bool RegistrationCache::retire_if(Predicate doomed) {
   bool any = false;
   for (Table* table : {&sources_, &destinations_, &gapped_}) any |= retire_if(*table, doomed);
   return any;
 }
 
-bool Registry::forget(Pages gone) {
+bool RegistrationCache::forget(Pages gone) {
   ++events_;
   return retire_if([&](const Entry& entry) { return entry.pages.overlaps(gone); });
 }
 
-bool Registry::forget_unmapped(std::size_t least_size) {
+bool RegistrationCache::forget_unmapped(std::size_t least_size) {
   // This msync does nothing but fail at a hole.
   return retire_if([&](const Entry& entry) {
     return entry.pages.size() >= least_size &&

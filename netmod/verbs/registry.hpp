@@ -10,13 +10,13 @@
 
 namespace vb::netmod::verbs {
 
-class Registry final : MemoryWatch::Listener {
+class RegistrationCache final : MemoryWatch::Listener {
  public:
-  explicit Registry(std::shared_ptr<const Device> device) : device_(std::move(device)) {}
-  ~Registry();
+  explicit RegistrationCache(std::shared_ptr<const Device> device) : device_(std::move(device)) {}
+  ~RegistrationCache();
 
   // Both from any thread.
-  std::shared_ptr<const Region> pin(const void* address, std::size_t length, Access access,
+  std::shared_ptr<const MemoryRegion> register_memory(const void* address, std::size_t length, Access access,
                                     std::uint64_t layout = 0);
   // Gives some locked memory back; false if the cache has none that is idle.
   bool evict();

@@ -3,7 +3,7 @@
 
 #include "base/setting.hpp"
 #include "netmod/verbs/connector.hpp"
-#include "netmod/verbs/membership.hpp"
+#include "netmod/verbs/ud_multicast.hpp"
 
 namespace vb::netmod {
 namespace verbs {
@@ -39,7 +39,7 @@ bool can_shrink(QueueSizes sizes) { return divided(sizes, 2).bytes() < sizes.byt
 }
 
 // An address has a part for each adapter.
-Job half_of(Job job, bool second) {
+Job job_on_rail(Job job, bool second) {
   job.address_of = [whole = job.address_of, second](Peer peer) {
     const std::string address = whole(peer);
     return address.substr(std::min(second ? sizeof(Address) : 0, address.size()), sizeof(Address));
@@ -47,20 +47,20 @@ Job half_of(Job job, bool second) {
   return job;
 }
 
-struct TwinRegion : Region {
-  std::shared_ptr<const Region> first, second;
+struct StripedRegion : MemoryRegion {
+  std::shared_ptr<const MemoryRegion> first, second;
 };
 
 class Verbs final : public Netmod {
  public:
-  Verbs(const Job& job, const std::shared_ptr<const Device>& device, bool spare = false)
-      : job_(half_of(job, spare)),
+  Verbs(const Job& job, const std::shared_ptr<const Device>& device, bool is_second_rail = false)
+      : job_(job_on_rail(job, is_second_rail)),
         device_(device),
-        registry_(device),
-        connector_(*device, registry_, job_, spare) {
-    if (device->second) {
-      second_ = std::make_unique<Verbs>(job, device->second, true);
-      both_ = any_of({connector_.descriptor(), second_->service_descriptor()});
+        cache_(device),
+        connector_(*device, cache_, job_, is_second_rail) {
+    if (device->second_rail) {
+      second_rail_ = std::make_unique<Verbs>(job, device->second_rail, true);
+      both_ = any_of({connector_.descriptor(), second_rail_->service_descriptor()});
     }
     const ibv_device_attr& most = device->attributes;
     const unsigned users = std::max(job_.channels, 2U) - 1;
@@ -70,7 +70,7 @@ class Verbs final : public Netmod {
                       static_cast<std::uint32_t>(send_buffers.get()),
                       std::min<std::uint32_t>(queue_depth.size(), most.max_qp_wr)},
                      (users + full_size_channels - 1) / full_size_channels);
-    if (spare) sizes_ = divided(sizes_, UINT32_MAX);  // It carries no messages.
+    if (is_second_rail) sizes_ = divided(sizes_, UINT32_MAX);  // It carries no messages.
     // Half of the locked memory is left for queue pairs and the application's buffers.
     const QueueSizes asked = sizes_;
     while (can_shrink(sizes_) &&
@@ -84,21 +84,21 @@ class Verbs final : public Netmod {
   std::string_view fabric() const override { return device_->location.ethernet != 0 ? roce : infiniband; }
   std::string device_text() const override {
     return fmt::format(
-        "{}{}, {}, {}", device_->name, second_ ? " and " + second_->device_->name : "", fabric(),
+        "{}{}, {}, {}", device_->name, second_rail_ ? " and " + second_rail_->device_->name : "", fabric(),
         Device::named() ? "named by VERBENA_DEVICE" : "the nearest of the fastest active ports");
   }
   const Limits& limits() const override { return device_->limits; }
   std::string address() const override {
     return std::string(reinterpret_cast<const char*>(&connector_.address()), sizeof(Address)) +
-           (second_ ? second_->address() : "");
+           (second_rail_ ? second_rail_->address() : "");
   }
   std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) override {
-    Context* twin = second_ ? second_lanes_.emplace_back(second_->open(channel, receiver)).get() : nullptr;
+    Context* other_rail = second_rail_ ? second_rail_contexts_.emplace_back(second_rail_->open(channel, receiver)).get() : nullptr;
     for (;;) {
       try {
-        return std::make_unique<Lane>(*device_, connector_, job_, channel,
+        return std::make_unique<VerbsContext>(*device_, connector_, job_, channel,
                                       divided(sizes_, channel == 0 ? service_share : 1), receiver,
-                                      static_cast<Lane*>(twin));
+                                      static_cast<VerbsContext*>(other_rail));
       } catch (const std::system_error& error) {
         if (!is_memlock_error(error.code().value()) || !can_shrink(sizes_)) refuse_device(*device_, error);
         sizes_ = divided(sizes_, 2);
@@ -106,21 +106,21 @@ class Verbs final : public Netmod {
       }
     }
   }
-  std::shared_ptr<const Region> pin(const void* address, std::size_t length, Access access,
+  std::shared_ptr<const MemoryRegion> register_memory(const void* address, std::size_t length, Access access,
                                     std::uint64_t layout) override {
-    auto first = registry_.pin(address, length, access, layout);
+    auto first = cache_.register_memory(address, length, access, layout);
     // A window stays on one adapter, which alone orders the accesses to it.
-    if (!second_ || !first || access == Access::window || length <= limits().max_transfer) return first;
-    auto second = second_->pin(address, length, access, layout);
+    if (!second_rail_ || !first || access == Access::window || length <= limits().max_transfer) return first;
+    auto second = second_rail_->register_memory(address, length, access, layout);
     if (!second) return first;
-    const Region keys{joined_key(first->local_key, second->local_key),
+    const MemoryRegion keys{joined_key(first->local_key, second->local_key),
                       joined_key(first->remote_key, second->remote_key)};
-    return std::make_shared<TwinRegion>(TwinRegion{keys, std::move(first), std::move(second)});
+    return std::make_shared<StripedRegion>(StripedRegion{keys, std::move(first), std::move(second)});
   }
-  int service_descriptor() const override { return second_ ? both_.get() : connector_.descriptor(); }
+  int service_descriptor() const override { return second_rail_ ? both_.get() : connector_.descriptor(); }
   void serve() override {
     connector_.serve();
-    if (second_) second_->serve();
+    if (second_rail_) second_rail_->serve();
   }
   void expect_departures() override { connector_.closing = true; }
   const Device& device() const { return *device_; }
@@ -133,12 +133,12 @@ class Verbs final : public Netmod {
 
   const Job job_;
   std::shared_ptr<const Device> device_;
-  Registry registry_;
+  RegistrationCache cache_;
   Connector connector_;
   QueueSizes sizes_{};
   bool warned_ = false;
-  std::unique_ptr<Verbs> second_;
-  std::vector<std::unique_ptr<Context>> second_lanes_;
+  std::unique_ptr<Verbs> second_rail_;
+  std::vector<std::unique_ptr<Context>> second_rail_contexts_;
   Descriptor both_;
 };
 

@@ -16,7 +16,7 @@ struct Address {
 };
 
 // What one end of a connection must know of the other.
-struct Terms {
+struct QpInfo {
   Address address;
   Remote scratch;  // A word that is there to be read.
   std::uint32_t qpn;
@@ -37,14 +37,14 @@ struct Handshake {
   Stage stage;
   Peer from;
   std::uint32_t channel;
-  Terms terms;
+  QpInfo qp_info;
 };
 static_assert(sizeof(Handshake) == 96, "no padding may leak, and the smallest MTU must hold it");
 
 // Whether the adapter would take these numbers.
-inline bool is_sound(const Terms& terms) {
-  const auto& [location, secret, qpn, psn, ip, port] = terms.address;
-  return (terms.qpn | qpn | psn) >> 24 == 0 && terms.qpn > 1 && terms.credits > 0 && terms.credits <= 127 &&
+inline bool is_valid(const QpInfo& qp_info) {
+  const auto& [location, secret, qpn, psn, ip, port] = qp_info.address;
+  return (qp_info.qpn | qpn | psn) >> 24 == 0 && qp_info.qpn > 1 && qp_info.credits > 0 && qp_info.credits <= 127 &&
          location.mtu >= IBV_MTU_256 && location.mtu <= IBV_MTU_4096 && location.reads > 0;
 }
 

@@ -65,7 +65,7 @@ Pinned Pinned::of(netmod::Netmod& netmod, const dtype::Buffer& data, netmod::Acc
       end = std::max(end, run.address + run.length);
     }
     if (budget-- == 0) return {};
-    auto region = netmod.pin(reinterpret_cast<const void*>(start), end - start, access, layout);
+    auto region = netmod.register_memory(reinterpret_cast<const void*>(start), end - start, access, layout);
     if (!region) return {};
     for (std::size_t i = first; i < last; ++i) {
       segments[order[i]].key = region->local_key;

@@ -16,7 +16,7 @@ struct Pinned {
 
   std::vector<netmod::Segment> segments;  // In stream order, with local keys.
   std::vector<netmod::Key> remote_keys;   // Of the same segments.
-  std::vector<std::shared_ptr<const netmod::Region>> regions;
+  std::vector<std::shared_ptr<const netmod::MemoryRegion>> regions;
 };
 
 // Walks a list of segments, handing out pieces that one put or get can take.

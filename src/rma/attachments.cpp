@@ -45,9 +45,9 @@ void Attachments::change_log(std::uint64_t version_step, Change change) {
   reopen();
 }
 
-Attachments::Region Attachments::pin(const void* base, std::size_t size) const {
+Attachments::Region Attachments::register_memory(const void* base, std::size_t size) const {
   if (!targets_.mechanism.rdma || size == 0) return {};
-  auto region = runtime::rdma_netmod()->pin(base, size, netmod::Access::window);
+  auto region = runtime::rdma_netmod()->register_memory(base, size, netmod::Access::window);
   if (!region) {
     throw_mpi_error(MPI_ERR_RMA_ATTACH,
          "the adapter cannot register {} bytes at {}; attach writable memory, raise ulimit -l, or set "
@@ -63,7 +63,7 @@ void Attachments::reserve_log(std::size_t extents) {
   std::vector<Extent> larger;
   larger.reserve(2 * most_records(extents));
   larger.assign(log_.begin(), log_.end());
-  log_region_ = pin(larger.data(), larger.capacity() * sizeof(Extent));
+  log_region_ = register_memory(larger.data(), larger.capacity() * sizeof(Extent));
   log_ = std::move(larger);
 }
 
@@ -77,7 +77,7 @@ void Attachments::record(const Extent& change) {
 
 void Attachments::attach(const void* base, Count size) {
   Extent added{address_of(base), static_cast<std::uint64_t>(size), 0};
-  Region region = pin(base, added.size);
+  Region region = register_memory(base, added.size);
   if (region) added.key = region->remote_key;
   change_log(0, [&] {
     if (size == 0) return void(empty_.insert(added.address));

@@ -15,7 +15,7 @@ class Attachments {
   void detach(const void* base);
 
  private:
-  using Region = std::shared_ptr<const netmod::Region>;
+  using Region = std::shared_ptr<const netmod::MemoryRegion>;
   struct Attached {
     Extent extent;
     Region region;
@@ -23,7 +23,7 @@ class Attachments {
 
   template <class Change>
   void change_log(std::uint64_t version_step, Change change);
-  Region pin(const void* base, std::size_t size) const;
+  Region register_memory(const void* base, std::size_t size) const;
   void reserve_log(std::size_t extents);
   void record(const Extent& change);
 

@@ -112,9 +112,9 @@ Memory::Memory(comm::Comm& comm, Wish wish) : base(wish.base) {
     if (allocated) base = segment.data() + layout.offset;
     std::byte* const control = segment.data() + layout.slot * sizeof(Control);
     if (netmod::Netmod* nic = one_node || comm.group->has_strangers() ? nullptr : runtime::rdma_netmod()) {
-      control_region = nic->pin(control, sizeof(Control), netmod::Access::window);
+      control_region = nic->register_memory(control, sizeof(Control), netmod::Access::window);
       if (wish.size != 0)
-        region = nic->pin(base, static_cast<std::size_t>(wish.size), netmod::Access::window);
+        region = nic->register_memory(base, static_cast<std::size_t>(wish.size), netmod::Access::window);
       mine.registered = control_region && (region || wish.size == 0);
       mine.has_atomics = nic->limits().atomics;
       if (static std::atomic<bool> warned; !mine.registered && !warned.exchange(true)) {

@@ -25,7 +25,7 @@ struct Memory {
 
   // One per node: every rank's Control, and then the memory of an allocated window.
   SharedMemory segment;
-  std::shared_ptr<const netmod::Region> region, control_region;
+  std::shared_ptr<const netmod::MemoryRegion> region, control_region;
   void* base;
   std::vector<Bounds> bounds;
   Mechanism mechanism;

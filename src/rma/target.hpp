@@ -221,7 +221,7 @@ class Part {
  public:
   struct State : Completion {
     Completion* whole;
-    std::vector<std::shared_ptr<const netmod::Region>> regions;
+    std::vector<std::shared_ptr<const netmod::MemoryRegion>> regions;
     std::vector<std::byte> staged;  // Unpacked into `destination` at the end.
     Buffer destination;
     Ref<const dtype::Datatype> type;

@@ -80,7 +80,7 @@ bool hear(int socket, auto& value, Clock::time_point deadline) {
 
 // The port's answer, and the connection on which it came. A port that strangers crowd may drop the call, or
 // leave it unanswered until the next accept.
-Descriptor greet(tcp::Place place, const Greeting& own, Greeting& answer, Clock::time_point deadline) {
+Descriptor greet(tcp::SocketAddress place, const Greeting& own, Greeting& answer, Clock::time_point deadline) {
   for (int dials = 0; dials < tcp::most_dials; ++dials) {
     Descriptor call = tcp::dial(place);
     if (tell(call.get(), own, deadline) && hear(call.get(), answer, deadline)) return call;
@@ -102,7 +102,7 @@ Ref<comm::Comm> meet(comm::Comm& comm, int root, const coll::FindBridge& find_br
 
 std::string open_port() {
   auto listener = std::make_shared<tcp::Listener>(sizeof(Greeting));
-  const tcp::Place place = listener->place;
+  const tcp::SocketAddress place = listener->place;
   std::string name = fmt::format("verbena-{:08x}-{:04x}-{:016x}", place.ip, place.port, listener->secret);
   const std::lock_guard lock(mutex);
   ports.emplace(name, std::move(listener));
@@ -141,7 +141,7 @@ Ref<comm::Comm> accept(comm::Comm& comm, int root, const Port& port, const std::
 Ref<comm::Comm> connect(comm::Comm& comm, int root, const Port& port, std::optional<std::int64_t> patience) {
   return meet(comm, root, [&] {
     const std::string name = lower(trim(port()));
-    tcp::Place place{};
+    tcp::SocketAddress place{};
     Greeting own{}, other{};
     int end = 0;
     if (std::sscanf(name.c_str(), "verbena-%8x-%4x-%16" SCNx64 "%n", &place.ip, &place.port, &own.secret,

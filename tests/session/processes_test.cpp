@@ -237,8 +237,8 @@ TEST(Strangers, CannotReadASecretInAMessage) {
 
 namespace tcp = vb::netmod::tcp;
 
-tcp::Place place_of(const char* port) {
-  tcp::Place place{};
+tcp::SocketAddress place_of(const char* port) {
+  tcp::SocketAddress place{};
   EXPECT_EQ(std::sscanf(port, "verbena-%x-%x", &place.ip, &place.port), 2);
   return place;
 }
@@ -246,12 +246,12 @@ tcp::Place place_of(const char* port) {
 // A process that holds connections to this one. Unless all are `silent`, every other one sends one byte.
 class Crowd {
  public:
-  Crowd(const std::vector<tcp::Place>& places, int each, bool silent = false) {
+  Crowd(const std::vector<tcp::SocketAddress>& places, int each, bool silent = false) {
     int ends[2] = {};
     EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), 0);
     if (process_ = fork(); process_ == 0) {
       close(ends[0]);
-      for (const tcp::Place place : places) {
+      for (const tcp::SocketAddress place : places) {
         const sockaddr_in address{AF_INET, static_cast<in_port_t>(place.port), {place.ip}};
         for (int i = 0; i < each; ++i) {
           const int call = socket(AF_INET, SOCK_STREAM, 0);
@@ -325,7 +325,7 @@ TEST(Strangers, KeepNeitherAChildNorAClientOut) {
 }
 
 TEST(UcxOverTcp, SilentCallersTakeNoDescriptors) {
-  std::vector<tcp::Place> places;
+  std::vector<tcp::SocketAddress> places;
   for (const int socket : vb::tcp_sockets()) {
     int listens = 0;
     sockaddr_in address{};

@@ -33,9 +33,9 @@ TEST(Addressing, TheSecondAdapterIsAnotherDeviceThatIsAsGood) {
                     port("slow", 1, ib, true, 16),
                     port("roce", 1, IBV_LINK_LAYER_ETHERNET, true),
                     port("down", 1, ib, true, 32, "is down")};
-  EXPECT_EQ(choose_twin(ports, ports[0]), nullptr);
+  EXPECT_EQ(choose_second_rail(ports, ports[0]), nullptr);
   ports.push_back(port("b", 1, ib, true));
-  EXPECT_EQ(choose_twin(ports, ports[0]), &ports.back());
+  EXPECT_EQ(choose_second_rail(ports, ports[0]), &ports.back());
 }
 
 ibv_gid gid(const char* text) {

@@ -1,7 +1,7 @@
 // Opening a device, connecting, sleeping, and what happens when any of it goes wrong.
 #include <fstream>
 
-#include "netmod/verbs/mailbox.hpp"
+#include "netmod/verbs/ud_cm.hpp"
 #include "netmod/verbs/report.hpp"
 #include "support/netem.hpp"
 #include "verbs/rig.hpp"
@@ -121,7 +121,7 @@ TEST_F(LabConnect, StrayDatagramsAreDropped) {
   const Tally connections("verbs_connections");
   std::string why_not;
   const auto device = verbs::Device::open(why_not);
-  verbs::Mailbox stranger(*device);
+  verbs::UdCm stranger(*device);
   const auto to = load<verbs::Address>(addresses[1].data());
   const verbs::Handshake good{to.secret,      verbs::Handshake::current_version, verbs::Stage::created, 0, 1,
                               {to, {}, 17, 8}};

@@ -9,17 +9,17 @@ constexpr std::size_t page = 4096;
 
 class LabRegistry : public Rig {
  protected:
-  std::shared_ptr<const Region> pin(const char* data, std::size_t size, Access access = Access::source) {
-    return node(0).netmod->pin(data, size, access);
+  std::shared_ptr<const MemoryRegion> register_memory(const char* data, std::size_t size, Access access = Access::source) {
+    return node(0).netmod->register_memory(data, size, access);
   }
   bool cached(const char* data, std::size_t size, Access access = Access::source) {
     const Tally hits("verbs_registration_cache_hits");
-    EXPECT_TRUE(pin(data, size, access));
+    EXPECT_TRUE(register_memory(data, size, access));
     return hits() == 1;
   }
   // The last byte, as the adapter sees it.
   char read_last(const Mapping& memory) {
-    const auto region = pin(memory.data, memory.size);
+    const auto region = register_memory(memory.data, memory.size);
     std::byte last{};
     const Remote place{reinterpret_cast<std::uintptr_t>(memory.data) + memory.size - 1, region->remote_key};
     insist([&] { return node(0).to(0).rdma()->get_copy({&last, 1}, place, completion); });
@@ -46,7 +46,7 @@ TEST_F(LabRegistry, ARegionWithGapsServesOnlyItsOwnLayout) {
   start(1);
   const Mapping memory(8 * page);
   const auto pin_as = [&](std::uint64_t layout) {
-    return node(0).netmod->pin(memory.data, memory.size, Access::source, layout);
+    return node(0).netmod->register_memory(memory.data, memory.size, Access::source, layout);
   };
   const auto region = pin_as(7);
   EXPECT_EQ(pin_as(7), region);
@@ -61,7 +61,7 @@ TEST_F(LabRegistry, ForgetsPagesThatLeave) {
   for (const auto& [name, replace] : replacements) {
     const Mapping memory(4 * page);
     EXPECT_FALSE(cached(memory.data, memory.size)) << name;
-    const auto in_use = pin(memory.data, memory.size);
+    const auto in_use = register_memory(memory.data, memory.size);
     EXPECT_TRUE(cached(memory.data, memory.size)) << name;
     replace(memory);
     EXPECT_FALSE(cached(memory.data, memory.size)) << name;
@@ -73,10 +73,10 @@ TEST_F(LabRegistry, ForgetsPagesThatLeftUnseenWhenTheirAddressIsWatchedAgain) {
   start(1);
   const Mapping memory(4 * page);
   memory.fill(1);
-  const auto old = pin(memory.data + 3 * page, page);
+  const auto old = register_memory(memory.data + 3 * page, page);
   replacements[0].apply(memory);
   EXPECT_FALSE(cached(memory.data + 2 * page, page));
-  EXPECT_NE(pin(memory.data + 3 * page, page), old);
+  EXPECT_NE(register_memory(memory.data + 3 * page, page), old);
 }
 
 TEST_F(LabRegistry, KeepsARangeOfSeveralAreas) {
@@ -93,7 +93,7 @@ TEST_F(LabRegistry, ALargeBlockIsDeregisteredBeforeFreeReturns) {
   start(1);
   constexpr std::size_t size = 33 << 20;
   std::vector<char> block(size);
-  const std::weak_ptr region = pin(block.data(), size);
+  const std::weak_ptr region = register_memory(block.data(), size);
   EXPECT_FALSE(region.expired());
   block = std::vector<char>();
   EXPECT_TRUE(region.expired());
@@ -128,7 +128,7 @@ TEST_F(LabRegistry, KeepsNoSharedMemoryAndRefusesNoMemory) {
   EXPECT_FALSE(cached(shared.data, page));
   EXPECT_FALSE(cached(shared.data, page));
   mprotect(shared.data, page, PROT_NONE);
-  EXPECT_FALSE(pin(shared.data, page));
+  EXPECT_FALSE(register_memory(shared.data, page));
 }
 
 TEST_F(LabRegistry, LeavesAMappingInOnePiece) {
@@ -155,7 +155,7 @@ TEST_F(LabRegistry, ThreadsThatTradeAddressesSeeTheirOwnData) {
     while (!stop.stop_requested()) {
       const Mapping memory(2 * page);
       memory.fill(0);
-      pin(memory.data, memory.size);
+      register_memory(memory.data, memory.size);
     }
   });
   for (int round = 1; round < 100; ++round) {

@@ -96,14 +96,14 @@ struct Node : Receiver {
 // Memory of one node that others may reach.
 struct Exposed {
   Exposed(Node& node, Data contents, Access access = Access::window)
-      : data(std::move(contents)), region(node.netmod->pin(data.data(), data.size(), access)) {}
+      : data(std::move(contents)), region(node.netmod->register_memory(data.data(), data.size(), access)) {}
   std::uint64_t address(std::size_t offset) const { return reinterpret_cast<std::uintptr_t>(&data[offset]); }
   Remote at(std::size_t offset) const { return {address(offset), region->remote_key}; }
   Segment part(std::size_t offset, std::size_t length) const {
     return {address(offset), length, region->local_key};
   }
   Data data;
-  std::shared_ptr<const Region> region;
+  std::shared_ptr<const MemoryRegion> region;
 };
 
 class Rig : public testing::Test {

@@ -187,7 +187,7 @@ TEST(WindowPages, StayWhileTheirNeighboursAreDropped) {
     EXPECT_TRUE(memory.holds(0));
     return states;
   };
-  const auto region = std::make_shared<const Region>();
+  const auto region = std::make_shared<const MemoryRegion>();
   auto wide = keep_pages(region, memory.data + page + 8, 3 * page);
   auto inner = keep_pages(region, memory.data + 2 * page, page);
   const auto apart = keep_pages(region, memory.data + 7 * page - 1, 1);
@@ -202,7 +202,7 @@ TEST(WindowPages, StayWhileTheirNeighboursAreDropped) {
 
 TEST(WindowPages, OfSharedMemoryAreClearedOnlyByARemoval) {
   const Mapping memory(half, MAP_SHARED);
-  const auto kept = keep_pages(std::make_shared<const Region>(), memory.data, memory.size);
+  const auto kept = keep_pages(std::make_shared<const MemoryRegion>(), memory.data, memory.size);
   memory.fill(1);
   EXPECT_EQ(madvise(memory.data, memory.size, MADV_DONTNEED), 0);
   EXPECT_TRUE(memory.holds(1));

@@ -48,7 +48,7 @@ Task Gate::set_up(Team leaders) {
   Card& own = cards[leaders.rank];
   own.atomics = netmod.limits().atomics ? 1 : 0;
   if (leaders.rank == 0 && own.atomics != 0)
-    region_ = netmod.pin(&word_, sizeof(word_), netmod::Access::window);
+    region_ = netmod.register_memory(&word_, sizeof(word_), netmod::Access::window);
   if (region_) own.counter = {address_of(&word_), region_->remote_key};
   const Parts all{Buffer::raw(cards.data(), cards.size() * sizeof(Card)), sizeof(Card)};
   co_await allgather(leaders, all[leaders.rank], all);

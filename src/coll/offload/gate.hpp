@@ -28,7 +28,7 @@ class Gate final : public Attachment {
   std::deque<runtime::Event*> queued_;
   netmod::Remote counter_{};  // The address is 0 if some node has no atomics.
   std::uint64_t word_ = 0;    // Only the adapter touches it.
-  std::shared_ptr<const netmod::Region> region_;
+  std::shared_ptr<const netmod::MemoryRegion> region_;
 };
 
 }  // namespace vb::coll::offload

@@ -26,7 +26,7 @@ Plan::Plan(Call call, const std::function<Task(Plan&, Call&)>& rehearse) {
   // This leaves each buffer in the cache as a whole, where all its steps will find it.
   for (const StandIn& each : stand_ins_) {
     if (!each.sent && !each.received) continue;
-    runtime::rdma_netmod()->pin(each.real.base, each.real.size,
+    runtime::rdma_netmod()->register_memory(each.real.base, each.real.size,
                                 each.sent ? netmod::Access::source : netmod::Access::destination);
   }
   stand_ins_.clear();
@@ -93,8 +93,8 @@ void Plan::place_staged_steps() {
   if (total == 0) return;
   // As a window, that is for writing too: a page pinned only for reading could be replaced by the first
   // store.
-  staging_region_ = runtime::rdma_netmod()->pin(staging_.emplace(total).data, total, netmod::Access::window);
-  const netmod::Region* region = staging_region_.get();
+  staging_region_ = runtime::rdma_netmod()->register_memory(staging_.emplace(total).data, total, netmod::Access::window);
+  const netmod::MemoryRegion* region = staging_region_.get();
   if (region == nullptr) staging_.reset();
   for (Step& step : steps_) {
     if (!step.staged || region == nullptr) continue;

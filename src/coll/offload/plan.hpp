@@ -22,7 +22,7 @@ class Plan final : Transport {
     bool sends;
     std::size_t size;
     std::byte* place;
-    const netmod::Region* region;  // Null unless the place is in the plan's registered memory.
+    const netmod::MemoryRegion* region;  // Null unless the place is in the plan's registered memory.
     bool staged;                   // The data is copied to or from the place.
   };
 
@@ -56,7 +56,7 @@ class Plan final : Transport {
   std::vector<StandIn> stand_ins_;
   std::vector<Step> steps_;
   std::optional<Scratch> staging_;
-  std::shared_ptr<const netmod::Region> staging_region_;
+  std::shared_ptr<const netmod::MemoryRegion> staging_region_;
 };
 
 }  // namespace vb::coll::offload

@@ -40,7 +40,7 @@ class Lodging {
       region = planned->region;
     } else if (netmod::Netmod* netmod = runtime::rdma_netmod(); netmod != nullptr && data.size > short_step) {
       place = data.contiguous() ? data.base : copy_.emplace(data.size).data;
-      pinned_ = netmod->pin(place, data.size, access);
+      pinned_ = netmod->register_memory(place, data.size, access);
       region = pinned_.get();
       if (region == nullptr) copy_.reset();
     }
@@ -48,12 +48,12 @@ class Lodging {
   }
 
   std::byte* place = nullptr;
-  const netmod::Region* region = nullptr;  // Null if there is no such run.
+  const netmod::MemoryRegion* region = nullptr;  // Null if there is no such run.
   bool staged = false;
 
  private:
   std::optional<Scratch> copy_;
-  std::shared_ptr<const netmod::Region> pinned_;
+  std::shared_ptr<const netmod::MemoryRegion> pinned_;
 };
 
 Task send_pieces(runtime::Link& link, Buffer data, Pull pull) {

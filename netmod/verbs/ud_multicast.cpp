@@ -1,5 +1,5 @@
 // librdmacm only makes the switches forward the group. The queue pair is on the netmod's own device context.
-#include "netmod/verbs/membership.hpp"
+#include "netmod/verbs/ud_multicast.hpp"
 
 #include <arpa/inet.h>
 
@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "base/setting.hpp"
-#include "netmod/verbs/cm.hpp"
+#include "netmod/verbs/rdma_cm.hpp"
 
 namespace vb::netmod::verbs {
 namespace {
@@ -32,9 +32,9 @@ sockaddr_in group_address(std::uint64_t choice) {
   return group;
 }
 
-class Membership final : public Multicast {
+class UdMulticast final : public Multicast {
  public:
-  Membership(const Device& device, sockaddr_in group)
+  UdMulticast(const Device& device, sockaddr_in group)
       : device_(device),
         mtu_(std::size_t{128} << device.location.mtu),
         receives_(static_cast<std::uint32_t>(receive_bytes / std::max(mtu_, least_datagram))),
@@ -51,7 +51,7 @@ class Membership final : public Multicast {
     check_call(rdma_join_multicast(id_.get(), reinterpret_cast<sockaddr*>(&group), nullptr) == 0,
                "rdma_join_multicast");
   }
-  ~Membership() override {
+  ~UdMulticast() override {
     if (attached_) ibv_detach_mcast(qp_.get(), &group_.ah_attr.grh.dgid, group_.ah_attr.dlid);
   }
 
@@ -159,11 +159,11 @@ class Membership final : public Multicast {
   const std::size_t mtu_;
   const std::uint32_t receives_;
   const std::chrono::steady_clock::time_point deadline_ = std::chrono::steady_clock::now() + longest_join;
-  Held<rdma_event_channel> events_;
-  Held<rdma_cm_id> id_;  // Its end leaves the group.
+  RdmaCmOwned<rdma_event_channel> events_;
+  RdmaCmOwned<rdma_cm_id> id_;  // Its end leaves the group.
   Descriptor socket_;
   rdma_ud_param group_{};
-  std::optional<Arena> arena_;
+  std::optional<RegisteredArena> arena_;
   Owned<ibv_ah> path_;
   Owned<ibv_cq> sent_, received_;
   Owned<ibv_qp> qp_;
@@ -175,7 +175,7 @@ class Membership final : public Multicast {
 }  // namespace
 
 std::unique_ptr<Multicast> join_group(const Device& device, std::uint64_t choice) {
-  return std::make_unique<Membership>(device, group_address(choice));
+  return std::make_unique<UdMulticast>(device, group_address(choice));
 }
 
 }  // namespace vb::netmod::verbs

@@ -3,7 +3,7 @@
 
 #include <rdma/rdma_cma.h>
 
-#include "netmod/verbs/courier.hpp"
+#include "netmod/verbs/connection_manager.hpp"
 
 namespace vb::netmod::verbs {
 
@@ -12,17 +12,17 @@ struct Release {
   void operator()(rdma_cm_id* id) const { rdma_destroy_id(id); }
 };
 template <class T>
-using Held = std::unique_ptr<T, Release>;
+using RdmaCmOwned = std::unique_ptr<T, Release>;
 
 inline void check_call(bool succeeded, const char* action) {
   if (!succeeded) check(errno != 0 ? errno : EIO, action);
 }
 
 // Reading it does not block.
-Held<rdma_event_channel> make_event_channel();
+RdmaCmOwned<rdma_event_channel> make_event_channel();
 // librdmacm knows a port only by an IP address on it. Throws if there is none.
-Held<rdma_cm_id> bind_to_port(const Device& device, rdma_event_channel* events, rdma_port_space space);
+RdmaCmOwned<rdma_cm_id> bind_to_port(const Device& device, rdma_event_channel* events, rdma_port_space space);
 
-std::unique_ptr<Courier> make_cm_courier(const Device& device);
+std::unique_ptr<ConnectionManager> make_rdma_cm(const Device& device);
 
 }  // namespace vb::netmod::verbs

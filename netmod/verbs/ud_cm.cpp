@@ -1,4 +1,4 @@
-#include "netmod/verbs/mailbox.hpp"
+#include "netmod/verbs/ud_cm.hpp"
 
 namespace vb::netmod::verbs {
 namespace {
@@ -8,9 +8,9 @@ constexpr std::uint32_t largest_mtu = 4096;
 
 }  // namespace
 
-Mailbox::Mailbox(const Device& device)
+UdCm::UdCm(const Device& device)
     : device_(device),
-      arena_(device.pd.get(), (sends + receives) * sizeof(Letter) + largest_mtu, IBV_ACCESS_LOCAL_WRITE),
+      arena_(device.pd.get(), (sends + receives) * sizeof(CmPacket) + largest_mtu, IBV_ACCESS_LOCAL_WRITE),
       events_(own(ibv_create_comp_channel(device.context.get()), "ibv_create_comp_channel")),
       sent_(own(ibv_create_cq(device.context.get(), sends, nullptr, nullptr, 0), "ibv_create_cq")),
       received_(
@@ -34,25 +34,25 @@ Mailbox::Mailbox(const Device& device)
   check(ibv_req_notify_cq(received_.get(), 0), "ibv_req_notify_cq");
 }
 
-void Mailbox::post_receive(std::uint64_t index) {
+void UdCm::post_receive(std::uint64_t index) {
   // A stray datagram that did not fit would break the queue pair, so all receives share a place for the
   // excess.
-  std::array<ibv_sge, 2> pieces{{{address_of(&letter(index)), sizeof(Letter), arena_.mr().lkey},
-                                 {address_of(&letter(sends + receives)), largest_mtu, arena_.mr().lkey}}};
+  std::array<ibv_sge, 2> pieces{{{address_of(&packet(index)), sizeof(CmPacket), arena_.mr().lkey},
+                                 {address_of(&packet(sends + receives)), largest_mtu, arena_.mr().lkey}}};
   ibv_recv_wr request{.wr_id = index, .sg_list = pieces.data(), .num_sge = pieces.size()};
   ibv_recv_wr* refused = nullptr;
   check(ibv_post_recv(qp_.get(), &request, &refused), "ibv_post_recv");
 }
 
-int Mailbox::send(Peer /*peer*/, const Address& to, const Handshake& handshake) {
+int UdCm::send(Peer /*peer*/, const Address& to, const Handshake& handshake) {
   for (ibv_wc done; ibv_poll_cq(sent_.get(), 1, &done) == 1;) paths_[completed_++ % sends].reset();
   if (posted_ - completed_ == sends) return ENOBUFS;
   const std::size_t index = posted_ % sends;
   ibv_ah_attr path = device_.path_to(to.location);
   paths_[index].reset(ibv_create_ah(device_.pd.get(), &path));
   if (!paths_[index]) return errno;
-  letter(index).handshake = handshake;
-  ibv_sge piece{address_of(&letter(index).handshake), sizeof handshake, arena_.mr().lkey};
+  packet(index).handshake = handshake;
+  ibv_sge piece{address_of(&packet(index).handshake), sizeof handshake, arena_.mr().lkey};
   ibv_send_wr request{.sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND};
   request.wr.ud = {paths_[index].get(), to.qpn, qkey};
   ibv_send_wr* refused = nullptr;
@@ -61,7 +61,7 @@ int Mailbox::send(Peer /*peer*/, const Address& to, const Handshake& handshake) 
   return error;
 }
 
-std::optional<Courier::Delivery> Mailbox::receive() {
+std::optional<ConnectionManager::Delivery> UdCm::receive() {
   for (bool armed = false;;) {
     ibv_wc done;
     if (ibv_poll_cq(received_.get(), 1, &done) != 1) {
@@ -72,9 +72,9 @@ std::optional<Courier::Delivery> Mailbox::receive() {
     }
     if (done.status != IBV_WC_SUCCESS)
       throw_setup_error("a handshake was not received: {}", ibv_wc_status_str(done.status));
-    const Handshake handshake = letter(done.wr_id).handshake;
+    const Handshake handshake = packet(done.wr_id).handshake;
     post_receive(done.wr_id);
-    if (done.byte_len == sizeof(Letter)) return Delivery{handshake};
+    if (done.byte_len == sizeof(CmPacket)) return Delivery{handshake};
   }
 }
 

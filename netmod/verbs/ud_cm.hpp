@@ -1,30 +1,30 @@
 // The process's datagram queue pair. It carries handshakes, and may lose, repeat or reorder them.
 #pragma once
 
-#include "netmod/verbs/courier.hpp"
+#include "netmod/verbs/connection_manager.hpp"
 
 namespace vb::netmod::verbs {
 
-class Mailbox final : public Courier {
+class UdCm final : public ConnectionManager {
  public:
-  explicit Mailbox(const Device& device);
+  explicit UdCm(const Device& device);
 
-  void sign(Address& address) const override { address.qpn = qp_->qp_num; }
+  void fill_address(Address& address) const override { address.qpn = qp_->qp_num; }
   int send(Peer peer, const Address& to, const Handshake& handshake) override;
   std::optional<Delivery> receive() override;
   int descriptor() const override { return events_->fd; }
 
  private:
   static constexpr std::uint32_t sends = 32, receives = 224;
-  struct Letter {
+  struct CmPacket {
     ibv_grh route;  // Room for it comes first in every received datagram.
     Handshake handshake;
   };
-  Letter& letter(std::size_t index) const { return reinterpret_cast<Letter*>(arena_.data())[index]; }
+  CmPacket& packet(std::size_t index) const { return reinterpret_cast<CmPacket*>(arena_.data())[index]; }
   void post_receive(std::uint64_t index);
 
   const Device& device_;
-  Arena arena_;
+  RegisteredArena arena_;
   std::array<Owned<ibv_ah>, sends> paths_;  // Each lives until its send has completed.
   std::uint64_t posted_ = 0, completed_ = 0;
   Owned<ibv_comp_channel> events_;

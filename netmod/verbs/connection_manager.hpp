@@ -19,17 +19,17 @@ struct Path {
   std::uint32_t send_psn, receive_psn;
 };
 
-class Courier {
+class ConnectionManager {
  public:
   struct Delivery {
     Handshake handshake;
-    // If the courier finds paths. Then only the lower rank of a pair may begin, and the other asks it to.
+    // If the connection manager finds paths. Then only the lower rank of a pair may begin, and the other asks it to.
     std::optional<Path> path;
   };
 
-  virtual ~Courier() = default;
+  virtual ~ConnectionManager() = default;
   // Fills in where this process is reached.
-  virtual void sign(Address& address) const = 0;
+  virtual void fill_address(Address& address) const = 0;
   // An error number, or 0 if the handshake is on its way.
   virtual int send(Peer peer, const Address& to, const Handshake& handshake) = 0;
   // To be called until it gives nothing; after that the next arrival makes `descriptor` readable.

@@ -2,7 +2,7 @@
 //
 // Its request, reply and confirmation carry the three stages. It cannot join two requests that cross, so only
 // the lower rank of a pair makes a real one. The higher rank's merely asks for that, and is rejected.
-#include "netmod/verbs/cm.hpp"
+#include "netmod/verbs/rdma_cm.hpp"
 
 #include <ifaddrs.h>
 
@@ -15,40 +15,40 @@ constexpr int resolve_milliseconds = 5000;
 constexpr int backlog = 1024;
 
 // What a Handshake holds that librdmacm does not tell.
-struct Greeting {
+struct PrivateData {
   std::uint64_t secret, own_secret;
   Remote scratch;
   Peer from;
   std::uint32_t channel, credits, version, ip;
   std::uint16_t port, reads;
 };
-static_assert(sizeof(Greeting) == 56, "the most that a request carries");
+static_assert(sizeof(PrivateData) == 56, "the most that a request carries");
 
-class CmCourier final : public Courier {
+class RdmaCm final : public ConnectionManager {
  public:
-  explicit CmCourier(const Device& device)
+  explicit RdmaCm(const Device& device)
       : device_(device),
         events_(make_event_channel()),
         listener_(bind_to_port(device, events_.get(), RDMA_PS_TCP)) {
     check_call(rdma_listen(listener_.get(), backlog) == 0, "rdma_listen");
   }
 
-  void sign(Address& address) const override {
+  void fill_address(Address& address) const override {
     address.ip = listener_->route.addr.src_sin.sin_addr.s_addr;
     address.port = rdma_get_src_port(listener_.get());
   }
   int descriptor() const override { return events_->fd; }
 
   int send(Peer peer, const Address& to, const Handshake& handshake) override {
-    Call& call = calls_[{peer, handshake.channel}];
+    CmConnection& call = calls_[{peer, handshake.channel}];
     call.peer = peer;
     call.handshake = handshake;
-    if (handshake.stage == Stage::created) return call.id ? 0 : dial(call, to);
+    if (handshake.stage == Stage::created) return call.id ? 0 : resolve_address(call, to);
     if (handshake.stage == Stage::ready) return rdma_establish(call.id.get()) == 0 ? 0 : errno;
     if (!unanswered_) return 0;  // The kernel repeats a reply.
     call.id = std::move(unanswered_);
     call.id->context = &call;
-    return greet(rdma_accept, call, handshake.terms.qpn);
+    return send_private_data(rdma_accept, call, handshake.qp_info.qpn);
   }
 
   std::optional<Delivery> receive() override {
@@ -56,27 +56,27 @@ class CmCourier final : public Courier {
       if (const auto refused = std::move(unanswered_)) rdma_reject(refused.get(), nullptr, 0);
       if (rdma_get_cm_event(events_.get(), &next) != 0) return std::nullopt;
       const rdma_cm_event event = *next;
-      Greeting greeting{};
-      if (event.param.conn.private_data != nullptr && event.param.conn.private_data_len >= sizeof greeting)
-        greeting = load<Greeting>(event.param.conn.private_data);
+      PrivateData private_data{};
+      if (event.param.conn.private_data != nullptr && event.param.conn.private_data_len >= sizeof private_data)
+        private_data = load<PrivateData>(event.param.conn.private_data);
       rdma_ack_cm_event(next);
-      if (auto delivery = handle(event, greeting)) return delivery;
+      if (auto delivery = handle(event, private_data)) return delivery;
     }
   }
 
  private:
-  struct Call {
-    Held<rdma_cm_id> id;
+  struct CmConnection {
+    RdmaCmOwned<rdma_cm_id> id;
     Peer peer;
     Handshake handshake;  // The last from this end.
     int error = 0;
   };
 
   // Returns why the attempt before this one failed, if it did.
-  int dial(Call& call, const Address& to) {
+  int resolve_address(CmConnection& call, const Address& to) {
     rdma_cm_id* id = nullptr;
     if (rdma_create_id(events_.get(), &id, &call, RDMA_PS_TCP) != 0) return errno;
-    Held<rdma_cm_id> made(id);
+    RdmaCmOwned<rdma_cm_id> made(id);
     std::uint8_t service = device_.route.traffic_class;
     rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service, sizeof service);
     sockaddr_in here{AF_INET, 0, listener_->route.addr.src_sin.sin_addr};
@@ -88,47 +88,47 @@ class CmCourier final : public Courier {
     return call.error;
   }
 
-  static int greet(int (*action)(rdma_cm_id*, rdma_conn_param*), Call& call, std::uint32_t qpn) {
-    const auto& [secret, version, stage, from, channel, terms] = call.handshake;
-    const Address& own = terms.address;
-    const Greeting greeting{secret,
+  static int send_private_data(int (*action)(rdma_cm_id*, rdma_conn_param*), CmConnection& call, std::uint32_t qpn) {
+    const auto& [secret, version, stage, from, channel, qp_info] = call.handshake;
+    const Address& own = qp_info.address;
+    const PrivateData private_data{secret,
                             own.secret,
-                            terms.scratch,
+                            qp_info.scratch,
                             from,
                             channel,
-                            terms.credits,
+                            qp_info.credits,
                             version,
                             own.ip,
                             static_cast<std::uint16_t>(own.port),
                             own.location.reads};
     rdma_conn_param parameters{
-        .private_data = &greeting, .private_data_len = sizeof greeting, .srq = 1, .qp_num = qpn};
+        .private_data = &private_data, .private_data_len = sizeof private_data, .srq = 1, .qp_num = qpn};
     return action(call.id.get(), &parameters) == 0 ? 0 : errno;
   }
 
-  std::optional<Delivery> deliver(const rdma_cm_event& event, const Greeting& greeting, Stage stage) const {
+  std::optional<Delivery> deliver(const rdma_cm_event& event, const PrivateData& private_data, Stage stage) const {
     ibv_qp_attr receiving{.qp_state = IBV_QPS_RTR}, sending{.qp_state = IBV_QPS_RTS};
     int fields = 0;
     if (rdma_init_qp_attr(event.id, &receiving, &fields) != 0 ||
         rdma_init_qp_attr(event.id, &sending, &fields) != 0)
       return std::nullopt;
-    Address address{device_.location, greeting.own_secret, 0, 0, greeting.ip, greeting.port};
-    address.location.reads = static_cast<std::uint8_t>(greeting.reads);
-    return Delivery{{greeting.secret,
-                     greeting.version,
+    Address address{device_.location, private_data.own_secret, 0, 0, private_data.ip, private_data.port};
+    address.location.reads = static_cast<std::uint8_t>(private_data.reads);
+    return Delivery{{private_data.secret,
+                     private_data.version,
                      stage,
-                     greeting.from,
-                     greeting.channel,
-                     {address, greeting.scratch, receiving.dest_qp_num, greeting.credits}},
+                     private_data.from,
+                     private_data.channel,
+                     {address, private_data.scratch, receiving.dest_qp_num, private_data.credits}},
                     Path{receiving.ah_attr, receiving.path_mtu, sending.sq_psn, receiving.rq_psn}};
   }
 
-  std::optional<Delivery> handle(const rdma_cm_event& event, const Greeting& greeting) {
+  std::optional<Delivery> handle(const rdma_cm_event& event, const PrivateData& private_data) {
     if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
       unanswered_.reset(event.id);
-      return deliver(event, greeting, Stage::created);
+      return deliver(event, private_data, Stage::created);
     }
-    auto* call = static_cast<Call*>(event.id->context);
+    auto* call = static_cast<CmConnection*>(event.id->context);
     if (call == nullptr) return std::nullopt;
     int error = 0;
     switch (event.event) {
@@ -137,14 +137,14 @@ class CmCourier final : public Courier {
         break;
       case RDMA_CM_EVENT_ROUTE_RESOLVED:
         // The peer's kernel would take the reply for a stale one if a request had named the same queue pair.
-        error = greet(rdma_connect, *call,
-                      call->handshake.terms.qpn ^ (call->peer < call->handshake.from ? 0x800000 : 0));
+        error = send_private_data(rdma_connect, *call,
+                      call->handshake.qp_info.qpn ^ (call->peer < call->handshake.from ? 0x800000 : 0));
         break;
       case RDMA_CM_EVENT_CONNECT_RESPONSE:
-        return deliver(event, greeting, Stage::connected);
+        return deliver(event, private_data, Stage::connected);
       case RDMA_CM_EVENT_ESTABLISHED: {
         Handshake done = call->handshake;
-        done.secret = done.terms.address.secret;
+        done.secret = done.qp_info.address.secret;
         done.stage = Stage::ready;
         done.from = call->peer;
         return Delivery{done};
@@ -166,22 +166,22 @@ class CmCourier final : public Courier {
   }
 
   const Device& device_;
-  Held<rdma_event_channel> events_;
-  Held<rdma_cm_id> listener_;
-  Held<rdma_cm_id> unanswered_;                           // The request that was delivered last.
-  std::map<std::pair<Peer, std::uint32_t>, Call> calls_;  // By peer and channel.
+  RdmaCmOwned<rdma_event_channel> events_;
+  RdmaCmOwned<rdma_cm_id> listener_;
+  RdmaCmOwned<rdma_cm_id> unanswered_;                           // The request that was delivered last.
+  std::map<std::pair<Peer, std::uint32_t>, CmConnection> calls_;  // By peer and channel.
 };
 
 }  // namespace
 
-Held<rdma_event_channel> make_event_channel() {
-  Held<rdma_event_channel> events(rdma_create_event_channel());
+RdmaCmOwned<rdma_event_channel> make_event_channel() {
+  RdmaCmOwned<rdma_event_channel> events(rdma_create_event_channel());
   check_call(events != nullptr, "rdma_create_event_channel");
   fcntl(events->fd, F_SETFL, O_NONBLOCK);
   return events;
 }
 
-Held<rdma_cm_id> bind_to_port(const Device& device, rdma_event_channel* events, rdma_port_space space) {
+RdmaCmOwned<rdma_cm_id> bind_to_port(const Device& device, rdma_event_channel* events, rdma_port_space space) {
   ifaddrs* first = nullptr;
   check_call(getifaddrs(&first) == 0, "getifaddrs");
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> list(first, freeifaddrs);
@@ -193,7 +193,7 @@ Held<rdma_cm_id> bind_to_port(const Device& device, rdma_event_channel* events, 
       continue;
     rdma_cm_id* made = nullptr;
     check_call(rdma_create_id(events, &made, nullptr, space) == 0, "rdma_create_id");
-    Held<rdma_cm_id> id(made);
+    RdmaCmOwned<rdma_cm_id> id(made);
     if (rdma_bind_addr(made, each->ifa_addr) == 0 && made->verbs != nullptr &&
         made->port_num == device.route.port &&
         ibv_get_device_guid(made->verbs->device) == ibv_get_device_guid(device.context->device))
@@ -202,6 +202,6 @@ Held<rdma_cm_id> bind_to_port(const Device& device, rdma_event_channel* events, 
   throw_setup_error("{} has no IPv4 address; give it one, on InfiniBand through IPoIB", device.name);
 }
 
-std::unique_ptr<Courier> make_cm_courier(const Device& device) { return std::make_unique<CmCourier>(device); }
+std::unique_ptr<ConnectionManager> make_rdma_cm(const Device& device) { return std::make_unique<RdmaCm>(device); }
 
 }  // namespace vb::netmod::verbs
