@@ -42,7 +42,7 @@ target_include_directories(verbena PUBLIC src . ${PROJECT_BINARY_DIR}/include ${
 target_include_directories(verbena SYSTEM PRIVATE ${PROJECT_BINARY_DIR} ${HWY_INCLUDE_DIR} ${descriptor_include})
 target_link_libraries(verbena PUBLIC fmt::fmt PkgConfig::hwloc PkgConfig::ibverbs ${PMI2_LIBRARY} Threads::Threads
                                      ${CMAKE_DL_LIBS})
-set_source_files_properties(src/runtime/launcher_pmix.cpp PROPERTIES INCLUDE_DIRECTORIES "${pmix_INCLUDE_DIRS}")
+set_source_files_properties(src/runtime/bootstrap/launcher_pmix.cpp PROPERTIES INCLUDE_DIRECTORIES "${pmix_INCLUDE_DIRS}")
 
 # hide_cxx_runtime(TARGET): the library gets its own hidden copy of the C++ runtime and fmt. The loader keeps
 # the first library of each name, so ours would otherwise take the place of a program's, or the reverse.

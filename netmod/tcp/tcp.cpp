@@ -53,7 +53,7 @@ void close_socket(int poller, Descriptor& socket) {
 
 class SendSocket final : public Endpoint, Watched {
  public:
-  SendSocket(int poller, Peer peer, SocketAddress place, const Hello& hello, const Acquaintances& resolver)
+  SendSocket(int poller, Peer peer, SocketAddress place, const Hello& hello, const PeerResolver& resolver)
       : poller_(poller), peer_(peer), place_(place), hello_(hello), resolver_(resolver) {
     call();
   }
@@ -151,7 +151,7 @@ class SendSocket final : public Endpoint, Watched {
   const Peer peer_;
   const SocketAddress place_;
   const Hello hello_;
-  const Acquaintances& resolver_;
+  const PeerResolver& resolver_;
   Descriptor socket_;
   Stage stage_ = Stage::dialled;
   int dials_ = 0;
@@ -163,7 +163,7 @@ class SendSocket final : public Endpoint, Watched {
 
 class ReceiveSocket final : public Watched {
  public:
-  ReceiveSocket(int poller, Descriptor socket, Peer peer, Receiver& receiver, const Acquaintances& resolver)
+  ReceiveSocket(int poller, Descriptor socket, Peer peer, Receiver& receiver, const PeerResolver& resolver)
       : poller_(poller), socket_(std::move(socket)), peer_(peer), receiver_(receiver), resolver_(resolver) {}
   std::atomic<bool> ended{false};
   // From then on it belongs to the thread that polls.
@@ -201,7 +201,7 @@ class ReceiveSocket final : public Watched {
   Descriptor socket_;
   const Peer peer_;
   Receiver& receiver_;
-  const Acquaintances& resolver_;
+  const PeerResolver& resolver_;
   alignas(Frame) std::array<std::byte, 2 * max_payload> bytes_;
   std::size_t filled_ = 0;
   bool said_goodbye_ = true;
@@ -209,7 +209,7 @@ class ReceiveSocket final : public Watched {
 
 class TcpContext final : public Context {
  public:
-  TcpContext(const Identity& own, const Acquaintances& resolver, unsigned channel, Receiver& receiver)
+  TcpContext(const Identity& own, const PeerResolver& resolver, unsigned channel, Receiver& receiver)
       : own_(own),
         resolver_(resolver),
         channel_(channel),
@@ -251,7 +251,7 @@ class TcpContext final : public Context {
 
  private:
   const Identity& own_;
-  const Acquaintances& resolver_;
+  const PeerResolver& resolver_;
   const unsigned channel_;
   Receiver& receiver_;
   Descriptor poller_;
@@ -261,7 +261,7 @@ class TcpContext final : public Context {
 
 class Tcp final : public Netmod, Watched {
  public:
-  Tcp(Identity& own, unsigned channels, Acquaintances resolver) : own_(own), resolver_(resolver), contexts_(channels) {
+  Tcp(Identity& own, unsigned channels, PeerResolver resolver) : own_(own), resolver_(resolver), contexts_(channels) {
     own.place = listener_.place;
     own.secret = listener_.secret;
   }
@@ -295,7 +295,7 @@ class Tcp final : public Netmod, Watched {
   }
 
   const Identity& own_;
-  const Acquaintances resolver_;
+  const PeerResolver resolver_;
   const Limits limits_{.max_payload = max_payload};
   Listener listener_{sizeof(Hello)};
   std::vector<TcpContext*> contexts_;
@@ -303,7 +303,7 @@ class Tcp final : public Netmod, Watched {
 
 }  // namespace
 
-std::unique_ptr<Netmod> open(Identity& own, unsigned channels, Acquaintances resolver) {
+std::unique_ptr<Netmod> open(Identity& own, unsigned channels, PeerResolver resolver) {
   return std::make_unique<Tcp>(own, channels, resolver);
 }
 

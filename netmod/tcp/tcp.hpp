@@ -15,7 +15,7 @@ struct Identity {
 };
 
 // The caller's numbers for the processes of other jobs. Any thread may ask.
-struct Acquaintances {
+struct PeerResolver {
   Peer (*admit)(const Identity& identity);
   Identity (*identity_of)(Peer peer);
   // That process has gone without a word, or could not be reached.
@@ -25,6 +25,6 @@ struct Acquaintances {
 };
 
 // Fills in the place and the secret. Channel 0 must be opened last, since it accepts the connections of all.
-std::unique_ptr<Netmod> open(Identity& own, unsigned channels, Acquaintances resolver);
+std::unique_ptr<Netmod> open(Identity& own, unsigned channels, PeerResolver resolver);
 
 }  // namespace vb::netmod::tcp

@@ -109,7 +109,7 @@ class UdMulticast final : public Multicast {
   }
 
  private:
-  // A stranger's datagram that did not fit would break the queue pair, so a slot takes the port's longest.
+  // A remote-job peer's datagram that did not fit would break the queue pair, so a slot takes the port's longest.
   std::size_t slot_size() const { return mtu_ + cache_line; }
   std::byte* slot(std::uint64_t index) const { return arena_->data() + index * slot_size(); }
 

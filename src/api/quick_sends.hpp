@@ -13,9 +13,9 @@ template <class Int>
   if (threaded() || size - 1 >= pt2pt::longest_single_message || !is_memory(address) || tag < 0) return false;
   const auto* comm = find<comm::Comm>(reinterpret_cast<std::uintptr_t>(handle));
   if (comm == nullptr || !is_peer(dest, *comm)) return false;
-  runtime::Link* link = comm->channel->known_link((*comm->peers)[dest]);
-  return link != nullptr &&
-         pt2pt::send_now(*link, {comm->context, comm->rank, tag}, dtype::Buffer::raw(address, size));
+  runtime::VirtualConnection* vc = comm->channel->known_vc((*comm->peers)[dest]);
+  return vc != nullptr &&
+         pt2pt::send_now(*vc, {comm->context, comm->rank, tag}, dtype::Buffer::raw(address, size));
 }
 
 template <class Int>

@@ -20,7 +20,7 @@ struct Message {
   std::uint64_t word = 0;
   iovec data{&word, sizeof word};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-  // Without the padding, the kernel delivers one descriptor and closes any more that a stranger has sent.
+  // Without the padding, the kernel delivers one descriptor and closes any more that a remote-job peer has sent.
   msghdr header{.msg_iov = &data,
                 .msg_iovlen = 1,
                 .msg_control = control.data(),

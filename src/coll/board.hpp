@@ -68,7 +68,7 @@ class Board::Round {
       using runtime::Until<Condition>::Until;
       bool await_ready() {
         for (std::uint32_t tries = 0; !runtime::Until<Condition>::await_ready(); ++tries) {
-          if (tries >= 2 * runtime::Patience::free_spins) return false;
+          if (tries >= 2 * runtime::Backoff::free_spins) return false;
         }
         return true;
       }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "coll/construct_team.hpp"
-#include "runtime/strangers.hpp"
+#include "runtime/remote_jobs.hpp"
 
 namespace vb::coll {
 namespace {
@@ -112,7 +112,7 @@ Ref<Comm> join(const Founders& team, int leader, const FindBridge& find_bridge) 
     try {
       bridge = find_bridge();
       const Introduction own{terms, local.size(),
-                             local.has_strangers() || runtime::is_stranger(bridge.remote_leader)};
+                             local.has_remote_job_peers() || runtime::in_remote_job(bridge.remote_leader)};
       swap_with_leader(buffer_of_one(own), buffer_of_one(other));
       other.several_jobs |= own.several_jobs;
     } catch (const std::runtime_error& error) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "pt2pt/batch.hpp"
-#include "runtime/strangers.hpp"
+#include "runtime/remote_jobs.hpp"
 
 namespace vb::coll {
 namespace {
@@ -17,7 +17,7 @@ class Exchange : public pt2pt::Batch {
  public:
   explicit Exchange(const Founders& team) : Batch(*team.channel), team_(team) {}
   void send_to(Peer peer, const Buffer& data) {
-    send(channel.link(peer), envelope(runtime::self(), peer), data);
+    send(channel.vc(peer), envelope(runtime::self(), peer), data);
   }
   void receive_from(Peer peer, const Buffer& data) { receive(envelope(peer, runtime::self()), data); }
   void shift(Count distance, const Buffer& out, const Buffer& in) {

@@ -18,7 +18,7 @@ IntegerSetting shared_after{
 void State::attach(comm::Comm& comm) {
   auto state = std::make_unique<State>();
   state->nodes = Nodes::of(comm.group);
-  if (state->nodes && !comm.inter() && !comm.group->has_strangers())
+  if (state->nodes && !comm.inter() && !comm.group->has_remote_job_peers())
     state->fabric = std::make_unique<fabric::Fabric>(comm.session.get() != nullptr);
   state->board_due = shared_after.get();
   comm.collectives = std::move(state);

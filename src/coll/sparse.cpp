@@ -13,7 +13,7 @@ Task send_and_agree(Team peers, const SparseExchange& args, bool& agreed) {
   Call& call = *peers.call;
   pt2pt::Batch sends(*call.channel);
   for (const auto& [destination, data] : args.messages)
-    sends.send_synchronous(peers.link(destination), peers.envelope(call.rank), data);
+    sends.send_synchronous(peers.vc(destination), peers.envelope(call.rank), data);
   co_await sends;
   const Barrier barrier;
   co_await run(call, barrier);

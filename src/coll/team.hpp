@@ -106,7 +106,7 @@ struct Team {
   netmod::Peer peer(int member) const {
     return (*(lane == within_group ? call->group : call->peers))[in_group(member)];
   }
-  runtime::Link& link(int member) const { return call->channel->link(peer(member)); }
+  runtime::VirtualConnection& vc(int member) const { return call->channel->vc(peer(member)); }
 
   // What a message to this rank itself would do. It does nothing if the data is in place.
   void copy(const Buffer& from, const Buffer& to) const {
@@ -135,7 +135,7 @@ class Exchange : public pt2pt::Batch {
 
   void send(int to, const Buffer& data) {
     if (Transport* transport = team_.call->transport) return transport->send(team_.peer(to), data, *this);
-    Batch::send(team_.link(to), team_.envelope(team_.call->rank), data);
+    Batch::send(team_.vc(to), team_.envelope(team_.call->rank), data);
   }
   void receive(int from, const Buffer& data) {
     if (Transport* transport = team_.call->transport)

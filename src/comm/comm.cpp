@@ -4,7 +4,7 @@
 #include <mutex>
 #include <unordered_set>
 
-#include "runtime/strangers.hpp"
+#include "runtime/remote_jobs.hpp"
 
 namespace vb::comm {
 namespace {
@@ -28,7 +28,7 @@ std::unordered_set<Comm*>& living() {
 }  // namespace
 
 ContextId coin_context() {
-  if (runtime::meets_strangers())
+  if (runtime::meets_remote_jobs())
     return drawn | netmod::tcp::random_number() % (drawn / traffic_kinds) * traffic_kinds;
   static constinit std::atomic<ContextId> count{self_context / traffic_kinds + 1};
   const ContextId serial = count.fetch_add(1, std::memory_order_relaxed);

@@ -51,8 +51,8 @@ class Comm : public ErrorScope {
 
   bool inter() const { return peers.get() != group.get(); }
   int size() const { return group->size(); }
-  // The link to a rank of `peers`. Needs the channel's guard.
-  runtime::Link& link(int peer_rank) const { return channel->link((*peers)[peer_rank]); }
+  // The VC to a rank of `peers`. Needs the channel's guard.
+  runtime::VirtualConnection& vc(int peer_rank) const { return channel->vc((*peers)[peer_rank]); }
   // Makes a predefined handle invalid. The object stays, since references to it are not counted.
   void withdraw() { renew_handle(); }
 

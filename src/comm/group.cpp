@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "mpi_types.h"
-#include "runtime/strangers.hpp"
+#include "runtime/remote_jobs.hpp"
 
 namespace vb::comm {
 namespace {
@@ -42,9 +42,9 @@ int checked_length(const Group& group, const int (&range)[3]) {
 
 }  // namespace
 
-bool Group::has_strangers() const {
+bool Group::has_remote_job_peers() const {
   if (size_ == 0) return false;
-  return runtime::is_stranger(members_.empty() ? std::max((*this)[0], (*this)[size_ - 1])
+  return runtime::in_remote_job(members_.empty() ? std::max((*this)[0], (*this)[size_ - 1])
                                                : members_[by_peer_.back()]);
 }
 

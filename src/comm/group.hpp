@@ -23,12 +23,12 @@ class Group : public Object {
     return members_.empty() ? first_ + static_cast<Peer>(stride_ * rank)
                             : members_[static_cast<std::size_t>(rank)];
   }
-  // MPI_UNDEFINED for a stranger.
+  // MPI_UNDEFINED for a remote-job peer.
   int rank_of(Peer peer) const;
   bool contains(Peer peer) const { return rank_of(peer) >= 0; }
   std::vector<Peer> members() const;
   // Whether a member belongs to another job.
-  bool has_strangers() const;
+  bool has_remote_job_peers() const;
 
   // A group of the same session. Without members it is MPI_GROUP_EMPTY.
   Ref<Group> derive(std::vector<Peer> members) const;

@@ -22,7 +22,7 @@ struct Answer {
 constexpr Count unanswered = -1;
 
 void on_question(Channel& channel, runtime::Peer from, Question question, Bytes place) {
-  channel.link(from).send(Message::file_answer, Answer{load<std::atomic<Count>*>(place.data()),
+  channel.vc(from).send(Message::file_answer, Answer{load<std::atomic<Count>*>(place.data()),
                                                        question.pointer->fetch_add(question.amount)});
 }
 void on_answer(Channel& /*channel*/, runtime::Peer /*from*/, Answer answer, Bytes /*none*/) {
@@ -40,7 +40,7 @@ Count File::fetch_add(SharedWord word, Count amount) {
   Channel& channel = runtime::service_channel();
   {
     const Guard guard = channel.guard();
-    channel.link((*comm->group)[0])
+    channel.vc((*comm->group)[0])
         .send(Message::file_question,
               Question{reinterpret_cast<std::atomic<Count>*>(shared_address_) + word, amount},
               bytes_of(&before));

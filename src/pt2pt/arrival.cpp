@@ -33,10 +33,10 @@ MessageEvent on_unexpected{Category::pt2pt, "message_unexpected",
 
 void on_stream_start(Channel& channel, Peer from, Envelope envelope, Bytes payload) {
   const auto size = load<std::uint64_t>(payload.data());
-  Link& link = channel.link(from);
+  VirtualConnection& vc = channel.vc(from);
   if (Transfer* receive = take_receive(channel, envelope))
-    return receive->accept_stream(link, envelope, size, {});
-  link.arriving[priority_of(envelope)] =
+    return receive->accept_stream(vc, envelope, size, {});
+  vc.arriving[priority_of(envelope)] =
       static_cast<Sink*>(&Arrival::add(channel, from, envelope, Arrival::Protocol::stream, size));
   on_unexpected.raise(envelope, size);
 }
@@ -44,7 +44,7 @@ void on_stream_start(Channel& channel, Peer from, Envelope envelope, Bytes paylo
 void on_piece(Channel& channel, Peer from, Piece piece, Bytes data) {
   void* sink = piece.receiver >= runtime::priorities
                    ? reinterpret_cast<void*>(piece.receiver)
-                   : channel.link(from).arriving[static_cast<Priority>(piece.receiver)];
+                   : channel.vc(from).arriving[static_cast<Priority>(piece.receiver)];
   static_cast<Sink*>(sink)->absorb(piece.offset, data);
 }
 
@@ -54,7 +54,7 @@ std::pair<Peer, Token> key_of(const Arrival& offer) {
 
 void on_offer(Channel& channel, Peer from, Envelope envelope, Bytes offer) {
   if (Transfer* receive = take_receive(channel, envelope))
-    return receive->accept_offer(channel.link(from), envelope, offer);
+    return receive->accept_offer(channel.vc(from), envelope, offer);
   Arrival& arrival = Arrival::add(channel, from, envelope, Arrival::Protocol::offer, offer.size());
   arrival.absorb(0, offer);
   if (auto& offers = Engine::of(channel).offers) offers->emplace(key_of(arrival), &arrival);
@@ -75,7 +75,7 @@ void on_cancel(Channel& channel, Peer from, Cancel cancel, Bytes /*none*/) {
   if (found == engine.offers->end() || found->second->probed) return;
   engine.matcher.remove(*found->second);
   found->second->destroy(channel);
-  channel.link(from).send(Message::finish, Finish{cancel.sender, 1});
+  channel.vc(from).send(Message::finish, Finish{cancel.sender, 1});
 }
 
 // A message cannot be left in the netmod's queue, and its sender may have reused its buffer. So when memory

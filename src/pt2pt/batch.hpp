@@ -2,7 +2,7 @@
 //
 //   Batch batch(*comm.channel);
 //   batch.receive({context, source, tag}, in);
-//   batch.send(comm.link(to), {context, comm.rank, tag}, out);
+//   batch.send(comm.VC(to), {context, comm.rank, tag}, out);
 //   co_await batch;
 #pragma once
 
@@ -31,9 +31,9 @@ class Batch : public runtime::Event {
     if (pending != 0) [[unlikely]]
       abort_unfinished();
   }
-  void send(runtime::Link& link, Envelope envelope, const dtype::Buffer& data);
+  void send(runtime::VirtualConnection& vc, Envelope envelope, const dtype::Buffer& data);
   // Finishes only once a receive has matched it.
-  void send_synchronous(runtime::Link& link, Envelope envelope, const dtype::Buffer& data);
+  void send_synchronous(runtime::VirtualConnection& vc, Envelope envelope, const dtype::Buffer& data);
   void receive(Envelope envelope, const dtype::Buffer& data);
 
   // Throws MPI_ERR_TRUNCATE if a message was longer than its receive. Awaiting does not, so that a
@@ -48,9 +48,9 @@ class Batch : public runtime::Event {
   [[noreturn]] static void abort_unfinished();
 };
 
-// Sends an empty message at once, ahead of the link's backlog and whatever the receiver's unexpected messages
+// Sends an empty message at once, ahead of the VC's backlog and whatever the receiver's unexpected messages
 // take. The caller's protocol must bound how many can wait there. Needs the guard.
-void notify(runtime::Link& link, Envelope envelope);
+void notify(runtime::VirtualConnection& vc, Envelope envelope);
 
 // The earliest message that waits for a receive of `envelope`, wildcards allowed. Needs the guard.
 struct Probed {

@@ -35,13 +35,13 @@ Channel& waiting_channel() {
   return runtime::channel(1);
 }
 
-runtime::Task deliver(Ref<comm::Comm> comm, Link& link, Envelope envelope, std::vector<std::byte> copy,
+runtime::Task deliver(Ref<comm::Comm> comm, VirtualConnection& vc, Envelope envelope, std::vector<std::byte> copy,
                       std::shared_ptr<Ledger> ledger, std::uint64_t ticket) {
   Batch batch(*comm);
   // A long message stays in the buffer that the user gave for it, and does not burden the receiver.
   const auto data = dtype::Buffer::raw(copy.data(), copy.size());
-  data.size > link.max_payload ? batch.send_synchronous(link, envelope, data)
-                               : batch.send(link, envelope, data);
+  data.size > vc.max_payload ? batch.send_synchronous(vc, envelope, data)
+                               : batch.send(vc, envelope, data);
   co_await batch;
   const Guard guard(buffers_lock);
   ledger->used -= copy.size();
@@ -119,7 +119,7 @@ void send_buffered(comm::Comm& comm, const dtype::Buffer& data, int dest, int ta
   }
   std::vector<std::byte> copy(data.size);
   data.pack(0, data.size, copy.data());
-  deliver(&comm, link_for_send(comm, dest), {comm.context, comm.rank, tag}, std::move(copy),
+  deliver(&comm, vc_for_send(comm, dest), {comm.context, comm.rank, tag}, std::move(copy),
           std::move(ledger), ticket)
       .start();
 }

@@ -6,7 +6,7 @@
 namespace vb::pt2pt {
 namespace {
 
-using runtime::Link;
+using runtime::VirtualConnection;
 
 IntegerSetting unexpected_limit{
     Category::pt2pt,
@@ -22,13 +22,13 @@ Counter throttles{Category::pt2pt, "throttled_senders",
 // Whenever the waiting messages pass a multiple of this, the system is asked whether it has more memory.
 constexpr std::size_t memory_check_interval = 1 << 20;
 
-void set_throttling(Link& link, std::uint8_t priorities) {
-  link.throttling = priorities;
-  link.send(runtime::Message::throttle, Throttle{priorities});
+void set_throttling(VirtualConnection& vc, std::uint8_t priorities) {
+  vc.throttling = priorities;
+  vc.send(runtime::Message::throttle, Throttle{priorities});
 }
 
 void on_throttle(runtime::Channel& channel, runtime::Peer from, Throttle throttle, Bytes /*none*/) {
-  channel.link(from).throttled = static_cast<std::uint8_t>(throttle.priorities);
+  channel.vc(from).throttled = static_cast<std::uint8_t>(throttle.priorities);
 }
 const runtime::OnMessage<on_throttle> throttle_handler(runtime::Message::throttle);
 
@@ -49,10 +49,10 @@ void FlowControl::add(runtime::Channel& channel, runtime::Peer from, Priority pr
   if (priority == Priority::library) library_bytes_ += bytes;
   if (!exceeds(priority, limit())) [[likely]]
     return;
-  Link& link = channel.link(from);
-  if ((link.throttling & bit_of(priority)) != 0) return;
-  set_throttling(link, link.throttling | bit_of(priority));
-  throttled_[priority].push_back(&link);
+  VirtualConnection& vc = channel.vc(from);
+  if ((vc.throttling & bit_of(priority)) != 0) return;
+  set_throttling(vc, vc.throttling | bit_of(priority));
+  throttled_[priority].push_back(&vc);
   throttles.add_on(channel.index);
 }
 
@@ -67,8 +67,8 @@ void FlowControl::subtract(Priority priority, std::size_t bytes) {
 void FlowControl::release_senders() {
   for (const Priority priority : {Priority::library, Priority::user}) {
     if (exceeds(priority, limit() / 2)) continue;
-    for (Link* link : std::exchange(throttled_[priority], {}))
-      set_throttling(*link, link->throttling & ~bit_of(priority));
+    for (VirtualConnection* vc : std::exchange(throttled_[priority], {}))
+      set_throttling(*vc, vc->throttling & ~bit_of(priority));
   }
   if (ceiling_ == no_ceiling || waiting_bytes.get() > ceiling_ / 2) return;
   ceiling_ = no_ceiling;

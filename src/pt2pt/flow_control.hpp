@@ -29,7 +29,7 @@ class FlowControl {
 
   std::size_t library_bytes_ = 0;  // The part of `waiting_bytes` that has Priority::library.
   std::size_t ceiling_ = no_ceiling;
-  runtime::ByPriority<std::vector<runtime::Link*>> throttled_{};
+  runtime::ByPriority<std::vector<runtime::VirtualConnection*>> throttled_{};
 };
 
 }  // namespace vb::pt2pt

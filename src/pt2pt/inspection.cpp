@@ -56,8 +56,8 @@ std::string name_of(Object& object) {
 
 std::string number(int value, int any) { return value == any ? "any" : std::to_string(value); }
 
-// Such as "rank 2, tag 7, on MPI_COMM_WORLD". `to` is the link of a send.
-std::string address(Envelope envelope, const Link* to = nullptr) {
+// Such as "rank 2, tag 7, on MPI_COMM_WORLD". `to` is the VC of a send.
+std::string address(Envelope envelope, const VirtualConnection* to = nullptr) {
   constexpr std::array<const char*, comm::traffic_kinds> purposes{
       "", "in a collective", "in a partitioned request", "in making a communicator"};
   const comm::ContextId traffic = envelope.context % comm::traffic_kinds;

@@ -30,8 +30,8 @@ class PersistentTransfer final : public Transfer {
       return start_receive({comm_.context, peer_, tag_}, buffer_);
     } else if (mode_ == Mode::buffered) {
       send_buffered(comm_, buffer_, peer_, tag_);
-    } else if (mode_ == Mode::synchronous || !send_now(comm_.link(peer_), outgoing, buffer_)) {
-      return start_send(link_for_send(comm_, peer_), outgoing, buffer_, mode_ == Mode::synchronous);
+    } else if (mode_ == Mode::synchronous || !send_now(comm_.vc(peer_), outgoing, buffer_)) {
+      return start_send(vc_for_send(comm_, peer_), outgoing, buffer_, mode_ == Mode::synchronous);
     }
     complete();
   }
@@ -71,7 +71,7 @@ class Exchange final : public Request, private Batch {
     received = &status;
     on_zero = [](netmod::Completion& batch) { static_cast<Exchange&>(batch).complete(); };
     if (source != MPI_PROC_NULL) receive({comm.context, source, receive_tag}, in);
-    if (dest != MPI_PROC_NULL) send(link_for_send(comm, dest), {comm.context, comm.rank, send_tag}, out);
+    if (dest != MPI_PROC_NULL) send(vc_for_send(comm, dest), {comm.context, comm.rank, send_tag}, out);
     finish();
   }
 
@@ -92,9 +92,9 @@ Request* start_send_slowly(comm::Comm& comm, const dtype::Buffer& data, int dest
     send_buffered(comm, data, dest, tag);
     return nullptr;
   }
-  Link& link = link_for_send(comm, dest);
+  VirtualConnection& vc = vc_for_send(comm, dest);
   Transfer& transfer = Transfer::take(*comm.channel);
-  transfer.start_send(link, {comm.context, comm.rank, tag}, data, mode == Mode::synchronous);
+  transfer.start_send(vc, {comm.context, comm.rank, tag}, data, mode == Mode::synchronous);
   if (transfer.done()) {
     transfer.dispose();
     return nullptr;

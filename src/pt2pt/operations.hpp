@@ -16,7 +16,7 @@ Request* start_send_slowly(comm::Comm& comm, const dtype::Buffer& data, int dest
                                                   int tag, Mode mode) {
   if (dest == MPI_PROC_NULL) return nullptr;
   const Guard guard(comm.channel->lock);
-  if (mode == Mode::standard && send_now(comm.link(dest), {comm.context, comm.rank, tag}, data))
+  if (mode == Mode::standard && send_now(comm.vc(dest), {comm.context, comm.rank, tag}, data))
     return nullptr;
   return start_send_slowly(comm, data, dest, tag, mode);
 }

@@ -64,7 +64,7 @@ class PartitionedSend final : public Partitioned {
     announcement_ = {comm::coin_context(), partitions_, partition_size_};
     if (dest == MPI_PROC_NULL) return;
     const Guard guard = channel->guard();
-    setup_.send(comm.link(dest), {comm.context + comm::partitioned, comm.rank, tag}, announcement_bytes());
+    setup_.send(comm.vc(dest), {comm.context + comm::partitioned, comm.rank, tag}, announcement_bytes());
   }
 
   void mark_ready(int partition) {
@@ -75,7 +75,7 @@ class PartitionedSend final : public Partitioned {
       throw_mpi_error(MPI_ERR_REQUEST, "partition {} is marked ready already; mark it once a start", partition);
     ready_[index] = true;
     if (peer_ != MPI_PROC_NULL) {
-      sends_.send(link_for_send(comm_, peer_), {announcement_.context, comm_.rank, partition},
+      sends_.send(vc_for_send(comm_, peer_), {announcement_.context, comm_.rank, partition},
                   data_.slice(index * partition_size_, partition_size_));
     }
     sends_.finish();

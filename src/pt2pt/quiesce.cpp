@@ -6,7 +6,7 @@
 
 #include "pt2pt/transfer.hpp"
 #include "runtime/runtime.hpp"
-#include "runtime/strangers.hpp"
+#include "runtime/remote_jobs.hpp"
 
 namespace vb::pt2pt {
 namespace {
@@ -47,7 +47,7 @@ struct ChannelQueries {
 };
 
 // Past the closing fence a rank of this job may have exited, and a message to it would count as a failure.
-bool reachable(Peer peer) { return runtime::is_stranger(peer) || !runtime::past_closing_fence(); }
+bool reachable(Peer peer) { return runtime::in_remote_job(peer) || !runtime::past_closing_fence(); }
 
 runtime::Task reply_when_ended(Channel& channel, ContextId context) {
   std::optional<std::uint64_t> seen;
@@ -57,7 +57,7 @@ runtime::Task reply_when_ended(Channel& channel, ContextId context) {
   });
   const auto askers = ChannelQueries::of(channel).received.extract(context);
   for (const Peer peer : askers.mapped()) {
-    if (reachable(peer)) channel.link(peer).send(Message::end_reply, End{context}, {}, Priority::user);
+    if (reachable(peer)) channel.vc(peer).send(Message::end_reply, End{context}, {}, Priority::user);
   }
 }
 
@@ -118,11 +118,11 @@ class Drain {
   // Sends the query if that has not been done.
   State state_at(Peer peer, ContextId context, Queries& queries) {
     if (!reachable(peer)) return State::open;
-    Link& link = channel_.link(peer);
+    VirtualConnection& vc = channel_.vc(peer);
     const auto [entry, added] = queries.partners.try_emplace(peer);
-    if (added) link.send(Message::end_query, End{context}, {}, Priority::user);
+    if (added) vc.send(Message::end_query, End{context}, {}, Priority::user);
     auto& [replied, exited] = entry->second;
-    if (!exited && link.endpoint.closed()) exited = Clock::now();
+    if (!exited && vc.endpoint.closed()) exited = Clock::now();
     if (exited && Clock::now() - *exited > exit_grace) return State::exited;
     return replied ? State::ended : State::open;
   }

@@ -27,19 +27,19 @@ void Transfer::take_from(Arrival& arrival) {
   Channel& home = *channel;  // The transfer may be gone before the arrival is.
   on_taken.raise(arrival.envelope(), arrival.message_size());
   if (arrival.protocol == Arrival::Protocol::offer) {
-    accept_offer(home.link(arrival.from), arrival.envelope(), arrival.stored());
+    accept_offer(home.vc(arrival.from), arrival.envelope(), arrival.stored());
   } else if (arrival.filled == arrival.room) {
     accept_eager(arrival.envelope(), arrival.stored());
   } else {
-    accept_stream(home.link(arrival.from), arrival.envelope(), arrival.room, arrival.stored());
+    accept_stream(home.vc(arrival.from), arrival.envelope(), arrival.room, arrival.stored());
   }
   arrival.destroy(home);
 }
 
-void Transfer::accept_stream(Link& link, Envelope message, std::size_t size, Bytes arrived) {
+void Transfer::accept_stream(VirtualConnection& vc, Envelope message, std::size_t size, Bytes arrived) {
   matched(message, size);
   expected_ = size;
-  link.arriving[priority_of(message)] = static_cast<Sink*>(this);
+  vc.arriving[priority_of(message)] = static_cast<Sink*>(this);
   if (!arrived.empty()) absorb(0, arrived);
 }
 
@@ -48,46 +48,46 @@ void Transfer::absorb(std::size_t offset, Bytes piece) {
   if (offset + piece.size() == expected_) finish();
 }
 
-void Transfer::accept_offer(Link& link, Envelope message, Bytes offer_bytes) {
+void Transfer::accept_offer(VirtualConnection& vc, Envelope message, Bytes offer_bytes) {
   const auto offer = load<Offer>(offer_bytes.data());
   const Bytes rest = offer_bytes.subspan(sizeof(Offer));
   matched(message, offer.size);
   on_rendezvous.raise(message, offer.size);
   if (offer.form == Offer::Form::with_data || length_ == 0) {
-    link.send(Message::finish, Finish{offer.sender, 0});
+    vc.send(Message::finish, Finish{offer.sender, 0});
     data_.unpack(0, length_, rest.data());
     return finish();
   }
   if (offer.form != Offer::Form::bare) {
-    if (Pinned local = Pinned::of(link.netmod, data_.slice(0, length_), netmod::Access::destination)) {
+    if (Pinned local = Pinned::of(vc.netmod, data_.slice(0, length_), netmod::Access::destination)) {
       std::vector<Segment> remote(rest.size() / sizeof(Segment));
       std::memcpy(remote.data(), rest.data(), rest.size());
-      return read(link, offer, std::move(remote), std::move(local)).start();
+      return read(vc, offer, std::move(remote), std::move(local)).start();
     }
   }
   expected_ = length_;
-  link.send(Message::pull, Pull{offer.sender, reinterpret_cast<Token>(static_cast<Sink*>(this))},
+  vc.send(Message::pull, Pull{offer.sender, reinterpret_cast<Token>(static_cast<Sink*>(this))},
             bytes_of(length_));
 }
 
 // A read scatters locally but is contiguous at the sender, so each of the sender's segments takes at least
 // one.
-runtime::Task Transfer::read(Link& link, Offer offer, std::vector<Segment> remote, Pinned local) {
-  netmod::Rdma& rdma = *link.endpoint.rdma();
+runtime::Task Transfer::read(VirtualConnection& vc, Offer offer, std::vector<Segment> remote, Pinned local) {
+  netmod::Rdma& rdma = *vc.endpoint.rdma();
   runtime::Event reads(*channel);
   if (offer.form == Offer::Form::with_list) {
     const Segment list = remote[0];
     remote.resize(offer.segments);
-    for (std::size_t at = 0; at < list.length; at += link.max_payload) {
+    for (std::size_t at = 0; at < list.length; at += vc.max_payload) {
       const auto part =
-          std::as_writable_bytes(std::span(remote)).subspan(at, std::min(link.max_payload, list.length - at));
+          std::as_writable_bytes(std::span(remote)).subspan(at, std::min(vc.max_payload, list.length - at));
       co_await runtime::Until(*channel, [&] {
         return rdma.get_copy(part, {list.address + at, list.key}, reads) != Post::retry;
       });
     }
     co_await reads;
   }
-  SegmentCursor cursor(local.segments, link.netmod.limits());
+  SegmentCursor cursor(local.segments, vc.netmod.limits());
   std::size_t left = length_;
   for (Segment from : remote) {
     while (from.length > 0 && left > 0) {
@@ -103,7 +103,7 @@ runtime::Task Transfer::read(Link& link, Offer offer, std::vector<Segment> remot
   }
   co_await reads;
   zero_copy_bytes.add_on(channel->index, length_);
-  link.send(Message::finish, Finish{offer.sender, 0});
+  vc.send(Message::finish, Finish{offer.sender, 0});
   local = {};  // The user may unmap the buffer as soon as the request is done.
   finish();
 }

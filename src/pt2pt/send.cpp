@@ -22,9 +22,9 @@ using runtime::Message;
 Counter piece_bytes{Category::pt2pt, "pipelined_bytes",
                     "Bytes of long messages that were sent by copying, in pieces."};
 
-bool has_rdma(const Link& link) { return link.netmod.limits().max_segments != 0; }
-std::size_t single_limit(const Link& link) {
-  return std::min({link.max_payload, longest_single_message, eager_limit.size()});
+bool has_rdma(const VirtualConnection& vc) { return vc.netmod.limits().max_segments != 0; }
+std::size_t single_limit(const VirtualConnection& vc) {
+  return std::min({vc.max_payload, longest_single_message, eager_limit.size()});
 }
 
 Transfer& sender(Token token) { return *reinterpret_cast<Transfer*>(token); }
@@ -40,58 +40,58 @@ const runtime::OnMessage<on_finish> finish_handler(Message::finish);
 
 }  // namespace
 
-void Transfer::start_send(Link& link, Envelope to_match, const dtype::Buffer& from, bool synchronous) {
+void Transfer::start_send(VirtualConnection& vc, Envelope to_match, const dtype::Buffer& from, bool synchronous) {
   hold(from);
   envelope = to_match;
-  link_ = &link;
+  vc_ = &vc;
   size_ = length_ = from.size;
   moved_ = 0;
   priority = priority_of(to_match);
   receiver_ = static_cast<Token>(priority);
-  const bool single = size_ <= single_limit(link);
-  if (synchronous || size_ > eager_limit.size() || (!single && has_rdma(link))) {
+  const bool single = size_ <= single_limit(vc);
+  if (synchronous || size_ > eager_limit.size() || (!single && has_rdma(vc))) {
     stage_ = Stage::offer;
-    if (!single && has_rdma(link)) prepare_offer();
+    if (!single && has_rdma(vc)) prepare_offer();
   } else {
     stage_ = single ? Stage::eager : Stage::stream_start;
   }
-  link.submit(*this);
+  vc.submit(*this);
 }
 
 void Transfer::prepare_offer() {
-  Pinned data = Pinned::of(link_->netmod, data_, netmod::Access::source);
+  Pinned data = Pinned::of(vc_->netmod, data_, netmod::Access::source);
   if (!data) return;
   for (std::size_t i = 0; i < data.segments.size(); ++i) data.segments[i].key = data.remote_keys[i];
   Pinned list;
   if (const Bytes bytes = std::as_bytes(std::span(data.segments));
-      sizeof(Offer) + bytes.size() > link_->max_payload) {
-    list = Pinned::of(link_->netmod, dtype::Buffer::raw(bytes.data(), bytes.size()), netmod::Access::source);
+      sizeof(Offer) + bytes.size() > vc_->max_payload) {
+    list = Pinned::of(vc_->netmod, dtype::Buffer::raw(bytes.data(), bytes.size()), netmod::Access::source);
     if (!list) return;
     list.segments[0].key = list.remote_keys[0];
   }
   exposure_ = std::make_unique<Exposure>(Exposure{std::move(data), std::move(list)});
 }
 
-bool Transfer::advance(Link& link) {
+bool Transfer::advance(VirtualConnection& vc) {
   if (stage_ == Stage::pieces) return send_pieces();
   // A throttle applies to the sends that were queued before it came, too.
-  if ((link.throttled & bit_of(priority)) != 0) stage_ = Stage::offer;
+  if ((vc.throttled & bit_of(priority)) != 0) stage_ = Stage::offer;
   if (stage_ == Stage::offer) return send_offer();
-  return link.has_eager_budget() && send_eagerly();
+  return vc.has_eager_budget() && send_eagerly();
 }
 
 bool Transfer::send_eagerly() {
   if (stage_ == Stage::eager) {
-    std::byte* place = link_->endpoint.reserve(size_);
+    std::byte* place = vc_->endpoint.reserve(size_);
     if (place == nullptr) return false;
-    data_.share(0, size_, place, link_->endpoint.streaming);
-    link_->commit(Message::eager, envelope, size_);
+    data_.share(0, size_, place, vc_->endpoint.streaming);
+    vc_->commit(Message::eager, envelope, size_);
   } else {
-    if (!link_->try_send(Message::stream_start, envelope, &size_, sizeof(size_))) return false;
+    if (!vc_->try_send(Message::stream_start, envelope, &size_, sizeof(size_))) return false;
     stage_ = Stage::pieces;
   }
-  link_->charge_eager(size_);
-  link_->traffic.eager.add(size_);
+  vc_->charge_eager(size_);
+  vc_->traffic.eager.add(size_);
   return stage_ == Stage::eager || send_pieces();
 }
 
@@ -111,31 +111,31 @@ bool Transfer::send_offer() {
     offer.form = exposure_->list ? Offer::Form::with_list : Offer::Form::with_segments;
     offer.segments = exposure_->data.segments.size();
     rest = dtype::Buffer::raw(segments.data(), std::span(segments).size_bytes());
-  } else if (link_->throttled == 0 && link_->has_eager_budget() &&
-             size_ + sizeof(Offer) <= single_limit(*link_)) {
+  } else if (vc_->throttled == 0 && vc_->has_eager_budget() &&
+             size_ + sizeof(Offer) <= single_limit(*vc_)) {
     offer.form = Offer::Form::with_data;
     rest = data_;
   }
-  std::byte* place = link_->endpoint.reserve(sizeof(offer) + rest.size);
+  std::byte* place = vc_->endpoint.reserve(sizeof(offer) + rest.size);
   if (place == nullptr) return false;
   std::memcpy(place, &offer, sizeof(offer));
   rest.pack(0, rest.size, place + sizeof(offer));
-  link_->commit(Message::offer, envelope, sizeof(offer) + rest.size);
-  link_->traffic.rendezvous.add(size_);
-  if (offer.form == Offer::Form::with_data) link_->charge_eager(size_);
+  vc_->commit(Message::offer, envelope, sizeof(offer) + rest.size);
+  vc_->traffic.rendezvous.add(size_);
+  if (offer.form == Offer::Form::with_data) vc_->charge_eager(size_);
   return true;
 }
 
 bool Transfer::send_pieces() {
   // The two copies overlap except for one piece, and each piece costs a message.
   const std::size_t usual = std::min(
-      std::max<std::size_t>(std::bit_floor(length_ / 4), longest_single_message), link_->max_payload);
+      std::max<std::size_t>(std::bit_floor(length_ / 4), longest_single_message), vc_->max_payload);
   while (moved_ < length_) {
     const std::size_t size = std::min(usual, length_ - moved_);
-    std::byte* place = link_->endpoint.reserve(size);
+    std::byte* place = vc_->endpoint.reserve(size);
     if (place == nullptr) return false;
-    data_.share(moved_, size, place, link_->endpoint.streaming);
-    link_->commit(Message::piece, Piece{receiver_, moved_}, size);
+    data_.share(moved_, size, place, vc_->endpoint.streaming);
+    vc_->commit(Message::piece, Piece{receiver_, moved_}, size);
     moved_ += size;
   }
   piece_bytes.add_on(channel->index, length_);
@@ -147,7 +147,7 @@ void Transfer::pulled(Token receiver, std::size_t length) {
   receiver_ = receiver;
   length_ = length;
   stage_ = Stage::pieces;
-  link_->submit(*this);
+  vc_->submit(*this);
 }
 
 void Transfer::answered(bool cancelled) {

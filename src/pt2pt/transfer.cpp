@@ -7,7 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/memory_reserve.hpp"
-#include "runtime/strangers.hpp"
+#include "runtime/remote_jobs.hpp"
 
 namespace vb::pt2pt {
 
@@ -58,12 +58,12 @@ void Transfer::withdraw() {
     case Stage::eager:
     case Stage::stream_start:
     case Stage::offer:
-      link_->withdraw(*this);
+      vc_->withdraw(*this);
       return answered(true);
     case Stage::offered:
       stage_ = Stage::cancelling;
-      link_->send(runtime::Message::cancel, Cancel{token()});
-      if (runtime::is_stranger(link_->peer) && !std::exchange(Engine::of(*channel).watches_exits, true))
+      vc_->send(runtime::Message::cancel, Cancel{token()});
+      if (runtime::in_remote_job(vc_->peer) && !std::exchange(Engine::of(*channel).watches_exits, true))
         cancel_for_exited_peers(*channel).start();
       return;
     default:
@@ -75,17 +75,17 @@ void Transfer::withdraw() {
 runtime::Task Transfer::cancel_for_exited_peers(Channel& channel) {
   using Clock = std::chrono::steady_clock;
   Engine& engine = Engine::of(channel);
-  std::set<const Link*> closed;  // One grace period ago.
+  std::set<const VirtualConnection*> closed;  // One grace period ago.
   while (engine.watches_exits) {
     const Clock::time_point due = Clock::now() + exit_grace;
     co_await runtime::Until(channel, [due] { return Clock::now() >= due; });
     engine.watches_exits = false;
-    const std::set<const Link*> exited = closed;
+    const std::set<const VirtualConnection*> exited = closed;
     for (std::size_t place = engine.transfers.size(); place-- > 0;) {
       Transfer& transfer = *engine.transfers[place];
-      if (transfer.stage_ != Stage::cancelling || !runtime::is_stranger(transfer.link_->peer)) continue;
-      if (transfer.link_->endpoint.closed()) closed.insert(transfer.link_);
-      if (exited.contains(transfer.link_)) {
+      if (transfer.stage_ != Stage::cancelling || !runtime::in_remote_job(transfer.vc_->peer)) continue;
+      if (transfer.vc_->endpoint.closed()) closed.insert(transfer.vc_);
+      if (exited.contains(transfer.vc_)) {
         transfer.answered(true);
       } else {
         engine.watches_exits = true;
@@ -113,7 +113,7 @@ std::optional<Transfer::Pending> Transfer::pending() const {
   if (stage_ == Stage::idle) return std::nullopt;
   if (stage_ == Stage::posted) return Pending{envelope, data_.size, nullptr, false};
   const bool offered = stage_ == Stage::offered || stage_ == Stage::cancelling || stage_ == Stage::given_up;
-  if (stage_ != Stage::matched) return Pending{envelope, size_, link_, offered};
+  if (stage_ != Stage::matched) return Pending{envelope, size_, vc_, offered};
   return Pending{{envelope.context, status.source, status.tag}, size_, nullptr, true};
 }
 
@@ -154,12 +154,12 @@ void Batch::abort_unfinished() {
       "threw an exception; raise the process's limit, or catch the exception inside the callback");
 }
 
-void Batch::send(Link& link, Envelope envelope, const dtype::Buffer& data) {
-  if (!send_now(link, envelope, data)) join(*this).start_send(link, envelope, data, false);
+void Batch::send(VirtualConnection& vc, Envelope envelope, const dtype::Buffer& data) {
+  if (!send_now(vc, envelope, data)) join(*this).start_send(vc, envelope, data, false);
 }
 
-void Batch::send_synchronous(Link& link, Envelope envelope, const dtype::Buffer& data) {
-  join(*this).start_send(link, envelope, data, true);
+void Batch::send_synchronous(VirtualConnection& vc, Envelope envelope, const dtype::Buffer& data) {
+  join(*this).start_send(vc, envelope, data, true);
 }
 
 void Batch::receive(Envelope envelope, const dtype::Buffer& data) {
@@ -173,9 +173,9 @@ void Batch::check() const {
   }
 }
 
-void notify(Link& link, Envelope envelope) {
-  link.send(runtime::Message::eager, envelope);
-  link.traffic.eager.add(0);
+void notify(VirtualConnection& vc, Envelope envelope) {
+  vc.send(runtime::Message::eager, envelope);
+  vc.traffic.eager.add(0);
 }
 
 std::optional<Probed> peek(Channel& channel, Envelope envelope) {

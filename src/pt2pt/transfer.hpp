@@ -17,7 +17,7 @@
 namespace vb::pt2pt {
 
 using runtime::Channel;
-using runtime::Link;
+using runtime::VirtualConnection;
 
 extern IntegerSetting eager_limit;
 
@@ -44,7 +44,7 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
   // From the channel's pool.
   static Transfer& take(Channel& channel);
 
-  void start_send(Link& link, Envelope to_match, const dtype::Buffer& from, bool synchronous);
+  void start_send(VirtualConnection& vc, Envelope to_match, const dtype::Buffer& from, bool synchronous);
   void start_receive(Envelope to_match, const dtype::Buffer& into);
   // Receives a message that has been taken out of matching, and frees it.
   void start_receive(Arrival& arrival, const dtype::Buffer& into);
@@ -55,8 +55,8 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
     data_.unpack(0, length_, payload.data());
     finish();
   }
-  void accept_stream(Link& link, Envelope message, std::size_t size, Bytes arrived);
-  void accept_offer(Link& link, Envelope message, Bytes offer);
+  void accept_stream(VirtualConnection& vc, Envelope message, std::size_t size, Bytes arrived);
+  void accept_offer(VirtualConnection& vc, Envelope message, Bytes offer);
   void absorb(std::size_t offset, Bytes piece) override;
   void pulled(Token receiver, std::size_t length);
   void answered(bool cancelled);
@@ -70,7 +70,7 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
   struct Pending {
     Envelope envelope;
     std::size_t size;
-    const Link* to;  // Null for a receive.
+    const VirtualConnection* to;  // Null for a receive.
     bool begun;      // A receive is matched; a send has made its offer.
   };
   std::optional<Pending> pending() const;
@@ -87,7 +87,7 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
   friend struct Engine;
   enum class Stage : std::uint8_t {
     idle,
-    // A send that is in its link's backlog and has not begun. A throttle can still turn it into an offer.
+    // A send that is in its VC's backlog and has not begun. A throttle can still turn it into an offer.
     eager,
     stream_start,
     offer,
@@ -101,7 +101,7 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
     matched,
   };
 
-  bool advance(Link& link) override;
+  bool advance(VirtualConnection& vc) override;
   void sent() override;
   void prepare_offer();
   bool send_eagerly();
@@ -130,7 +130,7 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
   void withdraw();
   static runtime::Task cancel_for_exited_peers(Channel& channel);
   void take_from(Arrival& arrival);
-  runtime::Task read(Link& link, Offer offer, std::vector<netmod::Segment> remote, Pinned local);
+  runtime::Task read(VirtualConnection& vc, Offer offer, std::vector<netmod::Segment> remote, Pinned local);
   [[gnu::always_inline]] void finish() {
     stage_ = Stage::idle;
     if (batch != nullptr) return finish_in_batch();
@@ -153,7 +153,7 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
   std::size_t moved_ = 0;     // How much of it is sent.
   std::size_t expected_ = 0;  // Where the last piece that will arrive ends.
   Token receiver_ = 0;
-  Link* link_ = nullptr;
+  VirtualConnection* vc_ = nullptr;
   std::unique_ptr<Exposure> exposure_;
   Transfer* next_free_ = nullptr;
 };
@@ -243,22 +243,22 @@ struct Engine final : Attachment {
   matcher.post(*this);
 }
 
-// The link for a send that the application starts. Only tasks should wait for a poll to renew the budget.
-inline Link& link_for_send(comm::Comm& comm, int dest) {
-  Link& link = comm.link(dest);
-  link.renew_eager_budget();
-  return link;
+// The VC for a send that the application starts. Only tasks should wait for a poll to renew the budget.
+inline VirtualConnection& vc_for_send(comm::Comm& comm, int dest) {
+  VirtualConnection& vc = comm.vc(dest);
+  vc.renew_eager_budget();
+  return vc;
 }
 
 // The whole of a standard-mode send, if it can be done at once.
-[[gnu::always_inline]] inline bool send_now(Link& link, Envelope envelope, const dtype::Buffer& data) {
-  if (!data.contiguous() || data.size > longest_single_message || data.size > link.max_payload ||
-      data.size > eager_limit.size() || !link.idle() || link.throttled != 0 || !link.has_eager_budget() ||
-      !link.try_send(runtime::Message::eager, envelope, data.base, data.size)) {
+[[gnu::always_inline]] inline bool send_now(VirtualConnection& vc, Envelope envelope, const dtype::Buffer& data) {
+  if (!data.contiguous() || data.size > longest_single_message || data.size > vc.max_payload ||
+      data.size > eager_limit.size() || !vc.idle() || vc.throttled != 0 || !vc.has_eager_budget() ||
+      !vc.try_send(runtime::Message::eager, envelope, data.base, data.size)) {
     return false;
   }
-  link.charge_eager(data.size);
-  link.traffic.eager.add(data.size);
+  vc.charge_eager(data.size);
+  vc.traffic.eager.add(data.size);
   return true;
 }
 

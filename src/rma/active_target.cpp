@@ -15,7 +15,7 @@ enum Notice { posted, completed };
 void tell(comm::Comm& comm, const std::vector<int>& ranks, Notice notice) {
   for (const int rank : ranks) {
     const Guard guard = comm.channel->guard();
-    pt2pt::notify(comm.link(rank), {comm.context, comm.rank, notice});
+    pt2pt::notify(comm.vc(rank), {comm.context, comm.rank, notice});
   }
   // The application may now compute for long, so the notices should have left. But MPI_Win_post must not
   // block on a rank that leaves the application's messages in its queue; whatever completes those will also
@@ -23,9 +23,9 @@ void tell(comm::Comm& comm, const std::vector<int>& ranks, Notice notice) {
   for (const int rank : ranks) {
     runtime::wait_until(*comm.channel, [&] {
       const Guard guard = comm.channel->guard();
-      runtime::Link& link = comm.link(rank);
-      return !link.has_queued(runtime::Priority::control) ||
-             (notice == posted && link.has_queued(runtime::Priority::user));
+      runtime::VirtualConnection& vc = comm.vc(rank);
+      return !vc.has_queued(runtime::Priority::control) ||
+             (notice == posted && vc.has_queued(runtime::Priority::user));
     });
   }
 }

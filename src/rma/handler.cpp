@@ -49,15 +49,15 @@ void on_request(runtime::Channel& channel, netmod::Peer from, Return reply, Byte
   };
   if (reply.completion == nullptr) return perform(nullptr);
 
-  runtime::Link& link = channel.link(from);
+  runtime::VirtualConnection& vc = channel.vc(from);
   const std::size_t reply_size = reply.data != nullptr ? size : 0;
-  if (std::byte* room = link.idle() ? link.endpoint.reserve(reply_size) : nullptr) {
+  if (std::byte* room = vc.idle() ? vc.endpoint.reserve(reply_size) : nullptr) {
     perform(room);
-    link.commit(Message::rma_reply, reply, reply_size);
+    vc.commit(Message::rma_reply, reply, reply_size);
   } else {
     std::vector<std::byte> old(reply_size);
     perform(old.data());
-    link.send(Message::rma_reply, reply, old);
+    vc.send(Message::rma_reply, reply, old);
   }
 }
 
@@ -80,14 +80,14 @@ void send(Target& target, Request request, Runs runs, std::size_t size, const Bu
   target.post([&] {
     const bool answered = reply.completion != nullptr;
     if (answered && reply_bytes_due >= most_reply_bytes) return Post::retry;
-    // A link is not idle while it has replies to catch up with.
-    std::byte* room = target.link->idle() ? target.link->endpoint.reserve(length) : nullptr;
+    // A VC is not idle while it has replies to catch up with.
+    std::byte* room = target.vc->idle() ? target.vc->endpoint.reserve(length) : nullptr;
     if (room == nullptr) return Post::retry;
     std::memcpy(room, &request, sizeof(Request));
     copy_bytes(room + sizeof(Request), runs.data(), runs.size_bytes());
     operands.pack(0, operands.size, room + head);
     if (request.compares) copy_bytes(room + head + size, expected, size);
-    target.link->commit(Message::rma_request, reply, length);
+    target.vc->commit(Message::rma_request, reply, length);
 
     requests_sent.add_on(runtime::Channel::service_index);
     target.unanswered = !answered;
@@ -104,7 +104,7 @@ void send(Target& target, Request request, Runs runs, std::size_t size, const Bu
 void send_pieces(Target& target, const Request& request, const Buffer& place, std::size_t unit,
                  const Buffer& operands, const std::byte* expected, const Buffer& old,
                  Completion& completion) {
-  const std::size_t most = target.link->max_payload - sizeof(Request);
+  const std::size_t most = target.vc->max_payload - sizeof(Request);
   // A list of runs takes half of a small message at most.
   const std::size_t run_limit = place.contiguous() ? 1 : std::min(max_runs, most / 2 / sizeof(iovec));
   const auto send_piece = [&](std::size_t from, std::size_t size, Runs runs) {

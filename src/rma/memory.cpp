@@ -111,7 +111,7 @@ Memory::Memory(comm::Comm& comm, Wish wish) : base(wish.base) {
   if (mine.usable) {
     if (allocated) base = segment.data() + layout.offset;
     std::byte* const control = segment.data() + layout.slot * sizeof(Control);
-    if (netmod::Netmod* nic = one_node || comm.group->has_strangers() ? nullptr : runtime::rdma_netmod()) {
+    if (netmod::Netmod* nic = one_node || comm.group->has_remote_job_peers() ? nullptr : runtime::rdma_netmod()) {
       control_region = nic->register_memory(control, sizeof(Control), netmod::Access::window);
       if (wish.size != 0)
         region = nic->register_memory(base, static_cast<std::size_t>(wish.size), netmod::Access::window);

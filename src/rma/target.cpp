@@ -36,7 +36,7 @@ Target::Target(Targets& all, int rank)
       if (accumulates == &nic_path && !mechanism.by_lock) nic_words_ = units_with_room(8);
     }
   }
-  if (accumulates == &handler_path) link = &channel.link(peer);
+  if (accumulates == &handler_path) vc = &channel.vc(peer);
 }
 
 std::optional<std::uint32_t> Target::awaited_drain() {

@@ -100,7 +100,7 @@ struct Target : Completion, Bounds {
   netmod::Rdma* rdma = nullptr;
   std::size_t max_copy = 0;        // Bytes in one of its buffers.
   std::size_t unguarded_copy = 0;  // The same, or 0 if the guard is needed even without threads.
-  runtime::Link* link = nullptr;
+  runtime::VirtualConnection* vc = nullptr;
 
   // Under the guard.
   bool written = false;     // By the NIC, with no read or atomic after it.

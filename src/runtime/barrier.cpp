@@ -25,7 +25,7 @@ void job_barrier() {
   for (std::uint64_t distance = 1; distance < job_size(); distance *= 2) {
     {
       const Guard guard = service.guard();
-      service.link(static_cast<Peer>((self() + distance) % job_size()))
+      service.vc(static_cast<Peer>((self() + distance) % job_size()))
           .send(Message::job_barrier, Round{distance, 0});
     }
     wait_until(service, [&] { return (distances_heard & distance) != 0; });

@@ -30,7 +30,7 @@ Channel::Channel(unsigned index, std::uint32_t peers, netmod::Netmod& local, net
                  netmod::Netmod& (*route)(Peer))
     : Receiver(message_handlers),
       index(index),
-      links_(sparse_table(peers + most_strangers)),
+      vcs_(sparse_table(peers + most_remote_job_peers)),
       local_(local.open(index, *this)),
       local_netmod_(local),
       peers_(peers),
@@ -39,70 +39,70 @@ Channel::Channel(unsigned index, std::uint32_t peers, netmod::Netmod& local, net
 }
 
 void Channel::add(netmod::Netmod& remote) {
-  add_for_strangers(remote);
-  rdma_ = further_.back().context.get();
+  add_for_remote_jobs(remote);
+  rdma_ = remote_.back().context.get();
 }
 
-void Channel::add_for_strangers(netmod::Netmod& netmod) {
-  further_.push_back({&netmod, netmod.open(index, *this)});
+void Channel::add_for_remote_jobs(netmod::Netmod& netmod) {
+  remote_.push_back({&netmod, netmod.open(index, *this)});
 }
 
 // calloc would write the zeros if it had the memory at hand.
-std::unique_ptr<Link* [], Channel::Unmap> Channel::sparse_table(std::size_t entries) {
+std::unique_ptr<VirtualConnection* [], Channel::Unmap> Channel::sparse_table(std::size_t entries) {
   const std::size_t bytes = entries * sizeof(void*);
   void* table =
       mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (table == MAP_FAILED) throw std::bad_alloc();
   madvise(table, bytes, MADV_NOHUGEPAGE);
-  return {static_cast<Link**>(table), Unmap{bytes}};
+  return {static_cast<VirtualConnection**>(table), Unmap{bytes}};
 }
 
-void Channel::Unmap::operator()(Link** table) const {
+void Channel::Unmap::operator()(VirtualConnection** table) const {
   munmap(table, bytes);
 }
 
 netmod::Netmod& Channel::choose(Peer peer) {
   // The route may ask the launcher, which is out of reach while this process answers from its closing fence.
-  for (const Further& each : further_) {
-    if (further_.size() > 1 && peer < peers_ && each.context->called_by(peer) && route_ != nullptr &&
+  for (const RemoteContext& each : remote_) {
+    if (remote_.size() > 1 && peer < peers_ && each.context->called_by(peer) && route_ != nullptr &&
         node_of(peer) != node_of(self()))
       return *each.netmod;
   }
   return route_ != nullptr ? route_(peer) : local_netmod_;
 }
 
-Link& Channel::open_link(Peer peer) {
+VirtualConnection& Channel::open_vc(Peer peer) {
   netmod::Netmod& netmod = choose(peer);
-  const auto further = std::ranges::find(further_, &netmod, &Further::netmod);
-  netmod::Context& context = further != further_.end() ? *further->context : *local_;
-  opened_.push_back(std::make_unique<Link>(*this, peer, netmod, context.endpoint(peer)));
-  return *(links_[peer] = opened_.back().get());
+  const auto found = std::ranges::find(remote_, &netmod, &RemoteContext::netmod);
+  netmod::Context& context = found != remote_.end() ? *found->context : *local_;
+  opened_.push_back(std::make_unique<VirtualConnection>(*this, peer, netmod, context.endpoint(peer)));
+  return *(vcs_[peer] = opened_.back().get());
 }
 
 netmod::Rdma* Channel::rdma(Peer peer) { return rdma_ != nullptr ? rdma_->endpoint(peer).rdma() : nullptr; }
 
 bool Channel::run_work() noexcept try {
   bool progressed = false;
-  // Draining one link can stall another, which then joins the end of the list.
-  for (Link* link = stalled_.front(); link != nullptr;) {
-    link->renew_eager_budget();
-    progressed |= link->drain();
-    Link& drained = *std::exchange(link, List<Link>::next(*link));
+  // Draining one VC can stall another, which then joins the end of the list.
+  for (VirtualConnection* vc = stalled_.front(); vc != nullptr;) {
+    vc->renew_eager_budget();
+    progressed |= vc->drain();
+    VirtualConnection& drained = *std::exchange(vc, List<VirtualConnection>::next(*vc));
     if (!drained.idle()) continue;
     drained.listed_ = false;
     stalled_.remove(drained);
   }
-  // A condition may post something, so a sleeper resumes before the next one is asked.
-  for (List<Sleeper> asked = std::exchange(polled_, {}); Sleeper* sleeper = asked.pop_front();) {
-    if (sleeper->may_resume(*sleeper)) {
-      sleeper->coroutine.resume();
+  // A condition may post something, so a waiter resumes before the next one is asked.
+  for (List<Waiter> asked = std::exchange(polled_, {}); Waiter* waiter = asked.pop_front();) {
+    if (waiter->may_resume(*waiter)) {
+      waiter->coroutine.resume();
       progressed = true;
     } else {
-      polled_.push_back(*sleeper);
+      polled_.push_back(*waiter);
     }
   }
-  while (Sleeper* sleeper = runnable_.pop_front()) {
-    sleeper->coroutine.resume();
+  while (Waiter* waiter = runnable_.pop_front()) {
+    waiter->coroutine.resume();
     progressed = true;
   }
   return progressed;
@@ -112,7 +112,7 @@ bool Channel::run_work() noexcept try {
 
 bool Channel::drained() {
   return stalled_.empty() && local_->drained() &&
-         std::ranges::all_of(further_, [](const Further& each) { return each.context->drained(); });
+         std::ranges::all_of(remote_, [](const RemoteContext& each) { return each.context->drained(); });
 }
 
 void Channel::arm(std::vector<int>& descriptors) {
@@ -121,12 +121,12 @@ void Channel::arm(std::vector<int>& descriptors) {
     descriptors.push_back(context.descriptor());
   };
   add(*local_);
-  for (const Further& each : further_) add(*each.context);
+  for (const RemoteContext& each : remote_) add(*each.context);
 }
 
 void Channel::disarm() {
   local_->disarm();
-  for (const Further& each : further_) each.context->disarm();
+  for (const RemoteContext& each : remote_) each.context->disarm();
 }
 
 }  // namespace vb::runtime

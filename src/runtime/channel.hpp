@@ -1,4 +1,4 @@
-// A channel is an independent lane of communication: its own lock, netmod contexts, links and tasks.
+// A channel is an independent lane of communication: its own lock, netmod contexts, VCs and tasks.
 // Channel 0 belongs to the service thread; communicators use the others.
 #pragma once
 
@@ -10,15 +10,15 @@
 #include "base/list.hpp"
 #include "base/lock.hpp"
 #include "base/object.hpp"
-#include "runtime/link.hpp"
+#include "runtime/virtual_connection.hpp"
 
 namespace vb::runtime {
 
 // A suspended coroutine that the channel will resume.
-struct Sleeper {
+struct Waiter {
   std::coroutine_handle<> coroutine;
-  bool (*may_resume)(Sleeper&) = nullptr;  // Only for those that are polled.
-  Hook<Sleeper> hook;
+  bool (*may_resume)(Waiter&) = nullptr;  // Only for those that are polled.
+  Hook<Waiter> hook;
 };
 
 // Inside a catch block: ends the job. An exception cannot leave a poll or a wait, because a message may be
@@ -28,7 +28,7 @@ struct Sleeper {
 class alignas(cache_line) Channel : public netmod::Receiver {
  public:
   static constexpr unsigned service_index = 0;
-  static constexpr std::uint32_t most_strangers = 1 << 20;  // Processes of other jobs.
+  static constexpr std::uint32_t most_remote_job_peers = 1 << 20;  // Processes of other jobs.
 
   // `remote` may be null. `route` says which of the channel's netmods reaches a peer; without it, `local`
   // does.
@@ -42,13 +42,13 @@ class alignas(cache_line) Channel : public netmod::Receiver {
 
   // The rest needs the guard.
 
-  void add_for_strangers(netmod::Netmod& netmod);
+  void add_for_remote_jobs(netmod::Netmod& netmod);
   // Over the best netmod for that peer.
-  Link& link(Peer peer) {
-    Link* known = links_[peer];
-    return known != nullptr ? *known : open_link(peer);
+  VirtualConnection& vc(Peer peer) {
+    VirtualConnection* known = vcs_[peer];
+    return known != nullptr ? *known : open_vc(peer);
   }
-  Link* known_link(Peer peer) const { return links_[peer]; }
+  VirtualConnection* known_vc(Peer peer) const { return vcs_[peer]; }
   // Over the RDMA netmod even to this node or this process, for NIC atomics. Null if there is none.
   netmod::Rdma* rdma(Peer peer);
 
@@ -66,8 +66,8 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   // Whether every send has left this process for good.
   bool drained();
 
-  void resume_soon(Sleeper& sleeper) { runnable_.push_back(sleeper); }
-  void resume_when_ready(Sleeper& sleeper) { polled_.push_back(sleeper); }
+  void resume_soon(Waiter& waiter) { runnable_.push_back(waiter); }
+  void resume_when_ready(Waiter& waiter) { polled_.push_back(waiter); }
 
   // Arms the contexts and adds their descriptors to `descriptors`.
   void arm(std::vector<int>& descriptors);
@@ -80,22 +80,22 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   std::unique_ptr<Attachment> matching;  // The point-to-point layer's state.
 
  private:
-  friend class Link;
+  friend class VirtualConnection;
   struct Unmap {
-    void operator()(Link** table) const;
+    void operator()(VirtualConnection** table) const;
     std::size_t bytes;
   };
-  static std::unique_ptr<Link*[], Unmap> sparse_table(std::size_t entries);
-  struct Further {
+  static std::unique_ptr<VirtualConnection*[], Unmap> sparse_table(std::size_t entries);
+  struct RemoteContext {
     netmod::Netmod* netmod;
     std::unique_ptr<netmod::Context> context;
   };
   netmod::Netmod& choose(Peer peer);
-  Link& open_link(Peer peer);
+  VirtualConnection& open_vc(Peer peer);
   [[gnu::always_inline]] bool poll_netmods() noexcept {
     try {
       bool progressed = local_->poll();
-      for (const Further& each : further_) progressed |= each.context->poll();
+      for (const RemoteContext& each : remote_) progressed |= each.context->poll();
       return progressed;
     } catch (...) {
       abort_for_exception();
@@ -103,16 +103,16 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   }
   bool run_work() noexcept;
 
-  std::unique_ptr<Link*[], Unmap> links_;  // By peer. Pages that no peer reaches take no memory.
+  std::unique_ptr<VirtualConnection*[], Unmap> vcs_;  // By peer. Pages that no peer reaches take no memory.
   std::unique_ptr<netmod::Context> local_;
-  std::vector<Further> further_;
-  List<Link> stalled_;
-  List<Sleeper> runnable_, polled_;
+  std::vector<RemoteContext> remote_;
+  List<VirtualConnection> stalled_;
+  List<Waiter> runnable_, polled_;
   netmod::Netmod& local_netmod_;
   netmod::Context* rdma_ = nullptr;
   const std::uint32_t peers_;
   netmod::Netmod& (*route_)(Peer);
-  std::vector<std::unique_ptr<Link>> opened_;
+  std::vector<std::unique_ptr<VirtualConnection>> opened_;
 };
 
 }  // namespace vb::runtime

@@ -6,7 +6,7 @@
 #include "base/random.hpp"
 #include "base/setting.hpp"
 #include "base/text.hpp"
-#include "runtime/namespaces.hpp"
+#include "runtime/bootstrap/namespaces.hpp"
 
 namespace vb::runtime {
 namespace {
@@ -37,7 +37,7 @@ Netmods::Netmods(Directory& directory) : parts(split(node_split.get())), directo
     }
   }
   use_shm = allows("shm");
-  card_.luck = std::to_string(random_number());
+  card_.job_nonce = std::to_string(random_number());
   card_.layout = std::to_string(std::hash<std::string>{}(use_shm ? join(parts) : "apart"));
 }
 
@@ -109,8 +109,8 @@ void Netmods::expect_departures() const {
   if (ucx) ucx->expect_departures();
 }
 
-Card Netmods::card_of(Peer peer) {
-  Card theirs = peer == job_.self ? card_ : directory_.look_up(peer);
+BusinessCard Netmods::card_of(Peer peer) {
+  BusinessCard theirs = peer == job_.self ? card_ : directory_.look_up(peer);
   if (theirs.layout != card_.layout) {
     abort_job("rank {} has another VERBENA_NETMOD or VERBENA_NODE_SPLIT; give all ranks the same", peer);
   }

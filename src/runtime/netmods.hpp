@@ -3,7 +3,7 @@
 #pragma once
 
 #include "netmod/netmod.hpp"
-#include "runtime/directory.hpp"
+#include "runtime/bootstrap/directory.hpp"
 
 namespace vb::runtime {
 
@@ -24,7 +24,7 @@ class Netmods {
 
   // For a peer on another node. In a job that mixes verbs and UCX it asks the launcher.
   netmod::Netmod& remote(netmod::Peer peer);
-  std::uint64_t job_id() { return std::strtoull(card_of(0).luck.c_str(), nullptr, 10); }
+  std::uint64_t job_id() { return std::strtoull(card_of(0).job_nonce.c_str(), nullptr, 10); }
   // What this process uses and why, as one line.
   std::string explain(std::size_t on_node) const;
 
@@ -34,13 +34,13 @@ class Netmods {
 
  private:
   bool allows(std::string_view name) const;
-  Card card_of(netmod::Peer peer);
+  BusinessCard card_of(netmod::Peer peer);
   std::string reason_for_ucx();
 
   Directory& directory_;
   std::vector<std::string> allowed_;
   netmod::Job job_{};
-  Card card_;
+  BusinessCard card_;
   std::string why_not_verbs_, why_ucx_;
 };
 

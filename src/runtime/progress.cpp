@@ -91,7 +91,7 @@ void watch_tests(const Channel& channel, std::uint32_t tests) {
 
 }  // namespace
 
-void Patience::back_off(Channel& channel) {
+void Backoff::back_off(Channel& channel) {
   // Only the service thread may arm its channel: a disarm from here would leave it asleep and deaf.
   if (channel.index == Channel::service_index) return back_off(runtime::channel(1));
   const auto now = std::chrono::steady_clock::now();

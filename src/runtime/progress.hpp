@@ -50,7 +50,7 @@ bool poll_service_channel();
 
 // What a thread does between fruitless polls: spin briefly, then yield, then sleep. A sleep lasts a
 // millisecond at most, so a condition that no descriptor announces is still seen.
-class Patience {
+class Backoff {
  public:
   void reset() { idle_polls_ = 0; }
   void idle(Channel& channel) {
@@ -78,11 +78,11 @@ bool progress(ChannelSet channels);
 // Makes progress until `done()`, which is called without the lock.
 template <class Done>
 void wait_until(Channel& channel, Done done, ChannelSet others = 0) {
-  for (Patience patience; !done();) {
+  for (Backoff backoff; !done();) {
     if (progress(channel, others)) {
-      patience.reset();
+      backoff.reset();
     } else {
-      patience.idle(channel);
+      backoff.idle(channel);
     }
   }
 }

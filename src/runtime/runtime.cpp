@@ -14,7 +14,7 @@
 #include "runtime/netmods.hpp"
 #include "runtime/progress.hpp"
 #include "runtime/service.hpp"
-#include "runtime/strangers.hpp"
+#include "runtime/remote_jobs.hpp"
 #include "runtime/stuck.hpp"
 
 namespace vb::runtime {
@@ -72,7 +72,7 @@ Runtime::Runtime(bool threads) {
     if (nodes[peer] == nodes[launcher->rank]) neighbours.push_back(peer);
   }
   oversubscribed = crowded.get() || std::ssize(neighbours) > sysconf(_SC_NPROCESSORS_ONLN);
-  if (oversubscribed) Patience::free_spins = 0;
+  if (oversubscribed) Backoff::free_spins = 0;
   if (!netmods->parts.empty()) nodes = nodes.split(netmods->parts, launcher->size);
 
   const auto wanted = static_cast<unsigned>(channels_wanted.get());
@@ -139,7 +139,7 @@ void leave_job() {
   stop_service_thread();
   if (holders != 0) return;
   if (state->netmods->ucx) state->netmods->ucx->close();
-  if (meets_strangers()) netmod_of_strangers().close();
+  if (meets_remote_jobs()) netmod_for_remote_jobs().close();
   if (const int status = wait_for_spawned()) {
     print_line("a job that this rank has spawned has failed");
     std::fflush(nullptr);
@@ -190,7 +190,7 @@ void release(bool together) {
   const bool fences = together && !state->closed;
   if (fences) closing_fence();
   // The fence vouches only for this job.
-  if (last_holder() && (!fences || meets_strangers())) {
+  if (last_holder() && (!fences || meets_remote_jobs())) {
     for (const auto& each : state->channels) {
       wait_until(*each, [&] {
         const Guard guard = each->guard();
@@ -221,14 +221,14 @@ void with_launcher(const std::function<void(Launcher&)>& use) {
   use(*launcher);
 }
 std::uint32_t node_of(Peer peer) {
-  if (is_stranger(peer)) return node_of_stranger(peer);
+  if (in_remote_job(peer)) return node_of_remote_job_peer(peer);
   return state->netmods->use_shm ? state->nodes[peer] : peer;
 }
 bool oversubscribed() { return state != nullptr && state->oversubscribed; }
 unsigned channel_count() { return state != nullptr ? static_cast<unsigned>(state->channels.size()) - 1 : 0; }
 Channel& channel(unsigned index) { return *state->channels[index]; }
 netmod::Netmod& netmod_for(Peer peer) {
-  if (is_stranger(peer)) return netmod_of_strangers();
+  if (in_remote_job(peer)) return netmod_for_remote_jobs();
   return node_of(peer) == node_of(self()) ? *state->netmods->shm : state->netmods->remote(peer);
 }
 netmod::Netmod* rdma_netmod() {

@@ -87,11 +87,11 @@ class Event : public netmod::Completion {
     Event& event;
     bool await_ready() const { return event.pending == 0; }
     void await_suspend(std::coroutine_handle<> coroutine) const {
-      event.sleeper_.coroutine = coroutine;
+      event.waiter_.coroutine = coroutine;
       event.on_zero = [](netmod::Completion& completion) {
         auto& self = static_cast<Event&>(completion);
         self.on_zero = nullptr;
-        self.channel.resume_soon(self.sleeper_);
+        self.channel.resume_soon(self.waiter_);
       };
     }
     void await_resume() const {}
@@ -101,19 +101,19 @@ class Event : public netmod::Completion {
   Channel& channel;
 
  private:
-  Sleeper sleeper_;
+  Waiter waiter_;
 };
 
 // `co_await Until(channel, condition)` returns once the condition has been true. Every poll asks it, so it
 // suits what nothing announces: a flag in shared memory, or a post that answered retry.
 template <class Condition>
-class Until : Sleeper {
+class Until : Waiter {
  public:
   Until(Channel& channel, Condition condition) : channel_(channel), condition_(std::move(condition)) {}
   bool await_ready() { return condition_(); }
   void await_suspend(std::coroutine_handle<> suspended) {
     coroutine = suspended;
-    may_resume = [](Sleeper& self) -> bool { return static_cast<Until&>(self).condition_(); };
+    may_resume = [](Waiter& self) -> bool { return static_cast<Until&>(self).condition_(); };
     channel_.resume_when_ready(*this);
   }
   void await_resume() const {}

@@ -11,7 +11,7 @@
 #include "base/text.hpp"
 #include "coll/construct.hpp"
 #include "netmod/tcp/listener.hpp"
-#include "runtime/strangers.hpp"
+#include "runtime/remote_jobs.hpp"
 
 namespace vb::session {
 namespace {
@@ -78,7 +78,7 @@ bool hear(int socket, auto& value, Clock::time_point deadline) {
   return pass(socket, false, &value, sizeof value, deadline);
 }
 
-// The port's answer, and the connection on which it came. A port that strangers crowd may drop the call, or
+// The port's answer, and the connection on which it came. A port that remote-job peers crowd may drop the call, or
 // leave it unanswered until the next accept.
 Descriptor greet(tcp::SocketAddress place, const Greeting& own, Greeting& answer, Clock::time_point deadline) {
   for (int dials = 0; dials < tcp::most_dials; ++dials) {

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "comm/comm.hpp"
-#include "runtime/launcher.hpp"
+#include "runtime/bootstrap/launcher.hpp"
 
 namespace vb::session {
 

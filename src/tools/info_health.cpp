@@ -11,7 +11,7 @@
 #include "netmod/memory/watch.hpp"
 #include "netmod/ucx/library.hpp"
 #include "netmod/verbs/device.hpp"
-#include "runtime/launcher.hpp"
+#include "runtime/bootstrap/launcher.hpp"
 
 namespace vb {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "base/text.hpp"
 #include "coll/construct.hpp"
-#include "runtime/strangers.hpp"
+#include "runtime/remote_jobs.hpp"
 
 namespace vb::topo {
 namespace {
@@ -67,7 +67,7 @@ std::string name_of(hwloc_obj_type_t type) {
 
 // Processes of different jobs share no memory, and count as on different nodes.
 Count color_of(const comm::Comm& comm, std::string_view type_name) {
-  const bool jobs = comm.group->has_strangers() || comm.peers->has_strangers();
+  const bool jobs = comm.group->has_remote_job_peers() || comm.peers->has_remote_job_peers();
   const auto node = static_cast<Count>(
       ((jobs ? runtime::own_identity().job : 0) + runtime::node_of(runtime::self())) << 16 & INT64_MAX);
   std::string name = lower(trim(type_name));

@@ -9,7 +9,7 @@
 #include "base/descriptor.hpp"
 #include "base/setting.hpp"
 #include "netmod/ucx/wire.hpp"
-#include "runtime/directory.hpp"
+#include "runtime/bootstrap/directory.hpp"
 
 namespace {
 

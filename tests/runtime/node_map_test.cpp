@@ -1,4 +1,4 @@
-#include "runtime/node_map.hpp"
+#include "runtime/bootstrap/node_map.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,7 +1,7 @@
 #include <thread>
 
 #include "comm/objects.hpp"
-#include "runtime/launcher.hpp"
+#include "runtime/bootstrap/launcher.hpp"
 #include "runtime/runtime.hpp"
 #include "session/early_sender.hpp"
 

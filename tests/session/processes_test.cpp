@@ -14,9 +14,9 @@
 
 #include "base/tcp_sockets.hpp"
 #include "netmod/tcp/listener.hpp"
-#include "runtime/launcher.hpp"
+#include "runtime/bootstrap/launcher.hpp"
 #include "runtime/progress.hpp"
-#include "runtime/strangers.hpp"
+#include "runtime/remote_jobs.hpp"
 #include "session/early_sender.hpp"
 #include "support/mpi_test.hpp"
 
@@ -359,12 +359,12 @@ TEST(Strangers, ACallerThatIsDroppedDialsAgain) {
   vb::runtime::Identity played{.job = 1, .place = listener.place, .secret = listener.secret};
   vb::runtime::own_identity();
   vb::runtime::Channel& channel = vb::runtime::channel(1);
-  vb::runtime::Link& link = channel.link(vb::runtime::admit(played));
+  vb::runtime::VirtualConnection& vc = channel.vc(vb::runtime::admit(played));
   vb::Descriptor call;
   std::uint64_t greeting = 0;
   for (int calls = 0; calls < 4; ++calls) {
     vb::runtime::wait_until(channel, [&] { return static_cast<bool>(call = listener.answer(&greeting)); });
-    EXPECT_EQ(link.endpoint.reserve(0), nullptr);
+    EXPECT_EQ(vc.endpoint.reserve(0), nullptr);
   }
   ASSERT_EQ(send(call.get(), "!", 1, 0), 1);
   vb::runtime::wait_until(channel, [&] { return channel.drained(); });

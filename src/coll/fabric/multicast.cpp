@@ -44,7 +44,7 @@ class MulticastGroup::Assembly {
 
   // Takes what has arrived, and says whether the data is whole.
   bool collect() {
-    // The limit keeps a flood from strangers from holding this rank.
+    // The limit keeps a flood from remote-job peers from holding this rank.
     for (int taken = 0; taken < 1024; ++taken) {
       const Bytes datagram = group_.network_->peek();
       if (datagram.empty()) break;

@@ -101,7 +101,7 @@ class Offloaded final : public pt2pt::Request, Task::Observer {
 // Sizes play no part: a short collective is as worth overlapping as a long one, and ranks that disagree about
 // a size still meet, and report it.
 bool wanted(const Call& call) {
-  if (call.inter() || call.group->size() == 1 || mode.index() == off || call.group->has_strangers())
+  if (call.inter() || call.group->size() == 1 || mode.index() == off || call.group->has_remote_job_peers())
     return false;
   return mode.index() == always || (call.nodes != nullptr && runtime::rdma_netmod() != nullptr);
 }

@@ -56,16 +56,16 @@ class Lodging {
   std::shared_ptr<const netmod::MemoryRegion> pinned_;
 };
 
-Task send_pieces(runtime::Link& link, Buffer data, Pull pull) {
+Task send_pieces(runtime::VirtualConnection& vc, Buffer data, Pull pull) {
   for (std::size_t at = 0, size = 0; at < pull.size; at += size) {
-    size = std::min<std::size_t>(link.max_payload, pull.size - at);
+    size = std::min<std::size_t>(vc.max_payload, pull.size - at);
     std::byte* room = nullptr;
-    co_await runtime::Until(link.channel, [&] {
-      room = link.idle() ? link.endpoint.reserve(size) : nullptr;
+    co_await runtime::Until(vc.channel, [&] {
+      room = vc.idle() ? vc.endpoint.reserve(size) : nullptr;
       return room != nullptr;
     });
     data.pack(at, size, room);
-    link.commit(runtime::Message::coll_signal, Signal{pull.receiver, 0, Kind::piece}, size);
+    vc.commit(runtime::Message::coll_signal, Signal{pull.receiver, 0, Kind::piece}, size);
   }
 }
 
@@ -83,7 +83,7 @@ Task offer(const Call& call, Peer to, Buffer data, const Plan::Step* planned, Co
   signal(to, {call.context, call.tag, planned != nullptr ? Kind::ready : Kind::offer}, bytes_of(terms));
   co_await step;
   if (data.size <= short_step) --short_steps[to].unanswered;
-  if (step.pull) co_await send_pieces(call.channel->link(to), data, *step.pull);
+  if (step.pull) co_await send_pieces(call.channel->vc(to), data, *step.pull);
   completion.finish();
 }
 

@@ -59,7 +59,7 @@ inline std::uint64_t address_of(const void* place) { return reinterpret_cast<std
 
 // Needs the service channel's guard.
 inline void signal(Peer to, Signal header, Bytes payload = {}) {
-  runtime::service_channel().link(to).send(runtime::Message::coll_signal, header, payload);
+  runtime::service_channel().vc(to).send(runtime::Message::coll_signal, header, payload);
 }
 
 }  // namespace vb::coll::offload

@@ -14,7 +14,7 @@
 #include <thread>
 
 #include "base/error.hpp"
-#include "runtime/death_watch.hpp"
+#include "runtime/bootstrap/death_watch.hpp"
 #include "tools/mpiexec/ending.hpp"
 #include "tools/mpiexec/job.hpp"
 #include "tools/mpiexec/process.hpp"

@@ -16,7 +16,7 @@
 #include "base/hint.hpp"
 #include "base/setting.hpp"
 #include "base/text.hpp"
-#include "runtime/launcher.hpp"
+#include "runtime/bootstrap/launcher.hpp"
 
 namespace vb::runtime {
 namespace {

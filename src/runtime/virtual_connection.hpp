@@ -14,7 +14,7 @@ using netmod::Peer;
 using netmod::Post;
 
 class Channel;
-class Link;
+class VirtualConnection;
 
 // Messages of one priority leave in order, and overtake those of a later priority that wait for room. So
 // nothing that the library sends for itself waits behind the application's data.
@@ -31,8 +31,8 @@ struct ByPriority : std::array<T, priorities> {
 class Outgoing {
  public:
   // Sends as much as fits; true when nothing is left.
-  virtual bool advance(Link& link) = 0;
-  // Called once after that, when the link has let go of the object.
+  virtual bool advance(VirtualConnection& vc) = 0;
+  // Called once after that, when the VC has let go of the object.
   virtual void sent() = 0;
   Hook<Outgoing> hook;
   Priority priority = Priority::control;
@@ -42,9 +42,9 @@ class Outgoing {
 };
 
 // Used with the channel's lock held.
-class Link {
+class VirtualConnection {
  public:
-  Link(Channel& channel, Peer peer, netmod::Netmod& netmod, netmod::Endpoint& endpoint)
+  VirtualConnection(Channel& channel, Peer peer, netmod::Netmod& netmod, netmod::Endpoint& endpoint)
       : endpoint(endpoint),
         max_payload(netmod.limits().max_payload),
         traffic(Traffic::of(channel, netmod.name())),
@@ -85,13 +85,13 @@ class Link {
   bool has_eager_budget() const { return eager_budget_ > 0; }
   void charge_eager(std::size_t size) { eager_budget_ -= static_cast<std::int32_t>(size + eager_overhead); }
   // If the budget is spent, handles the messages that have arrived and restores it. Every poll does so for
-  // a link with a backlog. Not from a handler or a task.
+  // a VC with a backlog. Not from a handler or a task.
   void renew_eager_budget();
 
   netmod::Endpoint& endpoint;
   const std::size_t max_payload;
   Traffic& traffic;
-  // The matching layer's state, kept here to share the link's cache line.
+  // The matching layer's state, kept here to share the VC's cache line.
   std::uint8_t throttled = 0;   // A bit for each priority in which the peer wants no unrequested data.
   std::uint8_t throttling = 0;  // The same for what this process has asked of the peer.
 
@@ -115,7 +115,7 @@ class Link {
 
  public:
   ByPriority<void*> arriving{};  // Where the rest of a message that comes in pieces goes.
-  Hook<Link> hook;               // Among the channel's stalled links.
+  Hook<VirtualConnection> hook;               // Among the channel's stalled VCs.
   Channel& channel;
   netmod::Netmod& netmod;
   const Peer peer;

@@ -6,7 +6,7 @@
 // by the node's first rank, which it reaches through a socket in a folder that both see.
 #pragma once
 
-#include "runtime/directory.hpp"
+#include "runtime/bootstrap/directory.hpp"
 
 namespace vb::runtime {
 

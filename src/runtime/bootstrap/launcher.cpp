@@ -1,4 +1,4 @@
-#include "runtime/launcher.hpp"
+#include "runtime/bootstrap/launcher.hpp"
 
 #include <fcntl.h>
 #include <stdio_ext.h>

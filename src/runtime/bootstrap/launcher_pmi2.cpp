@@ -9,8 +9,8 @@
 
 #include "base/error.hpp"
 #include "base/hint.hpp"
-#include "runtime/death_watch.hpp"
-#include "runtime/launcher.hpp"
+#include "runtime/bootstrap/death_watch.hpp"
+#include "runtime/bootstrap/launcher.hpp"
 
 namespace vb::runtime {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/link.hpp"
+#include "runtime/virtual_connection.hpp"
 
 #include <vector>
 
@@ -6,11 +6,11 @@
 
 namespace vb::runtime {
 
-class Link::CopiedMessage final : public Outgoing {
+class VirtualConnection::CopiedMessage final : public Outgoing {
  public:
   CopiedMessage(Message type, netmod::Header header, Bytes payload)
       : type_(type), header_(header), payload_(payload.begin(), payload.end()) {}
-  bool advance(Link& link) override { return link.send_or_drop(type_, header_, payload_); }
+  bool advance(VirtualConnection& vc) override { return vc.send_or_drop(type_, header_, payload_); }
   void sent() override { delete this; }
 
  private:
@@ -19,20 +19,20 @@ class Link::CopiedMessage final : public Outgoing {
   std::vector<std::byte> payload_;
 };
 
-void Link::submit_copy(Message type, netmod::Header header, Bytes payload, Priority priority) {
+void VirtualConnection::submit_copy(Message type, netmod::Header header, Bytes payload, Priority priority) {
   auto& copy = *new CopiedMessage(type, header, payload);
   copy.priority = priority;
   submit(copy);
 }
 
-Outgoing* Link::next_queued() const {
+Outgoing* VirtualConnection::next_queued() const {
   for (const List<Outgoing>& backlog : backlog_) {
     if (!backlog.empty()) return backlog.front();
   }
   return nullptr;
 }
 
-void Link::submit(Outgoing& outgoing) {
+void VirtualConnection::submit(Outgoing& outgoing) {
   const bool first = idle() || outgoing.priority < next_queued()->priority;
   if (first && outgoing.advance(*this)) return outgoing.sent();
   if (!std::exchange(listed_, true)) {
@@ -43,12 +43,12 @@ void Link::submit(Outgoing& outgoing) {
   ++queued_;
 }
 
-void Link::withdraw(Outgoing& outgoing) {
+void VirtualConnection::withdraw(Outgoing& outgoing) {
   backlog_[outgoing.priority].remove(outgoing);
   --queued_;
 }
 
-bool Link::drain() {
+bool VirtualConnection::drain() {
   const std::uint32_t before = commits_;
   bool finished = false;
   for (Outgoing* next = nullptr; (next = next_queued()) != nullptr && next->advance(*this); finished = true) {
@@ -58,7 +58,7 @@ bool Link::drain() {
   return finished || commits_ != before;
 }
 
-void Link::renew_eager_budget() {
+void VirtualConnection::renew_eager_budget() {
   if (has_eager_budget()) return;
   // The peer's throttle may stand behind a full queue of its other messages.
   constexpr int most_polls = 1024;

@@ -1,4 +1,4 @@
-#include "runtime/namespaces.hpp"
+#include "runtime/bootstrap/namespaces.hpp"
 
 #include <poll.h>
 

@@ -1,20 +1,20 @@
-// The peer table: each process publishes a card through the launcher, and looks others up on first use.
+// The peer table: each process publishes a business card through the launcher, and looks others up on first use.
 #pragma once
 
 #include <mutex>
 #include <string>
 #include <vector>
 
-#include "runtime/launcher.hpp"
-#include "runtime/node_map.hpp"
+#include "runtime/bootstrap/launcher.hpp"
+#include "runtime/bootstrap/node_map.hpp"
 
 namespace vb::runtime {
 
-struct Card {
+struct BusinessCard {
   std::string layout;  // The settings that shape the node map, on which all ranks must agree.
   std::string shm, verbs;
   std::string fabric;  // A word for what it has to reach other nodes with; empty in a job on one node.
-  std::string luck;    // A random number. Rank 0's names the job.
+  std::string job_nonce;    // A random number. Rank 0's names the job.
 };
 
 // For people to read.
@@ -28,9 +28,9 @@ class Directory {
   // Collective over the job. The launcher's own account if it has one, else by comparing kernels.
   const NodeMap& find_hosts();
   // Collective over the job.
-  void publish(const Card& card);
-  Card look_up(std::uint32_t peer);
-  // Sets a mark, which the job sees after the next fence. A card's fabric is one too.
+  void publish(const BusinessCard& card);
+  BusinessCard look_up(std::uint32_t peer);
+  // Sets a mark, which the job sees after the next fence. A business card's fabric is one too.
   void mark(std::string_view word);
   // Any one rank that has that mark. It takes one look-up, however large the job.
   std::optional<std::string> someone_with(std::string_view word);

@@ -13,8 +13,8 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "base/unix_socket.hpp"
-#include "runtime/death_watch.hpp"
-#include "runtime/launcher.hpp"
+#include "runtime/bootstrap/death_watch.hpp"
+#include "runtime/bootstrap/launcher.hpp"
 
 namespace vb::runtime {
 namespace {

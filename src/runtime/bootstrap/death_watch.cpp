@@ -1,4 +1,4 @@
-#include "runtime/death_watch.hpp"
+#include "runtime/bootstrap/death_watch.hpp"
 
 #include <fcntl.h>
 #include <pthread.h>

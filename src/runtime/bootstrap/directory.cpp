@@ -1,4 +1,4 @@
-#include "runtime/directory.hpp"
+#include "runtime/bootstrap/directory.hpp"
 
 #include <sys/utsname.h>
 
@@ -64,16 +64,16 @@ const NodeMap& Directory::find_hosts() {
   return hosts = NodeMap::from_labels(labels);
 }
 
-void Directory::publish(const Card& card) {
+void Directory::publish(const BusinessCard& card) {
   const std::lock_guard lock(mutex);
   launcher->put(key("card", launcher->rank), join({encode(card.layout), encode(card.shm), encode(card.verbs),
-                                                   encode(card.fabric), encode(card.luck)},
+                                                   encode(card.fabric), encode(card.job_nonce)},
                                                   "-"));
   if (!card.fabric.empty()) launcher->put(mark_key(card.fabric), std::to_string(launcher->rank));
   launcher->fence();
 }
 
-Card Directory::look_up(std::uint32_t peer) {
+BusinessCard Directory::look_up(std::uint32_t peer) {
   const std::lock_guard lock(mutex);
   const std::vector<std::string> fields = split(launcher->get(key("card", peer)), '-');
   if (fields.size() != 5)

@@ -17,9 +17,9 @@
 #include "base/tcp_sockets.hpp"
 #include "base/text.hpp"
 #include "base/thread.hpp"
-#include "runtime/death_watch.hpp"
-#include "runtime/launcher.hpp"
-#include "runtime/node_map.hpp"
+#include "runtime/bootstrap/death_watch.hpp"
+#include "runtime/bootstrap/launcher.hpp"
+#include "runtime/bootstrap/node_map.hpp"
 
 namespace vb::runtime {
 namespace {

@@ -8,11 +8,11 @@ namespace vb::runtime {
 
 using netmod::tcp::Identity;
 
-inline bool is_stranger(Peer peer) { return peer >= job_size(); }
+inline bool in_remote_job(Peer peer) { return peer >= job_size(); }
 
-// The first call lets strangers reach this process. From an application's thread, with no lock held.
+// The first call lets remote-job peers reach this process. From an application's thread, with no lock held.
 const Identity& own_identity();
-bool meets_strangers();
+bool meets_remote_jobs();
 // Gives a member of this job its ordinary number.
 Peer admit(const Identity& identity);
 
@@ -21,8 +21,8 @@ bool precedes(Peer a, Peer b);
 // The number by which the receiver knows the sender in a message, one of the two being this process.
 std::int32_t name_of(Peer sender, Peer receiver);
 
-std::uint32_t node_of_stranger(Peer peer);
-netmod::Netmod& netmod_of_strangers();
+std::uint32_t node_of_remote_job_peer(Peer peer);
+netmod::Netmod& netmod_for_remote_jobs();
 
 // Says whether a communicator has that process in it. If not, its end is no fault.
 inline bool (*is_connected)(Peer peer) = nullptr;
