@@ -8,30 +8,30 @@
 namespace vb::pt2pt {
 namespace {
 
-constinit std::array<std::atomic<Engine*>, max_channels> engines{};
+constinit std::array<std::atomic<ChannelState*>, max_channels> states{};
 
 template <class Measure>
 std::uint64_t total(Measure measure) {
   std::uint64_t sum = 0;
-  for (const auto& each : engines) {
-    if (Engine* engine = each.load(std::memory_order_acquire)) sum += measure(*engine);
+  for (const auto& each : states) {
+    if (ChannelState* state = each.load(std::memory_order_acquire)) sum += measure(*state);
   }
   return sum;
 }
-Gauge& waiting_messages(Engine& engine) { return engine.waiting_messages; }
-Gauge& waiting_bytes(Engine& engine) { return engine.flow.waiting_bytes; }
-template <Gauge& (*fill)(Engine&)>
+Gauge& waiting_messages(ChannelState& state) { return state.waiting_messages; }
+Gauge& waiting_bytes(ChannelState& state) { return state.flow.waiting_bytes; }
+template <Gauge& (*fill)(ChannelState&)>
 std::uint64_t current() {
-  return total([](Engine& engine) { return fill(engine).get(); });
+  return total([](ChannelState& state) { return fill(state).get(); });
 }
-template <Gauge& (*fill)(Engine&)>
+template <Gauge& (*fill)(ChannelState&)>
 std::uint64_t peak() {
-  return total([](Engine& engine) { return fill(engine).take_peak(); });
+  return total([](ChannelState& state) { return fill(state).take_peak(); });
 }
 
 Level posted{Category::pt2pt, "posted_queue_length", "Receives that wait for a message.",
-             [] { return total([](Engine& engine) { return engine.matcher.posted_count(); }); }};
-Level unexpected{Category::pt2pt, "unexpected_queue_length", "Messages that wait for a receive.",
+             [] { return total([](ChannelState& state) { return state.matcher.posted_count(); }); }};
+Level unexpected_length{Category::pt2pt, "unexpected_queue_length", "Messages that wait for a receive.",
                  current<waiting_messages>, peak<waiting_messages>};
 Level unexpected_bytes{Category::pt2pt, "unexpected_queue_bytes",
                        "Memory taken by the messages that wait for a receive.", current<waiting_bytes>,
@@ -81,10 +81,10 @@ void list(std::string& text, const std::vector<Item>& items, const char* kind, D
   if (items.size() > most_lines) text += fmt::format("\n  and {} more {}", items.size() - most_lines, kind);
 }
 
-void describe_queues(std::string& text, const Engine& engine) {
+void describe_queues(std::string& text, const ChannelState& state) {
   std::vector<Transfer::Pending> sends;
   std::vector<Transfer::Pending> receives;
-  for (const auto& transfer : engine.transfers) {
+  for (const auto& transfer : state.transfers) {
     if (const auto pending = transfer->pending())
       (pending->to != nullptr ? sends : receives).push_back(*pending);
   }
@@ -96,9 +96,9 @@ void describe_queues(std::string& text, const Engine& engine) {
     return fmt::format("send of {} bytes to {}: {}", send.size, address(send.envelope, send.to),
                        send.begun ? "not received yet" : "the peer's queue is full");
   });
-  list(text, engine.matcher.messages(), "messages", [](const WaitingMessage* message) {
+  list(text, state.matcher.messages(), "messages", [](const WaitingMessage* message) {
     return fmt::format("message of {} bytes from {}: no receive posted",
-                       static_cast<const Arrival*>(message)->message_size(), address(message->envelope()));
+                       static_cast<const UnexpectedMessage*>(message)->message_size(), address(message->envelope()));
   });
 }
 
@@ -111,7 +111,7 @@ std::string describe() {
   }
   for (unsigned index = 0; index <= runtime::channel_count(); ++index) {
     const Guard guard = runtime::channel(index).guard();
-    if (const Engine* engine = engines[index].load(std::memory_order_acquire)) describe_queues(text, *engine);
+    if (const ChannelState* state = states[index].load(std::memory_order_acquire)) describe_queues(text, *state);
   }
   return text;
 }
@@ -120,10 +120,10 @@ std::string describe() {
 
 }  // namespace
 
-void Engine::attach(Channel& channel) {
-  auto engine = std::make_unique<Engine>();
-  engines[channel.index].store(engine.get(), std::memory_order_release);
-  channel.matching = std::move(engine);
+void ChannelState::attach(Channel& channel) {
+  auto state = std::make_unique<ChannelState>();
+  states[channel.index].store(state.get(), std::memory_order_release);
+  channel.matching = std::move(state);
 }
 
 }  // namespace vb::pt2pt

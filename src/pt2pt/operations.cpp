@@ -46,13 +46,13 @@ class PersistentTransfer final : public Transfer {
 Request& make_persistent_transfer(comm::Comm& comm, const dtype::Buffer& data, int peer, int tag,
                                   std::optional<Mode> mode) {
   const Guard guard = comm.channel->guard();
-  return Engine::of(*comm.channel).adopt(std::make_unique<PersistentTransfer>(comm, data, peer, tag, mode));
+  return ChannelState::of(*comm.channel).adopt(std::make_unique<PersistentTransfer>(comm, data, peer, tag, mode));
 }
 
 // The request is the receive, which reports only once the send has ended too.
-class Exchange final : public Request, private Batch {
+class SendrecvRequest final : public Request, private Batch {
  public:
-  explicit Exchange(comm::Comm& comm) : Request(comm.channel), Batch(comm) {
+  explicit SendrecvRequest(comm::Comm& comm) : Request(comm.channel), Batch(comm) {
     owner = &comm;
     status.source = MPI_PROC_NULL;
   }
@@ -69,7 +69,7 @@ class Exchange final : public Request, private Batch {
     const Guard guard = comm.channel->guard();
     pending = 1;
     received = &status;
-    on_zero = [](netmod::Completion& batch) { static_cast<Exchange&>(batch).complete(); };
+    on_zero = [](netmod::Completion& batch) { static_cast<SendrecvRequest&>(batch).complete(); };
     if (source != MPI_PROC_NULL) receive({comm.context, source, receive_tag}, in);
     if (dest != MPI_PROC_NULL) send(vc_for_send(comm, dest), {comm.context, comm.rank, send_tag}, out);
     finish();
@@ -113,22 +113,22 @@ Request& persistent_receive(comm::Comm& comm, const dtype::Buffer& data, int sou
 
 Request& start_exchange(comm::Comm& comm, const dtype::Buffer& out, int dest, int send_tag,
                         const dtype::Buffer& in, int source, int receive_tag, bool replace) {
-  auto exchange = std::make_unique<Exchange>(comm);
+  auto exchange = std::make_unique<SendrecvRequest>(comm);
   exchange->start(comm, out, dest, send_tag, in, source, receive_tag, replace);
   return *exchange.release();
 }
 
 bool probe(comm::Comm& comm, int source, int tag, Status& status, Ref<Message>* taken) {
   const Guard guard = comm.channel->guard();
-  Matcher& matcher = Engine::of(*comm.channel).matcher;
-  auto* arrival = static_cast<Arrival*>(matcher.find_message({comm.context, source, tag}));
-  if (arrival == nullptr) return false;
-  status = {arrival->envelope().source, arrival->envelope().tag, MPI_SUCCESS, 0,
-            static_cast<Count>(arrival->message_size())};
+  Matcher& matcher = ChannelState::of(*comm.channel).matcher;
+  auto* unexpected = static_cast<UnexpectedMessage*>(matcher.find_message({comm.context, source, tag}));
+  if (unexpected == nullptr) return false;
+  status = {unexpected->envelope().source, unexpected->envelope().tag, MPI_SUCCESS, 0,
+            static_cast<Count>(unexpected->message_size())};
   if (taken != nullptr) {
-    *taken = make<Message>(comm, *arrival);
-    matcher.remove(*arrival);
-    arrival->probed = true;
+    *taken = make<Message>(comm, *unexpected);
+    matcher.remove(*unexpected);
+    unexpected->probed = true;
   }
   return true;
 }
@@ -137,7 +137,7 @@ Request& start_receive(Message& message, const dtype::Buffer& data) {
   const Guard guard = message.comm->channel->guard();
   Transfer& transfer = Transfer::take(*message.comm->channel);
   transfer.owner = message.comm.get();
-  transfer.start_receive(message.arrival, data);
+  transfer.start_receive(message.unexpected, data);
   return transfer;
 }
 

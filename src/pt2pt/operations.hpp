@@ -42,9 +42,9 @@ Request& start_exchange(comm::Comm& comm, const dtype::Buffer& out, int dest, in
 class Message : public Object {
  public:
   static constexpr Kind object_kind = Kind::message;
-  Message(comm::Comm& comm, Arrival& arrival) : Object(object_kind), comm(&comm), arrival(arrival) {}
+  Message(comm::Comm& comm, UnexpectedMessage& unexpected) : Object(object_kind), comm(&comm), unexpected(unexpected) {}
   const Ref<comm::Comm> comm;
-  Arrival& arrival;
+  UnexpectedMessage& unexpected;
 };
 
 // Whether a message waits for that receive. With `taken`, it is also taken out of matching.

@@ -109,7 +109,7 @@ class Drain {
 
   // The cursor goes down, because a transfer moves in the list only from its end to a lower place.
   bool finished_from_cursor() {
-    const auto& transfers = Engine::of(channel_).transfers;
+    const auto& transfers = ChannelState::of(channel_).transfers;
     cursor_ = std::min(cursor_, transfers.size());
     while (cursor_ > 0 && selected_comm(*transfers[cursor_ - 1]) == nullptr) --cursor_;
     return cursor_ == 0;
@@ -145,12 +145,12 @@ class Drain {
 
   void give_up_unmatched() {
     for (const ContextId context : queried_) ChannelQueries::of(channel_).sent[context].all_ended.reset();
-    const auto& transfers = Engine::of(channel_).transfers;
+    const auto& transfers = ChannelState::of(channel_).transfers;
     for (std::size_t place = transfers.size(); place-- > 0;) {
       Transfer& transfer = *transfers[place];
       const Comm* comm = selected_comm(transfer);
       const auto pending = transfer.pending();
-      // A send that is still queued or in pieces, and a matched receive, need no more than progress.
+      // A send that is still queued or in fragments, and a matched receive, need no more than progress.
       if (comm == nullptr || !pending || pending->begun != (pending->to != nullptr)) continue;
       if (const State state = state_of_partners(*comm, *pending); state != State::open)
         transfer.give_up(state == State::exited);

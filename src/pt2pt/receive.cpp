@@ -17,67 +17,67 @@ MessageEvent on_rendezvous{Category::pt2pt, "message_rendezvous_matched",
 
 }  // namespace
 
-void Transfer::start_receive(Arrival& arrival, const dtype::Buffer& into) {
+void Transfer::start_receive(UnexpectedMessage& unexpected, const dtype::Buffer& into) {
   hold(into);
-  take_from(arrival);
+  take_from(unexpected);
 }
 
-void Transfer::take_from(Arrival& arrival) {
-  envelope = arrival.envelope();
+void Transfer::take_from(UnexpectedMessage& unexpected) {
+  envelope = unexpected.envelope();
   Channel& home = *channel;  // The transfer may be gone before the arrival is.
-  on_taken.raise(arrival.envelope(), arrival.message_size());
-  if (arrival.protocol == Arrival::Protocol::offer) {
-    accept_offer(home.vc(arrival.from), arrival.envelope(), arrival.stored());
-  } else if (arrival.filled == arrival.room) {
-    accept_eager(arrival.envelope(), arrival.stored());
+  on_taken.raise(unexpected.envelope(), unexpected.message_size());
+  if (unexpected.protocol == UnexpectedMessage::Protocol::rts) {
+    accept_rts(home.vc(unexpected.from), unexpected.envelope(), unexpected.stored());
+  } else if (unexpected.filled == unexpected.room) {
+    accept_eager(unexpected.envelope(), unexpected.stored());
   } else {
-    accept_stream(home.vc(arrival.from), arrival.envelope(), arrival.room, arrival.stored());
+    accept_stream(home.vc(unexpected.from), unexpected.envelope(), unexpected.room, unexpected.stored());
   }
-  arrival.destroy(home);
+  unexpected.destroy(home);
 }
 
 void Transfer::accept_stream(VirtualConnection& vc, Envelope message, std::size_t size, Bytes arrived) {
   matched(message, size);
   expected_ = size;
-  vc.arriving[priority_of(message)] = static_cast<Sink*>(this);
-  if (!arrived.empty()) absorb(0, arrived);
+  vc.arriving[priority_of(message)] = static_cast<FragmentTarget*>(this);
+  if (!arrived.empty()) store_fragment(0, arrived);
 }
 
-void Transfer::absorb(std::size_t offset, Bytes piece) {
-  if (offset < length_) data_.unpack(offset, std::min(piece.size(), length_ - offset), piece.data());
-  if (offset + piece.size() == expected_) finish();
+void Transfer::store_fragment(std::size_t offset, Bytes fragment) {
+  if (offset < length_) data_.unpack(offset, std::min(fragment.size(), length_ - offset), fragment.data());
+  if (offset + fragment.size() == expected_) finish();
 }
 
-void Transfer::accept_offer(VirtualConnection& vc, Envelope message, Bytes offer_bytes) {
-  const auto offer = load<Offer>(offer_bytes.data());
-  const Bytes rest = offer_bytes.subspan(sizeof(Offer));
-  matched(message, offer.size);
-  on_rendezvous.raise(message, offer.size);
-  if (offer.form == Offer::Form::with_data || length_ == 0) {
-    vc.send(Message::finish, Finish{offer.sender, 0});
+void Transfer::accept_rts(VirtualConnection& vc, Envelope message, Bytes rts_bytes) {
+  const auto rts = load<Rts>(rts_bytes.data());
+  const Bytes rest = rts_bytes.subspan(sizeof(Rts));
+  matched(message, rts.size);
+  on_rendezvous.raise(message, rts.size);
+  if (rts.form == Rts::Form::with_data || length_ == 0) {
+    vc.send(Message::fin, Fin{rts.sender, 0});
     data_.unpack(0, length_, rest.data());
     return finish();
   }
-  if (offer.form != Offer::Form::bare) {
-    if (Pinned local = Pinned::of(vc.netmod, data_.slice(0, length_), netmod::Access::destination)) {
+  if (rts.form != Rts::Form::bare) {
+    if (RegisteredBuffer local = RegisteredBuffer::of(vc.netmod, data_.slice(0, length_), netmod::Access::destination)) {
       std::vector<Segment> remote(rest.size() / sizeof(Segment));
       std::memcpy(remote.data(), rest.data(), rest.size());
-      return read(vc, offer, std::move(remote), std::move(local)).start();
+      return read(vc, rts, std::move(remote), std::move(local)).start();
     }
   }
   expected_ = length_;
-  vc.send(Message::pull, Pull{offer.sender, reinterpret_cast<Token>(static_cast<Sink*>(this))},
+  vc.send(Message::cts, Cts{rts.sender, reinterpret_cast<Token>(static_cast<FragmentTarget*>(this))},
             bytes_of(length_));
 }
 
 // A read scatters locally but is contiguous at the sender, so each of the sender's segments takes at least
 // one.
-runtime::Task Transfer::read(VirtualConnection& vc, Offer offer, std::vector<Segment> remote, Pinned local) {
+runtime::Task Transfer::read(VirtualConnection& vc, Rts rts, std::vector<Segment> remote, RegisteredBuffer local) {
   netmod::Rdma& rdma = *vc.endpoint.rdma();
   runtime::Event reads(*channel);
-  if (offer.form == Offer::Form::with_list) {
+  if (rts.form == Rts::Form::with_list) {
     const Segment list = remote[0];
-    remote.resize(offer.segments);
+    remote.resize(rts.segments);
     for (std::size_t at = 0; at < list.length; at += vc.max_payload) {
       const auto part =
           std::as_writable_bytes(std::span(remote)).subspan(at, std::min(vc.max_payload, list.length - at));
@@ -103,7 +103,7 @@ runtime::Task Transfer::read(VirtualConnection& vc, Offer offer, std::vector<Seg
   }
   co_await reads;
   zero_copy_bytes.add_on(channel->index, length_);
-  vc.send(Message::finish, Finish{offer.sender, 0});
+  vc.send(Message::fin, Fin{rts.sender, 0});
   local = {};  // The user may unmap the buffer as soon as the request is done.
   finish();
 }

@@ -19,7 +19,7 @@ namespace {
 
 using runtime::Message;
 
-Counter piece_bytes{Category::pt2pt, "pipelined_bytes",
+Counter pipelined_bytes{Category::pt2pt, "pipelined_bytes",
                     "Bytes of long messages that were sent by copying, in pieces."};
 
 bool has_rdma(const VirtualConnection& vc) { return vc.netmod.limits().max_segments != 0; }
@@ -29,14 +29,14 @@ std::size_t single_limit(const VirtualConnection& vc) {
 
 Transfer& sender(Token token) { return *reinterpret_cast<Transfer*>(token); }
 
-void on_pull(Channel& /*channel*/, runtime::Peer /*from*/, Pull pull, Bytes length) {
-  sender(pull.sender).pulled(pull.receiver, load<std::uint64_t>(length.data()));
+void on_cts(Channel& /*channel*/, runtime::Peer /*from*/, Cts cts, Bytes length) {
+  sender(cts.sender).accept_cts(cts.receiver, load<std::uint64_t>(length.data()));
 }
-void on_finish(Channel& /*channel*/, runtime::Peer /*from*/, Finish finish, Bytes /*none*/) {
-  sender(finish.sender).answered(finish.cancelled != 0);
+void on_fin(Channel& /*channel*/, runtime::Peer /*from*/, Fin fin, Bytes /*none*/) {
+  sender(fin.sender).accept_fin(fin.cancelled != 0);
 }
-const runtime::OnMessage<on_pull> pull_handler(Message::pull);
-const runtime::OnMessage<on_finish> finish_handler(Message::finish);
+const runtime::OnMessage<on_cts> cts_handler(Message::cts);
+const runtime::OnMessage<on_fin> fin_handler(Message::fin);
 
 }  // namespace
 
@@ -50,22 +50,22 @@ void Transfer::start_send(VirtualConnection& vc, Envelope to_match, const dtype:
   receiver_ = static_cast<Token>(priority);
   const bool single = size_ <= single_limit(vc);
   if (synchronous || size_ > eager_limit.size() || (!single && has_rdma(vc))) {
-    stage_ = Stage::offer;
-    if (!single && has_rdma(vc)) prepare_offer();
+    stage_ = Stage::rts;
+    if (!single && has_rdma(vc)) register_source();
   } else {
     stage_ = single ? Stage::eager : Stage::stream_start;
   }
   vc.submit(*this);
 }
 
-void Transfer::prepare_offer() {
-  Pinned data = Pinned::of(vc_->netmod, data_, netmod::Access::source);
+void Transfer::register_source() {
+  RegisteredBuffer data = RegisteredBuffer::of(vc_->netmod, data_, netmod::Access::source);
   if (!data) return;
   for (std::size_t i = 0; i < data.segments.size(); ++i) data.segments[i].key = data.remote_keys[i];
-  Pinned list;
+  RegisteredBuffer list;
   if (const Bytes bytes = std::as_bytes(std::span(data.segments));
-      sizeof(Offer) + bytes.size() > vc_->max_payload) {
-    list = Pinned::of(vc_->netmod, dtype::Buffer::raw(bytes.data(), bytes.size()), netmod::Access::source);
+      sizeof(Rts) + bytes.size() > vc_->max_payload) {
+    list = RegisteredBuffer::of(vc_->netmod, dtype::Buffer::raw(bytes.data(), bytes.size()), netmod::Access::source);
     if (!list) return;
     list.segments[0].key = list.remote_keys[0];
   }
@@ -73,10 +73,10 @@ void Transfer::prepare_offer() {
 }
 
 bool Transfer::advance(VirtualConnection& vc) {
-  if (stage_ == Stage::pieces) return send_pieces();
+  if (stage_ == Stage::fragments) return send_fragments();
   // A throttle applies to the sends that were queued before it came, too.
-  if ((vc.throttled & bit_of(priority)) != 0) stage_ = Stage::offer;
-  if (stage_ == Stage::offer) return send_offer();
+  if ((vc.throttled & bit_of(priority)) != 0) stage_ = Stage::rts;
+  if (stage_ == Stage::rts) return send_rts();
   return vc.has_eager_budget() && send_eagerly();
 }
 
@@ -88,46 +88,46 @@ bool Transfer::send_eagerly() {
     vc_->commit(Message::eager, envelope, size_);
   } else {
     if (!vc_->try_send(Message::stream_start, envelope, &size_, sizeof(size_))) return false;
-    stage_ = Stage::pieces;
+    stage_ = Stage::fragments;
   }
   vc_->charge_eager(size_);
   vc_->traffic.eager.add(size_);
-  return stage_ == Stage::eager || send_pieces();
+  return stage_ == Stage::eager || send_fragments();
 }
 
 void Transfer::sent() {
-  if (stage_ == Stage::offer) {
-    stage_ = Stage::offered;
+  if (stage_ == Stage::rts) {
+    stage_ = Stage::rts_sent;
   } else {
     finish();
   }
 }
 
-bool Transfer::send_offer() {
-  Offer offer{size_, token(), 0, Offer::Form::bare};
+bool Transfer::send_rts() {
+  Rts rts{size_, token(), 0, Rts::Form::bare};
   dtype::Buffer rest;
   if (exposure_) {
     const auto& segments = (exposure_->list ? exposure_->list : exposure_->data).segments;
-    offer.form = exposure_->list ? Offer::Form::with_list : Offer::Form::with_segments;
-    offer.segments = exposure_->data.segments.size();
+    rts.form = exposure_->list ? Rts::Form::with_list : Rts::Form::with_segments;
+    rts.segments = exposure_->data.segments.size();
     rest = dtype::Buffer::raw(segments.data(), std::span(segments).size_bytes());
   } else if (vc_->throttled == 0 && vc_->has_eager_budget() &&
-             size_ + sizeof(Offer) <= single_limit(*vc_)) {
-    offer.form = Offer::Form::with_data;
+             size_ + sizeof(Rts) <= single_limit(*vc_)) {
+    rts.form = Rts::Form::with_data;
     rest = data_;
   }
-  std::byte* place = vc_->endpoint.reserve(sizeof(offer) + rest.size);
+  std::byte* place = vc_->endpoint.reserve(sizeof(rts) + rest.size);
   if (place == nullptr) return false;
-  std::memcpy(place, &offer, sizeof(offer));
-  rest.pack(0, rest.size, place + sizeof(offer));
-  vc_->commit(Message::offer, envelope, sizeof(offer) + rest.size);
+  std::memcpy(place, &rts, sizeof(rts));
+  rest.pack(0, rest.size, place + sizeof(rts));
+  vc_->commit(Message::rts, envelope, sizeof(rts) + rest.size);
   vc_->traffic.rendezvous.add(size_);
-  if (offer.form == Offer::Form::with_data) vc_->charge_eager(size_);
+  if (rts.form == Rts::Form::with_data) vc_->charge_eager(size_);
   return true;
 }
 
-bool Transfer::send_pieces() {
-  // The two copies overlap except for one piece, and each piece costs a message.
+bool Transfer::send_fragments() {
+  // The two copies overlap except for one fragment, and each fragment costs a message.
   const std::size_t usual = std::min(
       std::max<std::size_t>(std::bit_floor(length_ / 4), longest_single_message), vc_->max_payload);
   while (moved_ < length_) {
@@ -135,22 +135,22 @@ bool Transfer::send_pieces() {
     std::byte* place = vc_->endpoint.reserve(size);
     if (place == nullptr) return false;
     data_.share(moved_, size, place, vc_->endpoint.streaming);
-    vc_->commit(Message::piece, Piece{receiver_, moved_}, size);
+    vc_->commit(Message::data, DataHeader{receiver_, moved_}, size);
     moved_ += size;
   }
-  piece_bytes.add_on(channel->index, length_);
+  pipelined_bytes.add_on(channel->index, length_);
   return true;
 }
 
-void Transfer::pulled(Token receiver, std::size_t length) {
+void Transfer::accept_cts(Token receiver, std::size_t length) {
   exposure_.reset();
   receiver_ = receiver;
   length_ = length;
-  stage_ = Stage::pieces;
+  stage_ = Stage::fragments;
   vc_->submit(*this);
 }
 
-void Transfer::answered(bool cancelled) {
+void Transfer::accept_fin(bool cancelled) {
   static constinit std::atomic_flag warned;
   if (cancelled && stage_ == Stage::given_up && !warned.test_and_set()) {
     warn(

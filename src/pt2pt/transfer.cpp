@@ -11,7 +11,7 @@
 
 namespace vb::pt2pt {
 
-Transfer& Engine::add_transfer(Channel& channel) {
+Transfer& ChannelState::add_transfer(Channel& channel) {
   Transfer& transfer = adopt(std::make_unique<Transfer>(&channel));
   if (pooled_ < most_pooled) {
     ++pooled_;
@@ -20,14 +20,14 @@ Transfer& Engine::add_transfer(Channel& channel) {
   return transfer;
 }
 
-Transfer& Engine::adopt(std::unique_ptr<Transfer> transfer) {
+Transfer& ChannelState::adopt(std::unique_ptr<Transfer> transfer) {
   transfer->place_ = static_cast<std::uint32_t>(transfers.size());
   transfers.push_back(std::move(transfer));
   if (pooled_ == most_pooled || transfers.back()->persistent) note_allocated(sizeof(Transfer));
   return *transfers.back();
 }
 
-void Engine::destroy(Transfer& transfer) {
+void ChannelState::destroy(Transfer& transfer) {
   transfers.back()->place_ = transfer.place_;
   std::swap(transfers[transfer.place_], transfers.back());
   const std::unique_ptr<Transfer> destroyed = std::move(transfers.back());
@@ -36,14 +36,14 @@ void Engine::destroy(Transfer& transfer) {
 }
 
 // glibc keeps the freed blocks unless they lie at the top of its heap.
-void Engine::shrink() {
+void ChannelState::shrink() {
   shrink_below_ = heap_bytes_ > least_burst / 16 ? heap_bytes_ / 8 : 0;
   matcher.shrink();
   transfers.shrink_to_fit();
   malloc_trim(0);
 }
 
-void Transfer::dispose() { pooled ? recycle() : Engine::of(*channel).destroy(*this); }
+void Transfer::dispose() { pooled ? recycle() : ChannelState::of(*channel).destroy(*this); }
 
 void Transfer::cancel() {
   const Guard guard = channel->guard();
@@ -53,17 +53,17 @@ void Transfer::cancel() {
 void Transfer::withdraw() {
   switch (stage_) {
     case Stage::posted:
-      Engine::of(*channel).matcher.unpost(*this);
-      return answered(true);
+      ChannelState::of(*channel).matcher.unpost(*this);
+      return accept_fin(true);
     case Stage::eager:
     case Stage::stream_start:
-    case Stage::offer:
+    case Stage::rts:
       vc_->withdraw(*this);
-      return answered(true);
-    case Stage::offered:
+      return accept_fin(true);
+    case Stage::rts_sent:
       stage_ = Stage::cancelling;
       vc_->send(runtime::Message::cancel, Cancel{token()});
-      if (runtime::in_remote_job(vc_->peer) && !std::exchange(Engine::of(*channel).watches_exits, true))
+      if (runtime::in_remote_job(vc_->peer) && !std::exchange(ChannelState::of(*channel).watches_exits, true))
         cancel_for_exited_peers(*channel).start();
       return;
     default:
@@ -74,21 +74,21 @@ void Transfer::withdraw() {
 // A rank of this job answers until all have finalized, but a process of another job may exit first.
 runtime::Task Transfer::cancel_for_exited_peers(Channel& channel) {
   using Clock = std::chrono::steady_clock;
-  Engine& engine = Engine::of(channel);
+  ChannelState& state = ChannelState::of(channel);
   std::set<const VirtualConnection*> closed;  // One grace period ago.
-  while (engine.watches_exits) {
+  while (state.watches_exits) {
     const Clock::time_point due = Clock::now() + exit_grace;
     co_await runtime::Until(channel, [due] { return Clock::now() >= due; });
-    engine.watches_exits = false;
+    state.watches_exits = false;
     const std::set<const VirtualConnection*> exited = closed;
-    for (std::size_t place = engine.transfers.size(); place-- > 0;) {
-      Transfer& transfer = *engine.transfers[place];
+    for (std::size_t place = state.transfers.size(); place-- > 0;) {
+      Transfer& transfer = *state.transfers[place];
       if (transfer.stage_ != Stage::cancelling || !runtime::in_remote_job(transfer.vc_->peer)) continue;
       if (transfer.vc_->endpoint.closed()) closed.insert(transfer.vc_);
       if (exited.contains(transfer.vc_)) {
-        transfer.answered(true);
+        transfer.accept_fin(true);
       } else {
-        engine.watches_exits = true;
+        state.watches_exits = true;
       }
     }
   }
@@ -96,11 +96,11 @@ runtime::Task Transfer::cancel_for_exited_peers(Channel& channel) {
 
 void Transfer::give_up(bool peer_has_exited) {
   if (stage_ == Stage::posted) return withdraw();
-  if (stage_ == Stage::offered) {
+  if (stage_ == Stage::rts_sent) {
     withdraw();
     stage_ = Stage::given_up;
   }
-  if (stage_ == Stage::given_up && peer_has_exited) answered(true);
+  if (stage_ == Stage::given_up && peer_has_exited) accept_fin(true);
 }
 
 comm::Comm* Transfer::delays_end_of() const {
@@ -112,8 +112,8 @@ comm::Comm* Transfer::delays_end_of() const {
 std::optional<Transfer::Pending> Transfer::pending() const {
   if (stage_ == Stage::idle) return std::nullopt;
   if (stage_ == Stage::posted) return Pending{envelope, data_.size, nullptr, false};
-  const bool offered = stage_ == Stage::offered || stage_ == Stage::cancelling || stage_ == Stage::given_up;
-  if (stage_ != Stage::matched) return Pending{envelope, size_, vc_, offered};
+  const bool rts_sent = stage_ == Stage::rts_sent || stage_ == Stage::cancelling || stage_ == Stage::given_up;
+  if (stage_ != Stage::matched) return Pending{envelope, size_, vc_, rts_sent};
   return Pending{{envelope.context, status.source, status.tag}, size_, nullptr, true};
 }
 
@@ -179,9 +179,9 @@ void notify(VirtualConnection& vc, Envelope envelope) {
 }
 
 std::optional<Probed> peek(Channel& channel, Envelope envelope) {
-  const auto* arrival = static_cast<Arrival*>(Engine::of(channel).matcher.find_message(envelope));
-  if (arrival == nullptr) return std::nullopt;
-  return Probed{arrival->envelope(), arrival->message_size()};
+  const auto* unexpected = static_cast<UnexpectedMessage*>(ChannelState::of(channel).matcher.find_message(envelope));
+  if (unexpected == nullptr) return std::nullopt;
+  return Probed{unexpected->envelope(), unexpected->message_size()};
 }
 
 }  // namespace vb::pt2pt

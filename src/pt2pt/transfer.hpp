@@ -10,7 +10,7 @@
 #include "pt2pt/batch.hpp"
 #include "pt2pt/flow_control.hpp"
 #include "pt2pt/matcher.hpp"
-#include "pt2pt/pinned.hpp"
+#include "pt2pt/registered_buffer.hpp"
 #include "pt2pt/request.hpp"
 #include "pt2pt/wire.hpp"
 
@@ -21,24 +21,24 @@ using runtime::VirtualConnection;
 
 extern IntegerSetting eager_limit;
 
-// A longer message goes in pieces, so that the receiver copies one while the sender copies the next.
+// A longer message goes in fragments, so that the receiver copies one while the sender copies the next.
 inline constexpr std::size_t longest_single_message = 8192;
 
 // The last messages of another job's process may arrive after the news of its exit, on another connection.
 inline constexpr std::chrono::seconds exit_grace{1};
 
-// Where the pieces of a message go.
-class Sink {
+// Where the fragments of a message go.
+class FragmentTarget {
  public:
-  virtual void absorb(std::size_t offset, Bytes piece) = 0;
+  virtual void store_fragment(std::size_t offset, Bytes fragment) = 0;
 
  protected:
-  ~Sink() = default;
+  ~FragmentTarget() = default;
 };
 
-struct Arrival;
+struct UnexpectedMessage;
 
-class Transfer : public Request, public PostedReceive, public runtime::Outgoing, public Sink {
+class Transfer : public Request, public PostedReceive, public runtime::Outgoing, public FragmentTarget {
  public:
   using Request::Request;
   // From the channel's pool.
@@ -47,7 +47,7 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
   void start_send(VirtualConnection& vc, Envelope to_match, const dtype::Buffer& from, bool synchronous);
   void start_receive(Envelope to_match, const dtype::Buffer& into);
   // Receives a message that has been taken out of matching, and frees it.
-  void start_receive(Arrival& arrival, const dtype::Buffer& into);
+  void start_receive(UnexpectedMessage& unexpected, const dtype::Buffer& into);
 
   // What the protocols' handlers call.
   [[gnu::always_inline]] void accept_eager(Envelope message, Bytes payload) {
@@ -56,10 +56,10 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
     finish();
   }
   void accept_stream(VirtualConnection& vc, Envelope message, std::size_t size, Bytes arrived);
-  void accept_offer(VirtualConnection& vc, Envelope message, Bytes offer);
-  void absorb(std::size_t offset, Bytes piece) override;
-  void pulled(Token receiver, std::size_t length);
-  void answered(bool cancelled);
+  void accept_rts(VirtualConnection& vc, Envelope message, Bytes rts);
+  void store_fragment(std::size_t offset, Bytes fragment) override;
+  void accept_cts(Token receiver, std::size_t length);
+  void accept_fin(bool cancelled);
 
   void cancel() override;
   // For the end of a communicator: cancels what the peer will never match. Nothing is asked of a peer that
@@ -71,7 +71,7 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
     Envelope envelope;
     std::size_t size;
     const VirtualConnection* to;  // Null for a receive.
-    bool begun;      // A receive is matched; a send has made its offer.
+    bool begun;      // A receive is matched; a send has made its RTS.
   };
   std::optional<Pending> pending() const;
   // The communicator whose end must wait for this transfer, or null. That leaves out the library's own
@@ -84,16 +84,16 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
   Batch* batch = nullptr;  // If set, it is told of the end, and nobody waits for this request.
 
  private:
-  friend struct Engine;
+  friend struct ChannelState;
   enum class Stage : std::uint8_t {
     idle,
-    // A send that is in its VC's backlog and has not begun. A throttle can still turn it into an offer.
+    // A send that is in its VC's backlog and has not begun. A throttle can still turn it into an RTS.
     eager,
     stream_start,
-    offer,
+    rts,
     // A send that has begun.
-    pieces,
-    offered,
+    fragments,
+    rts_sent,
     cancelling,
     given_up,
     // A receive.
@@ -103,10 +103,10 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
 
   bool advance(VirtualConnection& vc) override;
   void sent() override;
-  void prepare_offer();
+  void register_source();
   bool send_eagerly();
-  bool send_offer();
-  bool send_pieces();
+  bool send_rts();
+  bool send_fragments();
 
   [[gnu::always_inline]] void hold(const dtype::Buffer& data) {
     // Field by field: a wider load of what was just stored would wait for the last send's store to the ring.
@@ -129,8 +129,8 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
   }
   void withdraw();
   static runtime::Task cancel_for_exited_peers(Channel& channel);
-  void take_from(Arrival& arrival);
-  runtime::Task read(VirtualConnection& vc, Offer offer, std::vector<netmod::Segment> remote, Pinned local);
+  void take_from(UnexpectedMessage& unexpected);
+  runtime::Task read(VirtualConnection& vc, Rts rts, std::vector<netmod::Segment> remote, RegisteredBuffer local);
   [[gnu::always_inline]] void finish() {
     stage_ = Stage::idle;
     if (batch != nullptr) return finish_in_batch();
@@ -139,9 +139,9 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
   void finish_in_batch();
   Token token() { return reinterpret_cast<Token>(this); }
 
-  // What an offer by RDMA keeps registered until it is answered.
+  // What an RTS by RDMA keeps registered until it is answered.
   struct Exposure {
-    Pinned data, list;
+    RegisteredBuffer data, list;
   };
 
   dtype::Buffer data_;
@@ -151,23 +151,23 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
   std::size_t size_ = 0;      // Of the message.
   std::size_t length_ = 0;    // How much of it is wanted.
   std::size_t moved_ = 0;     // How much of it is sent.
-  std::size_t expected_ = 0;  // Where the last piece that will arrive ends.
+  std::size_t expected_ = 0;  // Where the last fragment that will arrive ends.
   Token receiver_ = 0;
   VirtualConnection* vc_ = nullptr;
   std::unique_ptr<Exposure> exposure_;
   Transfer* next_free_ = nullptr;
 };
 
-// A message that came before its receive. Its data, or its offer, follows it in memory.
-struct Arrival final : WaitingMessage, Sink {
-  enum class Protocol : std::uint8_t { eager, stream, offer };
+// A message that came before its receive. Its data, or its RTS, follows it in memory.
+struct UnexpectedMessage final : WaitingMessage, FragmentTarget {
+  enum class Protocol : std::uint8_t { eager, stream, rts };
   // Enters it in the channel's matcher.
-  static Arrival& add(Channel& channel, runtime::Peer from, Envelope envelope, Protocol protocol,
+  static UnexpectedMessage& add(Channel& channel, runtime::Peer from, Envelope envelope, Protocol protocol,
                       std::size_t room);
   void destroy(Channel& channel);
-  void absorb(std::size_t offset, Bytes piece) override;
+  void store_fragment(std::size_t offset, Bytes fragment) override;
   Bytes stored() const { return {reinterpret_cast<const std::byte*>(this + 1), filled}; }
-  std::size_t message_size() const { return protocol == Protocol::offer ? load<Offer>(this + 1).size : room; }
+  std::size_t message_size() const { return protocol == Protocol::rts ? load<Rts>(this + 1).size : room; }
 
   runtime::Peer from;
   Protocol protocol;
@@ -175,11 +175,11 @@ struct Arrival final : WaitingMessage, Sink {
   std::size_t room, filled;
 };
 
-struct Engine final : Attachment {
-  static Engine& of(Channel& channel) {
+struct ChannelState final : Attachment {
+  static ChannelState& of(Channel& channel) {
     if (!channel.matching) [[unlikely]]
       attach(channel);
-    return static_cast<Engine&>(*channel.matching);
+    return static_cast<ChannelState&>(*channel.matching);
   }
   static void attach(Channel& channel);
   // The first few thousand are `pooled`, and stay. Later ones go when they have finished.
@@ -204,8 +204,8 @@ struct Engine final : Attachment {
   Gauge waiting_messages;
   FlowControl flow;
   bool watches_exits = false;  // Transfer::cancel_for_exited_peers is running.
-  // The offers that wait, by sender. It is kept only from a cancellation until no message waits.
-  std::optional<std::map<std::pair<runtime::Peer, Token>, Arrival*>> offers;
+  // The RTS messages that wait, by sender. It is kept only from a cancellation until no message waits.
+  std::optional<std::map<std::pair<runtime::Peer, Token>, UnexpectedMessage*>> waiting_rts;
 
  private:
   static constexpr std::size_t most_pooled = 16384, least_burst = 16 << 20;
@@ -214,10 +214,10 @@ struct Engine final : Attachment {
 };
 
 [[gnu::always_inline]] inline Transfer& Transfer::take(Channel& channel) {
-  Engine& engine = Engine::of(channel);
-  if (engine.free_transfers == nullptr) [[unlikely]]
-    return engine.add_transfer(channel);
-  return *std::exchange(engine.free_transfers, engine.free_transfers->next_free_);
+  ChannelState& state = ChannelState::of(channel);
+  if (state.free_transfers == nullptr) [[unlikely]]
+    return state.add_transfer(channel);
+  return *std::exchange(state.free_transfers, state.free_transfers->next_free_);
 }
 
 [[gnu::always_inline]] inline void Transfer::recycle() {
@@ -226,17 +226,17 @@ struct Engine final : Attachment {
   abandoned_ = false;
   status = {};
   batch = nullptr;
-  next_free_ = std::exchange(static_cast<Engine&>(*channel->matching).free_transfers, this);
+  next_free_ = std::exchange(static_cast<ChannelState&>(*channel->matching).free_transfers, this);
   type_ = {};
   owner = {};
 }
 
 [[gnu::always_inline]] inline void Transfer::start_receive(Envelope to_match, const dtype::Buffer& into) {
   hold(into);
-  Matcher& matcher = Engine::of(*channel).matcher;
+  Matcher& matcher = ChannelState::of(*channel).matcher;
   if (WaitingMessage* waiting = matcher.find_message(to_match)) {
     matcher.remove(*waiting);
-    return take_from(static_cast<Arrival&>(*waiting));
+    return take_from(static_cast<UnexpectedMessage&>(*waiting));
   }
   envelope = to_match;
   stage_ = Stage::posted;

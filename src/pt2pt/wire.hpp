@@ -1,14 +1,14 @@
 // The point-to-point protocols. A message takes one of three ways, by its size and mode:
 //
 //   eager   eager(Envelope, data)
-//   stream  stream_start(Envelope, size), then piece(Piece, data)..., with no other stream of the same
+//   stream  stream_start(Envelope, size), then fragment(DataHeader, data)..., with no other stream of the same
 //           priority between
-//   offer   offer(Envelope, Offer); once a receive matches, the receiver either
-//           - has the data from the offer, or reads it by RDMA, and answers finish(Finish), or
-//           - answers pull(Pull, length), for which the sender sends piece(Piece, data)...
+//   RTS   RTS(Envelope, Rts); once a receive matches, the receiver either
+//           - has the data from the RTS, or reads it by RDMA, and answers finish(Fin), or
+//           - answers pull(Cts, length), for which the sender sends fragment(DataHeader, data)...
 //
-// An offer that no receive has matched is withdrawn by cancel(Cancel), which is
-// answered by finish. throttle(Throttle) asks a sender to use only offers, or releases it.
+// An RTS that no receive has matched is withdrawn by cancel(Cancel), which is
+// answered by finish. throttle(Throttle) asks a sender to use only RTS messages, or releases it.
 #pragma once
 
 #include <cstdint>
@@ -29,7 +29,7 @@ inline std::uint8_t bit_of(Priority priority) { return 1 << static_cast<int>(pri
 // The address of a Transfer, meaningful only in the process that it came from.
 using Token = std::uint64_t;
 
-struct Offer {
+struct Rts {
   enum class Form : std::uint32_t {
     bare,
     with_data,      // The data follows.
@@ -43,16 +43,16 @@ struct Offer {
   std::uint32_t unused = 0;
 };
 
-struct Piece {
+struct DataHeader {
   Token receiver;  // In a stream, whose sender does not know it, the stream's Priority stands here.
   std::uint64_t offset;
 };
 
-struct Pull {
+struct Cts {
   Token sender, receiver;
 };
 
-struct Finish {
+struct Fin {
   Token sender;
   std::uint64_t cancelled;
 };

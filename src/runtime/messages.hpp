@@ -11,10 +11,10 @@ enum class Message : netmod::MessageType {
   // Point-to-point; see pt2pt/wire.hpp.
   eager,
   stream_start,
-  piece,
-  offer,
-  pull,
-  finish,
+  data,
+  rts,
+  cts,
+  fin,
   cancel,
   throttle,
   // One-sided operations that need the target's CPU.

@@ -1,4 +1,4 @@
-#include "pt2pt/pinned.hpp"
+#include "pt2pt/registered_buffer.hpp"
 
 #include <algorithm>
 #include <array>
@@ -43,11 +43,11 @@ std::vector<netmod::Segment> list_runs(const dtype::Buffer& data) {
 
 }  // namespace
 
-Pinned Pinned::of(netmod::Netmod& netmod, const dtype::Buffer& data, netmod::Access access) {
+RegisteredBuffer RegisteredBuffer::of(netmod::Netmod& netmod, const dtype::Buffer& data, netmod::Access access) {
   if (data.size == 0 || (!data.contiguous() && data.mean_run() < smallest_block.size())) return {};
-  Pinned pinned{list_runs(data)};
-  auto& segments = pinned.segments;
-  pinned.remote_keys.resize(segments.size());
+  RegisteredBuffer registered{list_runs(data)};
+  auto& segments = registered.segments;
+  registered.remote_keys.resize(segments.size());
 
   // Neighbouring runs share a region, gaps included, unless that would pin far more than the data.
   std::vector<std::size_t> order(segments.size());
@@ -69,11 +69,11 @@ Pinned Pinned::of(netmod::Netmod& netmod, const dtype::Buffer& data, netmod::Acc
     if (!region) return {};
     for (std::size_t i = first; i < last; ++i) {
       segments[order[i]].key = region->local_key;
-      pinned.remote_keys[order[i]] = region->remote_key;
+      registered.remote_keys[order[i]] = region->remote_key;
     }
-    pinned.regions.push_back(std::move(region));
+    registered.regions.push_back(std::move(region));
   }
-  return pinned;
+  return registered;
 }
 
 std::span<const netmod::Segment> SegmentCursor::take(std::size_t most, std::size_t& taken) {

@@ -9,9 +9,9 @@
 
 namespace vb::pt2pt {
 
-struct Pinned {
+struct RegisteredBuffer {
   // Empty if the buffer is better copied, because its blocks are small, or if it cannot be registered.
-  static Pinned of(netmod::Netmod& netmod, const dtype::Buffer& data, netmod::Access access);
+  static RegisteredBuffer of(netmod::Netmod& netmod, const dtype::Buffer& data, netmod::Access access);
   explicit operator bool() const { return !segments.empty(); }
 
   std::vector<netmod::Segment> segments;  // In stream order, with local keys.
@@ -19,12 +19,12 @@ struct Pinned {
   std::vector<std::shared_ptr<const netmod::MemoryRegion>> regions;
 };
 
-// Walks a list of segments, handing out pieces that one put or get can take.
+// Walks a list of segments, handing out fragments that one put or get can take.
 class SegmentCursor {
  public:
   SegmentCursor(std::span<const netmod::Segment> segments, const netmod::Limits& limits)
       : rest_(segments), limits_(limits) {}
-  // The next pieces, `most` bytes at most, and their total in `taken`. Valid until the next call.
+  // The next fragments, `most` bytes at most, and their total in `taken`. Valid until the next call.
   std::span<const netmod::Segment> take(std::size_t most, std::size_t& taken);
 
  private:
