@@ -22,62 +22,62 @@ bool reductions_reproducible();
 Task nothing();
 
 Task barrier(Team team);
-Task barrier_shared(Team team);
-Task barrier_nodes(Team team);
+Task barrier_shm(Team team);
+Task barrier_hierarchical(Team team);
 Task barrier_dissemination(Team team);
 
 Task bcast(Team team, Buffer data, int root);
-Task bcast_shared(Team team, Buffer data, int root);
-Task bcast_nodes(Team team, Buffer data, int root);
-Task bcast_tree(Team team, Buffer data, int root);
-Task bcast_split(Team team, Buffer data, int root);
+Task bcast_shm(Team team, Buffer data, int root);
+Task bcast_hierarchical(Team team, Buffer data, int root);
+Task bcast_binomial(Team team, Buffer data, int root);
+Task bcast_scatter_allgather(Team team, Buffer data, int root);
 
 // Every rank gives the sizes of all parts, except to the direct algorithms, which also take a list of parts.
 Task gather(Team team, Buffer mine, Parts all, int root);
-Task gather_shared(Team team, Buffer mine, Parts all, int root);
-Task gather_tree(Team team, Buffer mine, Parts all, int root);
-Task gather_direct(Team team, Buffer mine, Parts all, int root);
+Task gather_shm(Team team, Buffer mine, Parts all, int root);
+Task gather_binomial(Team team, Buffer mine, Parts all, int root);
+Task gather_linear(Team team, Buffer mine, Parts all, int root);
 
 Task scatter(Team team, Parts all, Buffer mine, int root);
-Task scatter_shared(Team team, Parts all, Buffer mine, int root);
-Task scatter_tree(Team team, Parts all, Buffer mine, int root);
-Task scatter_direct(Team team, Parts all, Buffer mine, int root);
+Task scatter_shm(Team team, Parts all, Buffer mine, int root);
+Task scatter_binomial(Team team, Parts all, Buffer mine, int root);
+Task scatter_linear(Team team, Parts all, Buffer mine, int root);
 
 Task allgather(Team team, Buffer mine, Parts all);
-Task allgather_shared(Team team, Buffer mine, Parts all);
-Task allgather_nodes(Team team, Buffer mine, Parts all);
+Task allgather_shm(Team team, Buffer mine, Parts all);
+Task allgather_hierarchical(Team team, Buffer mine, Parts all);
 Task allgather_bruck(Team team, Buffer mine, Parts all);
 Task allgather_ring(Team team, Buffer mine, Parts all);
 
 // Parts of one size, except that the last two take any. The last one works in place.
 Task alltoall(Team team, Parts out, Parts in);
-Task alltoall_shared(Team team, Parts out, Parts in);
+Task alltoall_shm(Team team, Parts out, Parts in);
 Task alltoall_bruck(Team team, Parts out, Parts in);
 Task alltoall_pairwise(Team team, Parts out, Parts in);
 Task alltoall_swap(Team team, Parts both);
 
 // `out` matters only at the root.
 Task reduce(Team team, Reduction job, int root);
-Task reduce_shared(Team team, Reduction job, int root);
-Task reduce_nodes(Team team, Reduction job, int root);
-Task reduce_tree(Team team, Reduction job, int root);
-Task reduce_split(Team team, Reduction job, int root);
+Task reduce_shm(Team team, Reduction job, int root);
+Task reduce_hierarchical(Team team, Reduction job, int root);
+Task reduce_binomial(Team team, Reduction job, int root);
+Task reduce_rabenseifner(Team team, Reduction job, int root);
 
 Task allreduce(Team team, Reduction job);
-Task allreduce_shared(Team team, Reduction job);
-Task allreduce_nodes(Team team, Reduction job);
-Task allreduce_direct(Team team, Reduction job);
-Task allreduce_doubling(Team team, Reduction job);
-Task allreduce_split(Team team, Reduction job);
+Task allreduce_shm(Team team, Reduction job);
+Task allreduce_hierarchical(Team team, Reduction job);
+Task allreduce_linear(Team team, Reduction job);
+Task allreduce_recursive_doubling(Team team, Reduction job);
+Task allreduce_rabenseifner(Team team, Reduction job);
 
 // `in` is `job.in` in parts. `job.out` takes this rank's part; it is that part of `in`, or apart from `in`.
 Task reduce_scatter(Team team, Reduction job, Parts in);
-Task reduce_scatter_shared(Team team, Reduction job, Parts in);
-Task reduce_scatter_halving(Team team, Reduction job, Parts in);
+Task reduce_scatter_shm(Team team, Reduction job, Parts in);
+Task reduce_scatter_recursive_halving(Team team, Reduction job, Parts in);
 Task reduce_scatter_pairwise(Team team, Reduction job, Parts in);
 
 Task scan(Team team, Reduction job, bool exclusive);
-Task scan_shared(Team team, Reduction job, bool exclusive);
-Task scan_doubling(Team team, Reduction job, bool exclusive);
+Task scan_shm(Team team, Reduction job, bool exclusive);
+Task scan_recursive_doubling(Team team, Reduction job, bool exclusive);
 
 }  // namespace vb::coll

@@ -85,7 +85,7 @@ Task run(Call& call, const Gather& args) {
   if (args.root == MPI_PROC_NULL) return nothing();
   const Team team = Team::peers_of(call);
   if (call.inter() || args.varying)
-    return gather_direct(team, args.send, args.receive.parts(), among_peers(args.root));
+    return gather_linear(team, args.send, args.receive.parts(), among_peers(args.root));
   return gather(team, args.send,
                 team.rank == args.root ? args.receive.parts() : sizes_only(team, args.send.size), args.root);
 }
@@ -94,7 +94,7 @@ Task run(Call& call, const Scatter& args) {
   if (args.root == MPI_PROC_NULL) return nothing();
   const Team team = Team::peers_of(call);
   if (call.inter() || args.varying)
-    return scatter_direct(team, args.send.parts(), args.receive, among_peers(args.root));
+    return scatter_linear(team, args.send.parts(), args.receive, among_peers(args.root));
   return scatter(team, team.rank == args.root ? args.send.parts() : sizes_only(team, args.receive.size),
                  args.receive, args.root);
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "coll/construct_team.hpp"
+#include "coll/creation_group.hpp"
 #include "runtime/remote_jobs.hpp"
 
 namespace vb::coll {
@@ -14,27 +14,27 @@ using comm::Group;
 using comm::Peer;
 
 // Constructions that only some ranks join are told apart by the user's tag, not by a count of the calls. They
-// have contexts of their own, in the two bits that no coined id uses.
+// have contexts of their own, in the two bits that no allocated id uses.
 constexpr ContextId by_group_tag = 1ULL << 62, by_bridge_tag = 2ULL << 62, by_stringtag = 3ULL << 62;
 
 // Without a communicator, the string's FNV-1a hash stands in for a context. Every process has channel 1.
-Founders team_named(Group& group, std::string_view stringtag) {
+CreationGroup team_named(Group& group, std::string_view stringtag) {
   ContextId hash = 0xcbf29ce484222325;
   for (const unsigned char letter : stringtag) hash = (hash ^ letter) * 0x100000001b3;
   return {group, runtime::channel(1), by_stringtag | (hash * comm::traffic_kinds + comm::construction), 0};
 }
 
-void run(const Founders& team, runtime::Task task) { pt2pt::run_task(*team.channel, std::move(task)); }
+void run(const CreationGroup& team, runtime::Task task) { pt2pt::run_task(*team.channel, std::move(task)); }
 
-Terms agree_now(const Founders& team, std::uint16_t flags = 0) {
-  Terms terms = Terms::propose();
-  terms.flags = flags;
-  run(team, agree(team, terms));
-  return terms;
+ContextProposal agree_now(const CreationGroup& team, std::uint16_t flags = 0) {
+  ContextProposal proposal = ContextProposal::propose();
+  proposal.flags = flags;
+  run(team, agree(team, proposal));
+  return proposal;
 }
 
-Ref<Comm> build(const Terms& terms, Ref<Group> group, Ref<Group> remote = {}) {
-  return make<Comm>(terms.context, terms.channel(), std::move(group), std::move(remote));
+Ref<Comm> build(const ContextProposal& proposal, Ref<Group> group, Ref<Group> remote = {}) {
+  return make<Comm>(proposal.context, proposal.channel(), std::move(group), std::move(remote));
 }
 
 Ref<Comm> inherit(Comm& parent, Ref<Comm> child) {
@@ -42,16 +42,16 @@ Ref<Comm> inherit(Comm& parent, Ref<Comm> child) {
   return child;
 }
 
-Ref<Comm> copy_of(Comm& parent, const Terms& terms) {
-  Ref<Comm> copy = inherit(parent, build(terms, parent.group, parent.inter() ? parent.peers : nullptr));
+Ref<Comm> copy_of(Comm& parent, const ContextProposal& proposal) {
+  Ref<Comm> copy = inherit(parent, build(proposal, parent.group, parent.inter() ? parent.peers : nullptr));
   copy->topology = parent.topology;
   return copy;
 }
 
-runtime::Task settle(Founders team, Terms terms, Ref<Comm> comm) {
-  co_await agree(team, terms);
-  comm->context = terms.context;
-  comm->channel = &terms.channel();
+runtime::Task settle(CreationGroup team, ContextProposal proposal, Ref<Comm> comm) {
+  co_await agree(team, proposal);
+  comm->context = proposal.context;
+  comm->channel = &proposal.channel();
 }
 
 void check_subgroup(const Comm& parent, const Group& group) {
@@ -64,16 +64,16 @@ void check_subgroup(const Comm& parent, const Group& group) {
 
 struct Choice {
   Count color, key;
-  Terms terms;
+  ContextProposal proposal;
 };
 
-// Those members of `group` that chose `color`, by key. Their terms are added to `terms`.
-Ref<Group> chosen(const Group& group, std::span<const Choice> choices, Count color, Terms& terms) {
+// Those members of `group` that chose `color`, by key. Their terms are added to `proposal`.
+Ref<Group> chosen(const Group& group, std::span<const Choice> choices, Count color, ContextProposal& proposal) {
   std::vector<std::pair<Count, int>> order;
   for (int rank = 0; rank < group.size(); ++rank) {
     if (choices[rank].color != color) continue;
     order.emplace_back(choices[rank].key, rank);
-    terms.combine(choices[rank].terms);
+    proposal.combine(choices[rank].proposal);
   }
   std::sort(order.begin(), order.end());
   std::vector<Peer> members(order.size());
@@ -84,13 +84,13 @@ Ref<Group> chosen(const Group& group, std::span<const Choice> choices, Count col
 
 // What a leader tells the other leader about its group, and then its own group about the other.
 struct Introduction {
-  Terms terms;
+  ContextProposal proposal;
   int size;
   int several_jobs;
   int error_class;  // Set if the leader found no bridge.
 };
 
-Founders leaders_of(const Founders& team, const Bridge& bridge) {
+CreationGroup leaders_of(const CreationGroup& team, const Bridge& bridge) {
   if (bridge.comm != nullptr)
     return {*team.first, *bridge.comm->channel, by_bridge_tag | (bridge.comm->context + comm::construction),
             bridge.tag};
@@ -98,20 +98,20 @@ Founders leaders_of(const Founders& team, const Bridge& bridge) {
   return {*team.first, runtime::channel(1), bridge.nonce != 0 ? by_nonce : team.context, 1};
 }
 
-Ref<Comm> join(const Founders& team, int leader, const FindBridge& find_bridge) {
+Ref<Comm> join(const CreationGroup& team, int leader, const FindBridge& find_bridge) {
   Group& local = *team.first;
-  Terms terms = agree_now(team);
+  ContextProposal proposal = agree_now(team);
   Introduction other{};
   Bridge bridge{};
   std::string cause = "the group's leader has failed; see its error";
   const auto swap_with_leader = [&](dtype::Buffer out, dtype::Buffer in) {
-    const Founders leaders = leaders_of(team, bridge);
+    const CreationGroup leaders = leaders_of(team, bridge);
     run(leaders, swap(leaders, bridge.remote_leader, out, in));
   };
   if (team.me == leader) {
     try {
       bridge = find_bridge();
-      const Introduction own{terms, local.size(),
+      const Introduction own{proposal, local.size(),
                              local.has_remote_job_peers() || runtime::in_remote_job(bridge.remote_leader)};
       swap_with_leader(buffer_of_one(own), buffer_of_one(other));
       other.several_jobs |= own.several_jobs;
@@ -141,42 +141,42 @@ Ref<Comm> join(const Founders& team, int leader, const FindBridge& find_bridge) 
   if (std::any_of(remote.begin(), remote.end(), [&](Peer peer) { return local.contains(peer); })) {
     throw_mpi_error(MPI_ERR_COMM, "the local and the remote group overlap; an intercommunicator needs disjoint groups");
   }
-  terms.combine(other.terms);
-  return build(terms, &local, local.derive(std::move(remote)));
+  proposal.combine(other.proposal);
+  return build(proposal, &local, local.derive(std::move(remote)));
 }
 
 }  // namespace
 
-Ref<Comm> duplicate(Comm& parent) { return copy_of(parent, agree_now(Founders(parent))); }
+Ref<Comm> duplicate(Comm& parent) { return copy_of(parent, agree_now(CreationGroup(parent))); }
 
 std::pair<Ref<Comm>, pt2pt::Request*> start_duplicate(Comm& parent) {
-  const Terms terms = Terms::propose();
-  Ref<Comm> copy = copy_of(parent, terms);
-  return {copy, &pt2pt::start_task(*parent.channel, &parent, settle(Founders(parent), terms, copy))};
+  const ContextProposal proposal = ContextProposal::propose();
+  Ref<Comm> copy = copy_of(parent, proposal);
+  return {copy, &pt2pt::start_task(*parent.channel, &parent, settle(CreationGroup(parent), proposal, copy))};
 }
 
 Ref<Comm> split(Comm& parent, Count color, int key) {
-  const Founders team(parent);
-  Terms terms = Terms::propose();
+  const CreationGroup team(parent);
+  ContextProposal proposal = ContextProposal::propose();
   std::vector<Choice> all(team.size());
-  all[0] = {color, key, terms};
+  all[0] = {color, key, proposal};
   run(team, gather_all(team, std::as_writable_bytes(std::span(all))));
   if (color == MPI_UNDEFINED) return {};
   const auto part = [&](const Group& group) {
     return chosen(group, std::span(all).subspan(&group == team.first.get() ? 0 : team.first->size()), color,
-                  terms);
+                  proposal);
   };
   const Ref<Group> local = part(*parent.group);
   const Ref<Group> remote = parent.inter() ? part(*parent.peers) : nullptr;
   if (remote && remote->size() == 0) return {};
-  return inherit(parent, build(terms, local, remote));
+  return inherit(parent, build(proposal, local, remote));
 }
 
 Ref<Comm> create(Comm& parent, Group& group) {
   check_subgroup(parent, group);
   const int rank = group.rank_of(runtime::self());
   if (parent.inter()) return split(parent, rank == MPI_UNDEFINED ? MPI_UNDEFINED : 0, rank);
-  const Founders all(parent);
+  const CreationGroup all(parent);
   if (rank == MPI_UNDEFINED) return {};
   return inherit(parent, build(agree_now({group, *all.channel, all.context, all.tag}), &group));
 }
@@ -184,7 +184,7 @@ Ref<Comm> create(Comm& parent, Group& group) {
 Ref<Comm> create_group(Comm& parent, Group& group, int tag) {
   check_subgroup(parent, group);
   if (!group.contains(runtime::self())) return {};
-  const Founders team(group, *parent.channel, by_group_tag | (parent.context + comm::construction), tag);
+  const CreationGroup team(group, *parent.channel, by_group_tag | (parent.context + comm::construction), tag);
   return inherit(parent, build(agree_now(team), &group));
 }
 
@@ -194,7 +194,7 @@ Ref<Comm> create_from_group(Group& group, std::string_view stringtag) {
 }
 
 Ref<Comm> create_intercomm(Comm& local, int leader, const FindBridge& find_bridge) {
-  return inherit(local, join(Founders(local), leader, find_bridge));
+  return inherit(local, join(CreationGroup(local), leader, find_bridge));
 }
 
 Ref<Comm> create_intercomm(Group& local, int leader, std::string_view stringtag,
@@ -207,13 +207,13 @@ Ref<Comm> create_intercomm(Group& local, int leader, std::string_view stringtag,
 
 Ref<Comm> merge(Comm& intercomm, bool high) {
   constexpr std::uint16_t first_is_high = 1, second_is_high = 2;
-  const Founders team(intercomm);
+  const CreationGroup team(intercomm);
   const std::uint16_t own_flag = team.me < team.first->size() ? first_is_high : second_is_high;
-  const Terms terms = agree_now(team, high ? own_flag : 0);
-  return inherit(intercomm, build(terms, terms.flags == first_is_high ? unite(*team.second, *team.first)
+  const ContextProposal proposal = agree_now(team, high ? own_flag : 0);
+  return inherit(intercomm, build(proposal, proposal.flags == first_is_high ? unite(*team.second, *team.first)
                                                                       : unite(*team.first, *team.second)));
 }
 
-void meet(Comm& comm) { agree_now(Founders(comm)); }
+void meet(Comm& comm) { agree_now(CreationGroup(comm)); }
 
 }  // namespace vb::coll

@@ -19,21 +19,21 @@ void State::attach(comm::Comm& comm) {
   auto state = std::make_unique<State>();
   state->nodes = Nodes::of(comm.group);
   if (state->nodes && !comm.inter() && !comm.group->has_remote_job_peers())
-    state->fabric = std::make_unique<fabric::Fabric>(comm.session.get() != nullptr);
-  state->board_due = shared_after.get();
+    state->offload = std::make_unique<offload::Offload>(comm.session.get() != nullptr);
+  state->segment_due = shared_after.get();
   comm.collectives = std::move(state);
 }
 
-void State::set_up_board(Call& call) {
+void State::set_up_segment(Call& call) {
   Team team = Team::of(call);
   team.nodes = call.nodes;
   const Team node = team.nodes != nullptr ? team.node() : team;
   // Every rank must have room in a round for every other.
   constexpr int most_ranks = 4096;
   if (node.size == 1 || node.size > most_ranks) return;
-  pt2pt::run_task(*call.channel, Board::set_up(node, board));
+  pt2pt::run_task(*call.channel, ShmCollSegment::set_up(node, segment));
   // Other communicators may give theirs up.
-  if (!board) board_due = 4 * blocking_calls;
+  if (!segment) segment_due = 4 * blocking_calls;
 }
 
 void Call::report_mismatch() {

@@ -1,10 +1,10 @@
 // From one call's arguments to its blocking, nonblocking or persistent form.
 #pragma once
 
-#include "coll/board.hpp"
+#include "coll/shm/segment.hpp"
 #include "coll/calls.hpp"
-#include "coll/fabric/fabric.hpp"
 #include "coll/offload/offload.hpp"
+#include "coll/async/progress.hpp"
 #include "pt2pt/request.hpp"
 
 namespace vb::coll {
@@ -27,24 +27,24 @@ struct State : Attachment {
     // starts first.
     const auto sequence = static_cast<std::uint32_t>(form);
     const std::uint32_t number = 4 * calls[sequence]++ + sequence;
-    const auto tag = static_cast<int>(number * lanes & pt2pt::max_tag);
+    const auto tag = static_cast<int>(number * tags_per_call & pt2pt::max_tag);
     Call call{comm.channel, comm.group.get(), comm.peers.get(), comm.context + comm::collective,
               tag,          comm.rank,        nodes.get()};
     if (form == Form::blocking) {
-      if (blocking_calls++ == board_due) [[unlikely]]
-        set_up_board(call);
-      call.board = board.get();
+      if (blocking_calls++ == segment_due) [[unlikely]]
+        set_up_segment(call);
+      call.segment = segment.get();
     }
     return call;
   }
-  void set_up_board(Call& call);
+  void set_up_segment(Call& call);
 
   std::array<std::uint32_t, 3> calls{};  // Of each form.
-  std::int64_t blocking_calls = 0, board_due = 0;
+  std::int64_t blocking_calls = 0, segment_due = 0;
   std::shared_ptr<const Nodes> nodes;
-  std::unique_ptr<Board> board;
-  std::unique_ptr<fabric::Fabric> fabric;  // Only on an intracommunicator that spans nodes.
-  std::unique_ptr<Attachment> gate;        // Of offloaded barriers.
+  std::unique_ptr<ShmCollSegment> segment;
+  std::unique_ptr<offload::Offload> offload;  // Only on an intracommunicator that spans nodes.
+  std::unique_ptr<Attachment> atomic_barrier;        // Of offloaded barriers.
 };
 
 // A task that owns its call.
@@ -59,7 +59,7 @@ void block(comm::Comm& comm, const Arguments& arguments) {
   State& state = State::of(comm);
   Call call = state.begin(comm, Form::blocking);
   pt2pt::run_task(*comm.channel,
-                  state.fabric ? state.fabric->run_blocking(call, arguments) : run(call, arguments));
+                  state.offload ? state.offload->run_blocking(call, arguments) : run(call, arguments));
   call.check();
 }
 
@@ -67,11 +67,11 @@ void block(comm::Comm& comm, const Arguments& arguments) {
 template <class Arguments>
 pt2pt::Request& make_request(comm::Comm& comm, Form form, Arguments arguments) {
   const Call call = State::of(comm).begin(comm, form);
-  if (auto* request = offload::attempt(comm, call, form == Form::persistent, arguments)) return *request;
-  if constexpr (requires { State::of(comm).fabric->takes(arguments); }) {
-    fabric::Fabric* fabric = State::of(comm).fabric.get();
-    if (fabric != nullptr && form == Form::nonblocking && fabric->takes(arguments))
-      return pt2pt::start_task(*comm.channel, &comm, fabric->perform(call, std::move(arguments)));
+  if (auto* request = async::attempt(comm, call, form == Form::persistent, arguments)) return *request;
+  if constexpr (requires { State::of(comm).offload->takes(arguments); }) {
+    offload::Offload* offload = State::of(comm).offload.get();
+    if (offload != nullptr && form == Form::nonblocking && offload->takes(arguments))
+      return pt2pt::start_task(*comm.channel, &comm, offload->perform(call, std::move(arguments)));
   }
   if (form == Form::nonblocking)
     return pt2pt::start_task(*comm.channel, &comm, perform(call, std::move(arguments)));

@@ -2,7 +2,7 @@
 // bytes, and the settings.
 #include "base/setting.hpp"
 #include "coll/algorithms.hpp"
-#include "coll/board.hpp"
+#include "coll/shm/segment.hpp"
 #include "coll/sized_choice.hpp"
 
 namespace vb::coll {
@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::size_t KiB = 1024;
 
-enum class Needs { nothing, board, nodes, fabric };  // The last is for fabric/ to run.
+enum class Needs { nothing, segment, nodes, offload };  // The last is for fabric/ to run.
 
 // The first row that is possible and suits the case is taken. A setting can name any row that is possible.
 template <class Function>
@@ -31,7 +31,7 @@ class Table {
 
   Function* choose(const Team& team, std::size_t bytes) const {
     const auto possible = [&](const Row& row) {
-      return row.needs == Needs::nothing || (row.needs == Needs::board && team.board != nullptr) ||
+      return row.needs == Needs::nothing || (row.needs == Needs::segment && team.segment != nullptr) ||
              (row.needs == Needs::nodes && team.nodes != nullptr);
     };
     if (const std::size_t index = forced_.index_for(bytes); index != 0 && possible(rows_[index - 1]))
@@ -61,62 +61,62 @@ class Table {
   []([[maybe_unused]] std::size_t p, [[maybe_unused]] std::size_t n) { return condition; }
 
 // clang-format off
-Table<decltype(barrier_shared)> barriers{"coll_barrier", "The algorithm of MPI_Barrier.", {
-    {"shared",        barrier_shared,        Needs::board},
-    {"nodes",         barrier_nodes,         Needs::nodes},
+Table<decltype(barrier_shm)> barriers{"coll_barrier", "The algorithm of MPI_Barrier.", {
+    {"shared",        barrier_shm,        Needs::segment},
+    {"nodes",         barrier_hierarchical,         Needs::nodes},
     {"dissemination", barrier_dissemination, Needs::nothing}}};
 
-Table<decltype(bcast_shared)> bcasts{"coll_bcast", "The algorithm of MPI_Bcast.", {
-    {"multicast", nullptr,   Needs::fabric},
-    {"shared", bcast_shared, Needs::board},
-    {"nodes",  bcast_nodes,  Needs::nodes},
-    {"tree",   bcast_tree,   Needs::nothing, WHEN(p <= 4 || n <= 64 * KiB)},
-    {"split",  bcast_split,  Needs::nothing}}};
+Table<decltype(bcast_shm)> bcasts{"coll_bcast", "The algorithm of MPI_Bcast.", {
+    {"multicast", nullptr,   Needs::offload},
+    {"shared", bcast_shm, Needs::segment},
+    {"nodes",  bcast_hierarchical,  Needs::nodes},
+    {"tree",   bcast_binomial,   Needs::nothing, WHEN(p <= 4 || n <= 64 * KiB)},
+    {"split",  bcast_scatter_allgather,  Needs::nothing}}};
 
 // For these two and alltoall, n is the size of one part.
-Table<decltype(gather_shared)> gathers{"coll_gather", "The algorithm of MPI_Gather.", {
-    {"shared", gather_shared, Needs::board},
-    {"tree",   gather_tree,   Needs::nothing, WHEN(p > 8 && n <= 8 * KiB)},
-    {"direct", gather_direct, Needs::nothing}}};
+Table<decltype(gather_shm)> gathers{"coll_gather", "The algorithm of MPI_Gather.", {
+    {"shared", gather_shm, Needs::segment},
+    {"tree",   gather_binomial,   Needs::nothing, WHEN(p > 8 && n <= 8 * KiB)},
+    {"direct", gather_linear, Needs::nothing}}};
 
-Table<decltype(scatter_shared)> scatters{"coll_scatter", "The algorithm of MPI_Scatter.", {
-    {"shared", scatter_shared, Needs::board},
-    {"tree",   scatter_tree,   Needs::nothing, WHEN(p > 8 && n <= 8 * KiB)},
-    {"direct", scatter_direct, Needs::nothing}}};
+Table<decltype(scatter_shm)> scatters{"coll_scatter", "The algorithm of MPI_Scatter.", {
+    {"shared", scatter_shm, Needs::segment},
+    {"tree",   scatter_binomial,   Needs::nothing, WHEN(p > 8 && n <= 8 * KiB)},
+    {"direct", scatter_linear, Needs::nothing}}};
 
-Table<decltype(allgather_shared)> allgathers{"coll_allgather", "The algorithm of MPI_Allgather and MPI_Allgatherv.", {
-    {"shared", allgather_shared, Needs::board},
-    {"nodes",  allgather_nodes,  Needs::nodes},
+Table<decltype(allgather_shm)> allgathers{"coll_allgather", "The algorithm of MPI_Allgather and MPI_Allgatherv.", {
+    {"shared", allgather_shm, Needs::segment},
+    {"nodes",  allgather_hierarchical,  Needs::nodes},
     {"bruck",  allgather_bruck,  Needs::nothing, WHEN(p > 2 && n < p * 64 * KiB)},
     {"ring",   allgather_ring,   Needs::nothing}}};
 
-Table<decltype(alltoall_shared)> alltoalls{"coll_alltoall", "The algorithm of MPI_Alltoall.", {
-    {"shared",   alltoall_shared,   Needs::board},
+Table<decltype(alltoall_shm)> alltoalls{"coll_alltoall", "The algorithm of MPI_Alltoall.", {
+    {"shared",   alltoall_shm,   Needs::segment},
     {"bruck",    alltoall_bruck,    Needs::nothing, WHEN(p > 16 && n <= 256)},
     {"pairwise", alltoall_pairwise, Needs::nothing}}};
 
-Table<decltype(reduce_shared)> reduces{"coll_reduce", "The algorithm of MPI_Reduce.", {
-    {"shared", reduce_shared, Needs::board,   WHEN(p <= 4 || n * p <= 64 * KiB)},
-    {"nodes",  reduce_nodes,  Needs::nodes},
-    {"tree",   reduce_tree,   Needs::nothing, WHEN(n <= 4 * KiB || (p <= 8 && n <= 64 * KiB))},
-    {"split",  reduce_split,  Needs::nothing}}};
+Table<decltype(reduce_shm)> reduces{"coll_reduce", "The algorithm of MPI_Reduce.", {
+    {"shared", reduce_shm, Needs::segment,   WHEN(p <= 4 || n * p <= 64 * KiB)},
+    {"nodes",  reduce_hierarchical,  Needs::nodes},
+    {"tree",   reduce_binomial,   Needs::nothing, WHEN(n <= 4 * KiB || (p <= 8 && n <= 64 * KiB))},
+    {"split",  reduce_rabenseifner,  Needs::nothing}}};
 
-Table<decltype(allreduce_shared)> allreduces{"coll_allreduce", "The algorithm of MPI_Allreduce.", {
-    {"shared",   allreduce_shared,   Needs::board},
-    {"nodes",    allreduce_nodes,    Needs::nodes},
-    {"direct",   allreduce_direct,   Needs::nothing, WHEN(p > 2 && p <= 8 && n <= 256)},
-    {"doubling", allreduce_doubling, Needs::nothing, WHEN(n <= 4 * KiB || (p == 2 && n <= 32 * KiB))},
-    {"split",    allreduce_split,    Needs::nothing}}};
+Table<decltype(allreduce_shm)> allreduces{"coll_allreduce", "The algorithm of MPI_Allreduce.", {
+    {"shared",   allreduce_shm,   Needs::segment},
+    {"nodes",    allreduce_hierarchical,    Needs::nodes},
+    {"direct",   allreduce_linear,   Needs::nothing, WHEN(p > 2 && p <= 8 && n <= 256)},
+    {"doubling", allreduce_recursive_doubling, Needs::nothing, WHEN(n <= 4 * KiB || (p == 2 && n <= 32 * KiB))},
+    {"split",    allreduce_rabenseifner,    Needs::nothing}}};
 
-Table<decltype(reduce_scatter_shared)> reduce_scatters{"coll_reduce_scatter",
+Table<decltype(reduce_scatter_shm)> reduce_scatters{"coll_reduce_scatter",
     "The algorithm of MPI_Reduce_scatter and MPI_Reduce_scatter_block.", {
-    {"shared",   reduce_scatter_shared,   Needs::board},
-    {"halving",  reduce_scatter_halving,  Needs::nothing, WHEN(p > 8 && n < p * 16 * KiB)},
+    {"shared",   reduce_scatter_shm,   Needs::segment},
+    {"halving",  reduce_scatter_recursive_halving,  Needs::nothing, WHEN(p > 8 && n < p * 16 * KiB)},
     {"pairwise", reduce_scatter_pairwise, Needs::nothing}}};
 
-Table<decltype(scan_shared)> scans{"coll_scan", "The algorithm of MPI_Scan and MPI_Exscan.", {
-    {"shared",   scan_shared,   Needs::board, WHEN(p <= 2 || n * p <= 64 * KiB)},
-    {"doubling", scan_doubling, Needs::nothing}}};
+Table<decltype(scan_shm)> scans{"coll_scan", "The algorithm of MPI_Scan and MPI_Exscan.", {
+    {"shared",   scan_shm,   Needs::segment, WHEN(p <= 2 || n * p <= 64 * KiB)},
+    {"doubling", scan_recursive_doubling, Needs::nothing}}};
 // clang-format on
 #undef WHEN
 
@@ -129,7 +129,7 @@ Team for_reduction(Team team, const Reduction& job) {
   if (team.nodes != nullptr &&
       (reproducible.get() || !(job.reducer->commutative() || team.nodes->consecutive)))
     team.nodes = nullptr;
-  if (job.reducer->unit() * static_cast<std::size_t>(team.size) > Board::round_capacity) team.board = nullptr;
+  if (job.reducer->unit() * static_cast<std::size_t>(team.size) > ShmCollSegment::round_capacity) team.segment = nullptr;
   return team;
 }
 

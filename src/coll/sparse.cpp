@@ -24,7 +24,7 @@ Task send_and_agree(Team peers, const SparseExchange& args, bool& agreed) {
 
 Task run(Call& call, const SparseExchange& args) {
   Team peers = Team::peers_of(call);
-  peers.lane = sparse_data;
+  peers.tag_offset = sparse_data;
   bool agreed = false;
   std::optional<pt2pt::Probed> arrived;
   const auto news = [&] {

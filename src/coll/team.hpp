@@ -13,10 +13,10 @@ namespace vb::coll {
 
 using runtime::Task;
 
-class Board;
+class ShmCollSegment;
 
 // Added to a call's tag. An intercommunicator's two groups use the same ranks, so they need a lane each.
-enum Lane : int { within_group, between_groups, sparse_data, lanes = 4 };
+enum TagOffset : int { within_group, between_groups, sparse_data, tags_per_call = 4 };
 
 // Carries a call's data in place of matched messages. Transfers from one peer pair up in the order of
 // posting.
@@ -38,7 +38,7 @@ struct Call {
   int tag;
   int rank;
   const Nodes* nodes = nullptr;    // Null on one node.
-  Board* board = nullptr;          // Of this rank's node, if the call may use it.
+  ShmCollSegment* segment = nullptr;          // Of this rank's node, if the call may use it.
   Transport* transport = nullptr;  // Set if the call is offloaded.
   bool mismatched =
       false;  // The ranks disagree about a size. That is reported once all have done their part.
@@ -58,20 +58,20 @@ struct Team {
   // The call's own group.
   static Team of(Call& call) {
     const int size = call.group->size();
-    if (call.nodes == nullptr) return {&call, call.rank, size, nullptr, call.board};
+    if (call.nodes == nullptr) return {&call, call.rank, size, nullptr, call.segment};
     return {&call, call.rank, size, call.nodes->count() < size ? call.nodes : nullptr};
   }
   // Whom the call's ranks name. If that is a remote group, this rank is not among them.
   static Team peers_of(Call& call) {
     if (!call.inter()) return of(call);
-    return {.call = &call, .rank = nobody, .size = call.peers->size(), .lane = between_groups};
+    return {.call = &call, .rank = nobody, .size = call.peers->size(), .tag_offset = between_groups};
   }
 
   // These three need `nodes`. A root leads its own node.
   Team node() const {
     const auto [number, place] = nodes->seats[rank];
     const int begin = nodes->first[number];
-    return {call, place, nodes->first[number + 1] - begin, nullptr, call->board, &nodes->members[begin]};
+    return {call, place, nodes->first[number + 1] - begin, nullptr, call->segment, &nodes->members[begin]};
   }
   int leader_in_node(int root = 0) const {
     return nodes->seats[root].node == nodes->seats[rank].node ? nodes->seats[root].rank_in_node : 0;
@@ -86,7 +86,7 @@ struct Team {
     rest.rank -= rank > absent ? 1 : 0;
     --rest.size;
     rest.nodes = nullptr;
-    rest.board = nullptr;
+    rest.segment = nullptr;
     rest.gap = absent;
     return rest;
   }
@@ -102,9 +102,9 @@ struct Team {
     if (member == replaced) return replacement;
     return members != nullptr ? members[member] : member;
   }
-  pt2pt::Envelope envelope(int source) const { return {call->context, source, call->tag + lane}; }
+  pt2pt::Envelope envelope(int source) const { return {call->context, source, call->tag + tag_offset}; }
   netmod::Peer peer(int member) const {
-    return (*(lane == within_group ? call->group : call->peers))[in_group(member)];
+    return (*(tag_offset == within_group ? call->group : call->peers))[in_group(member)];
   }
   runtime::VirtualConnection& vc(int member) const { return call->channel->vc(peer(member)); }
 
@@ -119,10 +119,10 @@ struct Team {
   Call* call;
   int rank, size;
   const Nodes* nodes = nullptr;  // Set if the team spans nodes, and some node has several of its ranks.
-  Board* board = nullptr;        // Set if the team is one node's ranks, and they share memory.
+  ShmCollSegment* segment = nullptr;        // Set if the team is one node's ranks, and they share memory.
   const int* members = nullptr;
   int replaced = nobody, replacement = nobody, gap = nobody;
-  Lane lane = within_group;
+  TagOffset tag_offset = within_group;
 };
 
 // Messages among a team. `co_await` waits for all that are under way, and must come before this goes.

@@ -27,7 +27,7 @@ std::unordered_set<Comm*>& living() {
 
 }  // namespace
 
-ContextId coin_context() {
+ContextId allocate_context() {
   if (runtime::meets_remote_jobs())
     return drawn | netmod::tcp::random_number() % (drawn / traffic_kinds) * traffic_kinds;
   static constinit std::atomic<ContextId> count{self_context / traffic_kinds + 1};

@@ -11,13 +11,13 @@
 
 namespace vb::comm {
 
-// Keeps one communicator's messages from all others. One member coins it from its own number and a count,
+// Keeps one communicator's messages from all others. One member allocates it from its own number and a count,
 // and tells the rest, so it is unique in the job without a search and is never reused.
 using ContextId = std::uint64_t;
 // The top two bits are clear. Once a process has met another job, it draws them at random, with `drawn` set.
-ContextId coin_context();
+ContextId allocate_context();
 inline constexpr ContextId drawn = 1ULL << 61;
-inline constexpr ContextId world_context = 0, self_context = 4;  // Never coined.
+inline constexpr ContextId world_context = 0, self_context = 4;  // Never allocated.
 
 // Added to a context id, keeps the kinds of traffic on one communicator apart.
 enum Traffic : ContextId { point_to_point, collective, partitioned, construction, traffic_kinds };

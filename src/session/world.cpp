@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "coll/fabric/fabric.hpp"
+#include "coll/offload/offload.hpp"
 #include "comm/attributes.hpp"
 #include "comm/comm.hpp"
 #include "mpi_types.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "coll/construct.hpp"
-#include "coll/construct_team.hpp"
+#include "coll/creation_group.hpp"
 
 namespace vb::topo {
 namespace {
@@ -92,26 +92,26 @@ Ref<comm::Comm> create_distributed_graph(comm::Comm& parent, std::span<const int
   check_nodes(sources, parent.size());
   const std::vector<int> weights = checked_weights(parent, destinations);
   // Each edge goes to both of its ends, with the rank that stated it.
-  std::vector<coll::Parcel> parcels;
+  std::vector<coll::Edge> routed;
   for (std::size_t node = 0, edge = 0; node < sources.size(); ++node) {
     for (const std::size_t end = edge + degrees[node]; edge < end; ++edge) {
       const int from = sources[node];
       const int to = destinations.ranks[edge];
       const std::array<int, 4> contents{parent.rank, from, to, weights.empty() ? no_weight : weights[edge]};
-      parcels.push_back({from, contents});
-      if (to != from) parcels.push_back({to, contents});
+      routed.push_back({from, contents});
+      if (to != from) routed.push_back({to, contents});
     }
   }
-  const coll::Founders team(parent);
-  pt2pt::run_task(*team.channel, coll::deliver(team, parcels));
+  const coll::CreationGroup team(parent);
+  pt2pt::run_task(*team.channel, coll::deliver(team, routed));
   // Both ends must list parallel edges in the same order, for the neighbour collectives pair them by it.
-  std::stable_sort(parcels.begin(), parcels.end(), [](const coll::Parcel& a, const coll::Parcel& b) {
+  std::stable_sort(routed.begin(), routed.end(), [](const coll::Edge& a, const coll::Edge& b) {
     return a.contents[0] < b.contents[0];
   });
 
   const auto graph = std::make_shared<DistributedGraph>();
-  for (const coll::Parcel& parcel : parcels) {
-    const auto [author, from, to, weight] = parcel.contents;
+  for (const coll::Edge& edge : routed) {
+    const auto [author, from, to, weight] = edge.contents;
     if (to == parent.rank) graph->neighbours.sources.push_back(from);
     if (from == parent.rank) graph->neighbours.destinations.push_back(to);
     if (weight == no_weight) continue;

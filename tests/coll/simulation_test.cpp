@@ -183,22 +183,22 @@ constexpr std::size_t n = p;
 
 TEST(Simulation, OneRankOnEachNode) {
   COSTS(p, 1, barrier_dissemination(r.team), anything, log_p, 0);
-  COSTS(p, 1, bcast_tree(r.team, r.bcast_data(), 0), roots_vector, log_p, n * log_p);
-  COSTS(p, 1, gather_tree(r.team, r.in()[0], r.out(), 0), first_bytes_at_root, log_p, n / 2);
-  COSTS(p, 1, scatter_tree(r.team, r.in(), r.out()[0], 0), own_byte, log_p, n - 1);
+  COSTS(p, 1, bcast_binomial(r.team, r.bcast_data(), 0), roots_vector, log_p, n * log_p);
+  COSTS(p, 1, gather_binomial(r.team, r.in()[0], r.out(), 0), first_bytes_at_root, log_p, n / 2);
+  COSTS(p, 1, scatter_binomial(r.team, r.in(), r.out()[0], 0), own_byte, log_p, n - 1);
   COSTS(p, 1, allgather_bruck(r.team, r.in()[0], r.out()), first_bytes, log_p, n - 1);
   COSTS(p, 1, alltoall_bruck(r.team, r.in(), r.out()), transposed, log_p, n / 2 * log_p);
-  COSTS(p, 1, reduce_tree(r.team, r.job(), 0), sums_at_root, log_p, n);
-  COSTS(p, 1, allreduce_doubling(r.team, r.job()), sums, log_p, n * log_p);
-  COSTS(p, 1, reduce_scatter_halving(r.team, r.job(), r.in()), own_sum, log_p + 1, n);
-  COSTS(p, 1, allreduce_split(r.team, r.job()), sums, 2 * log_p + 1, 2 * n - 1);
-  COSTS(p, 1, reduce_split(r.team, r.job(), 0), sums_at_root, 2 * log_p, n + n / 2);
-  COSTS(p, 1, scan_doubling(r.team, r.job(), false), prefix_sums, log_p, n * log_p);
+  COSTS(p, 1, reduce_binomial(r.team, r.job(), 0), sums_at_root, log_p, n);
+  COSTS(p, 1, allreduce_recursive_doubling(r.team, r.job()), sums, log_p, n * log_p);
+  COSTS(p, 1, reduce_scatter_recursive_halving(r.team, r.job(), r.in()), own_sum, log_p + 1, n);
+  COSTS(p, 1, allreduce_rabenseifner(r.team, r.job()), sums, 2 * log_p + 1, 2 * n - 1);
+  COSTS(p, 1, reduce_rabenseifner(r.team, r.job(), 0), sums_at_root, 2 * log_p, n + n / 2);
+  COSTS(p, 1, scan_recursive_doubling(r.team, r.job(), false), prefix_sums, log_p, n * log_p);
 }
 
 TEST(Simulation, NoPowerOfTwo) {
   COSTS(1000, 1, allgather_bruck(r.team, r.in()[0], r.out()), first_bytes, 10, 999);
-  COSTS(1000, 1, allreduce_doubling(r.team, r.job()), sums, 9 + 2, 1000 * (9 + 1));
+  COSTS(1000, 1, allreduce_recursive_doubling(r.team, r.job()), sums, 9 + 2, 1000 * (9 + 1));
 }
 
 // These send p squared messages.
@@ -218,7 +218,7 @@ TEST(Simulation, NodesOf64) {
 
 TEST(Simulation, SplitBroadcast) {
   const Cost cost = simulate(
-      p, 1, [](const Player& r) { return bcast_split(r.team, r.bcast_data(), 0); }, roots_vector);
+      p, 1, [](const Player& r) { return bcast_scatter_allgather(r.team, r.bcast_data(), 0); }, roots_vector);
   EXPECT_LE(cost.rounds, 2 * log_p);
   EXPECT_LE(cost.bytes, 2 * n);
 }

@@ -1,11 +1,11 @@
 // Compiles only if Verbena's declarations of UCC agree with UCC's own header.
-#include "coll/fabric/ucc_abi.hpp"
+#include "coll/offload/ucc_abi.hpp"
 
 // The linter sees this file even where there is no UCC.
 #if __has_include(<ucc/api/ucc.h>)
 #include <ucc/api/ucc.h>
 
-namespace vb::coll::fabric::ucc {
+namespace vb::coll::offload::ucc {
 
 #define SAME_SIZE(Ours, Theirs) \
   static_assert(sizeof(Ours) == sizeof(Theirs) && alignof(Ours) == alignof(Theirs))

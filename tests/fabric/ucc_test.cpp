@@ -3,7 +3,7 @@
 #include <numeric>
 #include <optional>
 
-#include "coll/fabric/ucc_library.hpp"
+#include "coll/offload/ucc_library.hpp"
 #include "fabric/common.hpp"
 
 namespace {
@@ -143,7 +143,7 @@ TEST(Setup, KeepsMessagesMoving) {
 }
 
 TEST(Fallback, AllDecline) {
-  setenv("UCC_TL_UCP_TUNE", vb::coll::fabric::ucc::no_collectives, 1);
+  setenv("UCC_TL_UCP_TUNE", vb::coll::offload::ucc::no_collectives, 1);
   const Counts counts;
   check_each_kind();
   counts.expect(0, 4);
@@ -185,7 +185,7 @@ TEST(Fallback, AutoWantsASwitch) {
   for (int round = 0; round < 1100; ++round) OK(MPI_Barrier(MPI_COMM_WORLD));
   expect_no_ucc();
   // The argument counts only if the barriers have not loaded it.
-  EXPECT_EQ(is_leader() ? vb::coll::fabric::ucc::Library::get(false).problem : "it was built without SHARP",
+  EXPECT_EQ(is_leader() ? vb::coll::offload::ucc::Library::get(false).problem : "it was built without SHARP",
             "it was built without SHARP");
 }
 

@@ -1,154 +1,189 @@
 #include "coll/offload/offload.hpp"
 
-#include <variant>
+#include <bit>
+#include <optional>
 
-#include "base/counter.hpp"
 #include "base/setting.hpp"
-#include "coll/launch.hpp"
-#include "coll/offload/gate.hpp"
-#include "coll/offload/route.hpp"
+#include "coll/offload/multicast.hpp"
+#include "coll/offload/ucc_team.hpp"
+#include "coll/offload/vote.hpp"
+#include "pt2pt/request.hpp"
 
 namespace vb::coll::offload {
 namespace {
 
-enum Mode : std::size_t { on, off, always };
-ChoiceSetting mode{Category::coll,
-                   "coll_offload",
-                   {"on", "off", "always"},
-                   "Whether nonblocking and persistent collectives advance in the background: on "
-                   "communicators that span nodes over verbs, on none, or on all.",
-                   Change::together};
-Counter offloaded{Category::coll, "coll_offloaded", "Offloaded collectives that have finished."};
+enum UccUse : std::size_t { automatic, always, never };
+ChoiceSetting use_ucc{Category::coll,
+                      "ucc",
+                      {"auto", "on", "off"},
+                      "Whether barriers, broadcasts and allreduces between nodes go to UCC. With auto, only "
+                      "those that a SHARP switch carries out."};
 
-using Arguments = std::variant<Barrier, Bcast, Reduce, Allreduce, Allgather, Alltoall>;
+// Multicast takes two hops and a tree log2(nodes); the margin is for the slower datagram path.
+constexpr int multicast_least_nodes = 16;
+constexpr int ucc_least_nodes = 4;
+// Setting up takes milliseconds for a group and far longer for UCC, which a short-lived communicator would
+// never win back.
+constexpr std::int64_t multicast_after = 256, ucc_after = 1024;
+constexpr std::size_t ucc_longest = 1 << 30;
 
-std::vector<Buffer*> buffers_of(Barrier& /*barrier*/) { return {}; }
-std::vector<Buffer*> buffers_of(Bcast& args) { return {&args.data}; }
-std::vector<Buffer*> buffers_of(Reduce& args) { return {&args.send, &args.receive}; }
-std::vector<Buffer*> buffers_of(Allreduce& args) { return {&args.send, &args.receive}; }
-std::vector<Buffer*> buffers_of(Allgather& args) { return {&args.send, &args.receive.all}; }
-std::vector<Buffer*> buffers_of(Alltoall& args) { return {&args.send.all, &args.receive.all}; }
-
-Task run_any(Call& call, const Arguments& arguments) {
-  return std::visit([&](const auto& args) { return run(call, args); }, arguments);
+std::optional<ucc::Operator> ucc_operator(Operation operation) {
+  // clang-format off
+  switch (operation) {
+    case Operation::sum:  return ucc::Operator::sum;
+    case Operation::prod: return ucc::Operator::prod;
+    case Operation::min:  return ucc::Operator::min;
+    case Operation::max:  return ucc::Operator::max;
+    case Operation::band: return ucc::Operator::band;
+    case Operation::bor:  return ucc::Operator::bor;
+    case Operation::bxor: return ucc::Operator::bxor;
+    default:              return {};
+  }
+  // clang-format on
 }
 
-Task rehearse(Plan& plan, Call& call, Arguments arguments) {
-  for (Buffer* buffer : std::visit([](auto& args) { return buffers_of(args); }, arguments))
-    plan.stand_in(*buffer);
-  co_await run_any(call, arguments);
+std::optional<std::uint64_t> ucc_type(const dtype::Datatype& type) {
+  using dtype::Element;
+  const auto size = static_cast<std::uint64_t>(type.size);
+  if (size > 8) return {};
+  const std::uint64_t wider = ucc::type_step * static_cast<std::uint64_t>(std::countr_zero(size));
+  if (type.element == Element::signed_integer || type.element == Element::fortran_integer)
+    return ucc::int8 + wider;
+  if (type.element == Element::unsigned_integer || type.element == Element::byte) return ucc::uint8 + wider;
+  if (type.element == Element::real && size >= 4) return size == 4 ? ucc::float32 : ucc::float64;
+  return {};
 }
 
-// Its task runs on the service channel, but the application waits on the communicator's, as a ServiceUser:
-// a waiter that slept on the service channel would disarm it under the service thread.
-//
-// The request, and not the task, holds the communicator, datatypes and operation, and only an application's
-// thread destroys it. So the service thread never lets go of their last reference.
-class Offloaded final : public pt2pt::Request, Task::Observer {
- public:
-  Offloaded(comm::Comm& comm, const Call& call, Arguments arguments)
-      : Request(comm.channel), call_(call), arguments_(std::move(arguments)) {
-    owner = &comm;
-    call_.channel = &runtime::service_channel();
-    call_.transport = &route_;
-  }
-
-  void prepare() {
-    make_persistent();
-    if (runtime::rdma_netmod() == nullptr) return;
-    plan_.emplace(call_, [&](Plan& plan, Call& call) { return rehearse(plan, call, arguments_); });
-  }
-
-  // A service thread that sleeps is woken by the first signal anyway. One that stands by, because the
-  // application has just been polling, looks again within milliseconds; calling it back costs more than a
-  // short collective takes.
-  void launch() override {
-    bool summon = false;
-    {
-      const Guard guard = call_.channel->guard();
-      running_.emplace();
-      call_.mismatched = false;
-      if (plan_) route_.follow(*plan_);
-      perform().start(this);
-      summon = route_.has_long_steps() || call_.channel->has_work();
-    }
-    if (summon) runtime::wake_service_thread();
-  }
-
-  void abandon() override { abandon_collective(); }
-
-  Gate* gate = nullptr;
-
- private:
-  Task perform() {
-    Task task = gate != nullptr ? gate->pass(call_) : run_any(call_, arguments_);
-    co_await task;
-    call_.check();
-  }
-  void task_ended(std::exception_ptr error) override {
-    running_.reset();
-    complete(error);
-    offloaded.add();
-  }
-
-  Call call_;
-  const Arguments arguments_;
-  Route route_{call_};
-  std::optional<Plan> plan_;
-  std::optional<runtime::ServiceUser> running_;
-};
-
-// Sizes play no part: a short collective is as worth overlapping as a long one, and ranks that disagree about
-// a size still meet, and report it.
-bool wanted(const Call& call) {
-  if (call.inter() || call.group->size() == 1 || mode.index() == off || call.group->has_remote_job_peers())
-    return false;
-  return mode.index() == always || (call.nodes != nullptr && runtime::rdma_netmod() != nullptr);
+// `across(leaders, root)` is the step between nodes.
+Task bcast_by_leaders(Team team, Buffer data, int root, auto across) {
+  const Team node = team.node();
+  const auto [home, place] = team.nodes->seats[root];
+  const bool leader_lacks_it = place != 0 && team.nodes->seats[team.rank].node == home;
+  if (leader_lacks_it) co_await bcast(node, data, place);
+  if (node.rank == 0) co_await across(team.leaders(), home);
+  if (!leader_lacks_it) co_await bcast(node, data, 0);
 }
 
-pt2pt::Request* make(comm::Comm& comm, const Call& call, bool persistent, Arguments arguments,
-                     Gate* gate = nullptr) {
-  auto request = std::make_unique<Offloaded>(comm, call, std::move(arguments));
-  request->gate = gate;
-  persistent ? request->prepare() : request->launch();
-  return request.release();
-}
-
-template <class Arguments>
-pt2pt::Request* make_if(bool possible, comm::Comm& comm, const Call& call, bool persistent, Arguments& args) {
-  return possible && wanted(call) ? make(comm, call, persistent, std::move(args)) : nullptr;
+Task bcast_by_ucc(UccTeam& ucc, std::uint64_t turn, Team leaders, Buffer data, int root) {
+  const Scratch packed(data.contiguous() ? 0 : data.size);
+  if (packed.size != 0 && leaders.rank == root) data.pack(0, packed.size, packed.data);
+  const ucc::Arguments arguments{
+      .collective = ucc::Collective::bcast,
+      .source = {packed.size != 0 ? packed.data : data.base, data.size, ucc::uint8},
+      .root = static_cast<std::uint64_t>(root)};
+  bool done = false;
+  co_await ucc.run(leaders, turn, arguments, done);
+  if (!done) co_await bcast(leaders, data, root);
+  if (done && packed.size != 0 && leaders.rank != root) data.unpack(0, packed.size, packed.data);
 }
 
 }  // namespace
 
-pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Barrier& arguments) {
-  // Ranks may start persistent barriers in different orders, so those cannot take turns at the gate.
-  if (persistent || !wanted(call) || !Gate::suits(call))
-    return make_if(true, comm, call, persistent, arguments);
-  std::unique_ptr<Attachment>& gate = State::of(comm).gate;
-  if (!gate) gate = std::make_unique<Gate>();
-  return make(comm, call, false, arguments, static_cast<Gate*>(gate.get()));
+// A session can outlast MPI_Finalize, where teams end.
+Offload::Offload(bool from_session) : ucc_tried_(from_session) {}
+
+Offload::~Offload() {
+  if (ucc_ != nullptr) ucc_->release();
 }
 
-pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Bcast& arguments) {
-  return make_if(true, comm, call, persistent, arguments);
+void finish() { UccTeam::destroy_all(); }
+
+bool Offload::multicast_ready(Call& call, std::size_t size) {
+  const std::string_view choice = forced_bcast();
+  const bool forced = choice == "multicast";
+  if (size > MulticastGroup::longest_message ||
+      !(forced || (choice.empty() && call.nodes->count() >= multicast_least_nodes)))
+    return false;
+  ++broadcasts_;
+  if (!group_ && broadcasts_ > std::max(next_join_, forced ? 0 : multicast_after)) {
+    pt2pt::run_task(*call.channel, MulticastGroup::set_up(by_nodes(call), forced, group_));
+    next_join_ =
+        16 * std::max(broadcasts_, multicast_after);  // Others may have given their groups up by then.
+  }
+  if (group_ && group_->count_broadcast()) {
+    pt2pt::run_task(*call.channel, group_->review(by_nodes(call)));
+    if (!group_->useful()) {
+      group_.reset();
+      next_join_ = 16 * std::max(broadcasts_, multicast_after);
+    }
+  }
+  return group_ != nullptr;
 }
 
-pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Reduce& arguments) {
-  return make_if(!arguments.reducer.calls_user(), comm, call, persistent, arguments);
+Task Offload::through_ucc(Call& call, const auto& args) {
+  const bool switch_only = use_ucc.index() == automatic;
+  if (!ucc_tried_ && use_ucc.index() != never &&
+      (!switch_only || (++blocking_calls_ > ucc_after && call.nodes->count() >= ucc_least_nodes))) {
+    ucc_tried_ = true;
+    const Team team = by_nodes(call);
+    if (team.node().rank == 0) ucc_ = UccTeam::acquire(team.leaders(), switch_only);
+    ucc_ready_ = ucc_ != nullptr;
+    pt2pt::run_task(*call.channel, bcast(team.node(), Buffer::raw(&ucc_ready_, sizeof ucc_ready_), 0));
+  }
+  return takes(args) ? run(call, args) : coll::run(call, args);
 }
 
-pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Allreduce& arguments) {
-  return make_if(!arguments.reducer.calls_user(), comm, call, persistent, arguments);
+Task Offload::run_blocking(Call& call, const Barrier& args) { return through_ucc(call, args); }
+Task Offload::run_blocking(Call& call, const Allreduce& args) { return through_ucc(call, args); }
+
+Task Offload::run_blocking(Call& call, const Bcast& args) {
+  if (!multicast_ready(call, args.data.size)) return through_ucc(call, args);
+  return bcast_by_leaders(by_nodes(call), args.data, args.root, [this, &args](const Team& leaders, int root) {
+    return group_->bcast(leaders, args.data, root);
+  });
 }
 
-// A list means one of the forms whose blocks vary.
-pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Allgather& arguments) {
-  return make_if(arguments.receive.list.empty(), comm, call, persistent, arguments);
+bool Offload::takes(const Barrier& /*args*/) const { return ucc_ready_ && forced_barrier().empty(); }
+
+bool Offload::takes(const Bcast& args) const {
+  return ucc_ready_ && forced_bcast().empty() && args.data.size != 0 && args.data.size <= ucc_longest;
 }
 
-pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Alltoall& arguments) {
-  return make_if(arguments.receive.list.empty(), comm, call, persistent, arguments);
+bool Offload::takes(const Allreduce& args) const {
+  return ucc_ready_ && forced_allreduce().empty() && !reductions_reproducible() && args.receive.size != 0 &&
+         args.receive.size <= ucc_longest && ucc_operator(args.reducer.operation()) &&
+         ucc_type(args.reducer.type());
+}
+
+// The two coroutines take their turns as they start, which is inside the user's call.
+Task Offload::run(Call& call, const Barrier& /*args*/) {
+  const std::uint64_t turn = ucc_ != nullptr ? ucc_->take_turn() : 0;
+  const Team team = by_nodes(call), node = team.node();
+  co_await gather(node, {}, {}, 0);
+  if (ucc_ != nullptr) {
+    const ucc::Arguments arguments{.collective = ucc::Collective::barrier};
+    bool done = false;
+    co_await ucc_->run(team.leaders(), turn, arguments, done);
+    if (!done) co_await barrier(team.leaders());
+  }
+  co_await bcast(node, {}, 0);
+}
+
+Task Offload::run(Call& call, const Allreduce& args) {
+  const std::uint64_t turn = ucc_ != nullptr ? ucc_->take_turn() : 0;
+  const Team team = by_nodes(call), node = team.node();
+  const Reduction job{&args.reducer, args.send.base, args.receive.base, args.receive.size};
+  co_await reduce(node, job, 0);
+  if (ucc_ != nullptr) {
+    const ucc::Array both{job.out, job.size / args.reducer.unit(), *ucc_type(args.reducer.type())};
+    const ucc::Arguments arguments{.collective = ucc::Collective::allreduce,
+                                   .source = both,
+                                   .destination = both,
+                                   .op = *ucc_operator(args.reducer.operation()),
+                                   .flags = ucc::Arguments::in_place};
+    bool done = false;
+    co_await ucc_->run(team.leaders(), turn, arguments, done);
+    if (!done) co_await allreduce(team.leaders(), job.between(job.out, job.out));
+  }
+  co_await bcast(node, job.at(job.out), 0);
+}
+
+Task Offload::run(Call& call, const Bcast& args) {
+  const std::uint64_t turn = ucc_ != nullptr ? ucc_->take_turn() : 0;
+  return bcast_by_leaders(by_nodes(call), args.data, args.root,
+                          [this, turn, &args](const Team& leaders, int root) {
+                            return bcast_by_ucc(*ucc_, turn, leaders, args.data, root);
+                          });
 }
 
 }  // namespace vb::coll::offload

@@ -1,23 +1,51 @@
-// Collectives that finish while the application computes. They are the ordinary algorithms, run as tasks of
-// the service channel over a transport whose steps are RDMA reads. docs/offload.md has the whole picture.
+// Hands a communicator's collectives to the switches: by multicast, or through UCC. One rank for each node,
+// its lowest, deals with the network. Every choice here comes out the same on all ranks.
 #pragma once
 
 #include "coll/calls.hpp"
-#include "pt2pt/request.hpp"
 
 namespace vb::coll::offload {
 
-// The request of a call that is offloaded, and has then taken `arguments`; otherwise null. All ranks decide
-// alike. The request is started, unless it is persistent.
-pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Barrier& arguments);
-pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Bcast& arguments);
-pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Reduce& arguments);
-pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Allreduce& arguments);
-pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Allgather& arguments);
-pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Alltoall& arguments);
-template <class Other>
-pt2pt::Request* attempt(comm::Comm& /*comm*/, const Call& /*call*/, bool /*persistent*/, Other& /*other*/) {
-  return nullptr;
-}
+class MulticastGroup;
+class UccTeam;
+
+class Offload {
+ public:
+  // For an intracommunicator that spans nodes. It acquires nothing until it has seen enough calls.
+  explicit Offload(bool from_session);
+  ~Offload();
+
+  // These replace `coll::run` in a blocking call. They may set things up, so call them without the guard.
+  Task run_blocking(Call& call, const Barrier& args);
+  Task run_blocking(Call& call, const Bcast& args);
+  Task run_blocking(Call& call, const Allreduce& args);
+  static Task run_blocking(Call& call, const auto& args) { return coll::run(call, args); }
+
+  // Whether UCC is offered the call. If so, `run` must follow before the communicator's next collective.
+  bool takes(const Barrier& args) const;
+  bool takes(const Bcast& args) const;
+  bool takes(const Allreduce& args) const;
+  Task run(Call& call, const Barrier& args);
+  Task run(Call& call, const Bcast& args);
+  Task run(Call& call, const Allreduce& args);
+
+  template <class Arguments>
+  Task perform(Call call, Arguments args) {
+    co_await run(call, args);
+    call.check();
+  }
+
+ private:
+  Task through_ucc(Call& call, const auto& args);
+  bool multicast_ready(Call& call, std::size_t size);
+
+  std::unique_ptr<MulticastGroup> group_;
+  std::int64_t broadcasts_ = 0, next_join_ = 0, blocking_calls_ = 0;
+  bool ucc_tried_, ucc_ready_ = false;
+  UccTeam* ucc_ = nullptr;  // On leaders only.
+};
+
+// MPI_Finalize's part. Collective over the job.
+void finish();
 
 }  // namespace vb::coll::offload

@@ -1,0 +1,78 @@
+#include "coll/async/atomic_barrier.hpp"
+
+#include "coll/algorithms.hpp"
+#include "coll/async/wire.hpp"
+
+namespace vb::coll::async {
+
+bool AtomicBarrier::suits(const Call& call) {
+  constexpr int most_nodes = 64;
+  return runtime::rdma_netmod() != nullptr && call.nodes != nullptr && call.nodes->count() > 2 &&
+         call.nodes->count() <= most_nodes;
+}
+
+// Barriers share the word, so they take turns. That delays none beyond its rights: all ranks start them in
+// one order, and whoever has entered a barrier has entered those before it.
+Task AtomicBarrier::pass(Call& call) {
+  if (std::exchange(busy_, true)) {
+    runtime::Event turn(*call.channel);
+    ++turn.pending;
+    queued_.push_back(&turn);
+    co_await turn;
+  }
+  Team team = Team::of(call);
+  team.nodes = call.nodes;
+  const Team node = team.node(), leaders = team.leaders();
+  co_await gather(node, {}, {}, 0);
+  if (node.rank == 0) co_await among(leaders);
+  co_await bcast(node, {}, 0);
+  busy_ = !queued_.empty();
+  if (!busy_) co_return;
+  queued_.front()->finish();
+  queued_.pop_front();
+}
+
+Task AtomicBarrier::among(Team leaders) {
+  if (!agreed_) return set_up(leaders);
+  return counter_.address != 0 ? count(leaders) : barrier(leaders);
+}
+
+// This is the first barrier too.
+Task AtomicBarrier::set_up(Team leaders) {
+  struct Card {
+    netmod::Remote counter;
+    std::uint64_t atomics;
+  };
+  netmod::Netmod& netmod = *runtime::rdma_netmod();
+  std::vector<Card> cards(leaders.size);
+  Card& own = cards[leaders.rank];
+  own.atomics = netmod.limits().atomics ? 1 : 0;
+  if (leaders.rank == 0 && own.atomics != 0)
+    region_ = netmod.register_memory(&word_, sizeof(word_), netmod::Access::window);
+  if (region_) own.counter = {address_of(&word_), region_->remote_key};
+  const Parts all{Buffer::raw(cards.data(), cards.size() * sizeof(Card)), sizeof(Card)};
+  co_await allgather(leaders, all[leaders.rank], all);
+  if (std::ranges::all_of(cards, &Card::atomics)) counter_ = cards[0].counter;
+  agreed_ = true;
+}
+
+// The word only grows. Nobody adds to it for the next barrier before all have added for this one.
+Task AtomicBarrier::count(Team leaders) {
+  const Call& call = *leaders.call;
+  // The first node's own addition goes through its adapter as well: the CPU's would not be atomic with it.
+  netmod::Rdma& rdma = *call.channel->rdma(leaders.peer(0));
+  runtime::Event event(*call.channel);
+  std::uint64_t before = 0;
+  co_await runtime::Until(*call.channel,
+                          [&] { return rdma.fetch_add(counter_, 1, &before, event) != netmod::Post::retry; });
+  co_await event;
+  if ((before + 1) % leaders.size != 0) {
+    call.transport->receive(anyone, {}, event);
+    co_await event;
+    co_return;
+  }
+  for (int distance = 1; distance < leaders.size; ++distance)
+    signal(leaders.peer(leaders.neighbour(distance)), {call.context, call.tag, Kind::release});
+}
+
+}  // namespace vb::coll::async

@@ -1,0 +1,112 @@
+// Collectives that only move data, through the segment. Needs one node.
+// One round while the data fits; each byte is copied in once, however many ranks read it.
+#include "coll/algorithms.hpp"
+#include "coll/shm/segment.hpp"
+
+namespace vb::coll {
+namespace {
+
+// Short rounds let readers copy while a lone writer does. When all ranks write, a round is only a wait.
+constexpr std::size_t lone_writer_round = 32 << 10, common_round = ShmCollSegment::round_capacity;
+
+void get(const std::byte* from, const Buffer& data) { data.unpack(0, data.size, from); }
+
+// What one rank may post for each of the others in a round.
+std::size_t share(const Team& team, std::size_t round, std::size_t block) {
+  const auto ranks = static_cast<std::size_t>(team.size);
+  return block * ranks <= round
+             ? block
+             : std::min(ShmCollSegment::round_capacity / ranks, std::max<std::size_t>(round / ranks, 4096));
+}
+
+}  // namespace
+
+Task barrier_shm(Team team) {
+  const ShmCollSegment::Round round(team, 0, 0);
+  co_await round.wait_for_space();
+  round.publish();
+  co_await round.wait_for_ranks(0, team.size);
+}
+
+Task bcast_shm(Team team, Buffer data, int root) {
+  std::size_t done = 0;
+  do {
+    const Buffer piece = clip(data, done, lone_writer_round);
+    const ShmCollSegment::Round round(team, piece.size, data.size);
+    if (team.rank == root) {
+      co_await round.wait_for_space();
+      round.put(piece);
+      round.publish();
+    } else {
+      co_await round.wait_for_ranks(root, root + 1);
+      get(round.of(root), piece);
+    }
+    done += piece.size;
+  } while (done < data.size);
+}
+
+// The root may be everyone.
+Task gather_shm(Team team, Buffer mine, Parts all, int root) {
+  const bool reads = root == everyone || root == team.rank;
+  const std::size_t step = std::min(all.block, root == everyone ? common_round : lone_writer_round);
+  std::size_t done = 0;
+  do {
+    const ShmCollSegment::Round round(team, step, all.all.size);
+    if (root != team.rank) {
+      co_await round.wait_for_space();
+      round.put(clip(mine, done, step));
+      round.publish();
+    }
+    if (reads) {
+      if (done == 0) team.copy(mine, all[team.rank]);
+      co_await round.wait_for_ranks(0, team.size);
+      for (int rank = 0; rank < team.size; ++rank) {
+        if (rank != team.rank) get(round.of(rank), clip(all[rank], done, step));
+      }
+    }
+    done += step;
+  } while (done < all.block);
+}
+
+Task allgather_shm(Team team, Buffer mine, Parts all) { return gather_shm(team, mine, all, everyone); }
+
+Task scatter_shm(Team team, Parts all, Buffer mine, int root) {
+  const std::size_t step = share(team, lone_writer_round, all.block);
+  std::size_t done = 0;
+  do {
+    const ShmCollSegment::Round round(team, step * team.size, all.all.size);
+    if (team.rank == root) {
+      co_await round.wait_for_space();
+      for (int rank = 0; rank < team.size; ++rank) {
+        if (rank != root) round.put(clip(all[rank], done, step), step * rank);
+      }
+      round.publish();
+    } else {
+      co_await round.wait_for_ranks(root, root + 1);
+      get(round.of(root) + step * team.rank, clip(mine, done, step));
+    }
+    done += step;
+  } while (done < all.block);
+  if (team.rank == root) team.copy(all[root], mine);
+}
+
+Task alltoall_shm(Team team, Parts out, Parts in) {
+  const std::size_t step = share(team, common_round, out.block);
+  std::size_t done = 0;
+  do {
+    const ShmCollSegment::Round round(team, step * team.size, out.all.size);
+    co_await round.wait_for_space();
+    for (int rank = 0; rank < team.size; ++rank) {
+      if (rank != team.rank) round.put(clip(out[rank], done, step), step * rank);
+    }
+    round.publish();
+    if (done == 0) team.copy(out[team.rank], in[team.rank]);
+    co_await round.wait_for_ranks(0, team.size);
+    for (int rank = 0; rank < team.size; ++rank) {
+      if (rank != team.rank) get(round.of(rank) + step * team.rank, clip(in[rank], done, step));
+    }
+    done += step;
+  } while (done < out.block);
+}
+
+}  // namespace vb::coll
