@@ -12,11 +12,11 @@ using coll::Op;
 using coll::Operation;
 using dtype::Buffer;
 using dtype::Datatype;
-using rma::Side;
+using rma::TargetDesc;
 using rma::Window;
 
 template <class Action>
-[[gnu::always_inline]] inline void issue(Window& window, const Side& side, std::size_t size, std::size_t unit,
+[[gnu::always_inline]] inline void issue(Window& window, const TargetDesc& side, std::size_t size, std::size_t unit,
                                          const Action& action, MPI_Request* request) {
   const bool real = is_target(side.rank, window);
   if (request != nullptr) {
@@ -27,7 +27,7 @@ template <class Action>
   }
 }
 
-[[gnu::always_inline]] inline std::size_t size_of(const Side& side) {
+[[gnu::always_inline]] inline std::size_t size_of(const TargetDesc& side) {
   Count size = 0;
   if (!side.type.committed || __builtin_mul_overflow(side.count, side.type.size, &size)) [[unlikely]]
     reject_buffer(nullptr, side.count, side.type, "the target's data");
@@ -35,7 +35,7 @@ template <class Action>
 }
 
 // As with a send and a receive, the destination may be the longer.
-[[gnu::always_inline]] inline void check_fits(std::size_t size, std::size_t room, const Side& side,
+[[gnu::always_inline]] inline void check_fits(std::size_t size, std::size_t room, const TargetDesc& side,
                                               const char* destination) {
   if (size > room && side.rank != MPI_PROC_NULL) [[unlikely]] {
     throw_mpi_error(MPI_ERR_TRUNCATE,
@@ -46,36 +46,36 @@ template <class Action>
 
 [[gnu::always_inline]] inline void put(const Buffer& origin, int rank, Count displacement, Count count,
                                        const Datatype& type, Window& window, MPI_Request* request = nullptr) {
-  const Side side{rank, displacement, count, type};
+  const TargetDesc side{rank, displacement, count, type};
   check_fits(origin.size, size_of(side), side, "target");
   issue(window, side, origin.size, 1, rma::Put{origin}, request);
 }
 
 [[gnu::always_inline]] inline void get(const Buffer& origin, int rank, Count displacement, Count count,
                                        const Datatype& type, Window& window, MPI_Request* request = nullptr) {
-  const Side side{rank, displacement, count, type};
+  const TargetDesc side{rank, displacement, count, type};
   const std::size_t size = size_of(side);
   check_fits(size, origin.size, side, "origin");
   issue(window, side, size, 1, rma::Get{origin}, request);
 }
 
-[[gnu::always_inline]] inline rma::Rule rule_for(const Op& op, const Datatype& type) {
+[[gnu::always_inline]] inline rma::AccOp acc_op_for(const Op& op, const Datatype& type) {
   if (type.basic == nullptr) [[unlikely]] {
     throw_mpi_error(MPI_ERR_TYPE, "the target datatype mixes predefined types; accumulate each of them by itself");
   }
-  const rma::Rule rule{type.basic, op.operation};
+  const rma::AccOp acc_op{type.basic, op.operation};
   const dtype::Element element = type.basic->element;
   const bool counts = op.operation == Operation::sum && element >= dtype::Element::signed_integer &&
                       element <= dtype::Element::fortran_integer;
-  if (!counts && !rule.reads_only() && rule.kernel() == nullptr) [[unlikely]] {
+  if (!counts && !acc_op.reads_only() && acc_op.kernel() == nullptr) [[unlikely]] {
     throw_mpi_error(MPI_ERR_OP, "{} cannot accumulate {}; use a predefined operation that is defined on it", op.name,
          std::string_view(type.basic->name));
   }
-  return rule;
+  return acc_op;
 }
 
 // The origin's or the result's data, whose elements must be those of the target. MPI_PROC_NULL needs none.
-Buffer elements(const void* address, Count count, const Datatype& type, const Side& side, const char* name) {
+Buffer elements(const void* address, Count count, const Datatype& type, const TargetDesc& side, const char* name) {
   const Buffer data =
       checked_data(address, side.rank == MPI_PROC_NULL ? std::min<Count>(count, 0) : count, type, name);
   const Datatype* mine = type.basic;
@@ -91,13 +91,13 @@ Buffer elements(const void* address, Count count, const Datatype& type, const Si
 }
 
 // The first `size` bytes of `side`. Where no element is combined, any operation fits.
-void update(Window& window, const Side& side, std::size_t size, const Op& op, Buffer operands, Buffer old,
+void update(Window& window, const TargetDesc& side, std::size_t size, const Op& op, Buffer operands, Buffer old,
             MPI_Request* request) {
   if (size == 0 || side.rank == MPI_PROC_NULL) return issue(window, side, 0, 1, rma::Accumulate{}, request);
   const bool only_fetches = operands.size == 0 && side.type.basic != nullptr;
-  const rma::Rule rule =
-      only_fetches ? rma::Rule{side.type.basic, Operation::no_op} : rule_for(op, side.type);
-  issue(window, side, size, rule.width(), rma::Accumulate{{rule, operands, old}}, request);
+  const rma::AccOp acc_op =
+      only_fetches ? rma::AccOp{side.type.basic, Operation::no_op} : acc_op_for(op, side.type);
+  issue(window, side, size, acc_op.width(), rma::Accumulate{{acc_op, operands, old}}, request);
 }
 
 void accumulate(const void* origin, Count origin_count, const Datatype& origin_type, int rank,
@@ -106,7 +106,7 @@ void accumulate(const void* origin, Count origin_count, const Datatype& origin_t
   if (op.operation == Operation::no_op) {
     throw_mpi_error(MPI_ERR_OP, "MPI_NO_OP is only for calls that fetch; use MPI_Get_accumulate or MPI_Fetch_and_op");
   }
-  const Side side{rank, displacement, count, type};
+  const TargetDesc side{rank, displacement, count, type};
   const Buffer operands = elements(origin, origin_count, origin_type, side, "origin_addr");
   check_fits(operands.size, size_of(side), side, "target");
   update(window, side, operands.size, op, operands, {}, request);
@@ -116,7 +116,7 @@ void get_accumulate(const void* origin, Count origin_count, MPI_Datatype origin_
                     Count result_count, const Datatype& result_type, int rank, Count displacement,
                     Count count, const Datatype& type, const Op& op, Window& window,
                     MPI_Request* request = nullptr) {
-  const Side side{rank, displacement, count, type};
+  const TargetDesc side{rank, displacement, count, type};
   const std::size_t size = size_of(side);
   Buffer old = elements(result, result_count, result_type, side, "result_addr");
   check_fits(size, old.size, side, "result");
@@ -156,11 +156,11 @@ void skip(MPI_Request* request) {
     return skip(request);
   if (!type.predefined()) [[unlikely]]
     throw_mpi_error(MPI_ERR_TYPE, "the datatype is not predefined; use MPI_Get_accumulate for derived types");
-  const rma::Rule rule = rule_for(op, type);
-  if (!rule.reads_only()) check_element(origin, type, "origin_addr");
+  const rma::AccOp acc_op = acc_op_for(op, type);
+  if (!acc_op.reads_only()) check_element(origin, type, "origin_addr");
   check_element(result, type, "result_addr");
-  issue(window, {rank, displacement, 1, type}, rule.width(), rule.width(),
-        rma::FetchElement{rule, origin, result}, request);
+  issue(window, {rank, displacement, 1, type}, acc_op.width(), acc_op.width(),
+        rma::FetchElement{acc_op, origin, result}, request);
 }
 
 [[gnu::always_inline]] inline void compare_and_swap(const void* origin, const void* compare, void* result,
@@ -174,9 +174,9 @@ void skip(MPI_Request* request) {
   check_element(origin, type, "origin_addr");
   check_element(compare, type, "compare_addr");
   check_element(result, type, "result_addr");
-  const rma::Rule rule{type.basic, Operation::replace, static_cast<const std::byte*>(compare)};
-  issue(window, {rank, displacement, 1, type}, rule.width(), rule.width(),
-        rma::FetchElement{rule, origin, result}, request);
+  const rma::AccOp acc_op{type.basic, Operation::replace, static_cast<const std::byte*>(compare)};
+  issue(window, {rank, displacement, 1, type}, acc_op.width(), acc_op.width(),
+        rma::FetchElement{acc_op, origin, result}, request);
 }
 
 void rput(const Buffer& origin, int rank, Count displacement, Count count, const Datatype& type,

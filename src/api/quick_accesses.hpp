@@ -73,7 +73,7 @@ template <class Int>
 // The same for an atomic operation on one integer.
 [[gnu::always_inline]] inline bool atomic(const void* origin, void* result, MPI_Datatype datatype, int rank,
                                           Count displacement, MPI_Win window, auto by_nic,
-                                          const rma::Rule& rule) {
+                                          const rma::AccOp& acc_op) {
   Target* target = known_target(window, rank);
   if (target == nullptr || !is_memory(origin) || !is_memory(result)) return false;
   const unsigned size = dtype::plain(datatype).integer_size;
@@ -89,7 +89,7 @@ template <class Int>
   }
   if (!target->direct || !reaches(*target, displacement, size) || target->by_lock()) return false;
   std::byte* const element = target->mapped(rma::memory_at(place_in(*target, displacement).address));
-  return rma::fetch_at_once(rule, size, element, origin, result);
+  return rma::fetch_at_once(acc_op, size, element, origin, result);
 }
 
 [[gnu::always_inline]] inline bool fetch_and_op(const void* origin, void* result, MPI_Datatype datatype,

@@ -5,7 +5,7 @@
 namespace vb::api {
 namespace {
 
-using rma::Reach;
+using rma::CompletionScope;
 using rma::Window;
 
 void check_memory(const void* base, Count size, bool given) {
@@ -16,12 +16,12 @@ void check_memory(const void* base, Count size, bool given) {
 }
 
 // Returns the base of this rank's memory.
-void* create(const rma::Wish& wish, const comm::Info* info, comm::Comm& comm, MPI_Win& win) {
-  check_memory(wish.base, wish.size, wish.flavor == MPI_WIN_FLAVOR_CREATE);
-  if (wish.unit <= 0) throw_mpi_error(MPI_ERR_DISP, "disp_unit is {}; it must be 1 or more", wish.unit);
+void* create(const rma::WinArgs& args, const comm::Info* info, comm::Comm& comm, MPI_Win& win) {
+  check_memory(args.base, args.size, args.flavor == MPI_WIN_FLAVOR_CREATE);
+  if (args.unit <= 0) throw_mpi_error(MPI_ERR_DISP, "disp_unit is {}; it must be 1 or more", args.unit);
   if (comm.inter())
     throw_mpi_error(MPI_ERR_COMM, "comm is an intercommunicator; merge it with MPI_Intercomm_merge first");
-  const auto window = make<Window>(comm, wish, info);
+  const auto window = make<Window>(comm, args, info);
   win = grant(*window);
   return *window->predefined_attribute(MPI_WIN_BASE);
 }
@@ -110,7 +110,7 @@ void win_lock(int lock_type, int rank, int assertion, Window& window) {
   if (lock_type != MPI_LOCK_EXCLUSIVE && lock_type != MPI_LOCK_SHARED) {
     throw_mpi_error(MPI_ERR_LOCKTYPE, "lock_type is {}; pass MPI_LOCK_EXCLUSIVE or MPI_LOCK_SHARED", lock_type);
   }
-  const auto hold = lock_type == MPI_LOCK_SHARED ? rma::Target::Hold::shared : rma::Target::Hold::exclusive;
+  const auto hold = lock_type == MPI_LOCK_SHARED ? rma::Target::LockType::shared : rma::Target::LockType::exclusive;
   if (is_target(rank, window)) window.epochs.lock(rank, hold, checked(assertion));
 }
 
@@ -122,15 +122,15 @@ void win_lock_all(int assertion, Window& window) { window.epochs.lock_all(checke
 void win_unlock_all(Window& window) { window.epochs.unlock_all(); }
 
 void win_flush(int rank, Window& window) {
-  if (is_target(rank, window)) window.epochs.flush(rank, Reach::remote);
+  if (is_target(rank, window)) window.epochs.flush(rank, CompletionScope::remote);
 }
 
 void win_flush_local(int rank, Window& window) {
-  if (is_target(rank, window)) window.epochs.flush(rank, Reach::local);
+  if (is_target(rank, window)) window.epochs.flush(rank, CompletionScope::local);
 }
 
-void win_flush_all(Window& window) { window.epochs.flush_all(Reach::remote); }
-void win_flush_local_all(Window& window) { window.epochs.flush_all(Reach::local); }
+void win_flush_all(Window& window) { window.epochs.flush_all(CompletionScope::remote); }
+void win_flush_local_all(Window& window) { window.epochs.flush_all(CompletionScope::local); }
 void win_sync(Window& window) { window.epochs.sync(); }
 
 void win_ifence(int assertion, Window& window, MPI_Request& request) {

@@ -5,7 +5,7 @@
 namespace vb::rma {
 namespace {
 
-[[noreturn]] void reject_unattached(const Side& side, std::uint64_t address) {
+[[noreturn]] void reject_unattached(const TargetDesc& side, std::uint64_t address) {
   throw_mpi_error(MPI_ERR_RMA_RANGE,
        "the data at address {:#x} is not in memory that rank {} has attached; access it between "
        "MPI_Win_attach and MPI_Win_detach",
@@ -13,7 +13,7 @@ namespace {
 }
 
 // Calls `issue` for each longest part of `data` that lies in one region.
-void split_by_region(Visit& visit, const Side& side, const Buffer& data, std::size_t unit,
+void split_by_region(AttachGuard& visit, const TargetDesc& side, const Buffer& data, std::size_t unit,
                      const Issue& issue) {
   Extent region{};
   std::size_t begin = 0;
@@ -42,20 +42,20 @@ void split_by_region(Visit& visit, const Side& side, const Buffer& data, std::si
 }  // namespace
 
 // Elements beyond the last operand are only fetched.
-void Accumulate::issue_part(Target& target, std::size_t from, const Place& place,
+void Accumulate::issue_part(Target& target, std::size_t from, const TargetBuffer& place,
                             Completion& completion) const {
-  const auto issue = [&](const Rule& rule, std::size_t at, std::size_t size) {
+  const auto issue = [&](const AccOp& acc_op, std::size_t at, std::size_t size) {
     if (size == 0) return;
-    const Update part{rule, rule.reads_only() ? Buffer{} : update.operands.slice(from + at, size),
+    const Update part{acc_op, acc_op.reads_only() ? Buffer{} : update.operands.slice(from + at, size),
                       update.old.size == 0 ? Buffer{} : update.old.slice(from + at, size)};
     target.accumulates->accumulate(target, part, {place.data.slice(at, size), place.key}, completion);
   };
   const std::size_t combined = std::clamp(update.operands.size, from, from + place.data.size) - from;
-  issue(update.rule, 0, combined);
-  issue({update.rule.type, Operation::no_op}, combined, place.data.size - combined);
+  issue(update.acc_op, 0, combined);
+  issue({update.acc_op.type, Operation::no_op}, combined, place.data.size - combined);
 }
 
-void reject_range(const Target& target, const Side& side) {
+void reject_range(const Target& target, const TargetDesc& side) {
   Span span{};
   if (!measure(side, target.unit, span)) {
     throw_mpi_error(MPI_ERR_RMA_RANGE,
@@ -69,7 +69,7 @@ void reject_range(const Target& target, const Side& side) {
        span.low, span.high - 1, side.rank, target.size, target.unit);
 }
 
-void access_attached(Window& window, const Side& side, std::size_t size, std::size_t unit,
+void access_attached(Window& window, const TargetDesc& side, std::size_t size, std::size_t unit,
                      const Issue& issue) {
   Target& target = window.targets[side.rank];
   Span span{};
@@ -78,12 +78,12 @@ void access_attached(Window& window, const Side& side, std::size_t size, std::si
   Buffer data = Buffer::of(Buffer::offset(nullptr, span.start), side.count, side.type);
   data.size = size;
 
-  Visit visit(target);
+  AttachGuard visit(target);
   const std::optional<Extent> region = visit.find(static_cast<std::uint64_t>(span.low));
   if (region && static_cast<std::uint64_t>(span.high) <= region->address + region->size) {
     return issue(0, {data, region->key});
   }
-  split_by_region(visit, side, data, unit, [](std::size_t /*from*/, const Place& /*place*/) {});
+  split_by_region(visit, side, data, unit, [](std::size_t /*from*/, const TargetBuffer& /*place*/) {});
   split_by_region(visit, side, data, unit, issue);
 }
 

@@ -6,7 +6,7 @@
 namespace vb::rma {
 
 // The target's side of an operation. The rank is valid, and the type committed.
-struct Side {
+struct TargetDesc {
   int rank;
   Count displacement, count;
   const dtype::Datatype& type;
@@ -15,7 +15,7 @@ struct Side {
 // The operations. Each issues the bytes of its data from `from` on that `place` holds.
 struct Put {
   Buffer data;
-  [[gnu::always_inline]] void operator()(Target& target, std::size_t from, const Place& place,
+  [[gnu::always_inline]] void operator()(Target& target, std::size_t from, const TargetBuffer& place,
                                          Completion& completion) const {
     if (target.transfers == &mapped_path && data.contiguous() && place.data.contiguous()) {
       return copy_bytes(target.mapped(place.data.base), data.base + from, place.data.size);
@@ -26,7 +26,7 @@ struct Put {
 
 struct Get {
   Buffer data;
-  [[gnu::always_inline]] void operator()(Target& target, std::size_t from, const Place& place,
+  [[gnu::always_inline]] void operator()(Target& target, std::size_t from, const TargetBuffer& place,
                                          Completion& completion) const {
     if (target.transfers == &mapped_path && data.contiguous() && place.data.contiguous()) {
       return copy_bytes(data.base + from, target.mapped(place.data.base), place.data.size);
@@ -37,30 +37,30 @@ struct Get {
 
 struct Accumulate {
   Update update;
-  [[gnu::always_inline]] void operator()(Target& target, std::size_t from, const Place& place,
+  [[gnu::always_inline]] void operator()(Target& target, std::size_t from, const TargetBuffer& place,
                                          Completion& completion) const {
     const std::size_t size = place.data.size;
     const bool whole = size == std::max(update.operands.size, update.old.size);
-    if (!whole || (update.operands.size != size && !update.rule.reads_only())) [[unlikely]]
+    if (!whole || (update.operands.size != size && !update.acc_op.reads_only())) [[unlikely]]
       return issue_part(target, from, place, completion);
     target.accumulates->accumulate(target, update, place, completion);
   }
-  void issue_part(Target& target, std::size_t from, const Place& place, Completion& completion) const;
+  void issue_part(Target& target, std::size_t from, const TargetBuffer& place, Completion& completion) const;
 };
 
 // An accumulate that fetches one element. In shared memory the usual ones are a single instruction.
 struct FetchElement {
-  Rule rule;
+  AccOp acc_op;
   const void* operand;
   void* old;
-  [[gnu::always_inline]] void operator()(Target& target, std::size_t /*from*/, const Place& place,
+  [[gnu::always_inline]] void operator()(Target& target, std::size_t /*from*/, const TargetBuffer& place,
                                          Completion& completion) const {
-    if (target.direct && rule.on_integers() && rule.is_one_instruction() && !target.by_lock()) {
-      if (fetch_at_once(rule, rule.width(), target.mapped(place.data.base), operand, old)) return;
+    if (target.direct && acc_op.on_integers() && acc_op.is_one_instruction() && !target.by_lock()) {
+      if (fetch_at_once(acc_op, acc_op.width(), target.mapped(place.data.base), operand, old)) return;
     }
-    const Update update{rule, rule.reads_only() ? Buffer{} : Buffer::of(operand, 1, *rule.type),
-                        Buffer::of(old, 1, *rule.type)};
-    target.accumulates->accumulate(target, update, Place(place), completion);
+    const Update update{acc_op, acc_op.reads_only() ? Buffer{} : Buffer::of(operand, 1, *acc_op.type),
+                        Buffer::of(old, 1, *acc_op.type)};
+    target.accumulates->accumulate(target, update, TargetBuffer(place), completion);
   }
 };
 
@@ -71,7 +71,7 @@ struct Span {
 };
 
 // False if it does not fit 64 bits.
-[[gnu::always_inline]] inline bool measure(const Side& side, Count unit, Span& span) {
+[[gnu::always_inline]] inline bool measure(const TargetDesc& side, Count unit, Span& span) {
   Count last = 0;  // The last item's offset from the first, which is negative if the extent is.
   return !(__builtin_mul_overflow(side.displacement, unit, &span.start) ||
            __builtin_mul_overflow(side.count - 1, side.type.extent, &last) ||
@@ -81,17 +81,17 @@ struct Span {
                      : __builtin_add_overflow(span.high, last, &span.high)));
 }
 
-[[noreturn]] void reject_range(const Target& target, const Side& side);
+[[noreturn]] void reject_range(const Target& target, const TargetDesc& side);
 
-using Issue = std::function<void(std::size_t from, const Place& place)>;
+using Issue = std::function<void(std::size_t from, const TargetBuffer& place)>;
 // Calls `issue` for each part of the data that lies in one attached region, once all of it is known to.
-void access_attached(Window& window, const Side& side, std::size_t size, std::size_t unit,
+void access_attached(Window& window, const TargetDesc& side, std::size_t size, std::size_t unit,
                      const Issue& issue);
 
 // Issues `operation` on the first `size` bytes of `side`, which are whole `unit`s, counting it in
 // `completion` if there is one. If it throws, nothing has been issued.
 template <class Action>
-[[gnu::always_inline]] inline void access(Window& window, const Side& side, std::size_t size,
+[[gnu::always_inline]] inline void access(Window& window, const TargetDesc& side, std::size_t size,
                                           std::size_t unit, const Action& operation,
                                           Completion* completion = nullptr) {
   Target& target = window.targets[side.rank];
@@ -99,14 +99,14 @@ template <class Action>
   if (size == 0) [[unlikely]]
     return window.epochs.admit(target);
   if (window.dynamic()) [[unlikely]] {
-    return access_attached(window, Side(side), size, unit,
-                           [&target, operation, completion](std::size_t from, const Place& place) {
+    return access_attached(window, TargetDesc(side), size, unit,
+                           [&target, operation, completion](std::size_t from, const TargetBuffer& place) {
                              operation(target, from, place, *completion);
                            });
   }
   Span span{};
   if (!measure(side, target.unit, span) || span.low < 0 || span.high > target.size) [[unlikely]]
-    reject_range(target, Side(side));
+    reject_range(target, TargetDesc(side));
   window.epochs.admit(target);
   Buffer data =
       Buffer::of(Buffer::offset(memory_at(target.memory.address), span.start), side.count, side.type);
@@ -116,7 +116,7 @@ template <class Action>
 
 // The same, with a request that finishes when the operation is complete at the origin.
 template <class Action>
-pt2pt::Request& request_access(Window& window, const Side& side, std::size_t size, std::size_t unit,
+pt2pt::Request& request_access(Window& window, const TargetDesc& side, std::size_t size, std::size_t unit,
                                const Action& operation) {
   window.epochs.keep_progress();
   Target& target = window.targets[side.rank];
@@ -128,7 +128,7 @@ pt2pt::Request& request_access(Window& window, const Side& side, std::size_t siz
   window.epochs.admit(target);  // Other threads' flushes wait for the part, so it must not wait for a lock.
   auto request = std::make_unique<pt2pt::Request>(&target.channel);
   request->owner = &window;
-  Part part(target, target);
+  SubCompletion part(target, target);
   access(window, side, size, unit, operation, &part.state());
   order_mapped_accesses();  // A target whose atomics take the adapter may still be mapped.
   return *(part.state().request = request.release());

@@ -78,11 +78,11 @@ pt2pt::Request& Epochs::start_fence(int assertion) {
   };
   return pt2pt::start_task(
       *comm.channel, &owner_,
-      in_order(targets_.flush(targets_.busy(Reach::remote)), coll::barrier(comm), open_next));
+      in_order(targets_.flush(targets_.busy(CompletionScope::remote)), coll::barrier(comm), open_next));
 }
 
 void Epochs::quiesce() {
-  complete_all(Reach::remote);
+  complete_all(CompletionScope::remote);
   coll::block(*targets_.comm, coll::Barrier{});
   order_mapped_accesses();
 }
@@ -140,7 +140,7 @@ void Epochs::complete() {
     ranks.swap(started_);
     epoch_.store(Epoch::none, std::memory_order_relaxed);
   }
-  complete_all(Reach::remote);
+  complete_all(CompletionScope::remote);
   tell(*targets_.comm, ranks, completed);
 }
 

@@ -107,7 +107,7 @@ void Attachments::detach(const void* base) {
   });
 }
 
-Visit::Visit(Target& target) : target_(target) {
+AttachGuard::AttachGuard(Target& target) : target_(target) {
   std::uint64_t gate = 0;
   while (((gate = target.fetch_add(Word::gate, visitor)) & closed) != 0) {
     target.fetch_add(Word::gate, -visitor);
@@ -117,12 +117,12 @@ Visit::Visit(Target& target) : target_(target) {
   order_mapped_accesses();
 }
 
-Visit::~Visit() {
+AttachGuard::~AttachGuard() {
   order_mapped_accesses();
   target_.accumulates->fetch_add(target_, Word::gate, -visitor, nullptr, target_);
 }
 
-std::optional<Extent> Visit::find(std::uint64_t address) {
+std::optional<Extent> AttachGuard::find(std::uint64_t address) {
   if (const Guard guard(target_.all.lock); target_.attached && target_.attached->detaches == detaches_) {
     const std::optional<Extent> extent = target_.attached->around(address);
     if (extent || fresh_) return extent;
@@ -132,9 +132,9 @@ std::optional<Extent> Visit::find(std::uint64_t address) {
 }
 
 // The log stands still during a visit, so threads that read it at once read the same.
-void Visit::read_log() {
+void AttachGuard::read_log() {
   const auto read = [&](void* to, netmod::Remote from, std::size_t size) {
-    const Place place{Buffer::raw(memory_at(from.address), size), from.key};
+    const TargetBuffer place{Buffer::raw(memory_at(from.address), size), from.key};
     if (size == 0) return;
     target_.await(
         [&](Completion& answer) { target_.transfers->get(target_, Buffer::raw(to, size), place, answer); });

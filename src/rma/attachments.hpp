@@ -37,12 +37,12 @@ class Attachments {
 };
 
 // Keeps a target's memory attached for as long as the operations issued in this scope need it.
-class Visit {
+class AttachGuard {
  public:
-  explicit Visit(Target& target);
-  Visit(const Visit&) = delete;
-  Visit& operator=(const Visit&) = delete;
-  ~Visit();
+  explicit AttachGuard(Target& target);
+  AttachGuard(const AttachGuard&) = delete;
+  AttachGuard& operator=(const AttachGuard&) = delete;
+  ~AttachGuard();
 
   // The attached memory around that address, if any.
   std::optional<Extent> find(std::uint64_t address);

@@ -44,7 +44,7 @@ void Epochs::open_lazily(Target& target) {
   if (!first) {  // Another thread is taking the lock.
     return targets_.wait_until([&] { return target.access() != Access::opening; });
   }
-  if (needs_lock) acquire(target, Target::Hold::shared);
+  if (needs_lock) acquire(target, Target::LockType::shared);
   target.set_access(Access::open);
 }
 
@@ -52,7 +52,7 @@ void Epochs::close_all() {
   while (Target* target = open_.pop_front()) target->set_access(Access::closed);
 }
 
-void Epochs::lock(int rank, Target::Hold hold, int assertion) {
+void Epochs::lock(int rank, Target::LockType hold, int assertion) {
   Target& target = targets_[rank];
   {
     const Guard guard(lock_);
@@ -72,8 +72,8 @@ void Epochs::unlock(int rank) {
   if (epoch() != Epoch::lock || target.access() != Access::open) {
     reject(fmt::format("call MPI_Win_lock for rank {} before unlocking it", rank));
   }
-  if (target.hold == Target::Hold::none || !target.direct) __sync_synchronize();
-  if (target.hold != Target::Hold::none) target.wait();
+  if (target.hold == Target::LockType::none || !target.direct) __sync_synchronize();
+  if (target.hold != Target::LockType::none) target.wait();
   start_release(target);
   target.wait();
   {
@@ -101,12 +101,12 @@ void Epochs::lock_all(int assertion) {
 
 void Epochs::unlock_all() {
   if (epoch() != Epoch::lock_all) reject("call MPI_Win_lock_all before MPI_Win_unlock_all");
-  if (lock_lazily_) complete_all(Reach::local);
+  if (lock_lazily_) complete_all(CompletionScope::local);
   __sync_synchronize();
   for (Target* target = open_.front(); target != nullptr; target = decltype(open_)::next(*target)) {
     start_release(*target);
   }
-  complete_all(Reach::local);
+  complete_all(CompletionScope::local);
   {
     const Guard guard(lock_);
     close_all();
@@ -125,25 +125,25 @@ Target* Epochs::flushable(int rank) {
   return nullptr;
 }
 
-void Epochs::flush_slowly(int rank, Reach reach) {
+void Epochs::flush_slowly(int rank, CompletionScope reach) {
   if (Target* target = flushable(rank)) {
-    if (reach == Reach::remote) target->start_flush();
+    if (reach == CompletionScope::remote) target->start_flush();
     target->wait();
   }
   sync();
 }
 
-void Epochs::complete_all(Reach reach) {
+void Epochs::complete_all(CompletionScope reach) {
   order_mapped_accesses();
   if (targets_.all_direct) return;
   const std::vector<Target*> busy = targets_.busy(reach);
-  if (reach == Reach::remote) {
+  if (reach == CompletionScope::remote) {
     for (Target* target : busy) target->start_flush();
   }
   for (Target* target : busy) target->wait();
 }
 
-void Epochs::flush_all(Reach reach) {
+void Epochs::flush_all(CompletionScope reach) {
   if (!passive()) reject("a flush needs a lock");
   complete_all(reach);
   sync();
@@ -153,7 +153,7 @@ pt2pt::Request& Epochs::start_flush(std::optional<int> rank) {
   std::vector<Target*> flushed;
   if (!rank) {
     if (!passive()) reject("a flush needs a lock");
-    flushed = targets_.busy(Reach::remote);
+    flushed = targets_.busy(CompletionScope::remote);
   } else if (Target* target = flushable(*rank)) {
     flushed.push_back(target);
   }

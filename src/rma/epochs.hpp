@@ -26,21 +26,21 @@ class Epochs {
   // Ends the exposure epoch if it is over, or with `block` when it is.
   bool finish_exposure(bool block);
 
-  void lock(int rank, Target::Hold hold, int assertion);
+  void lock(int rank, Target::LockType hold, int assertion);
   void unlock(int rank);
   void lock_all(int assertion);
   void unlock_all();
 
-  [[gnu::always_inline]] void flush(int rank, Reach reach) {
+  [[gnu::always_inline]] void flush(int rank, CompletionScope reach) {
     Target* target = targets_.find(rank);
     if (target == nullptr || !target->direct || !passive() || target->access() != Target::Access::open) {
       return flush_slowly(rank, reach);
     }
-    if (reach == Reach::remote) return sync();
+    if (reach == CompletionScope::remote) return sync();
     order_mapped_accesses();
     keep_progress();
   }
-  void flush_all(Reach reach);
+  void flush_all(CompletionScope reach);
   // For one rank, or for all.
   pt2pt::Request& start_flush(std::optional<int> rank);
   // Orders this thread's loads and stores.
@@ -73,8 +73,8 @@ class Epochs {
   void close_all();
   bool begin_fence(int assertion);
   Target* flushable(int rank);
-  void flush_slowly(int rank, Reach reach);
-  void complete_all(Reach reach);
+  void flush_slowly(int rank, CompletionScope reach);
+  void complete_all(CompletionScope reach);
   void pause();
   std::vector<int> ranks_of(const comm::Group& group) const;
 

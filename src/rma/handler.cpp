@@ -43,9 +43,9 @@ void on_request(runtime::Channel& channel, netmod::Peer from, Return reply, Byte
     if (request.action == Request::Action::put) return scatter(operands, runs);
     if (request.action == Request::Action::get) return gather(runs, old);
     const dtype::Datatype& type = dtype::from_portable_code(request.type);
-    const Rule rule{&type, request.operation, request.compares ? operands + size : nullptr};
-    update_memory(*reinterpret_cast<Control*>(request.control), request.by_lock, rule, runs,
-                  rule.reads_only() ? nullptr : operands, reply.data != nullptr ? old : nullptr);
+    const AccOp acc_op{&type, request.operation, request.compares ? operands + size : nullptr};
+    update_memory(*reinterpret_cast<Control*>(request.control), request.by_lock, acc_op, runs,
+                  acc_op.reads_only() ? nullptr : operands, reply.data != nullptr ? old : nullptr);
   };
   if (reply.completion == nullptr) return perform(nullptr);
 
@@ -129,23 +129,23 @@ void update_word(Target& target, Word word, Operation operation, std::uint64_t o
 }
 
 class Handler final : public Path {
-  void put(Target& target, const Buffer& from, const Place& to, Completion& completion) const override {
+  void put(Target& target, const Buffer& from, const TargetBuffer& to, Completion& completion) const override {
     send_pieces(target, {Request::Action::put}, to.data, 1, from, nullptr, {}, completion);
   }
 
-  void get(Target& target, const Buffer& to, const Place& from, Completion& completion) const override {
+  void get(Target& target, const Buffer& to, const TargetBuffer& from, Completion& completion) const override {
     send_pieces(target, {Request::Action::get}, from.data, 1, {}, nullptr, to, completion);
   }
 
-  void accumulate(Target& target, const Update& update, const Place& place,
+  void accumulate(Target& target, const Update& update, const TargetBuffer& place,
                   Completion& completion) const override {
-    const Rule& rule = update.rule;
+    const AccOp& acc_op = update.acc_op;
     const Request request{.action = Request::Action::accumulate,
-                          .operation = rule.operation,
+                          .operation = acc_op.operation,
                           .by_lock = target.all.mechanism.by_lock,
-                          .type = portable_code(*rule.type),
+                          .type = portable_code(*acc_op.type),
                           .control = target.control.address};
-    send_pieces(target, request, place.data, rule.width(), update.operands, rule.expected, update.old,
+    send_pieces(target, request, place.data, acc_op.width(), update.operands, acc_op.expected, update.old,
                 completion);
   }
 

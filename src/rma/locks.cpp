@@ -44,7 +44,7 @@ bool writer_is_next(std::uint64_t state) {
 }
 
 [[gnu::noinline]] void contend_exclusive(Target& target) {
-  const Turn turn(target, Word::writers);
+  const TicketLock turn(target, Word::writers);
   target.fetch_add(Word::lock, writer_waiting);
   target.all.wait_until([&] {
     const std::uint64_t state = read(target, Word::lock);
@@ -55,8 +55,8 @@ bool writer_is_next(std::uint64_t state) {
 
 }  // namespace
 
-void acquire(Target& target, Target::Hold hold) {
-  if (hold == Target::Hold::exclusive) {
+void acquire(Target& target, Target::LockType hold) {
+  if (hold == Target::LockType::exclusive) {
     std::uint64_t idle = 0;
     const bool taken = target.direct
                            ? target.mapped_word(Word::lock).compare_exchange_strong(idle, writer_inside)
@@ -72,9 +72,9 @@ void acquire(Target& target, Target::Hold hold) {
 }
 
 void start_release(Target& target) {
-  const Target::Hold hold = std::exchange(target.hold, Target::Hold::none);
-  if (hold == Target::Hold::none) return target.start_flush();
-  const std::uint64_t release = hold == Target::Hold::shared ? -reader : -writer_inside;
+  const Target::LockType hold = std::exchange(target.hold, Target::LockType::none);
+  if (hold == Target::LockType::none) return target.start_flush();
+  const std::uint64_t release = hold == Target::LockType::shared ? -reader : -writer_inside;
   if (target.direct) {
     target.mapped_word(Word::lock).fetch_add(release);
     return;
@@ -88,14 +88,14 @@ void start_release(Target& target) {
   path->fetch_add(target, Word::lock, release, nullptr, target);
 }
 
-Turn::Turn(Target& target, Word queue) : target_(target), queue_(queue) {
+TicketLock::TicketLock(Target& target, Word queue) : target_(target), queue_(queue) {
   const std::uint64_t state = target.fetch_add(queue, next_ticket);
   ticket_ = static_cast<std::uint32_t>(state / next_ticket);
   if (static_cast<std::uint32_t>(state) == ticket_) return;
   target.all.wait_until([&] { return static_cast<std::uint32_t>(read(target, queue)) == ticket_; });
 }
 
-Turn::~Turn() {
+TicketLock::~TicketLock() {
   // When the lower half wraps, its carry is taken out of the upper.
   target_.words->fetch_add(target_, queue_, ticket_ == UINT32_MAX ? 1 - next_ticket : 1, nullptr, target_);
 }

@@ -32,7 +32,7 @@ struct Layout {
 // Sums of sizes stop here, so that they cannot wrap.
 constexpr std::size_t unmappable = std::size_t{1} << 62;
 
-Layout lay_out(const comm::Comm& comm, const std::vector<Wish>& wishes, bool allocated, bool contiguous) {
+Layout lay_out(const comm::Comm& comm, const std::vector<WinArgs>& all_args, bool allocated, bool contiguous) {
   Layout layout;
   for (int rank = 0; rank < comm.size(); ++rank) {
     if (rank == comm.rank) layout.slot = static_cast<std::uint32_t>(layout.ranks.size());
@@ -41,14 +41,14 @@ Layout lay_out(const comm::Comm& comm, const std::vector<Wish>& wishes, bool all
   }
   // A rank's own pages lie on its own NUMA node, since it touches them first.
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  const auto wish_of = [&](int rank) -> const Wish& { return wishes[static_cast<std::size_t>(rank)]; };
+  const auto args_of = [&](int rank) -> const WinArgs& { return all_args[static_cast<std::size_t>(rank)]; };
   layout.alignment = page;
-  for (const int rank : layout.ranks) layout.alignment = std::max(layout.alignment, wish_of(rank).alignment);
+  for (const int rank : layout.ranks) layout.alignment = std::max(layout.alignment, args_of(rank).alignment);
   // Contiguous memory can be aligned only at its start, which then suits what any rank asked for.
   layout.size = round_up(layout.ranks.size() * sizeof(Control), contiguous ? layout.alignment : page);
   for (const int rank : layout.ranks) {
-    const auto size = allocated ? static_cast<std::size_t>(wish_of(rank).size) : 0;
-    if (!contiguous && size != 0) layout.size = round_up(layout.size, wish_of(rank).alignment);
+    const auto size = allocated ? static_cast<std::size_t>(args_of(rank).size) : 0;
+    if (!contiguous && size != 0) layout.size = round_up(layout.size, args_of(rank).alignment);
     if (rank == comm.rank) layout.offset = layout.size;
     layout.size = std::min(layout.size + (contiguous ? size : round_up(size, page)), unmappable);
   }
@@ -56,13 +56,13 @@ Layout lay_out(const comm::Comm& comm, const std::vector<Wish>& wishes, bool all
 }
 
 // Why the node's ranks together could not fill the memory that they ask for, if so.
-std::string shortfall(const MemoryHeadroom& room, const std::vector<Wish>& wishes, const Layout& layout) {
+std::string shortfall(const MemoryHeadroom& room, const std::vector<WinArgs>& all_args, const Layout& layout) {
   std::size_t on_node = 0, in_cgroup = 0;
   for (const int rank : layout.ranks) {
-    const Wish& wish = wishes[static_cast<std::size_t>(rank)];
-    const auto size = static_cast<std::size_t>(wish.size);
+    const WinArgs& args = all_args[static_cast<std::size_t>(rank)];
+    const auto size = static_cast<std::size_t>(args.size);
     on_node = std::min(on_node + size, unmappable);
-    if (wish.cgroup_id == room.cgroup_id) in_cgroup = std::min(in_cgroup + size, unmappable);
+    if (args.cgroup_id == room.cgroup_id) in_cgroup = std::min(in_cgroup + size, unmappable);
   }
   return room.shortfall(on_node, in_cgroup);
 }
@@ -87,25 +87,25 @@ std::string map_segment(comm::Comm& comm, const Layout& layout, SharedMemory& se
 
 }  // namespace
 
-Memory::Memory(comm::Comm& comm, Wish wish) : base(wish.base) {
-  const bool allocated = wish.allocates();
+Memory::Memory(comm::Comm& comm, WinArgs args) : base(args.base) {
+  const bool allocated = args.allocates();
   // Before the exchange, after which other ranks may begin to fill their memory.
-  const auto room = MemoryHeadroom::for_request(allocated ? static_cast<std::uint64_t>(wish.size) : 0);
-  wish.cgroup_id = room.cgroup_id;
-  const std::vector<Wish> wishes = exchange(comm, wish);
-  contiguous = !holds_for_all(wishes, [](const Wish& other) { return !other.contiguous; });
-  lock_requested = !holds_for_all(wishes, [](const Wish& other) { return !other.by_lock; });
-  const Layout layout = lay_out(comm, wishes, allocated, contiguous);
-  const bool one_node = layout.ranks.size() == wishes.size();
-  if (wish.flavor == MPI_WIN_FLAVOR_SHARED && !one_node) {
+  const auto room = MemoryHeadroom::for_request(allocated ? static_cast<std::uint64_t>(args.size) : 0);
+  args.cgroup_id = room.cgroup_id;
+  const std::vector<WinArgs> all_args = exchange(comm, args);
+  contiguous = !holds_for_all(all_args, [](const WinArgs& other) { return !other.contiguous; });
+  lock_requested = !holds_for_all(all_args, [](const WinArgs& other) { return !other.by_lock; });
+  const Layout layout = lay_out(comm, all_args, allocated, contiguous);
+  const bool one_node = layout.ranks.size() == all_args.size();
+  if (args.flavor == MPI_WIN_FLAVOR_SHARED && !one_node) {
     throw_mpi_error(MPI_ERR_RMA_SHARED,
          "the communicator spans several nodes; split it by MPI_Comm_split_type with MPI_COMM_TYPE_SHARED");
   }
 
   std::string trouble = map_segment(comm, layout, segment);
-  if (std::string lack = shortfall(room, wishes, layout); !lack.empty()) trouble = std::move(lack);
-  Bounds mine{.size = wish.size,
-              .unit = wish.unit,
+  if (std::string lack = shortfall(room, all_args, layout); !lack.empty()) trouble = std::move(lack);
+  Bounds mine{.size = args.size,
+              .unit = args.unit,
               .slot = layout.slot,
               .usable = segment.data() != nullptr && trouble.empty()};
   if (mine.usable) {
@@ -113,13 +113,13 @@ Memory::Memory(comm::Comm& comm, Wish wish) : base(wish.base) {
     std::byte* const control = segment.data() + layout.slot * sizeof(Control);
     if (netmod::Netmod* nic = one_node || comm.group->has_remote_job_peers() ? nullptr : runtime::rdma_netmod()) {
       control_region = nic->register_memory(control, sizeof(Control), netmod::Access::window);
-      if (wish.size != 0)
-        region = nic->register_memory(base, static_cast<std::size_t>(wish.size), netmod::Access::window);
-      mine.registered = control_region && (region || wish.size == 0);
+      if (args.size != 0)
+        region = nic->register_memory(base, static_cast<std::size_t>(args.size), netmod::Access::window);
+      mine.registered = control_region && (region || args.size == 0);
       mine.has_atomics = nic->limits().atomics;
       if (static std::atomic<bool> warned; !mine.registered && !warned.exchange(true)) {
         warn("cannot register a window of {} bytes, so its targets' CPUs will serve it; check ulimit -l",
-             wish.size);
+             args.size);
       }
     }
     mine.memory = {address_of(base), region ? region->remote_key : 0};
@@ -137,7 +137,7 @@ Memory::Memory(comm::Comm& comm, Wish wish) : base(wish.base) {
   mechanism.nic_atomics =
       registered && holds_for_all(bounds, [](const Bounds& other) { return other.has_atomics; });
   // A dynamic window's gate must be passed on the same path as its data.
-  mechanism.rdma = wish.flavor == MPI_WIN_FLAVOR_DYNAMIC ? mechanism.nic_atomics : registered;
+  mechanism.rdma = args.flavor == MPI_WIN_FLAVOR_DYNAMIC ? mechanism.nic_atomics : registered;
   // Where only the owner's process touches the memory, its lock is no dearer than one atomic.
   mechanism.by_lock = lock_requested || (!allocated && !mechanism.nic_atomics);
   if (!mechanism.rdma) region = control_region = {};

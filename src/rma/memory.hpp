@@ -7,7 +7,7 @@
 namespace vb::rma {
 
 // One rank's arguments to a window's constructor.
-struct Wish {
+struct WinArgs {
   bool allocates() const { return flavor == MPI_WIN_FLAVOR_ALLOCATE || flavor == MPI_WIN_FLAVOR_SHARED; }
 
   int flavor;
@@ -21,7 +21,7 @@ struct Wish {
 
 struct Memory {
   // Collective. If it throws, it does so on all ranks.
-  Memory(comm::Comm& comm, Wish wish);
+  Memory(comm::Comm& comm, WinArgs args);
 
   // One per node: every rank's Control, and then the memory of an allocated window.
   SharedMemory segment;

@@ -29,7 +29,7 @@ void for_each_copy(const Target& target, Runs runs, netmod::Key key, Copy copy) 
 // Moves the data between the user's buffer and the window with no copy, by `move(segments, remote,
 // completion)`. False if that would not pay, or if the buffer cannot be registered.
 template <class Move>
-bool move_directly(Target& target, const Buffer& local, netmod::Access access, const Place& place,
+bool move_directly(Target& target, const Buffer& local, netmod::Access access, const TargetBuffer& place,
                    Completion& completion, Move move) {
   if (local.size <= target.max_copy) return false;
   if (!place.data.contiguous() && place.data.mean_run() < least_direct_run) return false;
@@ -37,7 +37,7 @@ bool move_directly(Target& target, const Buffer& local, netmod::Access access, c
   pt2pt::RegisteredBuffer registered = pt2pt::RegisteredBuffer::of(netmod, local, access);
   if (!registered) return false;
 
-  Part part(target, completion);
+  SubCompletion part(target, completion);
   part.state().regions = std::move(registered.regions);
   pt2pt::SegmentCursor cursor(registered.segments, netmod.limits());
   for_each_piece(place.data, place.data.size, 1, [&](std::size_t /*from*/, std::size_t /*size*/, Runs runs) {
@@ -51,11 +51,11 @@ bool move_directly(Target& target, const Buffer& local, netmod::Access access, c
   return true;
 }
 
-bool is_one_copy(const Target& target, const Buffer& local, const Place& place) {
+bool is_one_copy(const Target& target, const Buffer& local, const TargetBuffer& place) {
   return local.contiguous() && place.data.contiguous() && local.size <= target.max_copy;
 }
 
-[[gnu::noinline]] void put_pieces(Target& target, const Buffer& from, const Place& to,
+[[gnu::noinline]] void put_pieces(Target& target, const Buffer& from, const TargetBuffer& to,
                                   Completion& completion) {
   const auto put = [&](Segments segments, Remote remote, Completion& part) {
     Nic::post_write(target, [&] { return target.rdma->put(segments, remote, part); });
@@ -67,7 +67,7 @@ bool is_one_copy(const Target& target, const Buffer& local, const Place& place) 
   });
 }
 
-[[gnu::noinline]] void get_pieces(Target& target, const Buffer& to, const Place& from,
+[[gnu::noinline]] void get_pieces(Target& target, const Buffer& to, const TargetBuffer& from,
                                   Completion& completion) {
   const auto get = [&](Segments segments, Remote remote, Completion& part) {
     Nic::post_read(target, [&] { return target.rdma->get(segments, remote, part); });
@@ -97,13 +97,13 @@ void Nic::read(Target& target, std::byte* to, Runs runs, netmod::Key key, Comple
   });
 }
 
-void Nic::put(Target& target, const Buffer& from, const Place& to, Completion& completion) const {
+void Nic::put(Target& target, const Buffer& from, const TargetBuffer& to, Completion& completion) const {
   if (!is_one_copy(target, from, to)) return put_pieces(target, from, to, completion);
   const Remote remote{address_of(to.data.base), to.key};
   post_write(target, [&] { return target.rdma->put_copy({from.base, from.size}, remote); });
 }
 
-void Nic::get(Target& target, const Buffer& to, const Place& from, Completion& completion) const {
+void Nic::get(Target& target, const Buffer& to, const TargetBuffer& from, Completion& completion) const {
   if (!is_one_copy(target, to, from)) return get_pieces(target, to, from, completion);
   const Remote remote{address_of(from.data.base), from.key};
   post_read(target, [&] { return target.rdma->get_copy({to.base, to.size}, remote, completion); });

@@ -7,9 +7,9 @@ namespace vb::rma {
 
 class Nic final : public Path {
  public:
-  void put(Target& target, const Buffer& from, const Place& to, Completion& completion) const override;
-  void get(Target& target, const Buffer& to, const Place& from, Completion& completion) const override;
-  void accumulate(Target& target, const Update& update, const Place& place,
+  void put(Target& target, const Buffer& from, const TargetBuffer& to, Completion& completion) const override;
+  void get(Target& target, const Buffer& to, const TargetBuffer& from, Completion& completion) const override;
+  void accumulate(Target& target, const Update& update, const TargetBuffer& place,
                   Completion& completion) const override;
   void fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old,
                  Completion& completion) const override;

@@ -32,16 +32,16 @@ void post_atomic(Target& target, Atomics kind, bool first, Attempt attempt) {
 }
 
 // Whether the NIC has the operation itself.
-bool is_native(const Rule& rule) {
-  return rule.operation == Operation::sum || rule.reads_only() || rule.expected != nullptr;
+bool is_native(const AccOp& acc_op) {
+  return acc_op.operation == Operation::sum || acc_op.reads_only() || acc_op.expected != nullptr;
 }
 
-void post_native(Target& target, const Rule& rule, bool first, Remote word, const std::byte* operand,
+void post_native(Target& target, const AccOp& acc_op, bool first, Remote word, const std::byte* operand,
                  std::byte* old, Completion& completion) {
   const std::uint64_t value = operand != nullptr ? load<std::uint64_t>(operand) : 0;
   post_atomic(target, old != nullptr ? Atomics::any : Atomics::blind_sums, first, [&] {
-    return rule.expected != nullptr
-               ? target.rdma->compare_swap(word, load<std::uint64_t>(rule.expected), value, old, completion)
+    return acc_op.expected != nullptr
+               ? target.rdma->compare_swap(word, load<std::uint64_t>(acc_op.expected), value, old, completion)
                : target.rdma->fetch_add(word, value, old, completion);
   });
 }
@@ -69,7 +69,7 @@ struct Piece {
 void by_atomics(const Piece& piece, Completion& completion) {
   const auto post_all = [&](std::byte* old, Completion& part) {
     piece.for_each_word([&](std::size_t at, Remote word) {
-      post_native(piece.target, piece.update.rule, at == 0, word, advanced(piece.operands, at),
+      post_native(piece.target, piece.update.acc_op, at == 0, word, advanced(piece.operands, at),
                   advanced(old, at), part);
     });
   };
@@ -86,7 +86,7 @@ void by_swapping(const Piece& piece) {
   };
   std::vector<Swap> swaps;
   piece.for_each_word([&](std::size_t at, Remote word) { swaps.push_back({word, at, 0, 0}); });
-  const auto combined = [&, kernel = piece.update.rule.kernel()](const Swap& swap, std::uint64_t value) {
+  const auto combined = [&, kernel = piece.update.acc_op.kernel()](const Swap& swap, std::uint64_t value) {
     kernel(piece.operands + swap.at, &value, 1);
     return value;
   };
@@ -115,32 +115,32 @@ void by_swapping(const Piece& piece) {
 // With `alone`, no other origin or thread can be at the target, so the lock is not needed.
 void by_get_and_put(const Piece& piece, bool alone, std::vector<std::byte>& values) {
   Target& target = piece.target;
-  const Rule& rule = piece.update.rule;
+  const AccOp& acc_op = piece.update.acc_op;
   software_updates.add();
-  std::optional<Turn> turn;
+  std::optional<TicketLock> turn;
   if (!alone) {
     turn.emplace(target, Word::accumulates);
   } else if (target.atomics != Atomics::none) {
     target.rdma->fence();
   }
   const Buffer& old = piece.update.old;
-  if (rule.operation == Operation::replace && old.size == 0) {
+  if (acc_op.operation == Operation::replace && old.size == 0) {
     return Nic::write(target, piece.operands, piece.runs, piece.key);
   }
   values.resize(piece.size);
   target.await([&](Completion& answer) { Nic::read(target, values.data(), piece.runs, piece.key, answer); });
-  const bool writes = !rule.reads_only() && rule.accepts(values.data());
+  const bool writes = !acc_op.reads_only() && acc_op.accepts(values.data());
   if (old.size != 0) old.unpack(piece.from, piece.size, values.data());
   if (!writes) return;
-  rule.combine(piece.operands, values.data(), piece.size);
+  acc_op.combine(piece.operands, values.data(), piece.size);
   Nic::write(target, values.data(), piece.runs, piece.key);
 }
 
 bool is_aligned(const void* address) { return address_of(address) % word_size == 0; }
 
-[[gnu::noinline]] void accumulate_pieces(Target& target, const Update& update, const Place& place, bool words,
+[[gnu::noinline]] void accumulate_pieces(Target& target, const Update& update, const TargetBuffer& place, bool words,
                                          Completion& completion) {
-  const bool alone = target.hold == Target::Hold::exclusive && !threaded();
+  const bool alone = target.hold == Target::LockType::exclusive && !threaded();
   const bool atomic = words && !(alone && place.data.size > word_size);
   std::vector<std::byte> operands;
   std::vector<std::byte> values;
@@ -161,7 +161,7 @@ bool is_aligned(const void* address) { return address_of(address) % word_size ==
                         runs.first(count),
                         packed(update.operands, from, size, operands)};
       if (atomic && aligned) {
-        is_native(update.rule) ? by_atomics(piece, completion) : by_swapping(piece);
+        is_native(update.acc_op) ? by_atomics(piece, completion) : by_swapping(piece);
       } else {
         by_get_and_put(piece, alone, values);
       }
@@ -169,20 +169,20 @@ bool is_aligned(const void* address) { return address_of(address) % word_size ==
       runs = runs.subspan(count);
     }
   };
-  for_each_piece(place.data, atomic ? atomic_piece : locked_piece, update.rule.width(), visit);
+  for_each_piece(place.data, atomic ? atomic_piece : locked_piece, update.acc_op.width(), visit);
 }
 
 }  // namespace
 
-void Nic::accumulate(Target& target, const Update& update, const Place& place, Completion& completion) const {
-  const Rule& rule = update.rule;
-  const bool words = rule.on_integers() && rule.width() == word_size && !target.all.mechanism.by_lock;
+void Nic::accumulate(Target& target, const Update& update, const TargetBuffer& place, Completion& completion) const {
+  const AccOp& acc_op = update.acc_op;
+  const bool words = acc_op.on_integers() && acc_op.width() == word_size && !target.all.mechanism.by_lock;
   const bool one_word = place.data.size == word_size && place.data.contiguous() &&
                         update.operands.contiguous() && update.old.contiguous() &&
                         is_aligned(place.data.base);
-  if (!words || !one_word || !is_native(rule))
+  if (!words || !one_word || !is_native(acc_op))
     return accumulate_pieces(target, update, place, words, completion);
-  post_native(target, rule, true, {address_of(place.data.base), place.key}, update.operands.base,
+  post_native(target, acc_op, true, {address_of(place.data.base), place.key}, update.operands.base,
               update.old.base, completion);
 }
 

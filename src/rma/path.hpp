@@ -9,7 +9,7 @@ using netmod::Completion;
 struct Target;
 
 // Data at the target, in the target's own addresses.
-struct Place {
+struct TargetBuffer {
   Buffer data;
   netmod::Key key;
 };
@@ -18,9 +18,9 @@ struct Place {
 // in `completion`, or for a flush in the target itself. Both sides of an operation are of one size.
 class Path {
  public:
-  virtual void put(Target& target, const Buffer& from, const Place& to, Completion& completion) const = 0;
-  virtual void get(Target& target, const Buffer& to, const Place& from, Completion& completion) const = 0;
-  virtual void accumulate(Target& target, const Update& update, const Place& place,
+  virtual void put(Target& target, const Buffer& from, const TargetBuffer& to, Completion& completion) const = 0;
+  virtual void get(Target& target, const Buffer& to, const TargetBuffer& from, Completion& completion) const = 0;
+  virtual void accumulate(Target& target, const Update& update, const TargetBuffer& place,
                           Completion& completion) const = 0;
   // These take effect after everything that went down this path before. `old` may be null.
   virtual void fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old,

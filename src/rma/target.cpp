@@ -109,10 +109,10 @@ Target& Targets::add(int rank) {
   return *find(rank);
 }
 
-std::vector<Target*> Targets::busy(Reach reach) {
+std::vector<Target*> Targets::busy(CompletionScope reach) {
   std::vector<Target*> found;
   const Guard guard = channel.guard();
-  if (reach == Reach::remote) {
+  if (reach == CompletionScope::remote) {
     while (Target* target = unflushed_.pop_front()) {
       target->unflushed = false;
       mark_busy(*target);
@@ -121,7 +121,7 @@ std::vector<Target*> Targets::busy(Reach reach) {
   for (Target *target = busy_.front(), *next = nullptr; target != nullptr; target = next) {
     next = decltype(busy_)::next(*target);
     const bool needs_flush = target->written || target->unanswered;
-    target->busy = target->pending != 0 || (needs_flush && reach == Reach::remote);
+    target->busy = target->pending != 0 || (needs_flush && reach == CompletionScope::remote);
     target->busy ? found.push_back(target) : busy_.remove(*target);
     if (!target->busy && needs_flush && !std::exchange(target->unflushed, true))
       unflushed_.push_back(*target);
@@ -138,7 +138,7 @@ runtime::Task Targets::flush(const std::vector<Target*>& targets) {
   return await_drains(*comm->channel, std::move(drains));
 }
 
-Part::Part(Target& target, Completion& whole) : channel_(target.channel), state_(new State{}) {
+SubCompletion::SubCompletion(Target& target, Completion& whole) : channel_(target.channel), state_(new State{}) {
   state_->whole = &whole;
   state_->pending = 1;
   state_->on_zero = [](Completion& completion) {
@@ -154,7 +154,7 @@ Part::Part(Target& target, Completion& whole) : channel_(target.channel), state_
   ++whole.pending;
 }
 
-Part::~Part() {
+SubCompletion::~SubCompletion() {
   const Guard guard = channel_.guard();
   state_->finish();
 }

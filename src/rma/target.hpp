@@ -28,7 +28,7 @@ struct Mechanism {
 };
 
 // Where an operation is to be complete: at the origin, or at the target too.
-enum class Reach { local, remote };
+enum class CompletionScope { local, remote };
 
 class Targets;
 
@@ -83,7 +83,7 @@ struct Target : Completion, Bounds {
 
   // The epoch's state; see Epochs.
   enum class Access : std::uint8_t { closed, opening, open };
-  enum class Hold : std::uint8_t { none, shared, exclusive };
+  enum class LockType : std::uint8_t { none, shared, exclusive };
   Access access() const { return access_.load(std::memory_order_acquire); }
   void set_access(Access access) {
     open_units_.store(access == Access::open ? units_ : 0, std::memory_order_release);
@@ -94,7 +94,7 @@ struct Target : Completion, Bounds {
   std::uint64_t open_units() const { return open_units_.load(std::memory_order_acquire); }
   // Of those, the ones at which a whole 64-bit atomic may go straight to `rdma`.
   std::uint64_t open_nic_words() const { return open_nic_words_.load(std::memory_order_acquire); }
-  Hold hold = Hold::none;
+  LockType hold = LockType::none;
   Hook<Target> open_hook;
 
   netmod::Rdma* rdma = nullptr;
@@ -134,8 +134,8 @@ class Targets {
   Target& self() { return (*this)[comm->rank]; }
   bool on_node(int rank) const;
 
-  // Those with operations that may be incomplete here, or with Reach::remote at the target.
-  std::vector<Target*> busy(Reach reach);
+  // Those with operations that may be incomplete here, or with CompletionScope::remote at the target.
+  std::vector<Target*> busy(CompletionScope reach);
   // Starts to flush them now. The task, for the communicator's channel, ends when that is done.
   runtime::Task flush(const std::vector<Target*>& targets);
   void mark_busy(Target& target) {
@@ -173,7 +173,7 @@ class Targets {
 };
 
 // Under an exclusive lock no other origin's atomics can interfere, so integers may take the vector kernels.
-inline bool Target::by_lock() const { return all.mechanism.by_lock || hold == Hold::exclusive; }
+inline bool Target::by_lock() const { return all.mechanism.by_lock || hold == LockType::exclusive; }
 
 [[gnu::always_inline]] inline bool Target::note(netmod::Post result) {
   if (result == netmod::Post::retry) return false;
@@ -217,7 +217,7 @@ void Target::await(Issue issue) {
 
 // Operations that need something kept, or done, until they finish. Those posted against `state()`
 // while the Part exists count as one in `whole`.
-class Part {
+class SubCompletion {
  public:
   struct State : Completion {
     Completion* whole;
@@ -227,10 +227,10 @@ class Part {
     Ref<const dtype::Datatype> type;
     pt2pt::Request* request = nullptr;
   };
-  Part(Target& target, Completion& whole);
-  Part(const Part&) = delete;
-  Part& operator=(const Part&) = delete;
-  ~Part();
+  SubCompletion(Target& target, Completion& whole);
+  SubCompletion(const SubCompletion&) = delete;
+  SubCompletion& operator=(const SubCompletion&) = delete;
+  ~SubCompletion();
   State& state() { return *state_; }
 
  private:
@@ -242,8 +242,8 @@ class Part {
 template <class Fetch>
 void fetch_into(Target& target, const Buffer& to, Completion& completion, Fetch fetch) {
   if (to.contiguous()) return fetch(to.base, completion);
-  Part part(target, completion);
-  Part::State& state = part.state();
+  SubCompletion part(target, completion);
+  SubCompletion::State& state = part.state();
   state.staged.resize(to.size);
   state.destination = to;
   state.type = to.type;

@@ -16,19 +16,19 @@ T update_by_swapping(coll::Kernel kernel, T& word, const std::byte* operands, st
 
 // False, with nothing done, if the run is not aligned.
 template <class T>
-bool update_integers(const Rule& rule, const iovec& run, const std::byte* operands, std::byte* old) {
+bool update_integers(const AccOp& acc_op, const iovec& run, const std::byte* operands, std::byte* old) {
   if (address_of(run.iov_base) % sizeof(T) != 0) return false;
   // An atomic instruction costs the same at any width, so narrow elements go a word at a time.
   using Word = std::uint64_t;
   const bool by_words = sizeof(T) < sizeof(Word) && run.iov_len >= sizeof(Word);
   const bool combines =
-      by_words ? rule.operation != Operation::replace && !rule.reads_only() : !rule.is_one_instruction();
-  const coll::Kernel kernel = combines ? rule.kernel() : nullptr;
+      by_words ? acc_op.operation != Operation::replace && !acc_op.reads_only() : !acc_op.is_one_instruction();
+  const coll::Kernel kernel = combines ? acc_op.kernel() : nullptr;
   std::size_t at = 0;
   const auto update = [&]<class Cell>(Cell* cell) {
     const Cell seen = kernel == nullptr
-                          ? update_at_once(rule, *cell, advanced(operands, at))
-                          : update_by_swapping(kernel, *cell, operands + at, sizeof(Cell) / rule.width());
+                          ? update_at_once(acc_op, *cell, advanced(operands, at))
+                          : update_by_swapping(kernel, *cell, operands + at, sizeof(Cell) / acc_op.width());
     if (old != nullptr) std::memcpy(old + at, &seen, sizeof(Cell));
     at += sizeof(Cell);
   };
@@ -40,16 +40,16 @@ bool update_integers(const Rule& rule, const iovec& run, const std::byte* operan
   return true;
 }
 
-[[gnu::noinline]] void update_with_lock(Control& control, const Rule& rule, Runs runs,
+[[gnu::noinline]] void update_with_lock(Control& control, const AccOp& acc_op, Runs runs,
                                         const std::byte* operands, std::byte* old) {
   const Guard guard(control.combining, true);
   // Programs often let the result overwrite the value that they compare with, so the comparison comes first.
-  const bool writes = !rule.reads_only() && rule.accepts(runs[0].iov_base);
+  const bool writes = !acc_op.reads_only() && acc_op.accepts(runs[0].iov_base);
   if (old != nullptr) gather(runs, old);
   if (!writes) return;
-  if (rule.type->contiguous) {
+  if (acc_op.type->contiguous) {
     for (const iovec& run : runs) {
-      rule.combine(operands, static_cast<std::byte*>(run.iov_base), run.iov_len);
+      acc_op.combine(operands, static_cast<std::byte*>(run.iov_base), run.iov_len);
       operands += run.iov_len;
     }
     return;
@@ -59,13 +59,13 @@ bool update_integers(const Rule& rule, const iovec& run, const std::byte* operan
   for (const iovec& run : runs) size += run.iov_len;
   std::vector<std::byte> values(size);
   gather(runs, values.data());
-  rule.combine(operands, values.data(), size);
+  acc_op.combine(operands, values.data(), size);
   scatter(values.data(), runs);
 }
 
 }  // namespace
 
-void Rule::combine(const std::byte* operands, std::byte* values, std::size_t size) const {
+void AccOp::combine(const std::byte* operands, std::byte* values, std::size_t size) const {
   if (operation == Operation::replace) return copy_bytes(values, operands, size);
   if (type->contiguous) return kernel()(operands, values, size / width());
   // Kernels take pairs with their padding.
@@ -79,13 +79,13 @@ void Rule::combine(const std::byte* operands, std::byte* values, std::size_t siz
   results.pack(0, size, values);
 }
 
-void update_memory(Control& control, bool by_lock, const Rule& rule, Runs runs, const std::byte* operands,
+void update_memory(Control& control, bool by_lock, const AccOp& acc_op, Runs runs, const std::byte* operands,
                    std::byte* old) {
-  if (by_lock || !rule.on_integers() || (rule.width() != 4 && rule.width() != 8))
-    return update_with_lock(control, rule, runs, operands, old);
-  const auto update = rule.width() == 8 ? update_integers<std::uint64_t> : update_integers<std::uint32_t>;
+  if (by_lock || !acc_op.on_integers() || (acc_op.width() != 4 && acc_op.width() != 8))
+    return update_with_lock(control, acc_op, runs, operands, old);
+  const auto update = acc_op.width() == 8 ? update_integers<std::uint64_t> : update_integers<std::uint32_t>;
   for (const iovec& run : runs) {
-    if (!update(rule, run, operands, old)) update_with_lock(control, rule, {&run, 1}, operands, old);
+    if (!update(acc_op, run, operands, old)) update_with_lock(control, acc_op, {&run, 1}, operands, old);
     operands = advanced(operands, run.iov_len);
     old = advanced(old, run.iov_len);
   }

@@ -31,7 +31,7 @@ inline bool is_integer(const dtype::Datatype& type) {
   return type.element >= dtype::Element::byte && type.element <= dtype::Element::logical;
 }
 
-struct Rule {
+struct AccOp {
   const dtype::Datatype* type;  // Predefined.
   Operation operation;
   const std::byte* expected = nullptr;  // Makes it a compare-and-swap, of one element.
@@ -51,7 +51,7 @@ struct Rule {
 };
 
 struct Update {
-  Rule rule;
+  AccOp acc_op;
   Buffer operands;  // Buffer{} for MPI_NO_OP.
   Buffer old;       // Buffer{} if nothing is fetched.
 };
@@ -74,23 +74,23 @@ Byte* advanced(Byte* bytes, std::size_t by) {
 
 // Applies a rule that is one instruction, and returns the old value.
 template <class T>
-[[gnu::always_inline]] inline T update_at_once(const Rule& rule, T& element, const std::byte* operand) {
+[[gnu::always_inline]] inline T update_at_once(const AccOp& acc_op, T& element, const std::byte* operand) {
   const std::atomic_ref<T> cell(element);
-  if (rule.expected != nullptr) {
-    T seen = load<T>(rule.expected);
+  if (acc_op.expected != nullptr) {
+    T seen = load<T>(acc_op.expected);
     cell.compare_exchange_strong(seen, load<T>(operand));
     return seen;
   }
-  if (rule.operation == Operation::sum) return cell.fetch_add(load<T>(operand));
-  return rule.reads_only() ? cell.load() : cell.exchange(load<T>(operand));
+  if (acc_op.operation == Operation::sum) return cell.fetch_add(load<T>(operand));
+  return acc_op.reads_only() ? cell.load() : cell.exchange(load<T>(operand));
 }
 
 // The same on an integer of `width` bytes. False, with nothing done, if no instruction fits it.
-[[gnu::always_inline]] inline bool fetch_at_once(const Rule& rule, std::size_t width, std::byte* element,
+[[gnu::always_inline]] inline bool fetch_at_once(const AccOp& acc_op, std::size_t width, std::byte* element,
                                                  const void* operand, void* old) {
   const auto as = [&]<class T>(T seen) __attribute__((always_inline)) {
     if (width != sizeof seen || reinterpret_cast<std::uintptr_t>(element) % sizeof seen != 0) return false;
-    seen = update_at_once(rule, *reinterpret_cast<T*>(element), static_cast<const std::byte*>(operand));
+    seen = update_at_once(acc_op, *reinterpret_cast<T*>(element), static_cast<const std::byte*>(operand));
     std::memcpy(old, &seen, sizeof seen);
     return true;
   };
@@ -99,7 +99,7 @@ template <class T>
 
 // `runs` hold whole elements. `operands` and `old` are packed, and either may be null. Aligned integers of 32
 // or 64 bits take CPU atomics unless `by_lock`; everything else takes the lock in `control`.
-void update_memory(Control& control, bool by_lock, const Rule& rule, Runs runs, const std::byte* operands,
+void update_memory(Control& control, bool by_lock, const AccOp& acc_op, Runs runs, const std::byte* operands,
                    std::byte* old);
 
 void gather(Runs runs, std::byte* out);

@@ -7,15 +7,15 @@
 
 namespace vb::rma {
 
-Window::Window(comm::Comm& parent, const Wish& wish, const comm::Info* info)
+Window::Window(comm::Comm& parent, const WinArgs& args, const comm::Info* info)
     : ErrorScope(object_kind),
-      flavor(wish.flavor),
+      flavor(args.flavor),
       ranks(static_cast<unsigned>(parent.size())),
       hints(info),
       comm_(coll::duplicate(parent)),
-      memory_(*comm_, with_hints(wish)),
-      size_(wish.size),
-      unit_(wish.unit <= INT_MAX ? static_cast<int>(wish.unit) : MPI_UNDEFINED),
+      memory_(*comm_, with_hints(args)),
+      size_(args.size),
+      unit_(args.unit <= INT_MAX ? static_cast<int>(args.unit) : MPI_UNDEFINED),
       targets(comm_, std::move(memory_.bounds), memory_.mechanism, memory_.segment.data()) {
   targets.ordered = !hints.is("accumulate_ordering", "none");
   epochs.loads_and_stores = flavor == MPI_WIN_FLAVOR_SHARED;
@@ -26,18 +26,18 @@ Window::Window(comm::Comm& parent, const Wish& wish, const comm::Info* info)
         "ignoring the window hint alloc_shared_noncontig=true, which some rank did not give; give it on all");
     hints.values.set("alloc_shared_noncontig", "false");
   }
-  if (!wish.allocates() && address_of(wish.base) % hints.alignment() != 0) {
+  if (!args.allocates() && address_of(args.base) % hints.alignment() != 0) {
     warn("ignoring the window hint {}={}, since the memory is the program's; give it to MPI_Alloc_mem",
          alignment_key, hints.alignment());
     hints.values.erase(alignment_key);
   }
 }
 
-Wish Window::with_hints(Wish wish) const {
-  wish.contiguous = flavor == MPI_WIN_FLAVOR_SHARED && !hints.is("alloc_shared_noncontig");
-  wish.by_lock = hints.is(accumulate_lock_key);
-  wish.alignment = hints.alignment();
-  return wish;
+WinArgs Window::with_hints(WinArgs args) const {
+  args.contiguous = flavor == MPI_WIN_FLAVOR_SHARED && !hints.is("alloc_shared_noncontig");
+  args.by_lock = hints.is(accumulate_lock_key);
+  args.alignment = hints.alignment();
+  return args;
 }
 
 std::optional<void*> Window::predefined_attribute(int keyval) {

@@ -13,8 +13,8 @@ namespace vb::rma {
 class Window : public comm::ErrorScope {
  public:
   static constexpr Kind object_kind = Kind::win;
-  // Collective over `parent`. `wish` need not have the fields that come from `info`.
-  Window(comm::Comm& parent, const Wish& wish, const comm::Info* info);
+  // Collective over `parent`. `args` need not have the fields that come from `info`.
+  Window(comm::Comm& parent, const WinArgs& args, const comm::Info* info);
 
   // What MPI_Win_get_attr gives C for MPI_WIN_BASE and its kin; nothing for any other key.
   std::optional<void*> predefined_attribute(int keyval);
@@ -35,7 +35,7 @@ class Window : public comm::ErrorScope {
   Hints hints;
 
  private:
-  Wish with_hints(Wish wish) const;
+  WinArgs with_hints(WinArgs args) const;
   Ref<comm::Comm> comm_;
   Memory memory_;
   // What the predefined attributes point to.

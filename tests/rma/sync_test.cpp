@@ -114,7 +114,7 @@ TEST_P(Sync, ALocalFlushLeavesItsTargetsToTheNextRemoteOne) {
   for (int rank = 0; rank < size_of(); ++rank) {
     OK(put(win, rank, value, 4 * rank_in()));
     OK(MPI_Win_flush_local_all(win));
-    EXPECT_TRUE(targets.busy(vb::rma::Reach::local).empty());
+    EXPECT_TRUE(targets.busy(vb::rma::CompletionScope::local).empty());
   }
   OK(MPI_Win_flush_all(win));
   for (int rank = 0; rank < size_of(); ++rank)
