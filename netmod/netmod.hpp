@@ -1,7 +1,8 @@
 // The contract between the library and whatever moves its bytes. A netmod knows nothing of MPI.
 //
 // A Netmod exists once per process, a Context once per channel, an Endpoint once per context and peer.
-// The caller serialises the use of a context and its endpoints. A broken connection ends the job (`abort_job`).
+// The caller serialises the use of a context and its endpoints. A broken connection ends the job
+// (`abort_job`).
 #pragma once
 
 #include <array>
@@ -150,8 +151,8 @@ class Netmod {
   virtual std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) = 0;
   // From any thread. Null if the memory cannot be registered. If the range spans pages that are not the
   // caller's, `layout` is a nonzero hash of those that are, and a cache reuses the region for no other.
-  virtual std::shared_ptr<const MemoryRegion> register_memory(const void* /*address*/, std::size_t /*length*/, Access,
-                                            std::uint64_t /*layout*/ = 0) {
+  virtual std::shared_ptr<const MemoryRegion> register_memory(const void* /*address*/, std::size_t /*length*/,
+                                                              Access, std::uint64_t /*layout*/ = 0) {
     return {};
   }
   // The service thread calls `serve` whenever this descriptor (-1: none) is readable.

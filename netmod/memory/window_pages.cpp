@@ -65,8 +65,8 @@ class Kept {
 
 }  // namespace
 
-std::shared_ptr<const MemoryRegion> keep_pages(const std::shared_ptr<const MemoryRegion>& region, const void* address,
-                                         std::size_t length) {
+std::shared_ptr<const MemoryRegion> keep_pages(const std::shared_ptr<const MemoryRegion>& region,
+                                               const void* address, std::size_t length) {
   if (!region) return nullptr;
   install_memory_hooks();
   owner = getpid();

@@ -7,8 +7,8 @@
 namespace vb::netmod {
 
 // The same region, which may be null. Its pages stay for as long as the result is held.
-std::shared_ptr<const MemoryRegion> keep_pages(const std::shared_ptr<const MemoryRegion>& region, const void* address,
-                                         std::size_t length);
+std::shared_ptr<const MemoryRegion> keep_pages(const std::shared_ptr<const MemoryRegion>& region,
+                                               const void* address, std::size_t length);
 
 // The program's madvise. `kernel` gets all that leaves the pages of windows in place.
 int advise_around_windows(void* address, std::size_t length, int advice,

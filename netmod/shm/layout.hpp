@@ -35,7 +35,7 @@ static_assert(sizeof(Slot) == cache_line && chunk_size <= UINT16_MAX);
 
 struct Ring {
   alignas(separation) std::atomic<std::uint32_t> consumed;  // Frees slots and chunks for the sender.
-  SharedMemory::Name sender;                                // Written before the sender's entry in the sender list.
+  SharedMemory::Name sender;  // Written before the sender's entry in the sender list.
   Slot* slots() { return reinterpret_cast<Slot*>(this + 1); }
 };
 
@@ -44,7 +44,9 @@ struct Doorbell {
   std::atomic<std::uint32_t> senders;  // How many entries of the sender list are claimed.
   UnixAddress address;                 // A datagram to here wakes the owner.
   // The neighbours that have connected, in that order, each as its index plus one.
-  std::atomic<std::uint32_t>* sender_list() { return reinterpret_cast<std::atomic<std::uint32_t>*>(this + 1); }
+  std::atomic<std::uint32_t>* sender_list() {
+    return reinterpret_cast<std::atomic<std::uint32_t>*>(this + 1);
+  }
 };
 
 // Stands at the start of the segment, since neighbours may be set to other sizes.

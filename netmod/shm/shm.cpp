@@ -55,7 +55,8 @@ class Shm final : public Netmod {
     const std::lock_guard lock(mutex_);
     if (!segments_.contains(index)) {
       const std::string address = name != nullptr ? "" : job.address_of(job.neighbours[index]);
-      if (name == nullptr && address.size() != sizeof *name) throw_setup_error("it runs another version of Verbena");
+      if (name == nullptr && address.size() != sizeof *name)
+        throw_setup_error("it runs another version of Verbena");
       segments_[index] = SharedMemory(name != nullptr ? *name : load<SharedMemory::Name>(address.data()));
     }
     return {segments_[index].data(), channel};

@@ -35,8 +35,8 @@ in_addr own_address() {
       return load<sockaddr_in>(each->ifa_addr).sin_addr;
   }
   if (interface.get().empty()) return {htonl(INADDR_LOOPBACK)};
-  throw_setup_error("{} is \"{}\", but those with an IPv4 address are {}", interface.variable(), interface.get(),
-         join(names));
+  throw_setup_error("{} is \"{}\", but those with an IPv4 address are {}", interface.variable(),
+                    interface.get(), join(names));
 }
 
 Descriptor make_socket() {

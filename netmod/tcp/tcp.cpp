@@ -158,7 +158,8 @@ class SendSocket final : public Endpoint, Watched {
   std::vector<std::byte> queue_;
   bool needed_ = false;  // The message in the queue must arrive.
   bool blocked_ = false;
-  bool said_goodbye_ = true;  // No message that must arrive has been sent since the hello or the last goodbye.
+  bool said_goodbye_ =
+      true;  // No message that must arrive has been sent since the hello or the last goodbye.
 };
 
 class ReceiveSocket final : public Watched {
@@ -215,7 +216,8 @@ class TcpContext final : public Context {
         channel_(channel),
         receiver_(receiver),
         poller_(epoll_create1(EPOLL_CLOEXEC)) {
-    if (!poller_) throw_setup_error("cannot make a descriptor: {}; check the limit on open files", errno_text(errno));
+    if (!poller_)
+      throw_setup_error("cannot make a descriptor: {}; check the limit on open files", errno_text(errno));
   }
 
   Endpoint& endpoint(Peer peer) override {
@@ -243,7 +245,8 @@ class TcpContext final : public Context {
   // With the service channel's guard, whichever channel this is.
   void adopt(Descriptor socket, const Identity& from) {
     incoming_.remove_if([](const ReceiveSocket& connection) { return connection.ended.load(); });
-    incoming_.emplace_back(descriptor(), std::move(socket), resolver_.admit(from), receiver_, resolver_).start();
+    incoming_.emplace_back(descriptor(), std::move(socket), resolver_.admit(from), receiver_, resolver_)
+        .start();
   }
   void shut() {
     for (ReceiveSocket& connection : incoming_) connection.shut();
@@ -261,7 +264,8 @@ class TcpContext final : public Context {
 
 class Tcp final : public Netmod, Watched {
  public:
-  Tcp(Identity& own, unsigned channels, PeerResolver resolver) : own_(own), resolver_(resolver), contexts_(channels) {
+  Tcp(Identity& own, unsigned channels, PeerResolver resolver)
+      : own_(own), resolver_(resolver), contexts_(channels) {
     own.place = listener_.place;
     own.secret = listener_.secret;
   }

@@ -33,8 +33,7 @@ bool Connection::has_room() {
 bool Connection::settled() {
   if (!written_.empty() && !std::exchange(settling_, true)) {
     Operation* flush = begin(Kind::flush, 0).release();
-    worker_.post(*flush,
-                 [&](auto& parameters) { return worker_.ucp.ep_flush_nbx(remote_.ep, &parameters); });
+    worker_.post(*flush, [&](auto& parameters) { return worker_.ucp.ep_flush_nbx(remote_.ep, &parameters); });
     worker_.release(flush);
   }
   return written_.empty();
@@ -81,8 +80,7 @@ Post Connection::send(MessageType type, Header header, const void* payload, std:
 
 std::byte* Connection::reserve(std::size_t size) {
   const Guard guard = worker_.guard();
-  if (!departed() &&
-      (!has_room() || remote_.unhandled_bytes[channel_] >= most_unhandled_bytes || !settled()))
+  if (!departed() && (!has_room() || remote_.unhandled_bytes[channel_] >= most_unhandled_bytes || !settled()))
     return nullptr;
   reserved_ = begin(Kind::message, sizeof(Frame) + size);
   return reserved_->bytes() + sizeof(Frame);
@@ -101,8 +99,8 @@ void Connection::handled(const Frame& frame) {
   owed_ += frame.length();
   if (owed_ < most_unhandled_bytes / 4) return;
   const Guard guard = worker_.guard();
-  worker_.send_control(remote_,
-               {.kind = Frame::Kind::credit, .channel = channel_, .header = {std::exchange(owed_, 0)}});
+  worker_.send_control(
+      remote_, {.kind = Frame::Kind::credit, .channel = channel_, .header = {std::exchange(owed_, 0)}});
 }
 
 // Puts need their order only where they overlap.
@@ -192,9 +190,9 @@ Post Connection::atomic(Key key, Atomic asked, void* old, Completion& completion
   if (!has_room() || !settled()) return Post::retry;
   Operation* operation = begin(Kind::read, 0, &completion).release();
   operation->result = old;
-  worker_.send_control(remote_,
-               {.kind = Frame::Kind::atomic, .header = {reinterpret_cast<std::uintptr_t>(operation), key}},
-               bytes_of(asked));
+  worker_.send_control(
+      remote_, {.kind = Frame::Kind::atomic, .header = {reinterpret_cast<std::uintptr_t>(operation), key}},
+      bytes_of(asked));
   atomics.add_on(channel_);
   return Post::posted;
 }

@@ -36,7 +36,8 @@ Library load() {
   unsigned major = 0, minor = 0, release = 0;
   ucp.get_version(&major, &minor, &release);
   ucp.version = fmt::format("{}.{}.{}", major, minor, release);
-  if (major != 1 || minor < oldest_minor_version) throw_setup_error("{} is UCX {}; {}", file.get(), ucp.version, remedy);
+  if (major != 1 || minor < oldest_minor_version)
+    throw_setup_error("{} is UCX {}; {}", file.get(), ucp.version, remedy);
   return ucp;
 }
 
@@ -49,7 +50,8 @@ const Library& Library::get() {
 
 void Library::check(ucs_status_t status, const char* call) const {
   if (status == UCS_OK) return;
-  throw_setup_error("{} failed: {}; check UCX_TLS and UCX_NET_DEVICES against ucx_info -d", call, status_string(status));
+  throw_setup_error("{} failed: {}; check UCX_TLS and UCX_NET_DEVICES against ucx_info -d", call,
+                    status_string(status));
 }
 
 ucp_context_h Library::make_context() const {

@@ -5,7 +5,8 @@
 
 namespace vb::netmod::ucx {
 
-std::shared_ptr<const MemoryRegion> Worker::register_memory(const void* start, std::size_t length, bool writable) {
+std::shared_ptr<const MemoryRegion> Worker::register_memory(const void* start, std::size_t length,
+                                                            bool writable) {
   const ucp_mem_map_params_t shape{
       .field_mask =
           UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_PROT,

@@ -28,7 +28,8 @@ Descriptor either(int one, int other) {
   Descriptor set = own(epoll_create1(EPOLL_CLOEXEC));
   for (const int member : {one, other}) {
     epoll_event event{.events = EPOLLIN};
-    if (epoll_ctl(set.get(), EPOLL_CTL_ADD, member, &event) != 0) throw_setup_error("epoll_ctl: {}", errno_text(errno));
+    if (epoll_ctl(set.get(), EPOLL_CTL_ADD, member, &event) != 0)
+      throw_setup_error("epoll_ctl: {}", errno_text(errno));
   }
   return set;
 }
@@ -125,7 +126,7 @@ class Ucx final : public Netmod {
     return std::make_unique<UcxContext>(worker_, channel, receiver);
   }
   std::shared_ptr<const MemoryRegion> register_memory(const void* address, std::size_t length, Access access,
-                                    std::uint64_t /*layout*/) override {
+                                                      std::uint64_t /*layout*/) override {
     // UCX registers the local side of a transfer by itself.
     if (access == Access::destination) return unregistered_;
     auto region = worker_.register_memory(address, length, access == Access::window);

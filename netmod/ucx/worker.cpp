@@ -112,8 +112,9 @@ void Worker::open(PeerState& remote, const void* peer_address) {
                               .err_handler = {on_failure, &remote}};
   remote.failure = ucp.ep_create(handle_, &shape, &remote.ep);
   if (remote.failure != UCS_OK && !closing) {
-    abort_job("cannot connect to rank {} over UCX: {}; give both a common network in UCX_TLS and UCX_NET_DEVICES",
-          remote.peer, ucp.status_string(remote.failure));
+    abort_job(
+        "cannot connect to rank {} over UCX: {}; give both a common network in UCX_TLS and UCX_NET_DEVICES",
+        remote.peer, ucp.status_string(remote.failure));
   }
   connections.add();
   send_control(remote, {Kind::hello}, std::as_bytes(std::span(address)));
@@ -200,7 +201,8 @@ void Worker::receive(Bytes bytes) {
 
 void Worker::enqueue(Bytes bytes) {
   const auto frame = load<Frame>(bytes.data());
-  std::vector<std::byte>& queue = frame.kind == Kind::message ? receive_queues[frame.channel].frames : control_frames_;
+  std::vector<std::byte>& queue =
+      frame.kind == Kind::message ? receive_queues[frame.channel].frames : control_frames_;
   append(queue, bytes);
   queue.resize(round_up(queue.size(), alignof(Frame)));
   if (frame.kind == Kind::message) receive_queues[frame.channel].wake();

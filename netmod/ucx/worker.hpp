@@ -107,9 +107,9 @@ class Worker {
   std::string address;
   int descriptor = -1;
   std::vector<ReceiveQueue> receive_queues;  // By channel.
-  bool attended = false;       // Since the service thread last went to sleep.
-  bool watched = false;        // That thread sleeps on `descriptor`, with no timeout.
-  bool closing = false;        // Peers may end at any time.
+  bool attended = false;                     // Since the service thread last went to sleep.
+  bool watched = false;                      // That thread sleeps on `descriptor`, with no timeout.
+  bool closing = false;                      // Peers may end at any time.
 
  private:
   struct Exposed {

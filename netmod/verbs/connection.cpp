@@ -97,7 +97,8 @@ inline void Connection::post_unsignaled(ibv_send_wr& request) {
 
 inline void Connection::post(ibv_wr_opcode opcode, unsigned flags) {
   flags |= std::exchange(next_flags_, 0);
-  if (context_.unsignaled_allowance_ == 1 || posted_ + 1 - signaled_end_ >= signal_interval_) flags |= IBV_SEND_SIGNALED;
+  if (context_.unsignaled_allowance_ == 1 || posted_ + 1 - signaled_end_ >= signal_interval_)
+    flags |= IBV_SEND_SIGNALED;
   context_.wr_.opcode = opcode;
   context_.wr_.send_flags = flags;
   post_send(context_.wr_);
@@ -199,7 +200,8 @@ std::byte* Connection::reserve(std::size_t size) {
     size += segment.length;
     return Segment{segment.address, segment.length, second_rail_key(segment.key)};
   });
-  if (second_rail_->get({pieces.data(), to.size()}, {from.address, second_rail_key(from.key)}, completion) == Post::retry)
+  if (second_rail_->get({pieces.data(), to.size()}, {from.address, second_rail_key(from.key)}, completion) ==
+      Post::retry)
     return false;
   striped_bytes.add_on(context_.channel, size);
   return true;
@@ -315,7 +317,8 @@ Post Connection::flush(Completion& completion) {
 }
 
 bool Connection::return_credits() {
-  const bool due = credits_to_return_ >= credit_return_threshold_;  // A message may have taken them along meanwhile.
+  const bool due =
+      credits_to_return_ >= credit_return_threshold_;  // A message may have taken them along meanwhile.
   credit_return_waits_ = due && !has_room();
   if (due && !credit_return_waits_) {
     slot(posted_).dispensable = true;

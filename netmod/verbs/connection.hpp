@@ -35,7 +35,8 @@ class Connection final : Rdma, public Endpoint {
     credits_ += credits;
   }
   void count_credit() {
-    if (++credits_to_return_ >= credit_return_threshold_ && !credit_return_waits_ && !return_credits()) [[unlikely]]
+    if (++credits_to_return_ >= credit_return_threshold_ && !credit_return_waits_ && !return_credits())
+        [[unlikely]]
       context_.credit_return_waits_.push_back(this);
   }
   bool return_credits();  // False if that must wait for room.
@@ -73,12 +74,14 @@ class Connection final : Rdma, public Endpoint {
   bool has_room_now() const { return posted_ < post_limit_ && context_.cq_room_ != 0; }
   bool has_room() { return has_room_now() || (try_open() && has_room_now()); }
   // Whether the next request has room, and needs neither a signal nor a fence.
-  bool may_post_unsignaled() const { return posted_ < unsignaled_limit_ && context_.cq_room_ != 0 && context_.unsignaled_allowance_ > 1; }
+  bool may_post_unsignaled() const {
+    return posted_ < unsignaled_limit_ && context_.cq_room_ != 0 && context_.unsignaled_allowance_ > 1;
+  }
   void update_limits() {
     post_limit_ = completed_ >= held_until_ ? completed_ + depth_ : 0;
     unsignaled_limit_ = next_flags_ == 0 && buffers_ < most_buffers_
-                     ? std::min(post_limit_, signaled_end_ + signal_interval_ - 1)
-                     : 0;
+                            ? std::min(post_limit_, signaled_end_ + signal_interval_ - 1)
+                            : 0;
   }
   bool has_buffer() const { return buffers_ < most_buffers_ && !context_.free_buffers_.empty(); }
   Slot& slot(std::uint64_t number) { return slots_[number & mask_]; }
@@ -107,8 +110,8 @@ class Connection final : Rdma, public Endpoint {
   Owned<ibv_qp> qp_;
   const std::uint64_t id_ = std::uint64_t{peer + 1} << 32;  // The high half of every wr_id.
   std::uint64_t posted_ = 0, completed_ = 0;                // Requests, which are numbered from 0.
-  std::uint64_t post_limit_ = 0, unsignaled_limit_ = 0;              // Of those that may be posted now, and plainly.
-  std::uint64_t signaled_end_ = 0;                               // One past the last that is signaled.
+  std::uint64_t post_limit_ = 0, unsignaled_limit_ = 0;     // Of those that may be posted now, and plainly.
+  std::uint64_t signaled_end_ = 0;                          // One past the last that is signaled.
   std::uint32_t depth_ = 0;                                 // 0 until the data path has seen Stage::ready.
   std::uint32_t credits_ = 0, credits_to_return_ = 0;
   std::uint32_t unsignaled_buffers_ = 0, buffers_ = 0;

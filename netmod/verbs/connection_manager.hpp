@@ -23,7 +23,8 @@ class ConnectionManager {
  public:
   struct Delivery {
     Handshake handshake;
-    // If the connection manager finds paths. Then only the lower rank of a pair may begin, and the other asks it to.
+    // If the connection manager finds paths. Then only the lower rank of a pair may begin, and the other asks
+    // it to.
     std::optional<Path> path;
   };
 

@@ -64,12 +64,13 @@ Address Connector::look_up(Peer peer) const {
   const std::string text = job_.address_of(peer);
   if (text.size() != sizeof(Address)) {
     abort_job("cannot connect to rank {} over {}: that rank has no RDMA device; run verbena-info on its host",
-          peer, device_.name);
+              peer, device_.name);
   }
   const auto address = load<Address>(text.data());
   if (address.location.ethernet != address_.location.ethernet) {
-    abort_job("cannot connect to rank {} over {}: one is on InfiniBand and the other on RoCE; set VERBENA_DEVICE",
-          peer, device_.name);
+    abort_job(
+        "cannot connect to rank {} over {}: one is on InfiniBand and the other on RoCE; set VERBENA_DEVICE",
+        peer, device_.name);
   }
   if ((address.port == 0) != (address_.port == 0))
     abort_job("rank {} has another {}; give all ranks the same", peer, method.variable());
@@ -84,7 +85,7 @@ Connection& Connector::connection(VerbsContext& context, Peer peer) {
       const bool memlock = is_memlock_error(error.code().value());
       if (memlock && cache_.evict()) continue;
       abort_job("cannot connect to rank {} over {}: {}; {}", peer, device_.name, error.what(),
-            memlock ? memlock_remedy() : "see the kernel's log");
+                memlock ? memlock_remedy() : "see the kernel's log");
     }
   }
   return *context.find(peer);
@@ -99,8 +100,8 @@ QpInfo Connector::qp_info(const Connection& connection) const {
 
 int Connector::send_handshake(const Connection& connection, const Address& to) {
   return cm_->send(connection.peer, to,
-                        {to.secret, Handshake::current_version, connection.stage, job_.self,
-                         connection.context().channel, qp_info(connection)});
+                   {to.secret, Handshake::current_version, connection.stage, job_.self,
+                    connection.context().channel, qp_info(connection)});
 }
 
 Connection& Connector::connect(VerbsContext& context, Peer peer) {
@@ -129,14 +130,16 @@ Connection& Connector::connect(VerbsContext& context, Peer peer) {
 void Connector::begin(Connection& wanted, const Address& to) {
   if (wanted.stage == Stage::ready || attempts_.contains(&wanted)) return;
   if (attempts_.empty()) set_timer(true);
-  attempts_.emplace(&wanted, Attempt{.to = to, .error = send_handshake(wanted, to), .after_closing = closing});
+  attempts_.emplace(&wanted,
+                    Attempt{.to = to, .error = send_handshake(wanted, to), .after_closing = closing});
 }
 
 bool Connector::belongs(const Handshake& handshake) const {
   return handshake.secret == address_.secret && handshake.version == Handshake::current_version &&
          handshake.stage <= Stage::ready && handshake.from < job_.size && handshake.from != job_.self &&
          handshake.channel < contexts_.size() && contexts_[handshake.channel] != nullptr &&
-         is_valid(handshake.qp_info) && handshake.qp_info.address.location.ethernet == address_.location.ethernet;
+         is_valid(handshake.qp_info) &&
+         handshake.qp_info.address.location.ethernet == address_.location.ethernet;
 }
 
 void Connector::answer(const ConnectionManager::Delivery& delivery) {
@@ -154,7 +157,7 @@ void Connector::answer(const ConnectionManager::Delivery& delivery) {
     if (const int error = called.connect(path, handshake.qp_info)) {
       if (error == ETIMEDOUT || error == EHOSTUNREACH || is_second_rail_) return;
       abort_job("cannot connect to rank {} over {}: ibv_modify_qp: {}; check VERBENA_VERBS_GID_INDEX on both",
-            handshake.from, device_.name, errno_text(error));
+                handshake.from, device_.name, errno_text(error));
     }
   }
   if (handshake.stage != Stage::created && called.stage.exchange(Stage::ready) != Stage::ready) {
@@ -166,7 +169,8 @@ void Connector::answer(const ConnectionManager::Delivery& delivery) {
 
 void Connector::repeat() {
   std::erase_if(attempts_, [this](const auto& attempt) {
-    return attempt.first->stage == Stage::ready || (is_second_rail_ && attempt.second.ticks >= second_rail_ticks);
+    return attempt.first->stage == Stage::ready ||
+           (is_second_rail_ && attempt.second.ticks >= second_rail_ticks);
   });
   if (attempts_.empty()) set_timer(false);
   for (auto& [connection, attempt] : attempts_) {

@@ -20,8 +20,8 @@ std::uint32_t cq_entries(const Device& device, QueueSizes sizes) {
 
 }  // namespace
 
-VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job& job, unsigned channel, QueueSizes sizes,
-           Receiver& receiver, VerbsContext* second)
+VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job& job, unsigned channel,
+                           QueueSizes sizes, Receiver& receiver, VerbsContext* second)
     : device(device),
       channel(channel),
       connector_(connector),
@@ -41,7 +41,7 @@ VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job
               "ibv_create_cq")),
       wake_fd_(own(eventfd(0, EFD_CLOEXEC), "eventfd")),
       epoll_fd_(second != nullptr ? any_of({events_->fd, wake_fd_.get(), second->descriptor()})
-                               : any_of({events_->fd, wake_fd_.get()})),
+                                  : any_of({events_->fd, wake_fd_.get()})),
       table_(static_cast<Connection**>(std::calloc(job.size, sizeof(void*)))) {
   if (!table_) throw std::bad_alloc();
   ibv_srq_init_attr shape{.attr = {.max_wr = sizes.receives, .max_sge = 1}};
@@ -51,8 +51,7 @@ VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job
   staging_sge_.addr = address_of(staging_.data());
   ibv_recv_wr* next = nullptr;
   for (auto each = batch_.rbegin(); each != batch_.rend(); next = &each++->request) {
-    *each = {{.next = next, .sg_list = &each->piece, .num_sge = 1},
-             {0, QueueSizes::buffer_bytes, sge_.lkey}};
+    *each = {{.next = next, .sg_list = &each->piece, .num_sge = 1}, {0, QueueSizes::buffer_bytes, sge_.lkey}};
   }
   for (std::uint32_t i = 0; i < sizes.receives; ++i) release_receive(i);
   for (std::uint32_t i = 0; i < sizes.sends; ++i) free_buffers_.push_back(buffer(sizes.receives + i));

@@ -27,7 +27,7 @@ struct QueueSizes {
 class VerbsContext final : public Context {
  public:
   VerbsContext(const Device& device, Connector& connector, const Job& job, unsigned channel, QueueSizes sizes,
-       Receiver& receiver, VerbsContext* second);
+               Receiver& receiver, VerbsContext* second);
   ~VerbsContext() override;
 
   Endpoint& endpoint(Peer peer) override;
@@ -59,13 +59,14 @@ class VerbsContext final : public Context {
 
   Connector& connector_;
   Receiver& receiver_;
-  VerbsContext* const second_rail_;  // The channel's context on a second rail, which only reads. This one polls it.
+  VerbsContext* const
+      second_rail_;  // The channel's context on a second rail, which only reads. This one polls it.
   const Peer self_, peers_;
   const QueueSizes sizes_;
 
   // Shared by the connections. A request is unsignaled while no later one on its queue pair is signaled,
   // for nothing will give back its slot and its buffer. At most half of either is ever left so.
-  std::uint32_t cq_room_;       // Requests that the completion queue can still take, should they all fail.
+  std::uint32_t cq_room_;  // Requests that the completion queue can still take, should they all fail.
   std::uint32_t unsignaled_allowance_;  // How many more unsignaled requests would make that half. At least 1.
   std::uint32_t unsignaled_buffers_ = 0;
   std::vector<std::byte*> free_buffers_;
@@ -81,8 +82,10 @@ class VerbsContext final : public Context {
                    .num_sge = 1,
                    .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
                    .send_flags = IBV_SEND_SIGNALED};
-  ibv_send_wr swap_{
-      .sg_list = &atomic_sge_, .num_sge = 1, .opcode = IBV_WR_ATOMIC_CMP_AND_SWP, .send_flags = IBV_SEND_SIGNALED};
+  ibv_send_wr swap_{.sg_list = &atomic_sge_,
+                    .num_sge = 1,
+                    .opcode = IBV_WR_ATOMIC_CMP_AND_SWP,
+                    .send_flags = IBV_SEND_SIGNALED};
   std::vector<ibv_sge> sges_;
   alignas(cache_line) std::array<std::byte, most_inline> staging_;  // Where an inline message is built.
 
@@ -101,7 +104,7 @@ class VerbsContext final : public Context {
   std::unique_ptr<Connection*[], Free> table_;            // By peer. Untouched pages take no memory.
   std::vector<std::unique_ptr<Connection>> connections_;  // The connector's view.
   std::vector<Connection*> opened_;                       // The data path's.
-  std::vector<Connection*> credit_return_waits_;                        // Those that had no room to return credits.
+  std::vector<Connection*> credit_return_waits_;          // Those that had no room to return credits.
 };
 
 }  // namespace vb::netmod::verbs

@@ -112,7 +112,7 @@ ibv_gid_entry find_gid(const Device& device, const Port& port) {
   }
   if (indices.empty()) throw_setup_error("{} has no GID; give its network interface an address", device.name);
   throw_setup_error("{} is {}, but the GIDs of {} are {}", gid_index.variable(), gid_index.get(), device.name,
-         join(indices));
+                    join(indices));
 }
 
 std::uint16_t find_pkey(const Device& device, const Port& port) {
@@ -122,7 +122,7 @@ std::uint16_t find_pkey(const Device& device, const Port& port) {
     if (std::from_chars(text.data() + (text.starts_with("0x") ? 2 : 0), end, wanted, 16).ptr != end ||
         wanted == 0) {
       throw_setup_error("{} is \"{}\"; set it to {}", wanted_pkey.variable(), wanted_pkey.get(),
-             wanted_pkey.accepted_text());
+                        wanted_pkey.accepted_text());
     }
   }
   std::vector<std::uint16_t> table(port.attributes.pkey_tbl_len);
@@ -135,8 +135,8 @@ std::uint16_t find_pkey(const Device& device, const Port& port) {
   }
   if (const auto index = choose_pkey(table, wanted)) return *index;
   if (known.empty()) throw_setup_error("{} is in no partition; check the subnet manager", device.name);
-  throw_setup_error("{} is {}, but the partitions of {} are {}", wanted_pkey.variable(), wanted_pkey.get(), device.name,
-         join(known));
+  throw_setup_error("{} is {}, but the partitions of {} are {}", wanted_pkey.variable(), wanted_pkey.get(),
+                    device.name, join(known));
 }
 
 void configure(Device& device, const Port& port) {
@@ -194,7 +194,8 @@ std::shared_ptr<Device> Device::open(std::string& why_not) {
   Survey survey;
   const std::vector<std::string> names = split(wanted_device.get());
   const Port* port = choose_port(survey.ports, names.empty() ? "" : names[0], why_not);
-  const Port* other_rail = port != nullptr && names.empty() ? choose_second_rail(survey.ports, *port) : nullptr;
+  const Port* other_rail =
+      port != nullptr && names.empty() ? choose_second_rail(survey.ports, *port) : nullptr;
   if (port != nullptr && names.size() > 1) {
     why_not = "it may name two ports at most, of one kind and on different devices";
     other_rail = choose_port(survey.ports, names[1], why_not);
@@ -203,8 +204,8 @@ std::shared_ptr<Device> Device::open(std::string& why_not) {
       port = nullptr;
   }
   if (port == nullptr && named()) {
-    throw_setup_error("{} is \"{}\", but {}; change or unset it", wanted_device.variable(), wanted_device.get(),
-           why_not);
+    throw_setup_error("{} is \"{}\", but {}; change or unset it", wanted_device.variable(),
+                      wanted_device.get(), why_not);
   }
   if (port == nullptr) return nullptr;
   // Where fork does not copy pinned pages, the parent could lose them to the child.
@@ -253,7 +254,8 @@ std::vector<std::string> describe_devices() {
       lines.push_back(fmt::format("using {}: GID index {}, pkey index {}, {} scatter entries, atomics {}",
                                   device->name, device->route.gid_index, device->pkey_index,
                                   device->limits.max_segments, device->limits.atomics ? "on" : "off"));
-      if (device->second_rail) lines.back() += fmt::format("; {} shares large messages", device->second_rail->name);
+      if (device->second_rail)
+        lines.back() += fmt::format("; {} shares large messages", device->second_rail->name);
       return lines;
     }
   } catch (const std::runtime_error& error) {

@@ -34,7 +34,7 @@ struct Device {
   Route route{};
   std::uint16_t pkey_index = 0;
   Limits limits;
-  std::uint32_t inline_size = 0;   // To ask for; a queue pair may get less.
+  std::uint32_t inline_size = 0;        // To ask for; a queue pair may get less.
   std::shared_ptr<Device> second_rail;  // Another adapter, which takes a share of large messages.
 };
 

@@ -92,7 +92,8 @@ int Connection::connect(const Path& path, const QpInfo& theirs) {
   if (const int error = ibv_modify_qp(qp_.get(), &to,
                                       IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC |
                                           IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY)) {
-    abort_job("cannot connect to rank {} over {}: ibv_modify_qp: {}", peer, context_.device.name, errno_text(error));
+    abort_job("cannot connect to rank {} over {}: ibv_modify_qp: {}", peer, context_.device.name,
+              errno_text(error));
   }
   remote_qp_ = theirs;
   connections.add();
@@ -121,7 +122,7 @@ void Connection::fail(int error) const {
           ? "ibv_post_send: " + errno_text(error)
           : fmt::format("{} (vendor code {:#x})", ibv_wc_status_str(failure_.status), failure_.vendor_err);
   abort_job("the connection to rank {} over {} is broken: {}; {}", peer, context_.device.name, cause,
-        advice(failure_.status));
+            advice(failure_.status));
 }
 
 }  // namespace vb::netmod::verbs

@@ -57,7 +57,8 @@ class RdmaCm final : public ConnectionManager {
       if (rdma_get_cm_event(events_.get(), &next) != 0) return std::nullopt;
       const rdma_cm_event event = *next;
       PrivateData private_data{};
-      if (event.param.conn.private_data != nullptr && event.param.conn.private_data_len >= sizeof private_data)
+      if (event.param.conn.private_data != nullptr &&
+          event.param.conn.private_data_len >= sizeof private_data)
         private_data = load<PrivateData>(event.param.conn.private_data);
       rdma_ack_cm_event(next);
       if (auto delivery = handle(event, private_data)) return delivery;
@@ -88,25 +89,27 @@ class RdmaCm final : public ConnectionManager {
     return call.error;
   }
 
-  static int send_private_data(int (*action)(rdma_cm_id*, rdma_conn_param*), CmConnection& call, std::uint32_t qpn) {
+  static int send_private_data(int (*action)(rdma_cm_id*, rdma_conn_param*), CmConnection& call,
+                               std::uint32_t qpn) {
     const auto& [secret, version, stage, from, channel, qp_info] = call.handshake;
     const Address& own = qp_info.address;
     const PrivateData private_data{secret,
-                            own.secret,
-                            qp_info.scratch,
-                            from,
-                            channel,
-                            qp_info.credits,
-                            version,
-                            own.ip,
-                            static_cast<std::uint16_t>(own.port),
-                            own.location.reads};
+                                   own.secret,
+                                   qp_info.scratch,
+                                   from,
+                                   channel,
+                                   qp_info.credits,
+                                   version,
+                                   own.ip,
+                                   static_cast<std::uint16_t>(own.port),
+                                   own.location.reads};
     rdma_conn_param parameters{
         .private_data = &private_data, .private_data_len = sizeof private_data, .srq = 1, .qp_num = qpn};
     return action(call.id.get(), &parameters) == 0 ? 0 : errno;
   }
 
-  std::optional<Delivery> deliver(const rdma_cm_event& event, const PrivateData& private_data, Stage stage) const {
+  std::optional<Delivery> deliver(const rdma_cm_event& event, const PrivateData& private_data,
+                                  Stage stage) const {
     ibv_qp_attr receiving{.qp_state = IBV_QPS_RTR}, sending{.qp_state = IBV_QPS_RTS};
     int fields = 0;
     if (rdma_init_qp_attr(event.id, &receiving, &fields) != 0 ||
@@ -137,8 +140,9 @@ class RdmaCm final : public ConnectionManager {
         break;
       case RDMA_CM_EVENT_ROUTE_RESOLVED:
         // The peer's kernel would take the reply for a stale one if a request had named the same queue pair.
-        error = send_private_data(rdma_connect, *call,
-                      call->handshake.qp_info.qpn ^ (call->peer < call->handshake.from ? 0x800000 : 0));
+        error = send_private_data(
+            rdma_connect, *call,
+            call->handshake.qp_info.qpn ^ (call->peer < call->handshake.from ? 0x800000 : 0));
         break;
       case RDMA_CM_EVENT_CONNECT_RESPONSE:
         return deliver(event, private_data, Stage::connected);
@@ -168,7 +172,7 @@ class RdmaCm final : public ConnectionManager {
   const Device& device_;
   RdmaCmOwned<rdma_event_channel> events_;
   RdmaCmOwned<rdma_cm_id> listener_;
-  RdmaCmOwned<rdma_cm_id> unanswered_;                           // The request that was delivered last.
+  RdmaCmOwned<rdma_cm_id> unanswered_;                            // The request that was delivered last.
   std::map<std::pair<Peer, std::uint32_t>, CmConnection> calls_;  // By peer and channel.
 };
 
@@ -181,7 +185,8 @@ RdmaCmOwned<rdma_event_channel> make_event_channel() {
   return events;
 }
 
-RdmaCmOwned<rdma_cm_id> bind_to_port(const Device& device, rdma_event_channel* events, rdma_port_space space) {
+RdmaCmOwned<rdma_cm_id> bind_to_port(const Device& device, rdma_event_channel* events,
+                                     rdma_port_space space) {
   ifaddrs* first = nullptr;
   check_call(getifaddrs(&first) == 0, "getifaddrs");
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> list(first, freeifaddrs);
@@ -202,6 +207,8 @@ RdmaCmOwned<rdma_cm_id> bind_to_port(const Device& device, rdma_event_channel* e
   throw_setup_error("{} has no IPv4 address; give it one, on InfiniBand through IPoIB", device.name);
 }
 
-std::unique_ptr<ConnectionManager> make_rdma_cm(const Device& device) { return std::make_unique<RdmaCm>(device); }
+std::unique_ptr<ConnectionManager> make_rdma_cm(const Device& device) {
+  return std::make_unique<RdmaCm>(device);
+}
 
 }  // namespace vb::netmod::verbs

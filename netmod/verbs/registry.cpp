@@ -55,8 +55,9 @@ MemoryWatch* RegistrationCache::watch() {
   return watch_;
 }
 
-std::shared_ptr<const MemoryRegion> RegistrationCache::register_memory(const void* address, std::size_t length, Access access,
-                                            std::uint64_t layout) {
+std::shared_ptr<const MemoryRegion> RegistrationCache::register_memory(const void* address,
+                                                                       std::size_t length, Access access,
+                                                                       std::uint64_t layout) {
   if (length == 0) return nullptr;
   const Pages bytes{address_of(address), address_of(address) + length};
   if (access == Access::window) {
@@ -94,7 +95,8 @@ std::shared_ptr<const MemoryRegion> RegistrationCache::register_memory(const voi
 
 // An entry holds if the kernel says that its pages are still watched, and it has outlived every event until
 // then.
-RegistrationCache::Shared RegistrationCache::look_up(MemoryWatch& watch, Pages pages, Access access, std::uint64_t layout) {
+RegistrationCache::Shared RegistrationCache::look_up(MemoryWatch& watch, Pages pages, Access access,
+                                                     std::uint64_t layout) {
   Shared region;
   if (const std::lock_guard guard(watch.mutex); const Entry* entry = find(pages, access, layout))
     region = entry->region;

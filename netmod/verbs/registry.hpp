@@ -17,7 +17,7 @@ class RegistrationCache final : MemoryWatch::Listener {
 
   // Both from any thread.
   std::shared_ptr<const MemoryRegion> register_memory(const void* address, std::size_t length, Access access,
-                                    std::uint64_t layout = 0);
+                                                      std::uint64_t layout = 0);
   // Gives some locked memory back; false if the cache has none that is idle.
   bool evict();
 

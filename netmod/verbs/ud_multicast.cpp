@@ -27,7 +27,8 @@ sockaddr_in group_address(std::uint64_t choice) {
   sockaddr_in group{.sin_family = AF_INET, .sin_addr = {htonl(0xefc00000 | (choice & 0x3ffff))}};
   if (const std::string& text = fixed_group.get(); !text.empty()) {
     if (inet_pton(AF_INET, text.c_str(), &group.sin_addr) != 1 || !IN_MULTICAST(ntohl(group.sin_addr.s_addr)))
-      throw_setup_error("{} is \"{}\"; set it to {}", fixed_group.variable(), text, fixed_group.accepted_text());
+      throw_setup_error("{} is \"{}\"; set it to {}", fixed_group.variable(), text,
+                        fixed_group.accepted_text());
   }
   return group;
 }
@@ -39,7 +40,8 @@ class UdMulticast final : public Multicast {
         mtu_(std::size_t{128} << device.location.mtu),
         receives_(static_cast<std::uint32_t>(receive_bytes / std::max(mtu_, least_datagram))),
         events_(make_event_channel()) {
-    if (mtu_ < least_datagram) throw_setup_error("the MTU of {} is below {}; raise it", device.name, least_datagram);
+    if (mtu_ < least_datagram)
+      throw_setup_error("the MTU of {} is below {}; raise it", device.name, least_datagram);
     id_ = bind_to_port(device, events_.get(), RDMA_PS_UDP);
     if (device.location.ethernet != 0) {
       // Soft-RoCE hears only the groups that the host's IP stack is in.
@@ -109,7 +111,8 @@ class UdMulticast final : public Multicast {
   }
 
  private:
-  // A remote-job peer's datagram that did not fit would break the queue pair, so a slot takes the port's longest.
+  // A remote-job peer's datagram that did not fit would break the queue pair, so a slot takes the port's
+  // longest.
   std::size_t slot_size() const { return mtu_ + cache_line; }
   std::byte* slot(std::uint64_t index) const { return arena_->data() + index * slot_size(); }
 

@@ -35,7 +35,7 @@ bool can_shrink(QueueSizes sizes) { return divided(sizes, 2).bytes() < sizes.byt
 
 [[noreturn]] void refuse_device(const Device& device, const std::system_error& error) {
   throw_setup_error("cannot set up {}: {}; {}", device.name, error.what(),
-         is_memlock_error(error.code().value()) ? memlock_remedy() : "see the kernel's log");
+                    is_memlock_error(error.code().value()) ? memlock_remedy() : "see the kernel's log");
 }
 
 // An address has a part for each adapter.
@@ -93,12 +93,14 @@ class Verbs final : public Netmod {
            (second_rail_ ? second_rail_->address() : "");
   }
   std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) override {
-    Context* other_rail = second_rail_ ? second_rail_contexts_.emplace_back(second_rail_->open(channel, receiver)).get() : nullptr;
+    Context* other_rail =
+        second_rail_ ? second_rail_contexts_.emplace_back(second_rail_->open(channel, receiver)).get()
+                     : nullptr;
     for (;;) {
       try {
         return std::make_unique<VerbsContext>(*device_, connector_, job_, channel,
-                                      divided(sizes_, channel == 0 ? service_share : 1), receiver,
-                                      static_cast<VerbsContext*>(other_rail));
+                                              divided(sizes_, channel == 0 ? service_share : 1), receiver,
+                                              static_cast<VerbsContext*>(other_rail));
       } catch (const std::system_error& error) {
         if (!is_memlock_error(error.code().value()) || !can_shrink(sizes_)) refuse_device(*device_, error);
         sizes_ = divided(sizes_, 2);
@@ -107,14 +109,14 @@ class Verbs final : public Netmod {
     }
   }
   std::shared_ptr<const MemoryRegion> register_memory(const void* address, std::size_t length, Access access,
-                                    std::uint64_t layout) override {
+                                                      std::uint64_t layout) override {
     auto first = cache_.register_memory(address, length, access, layout);
     // A window stays on one adapter, which alone orders the accesses to it.
     if (!second_rail_ || !first || access == Access::window || length <= limits().max_transfer) return first;
     auto second = second_rail_->register_memory(address, length, access, layout);
     if (!second) return first;
     const MemoryRegion keys{joined_key(first->local_key, second->local_key),
-                      joined_key(first->remote_key, second->remote_key)};
+                            joined_key(first->remote_key, second->remote_key)};
     return std::make_shared<StripedRegion>(StripedRegion{keys, std::move(first), std::move(second)});
   }
   int service_descriptor() const override { return second_rail_ ? both_.get() : connector_.descriptor(); }
@@ -150,7 +152,8 @@ std::unique_ptr<Netmod> open_verbs(Job job, bool need, std::string& why_not) {
   if (!need) why_not = "the job does not need it";
   if (!need || !device) return nullptr;
   if (job.size > verbs::Immediate::most_peers) {
-    throw_setup_error("the job has {} ranks, and verbs can join at most {}", job.size, verbs::Immediate::most_peers);
+    throw_setup_error("the job has {} ranks, and verbs can join at most {}", job.size,
+                      verbs::Immediate::most_peers);
   }
   try {
     return std::make_unique<verbs::Verbs>(job, device);

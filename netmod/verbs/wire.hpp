@@ -44,8 +44,9 @@ static_assert(sizeof(Handshake) == 96, "no padding may leak, and the smallest MT
 // Whether the adapter would take these numbers.
 inline bool is_valid(const QpInfo& qp_info) {
   const auto& [location, secret, qpn, psn, ip, port] = qp_info.address;
-  return (qp_info.qpn | qpn | psn) >> 24 == 0 && qp_info.qpn > 1 && qp_info.credits > 0 && qp_info.credits <= 127 &&
-         location.mtu >= IBV_MTU_256 && location.mtu <= IBV_MTU_4096 && location.reads > 0;
+  return (qp_info.qpn | qpn | psn) >> 24 == 0 && qp_info.qpn > 1 && qp_info.credits > 0 &&
+         qp_info.credits <= 127 && location.mtu >= IBV_MTU_256 && location.mtu <= IBV_MTU_4096 &&
+         location.reads > 0;
 }
 
 // A message is a Header and a payload, with this as its immediate data. An empty one only returns credits.

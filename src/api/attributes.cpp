@@ -72,8 +72,9 @@ Keyval& checked_keyval(int number, Kind kind) {
         number);
   }
   if (keyval->serves != kind) {
-    throw_mpi_error(MPI_ERR_KEYVAL, "attribute key {} is for another kind of object; create one with the matching call",
-         number);
+    throw_mpi_error(MPI_ERR_KEYVAL,
+                    "attribute key {} is for another kind of object; create one with the matching call",
+                    number);
   }
   return *keyval;
 }

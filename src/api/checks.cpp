@@ -50,26 +50,31 @@ Handle null_handle(Kind kind) { return handle_number(facts(kind).null); }
 void reject_handle(Kind kind, const void* handle, const char* name) {
   const KindFacts kind_facts = facts(kind);
   if (handle == kind_facts.null) {
-    throw_mpi_error(kind_facts.error_class, "{} is {}; pass a valid {}", name, kind_facts.null_name, kind_facts.noun);
+    throw_mpi_error(kind_facts.error_class, "{} is {}; pass a valid {}", name, kind_facts.null_name,
+                    kind_facts.noun);
   }
   if (kind == Kind::comm && (handle == MPI_COMM_WORLD || handle == MPI_COMM_SELF)) {
-    throw_mpi_error(MPI_ERR_COMM,
-         "the predefined communicators do not exist now; use them between MPI_Init and MPI_Finalize");
+    throw_mpi_error(
+        MPI_ERR_COMM,
+        "the predefined communicators do not exist now; use them between MPI_Init and MPI_Finalize");
   }
   if (kind == Kind::datatype) reject_other_kind(handle, name);
-  throw_mpi_error(kind_facts.error_class, "{} ({}) is no live {}; it was freed or never set, so pass one that exists",
-       name, handle, kind_facts.noun);
+  throw_mpi_error(kind_facts.error_class,
+                  "{} ({}) is no live {}; it was freed or never set, so pass one that exists", name, handle,
+                  kind_facts.noun);
 }
 
 void reject_negative(Count value, const char* name, int error_class) {
   throw_mpi_error(error_class, "{} is {}; it must be 0 or more", name, value);
 }
 
-void reject_null(const char* name) { throw_mpi_error(MPI_ERR_ARG, "{} is a null pointer; pass a valid address", name); }
+void reject_null(const char* name) {
+  throw_mpi_error(MPI_ERR_ARG, "{} is a null pointer; pass a valid address", name);
+}
 
 void reject_rank(int rank, const char* name, const comm::Comm& comm, int error_class) {
   throw_mpi_error(error_class, "{} is {}, but the {} has {} ranks; use 0 to {}", name, rank,
-       comm.inter() ? "remote group" : "communicator", comm.peers->size(), comm.peers->size() - 1);
+                  comm.inter() ? "remote group" : "communicator", comm.peers->size(), comm.peers->size() - 1);
 }
 
 void reject_buffer(const void* address, Count count, const dtype::Datatype& type, const char* name) {
@@ -78,11 +83,12 @@ void reject_buffer(const void* address, Count count, const dtype::Datatype& type
   if (!type.committed)
     throw_mpi_error(MPI_ERR_TYPE, "the datatype of {} is not committed; call MPI_Type_commit first", name);
   if (__builtin_mul_overflow(count, type.size, &bytes)) {
-    throw_mpi_error(MPI_ERR_COUNT, "{} would hold {} items of {} bytes, which is over 2^63; check the count", name,
-         count, type.size);
+    throw_mpi_error(MPI_ERR_COUNT, "{} would hold {} items of {} bytes, which is over 2^63; check the count",
+                    name, count, type.size);
   }
   throw_mpi_error(MPI_ERR_BUFFER, "{} is {}, but should hold {} bytes; pass the data's address", name,
-       address == MPI_IN_PLACE ? "MPI_IN_PLACE where that is not allowed" : "a null pointer", bytes);
+                  address == MPI_IN_PLACE ? "MPI_IN_PLACE where that is not allowed" : "a null pointer",
+                  bytes);
 }
 
 dtype::Buffer unusual_data(const void* address, Count count, const dtype::Datatype& type, const char* name,

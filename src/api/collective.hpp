@@ -39,7 +39,7 @@ inline bool faces_root(int root) { return root != MPI_ROOT && root != MPI_PROC_N
 inline void check_apart(const dtype::Buffer& send, const dtype::Buffer& receive) {
   if (coll::same_place(send, receive) && send.size != 0 && receive.size != 0) [[unlikely]]
     throw_mpi_error(MPI_ERR_BUFFER,
-         "the data to send and to receive are the same memory; use MPI_IN_PLACE or two buffers");
+                    "the data to send and to receive are the same memory; use MPI_IN_PLACE or two buffers");
 }
 
 // `count` items for each of `blocks` ranks.

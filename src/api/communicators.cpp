@@ -31,7 +31,8 @@ void comm_compare(const Comm& first, const Comm& second, int& result) {
 Comm& wind_up(MPI_Comm handle) {
   auto& comm = object<Comm>(handle, "comm");
   if (comm.predefined())
-    throw_mpi_error(MPI_ERR_COMM, "MPI_COMM_WORLD and MPI_COMM_SELF cannot be freed; leave them to MPI_Finalize");
+    throw_mpi_error(MPI_ERR_COMM,
+                    "MPI_COMM_WORLD and MPI_COMM_SELF cannot be freed; leave them to MPI_Finalize");
   if (!comm.granted()) reject_handle(Kind::comm, handle, "comm");
   comm::delete_attributes(comm);
   return comm;

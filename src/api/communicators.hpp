@@ -19,11 +19,13 @@ void hand_out(MPI_Comm& handle, const comm::Info* info, Construct construct) {
 
 // Both return their argument.
 inline comm::Comm& intracomm(comm::Comm& comm) {
-  if (comm.inter()) throw_mpi_error(MPI_ERR_COMM, "this call takes no intercommunicator; see MPI_Intercomm_merge");
+  if (comm.inter())
+    throw_mpi_error(MPI_ERR_COMM, "this call takes no intercommunicator; see MPI_Intercomm_merge");
   return comm;
 }
 inline comm::Comm& intercomm(comm::Comm& comm) {
-  if (!comm.inter()) throw_mpi_error(MPI_ERR_COMM, "the communicator has no remote group; pass an intercommunicator");
+  if (!comm.inter())
+    throw_mpi_error(MPI_ERR_COMM, "the communicator has no remote group; pass an intercommunicator");
   return comm;
 }
 

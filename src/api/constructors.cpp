@@ -88,7 +88,8 @@ Ref<Comm> split_by_type(Comm& parent, int type, int key, Info* info) {
     case MPI_UNDEFINED:
       return coll::split(parent, MPI_UNDEFINED, key);
     default:
-      throw_mpi_error(MPI_ERR_ARG, "split_type is {}; use one of the MPI_COMM_TYPE_ constants, or MPI_UNDEFINED", type);
+      throw_mpi_error(MPI_ERR_ARG,
+                      "split_type is {}; use one of the MPI_COMM_TYPE_ constants, or MPI_UNDEFINED", type);
   }
 }
 
@@ -126,7 +127,7 @@ void hand_out_named(MPI_Comm& handle, std::string_view stringtag, const Info* in
     handler.check_serves(Kind::comm);
     if (stringtag.size() > MPI_MAX_STRINGTAG_LEN) {
       throw_mpi_error(MPI_ERR_ARG, "stringtag has {} characters; shorten it to {}", stringtag.size(),
-           MPI_MAX_STRINGTAG_LEN);
+                      MPI_MAX_STRINGTAG_LEN);
     }
     if (!runtime::running())
       throw_mpi_error(MPI_ERR_GROUP, "the group's session has ended; take a group from an open one");

@@ -18,7 +18,8 @@ Count each_dimension(Integers sizes, int order, const Datatype& oldtype, Visit v
   Count pitch = oldtype.extent;
   for (std::size_t i = 0; i < ndims; ++i) {
     const std::size_t d = order == MPI_ORDER_C ? ndims - 1 - i : i;
-    if (sizes[d] < 1) throw_mpi_error(MPI_ERR_ARG, "the size of dimension {} is {}; it must be 1 or more", d, sizes[d]);
+    if (sizes[d] < 1)
+      throw_mpi_error(MPI_ERR_ARG, "the size of dimension {} is {}; it must be 1 or more", d, sizes[d]);
     // The product is checked first, so no offset inside this dimension overflows.
     visit(d, std::exchange(pitch, product(pitch, sizes[d])));
   }
@@ -29,10 +30,11 @@ void check_section(std::size_t d, Count size, Count subsize, Count start, Count 
   const __int128_t last = start + __int128_t{subsize} * stride - stride;
   const bool inside = subsize == 0 ? start <= size : start < size && last >= 0 && last < size;
   if (subsize < 0 || start < 0 || !inside) {
-    throw_mpi_error(MPI_ERR_ARG,
-         "dimension {} has size {}, and cannot hold {} items from index {} in steps of {}; keep the subarray "
-         "inside the array",
-         d, size, subsize, start, stride);
+    throw_mpi_error(
+        MPI_ERR_ARG,
+        "dimension {} has size {}, and cannot hold {} items from index {} in steps of {}; keep the subarray "
+        "inside the array",
+        d, size, subsize, start, stride);
   }
 }
 
@@ -61,7 +63,8 @@ void type_create_strided_subarray(int /*ndims*/, Integers sizes, Integers subsiz
   Ref<Datatype> type = &oldtype;
   Count first = 0;
   const Count extent = each_dimension(sizes, order, oldtype, [&](std::size_t d, Count pitch) {
-    if (strides[d] == 0) throw_mpi_error(MPI_ERR_ARG, "the stride of dimension {} is 0; use 1 to take every item", d);
+    if (strides[d] == 0)
+      throw_mpi_error(MPI_ERR_ARG, "the stride of dimension {} is 0; use 1 to take every item", d);
     check_section(d, sizes[d], subsizes[d], starts[d], strides[d]);
     first = dtype::sum(first, starts[d] * pitch);
     const Count step = subsizes[d] > 1 ? strides[d] * pitch : pitch;
@@ -82,14 +85,16 @@ void type_create_strided_subarray(int /*ndims*/, Integers sizes, Integers subsiz
 Count cyclic_block(std::size_t d, Count gsize, int distrib, int darg, int psize) {
   if (distrib == MPI_DISTRIBUTE_NONE) return gsize;
   if (distrib != MPI_DISTRIBUTE_BLOCK && distrib != MPI_DISTRIBUTE_CYCLIC)
-    throw_mpi_error(MPI_ERR_ARG, "the distribution of dimension {} is {}; use MPI_DISTRIBUTE_BLOCK, _CYCLIC or _NONE", d,
-         distrib);
+    throw_mpi_error(MPI_ERR_ARG,
+                    "the distribution of dimension {} is {}; use MPI_DISTRIBUTE_BLOCK, _CYCLIC or _NONE", d,
+                    distrib);
   const Count least = distrib == MPI_DISTRIBUTE_CYCLIC ? 1 : (gsize - 1) / psize + 1;
   if (darg == MPI_DISTRIBUTE_DFLT_DARG) return least;
   if (darg < least) {
-    throw_mpi_error(MPI_ERR_ARG,
-         "blocks of {} cannot distribute dimension {}; use {} or more, or MPI_DISTRIBUTE_DFLT_DARG", darg, d,
-         least);
+    throw_mpi_error(
+        MPI_ERR_ARG,
+        "blocks of {} cannot distribute dimension {}; use {} or more, or MPI_DISTRIBUTE_DFLT_DARG", darg, d,
+        least);
   }
   return darg;
 }
@@ -120,8 +125,9 @@ std::vector<int> grid_coordinates(int size, int rank, std::span<const int> psize
     coordinates.push_back(rank / left % psize);
   }
   if (left != 1 || coordinates.size() != psizes.size())
-    throw_mpi_error(MPI_ERR_ARG, "array_of_psizes is no grid of {} processes; use positive numbers with that product",
-         size);
+    throw_mpi_error(MPI_ERR_ARG,
+                    "array_of_psizes is no grid of {} processes; use positive numbers with that product",
+                    size);
   return coordinates;
 }
 

@@ -33,15 +33,17 @@ const std::array<FortranKind, 13> kinds{{
 // MPI_UNDEFINED is negative, and so asks for nothing.
 MPI_Datatype select_kind(int typeclass, int p, int r, const dtype::Contents& contents) {
   if (p == MPI_UNDEFINED && r == MPI_UNDEFINED)
-    throw_mpi_error(MPI_ERR_ARG, "neither a precision nor a range is given; at least one must not be MPI_UNDEFINED");
+    throw_mpi_error(MPI_ERR_ARG,
+                    "neither a precision nor a range is given; at least one must not be MPI_UNDEFINED");
   for (const FortranKind& kind : kinds) {
     if (kind.typeclass == typeclass && p <= kind.precision && r <= kind.range)
       return grant(fortran_kind(contents, dtype::predefined(kind.type)));
   }
   if (typeclass == MPI_TYPECLASS_INTEGER)
     throw_mpi_error(MPI_ERR_ARG, "no integer kind has a range of {}; use at most 38", r);
-  throw_mpi_error(MPI_ERR_ARG, "no real kind has a precision of {} and a range of {}; use at most 33 and 4931",
-       std::max(p, 0), std::max(r, 0));
+  throw_mpi_error(MPI_ERR_ARG,
+                  "no real kind has a precision of {} and a range of {}; use at most 33 and 4931",
+                  std::max(p, 0), std::max(r, 0));
 }
 
 void type_create_f90_integer(int r, MPI_Datatype& newtype) {
@@ -61,8 +63,8 @@ void type_match_size(int typeclass, int size, MPI_Datatype& datatype) {
     for (MPI_Datatype type : types) {
       if (dtype::predefined(type).size == size) return type;
     }
-    throw_mpi_error(MPI_ERR_ARG, "no Fortran type of this class has {} bytes; pass the storage size of a variable",
-         size);
+    throw_mpi_error(MPI_ERR_ARG,
+                    "no Fortran type of this class has {} bytes; pass the storage size of a variable", size);
   };
   if (typeclass == MPI_TYPECLASS_INTEGER) {
     datatype = among({MPI_INTEGER1, MPI_INTEGER2, MPI_INTEGER4, MPI_INTEGER8, MPI_INTEGER16});

@@ -32,11 +32,12 @@ class Recipe {
   Recipe& member(dtype::Datatype& type, Count count) {
     contents_.depth = std::max(contents_.depth, type.contents ? type.contents->depth + 1 : 1);
     if (contents_.depth > dtype::Datatype::max_depth) {
-      throw_mpi_error(MPI_ERR_TYPE,
-           "the datatype would be nested more than {} constructors deep; describe its parts side by side, in "
-           "one "
-           "MPI_Type_create_struct",
-           dtype::Datatype::max_depth);
+      throw_mpi_error(
+          MPI_ERR_TYPE,
+          "the datatype would be nested more than {} constructors deep; describe its parts side by side, in "
+          "one "
+          "MPI_Type_create_struct",
+          dtype::Datatype::max_depth);
     }
     contents_.members.push_back({&type, count});
     return *this;

@@ -21,7 +21,8 @@ void type_commit(MPI_Datatype& datatype) {
 
 void type_free(MPI_Datatype& datatype) {
   auto& type = object<Datatype>(datatype, "datatype");
-  if (type.predefined()) throw_mpi_error(MPI_ERR_TYPE, "the datatype is predefined; free only derived datatypes");
+  if (type.predefined())
+    throw_mpi_error(MPI_ERR_TYPE, "the datatype is predefined; free only derived datatypes");
   comm::delete_attributes(type);
   revoke<Datatype>(datatype, "datatype");
 }
@@ -52,7 +53,8 @@ void type_get_envelope_c(const Datatype& type, Count& integers, Count& addresses
 void check_small(const Datatype& type) {
   if (type.contents &&
       (!type.contents->large_counts.empty() || narrow<int>(std::ssize(type.contents->integers)) < 0))
-    throw_mpi_error(MPI_ERR_TYPE, "the datatype was made with large counts; decode it with the _c form of this call");
+    throw_mpi_error(MPI_ERR_TYPE,
+                    "the datatype was made with large counts; decode it with the _c form of this call");
 }
 
 void type_get_envelope(const Datatype& type, int& integers, int& addresses, int& datatypes, int& combiner) {
@@ -66,8 +68,9 @@ void type_get_envelope(const Datatype& type, int& integers, int& addresses, int&
 
 void check_room(std::size_t needed, Count room, const void* array, const char* name) {
   if (room < static_cast<Count>(needed))
-    throw_mpi_error(MPI_ERR_ARG, "{} has room for {} items, but needs {}; take the sizes from MPI_Type_get_envelope",
-         name, room, needed);
+    throw_mpi_error(MPI_ERR_ARG,
+                    "{} has room for {} items, but needs {}; take the sizes from MPI_Type_get_envelope", name,
+                    room, needed);
   if (needed > 0) check_pointer(array, name);
 }
 
@@ -84,7 +87,8 @@ void type_get_contents_c(const Datatype& type, Count max_integers, Count max_add
                          Count max_large_counts, Count max_datatypes, int* integers, MPI_Aint* addresses,
                          Count* large_counts, MPI_Datatype* datatypes) {
   if (!type.contents)
-    throw_mpi_error(MPI_ERR_TYPE, "a named datatype has no contents; check MPI_Type_get_envelope's combiner first");
+    throw_mpi_error(MPI_ERR_TYPE,
+                    "a named datatype has no contents; check MPI_Type_get_envelope's combiner first");
   const Contents& contents = *type.contents;
   check_room(contents.integers.size(), max_integers, integers, "array_of_integers");
   check_room(contents.addresses.size(), max_addresses, addresses, "array_of_addresses");

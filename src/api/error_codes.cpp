@@ -133,9 +133,9 @@ struct Table {
   }
   Code& user_code(int code) {
     if (code <= MPI_ERR_LASTCODE || !codes.contains(code)) {
-      throw_mpi_error(MPI_ERR_ARG,
-           "{} is not from MPI_Add_error_class or MPI_Add_error_code, or was removed; pass one that is",
-           code);
+      throw_mpi_error(
+          MPI_ERR_ARG,
+          "{} is not from MPI_Add_error_class or MPI_Add_error_code, or was removed; pass one that is", code);
     }
     return codes.at(code);
   }
@@ -191,8 +191,9 @@ int add_user_code(std::optional<int> error_class) {
   if (error_class && all.is_user_class(*error_class)) {
     ++all.codes.at(*error_class).codes;
   } else if (error_class && !is_standard_class(*error_class)) {
-    throw_mpi_error(MPI_ERR_ARG, "{} is no error class; pass a predefined one, or one from MPI_Add_error_class",
-         *error_class);
+    throw_mpi_error(MPI_ERR_ARG,
+                    "{} is no error class; pass a predefined one, or one from MPI_Add_error_class",
+                    *error_class);
   }
   const int code = std::max(MPI_ERR_LASTCODE + 0, all.codes.empty() ? 0 : all.codes.rbegin()->first) + 1;
   all.codes[code] = {error_class.value_or(code)};
@@ -205,10 +206,13 @@ void remove_user_code(int code, bool is_class) {
   const std::lock_guard lock(all.mutex);
   const Code& entry = all.user_code(code);
   if (all.is_user_class(code) != is_class) {
-    throw_mpi_error(MPI_ERR_ARG, "{0} is an error {1}; call MPI_Remove_error_{1}", code, is_class ? "code" : "class");
+    throw_mpi_error(MPI_ERR_ARG, "{0} is an error {1}; call MPI_Remove_error_{1}", code,
+                    is_class ? "code" : "class");
   }
-  if (entry.codes > 0) throw_mpi_error(MPI_ERR_ARG, "class {} still has codes; call MPI_Remove_error_code first", code);
-  if (entry.text) throw_mpi_error(MPI_ERR_ARG, "{} still has a string; call MPI_Remove_error_string first", code);
+  if (entry.codes > 0)
+    throw_mpi_error(MPI_ERR_ARG, "class {} still has codes; call MPI_Remove_error_code first", code);
+  if (entry.text)
+    throw_mpi_error(MPI_ERR_ARG, "{} still has a string; call MPI_Remove_error_string first", code);
   if (!is_class && all.is_user_class(entry.error_class)) --all.codes.at(entry.error_class).codes;
   all.codes.erase(code);
   while (all.last_class > MPI_ERR_LASTCODE && !all.is_user_class(all.last_class)) --all.last_class;
@@ -217,7 +221,8 @@ void remove_user_code(int code, bool is_class) {
 void set_user_text(int code, std::optional<std::string_view> text) {
   const std::lock_guard lock(table().mutex);
   Code& entry = table().user_code(code);
-  if (!text && !entry.text) throw_mpi_error(MPI_ERR_ARG, "{} has no string; remove only one that was added", code);
+  if (!text && !entry.text)
+    throw_mpi_error(MPI_ERR_ARG, "{} has no string; remove only one that was added", code);
   entry.text = text;
 }
 

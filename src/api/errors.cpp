@@ -27,7 +27,7 @@ void add_error_code(int of_class, int& code) { code = add_user_code(of_class); }
 void add_error_string(int code, std::string_view text) {
   if (text.size() >= MPI_MAX_ERROR_STRING) {
     throw_mpi_error(MPI_ERR_ARG, "the string has {} characters; shorten it to {}", text.size(),
-         MPI_MAX_ERROR_STRING - 1);
+                    MPI_MAX_ERROR_STRING - 1);
   }
   set_user_text(code, text);
 }

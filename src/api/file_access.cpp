@@ -44,14 +44,15 @@ Count perform(int how, bool splits, File& file, std::optional<Count> offset, con
   if ((how & writes) == 0 && (file.amode & MPI_MODE_WRONLY) != 0)
     throw_mpi_error(MPI_ERR_ACCESS, "the file was opened with MPI_MODE_WRONLY; open it with MPI_MODE_RDWR");
   if ((how & shared) == 0) check_not_sequential(file);
-  if (splits && file.split) throw_mpi_error(MPI_ERR_IO, "a split collective has begun on the file; end it first");
+  if (splits && file.split)
+    throw_mpi_error(MPI_ERR_IO, "a split collective has begun on the file; end it first");
   check_not_negative(offset.value_or(0), "offset", MPI_ERR_ARG);
   const io::Items items{address, count, type, checked_data(address, count, type, "buf")};
   const Count bytes = dtype::product(count, file.representation->size_of(type));
   if (bytes % file.etype_size != 0) {
     throw_mpi_error(MPI_ERR_TYPE,
-         "the data has {} bytes and the view's etype {}; read or write a whole number of etypes", bytes,
-         file.etype_size);
+                    "the data has {} bytes and the view's etype {}; read or write a whole number of etypes",
+                    bytes, file.etype_size);
   }
   if (const Count etypes = bytes / file.etype_size; !offset) {
     offset = (how & shared) == 0 ? file.position.fetch_add(etypes)
@@ -74,7 +75,8 @@ void access(File& file, const void* address, Count count, const Datatype& type, 
 }
 
 void end_split(File& file, const void* /*buf*/, MPI_Status* status) {
-  if (!file.split) throw_mpi_error(MPI_ERR_IO, "no split collective has begun on the file; call its _begin form first");
+  if (!file.split)
+    throw_mpi_error(MPI_ERR_IO, "no split collective has begun on the file; call its _begin form first");
   report(file, *std::exchange(file.split, std::nullopt), status);
 }
 

@@ -113,8 +113,8 @@ void file_set_view(File& file, Count disp, Datatype& etype, Datatype& filetype, 
     if (!etype.committed || !filetype.committed)
       throw_mpi_error(MPI_ERR_TYPE, "etype or filetype is not committed; call MPI_Type_commit first");
     if (etype.size == 0 || filetype.size % etype.size != 0)
-      throw_mpi_error(MPI_ERR_TYPE, "filetype has {} bytes and etype {}; make it of whole etypes", filetype.size,
-           etype.size);
+      throw_mpi_error(MPI_ERR_TYPE, "filetype has {} bytes and etype {}; make it of whole etypes",
+                      filetype.size, etype.size);
     representation = &Representation::named(datarep);
     etype_size = representation->size_of(etype);
     view.emplace(disp, *in_file(filetype, *representation), (file.amode & MPI_MODE_RDONLY) == 0);
@@ -159,8 +159,8 @@ Representation::Convert converter(Conversion<Length>* function, void* state) {
   return [=](const io::Items& items, Count elements, std::byte* in_file) {
     check_no_gaps(items.address, "with a user's conversion, buf");
     if (elements > std::numeric_limits<Length>::max())
-      throw_mpi_error(MPI_ERR_CONVERSION, "the data has {} elements; use MPI_Register_datarep_c, or smaller calls",
-           elements);
+      throw_mpi_error(MPI_ERR_CONVERSION,
+                      "the data has {} elements; use MPI_Register_datarep_c, or smaller calls", elements);
     if (elements == 0) return;
     if (const int code = function(const_cast<void*>(items.address), handle_of(items.type),
                                   static_cast<Length>(elements), in_file, 0, state))
@@ -172,13 +172,15 @@ template <class Length>
 void register_datarep(std::string_view name, Conversion<Length>* read, Conversion<Length>* write,
                       MPI_Datarep_extent_function* extent, void* state) {
   if (name.empty() || name.size() >= MPI_MAX_DATAREP_STRING)
-    throw_mpi_error(MPI_ERR_ARG, "datarep has {} characters; use 1 to {}", name.size(), MPI_MAX_DATAREP_STRING - 1);
+    throw_mpi_error(MPI_ERR_ARG, "datarep has {} characters; use 1 to {}", name.size(),
+                    MPI_MAX_DATAREP_STRING - 1);
   if (extent == nullptr) reject_null("dtype_file_extent_fn");
   const auto element_size = [=](const Datatype& element) {
     MPI_Aint size = 0;
     if (const int code = extent(handle_of(element), &size, state); code != MPI_SUCCESS || size <= 0)
-      throw_mpi_error(MPI_ERR_CONVERSION, "the extent function returned {} and an extent of {}; make it know {}", code,
-           size, element.name);
+      throw_mpi_error(MPI_ERR_CONVERSION,
+                      "the extent function returned {} and an extent of {}; make it know {}", code, size,
+                      element.name);
     return Count{size};
   };
   Representation::add({std::string(name), element_size, converter(read, state), converter(write, state)});

@@ -33,7 +33,8 @@ Ref<Datatype> describe(const dtype::Buffer& data, Count count, const Datatype& t
     for (iovec run{}; at < end; at += run.iov_len) {
       data.slice(at, end - at).iov(0, {&run, 1});
       if (run.iov_len % element.size != 0)
-        throw_mpi_error(MPI_ERR_TYPE, "an element lies across a gap of the section; use a datatype that fits the array");
+        throw_mpi_error(MPI_ERR_TYPE,
+                        "an element lies across a gap of the section; use a datatype that fits the array");
       lengths.push_back(static_cast<Count>(run.iov_len) / element.size);
       displacements.push_back(static_cast<std::byte*>(run.iov_base) - data.base);
       recipe.member(const_cast<Datatype&>(element), lengths.back());
@@ -90,7 +91,8 @@ void abi_get_fortran_booleans(int size, void* logical_true, void* logical_false,
 
 // The standard lets these be set once, by whoever builds Fortran bindings on a library that has none.
 void refuse_setting(auto&&... /*arguments*/) {
-  throw_mpi_error(MPI_ERR_ABI, "the library has its own Fortran bindings, so this is set already; read it instead");
+  throw_mpi_error(MPI_ERR_ABI,
+                  "the library has its own Fortran bindings, so this is set already; read it instead");
 }
 
 }  // namespace

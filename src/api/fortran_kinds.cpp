@@ -76,13 +76,14 @@ void reject_other_kind(const void* handle, const char* name) {
     flags = basic->alignment == 4 ? "-freal-4-real-8, -freal-4-real-10, -freal-4-real-16"
                                   : "-freal-8-real-4, -freal-8-real-10, -freal-8-real-16";
   }
-  throw_mpi_error(MPI_ERR_TYPE,
-       "{} is made of {}, whose numbers have {} bytes, but the program's have another size, as under {}{}; "
-       "pass a "
-       "datatype that names their size, such as {}, or compile without the flag",
-       name, basic->name, basic->alignment, flags,
-       is_floating(*basic) ? ", -fdefault-real-8, -fdefault-real-10 or -fdefault-real-16" : "",
-       is_floating(*basic) ? "MPI_REAL4 or MPI_REAL8" : "MPI_INTEGER8");
+  throw_mpi_error(
+      MPI_ERR_TYPE,
+      "{} is made of {}, whose numbers have {} bytes, but the program's have another size, as under {}{}; "
+      "pass a "
+      "datatype that names their size, such as {}, or compile without the flag",
+      name, basic->name, basic->alignment, flags,
+      is_floating(*basic) ? ", -fdefault-real-8, -fdefault-real-10 or -fdefault-real-16" : "",
+      is_floating(*basic) ? "MPI_REAL4 or MPI_REAL8" : "MPI_INTEGER8");
 }
 
 }  // namespace vb::api

@@ -9,7 +9,8 @@ using comm::Info;
 
 std::string_view checked_key(std::string_view key) {
   if (key.empty() || key.size() >= MPI_MAX_INFO_KEY) {
-    throw_mpi_error(MPI_ERR_INFO_KEY, "the key has {} characters; use 1 to {}", key.size(), MPI_MAX_INFO_KEY - 1);
+    throw_mpi_error(MPI_ERR_INFO_KEY, "the key has {} characters; use 1 to {}", key.size(),
+                    MPI_MAX_INFO_KEY - 1);
   }
   return key;
 }
@@ -29,7 +30,7 @@ void info_free(MPI_Info& info) {
 void info_set(Info& info, std::string_view key, std::string_view value) {
   if (value.size() >= MPI_MAX_INFO_VAL) {
     throw_mpi_error(MPI_ERR_INFO_VALUE, "the value has {} characters; shorten it to {}", value.size(),
-         MPI_MAX_INFO_VAL - 1);
+                    MPI_MAX_INFO_VAL - 1);
   }
   info.set(checked_key(key), value);
 }

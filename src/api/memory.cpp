@@ -21,7 +21,8 @@ std::size_t alignment_for(const comm::Info* info) {
   const auto text = info != nullptr ? info->get(rma::alignment_key) : std::nullopt;
   if (!text) return cache_line;
   const auto alignment = rma::parse_alignment(*text);
-  if (!alignment) throw_mpi_error(MPI_ERR_INFO_VALUE, "{} is '{}'; give a power of two", rma::alignment_key, *text);
+  if (!alignment)
+    throw_mpi_error(MPI_ERR_INFO_VALUE, "{} is '{}'; give a power of two", rma::alignment_key, *text);
   return std::max(cache_line, *alignment);
 }
 
@@ -32,7 +33,8 @@ void alloc_mem(MPI_Aint size, const comm::Info* info, void*& base) {
     throw_mpi_error(MPI_ERR_NO_MEM, "{}", lack);
   void* block = nullptr;
   if (posix_memalign(&block, alignment, bytes) != 0) {
-    throw_mpi_error(MPI_ERR_NO_MEM, "{} bytes cannot be allocated; ask for less, or raise the memory limit", size);
+    throw_mpi_error(MPI_ERR_NO_MEM, "{} bytes cannot be allocated; ask for less, or raise the memory limit",
+                    size);
   }
   const std::lock_guard lock(blocks.mutex);
   blocks.live.insert(block);
@@ -42,7 +44,8 @@ void alloc_mem(MPI_Aint size, const comm::Info* info, void*& base) {
 void free_mem(void* base) {
   const std::lock_guard lock(blocks.mutex);
   if (base != nullptr && blocks.live.erase(base) == 0) {
-    throw_mpi_error(MPI_ERR_BASE, "{} is not from MPI_Alloc_mem, or was freed; pass the address that it gave", base);
+    throw_mpi_error(MPI_ERR_BASE, "{} is not from MPI_Alloc_mem, or was freed; pass the address that it gave",
+                    base);
   }
   std::free(base);
 }

@@ -16,8 +16,8 @@ using rma::TargetDesc;
 using rma::Window;
 
 template <class Action>
-[[gnu::always_inline]] inline void issue(Window& window, const TargetDesc& side, std::size_t size, std::size_t unit,
-                                         const Action& action, MPI_Request* request) {
+[[gnu::always_inline]] inline void issue(Window& window, const TargetDesc& side, std::size_t size,
+                                         std::size_t unit, const Action& action, MPI_Request* request) {
   const bool real = is_target(side.rank, window);
   if (request != nullptr) {
     *request = AnyHandle{
@@ -39,8 +39,8 @@ template <class Action>
                                               const char* destination) {
   if (size > room && side.rank != MPI_PROC_NULL) [[unlikely]] {
     throw_mpi_error(MPI_ERR_TRUNCATE,
-         "{} bytes would move, but the {} count and datatype hold {}; make the two sides match", size,
-         destination, room);
+                    "{} bytes would move, but the {} count and datatype hold {}; make the two sides match",
+                    size, destination, room);
   }
 }
 
@@ -61,21 +61,23 @@ template <class Action>
 
 [[gnu::always_inline]] inline rma::AccOp acc_op_for(const Op& op, const Datatype& type) {
   if (type.basic == nullptr) [[unlikely]] {
-    throw_mpi_error(MPI_ERR_TYPE, "the target datatype mixes predefined types; accumulate each of them by itself");
+    throw_mpi_error(MPI_ERR_TYPE,
+                    "the target datatype mixes predefined types; accumulate each of them by itself");
   }
   const rma::AccOp acc_op{type.basic, op.operation};
   const dtype::Element element = type.basic->element;
   const bool counts = op.operation == Operation::sum && element >= dtype::Element::signed_integer &&
                       element <= dtype::Element::fortran_integer;
   if (!counts && !acc_op.reads_only() && acc_op.kernel() == nullptr) [[unlikely]] {
-    throw_mpi_error(MPI_ERR_OP, "{} cannot accumulate {}; use a predefined operation that is defined on it", op.name,
-         std::string_view(type.basic->name));
+    throw_mpi_error(MPI_ERR_OP, "{} cannot accumulate {}; use a predefined operation that is defined on it",
+                    op.name, std::string_view(type.basic->name));
   }
   return acc_op;
 }
 
 // The origin's or the result's data, whose elements must be those of the target. MPI_PROC_NULL needs none.
-Buffer elements(const void* address, Count count, const Datatype& type, const TargetDesc& side, const char* name) {
+Buffer elements(const void* address, Count count, const Datatype& type, const TargetDesc& side,
+                const char* name) {
   const Buffer data =
       checked_data(address, side.rank == MPI_PROC_NULL ? std::min<Count>(count, 0) : count, type, name);
   const Datatype* mine = type.basic;
@@ -83,16 +85,17 @@ Buffer elements(const void* address, Count count, const Datatype& type, const Ta
   if (data.size != 0 && mine != theirs && theirs != nullptr &&
       (mine == nullptr || mine->size != theirs->size || mine->pair_value != theirs->pair_value ||
        (mine->element != theirs->element && !(rma::is_integer(*mine) && rma::is_integer(*theirs))))) {
-    throw_mpi_error(MPI_ERR_TYPE,
-         "the datatype of {} is not made of {} as the target's is; use one predefined type for both", name,
-         std::string_view(theirs->name));
+    throw_mpi_error(
+        MPI_ERR_TYPE,
+        "the datatype of {} is not made of {} as the target's is; use one predefined type for both", name,
+        std::string_view(theirs->name));
   }
   return data;
 }
 
 // The first `size` bytes of `side`. Where no element is combined, any operation fits.
-void update(Window& window, const TargetDesc& side, std::size_t size, const Op& op, Buffer operands, Buffer old,
-            MPI_Request* request) {
+void update(Window& window, const TargetDesc& side, std::size_t size, const Op& op, Buffer operands,
+            Buffer old, MPI_Request* request) {
   if (size == 0 || side.rank == MPI_PROC_NULL) return issue(window, side, 0, 1, rma::Accumulate{}, request);
   const bool only_fetches = operands.size == 0 && side.type.basic != nullptr;
   const rma::AccOp acc_op =
@@ -104,7 +107,8 @@ void accumulate(const void* origin, Count origin_count, const Datatype& origin_t
                 Count displacement, Count count, const Datatype& type, const Op& op, Window& window,
                 MPI_Request* request = nullptr) {
   if (op.operation == Operation::no_op) {
-    throw_mpi_error(MPI_ERR_OP, "MPI_NO_OP is only for calls that fetch; use MPI_Get_accumulate or MPI_Fetch_and_op");
+    throw_mpi_error(MPI_ERR_OP,
+                    "MPI_NO_OP is only for calls that fetch; use MPI_Get_accumulate or MPI_Fetch_and_op");
   }
   const TargetDesc side{rank, displacement, count, type};
   const Buffer operands = elements(origin, origin_count, origin_type, side, "origin_addr");
@@ -169,8 +173,9 @@ void skip(MPI_Request* request) {
   if (rank == MPI_PROC_NULL) [[unlikely]]
     return skip(request);
   if (!type.predefined() || !rma::is_integer(type)) [[unlikely]]
-    throw_mpi_error(MPI_ERR_TYPE,
-         "only a predefined integer, logical or byte can be compared and swapped; pass one of those");
+    throw_mpi_error(
+        MPI_ERR_TYPE,
+        "only a predefined integer, logical or byte can be compared and swapped; pass one of those");
   check_element(origin, type, "origin_addr");
   check_element(compare, type, "compare_addr");
   check_element(result, type, "result_addr");

@@ -13,9 +13,10 @@ Buffer packed_part(const void* packed, const char* name, Count size, Count posit
   check_not_negative(size, "the size of the packed buffer", MPI_ERR_COUNT);
   check_not_negative(position, "position", MPI_ERR_ARG);
   if (bytes > size - position) {
-    throw_mpi_error(MPI_ERR_TRUNCATE,
-         "{} has {} bytes, too few for {} more at position {}; check the count and the buffer's size", name,
-         size, bytes, position);
+    throw_mpi_error(
+        MPI_ERR_TRUNCATE,
+        "{} has {} bytes, too few for {} more at position {}; check the count and the buffer's size", name,
+        size, bytes, position);
   }
   if (packed == nullptr && bytes > 0) reject_buffer(packed, bytes, dtype::predefined(MPI_PACKED), name);
   return checked_data(packed, bytes, dtype::predefined(MPI_PACKED), name, position);
@@ -45,7 +46,7 @@ void pack_size(Count incount, const Datatype& type, comm::Comm& /*comm*/, Count&
 void check_datarep(std::string_view datarep) {
   if (datarep != "external32")
     throw_mpi_error(MPI_ERR_UNSUPPORTED_DATAREP, "datarep is \"{}\"; use exactly \"external32\"",
-         datarep.substr(0, MPI_MAX_DATAREP_STRING));
+                    datarep.substr(0, MPI_MAX_DATAREP_STRING));
 }
 
 void pack_external(std::string_view datarep, const void* inbuf, Count incount, const Datatype& type,

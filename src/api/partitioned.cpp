@@ -10,7 +10,8 @@ using pt2pt::Request;
 dtype::Buffer whole_buffer(const void* address, int partitions, Count count, const dtype::Datatype& type) {
   Count total = 0;
   if (__builtin_mul_overflow(count, partitions, &total)) {
-    throw_mpi_error(MPI_ERR_COUNT, "{} partitions of {} items are over 2^63; check the count", partitions, count);
+    throw_mpi_error(MPI_ERR_COUNT, "{} partitions of {} items are over 2^63; check the count", partitions,
+                    count);
   }
   return checked_data(address, total, type, "buf");
 }

@@ -19,12 +19,14 @@ using comm::Comm;
 using comm::Info;
 
 void check_running() {
-  if (!runtime::running()) throw_mpi_error(MPI_ERR_OTHER, "MPI is not running; call MPI_Init or MPI_Session_init first");
+  if (!runtime::running())
+    throw_mpi_error(MPI_ERR_OTHER, "MPI is not running; call MPI_Init or MPI_Session_init first");
 }
 
 runtime::Program program(const char* command, char** arguments, int ranks, MPI_Info hints) {
   check_pointer(command, "the command");
-  if (ranks < 1 || ranks > 1 << 20) throw_mpi_error(MPI_ERR_ARG, "maxprocs is {}; use 1 to {}", ranks, 1 << 20);
+  if (ranks < 1 || ranks > 1 << 20)
+    throw_mpi_error(MPI_ERR_ARG, "maxprocs is {}; use 1 to {}", ranks, 1 << 20);
   const Info* info = optional_object<Info>(hints, "info");
   runtime::Program made{{command}, ranks, info != nullptr ? info->entries() : Info::Entries{}};
   for (; arguments != nullptr && *arguments != nullptr; ++arguments) made.words.emplace_back(*arguments);

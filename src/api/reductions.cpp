@@ -70,7 +70,8 @@ void reduce_scatter_block(const void* sendbuf, void* recvbuf, Count recvcount, c
 void scan(const void* sendbuf, void* recvbuf, Count count, const Datatype& type, const Op& op, Comm& comm,
           Form form, bool exclusive = false) {
   if (comm.inter())
-    throw_mpi_error(MPI_ERR_COMM, "a scan is not defined on an intercommunicator; use MPI_Intercomm_merge first");
+    throw_mpi_error(MPI_ERR_COMM,
+                    "a scan is not defined on an intercommunicator; use MPI_Intercomm_merge first");
   const Buffer receive = exclusive && comm.rank == 0 ? Buffer{} : checked(recvbuf, count, type, "recvbuf");
   // Rank 0 of an exscan receives nothing, but must refuse this as the others do, or it would go on alone.
   if (sendbuf == recvbuf) {
@@ -91,7 +92,8 @@ void reduce_local(const void* inbuf, void* inoutbuf, Count count, const Datatype
   const coll::Reducer reducer(op, type);
   const Buffer in = checked(inbuf, count, type, "inbuf"), inout = checked(inoutbuf, count, type, "inoutbuf");
   if (in.size == 0) return;
-  if (inbuf == inoutbuf) throw_mpi_error(MPI_ERR_BUFFER, "inbuf and inoutbuf are the same memory; pass two buffers");
+  if (inbuf == inoutbuf)
+    throw_mpi_error(MPI_ERR_BUFFER, "inbuf and inoutbuf are the same memory; pass two buffers");
   if (is_memory(inbuf) && is_memory(inoutbuf)) {
     if (reducer.calls_user()) return reducer.call_user(inbuf, inoutbuf, count);
     if (type.predefined()) return op.kernel(type)(inbuf, inoutbuf, static_cast<std::size_t>(count));

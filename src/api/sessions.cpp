@@ -47,7 +47,8 @@ void session_get_nth_pset(Session& session, const Info* /*info*/, int n, int& le
 
 Ref<comm::Group> process_set(Session& session, std::string_view name) {
   Ref<comm::Group> group = session::process_set(still_open(session), name);
-  if (!group) throw_mpi_error(MPI_ERR_ARG, "there is no process set '{}'; MPI_Session_get_nth_pset lists them", name);
+  if (!group)
+    throw_mpi_error(MPI_ERR_ARG, "there is no process set '{}'; MPI_Session_get_nth_pset lists them", name);
   return group;
 }
 

@@ -24,11 +24,13 @@ void sparse_exchange(const void* sendbuf, int outdegree, std::span<const int> de
     const Count count = type->size == 0 ? 0 : static_cast<Count>(size) / type->size;
     if (static_cast<std::size_t>(count * type->size) != size) {
       throw_mpi_error(MPI_ERR_TRUNCATE,
-           "rank {} sent {} bytes, which is no whole number of items; use matching datatypes", source, size);
+                      "rank {} sent {} bytes, which is no whole number of items; use matching datatypes",
+                      source, size);
     }
     void* recvbuf = nullptr;
     if (const int code = buffer_fn(source, count, &recvbuf, extra_state); code != MPI_SUCCESS)
-      throw_mpi_error(code, "buffer_fn refused the message from rank {}, which is lost; see why it failed", source);
+      throw_mpi_error(code, "buffer_fn refused the message from rank {}, which is lost; see why it failed",
+                      source);
     return checked_data(recvbuf, count, *type, "the buffer that buffer_fn gave");
   };
   form.launch(comm, std::move(exchange));

@@ -170,15 +170,15 @@ void t_category_get_num_events(int index, int& count) {
   count = count_of(at(catalog().categories, index).events);
 }
 
-template <std::vector<int> Category::*members>
+template <std::vector<int> CategoryInfo::*members>
 void get_members(int index, int /*length*/, std::span<int> indices) {
   const std::vector<int>& all = at(catalog().categories, index).*members;
   std::copy_n(all.begin(), std::min(all.size(), indices.size()), indices.begin());
 }
-constexpr auto t_category_get_cvars = get_members<&Category::controls>,
-               t_category_get_pvars = get_members<&Category::performances>,
-               t_category_get_events = get_members<&Category::events>,
-               t_category_get_categories = get_members<&Category::categories>;
+constexpr auto t_category_get_cvars = get_members<&CategoryInfo::controls>,
+               t_category_get_pvars = get_members<&CategoryInfo::performances>,
+               t_category_get_events = get_members<&CategoryInfo::events>,
+               t_category_get_categories = get_members<&CategoryInfo::categories>;
 
 }  // namespace
 }  // namespace vb::api

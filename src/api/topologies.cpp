@@ -59,7 +59,8 @@ void cart_coords(const Comm& comm, int rank, int maxdims, int* coords) {
   const auto& grid = topology_as<Grid>(comm);
   if (!is_peer(rank, comm)) reject_rank(rank, "rank", comm, MPI_ERR_RANK);
   if (maxdims < count_of(grid.dims)) {
-    throw_mpi_error(MPI_ERR_ARG, "maxdims is {}; pass arrays for the grid's {} dimensions", maxdims, grid.dims.size());
+    throw_mpi_error(MPI_ERR_ARG, "maxdims is {}; pass arrays for the grid's {} dimensions", maxdims,
+                    grid.dims.size());
   }
   copy_out(grid.coords_of(rank), maxdims, coords, "coords");
 }
@@ -78,8 +79,8 @@ void cart_rank(const Comm& comm, const int* coords, int& rank) {
 void cart_shift(const Comm& comm, int direction, int disp, int& source, int& dest) {
   const auto& grid = topology_as<Grid>(comm);
   if (direction < 0 || direction >= count_of(grid.dims)) {
-    throw_mpi_error(MPI_ERR_ARG, "direction is {}, but the grid has {} dimensions; count them from 0", direction,
-         grid.dims.size());
+    throw_mpi_error(MPI_ERR_ARG, "direction is {}, but the grid has {} dimensions; count them from 0",
+                    direction, grid.dims.size());
   }
   source = grid.shifted(comm.rank, direction, -Count{disp});
   dest = grid.shifted(comm.rank, direction, disp);

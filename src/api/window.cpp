@@ -66,7 +66,8 @@ void win_detach(Window& window, const void* base) { attachments_of(window).detac
 
 void win_shared_query(Window& window, int rank, MPI_Aint& size, Count& unit, void*& base) {
   if (window.dynamic()) {
-    throw_mpi_error(MPI_ERR_RMA_FLAVOR, "a dynamic window has no memory to query; use MPI_Win_allocate_shared");
+    throw_mpi_error(MPI_ERR_RMA_FLAVOR,
+                    "a dynamic window has no memory to query; use MPI_Win_allocate_shared");
   }
   is_target(rank, window);
   const Window::Share share = window.share_of(rank);
@@ -90,7 +91,8 @@ int checked(int assertion) {
   constexpr int known =
       MPI_MODE_NOCHECK | MPI_MODE_NOSTORE | MPI_MODE_NOPUT | MPI_MODE_NOPRECEDE | MPI_MODE_NOSUCCEED;
   if ((assertion & ~known) != 0) {
-    throw_mpi_error(MPI_ERR_ASSERT, "assert is {}; pass 0, or MPI_MODE_NO... constants joined by bitwise or", assertion);
+    throw_mpi_error(MPI_ERR_ASSERT, "assert is {}; pass 0, or MPI_MODE_NO... constants joined by bitwise or",
+                    assertion);
   }
   return assertion;
 }
@@ -108,9 +110,11 @@ void win_test(Window& window, int& flag) { flag = window.epochs.finish_exposure(
 
 void win_lock(int lock_type, int rank, int assertion, Window& window) {
   if (lock_type != MPI_LOCK_EXCLUSIVE && lock_type != MPI_LOCK_SHARED) {
-    throw_mpi_error(MPI_ERR_LOCKTYPE, "lock_type is {}; pass MPI_LOCK_EXCLUSIVE or MPI_LOCK_SHARED", lock_type);
+    throw_mpi_error(MPI_ERR_LOCKTYPE, "lock_type is {}; pass MPI_LOCK_EXCLUSIVE or MPI_LOCK_SHARED",
+                    lock_type);
   }
-  const auto hold = lock_type == MPI_LOCK_SHARED ? rma::Target::LockType::shared : rma::Target::LockType::exclusive;
+  const auto hold =
+      lock_type == MPI_LOCK_SHARED ? rma::Target::LockType::shared : rma::Target::LockType::exclusive;
   if (is_target(rank, window)) window.epochs.lock(rank, hold, checked(assertion));
 }
 

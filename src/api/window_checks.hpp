@@ -11,8 +11,8 @@ inline bool is_target(int rank, const rma::Window& window) {
   if (window.has_rank(rank)) [[likely]]
     return true;
   if (rank != MPI_PROC_NULL) {
-    throw_mpi_error(MPI_ERR_RANK, "the target is rank {}, but the window has {} ranks; use 0 to {}", rank, window.ranks,
-         window.ranks - 1);
+    throw_mpi_error(MPI_ERR_RANK, "the target is rank {}, but the window has {} ranks; use 0 to {}", rank,
+                    window.ranks, window.ranks - 1);
   }
   return false;
 }

@@ -21,7 +21,8 @@ class Error : public std::runtime_error {
 };
 
 template <class... Args>
-[[noreturn, gnu::cold, gnu::noinline]] void throw_mpi_error(int code, fmt::format_string<Args...> text, Args... args) {
+[[noreturn, gnu::cold, gnu::noinline]] void throw_mpi_error(int code, fmt::format_string<Args...> text,
+                                                            Args... args) {
   throw Error(code, fmt::vformat(text, fmt::make_format_args(args...)));
 }
 
@@ -54,7 +55,8 @@ std::string errno_text(int number);
 
 // Thrown when the machine or a setting keeps a part from starting. It reaches users as MPI_ERR_OTHER.
 template <class... Args>
-[[noreturn, gnu::cold, gnu::noinline]] void throw_setup_error(fmt::format_string<Args...> text, Args... args) {
+[[noreturn, gnu::cold, gnu::noinline]] void throw_setup_error(fmt::format_string<Args...> text,
+                                                              Args... args) {
   throw std::runtime_error(fmt::vformat(text, fmt::make_format_args(args...)));
 }
 

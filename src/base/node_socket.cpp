@@ -34,7 +34,8 @@ NodeSocket::~NodeSocket() {
 void NodeSocket::bind_name() const {
   const UnixAddress address = UnixAddress::abstract(name);
   if (bind(get(), address.get(), address.size()) != 0)
-    throw_setup_error("cannot name a Unix socket: {}; allow abstract sockets in the security policy", errno_text(errno));
+    throw_setup_error("cannot name a Unix socket: {}; allow abstract sockets in the security policy",
+                      errno_text(errno));
 }
 
 bool NodeSocket::replace_all(const std::function<Descriptor()>& make) {

@@ -50,7 +50,7 @@ Handle Object::take_slot() {
     handle = all.next_unused++;
   } else {
     throw_setup_error("this process holds {} handles, which is the limit; complete requests and free objects",
-           slot_count - first_dynamic_slot);
+                      slot_count - first_dynamic_slot);
   }
   handle_.store(handle, std::memory_order_relaxed);
   slot(handle).store(this, std::memory_order_release);

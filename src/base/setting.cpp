@@ -87,7 +87,7 @@ void Setting::load() {
     if (found == all().end() || *found == &settings_file) {
       const auto meant = found == all().end() ? meant_by(variable) : std::nullopt;
       throw_setup_error("{}: {} is no setting for a file; {}", place, given,
-             meant ? fmt::format("did you mean {}?", *meant) : "verbena-info lists them");
+                        meant ? fmt::format("did you mean {}?", *meant) : "verbena-info lists them");
     }
     const std::string text = assignment.value((*found)->accepted_text().ends_with("path"));
     if (!(*found)->take(text))

@@ -37,8 +37,8 @@ std::string Assignment::value(bool path) const {
     for (std::size_t end = 0; (end = text.find(closing, end)) != std::string_view::npos; ++end) {
       if (only_comment(text.substr(end + closing.size()))) return std::string(trim(text.substr(0, end)));
     }
-    throw_setup_error("{}: the value of {} opens with {} but does not end with {}; quote all of it or none", place, name,
-           opening, closing);
+    throw_setup_error("{}: the value of {} opens with {} but does not end with {}; quote all of it or none",
+                      place, name, opening, closing);
   }
   std::size_t comment = text.find('#');
   while (path && comment != std::string_view::npos && !starts_comment(text, comment))
@@ -55,7 +55,8 @@ std::vector<Assignment> read_settings_file(const std::string& path) {
   if (!file.is_open() || file.bad())
     throw_setup_error("cannot read {}: {}; correct VERBENA_SETTINGS_FILE", path, errno_text(errno));
   if (text.size() > longest || text.find('\0') != std::string::npos)
-    throw_setup_error("{} is not UTF-8 text of at most 64 KiB; save it so, or correct VERBENA_SETTINGS_FILE", path);
+    throw_setup_error("{} is not UTF-8 text of at most 64 KiB; save it so, or correct VERBENA_SETTINGS_FILE",
+                      path);
 
   std::vector<Assignment> assignments;
   std::string_view rest = text;
@@ -72,8 +73,8 @@ std::vector<Assignment> read_settings_file(const std::string& path) {
     if (found.name != "FORMAT") {
       assignments.push_back(std::move(found));
     } else if (parse_integer(found.value(false)) != 1) {
-      throw_setup_error("{}: the format is \"{}\", and this release reads 1; tune again with this release", found.place,
-             found.value(false));
+      throw_setup_error("{}: the format is \"{}\", and this release reads 1; tune again with this release",
+                        found.place, found.value(false));
     }
   }
   return assignments;

@@ -62,12 +62,14 @@ void SharedMemory::Withdraw::operator()(Offer* offer) const {
 SharedMemory::SharedMemory(std::size_t size) {
   // The kernel would answer with a deadly SIGXFSZ.
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
-    throw_setup_error("cannot create {} bytes of shared memory, which counts as a file; raise ulimit -f", size);
+    throw_setup_error("cannot create {} bytes of shared memory, which counts as a file; raise ulimit -f",
+                      size);
   Server& own = server();
   offer_.reset(new Offer);
   if (!offer_->file || ftruncate(offer_->file.get(), static_cast<off_t>(size)) != 0) {
-    throw_setup_error("cannot create {} bytes of shared memory: {}; check the limits on open files and file size", size,
-           errno_text(errno));
+    throw_setup_error(
+        "cannot create {} bytes of shared memory: {}; check the limits on open files and file size", size,
+        errno_text(errno));
   }
   map(offer_->file, size);
   const std::lock_guard lock(own.mutex);
@@ -104,7 +106,7 @@ void SharedMemory::map(const Descriptor& file, std::size_t size) {
   void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (address == MAP_FAILED) {
     throw_setup_error("cannot map {} bytes of shared memory: {}; ask for less or raise ulimit -v", size,
-           errno_text(errno));
+                      errno_text(errno));
   }
   mapping_ = {static_cast<std::byte*>(address), Unmap{size}};
 }
@@ -119,8 +121,8 @@ void SharedMemory::align(std::size_t alignment) {
       mremap(data(), length, length, MREMAP_MAYMOVE | MREMAP_FIXED, place) == MAP_FAILED) {
     const int error = errno;
     if (reserved != MAP_FAILED) munmap(reserved, length + alignment);
-    throw_setup_error("cannot align {} bytes of shared memory to {}: {}; ask for less or raise ulimit -v", size(),
-           alignment, errno_text(error));
+    throw_setup_error("cannot align {} bytes of shared memory to {}: {}; ask for less or raise ulimit -v",
+                      size(), alignment, errno_text(error));
   }
   munmap(reserved, skipped);
   munmap(place + length, alignment - skipped);

@@ -29,8 +29,9 @@ pthread_t start_thread(const char* name, std::function<void()> run) {
     pthread_attr_destroy(&small);
   }
   if (error != 0) {
-    throw_setup_error("cannot start the thread {}: {}; raise the limits on the address space and on processes", name,
-           errno_text(error));
+    throw_setup_error(
+        "cannot start the thread {}: {}; raise the limits on the address space and on processes", name,
+        errno_text(error));
   }
   static_cast<void>(owned.release());
   pthread_setname_np(thread, name);

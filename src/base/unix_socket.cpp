@@ -20,7 +20,8 @@ struct Message {
   std::uint64_t word = 0;
   iovec data{&word, sizeof word};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-  // Without the padding, the kernel delivers one descriptor and closes any more that a remote-job peer has sent.
+  // Without the padding, the kernel delivers one descriptor and closes any more that a remote-job peer has
+  // sent.
   msghdr header{.msg_iov = &data,
                 .msg_iovlen = 1,
                 .msg_control = control.data(),
@@ -68,7 +69,8 @@ std::optional<UnixAddress> UnixAddress::file(std::string_view path) {
 
 Descriptor make_unix_socket() {
   Descriptor made(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (!made) throw_setup_error("cannot make a Unix socket: {}; check the limit on open files", errno_text(errno));
+  if (!made)
+    throw_setup_error("cannot make a Unix socket: {}; check the limit on open files", errno_text(errno));
   return made;
 }
 

@@ -58,7 +58,8 @@ void check_subgroup(const Comm& parent, const Group& group) {
   if (&group == parent.group.get()) return;
   for (int rank = 0; rank < group.size(); ++rank) {
     if (parent.group->contains(group[rank])) continue;
-    throw_mpi_error(MPI_ERR_GROUP, "rank {} of the group is not in the communicator; pass a subset of its group", rank);
+    throw_mpi_error(MPI_ERR_GROUP,
+                    "rank {} of the group is not in the communicator; pass a subset of its group", rank);
   }
 }
 
@@ -68,7 +69,8 @@ struct Choice {
 };
 
 // Those members of `group` that chose `color`, by key. Their terms are added to `proposal`.
-Ref<Group> chosen(const Group& group, std::span<const Choice> choices, Count color, ContextProposal& proposal) {
+Ref<Group> chosen(const Group& group, std::span<const Choice> choices, Count color,
+                  ContextProposal& proposal) {
   std::vector<std::pair<Count, int>> order;
   for (int rank = 0; rank < group.size(); ++rank) {
     if (choices[rank].color != color) continue;
@@ -139,7 +141,8 @@ Ref<Comm> join(const CreationGroup& team, int leader, const FindBridge& find_bri
     remote = theirs_for(team.me == leader ? local.members() : std::vector<Peer>());
   }
   if (std::any_of(remote.begin(), remote.end(), [&](Peer peer) { return local.contains(peer); })) {
-    throw_mpi_error(MPI_ERR_COMM, "the local and the remote group overlap; an intercommunicator needs disjoint groups");
+    throw_mpi_error(MPI_ERR_COMM,
+                    "the local and the remote group overlap; an intercommunicator needs disjoint groups");
   }
   proposal.combine(other.proposal);
   return build(proposal, &local, local.derive(std::move(remote)));
@@ -210,8 +213,9 @@ Ref<Comm> merge(Comm& intercomm, bool high) {
   const CreationGroup team(intercomm);
   const std::uint16_t own_flag = team.me < team.first->size() ? first_is_high : second_is_high;
   const ContextProposal proposal = agree_now(team, high ? own_flag : 0);
-  return inherit(intercomm, build(proposal, proposal.flags == first_is_high ? unite(*team.second, *team.first)
-                                                                      : unite(*team.first, *team.second)));
+  return inherit(intercomm,
+                 build(proposal, proposal.flags == first_is_high ? unite(*team.second, *team.first)
+                                                                 : unite(*team.first, *team.second)));
 }
 
 void meet(Comm& comm) { agree_now(CreationGroup(comm)); }

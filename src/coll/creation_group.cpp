@@ -123,8 +123,7 @@ Task deliver(const CreationGroup& team, std::vector<Edge>& routed) {
     const auto stays = [&](const Edge& edge) {
       return ((Count{edge.to} - team.me + team.size()) % team.size() & distance) == 0;
     };
-    const std::size_t staying =
-        std::stable_partition(routed.begin(), routed.end(), stays) - routed.begin();
+    const std::size_t staying = std::stable_partition(routed.begin(), routed.end(), stays) - routed.begin();
     const std::vector<Edge> leaving(routed.begin() + static_cast<std::ptrdiff_t>(staying), routed.end());
     const std::size_t sent = leaving.size();
     std::size_t arriving = 0;

@@ -37,9 +37,10 @@ void State::set_up_segment(Call& call) {
 }
 
 void Call::report_mismatch() {
-  throw_mpi_error(MPI_ERR_TRUNCATE,
-       "the ranks disagree about the amount of data; pass counts and datatypes that give the same size on "
-       "each");
+  throw_mpi_error(
+      MPI_ERR_TRUNCATE,
+      "the ranks disagree about the amount of data; pass counts and datatypes that give the same size on "
+      "each");
 }
 
 }  // namespace vb::coll

@@ -1,10 +1,10 @@
 // From one call's arguments to its blocking, nonblocking or persistent form.
 #pragma once
 
-#include "coll/shm/segment.hpp"
+#include "coll/async/progress.hpp"
 #include "coll/calls.hpp"
 #include "coll/offload/offload.hpp"
-#include "coll/async/progress.hpp"
+#include "coll/shm/segment.hpp"
 #include "pt2pt/request.hpp"
 
 namespace vb::coll {
@@ -43,8 +43,8 @@ struct State : Attachment {
   std::int64_t blocking_calls = 0, segment_due = 0;
   std::shared_ptr<const Nodes> nodes;
   std::unique_ptr<ShmCollSegment> segment;
-  std::unique_ptr<offload::Offload> offload;  // Only on an intracommunicator that spans nodes.
-  std::unique_ptr<Attachment> atomic_barrier;        // Of offloaded barriers.
+  std::unique_ptr<offload::Offload> offload;   // Only on an intracommunicator that spans nodes.
+  std::unique_ptr<Attachment> atomic_barrier;  // Of offloaded barriers.
 };
 
 // A task that owns its call.

@@ -13,11 +13,12 @@ namespace {
   if (op.operation == Operation::replace || op.operation == Operation::no_op)
     throw_mpi_error(MPI_ERR_OP, "{} is only for one-sided accumulates; choose another operation", op.name);
   if (type.basic == nullptr) {
-    throw_mpi_error(MPI_ERR_OP, "{} cannot combine a datatype made of several predefined ones; use MPI_Op_create",
-         op.name);
+    throw_mpi_error(MPI_ERR_OP,
+                    "{} cannot combine a datatype made of several predefined ones; use MPI_Op_create",
+                    op.name);
   }
-  throw_mpi_error(MPI_ERR_OP, "{} is not defined on {}; choose a datatype that fits it, or use MPI_Op_create", op.name,
-       type.basic->name.empty() ? "this datatype" : type.basic->name);
+  throw_mpi_error(MPI_ERR_OP, "{} is not defined on {}; choose a datatype that fits it, or use MPI_Op_create",
+                  op.name, type.basic->name.empty() ? "this datatype" : type.basic->name);
 }
 
 // Room for items as a user's function expects to find them, gaps and all.

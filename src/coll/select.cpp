@@ -129,7 +129,8 @@ Team for_reduction(Team team, const Reduction& job) {
   if (team.nodes != nullptr &&
       (reproducible.get() || !(job.reducer->commutative() || team.nodes->consecutive)))
     team.nodes = nullptr;
-  if (job.reducer->unit() * static_cast<std::size_t>(team.size) > ShmCollSegment::round_capacity) team.segment = nullptr;
+  if (job.reducer->unit() * static_cast<std::size_t>(team.size) > ShmCollSegment::round_capacity)
+    team.segment = nullptr;
   return team;
 }
 

@@ -37,9 +37,9 @@ struct Call {
   comm::ContextId context;
   int tag;
   int rank;
-  const Nodes* nodes = nullptr;    // Null on one node.
-  ShmCollSegment* segment = nullptr;          // Of this rank's node, if the call may use it.
-  Transport* transport = nullptr;  // Set if the call is offloaded.
+  const Nodes* nodes = nullptr;       // Null on one node.
+  ShmCollSegment* segment = nullptr;  // Of this rank's node, if the call may use it.
+  Transport* transport = nullptr;     // Set if the call is offloaded.
   bool mismatched =
       false;  // The ranks disagree about a size. That is reported once all have done their part.
 
@@ -118,8 +118,8 @@ struct Team {
 
   Call* call;
   int rank, size;
-  const Nodes* nodes = nullptr;  // Set if the team spans nodes, and some node has several of its ranks.
-  ShmCollSegment* segment = nullptr;        // Set if the team is one node's ranks, and they share memory.
+  const Nodes* nodes = nullptr;       // Set if the team spans nodes, and some node has several of its ranks.
+  ShmCollSegment* segment = nullptr;  // Set if the team is one node's ranks, and they share memory.
   const int* members = nullptr;
   int replaced = nobody, replacement = nobody, gap = nobody;
   TagOffset tag_offset = within_group;

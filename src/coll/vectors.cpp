@@ -32,10 +32,10 @@ HWY_INLINE V apply(V a, V b) {
 template <Operation operation, class T>
 std::size_t combine(const T* left, const T* right, T* out, std::size_t count) {
   const hn::ScalableTag<T> tag;
-  const std::size_t tags_per_call = hn::Lanes(tag);
+  const std::size_t lanes = hn::Lanes(tag);
   std::size_t done = 0;
-  for (; done + 2 * tags_per_call <= count; done += 2 * tags_per_call) {
-    const std::size_t next = done + tags_per_call;
+  for (; done + 2 * lanes <= count; done += 2 * lanes) {
+    const std::size_t next = done + lanes;
     const auto first = apply<operation>(hn::LoadU(tag, left + done), hn::LoadU(tag, right + done));
     const auto second = apply<operation>(hn::LoadU(tag, left + next), hn::LoadU(tag, right + next));
     hn::StoreU(first, tag, out + done);

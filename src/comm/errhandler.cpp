@@ -15,7 +15,7 @@ namespace {
 void Errhandler::check_serves(Kind kind) const {
   if (predefined() || serves == kind) return;
   throw_mpi_error(MPI_ERR_ERRHANDLER,
-       "the error handler was made for another kind of object; create one with the matching call");
+                  "the error handler was made for another kind of object; create one with the matching call");
 }
 
 }  // namespace vb::comm

@@ -24,15 +24,16 @@ void check_distinct(std::span<const int> ranks) {
   std::vector<int> sorted(ranks.begin(), ranks.end());
   std::sort(sorted.begin(), sorted.end());
   const auto twice = std::adjacent_find(sorted.begin(), sorted.end());
-  if (twice != sorted.end()) throw_mpi_error(MPI_ERR_RANK, "rank {} is named twice; name each rank once", *twice);
+  if (twice != sorted.end())
+    throw_mpi_error(MPI_ERR_RANK, "rank {} is named twice; name each rank once", *twice);
 }
 
 // How many ranks the triple names. Its last need not be a rank, so long as the stride steps over it.
 int checked_length(const Group& group, const int (&range)[3]) {
   const auto [first, last, stride] = range;
   if (stride == 0 || (stride > 0 ? first > last : first < last)) {
-    throw_mpi_error(MPI_ERR_ARG, "a stride of {} does not lead from rank {} to rank {}; correct the range", stride,
-         first, last);
+    throw_mpi_error(MPI_ERR_ARG, "a stride of {} does not lead from rank {} to rank {}; correct the range",
+                    stride, first, last);
   }
   const Count steps = (Count{last} - first) / stride;
   check_rank(group, first);
@@ -45,7 +46,7 @@ int checked_length(const Group& group, const int (&range)[3]) {
 bool Group::has_remote_job_peers() const {
   if (size_ == 0) return false;
   return runtime::in_remote_job(members_.empty() ? std::max((*this)[0], (*this)[size_ - 1])
-                                               : members_[by_peer_.back()]);
+                                                 : members_[by_peer_.back()]);
 }
 
 Group::Group(std::vector<Peer> members) : Object(object_kind), size_(static_cast<int>(members.size())) {
@@ -95,7 +96,7 @@ Group& empty_group() { return empty; }
 void check_rank(const Group& group, Count rank) {
   if (rank >= 0 && rank < group.size()) return;
   throw_mpi_error(MPI_ERR_RANK, "rank {} is not in a group of {}; use ranks from 0 and below the size", rank,
-       group.size());
+                  group.size());
 }
 
 int compare(const Group& first, const Group& second) {

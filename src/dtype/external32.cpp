@@ -52,11 +52,12 @@ void encode(const Datatype& element, std::byte* native, std::byte* out, Count co
     for (; count > 0; --count, native += wide, out += narrow) {
       if (std::count(native + narrow, native + wide, extension(element, native[narrow - 1])) !=
           wide - narrow) {
-        throw_mpi_error(MPI_ERR_CONVERSION,
-             "a value of {} does not fit the {} bytes that external32 gives it; use a type of fixed width, "
-             "such "
-             "as MPI_INT64_T",
-             wide == 8 ? "a long" : "a wchar_t", narrow);
+        throw_mpi_error(
+            MPI_ERR_CONVERSION,
+            "a value of {} does not fit the {} bytes that external32 gives it; use a type of fixed width, "
+            "such "
+            "as MPI_INT64_T",
+            wide == 8 ? "a long" : "a wchar_t", narrow);
       }
       std::reverse_copy(native, native + narrow, out);
     }

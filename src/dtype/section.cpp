@@ -19,10 +19,11 @@ Typemap map_of(const CFI_cdesc_t& descriptor) {
 
 void check_inside(Count from, Count size, const Typemap& section, const char* name) {
   if (from >= 0 && size <= section.size - from) return;
-  throw_mpi_error(MPI_ERR_BUFFER,
-       "{} is an array section of {} bytes, and the call reaches {} bytes from its byte {}; check the count, "
-       "the datatype and any displacement",
-       name, section.size, size, from);
+  throw_mpi_error(
+      MPI_ERR_BUFFER,
+      "{} is an array section of {} bytes, and the call reaches {} bytes from its byte {}; check the count, "
+      "the datatype and any displacement",
+      name, section.size, size, from);
 }
 
 struct Collector : Walk<Collector> {

@@ -7,9 +7,10 @@ namespace vb::dtype {
 namespace {
 
 [[noreturn]] void too_large() {
-  throw_mpi_error(MPI_ERR_VALUE_TOO_LARGE,
-       "the datatype's size, extent or bounds would not fit in 64 bits; check its counts, strides and "
-       "displacements");
+  throw_mpi_error(
+      MPI_ERR_VALUE_TOO_LARGE,
+      "the datatype's size, extent or bounds would not fit in 64 bits; check its counts, strides and "
+      "displacements");
 }
 
 Count difference(Count a, Count b) {

@@ -18,11 +18,13 @@ constexpr int ways = MPI_MODE_RDONLY | MPI_MODE_RDWR | MPI_MODE_WRONLY;
 int flags_for(int amode) {
   const auto has = [amode](int modes) { return (amode & modes) != 0; };
   if (std::popcount(static_cast<unsigned>(amode & ways)) != 1 || amode < 0 || amode >= 2 * MPI_MODE_WRONLY)
-    throw_mpi_error(MPI_ERR_AMODE, "amode is {}; it needs exactly one of MPI_MODE_RDONLY, _RDWR and _WRONLY", amode);
+    throw_mpi_error(MPI_ERR_AMODE, "amode is {}; it needs exactly one of MPI_MODE_RDONLY, _RDWR and _WRONLY",
+                    amode);
   if (has(MPI_MODE_RDONLY) && has(MPI_MODE_CREATE | MPI_MODE_EXCL))
     throw_mpi_error(MPI_ERR_AMODE, "a file cannot be created for reading only; use MPI_MODE_RDWR");
   if (has(MPI_MODE_RDWR) && has(MPI_MODE_SEQUENTIAL))
-    throw_mpi_error(MPI_ERR_AMODE, "a sequential file is either read or written; use MPI_MODE_RDONLY or _WRONLY");
+    throw_mpi_error(MPI_ERR_AMODE,
+                    "a sequential file is either read or written; use MPI_MODE_RDONLY or _WRONLY");
   return has(MPI_MODE_RDONLY) ? O_RDONLY : has(MPI_MODE_RDWR) ? O_RDWR : O_WRONLY;
 }
 
@@ -83,16 +85,17 @@ void File::together(const std::function<void()>& action) {
   reduce_max(*comm, {&last, 1});
   if (last < 0) return;
   pt2pt::run_task(*comm->channel, coll::bcast(*comm, &failure, sizeof failure, static_cast<int>(last)));
-  throw_mpi_error(failure.code, "{}{}", last == comm->rank ? "" : fmt::format("on rank {} of the file: ", last),
-       std::string_view(failure.text.data()));
+  throw_mpi_error(failure.code, "{}{}",
+                  last == comm->rank ? "" : fmt::format("on rank {} of the file: ", last),
+                  std::string_view(failure.text.data()));
 }
 
 void File::check_same(Count value, const char* what) {
   std::array values{value, ~value};
   reduce_max(*comm, values);
   if (values[0] != ~values[1])
-    throw_mpi_error(MPI_ERR_NOT_SAME, "{} is {} on one rank and {} on another; pass the same on all", what, ~values[1],
-         values[0]);
+    throw_mpi_error(MPI_ERR_NOT_SAME, "{} is {} on one rank and {} on another; pass the same on all", what,
+                    ~values[1], values[0]);
 }
 
 bool File::on_any_rank(bool condition) {

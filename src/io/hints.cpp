@@ -62,7 +62,8 @@ unsigned file_permissions(const comm::Info* info) {
   unsigned mode = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), mode, 8);
   if (error != std::errc{} || end != text.end() || mode > 07777)
-    throw_mpi_error(MPI_ERR_INFO_VALUE, "file_perm is \"{}\"; give it in octal, up to 7777, such as 0640", text);
+    throw_mpi_error(MPI_ERR_INFO_VALUE, "file_perm is \"{}\"; give it in octal, up to 7777, such as 0640",
+                    text);
   return mode;
 }
 

@@ -56,8 +56,9 @@ Storage open_after_rank_0(const std::string& path, int flags, const Attributes& 
   found = open_if_found(path, flags);
   if (!found && Storage::exists_on_server(path)) found = open_if_found(path, flags);
   if (!found)
-    throw_mpi_error(MPI_ERR_NO_SUCH_FILE, "\"{:.200}\" does not exist here, though rank 0 has opened its file; {}", path,
-         use_shared);
+    throw_mpi_error(MPI_ERR_NO_SUCH_FILE,
+                    "\"{:.200}\" does not exist here, though rank 0 has opened its file; {}", path,
+                    use_shared);
   return std::move(*found);
 }
 
@@ -89,7 +90,8 @@ void File::check_one_file(const Attributes& first) {
   const LockProbe probe = probe_locks();
   together([&] {
     if (!sure && !probe.seen && !same_without_lock(first, own, probe.held))
-      throw_mpi_error(MPI_ERR_NOT_SAME, "\"{:.200}\" is not the file that rank 0 has opened; {}", path_, use_shared);
+      throw_mpi_error(MPI_ERR_NOT_SAME, "\"{:.200}\" is not the file that rank 0 has opened; {}", path_,
+                      use_shared);
   });
 }
 

@@ -49,9 +49,9 @@ const Representation& Representation::named(std::string_view name) {
   const auto found = std::ranges::find(known(), name, &Representation::name);
   if (found == known().end()) {
     throw_mpi_error(MPI_ERR_UNSUPPORTED_DATAREP,
-         "datarep is \"{:.128}\"; use exactly native, internal, external32 or a name from "
-         "MPI_Register_datarep",
-         name);
+                    "datarep is \"{:.128}\"; use exactly native, internal, external32 or a name from "
+                    "MPI_Register_datarep",
+                    name);
   }
   return *found;
 }
@@ -59,7 +59,8 @@ const Representation& Representation::named(std::string_view name) {
 void Representation::add(Representation added) {
   const std::lock_guard lock(mutex);
   if (std::ranges::count(known(), added.name, &Representation::name) > 0)
-    throw_mpi_error(MPI_ERR_DUP_DATAREP, "the representation \"{}\" exists already; choose another name", added.name);
+    throw_mpi_error(MPI_ERR_DUP_DATAREP, "the representation \"{}\" exists already; choose another name",
+                    added.name);
   known().push_back(std::move(added));
 }
 

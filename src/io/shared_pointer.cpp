@@ -23,7 +23,7 @@ constexpr Count unanswered = -1;
 
 void on_question(Channel& channel, runtime::Peer from, Question question, Bytes place) {
   channel.vc(from).send(Message::file_answer, Answer{load<std::atomic<Count>*>(place.data()),
-                                                       question.pointer->fetch_add(question.amount)});
+                                                     question.pointer->fetch_add(question.amount)});
 }
 void on_answer(Channel& /*channel*/, runtime::Peer /*from*/, Answer answer, Bytes /*none*/) {
   *answer.place = answer.before;

@@ -46,18 +46,21 @@ View::View(Count displacement, const dtype::Datatype& tile, bool writable)
       ascending(tile.extent >= tile.true_extent && ascends(tile.layout, false)),
       tile_(&tile) {
   if (tile.true_lb < 0 || tile.extent < 0)
-    throw_mpi_error(MPI_ERR_IO, "filetype has a negative displacement or extent; shift it, and lower disp instead");
-  if (!ascending && !ascends(tile.layout, !writable)) {
     throw_mpi_error(MPI_ERR_IO,
-         "filetype's blocks go backwards{}; sort them, and reorder the data with the datatype in memory",
-         writable ? " or overlap" : "");
+                    "filetype has a negative displacement or extent; shift it, and lower disp instead");
+  if (!ascending && !ascends(tile.layout, !writable)) {
+    throw_mpi_error(
+        MPI_ERR_IO,
+        "filetype's blocks go backwards{}; sort them, and reorder the data with the datatype in memory",
+        writable ? " or overlap" : "");
   }
 }
 
 Buffer View::bytes(Count from, Count size) const {
   if (size == 0) return {};
   const dtype::Datatype& tile = *tile_;
-  if (tile.size == 0) throw_mpi_error(MPI_ERR_IO, "the view's file type is empty; set one that has room for the data");
+  if (tile.size == 0)
+    throw_mpi_error(MPI_ERR_IO, "the view's file type is empty; set one that has room for the data");
   const __int128_t last = __int128_t{from} + size - 1;
   if (last >= largest ||
       last / tile.size * tile.extent + displacement + tile.true_lb + tile.true_extent > largest)

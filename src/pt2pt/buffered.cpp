@@ -35,13 +35,12 @@ Channel& waiting_channel() {
   return runtime::channel(1);
 }
 
-runtime::Task deliver(Ref<comm::Comm> comm, VirtualConnection& vc, Envelope envelope, std::vector<std::byte> copy,
-                      std::shared_ptr<Ledger> ledger, std::uint64_t ticket) {
+runtime::Task deliver(Ref<comm::Comm> comm, VirtualConnection& vc, Envelope envelope,
+                      std::vector<std::byte> copy, std::shared_ptr<Ledger> ledger, std::uint64_t ticket) {
   Batch batch(*comm);
   // A long message stays in the buffer that the user gave for it, and does not burden the receiver.
   const auto data = dtype::Buffer::raw(copy.data(), copy.size());
-  data.size > vc.max_payload ? batch.send_synchronous(vc, envelope, data)
-                               : batch.send(vc, envelope, data);
+  data.size > vc.max_payload ? batch.send_synchronous(vc, envelope, data) : batch.send(vc, envelope, data);
   co_await batch;
   const Guard guard(buffers_lock);
   ledger->used -= copy.size();
@@ -96,7 +95,8 @@ void send_buffered(comm::Comm& comm, const dtype::Buffer& data, int dest, int ta
   auto ledger = ledger_in(comm.send_buffer);
   if (!ledger && comm.session) ledger = ledger_in(comm.session->send_buffer);
   if (!ledger) ledger = ledger_in(process_buffer());
-  if (!ledger) throw_mpi_error(MPI_ERR_BUFFER, "no buffer is attached for buffered sends; call MPI_Buffer_attach first");
+  if (!ledger)
+    throw_mpi_error(MPI_ERR_BUFFER, "no buffer is attached for buffered sends; call MPI_Buffer_attach first");
 
   const auto fits = [&] {
     return ledger->buffer.address == MPI_BUFFER_AUTOMATIC ||
@@ -110,17 +110,18 @@ void send_buffered(comm::Comm& comm, const dtype::Buffer& data, int dest, int ta
       ledger->used += data.size;
       ticket = *ledger->in_flight.insert(++ledger->issued).first;
     } else if (polled_out) {
-      throw_mpi_error(MPI_ERR_BUFFER,
-           "a message of {} bytes does not fit the attached buffer of {}, of which {} are in use; attach a "
-           "larger "
-           "one, or MPI_BUFFER_AUTOMATIC",
-           data.size, ledger->buffer.size, ledger->used);
+      throw_mpi_error(
+          MPI_ERR_BUFFER,
+          "a message of {} bytes does not fit the attached buffer of {}, of which {} are in use; attach a "
+          "larger "
+          "one, or MPI_BUFFER_AUTOMATIC",
+          data.size, ledger->buffer.size, ledger->used);
     }
   }
   std::vector<std::byte> copy(data.size);
   data.pack(0, data.size, copy.data());
-  deliver(&comm, vc_for_send(comm, dest), {comm.context, comm.rank, tag}, std::move(copy),
-          std::move(ledger), ticket)
+  deliver(&comm, vc_for_send(comm, dest), {comm.context, comm.rank, tag}, std::move(copy), std::move(ledger),
+          ticket)
       .start();
 }
 

@@ -1,5 +1,6 @@
 // Bounds the memory of a channel's unexpected messages. The netmods' queues must keep draining, or one flood
-// would block every other message. So a sender is throttled instead: it keeps its data and sends only RTS messages.
+// would block every other message. So a sender is throttled instead: it keeps its data and sends only RTS
+// messages.
 #pragma once
 
 #include <limits>

@@ -13,7 +13,8 @@ namespace {
 constexpr double longest_wait_seconds = 0.001;
 
 void check(int code, const char* callback) {
-  if (code != MPI_SUCCESS) throw_mpi_error(code, "a generalized request's {} callback failed; see that code", callback);
+  if (code != MPI_SUCCESS)
+    throw_mpi_error(code, "a generalized request's {} callback failed; see that code", callback);
 }
 
 class Generalized;
@@ -42,7 +43,8 @@ class Generalized final : public Request {
   }
 
   void finish() {
-    if (finished_.exchange(true)) throw_mpi_error(MPI_ERR_REQUEST, "the request is complete already; complete it once");
+    if (finished_.exchange(true))
+      throw_mpi_error(MPI_ERR_REQUEST, "the request is complete already; complete it once");
     const Ref<Generalized> self(this);
     if (user_.poll) {
       const std::lock_guard lock(Polled::all().mutex);

@@ -20,7 +20,8 @@ MessageEvent on_unexpected{Category::pt2pt, "message_unexpected",
 
 [[gnu::noinline]] void on_any_eager(Channel& channel, Peer from, Envelope envelope, Bytes data) {
   if (Transfer* receive = take_receive(channel, envelope)) return receive->accept_eager(envelope, data);
-  UnexpectedMessage::add(channel, from, envelope, UnexpectedMessage::Protocol::eager, data.size()).store_fragment(0, data);
+  UnexpectedMessage::add(channel, from, envelope, UnexpectedMessage::Protocol::eager, data.size())
+      .store_fragment(0, data);
   on_unexpected.raise(envelope, data.size());
 }
 
@@ -36,15 +37,15 @@ void on_stream_start(Channel& channel, Peer from, Envelope envelope, Bytes paylo
   VirtualConnection& vc = channel.vc(from);
   if (Transfer* receive = take_receive(channel, envelope))
     return receive->accept_stream(vc, envelope, size, {});
-  vc.arriving[priority_of(envelope)] =
-      static_cast<FragmentTarget*>(&UnexpectedMessage::add(channel, from, envelope, UnexpectedMessage::Protocol::stream, size));
+  vc.arriving[priority_of(envelope)] = static_cast<FragmentTarget*>(
+      &UnexpectedMessage::add(channel, from, envelope, UnexpectedMessage::Protocol::stream, size));
   on_unexpected.raise(envelope, size);
 }
 
 void on_data(Channel& channel, Peer from, DataHeader fragment, Bytes data) {
   void* target = fragment.receiver >= runtime::priorities
-                   ? reinterpret_cast<void*>(fragment.receiver)
-                   : channel.vc(from).arriving[static_cast<Priority>(fragment.receiver)];
+                     ? reinterpret_cast<void*>(fragment.receiver)
+                     : channel.vc(from).arriving[static_cast<Priority>(fragment.receiver)];
   static_cast<FragmentTarget*>(target)->store_fragment(fragment.offset, data);
 }
 
@@ -55,9 +56,11 @@ std::pair<Peer, Token> key_of(const UnexpectedMessage& rts) {
 void on_rts(Channel& channel, Peer from, Envelope envelope, Bytes rts) {
   if (Transfer* receive = take_receive(channel, envelope))
     return receive->accept_rts(channel.vc(from), envelope, rts);
-  UnexpectedMessage& unexpected = UnexpectedMessage::add(channel, from, envelope, UnexpectedMessage::Protocol::rts, rts.size());
+  UnexpectedMessage& unexpected =
+      UnexpectedMessage::add(channel, from, envelope, UnexpectedMessage::Protocol::rts, rts.size());
   unexpected.store_fragment(0, rts);
-  if (auto& waiting_rts = ChannelState::of(channel).waiting_rts) waiting_rts->emplace(key_of(unexpected), &unexpected);
+  if (auto& waiting_rts = ChannelState::of(channel).waiting_rts)
+    waiting_rts->emplace(key_of(unexpected), &unexpected);
   on_unexpected.raise(envelope, load<Rts>(rts.data()).size);
 }
 
@@ -68,7 +71,8 @@ void on_cancel(Channel& channel, Peer from, Cancel cancel, Bytes /*none*/) {
     state.waiting_rts.emplace();
     for (WaitingMessage* waiting : state.matcher.messages()) {
       auto* unexpected = static_cast<UnexpectedMessage*>(waiting);
-      if (unexpected->protocol == UnexpectedMessage::Protocol::rts) state.waiting_rts->emplace(key_of(*unexpected), unexpected);
+      if (unexpected->protocol == UnexpectedMessage::Protocol::rts)
+        state.waiting_rts->emplace(key_of(*unexpected), unexpected);
     }
   }
   const auto found = state.waiting_rts->find({from, cancel.sender});
@@ -98,8 +102,8 @@ const runtime::OnMessage<on_cancel> cancel_handler(Message::cancel);
 
 }  // namespace
 
-[[gnu::noinline]] UnexpectedMessage& UnexpectedMessage::add(Channel& channel, Peer from, Envelope envelope, Protocol protocol,
-                                        std::size_t room) {
+[[gnu::noinline]] UnexpectedMessage& UnexpectedMessage::add(Channel& channel, Peer from, Envelope envelope,
+                                                            Protocol protocol, std::size_t room) {
   ChannelState& state = ChannelState::of(channel);
   const std::size_t size = sizeof(UnexpectedMessage) + room;
   UnexpectedMessage& unexpected = *new (allocate_unexpected(state, size)) UnexpectedMessage;

@@ -32,7 +32,7 @@ std::uint64_t peak() {
 Level posted{Category::pt2pt, "posted_queue_length", "Receives that wait for a message.",
              [] { return total([](ChannelState& state) { return state.matcher.posted_count(); }); }};
 Level unexpected_length{Category::pt2pt, "unexpected_queue_length", "Messages that wait for a receive.",
-                 current<waiting_messages>, peak<waiting_messages>};
+                        current<waiting_messages>, peak<waiting_messages>};
 Level unexpected_bytes{Category::pt2pt, "unexpected_queue_bytes",
                        "Memory taken by the messages that wait for a receive.", current<waiting_bytes>,
                        peak<waiting_bytes>};
@@ -98,7 +98,8 @@ void describe_queues(std::string& text, const ChannelState& state) {
   });
   list(text, state.matcher.messages(), "messages", [](const WaitingMessage* message) {
     return fmt::format("message of {} bytes from {}: no receive posted",
-                       static_cast<const UnexpectedMessage*>(message)->message_size(), address(message->envelope()));
+                       static_cast<const UnexpectedMessage*>(message)->message_size(),
+                       address(message->envelope()));
   });
 }
 
@@ -111,7 +112,8 @@ std::string describe() {
   }
   for (unsigned index = 0; index <= runtime::channel_count(); ++index) {
     const Guard guard = runtime::channel(index).guard();
-    if (const ChannelState* state = states[index].load(std::memory_order_acquire)) describe_queues(text, *state);
+    if (const ChannelState* state = states[index].load(std::memory_order_acquire))
+      describe_queues(text, *state);
   }
   return text;
 }

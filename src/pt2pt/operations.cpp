@@ -46,7 +46,8 @@ class PersistentTransfer final : public Transfer {
 Request& make_persistent_transfer(comm::Comm& comm, const dtype::Buffer& data, int peer, int tag,
                                   std::optional<Mode> mode) {
   const Guard guard = comm.channel->guard();
-  return ChannelState::of(*comm.channel).adopt(std::make_unique<PersistentTransfer>(comm, data, peer, tag, mode));
+  return ChannelState::of(*comm.channel)
+      .adopt(std::make_unique<PersistentTransfer>(comm, data, peer, tag, mode));
 }
 
 // The request is the receive, which reports only once the send has ended too.

@@ -16,8 +16,7 @@ Request* start_send_slowly(comm::Comm& comm, const dtype::Buffer& data, int dest
                                                   int tag, Mode mode) {
   if (dest == MPI_PROC_NULL) return nullptr;
   const Guard guard(comm.channel->lock);
-  if (mode == Mode::standard && send_now(comm.vc(dest), {comm.context, comm.rank, tag}, data))
-    return nullptr;
+  if (mode == Mode::standard && send_now(comm.vc(dest), {comm.context, comm.rank, tag}, data)) return nullptr;
   return start_send_slowly(comm, data, dest, tag, mode);
 }
 
@@ -42,7 +41,8 @@ Request& start_exchange(comm::Comm& comm, const dtype::Buffer& out, int dest, in
 class Message : public Object {
  public:
   static constexpr Kind object_kind = Kind::message;
-  Message(comm::Comm& comm, UnexpectedMessage& unexpected) : Object(object_kind), comm(&comm), unexpected(unexpected) {}
+  Message(comm::Comm& comm, UnexpectedMessage& unexpected)
+      : Object(object_kind), comm(&comm), unexpected(unexpected) {}
   const Ref<comm::Comm> comm;
   UnexpectedMessage& unexpected;
 };

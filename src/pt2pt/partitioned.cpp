@@ -30,7 +30,8 @@ class Partitioned : public Request, protected runtime::Task::Observer {
 
   std::size_t checked(int partition) const {
     if (partition < 0 || static_cast<std::size_t>(partition) >= partitions_) {
-      throw_mpi_error(MPI_ERR_ARG, "partition is {}, but the request has {}; count them from 0", partition, partitions_);
+      throw_mpi_error(MPI_ERR_ARG, "partition is {}, but the request has {}; count them from 0", partition,
+                      partitions_);
     }
     return static_cast<std::size_t>(partition);
   }
@@ -72,7 +73,8 @@ class PartitionedSend final : public Partitioned {
     const Guard guard = channel->guard();
     if (!active) throw_mpi_error(MPI_ERR_REQUEST, "the request is not active; call MPI_Start first");
     if (ready_[index])
-      throw_mpi_error(MPI_ERR_REQUEST, "partition {} is marked ready already; mark it once a start", partition);
+      throw_mpi_error(MPI_ERR_REQUEST, "partition {} is marked ready already; mark it once a start",
+                      partition);
     ready_[index] = true;
     if (peer_ != MPI_PROC_NULL) {
       sends_.send(vc_for_send(comm_, peer_), {announcement_.context, comm_.rank, partition},
@@ -145,7 +147,7 @@ class PartitionedReceive final : public Partitioned {
               static_cast<Count>(std::min(count * size, data_.size))};
     if (count * size > data_.size) {
       throw_mpi_error(MPI_ERR_TRUNCATE, "the send has {} bytes and the receive {}; give both the same total",
-           count * size, data_.size);
+                      count * size, data_.size);
     }
   }
 

@@ -5,8 +5,8 @@
 #include <mutex>
 
 #include "pt2pt/transfer.hpp"
-#include "runtime/runtime.hpp"
 #include "runtime/remote_jobs.hpp"
+#include "runtime/runtime.hpp"
 
 namespace vb::pt2pt {
 namespace {

@@ -59,7 +59,8 @@ void Transfer::accept_rts(VirtualConnection& vc, Envelope message, Bytes rts_byt
     return finish();
   }
   if (rts.form != Rts::Form::bare) {
-    if (RegisteredBuffer local = RegisteredBuffer::of(vc.netmod, data_.slice(0, length_), netmod::Access::destination)) {
+    if (RegisteredBuffer local =
+            RegisteredBuffer::of(vc.netmod, data_.slice(0, length_), netmod::Access::destination)) {
       std::vector<Segment> remote(rest.size() / sizeof(Segment));
       std::memcpy(remote.data(), rest.data(), rest.size());
       return read(vc, rts, std::move(remote), std::move(local)).start();
@@ -67,12 +68,13 @@ void Transfer::accept_rts(VirtualConnection& vc, Envelope message, Bytes rts_byt
   }
   expected_ = length_;
   vc.send(Message::cts, Cts{rts.sender, reinterpret_cast<Token>(static_cast<FragmentTarget*>(this))},
-            bytes_of(length_));
+          bytes_of(length_));
 }
 
 // A read scatters locally but is contiguous at the sender, so each of the sender's segments takes at least
 // one.
-runtime::Task Transfer::read(VirtualConnection& vc, Rts rts, std::vector<Segment> remote, RegisteredBuffer local) {
+runtime::Task Transfer::read(VirtualConnection& vc, Rts rts, std::vector<Segment> remote,
+                             RegisteredBuffer local) {
   netmod::Rdma& rdma = *vc.endpoint.rdma();
   runtime::Event reads(*channel);
   if (rts.form == Rts::Form::with_list) {

@@ -43,7 +43,8 @@ std::vector<netmod::Segment> list_runs(const dtype::Buffer& data) {
 
 }  // namespace
 
-RegisteredBuffer RegisteredBuffer::of(netmod::Netmod& netmod, const dtype::Buffer& data, netmod::Access access) {
+RegisteredBuffer RegisteredBuffer::of(netmod::Netmod& netmod, const dtype::Buffer& data,
+                                      netmod::Access access) {
   if (data.size == 0 || (!data.contiguous() && data.mean_run() < smallest_block.size())) return {};
   RegisteredBuffer registered{list_runs(data)};
   auto& segments = registered.segments;

@@ -63,8 +63,10 @@ void Request::complete(const std::exception_ptr& error) {
 }
 
 void Request::start() {
-  if (!persistent) throw_mpi_error(MPI_ERR_REQUEST, "the request is not persistent; pass one from an _init call");
-  if (active) throw_mpi_error(MPI_ERR_REQUEST, "the request is still active; wait for it before starting it again");
+  if (!persistent)
+    throw_mpi_error(MPI_ERR_REQUEST, "the request is not persistent; pass one from an _init call");
+  if (active)
+    throw_mpi_error(MPI_ERR_REQUEST, "the request is still active; wait for it before starting it again");
   const Guard guard = channel->guard();
   status = {};
   done_.store(false, std::memory_order_relaxed);
@@ -73,7 +75,8 @@ void Request::start() {
 }
 
 void Request::cancel() {
-  throw_mpi_error(MPI_ERR_REQUEST, "only sends, receives and generalized requests can be cancelled; wait for this one");
+  throw_mpi_error(MPI_ERR_REQUEST,
+                  "only sends, receives and generalized requests can be cancelled; wait for this one");
 }
 
 void Request::retire() {

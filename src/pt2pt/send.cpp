@@ -20,7 +20,7 @@ namespace {
 using runtime::Message;
 
 Counter pipelined_bytes{Category::pt2pt, "pipelined_bytes",
-                    "Bytes of long messages that were sent by copying, in pieces."};
+                        "Bytes of long messages that were sent by copying, in pieces."};
 
 bool has_rdma(const VirtualConnection& vc) { return vc.netmod.limits().max_segments != 0; }
 std::size_t single_limit(const VirtualConnection& vc) {
@@ -40,7 +40,8 @@ const runtime::OnMessage<on_fin> fin_handler(Message::fin);
 
 }  // namespace
 
-void Transfer::start_send(VirtualConnection& vc, Envelope to_match, const dtype::Buffer& from, bool synchronous) {
+void Transfer::start_send(VirtualConnection& vc, Envelope to_match, const dtype::Buffer& from,
+                          bool synchronous) {
   hold(from);
   envelope = to_match;
   vc_ = &vc;
@@ -65,7 +66,8 @@ void Transfer::register_source() {
   RegisteredBuffer list;
   if (const Bytes bytes = std::as_bytes(std::span(data.segments));
       sizeof(Rts) + bytes.size() > vc_->max_payload) {
-    list = RegisteredBuffer::of(vc_->netmod, dtype::Buffer::raw(bytes.data(), bytes.size()), netmod::Access::source);
+    list = RegisteredBuffer::of(vc_->netmod, dtype::Buffer::raw(bytes.data(), bytes.size()),
+                                netmod::Access::source);
     if (!list) return;
     list.segments[0].key = list.remote_keys[0];
   }
@@ -111,8 +113,7 @@ bool Transfer::send_rts() {
     rts.form = exposure_->list ? Rts::Form::with_list : Rts::Form::with_segments;
     rts.segments = exposure_->data.segments.size();
     rest = dtype::Buffer::raw(segments.data(), std::span(segments).size_bytes());
-  } else if (vc_->throttled == 0 && vc_->has_eager_budget() &&
-             size_ + sizeof(Rts) <= single_limit(*vc_)) {
+  } else if (vc_->throttled == 0 && vc_->has_eager_budget() && size_ + sizeof(Rts) <= single_limit(*vc_)) {
     rts.form = Rts::Form::with_data;
     rest = data_;
   }
@@ -128,8 +129,8 @@ bool Transfer::send_rts() {
 
 bool Transfer::send_fragments() {
   // The two copies overlap except for one fragment, and each fragment costs a message.
-  const std::size_t usual = std::min(
-      std::max<std::size_t>(std::bit_floor(length_ / 4), longest_single_message), vc_->max_payload);
+  const std::size_t usual =
+      std::min(std::max<std::size_t>(std::bit_floor(length_ / 4), longest_single_message), vc_->max_payload);
   while (moved_ < length_) {
     const std::size_t size = std::min(usual, length_ - moved_);
     std::byte* place = vc_->endpoint.reserve(size);

@@ -169,7 +169,7 @@ void Batch::receive(Envelope envelope, const dtype::Buffer& data) {
 void Batch::check() const {
   if (truncated) {
     throw_mpi_error(MPI_ERR_TRUNCATE,
-         "another rank sent more data than this one expects; pass matching counts and datatypes");
+                    "another rank sent more data than this one expects; pass matching counts and datatypes");
   }
 }
 
@@ -179,7 +179,8 @@ void notify(VirtualConnection& vc, Envelope envelope) {
 }
 
 std::optional<Probed> peek(Channel& channel, Envelope envelope) {
-  const auto* unexpected = static_cast<UnexpectedMessage*>(ChannelState::of(channel).matcher.find_message(envelope));
+  const auto* unexpected =
+      static_cast<UnexpectedMessage*>(ChannelState::of(channel).matcher.find_message(envelope));
   if (unexpected == nullptr) return std::nullopt;
   return Probed{unexpected->envelope(), unexpected->message_size()};
 }

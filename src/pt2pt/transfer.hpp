@@ -71,7 +71,7 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
     Envelope envelope;
     std::size_t size;
     const VirtualConnection* to;  // Null for a receive.
-    bool begun;      // A receive is matched; a send has made its RTS.
+    bool begun;                   // A receive is matched; a send has made its RTS.
   };
   std::optional<Pending> pending() const;
   // The communicator whose end must wait for this transfer, or null. That leaves out the library's own
@@ -130,7 +130,8 @@ class Transfer : public Request, public PostedReceive, public runtime::Outgoing,
   void withdraw();
   static runtime::Task cancel_for_exited_peers(Channel& channel);
   void take_from(UnexpectedMessage& unexpected);
-  runtime::Task read(VirtualConnection& vc, Rts rts, std::vector<netmod::Segment> remote, RegisteredBuffer local);
+  runtime::Task read(VirtualConnection& vc, Rts rts, std::vector<netmod::Segment> remote,
+                     RegisteredBuffer local);
   [[gnu::always_inline]] void finish() {
     stage_ = Stage::idle;
     if (batch != nullptr) return finish_in_batch();
@@ -163,7 +164,7 @@ struct UnexpectedMessage final : WaitingMessage, FragmentTarget {
   enum class Protocol : std::uint8_t { eager, stream, rts };
   // Enters it in the channel's matcher.
   static UnexpectedMessage& add(Channel& channel, runtime::Peer from, Envelope envelope, Protocol protocol,
-                      std::size_t room);
+                                std::size_t room);
   void destroy(Channel& channel);
   void store_fragment(std::size_t offset, Bytes fragment) override;
   Bytes stored() const { return {reinterpret_cast<const std::byte*>(this + 1), filled}; }
@@ -251,7 +252,8 @@ inline VirtualConnection& vc_for_send(comm::Comm& comm, int dest) {
 }
 
 // The whole of a standard-mode send, if it can be done at once.
-[[gnu::always_inline]] inline bool send_now(VirtualConnection& vc, Envelope envelope, const dtype::Buffer& data) {
+[[gnu::always_inline]] inline bool send_now(VirtualConnection& vc, Envelope envelope,
+                                            const dtype::Buffer& data) {
   if (!data.contiguous() || data.size > longest_single_message || data.size > vc.max_payload ||
       data.size > eager_limit.size() || !vc.idle() || vc.throttled != 0 || !vc.has_eager_budget() ||
       !vc.try_send(runtime::Message::eager, envelope, data.base, data.size)) {

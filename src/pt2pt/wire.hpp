@@ -1,7 +1,8 @@
 // The point-to-point protocols. A message takes one of three ways, by its size and mode:
 //
 //   eager   eager(Envelope, data)
-//   stream  stream_start(Envelope, size), then fragment(DataHeader, data)..., with no other stream of the same
+//   stream  stream_start(Envelope, size), then fragment(DataHeader, data)..., with no other stream of the
+//   same
 //           priority between
 //   RTS   RTS(Envelope, Rts); once a receive matches, the receiver either
 //           - has the data from the RTS, or reads it by RDMA, and answers finish(Fin), or

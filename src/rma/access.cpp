@@ -7,9 +7,9 @@ namespace {
 
 [[noreturn]] void reject_unattached(const TargetDesc& side, std::uint64_t address) {
   throw_mpi_error(MPI_ERR_RMA_RANGE,
-       "the data at address {:#x} is not in memory that rank {} has attached; access it between "
-       "MPI_Win_attach and MPI_Win_detach",
-       address, side.rank);
+                  "the data at address {:#x} is not in memory that rank {} has attached; access it between "
+                  "MPI_Win_attach and MPI_Win_detach",
+                  address, side.rank);
 }
 
 // Calls `issue` for each longest part of `data` that lies in one region.
@@ -59,14 +59,15 @@ void reject_range(const Target& target, const TargetDesc& side) {
   Span span{};
   if (!measure(side, target.unit, span)) {
     throw_mpi_error(MPI_ERR_RMA_RANGE,
-         "{} items at displacement {} lie beyond any address; check target_disp and the count", side.count,
-         side.displacement);
+                    "{} items at displacement {} lie beyond any address; check target_disp and the count",
+                    side.count, side.displacement);
   }
-  throw_mpi_error(MPI_ERR_RMA_RANGE,
-       "the access covers bytes {} to {} of rank {}, whose window has {} bytes; check target_disp, which "
-       "counts "
-       "units of {} bytes, and the count",
-       span.low, span.high - 1, side.rank, target.size, target.unit);
+  throw_mpi_error(
+      MPI_ERR_RMA_RANGE,
+      "the access covers bytes {} to {} of rank {}, whose window has {} bytes; check target_disp, which "
+      "counts "
+      "units of {} bytes, and the count",
+      span.low, span.high - 1, side.rank, target.size, target.unit);
 }
 
 void access_attached(Window& window, const TargetDesc& side, std::size_t size, std::size_t unit,

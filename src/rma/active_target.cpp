@@ -92,8 +92,9 @@ std::vector<int> Epochs::ranks_of(const comm::Group& group) const {
   for (int member = 0; member < group.size(); ++member) {
     ranks.push_back(targets_.comm->group->rank_of(group[member]));
     if (ranks.back() == MPI_UNDEFINED) {
-      throw_mpi_error(MPI_ERR_GROUP, "member {} of the group is not in the window; use a subset of the window's group",
-           member);
+      throw_mpi_error(MPI_ERR_GROUP,
+                      "member {} of the group is not in the window; use a subset of the window's group",
+                      member);
     }
   }
   return ranks;
@@ -104,7 +105,8 @@ void Epochs::post(const comm::Group& group, int assertion) {
   comm::Comm& comm = *targets_.comm;
   {
     const Guard guard(lock_);
-    if (exposure_ != nullptr) throw_mpi_error(MPI_ERR_RMA_SYNC, "the window is posted already; call MPI_Win_wait first");
+    if (exposure_ != nullptr)
+      throw_mpi_error(MPI_ERR_RMA_SYNC, "the window is posted already; call MPI_Win_wait first");
     if (epoch() == Epoch::fencing || (epoch() == Epoch::fence && accessing()))
       reject("end it before posting");
     exposure_ = &pt2pt::start_task(*comm.channel, &owner_, hear(comm, origins, completed));
@@ -147,7 +149,8 @@ void Epochs::complete() {
 bool Epochs::finish_exposure(bool block) {
   const auto over = [this] {
     const Guard guard(lock_);
-    if (exposure_ == nullptr) throw_mpi_error(MPI_ERR_RMA_SYNC, "the window is not posted; call MPI_Win_post first");
+    if (exposure_ == nullptr)
+      throw_mpi_error(MPI_ERR_RMA_SYNC, "the window is not posted; call MPI_Win_post first");
     return exposure_->done();
   };
   if (block) {

@@ -49,10 +49,11 @@ Attachments::Region Attachments::register_memory(const void* base, std::size_t s
   if (!targets_.mechanism.rdma || size == 0) return {};
   auto region = runtime::rdma_netmod()->register_memory(base, size, netmod::Access::window);
   if (!region) {
-    throw_mpi_error(MPI_ERR_RMA_ATTACH,
-         "the adapter cannot register {} bytes at {}; attach writable memory, raise ulimit -l, or set "
-         "VERBENA_VERBS_ATOMICS=off so that dynamic windows need no registration",
-         size, base);
+    throw_mpi_error(
+        MPI_ERR_RMA_ATTACH,
+        "the adapter cannot register {} bytes at {}; attach writable memory, raise ulimit -l, or set "
+        "VERBENA_VERBS_ATOMICS=off so that dynamic windows need no registration",
+        size, base);
   }
   return region;
 }
@@ -83,8 +84,9 @@ void Attachments::attach(const void* base, Count size) {
     if (size == 0) return void(empty_.insert(added.address));
     if (const auto above = attached_.lower_bound(added.address + added.size); above != attached_.begin()) {
       if (const Extent& other = std::prev(above)->second.extent; other.address + other.size > added.address) {
-        throw_mpi_error(MPI_ERR_RMA_ATTACH, "the {} bytes at {} overlap the {} attached at {:#x}; detach those first",
-             size, base, other.size, other.address);
+        throw_mpi_error(MPI_ERR_RMA_ATTACH,
+                        "the {} bytes at {} overlap the {} attached at {:#x}; detach those first", size, base,
+                        other.size, other.address);
       }
     }
     reserve_log(attached_.size() + 1);
@@ -100,8 +102,8 @@ void Attachments::detach(const void* base) {
     if (attached_.erase(address) != 0) return record({address, 0, 0});
     const auto empty = empty_.find(address);
     if (empty == empty_.end()) {
-      throw_mpi_error(MPI_ERR_RMA_ATTACH, "no memory is attached at {}; pass the base that MPI_Win_attach was given",
-           base);
+      throw_mpi_error(MPI_ERR_RMA_ATTACH,
+                      "no memory is attached at {}; pass the base that MPI_Win_attach was given", base);
     }
     empty_.erase(empty);
   });

@@ -16,7 +16,8 @@ void Epochs::reject(std::string_view remedy) const {
                                      "an epoch of MPI_Win_start is open",
                                      "an epoch of MPI_Win_lock is open",
                                      "an epoch of MPI_Win_lock_all is open"};
-  throw_mpi_error(MPI_ERR_RMA_SYNC, "{} on the window; {}", states.at(static_cast<std::size_t>(epoch())), remedy);
+  throw_mpi_error(MPI_ERR_RMA_SYNC, "{} on the window; {}", states.at(static_cast<std::size_t>(epoch())),
+                  remedy);
 }
 
 // A fence opens an epoch only if operations follow it.
@@ -58,7 +59,8 @@ void Epochs::lock(int rank, Target::LockType hold, int assertion) {
     const Guard guard(lock_);
     if (epoch() != Epoch::lock) begin(Epoch::lock);
     if (target.access() != Access::closed) {
-      throw_mpi_error(MPI_ERR_RMA_SYNC, "this process has locked rank {} already; call MPI_Win_unlock first", rank);
+      throw_mpi_error(MPI_ERR_RMA_SYNC, "this process has locked rank {} already; call MPI_Win_unlock first",
+                      rank);
     }
     target.set_access(Access::opening);
     open_.push_back(target);

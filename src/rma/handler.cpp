@@ -129,11 +129,13 @@ void update_word(Target& target, Word word, Operation operation, std::uint64_t o
 }
 
 class Handler final : public Path {
-  void put(Target& target, const Buffer& from, const TargetBuffer& to, Completion& completion) const override {
+  void put(Target& target, const Buffer& from, const TargetBuffer& to,
+           Completion& completion) const override {
     send_pieces(target, {Request::Action::put}, to.data, 1, from, nullptr, {}, completion);
   }
 
-  void get(Target& target, const Buffer& to, const TargetBuffer& from, Completion& completion) const override {
+  void get(Target& target, const Buffer& to, const TargetBuffer& from,
+           Completion& completion) const override {
     send_pieces(target, {Request::Action::get}, from.data, 1, {}, nullptr, to, completion);
   }
 

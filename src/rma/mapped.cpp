@@ -16,21 +16,24 @@ Buffer mapped(const Target& target, Buffer data) {
                                          const Buffer& place) {
   std::vector<std::byte> operands;
   std::vector<std::byte> old;
-  for_each_piece(place, piece_size, update.acc_op.width(), [&](std::size_t from, std::size_t size, Runs runs) {
-    const bool staged = !update.old.contiguous();
-    if (staged) old.resize(size);
-    update_memory(control, by_lock, update.acc_op, runs, packed(update.operands, from, size, operands),
-                  staged ? old.data() : advanced(update.old.base, from));
-    if (staged) update.old.unpack(from, size, old.data());
-  });
+  for_each_piece(
+      place, piece_size, update.acc_op.width(), [&](std::size_t from, std::size_t size, Runs runs) {
+        const bool staged = !update.old.contiguous();
+        if (staged) old.resize(size);
+        update_memory(control, by_lock, update.acc_op, runs, packed(update.operands, from, size, operands),
+                      staged ? old.data() : advanced(update.old.base, from));
+        if (staged) update.old.unpack(from, size, old.data());
+      });
 }
 
 class Mapped final : public Path {
-  void put(Target& target, const Buffer& from, const TargetBuffer& to, Completion& /*completion*/) const override {
+  void put(Target& target, const Buffer& from, const TargetBuffer& to,
+           Completion& /*completion*/) const override {
     dtype::copy(from, mapped(target, to.data));
   }
 
-  void get(Target& target, const Buffer& to, const TargetBuffer& from, Completion& /*completion*/) const override {
+  void get(Target& target, const Buffer& to, const TargetBuffer& from,
+           Completion& /*completion*/) const override {
     dtype::copy(mapped(target, from.data), to);
   }
 

@@ -32,7 +32,8 @@ struct Layout {
 // Sums of sizes stop here, so that they cannot wrap.
 constexpr std::size_t unmappable = std::size_t{1} << 62;
 
-Layout lay_out(const comm::Comm& comm, const std::vector<WinArgs>& all_args, bool allocated, bool contiguous) {
+Layout lay_out(const comm::Comm& comm, const std::vector<WinArgs>& all_args, bool allocated,
+               bool contiguous) {
   Layout layout;
   for (int rank = 0; rank < comm.size(); ++rank) {
     if (rank == comm.rank) layout.slot = static_cast<std::uint32_t>(layout.ranks.size());
@@ -56,7 +57,8 @@ Layout lay_out(const comm::Comm& comm, const std::vector<WinArgs>& all_args, boo
 }
 
 // Why the node's ranks together could not fill the memory that they ask for, if so.
-std::string shortfall(const MemoryHeadroom& room, const std::vector<WinArgs>& all_args, const Layout& layout) {
+std::string shortfall(const MemoryHeadroom& room, const std::vector<WinArgs>& all_args,
+                      const Layout& layout) {
   std::size_t on_node = 0, in_cgroup = 0;
   for (const int rank : layout.ranks) {
     const WinArgs& args = all_args[static_cast<std::size_t>(rank)];
@@ -98,8 +100,9 @@ Memory::Memory(comm::Comm& comm, WinArgs args) : base(args.base) {
   const Layout layout = lay_out(comm, all_args, allocated, contiguous);
   const bool one_node = layout.ranks.size() == all_args.size();
   if (args.flavor == MPI_WIN_FLAVOR_SHARED && !one_node) {
-    throw_mpi_error(MPI_ERR_RMA_SHARED,
-         "the communicator spans several nodes; split it by MPI_Comm_split_type with MPI_COMM_TYPE_SHARED");
+    throw_mpi_error(
+        MPI_ERR_RMA_SHARED,
+        "the communicator spans several nodes; split it by MPI_Comm_split_type with MPI_COMM_TYPE_SHARED");
   }
 
   std::string trouble = map_segment(comm, layout, segment);
@@ -111,7 +114,8 @@ Memory::Memory(comm::Comm& comm, WinArgs args) : base(args.base) {
   if (mine.usable) {
     if (allocated) base = segment.data() + layout.offset;
     std::byte* const control = segment.data() + layout.slot * sizeof(Control);
-    if (netmod::Netmod* nic = one_node || comm.group->has_remote_job_peers() ? nullptr : runtime::rdma_netmod()) {
+    if (netmod::Netmod* nic =
+            one_node || comm.group->has_remote_job_peers() ? nullptr : runtime::rdma_netmod()) {
       control_region = nic->register_memory(control, sizeof(Control), netmod::Access::window);
       if (args.size != 0)
         region = nic->register_memory(base, static_cast<std::size_t>(args.size), netmod::Access::window);
@@ -128,8 +132,9 @@ Memory::Memory(comm::Comm& comm, WinArgs args) : base(args.base) {
   bounds = exchange(comm, mine);
   segment.seal();
   if (!holds_for_all(bounds, [](const Bounds& other) { return other.usable; })) {
-    throw_mpi_error(MPI_ERR_NO_MEM, "{}",
-         trouble.empty() ? "another rank has no room for the window; ask for less memory" : trouble);
+    throw_mpi_error(
+        MPI_ERR_NO_MEM, "{}",
+        trouble.empty() ? "another rank has no room for the window; ask for less memory" : trouble);
   }
 
   const bool registered = holds_for_all(bounds, [](const Bounds& other) { return other.registered; });

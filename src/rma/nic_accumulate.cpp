@@ -138,8 +138,8 @@ void by_get_and_put(const Piece& piece, bool alone, std::vector<std::byte>& valu
 
 bool is_aligned(const void* address) { return address_of(address) % word_size == 0; }
 
-[[gnu::noinline]] void accumulate_pieces(Target& target, const Update& update, const TargetBuffer& place, bool words,
-                                         Completion& completion) {
+[[gnu::noinline]] void accumulate_pieces(Target& target, const Update& update, const TargetBuffer& place,
+                                         bool words, Completion& completion) {
   const bool alone = target.hold == Target::LockType::exclusive && !threaded();
   const bool atomic = words && !(alone && place.data.size > word_size);
   std::vector<std::byte> operands;
@@ -174,7 +174,8 @@ bool is_aligned(const void* address) { return address_of(address) % word_size ==
 
 }  // namespace
 
-void Nic::accumulate(Target& target, const Update& update, const TargetBuffer& place, Completion& completion) const {
+void Nic::accumulate(Target& target, const Update& update, const TargetBuffer& place,
+                     Completion& completion) const {
   const AccOp& acc_op = update.acc_op;
   const bool words = acc_op.on_integers() && acc_op.width() == word_size && !target.all.mechanism.by_lock;
   const bool one_word = place.data.size == word_size && place.data.contiguous() &&

@@ -18,8 +18,10 @@ struct TargetBuffer {
 // in `completion`, or for a flush in the target itself. Both sides of an operation are of one size.
 class Path {
  public:
-  virtual void put(Target& target, const Buffer& from, const TargetBuffer& to, Completion& completion) const = 0;
-  virtual void get(Target& target, const Buffer& to, const TargetBuffer& from, Completion& completion) const = 0;
+  virtual void put(Target& target, const Buffer& from, const TargetBuffer& to,
+                   Completion& completion) const = 0;
+  virtual void get(Target& target, const Buffer& to, const TargetBuffer& from,
+                   Completion& completion) const = 0;
   virtual void accumulate(Target& target, const Update& update, const TargetBuffer& place,
                           Completion& completion) const = 0;
   // These take effect after everything that went down this path before. `old` may be null.

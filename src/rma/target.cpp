@@ -138,7 +138,8 @@ runtime::Task Targets::flush(const std::vector<Target*>& targets) {
   return await_drains(*comm->channel, std::move(drains));
 }
 
-SubCompletion::SubCompletion(Target& target, Completion& whole) : channel_(target.channel), state_(new State{}) {
+SubCompletion::SubCompletion(Target& target, Completion& whole)
+    : channel_(target.channel), state_(new State{}) {
   state_->whole = &whole;
   state_->pending = 1;
   state_->on_zero = [](Completion& completion) {

@@ -21,8 +21,8 @@ bool update_integers(const AccOp& acc_op, const iovec& run, const std::byte* ope
   // An atomic instruction costs the same at any width, so narrow elements go a word at a time.
   using Word = std::uint64_t;
   const bool by_words = sizeof(T) < sizeof(Word) && run.iov_len >= sizeof(Word);
-  const bool combines =
-      by_words ? acc_op.operation != Operation::replace && !acc_op.reads_only() : !acc_op.is_one_instruction();
+  const bool combines = by_words ? acc_op.operation != Operation::replace && !acc_op.reads_only()
+                                 : !acc_op.is_one_instruction();
   const coll::Kernel kernel = combines ? acc_op.kernel() : nullptr;
   std::size_t at = 0;
   const auto update = [&]<class Cell>(Cell* cell) {

@@ -17,8 +17,8 @@ void abort_for_exception() noexcept {
     throw;
   } catch (const std::bad_alloc&) {
     abort_job_now(MPI_ERR_NO_MEM,
-              "MPI_ERR_NO_MEM: there is no memory left for the messages in progress; raise the process's "
-              "limit, or receive messages sooner");
+                  "MPI_ERR_NO_MEM: there is no memory left for the messages in progress; raise the process's "
+                  "limit, or receive messages sooner");
   } catch (const std::exception& error) {
     abort_job("an operation failed in the background: {}", error.what());
   } catch (...) {

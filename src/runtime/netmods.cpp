@@ -78,7 +78,8 @@ void Netmods::publish(NodeMap& nodes) {
   // A rank whose settings keep it on one node would never come to the second fence.
   card_of((job_.self + 1) % job_.size);
   const std::string need = fmt::format("this job needs UCX, because {}", why_ucx_);
-  if (!allows("ucx")) throw_setup_error("{}, but VERBENA_NETMOD is \"{}\"; add ucx to it", need, netmods.get());
+  if (!allows("ucx"))
+    throw_setup_error("{}, but VERBENA_NETMOD is \"{}\"; add ucx to it", need, netmods.get());
   job_.address_of = [this](Peer peer) { return directory_.look_up("ucx", peer); };
   try {
     ucx = netmod::open_ucx(job_);

@@ -76,7 +76,8 @@ Peer admit(const Identity& identity) {
       table.by_rank.try_emplace({identity.job, identity.rank}, table.remote_job_peers.size());
   if (added) {
     if (entry->second == Channel::most_remote_job_peers)
-      abort_job("this process has met {} processes of other jobs, which is the limit", Channel::most_remote_job_peers);
+      abort_job("this process has met {} processes of other jobs, which is the limit",
+                Channel::most_remote_job_peers);
     const std::uint32_t node =
         table.by_node.try_emplace({identity.job, identity.node}, table.by_node.size()).first->second;
     table.remote_job_peers.push_back({identity, job_size() + node});

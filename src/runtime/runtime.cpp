@@ -13,8 +13,8 @@
 #include "runtime/barrier.hpp"
 #include "runtime/netmods.hpp"
 #include "runtime/progress.hpp"
-#include "runtime/service.hpp"
 #include "runtime/remote_jobs.hpp"
+#include "runtime/service.hpp"
 #include "runtime/stuck.hpp"
 
 namespace vb::runtime {
@@ -160,7 +160,8 @@ void leave_job_if_finalized(int /*status*/, void* /*unused*/) {
 void start(bool threads) {
   static auto& failure = *new std::exception_ptr;
   if (failure) std::rethrow_exception(failure);
-  if (started && state->left) throw_setup_error("this process is exiting and has left its job; start MPI earlier");
+  if (started && state->left)
+    throw_setup_error("this process is exiting and has left its job; start MPI earlier");
   if (started) return;
   try {
     hold_memory_reserve();

@@ -115,7 +115,7 @@ class VirtualConnection {
 
  public:
   ByPriority<void*> arriving{};  // Where the rest of a message that comes in pieces goes.
-  Hook<VirtualConnection> hook;               // Among the channel's stalled VCs.
+  Hook<VirtualConnection> hook;  // Among the channel's stalled VCs.
   Channel& channel;
   netmod::Netmod& netmod;
   const Peer peer;

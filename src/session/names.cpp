@@ -27,7 +27,8 @@ TextSetting name_directory{
 fs::path folder() {
   if (!name_directory.get().empty()) return name_directory.get();
   const char* home = std::getenv("HOME");
-  if (home == nullptr) throw_mpi_error(MPI_ERR_OTHER, "HOME is not set; set it or {}", name_directory.variable());
+  if (home == nullptr)
+    throw_mpi_error(MPI_ERR_OTHER, "HOME is not set; set it or {}", name_directory.variable());
   return fs::path(home) / ".verbena-names";
 }
 
@@ -64,21 +65,22 @@ void publish_name(std::string_view service, std::string_view port) {
   if (file && std::rename(draft.c_str(), file_of(service).c_str()) == 0) return;
   const int error = errno;
   unlink(draft.c_str());
-  throw_mpi_error(MPI_ERR_SERVICE, "cannot write to {}: {}; set {} to a folder that can be", folder().string(),
-       errno_text(error), name_directory.variable());
+  throw_mpi_error(MPI_ERR_SERVICE, "cannot write to {}: {}; set {} to a folder that can be",
+                  folder().string(), errno_text(error), name_directory.variable());
 }
 
 void unpublish_name(std::string_view service, std::string_view port) {
   if (port_of(service) != port || std::remove(file_of(service).c_str()) != 0)
-    throw_mpi_error(MPI_ERR_SERVICE, "\"{:.80}\" is not published for that port; pass what MPI_Publish_name was given",
-         service);
+    throw_mpi_error(MPI_ERR_SERVICE,
+                    "\"{:.80}\" is not published for that port; pass what MPI_Publish_name was given",
+                    service);
 }
 
 std::string look_up_name(std::string_view service) {
   const auto port = port_of(service);
   if (!port) {
-    throw_mpi_error(MPI_ERR_NAME, "\"{:.80}\" is not published in {}; publish it first, with the same {}", service,
-         folder().string(), name_directory.variable());
+    throw_mpi_error(MPI_ERR_NAME, "\"{:.80}\" is not published in {}; publish it first, with the same {}",
+                    service, folder().string(), name_directory.variable());
   }
   return *port;
 }

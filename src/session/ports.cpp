@@ -49,8 +49,9 @@ std::string for_message(std::string_view name) {
 }
 
 [[noreturn]] void reject_port(std::string_view name) {
-  throw_mpi_error(MPI_ERR_PORT, "\"{}\" is no port that this process has open; pass a name from MPI_Open_port",
-       for_message(name));
+  throw_mpi_error(MPI_ERR_PORT,
+                  "\"{}\" is no port that this process has open; pass a name from MPI_Open_port",
+                  for_message(name));
 }
 
 // False if the time is up or the connection has ended; errno then says how, or is 0. Other communication goes
@@ -78,9 +79,10 @@ bool hear(int socket, auto& value, Clock::time_point deadline) {
   return pass(socket, false, &value, sizeof value, deadline);
 }
 
-// The port's answer, and the connection on which it came. A port that remote-job peers crowd may drop the call, or
-// leave it unanswered until the next accept.
-Descriptor greet(tcp::SocketAddress place, const Greeting& own, Greeting& answer, Clock::time_point deadline) {
+// The port's answer, and the connection on which it came. A port that remote-job peers crowd may drop the
+// call, or leave it unanswered until the next accept.
+Descriptor greet(tcp::SocketAddress place, const Greeting& own, Greeting& answer,
+                 Clock::time_point deadline) {
   for (int dials = 0; dials < tcp::most_dials; ++dials) {
     Descriptor call = tcp::dial(place);
     if (tell(call.get(), own, deadline) && hear(call.get(), answer, deadline)) return call;
@@ -148,16 +150,17 @@ Ref<comm::Comm> connect(comm::Comm& comm, int root, const Port& port, std::optio
                     &end) != 3 ||
         end != std::ssize(name))
       throw_mpi_error(MPI_ERR_PORT, "\"{}\" is not the name of a port; pass one from Verbena's MPI_Open_port",
-           for_message(name));
+                      for_message(name));
     const std::int64_t seconds = patience.value_or(timeout.get());
     const auto deadline =
         seconds > 0 ? Clock::now() + std::chrono::seconds(std::min<std::int64_t>(seconds, INT32_MAX)) : never;
     const Descriptor call = greet(place, own, other, deadline);
     if (!call || other.secret != own.secret || !tell(call.get(), '!', never)) {
-      throw_mpi_error(MPI_ERR_PORT, "port {} {}; check that its job runs and calls MPI_Comm_accept", for_message(name),
-           Clock::now() > deadline
-               ? "has not answered in the time that VERBENA_CONNECT_TIMEOUT or the hint allows"
-               : "is closed or out of reach");
+      throw_mpi_error(MPI_ERR_PORT, "port {} {}; check that its job runs and calls MPI_Comm_accept",
+                      for_message(name),
+                      Clock::now() > deadline
+                          ? "has not answered in the time that VERBENA_CONNECT_TIMEOUT or the hint allows"
+                          : "is closed or out of reach");
     }
     return bridge(own, other);
   });
@@ -169,7 +172,8 @@ Ref<comm::Comm> join(comm::Comm& alone, int socket) {
     Greeting other{};
     if (!tell(socket, own, never) || !hear(socket, other, never) || other.secret != join_secret)
       throw_mpi_error(MPI_ERR_ARG,
-           "fd {} is no socket whose other end is in MPI_Comm_join; connect it, and leave it idle", socket);
+                      "fd {} is no socket whose other end is in MPI_Comm_join; connect it, and leave it idle",
+                      socket);
     return bridge(own, other);
   });
 }

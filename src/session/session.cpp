@@ -13,8 +13,9 @@ namespace vb::session {
 Ref<comm::Session> start(const comm::Info* info) {
   const auto hint = [info](const char* key) { return info != nullptr ? info->get(key) : std::nullopt; };
   if (const auto level = hint("thread_level"); level && !thread_level_named(*level)) {
-    throw_mpi_error(MPI_ERR_ARG, "thread_level is '{}'; use MPI_THREAD_SINGLE, _FUNNELED, _SERIALIZED or _MULTIPLE",
-         *level);
+    throw_mpi_error(MPI_ERR_ARG,
+                    "thread_level is '{}'; use MPI_THREAD_SINGLE, _FUNNELED, _SERIALIZED or _MULTIPLE",
+                    *level);
   }
   auto session = make<comm::Session>();
   session->memory_kinds = comm::memory_kinds(hint(comm::memory_kinds_key).value_or(requested_memory_kinds()));

@@ -40,9 +40,10 @@ void check_active() {
 
 int start_world(int required_level) {
   if (world_started()) {
-    throw_mpi_error(MPI_ERR_OTHER,
-         "MPI was initialized before; ask MPI_Initialized first, or use MPI_Session_init, which can be "
-         "repeated");
+    throw_mpi_error(
+        MPI_ERR_OTHER,
+        "MPI was initialized before; ask MPI_Initialized first, or use MPI_Session_init, which can be "
+        "repeated");
   }
   for (const int offered : {MPI_THREAD_SERIALIZED, MPI_THREAD_FUNNELED, MPI_THREAD_SINGLE}) {
     if (offered >= required_level) level = offered;
@@ -61,7 +62,7 @@ int start_world(int required_level) {
 void end_world() {
   if (Phase expected = Phase::running; !phase.compare_exchange_strong(expected, Phase::ending)) {
     throw_mpi_error(MPI_ERR_OTHER, "{}; call MPI_Finalize once, after MPI_Init",
-         world_started() ? "MPI_Finalize was called before" : "MPI is not initialized");
+                    world_started() ? "MPI_Finalize was called before" : "MPI is not initialized");
   }
   try {
     for (comm::Comm* comm : predefined) comm::delete_attributes(*comm);

@@ -34,8 +34,8 @@ int Grid::rank_at(const int* coords) const {
   for (std::size_t i = 0; i < dims.size(); ++i) {
     rank = shifted(rank, i, coords[i]);
     if (rank != MPI_PROC_NULL) continue;
-    throw_mpi_error(MPI_ERR_ARG, "coords[{}] is {} in a dimension that is not periodic; use 0 to {}", i, coords[i],
-         dims[i] - 1);
+    throw_mpi_error(MPI_ERR_ARG, "coords[{}] is {} in a dimension that is not periodic; use 0 to {}", i,
+                    coords[i], dims[i] - 1);
   }
   return rank;
 }
@@ -53,9 +53,10 @@ int grid_size(const comm::Comm& comm, std::span<const int> dims) {
     if (length <= 0) throw_mpi_error(MPI_ERR_DIMS, "a dimension is {}; each must be 1 or more", length);
     size *= length;
     if (size > comm.size()) {
-      throw_mpi_error(MPI_ERR_ARG,
-           "the grid has more places than the communicator's {} ranks; choose dims with MPI_Dims_create",
-           comm.size());
+      throw_mpi_error(
+          MPI_ERR_ARG,
+          "the grid has more places than the communicator's {} ranks; choose dims with MPI_Dims_create",
+          comm.size());
     }
   }
   return static_cast<int>(size);

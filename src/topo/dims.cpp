@@ -57,10 +57,12 @@ void balance_dims(int nodes, std::span<int> dims) {
   if (nodes < 1) throw_mpi_error(MPI_ERR_ARG, "nnodes is {}; it must be 1 or more", nodes);
   int rest = nodes;
   for (const int fixed : dims) {
-    if (fixed < 0) throw_mpi_error(MPI_ERR_DIMS, "a dimension is {}; give its length, or 0 to have it chosen", fixed);
+    if (fixed < 0)
+      throw_mpi_error(MPI_ERR_DIMS, "a dimension is {}; give its length, or 0 to have it chosen", fixed);
     if (fixed == 0) continue;
     if (rest % fixed != 0)
-      throw_mpi_error(MPI_ERR_DIMS, "the given dimensions do not divide {} nodes; change them, or leave them 0", nodes);
+      throw_mpi_error(MPI_ERR_DIMS,
+                      "the given dimensions do not divide {} nodes; change them, or leave them 0", nodes);
     rest /= fixed;
   }
   const auto open = static_cast<std::size_t>(std::count(dims.begin(), dims.end(), 0));

@@ -12,7 +12,8 @@ constexpr int no_weight = -1;
 
 void check_nodes(std::span<const int> ranks, Count nodes) {
   for (const int rank : ranks) {
-    if (rank < 0 || rank >= nodes) throw_mpi_error(MPI_ERR_RANK, "an edge names rank {}; use 0 to {}", rank, nodes - 1);
+    if (rank < 0 || rank >= nodes)
+      throw_mpi_error(MPI_ERR_RANK, "an edge names rank {}; use 0 to {}", rank, nodes - 1);
   }
 }
 
@@ -21,7 +22,8 @@ std::vector<int> checked_weights(const comm::Comm& comm, Ends ends) {
   check_nodes(ends.ranks, comm.size());
   if (ends.ranks.empty() || ends.weights == MPI_UNWEIGHTED) return {};
   if (ends.weights == nullptr || ends.weights == MPI_WEIGHTS_EMPTY) {
-    throw_mpi_error(MPI_ERR_ARG, "{} edges have no array of weights; pass one, or MPI_UNWEIGHTED", ends.ranks.size());
+    throw_mpi_error(MPI_ERR_ARG, "{} edges have no array of weights; pass one, or MPI_UNWEIGHTED",
+                    ends.ranks.size());
   }
   std::vector<int> weights(ends.weights, ends.weights + ends.ranks.size());
   for (const int weight : weights) {
@@ -50,11 +52,13 @@ Ref<comm::Comm> with_topology(Ref<comm::Comm> comm, std::shared_ptr<const Topolo
 Graph::Graph(const comm::Comm& comm, std::span<const int> graph_index, const int* graph_edges)
     : Topology(topology_kind), index(graph_index.begin(), graph_index.end()) {
   if (std::ssize(index) > comm.size()) {
-    throw_mpi_error(MPI_ERR_ARG, "the graph has {} nodes; use at most the communicator's {}", index.size(), comm.size());
+    throw_mpi_error(MPI_ERR_ARG, "the graph has {} nodes; use at most the communicator's {}", index.size(),
+                    comm.size());
   }
   if (index.empty()) return;
   if (index.front() < 0 || !std::is_sorted(index.begin(), index.end())) {
-    throw_mpi_error(MPI_ERR_ARG, "the index is negative or falls; it must hold the running total of the nodes' degrees");
+    throw_mpi_error(MPI_ERR_ARG,
+                    "the index is negative or falls; it must hold the running total of the nodes' degrees");
   }
   if (index.back() > 0 && graph_edges == nullptr)
     throw_mpi_error(MPI_ERR_ARG, "edges is a null pointer; pass the array");
@@ -105,9 +109,8 @@ Ref<comm::Comm> create_distributed_graph(comm::Comm& parent, std::span<const int
   const coll::CreationGroup team(parent);
   pt2pt::run_task(*team.channel, coll::deliver(team, routed));
   // Both ends must list parallel edges in the same order, for the neighbour collectives pair them by it.
-  std::stable_sort(routed.begin(), routed.end(), [](const coll::Edge& a, const coll::Edge& b) {
-    return a.contents[0] < b.contents[0];
-  });
+  std::stable_sort(routed.begin(), routed.end(),
+                   [](const coll::Edge& a, const coll::Edge& b) { return a.contents[0] < b.contents[0]; });
 
   const auto graph = std::make_shared<DistributedGraph>();
   for (const coll::Edge& edge : routed) {

@@ -36,7 +36,8 @@ hwloc_topology_t machine() {
     if (HWLOC(topology_init)(&topology) != 0 ||
         HWLOC(topology_set_flags)(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED) != 0 ||
         HWLOC(topology_load)(topology) != 0) {
-      throw_setup_error("hwloc cannot read this machine's topology ({}); check it with lstopo", errno_text(errno));
+      throw_setup_error("hwloc cannot read this machine's topology ({}); check it with lstopo",
+                        errno_text(errno));
     }
     return topology;
   }();

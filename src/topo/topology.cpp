@@ -8,7 +8,7 @@ namespace vb::topo {
 const Neighbours& neighbours(const comm::Comm& comm) {
   if (!comm.topology) {
     throw_mpi_error(MPI_ERR_TOPOLOGY,
-         "the communicator has no topology; pass one from MPI_Cart_create or a graph constructor");
+                    "the communicator has no topology; pass one from MPI_Cart_create or a graph constructor");
   }
   return topology_of(comm)->neighbours;
 }
@@ -17,10 +17,10 @@ const Topology& topology_of_kind(const comm::Comm& comm, int kind) {
   const Topology* topology = topology_of(comm);
   if (topology != nullptr && topology->kind == kind) return *topology;
   throw_mpi_error(MPI_ERR_TOPOLOGY, "the communicator has {} topology; pass one from {}",
-       topology != nullptr ? "another kind of" : "no",
-       kind == MPI_CART    ? "MPI_Cart_create"
-       : kind == MPI_GRAPH ? "MPI_Graph_create"
-                           : "MPI_Dist_graph_create");
+                  topology != nullptr ? "another kind of" : "no",
+                  kind == MPI_CART    ? "MPI_Cart_create"
+                  : kind == MPI_GRAPH ? "MPI_Graph_create"
+                                      : "MPI_Dist_graph_create");
 }
 
 Ref<comm::Comm> first_ranks(comm::Comm& parent, int count) {

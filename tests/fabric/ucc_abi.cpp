@@ -84,5 +84,5 @@ SAME_FIELD(Arguments, root, ucc_coll_args_t, root);
 SAME_VALUE(Arguments::has_flags, UCC_COLL_ARGS_FIELD_FLAGS);
 SAME_VALUE(Arguments::in_place, UCC_COLL_ARGS_FLAG_IN_PLACE);
 
-}  // namespace vb::coll::fabric::ucc
+}  // namespace vb::coll::offload::ucc
 #endif

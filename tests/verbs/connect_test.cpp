@@ -1,8 +1,8 @@
 // Opening a device, connecting, sleeping, and what happens when any of it goes wrong.
 #include <fstream>
 
-#include "netmod/verbs/ud_cm.hpp"
 #include "netmod/verbs/report.hpp"
+#include "netmod/verbs/ud_cm.hpp"
 #include "support/netem.hpp"
 #include "verbs/rig.hpp"
 

@@ -9,7 +9,8 @@ constexpr std::size_t page = 4096;
 
 class LabRegistry : public Rig {
  protected:
-  std::shared_ptr<const MemoryRegion> register_memory(const char* data, std::size_t size, Access access = Access::source) {
+  std::shared_ptr<const MemoryRegion> register_memory(const char* data, std::size_t size,
+                                                      Access access = Access::source) {
     return node(0).netmod->register_memory(data, size, access);
   }
   bool cached(const char* data, std::size_t size, Access access = Access::source) {

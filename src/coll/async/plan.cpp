@@ -27,7 +27,7 @@ Plan::Plan(Call call, const std::function<Task(Plan&, Call&)>& rehearse) {
   for (const StandIn& each : stand_ins_) {
     if (!each.sent && !each.received) continue;
     runtime::rdma_netmod()->register_memory(each.real.base, each.real.size,
-                                each.sent ? netmod::Access::source : netmod::Access::destination);
+                                            each.sent ? netmod::Access::source : netmod::Access::destination);
   }
   stand_ins_.clear();
   place_staged_steps();
@@ -93,7 +93,8 @@ void Plan::place_staged_steps() {
   if (total == 0) return;
   // As a window, that is for writing too: a page pinned only for reading could be replaced by the first
   // store.
-  staging_region_ = runtime::rdma_netmod()->register_memory(staging_.emplace(total).data, total, netmod::Access::window);
+  staging_region_ =
+      runtime::rdma_netmod()->register_memory(staging_.emplace(total).data, total, netmod::Access::window);
   const netmod::MemoryRegion* region = staging_region_.get();
   if (region == nullptr) staging_.reset();
   for (Step& step : steps_) {

@@ -23,7 +23,7 @@ class Plan final : Transport {
     std::size_t size;
     std::byte* place;
     const netmod::MemoryRegion* region;  // Null unless the place is in the plan's registered memory.
-    bool staged;                   // The data is copied to or from the place.
+    bool staged;                         // The data is copied to or from the place.
   };
 
   // `rehearse` runs the call on a copy of its arguments, in which it has passed each buffer to `stand_in`.

@@ -4,9 +4,9 @@
 
 #include "base/counter.hpp"
 #include "base/setting.hpp"
-#include "coll/launch.hpp"
 #include "coll/async/atomic_barrier.hpp"
 #include "coll/async/route.hpp"
+#include "coll/launch.hpp"
 
 namespace vb::coll::async {
 namespace {

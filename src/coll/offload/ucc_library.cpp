@@ -15,7 +15,8 @@ TextSetting file{Category::coll, "ucc_library", "libucc.so.1", "a library's name
 
 void find_functions(Functions& functions) {
   void* library = netmod::ucx::load_library(file.get());
-  if (library == nullptr) throw_setup_error("{}; set {} to the path of libucc.so.1", dlerror(), file.variable());
+  if (library == nullptr)
+    throw_setup_error("{}; set {} to the path of libucc.so.1", dlerror(), file.variable());
   const auto find = [&]<class Function>(Function*& function, const char* name) {
     function = reinterpret_cast<Function*>(dlsym(library, name));
     if (function == nullptr)
@@ -32,7 +33,8 @@ void find_functions(Functions& functions) {
 
 void start(Library& ucc, bool switch_only) {
   const auto check = [&](Status status) {
-    if (status != ok) throw_setup_error("it did not start: {}; check the UCC_ variables", ucc.status_string(status));
+    if (status != ok)
+      throw_setup_error("it did not start: {}; check the UCC_ variables", ucc.status_string(status));
   };
   ucc.threads = threaded();
   const LibraryParameters parameters{.threads = ucc.threads ? LibraryParameters::many_threads

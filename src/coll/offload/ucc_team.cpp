@@ -215,7 +215,8 @@ Task UccTeam::run(Team leaders, std::uint64_t turn, ucc::Arguments arguments, bo
     });
   }
   // The other members are inside the operation, and nothing can call them back.
-  if (status < 0) abort_job("UCC failed in a collective: {}; set VERBENA_UCC=off", ucc_.status_string(status));
+  if (status < 0)
+    abort_job("UCC failed in a collective: {}; set VERBENA_UCC=off", ucc_.status_string(status));
   locked(ucc_.collective_finalize, request);
   done = true;
 }

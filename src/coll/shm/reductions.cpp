@@ -1,6 +1,6 @@
-// Reductions through the segment, which combine the operands where they were posted. Needs one node, and items
-// small enough that a round holds one for each rank.
-// One round while the data fits. A rank that wants the whole result reads p n bytes; in reduce-scatter, n.
+// Reductions through the segment, which combine the operands where they were posted. Needs one node, and
+// items small enough that a round holds one for each rank. One round while the data fits. A rank that wants
+// the whole result reads p n bytes; in reduce-scatter, n.
 #include "coll/algorithms.hpp"
 #include "coll/shm/segment.hpp"
 
@@ -8,7 +8,8 @@ namespace vb::coll {
 namespace {
 
 // `mine` stands in for this rank's own post.
-void combine_posts(const Team& team, const ShmCollSegment::Round& round, std::size_t offset, const Reduction& mine) {
+void combine_posts(const Team& team, const ShmCollSegment::Round& round, std::size_t offset,
+                   const Reduction& mine) {
   if (team.size == 2) {
     const std::byte* other = round.of(1 - team.rank) + offset;
     return mine.reducer->combine(team.rank == 0 ? mine.in : other, team.rank == 0 ? other : mine.in, mine.out,
@@ -22,7 +23,8 @@ void combine_posts(const Team& team, const ShmCollSegment::Round& round, std::si
 
 constexpr std::size_t round_size = 32 << 10, most_read_by_all = 64 << 10;
 
-// out = the posts of the `width` ranks up to `last`, op right: bracketed as `scan_recursive_doubling` does it.
+// out = the posts of the `width` ranks up to `last`, op right: bracketed as `scan_recursive_doubling` does
+// it.
 void prepend_posts(const ShmCollSegment::Round& round, int last, int width, const Reduction& right) {
   while (width > 1 && last < width / 2) width /= 2;
   if (width == 1) return right.reducer->combine(round.of(last), right.in, right.out, right.size);

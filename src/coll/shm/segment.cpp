@@ -11,7 +11,7 @@ constexpr int most_segments = 32;
 constinit std::atomic<int> live_segments{0};
 
 Counter segments_made{Category::coll, "coll_shared_setups",
-                    "Communicators that were given shared memory for their collectives."};
+                      "Communicators that were given shared memory for their collectives."};
 
 // Null if the system refuses: messages do the same work.
 std::unique_ptr<ShmCollSegment> try_to_open(const Team& node, auto memory) {

@@ -91,7 +91,9 @@ class ShmCollSegment::Round {
   }
   Round(const Round&) = delete;
   Round& operator=(const Round&) = delete;
-  ~Round() { segment_.rings_[segment_.rank_].finished.store(kept_ ? start_ : end_, std::memory_order_release); }
+  ~Round() {
+    segment_.rings_[segment_.rank_].finished.store(kept_ ? start_ : end_, std::memory_order_release);
+  }
   // Makes the data last through the next round too.
   void keep() { kept_ = true; }
 

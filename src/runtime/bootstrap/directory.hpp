@@ -1,4 +1,5 @@
-// The peer table: each process publishes a business card through the launcher, and looks others up on first use.
+// The peer table: each process publishes a business card through the launcher, and looks others up on first
+// use.
 #pragma once
 
 #include <mutex>
@@ -13,8 +14,8 @@ namespace vb::runtime {
 struct BusinessCard {
   std::string layout;  // The settings that shape the node map, on which all ranks must agree.
   std::string shm, verbs;
-  std::string fabric;  // A word for what it has to reach other nodes with; empty in a job on one node.
-  std::string job_nonce;    // A random number. Rank 0's names the job.
+  std::string fabric;     // A word for what it has to reach other nodes with; empty in a job on one node.
+  std::string job_nonce;  // A random number. Rank 0's names the job.
 };
 
 // For people to read.

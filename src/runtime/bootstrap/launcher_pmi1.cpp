@@ -46,7 +46,8 @@ class Wire {
         reply[field.substr(0, equals)] = field.substr(equals + 1);
     }
     if (reply["cmd"] != command) {
-      throw_setup_error("the launcher sent \"{}\" in place of {}; use Verbena's mpiexec", line.substr(0, 80), command);
+      throw_setup_error("the launcher sent \"{}\" in place of {}; use Verbena's mpiexec", line.substr(0, 80),
+                        command);
     }
     return reply;
   }
@@ -66,7 +67,8 @@ class Wire {
     constexpr std::size_t longest = 1 << 16;
     std::size_t end = 0;
     while ((end = received_.find('\n')) == std::string::npos) {
-      if (received_.size() > longest) throw_setup_error("the launcher does not answer in PMI; use Verbena's mpiexec");
+      if (received_.size() > longest)
+        throw_setup_error("the launcher does not answer in PMI; use Verbena's mpiexec");
       std::array<char, 1024> piece{};
       const ssize_t got = TEMP_FAILURE_RETRY(read(descriptor, piece.data(), piece.size()));
       if (got <= 0) throw_setup_error("the launcher has gone; see its own message for the cause");
@@ -190,8 +192,8 @@ int dial(const std::string& address) {
     if (connect(descriptor, found->ai_addr, found->ai_addrlen) == 0) return descriptor;
     if (descriptor >= 0) close(descriptor);
   }
-  throw_setup_error("cannot reach the launcher at \"{}\": {}; if none started this program, unset PMI_PORT", address,
-         error != 0 ? gai_strerror(error) : errno_text(errno));
+  throw_setup_error("cannot reach the launcher at \"{}\": {}; if none started this program, unset PMI_PORT",
+                    address, error != 0 ? gai_strerror(error) : errno_text(errno));
 }
 
 }  // namespace

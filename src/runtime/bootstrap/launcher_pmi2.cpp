@@ -30,7 +30,8 @@ std::string abort_request() {
 // Slurm writes the words of several programs into a file for --multi-prog, as they are.
 std::string quote(const std::string& word) {
   if (word.find_first_of("'\n") != std::string::npos)
-    throw_setup_error("Slurm cannot pass a quote or a line break to several programs; spawn them one at a time");
+    throw_setup_error(
+        "Slurm cannot pass a quote or a line break to several programs; spawn them one at a time");
   return word.empty() || word.find_first_of(" \t\\%#") != std::string::npos ? "'" + word + "'" : word;
 }
 

@@ -48,8 +48,8 @@ class Library {
 
  private:
   [[noreturn]] static void give_up(std::string_view cause) {
-    throw_setup_error("cannot load PMIx: {}; set {} to the path of libpmix.so.2, or use srun --mpi=pmi2", cause,
-           file.variable());
+    throw_setup_error("cannot load PMIx: {}; set {} to the path of libpmix.so.2, or use srun --mpi=pmi2",
+                      cause, file.variable());
   }
 
   std::string name_;
@@ -142,7 +142,8 @@ class Pmix final : public Launcher {
   }
 
   std::function<bool()> spawn(std::span<const Program> /*programs*/, const std::string& /*port*/) override {
-    throw_setup_error("a job that was started through PMIx cannot spawn; start it with srun --mpi=pmi2 or with mpiexec");
+    throw_setup_error(
+        "a job that was started through PMIx cannot spawn; start it with srun --mpi=pmi2 or with mpiexec");
   }
 
   void set_in_use(bool in_use) override { arm_death_watch(in_use); }
@@ -161,7 +162,8 @@ class Pmix final : public Launcher {
       "see the launcher's output, and check that VERBENA_PMIX_LIBRARY is the PMIx that it uses";
 
   void check(pmix_status_t status, const char* call) const {
-    if (status != PMIX_SUCCESS) throw_setup_error("{} failed with {}; {}", call, PMIX(Error_string)(status), remedy);
+    if (status != PMIX_SUCCESS)
+      throw_setup_error("{} failed with {}; {}", call, PMIX(Error_string)(status), remedy);
   }
 
   static pmix_info_t flag(std::string_view name, bool value) {

@@ -138,7 +138,8 @@ NodeMap cut_by_network(Directory& directory, std::span<const std::uint32_t> neig
   for (std::uint32_t peer = 0; peer < directory.launcher->size; ++peer) {
     if (hosts[peer] == seen.size()) {
       const auto parts = NodeMap::parse(directory.look_up("parts", peer));
-      if (!parts) throw_setup_error("rank {} runs another version of Verbena; link all programs to the same", peer);
+      if (!parts)
+        throw_setup_error("rank {} runs another version of Verbena; link all programs to the same", peer);
       seen.push_back({*parts});
     }
     Host& host = seen[hosts[peer]];

@@ -37,8 +37,9 @@ std::vector<int> counts_in(const std::string& variable, std::size_t nodes) {
     if (valid) counts.insert(counts.end(), repeats, static_cast<int>(count));
   }
   if (!valid || counts.size() != nodes) {
-    throw_setup_error("{} is \"{}\", which does not describe {} nodes; leave it as Slurm set it, or unset SLURM_JOB_ID",
-           variable, text_in(variable), nodes);
+    throw_setup_error(
+        "{} is \"{}\", which does not describe {} nodes; leave it as Slurm set it, or unset SLURM_JOB_ID",
+        variable, text_in(variable), nodes);
   }
   return counts;
 }

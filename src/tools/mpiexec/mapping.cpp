@@ -127,7 +127,8 @@ class Mapper {
         program.ranks =
             options_.oversubscribe ? 0 : largest_allowed(program.soft, std::min<std::int64_t>(most, room));
         if (program.ranks == 0) program.ranks = largest_allowed(program.soft, most);
-        if (program.ranks == 0) throw_setup_error("-soft {} allows no count from 1 to {}", program.soft, most);
+        if (program.ranks == 0)
+          throw_setup_error("-soft {} allows no count from 1 to {}", program.soft, most);
         room -= program.ranks;
       }
       options_.size += program.ranks;
@@ -145,7 +146,7 @@ class Mapper {
       }
       if (options_.per_node != 0) {
         throw_setup_error("{} ranks do not fit at {} to a node: {}", options_.size, options_.per_node,
-               allocation_.description);
+                          allocation_.description);
       }
     }
   }
@@ -178,7 +179,7 @@ class Mapper {
       for (const Host& host : program.hosts) {
         if (const int ranks = used_[find(host)]; host.max_slots != 0 && ranks > host.max_slots)
           throw_setup_error("{} would get {} ranks, but has max_slots={}; start fewer", host.name, ranks,
-                 host.max_slots);
+                            host.max_slots);
       }
     }
   }

@@ -57,7 +57,8 @@ std::vector<std::string> read_lines(const std::string& path, std::string_view op
   std::ifstream file(path);
   std::vector<std::string> lines;
   for (std::string line; std::getline(file, line);) {
-    if (line.find('\0') != std::string::npos) throw_setup_error("{} is not plain text; save it as UTF-8", path);
+    if (line.find('\0') != std::string::npos)
+      throw_setup_error("{} is not plain text; save it as UTF-8", path);
     if (line.starts_with("\xef\xbb\xbf")) line.erase(0, 3);
     if (const std::string_view text = trim(line); !text.empty() && !text.starts_with('#'))
       lines.emplace_back(text);
@@ -125,7 +126,8 @@ class Parser {
   std::pair<std::string, std::optional<std::string>> read_variable(bool value_follows) {
     const std::string text = value();
     const auto equals = text.find('=');
-    if (text.empty() || equals == 0) throw_setup_error("{} needs the name of a variable, not \"{}\"", option_, text);
+    if (text.empty() || equals == 0)
+      throw_setup_error("{} needs the name of a variable, not \"{}\"", option_, text);
     if (equals != std::string::npos) return {text.substr(0, equals), text.substr(equals + 1)};
     if (value_follows) return {text, value()};
     const char* inherited = std::getenv(text.c_str());
@@ -236,7 +238,8 @@ class Parser {
     } else if (!is("allow-run-as-root")) {
       throw_setup_error("unknown option {}; see mpiexec --help", option_);
     }
-    if (option_.find('=') != std::string::npos) throw_setup_error("{} takes no value; see mpiexec --help", option_);
+    if (option_.find('=') != std::string::npos)
+      throw_setup_error("{} takes no value; see mpiexec --help", option_);
     return true;
   }
 

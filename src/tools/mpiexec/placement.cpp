@@ -24,7 +24,8 @@ Placement::Placement(int ranks, std::optional<Binding> binding) : ranks_(ranks),
   }
   hwloc_topology_set_flags(topology,
                            HWLOC_TOPOLOGY_FLAG_IS_THISSYSTEM | HWLOC_TOPOLOGY_FLAG_RESTRICT_TO_CPUBINDING);
-  if (hwloc_topology_load(topology) != 0) throw_setup_error("cannot read this node's topology: {}", errno_text(errno));
+  if (hwloc_topology_load(topology) != 0)
+    throw_setup_error("cannot read this node's topology: {}", errno_text(errno));
 }
 
 void Placement::bind(int rank) const {

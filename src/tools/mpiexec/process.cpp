@@ -99,9 +99,11 @@ void check_node(const Program& program) {
   utsname node{};
   uname(&node);
   if (!program.architecture.empty() && lower(trim(program.architecture)) != node.machine)
-    throw_setup_error("-arch is \"{}\", but {} is {}; leave it out", program.architecture, node.nodename, node.machine);
+    throw_setup_error("-arch is \"{}\", but {} is {}; leave it out", program.architecture, node.nodename,
+                      node.machine);
   if (!program.directory.empty() && access((program.directory + "/.").c_str(), X_OK) != 0)
-    throw_setup_error("cannot enter the directory \"{}\": {}; check -wdir", program.directory, errno_text(errno));
+    throw_setup_error("cannot enter the directory \"{}\": {}; check -wdir", program.directory,
+                      errno_text(errno));
 }
 
 void set_job_variables(const Options& options) {
@@ -126,8 +128,8 @@ void prepare_inheritance(const Options& options, const Placement& placement) {
   const rlim_t needed = 3 * static_cast<rlim_t>(options.size) + 64;
   files.rlim_cur = std::max(files.rlim_cur, needed);
   if (setrlimit(RLIMIT_NOFILE, &files) != 0) {
-    throw_setup_error("{} ranks need {} open files and the limit is {}; start fewer or raise ulimit -n", options.size,
-           needed, files.rlim_max);
+    throw_setup_error("{} ranks need {} open files and the limit is {}; start fewer or raise ulimit -n",
+                      options.size, needed, files.rlim_max);
   }
 
   // Another launcher's variables would lead the ranks to that launcher.

@@ -152,8 +152,9 @@ std::vector<std::span<const Block>> by_component(std::span<const Block> blocks,
                                                  const Allocation& allocation) {
   const auto component = [&](Block block) { return allocation.nodes[block.node].component; };
   if (!std::ranges::is_sorted(blocks, {}, component))
-    throw_setup_error("Slurm numbers the ranks of a heterogeneous job by component; name the hosts in that order: {}",
-           allocation.description);
+    throw_setup_error(
+        "Slurm numbers the ranks of a heterogeneous job by component; name the hosts in that order: {}",
+        allocation.description);
   std::vector<std::span<const Block>> parts;
   for (auto first = blocks.begin(); first != blocks.end();) {
     const auto end = std::ranges::upper_bound(blocks, component(*first), {}, component);
