@@ -4,6 +4,7 @@ project(Verbena VERSION 0.1.0 LANGUAGES C CXX Fortran)
 find_package(GTest QUIET)
 option(BUILD_TESTING "Build the tests" ${GTest_FOUND})
 option(WERROR "Treat compiler warnings as errors" OFF)
+option(ASSERTIONS "Check the library's own invariants, which is slower" OFF)
 set(SANITIZE "" CACHE STRING "Sanitizers to build with, such as thread or address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)

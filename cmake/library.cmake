@@ -37,7 +37,8 @@ target_compile_options(verbena PRIVATE -fno-plt -ftls-model=initial-exec -fno-tr
 set(common_headers <algorithm> <array> <atomic> <chrono> <coroutine> <deque> <functional> <map> <memory> <mutex>
                    <optional> <span> <string> <vector> <fmt/core.h>)
 target_precompile_headers(verbena PRIVATE ${common_headers})
-target_compile_definitions(verbena PUBLIC VERBENA_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(verbena PUBLIC VERBENA_VERSION="${PROJECT_VERSION}"
+                                          $<$<BOOL:${ASSERTIONS}>:VERBENA_ASSERTIONS>)
 target_include_directories(verbena PUBLIC src . ${PROJECT_BINARY_DIR}/include ${PMI2_INCLUDE_DIR})
 target_include_directories(verbena SYSTEM PRIVATE ${PROJECT_BINARY_DIR} ${HWY_INCLUDE_DIR} ${descriptor_include})
 target_link_libraries(verbena PUBLIC fmt::fmt PkgConfig::hwloc PkgConfig::ibverbs ${PMI2_LIBRARY} Threads::Threads

@@ -55,6 +55,10 @@ class Counter {
   // For application threads that hold no lock, on a counter that is fed in no other way.
   void add_here() { threaded() ? add_for_thread() : add_on(0); }
   std::uint64_t get() const;
+  // What `add_on` has counted for that channel.
+  std::uint64_t get_on(unsigned channel) const {
+    return cells_[channel].value.load(std::memory_order_relaxed);
+  }
 
   const std::string_view name;
   const std::string_view help;

@@ -69,6 +69,12 @@ void abort_job_after_pause(std::string_view reason) {
   abort_job_now(1, reason);
 }
 
+// It aborts, and so leaves a core file or stops in the debugger, where ending the job would not.
+void assertion_failed(const char* condition, const char* file, int line) {
+  print_line(fmt::format("internal error: {}:{}: the assertion {} has failed", file, line, condition));
+  std::abort();
+}
+
 std::string errno_text(int number) { return std::generic_category().message(number); }
 
 }  // namespace vb

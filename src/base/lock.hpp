@@ -6,6 +6,8 @@
 #include <atomic>
 #include <cstddef>
 
+#include "base/assert.hpp"
+
 namespace vb {
 
 inline constexpr std::size_t cache_line = 64;
@@ -26,13 +28,24 @@ inline void cpu_relax() {
 class SpinLock {
  public:
   bool try_lock() {
-    return !held_.load(std::memory_order_relaxed) && !held_.exchange(true, std::memory_order_acquire);
+    if (held_.load(std::memory_order_relaxed) || held_.exchange(true, std::memory_order_acquire))
+      return false;
+    set_holder(&thread_identity);
+    return true;
   }
   void lock() {
+    VB_ASSERT(!held_by_this_thread());
     if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]]
       contend();
+    set_holder(&thread_identity);
   }
-  void unlock() { held_.store(false, std::memory_order_release); }
+  void unlock() {
+    VB_ASSERT(held_by_this_thread());
+    set_holder(nullptr);
+    held_.store(false, std::memory_order_release);
+  }
+  // Only for VB_ASSERT: a release does not record the holder.
+  bool held_by_this_thread() const;
 
  private:
   [[gnu::noinline]] void contend() {
@@ -44,8 +57,23 @@ class SpinLock {
       }
     }
   }
+  static inline constinit thread_local char thread_identity = 0;
   std::atomic<bool> held_{false};
+#ifdef VERBENA_ASSERTIONS
+  void set_holder(const char* holder) { holder_.store(holder, std::memory_order_relaxed); }
+  std::atomic<const char*> holder_{nullptr};
+#else
+  static void set_holder(const char* /*holder*/) {}
+#endif
 };
+
+inline bool SpinLock::held_by_this_thread() const {
+#ifdef VERBENA_ASSERTIONS
+  return holder_.load(std::memory_order_relaxed) == &thread_identity;
+#else
+  return false;
+#endif
+}
 
 // Holds `lock` for a scope if `needed`.
 class [[nodiscard]] Guard {
