@@ -2,7 +2,7 @@
 // repeated or reordered, and anybody may send to the group. The caller serialises the use of a membership.
 #pragma once
 
-#include "netmod/netmod.hpp"
+#include "base/bytes.hpp"
 
 namespace vb::netmod {
 
@@ -25,9 +25,5 @@ class Multicast {
   virtual Bytes peek() = 0;
   virtual void pop() = 0;
 };
-
-// Starts to join the group that `choice` picks, on the port of a netmod from `open_verbs`. Throws if it
-// cannot.
-std::unique_ptr<Multicast> join_multicast(Netmod& verbs, std::uint64_t choice);
 
 }  // namespace vb::netmod

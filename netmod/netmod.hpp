@@ -1,60 +1,91 @@
-// The contract between the library and whatever moves its bytes. A netmod knows nothing of MPI.
+// The contract between the library and whatever moves its bytes. A netmod knows nothing of MPI, and never
+// ends the job: it reports a failure, and the layer above decides. tests/netmod holds every netmod to this
+// file.
 //
-// A Netmod exists once per process, a Context once per channel, an Endpoint once per context and peer.
-// The caller serialises the use of a context and its endpoints. A broken connection ends the job
-// (`abort_job`).
+// A Netmod exists once for each process, a Context once for each channel, and an Endpoint once for each
+// context and peer. The caller serialises the use of a context and its endpoints.
 #pragma once
 
 #include <array>
 #include <cstdint>
+#include <exception>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 
+#include "base/assert.hpp"
 #include "base/bytes.hpp"
+#include "memory/region.hpp"
+#include "netmod/multicast.hpp"
 
 namespace vb::netmod {
 
+using memory::Access;
+using memory::Key;
+using memory::MemoryRegion;
 using Peer = std::uint32_t;
 
 enum class [[nodiscard]] Post{
     done,    // The operation needs nothing more from the caller.
     posted,  // It added one to the Completion, which a later poll takes off.
     retry,   // Nothing happened: a queue is full or the connection is not up yet. Poll, then ask again.
+    failed,  // Nothing happened, and nothing will: the endpoint has failed or is closed.
 };
 
+enum class Status : std::uint8_t {
+  ok,
+  failed,     // The endpoint failed or was closed first. The operation may have taken effect in part.
+  cancelled,  // Set only by the layers above.
+};
+
+// Counts unfinished operations. `status` keeps the last one that was not ok, until its owner resets it.
 struct Completion {
   std::uint32_t pending = 0;
+  Status status = Status::ok;
   void (*on_zero)(Completion&) = nullptr;
-  void finish() {
+
+  void finish(Status result = Status::ok) {
+    VB_ASSERT(pending > 0);
+    if (result != Status::ok) [[unlikely]]
+      status = result;
     if (--pending == 0 && on_zero != nullptr) on_zero(*this);
+  }
+  // Whether a post against this completion needs no further attempt. One that failed shows in `status`.
+  bool settles(Post post) {
+    if (post == Post::failed) status = Status::failed;
+    return post != Post::retry;
   }
 };
 
+struct Failure {
+  // The context itself cannot go on, as when its device has died. Its operations may never finish.
+  static constexpr Peer all_peers = std::numeric_limits<Peer>::max();
+  Peer peer;
+  std::string reason;            // "The cause; the remedy", for a user to read.
+  std::exception_ptr exception;  // Instead of that, what was thrown inside a poll.
+};
+
 // A message is a type, a header and a payload. Those from one endpoint arrive in order, at the context of
-// the same channel. A handler may send but not poll; its payload is 8-byte aligned and lasts for the call.
+// the same channel.
 using MessageType = std::uint8_t;
 inline constexpr std::size_t message_types = 32;
 struct Header {
   std::uint64_t first, second;
 };
+
 struct Receiver {
+  // A handler may send, but may not poll or close. Its payload is 8-byte aligned and lasts for the call.
   using Handler = void (*)(Receiver& self, Peer from, Header header, Bytes payload);
   std::array<Handler, message_types> handlers{};
+  // The peer-failed event. It comes once for an endpoint, inside `endpoint`, a poll or a post, and before any
+  // post answers `failed` or any completion has a bad status. No message of that peer follows it, and the
+  // completions in flight all finish in later polls. It may not call the netmod.
+  void (*on_failure)(Receiver& self, const Failure& failure) noexcept = nullptr;
 };
 
-// Registered memory, until the last owner lets go.
-using Key = std::uint64_t;
-struct MemoryRegion {
-  Key local_key, remote_key;
-};
-enum class Access {
-  source,       // Read by either side; may be a read-only mapping. May come from a cache.
-  destination,  // Written by a local get. May come from a cache.
-  window,       // Read, written and updated atomically by peers. Never cached.
-};
 struct Remote {
   std::uint64_t address;
   Key key;
@@ -64,11 +95,16 @@ struct Segment {
   Key key;
 };
 
-struct Limits {
+// What an endpoint can do, and the sizes at which the protocols should change their way.
+struct Capabilities {
   std::size_t max_payload = 0;   // Of a message, put_copy or get_copy.
-  std::size_t max_segments = 0;  // In one put or get; 0 if the netmod has no Rdma.
+  std::size_t max_segments = 0;  // In one put or get; 0 if the endpoint has no Rdma.
   std::size_t max_transfer = 0;  // Bytes in one put or get.
   bool atomics = false;
+  // Longer data goes in fragments, so that the receiver copies one while the sender copies the next.
+  std::size_t max_unfragmented = 8192;
+  // Longer data waits for its receive, whatever VERBENA_EAGER_LIMIT allows, because it can then go by RDMA.
+  std::size_t max_eager = std::numeric_limits<std::size_t>::max();
 };
 
 // Operations that need no help from the target's application. They share one order with the endpoint's
@@ -96,35 +132,84 @@ class Rdma {
 
 class Endpoint {
  public:
+  Endpoint(Peer peer, const Capabilities& capabilities) : peer(peer), capabilities(capabilities) {}
+  Endpoint(const Endpoint&) = delete;
+  Endpoint& operator=(const Endpoint&) = delete;
   virtual ~Endpoint() = default;
-  // Copies the payload: done or retry.
-  virtual Post send(MessageType type, Header header, const void* payload, std::size_t size) = 0;
-  // The same in two steps, to build the payload in place. Null means retry; otherwise `commit` comes next.
-  virtual std::byte* reserve(std::size_t size) = 0;
-  virtual void commit(MessageType type, Header header, std::size_t size) = 0;
-  virtual Rdma* rdma() { return nullptr; }
-  // Whether the peer is known to have ended. Only a process of another job can end before this one.
-  virtual bool closed() const { return false; }
 
-  bool streaming = false;  // Whether the last reservation had better be written past the caches.
+  // Copies the payload, so it never answers `posted`.
+  virtual Post send(MessageType type, Header header, const void* payload, std::size_t size) = 0;
+  // The same in two steps, to build the payload in place. If `reserve` gives null, `refusal` says why.
+  // Otherwise `commit` comes next, and answers `done` or `failed`.
+  virtual std::byte* reserve(std::size_t size) = 0;
+  virtual Post commit(MessageType type, Header header, std::size_t size) = 0;
+  Post refusal() const { return usable() ? Post::retry : Post::failed; }
+  virtual Rdma* rdma() { return nullptr; }
+
+  // False once the endpoint has failed or is closed, and then for good.
+  bool usable() const { return usable_; }
+  // Gives the connection up and frees what it holds, with no event; the object stays until its context goes.
+  // What was sent may be lost, completions in flight finish in later polls, and the peer's messages are
+  // dropped. The peer is not told, and may later find its own endpoint failed. It may be called again.
+  void close() {
+    usable_ = false;
+    release();
+  }
+  // Whether the peer is known to have ended. Only a process of another job can end before this one.
+  virtual bool peer_exited() const { return false; }
+
+  const Peer peer;
+  bool streaming = false;            // Whether the last reservation had better be written past the caches.
+  const Capabilities& capabilities;  // The netmod keeps them; endpoints that are alike may share one.
+
+ private:
+  friend class Context;
+  // Follows a failure or a close, perhaps several times. From then on every post must answer `failed`.
+  virtual void release() = 0;
+  bool usable_ = true;
 };
 
 class Context {
  public:
+  explicit Context(Receiver& receiver) : receiver(receiver) {}
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
   virtual ~Context() = default;
-  // Starts to connect if need be. The peer answers without the help of its application.
+
+  // Starts to connect if need be. The peer answers without the help of its application. A peer that cannot be
+  // reached gets an endpoint that fails; this throws only if the process is out of memory or descriptors.
   virtual Endpoint& endpoint(Peer peer) = 0;
   // Whether that peer is known to have chosen this netmod for its messages to this channel.
   virtual bool called_by(Peer /*peer*/) { return false; }
-  // Runs handlers and completions; true if there were any.
-  virtual bool poll() = 0;
-  // After `arm`, the next message, completion or new connection makes `descriptor` readable.
+  // Runs handlers and completions; true if there were any. An exception, the netmod's or a handler's, becomes
+  // a failure of all peers, since a message may be half handled.
+  [[gnu::always_inline]] bool poll() noexcept {
+    try {
+      return progress();
+    } catch (...) {
+      report_exception();
+      return true;
+    }
+  }
+  // After `arm`, the next message, completion, failure or new connection makes `descriptor` readable.
   // To sleep: arm, poll once more, wait, disarm.
   virtual void arm() = 0;
   virtual void disarm() = 0;
   virtual int descriptor() const = 0;
-  // Whether everything sent would still arrive if this process ended now. Poll and ask again until it is.
+  // Whether everything sent would still arrive if this process ended now, leaving out the endpoints that are
+  // not usable. Poll and ask again until it is.
   virtual bool drained() { return true; }
+
+  // The rest is for the netmod, on the thread that is using the context.
+
+  // Raises the peer-failed event and releases the endpoint, unless it is no longer usable.
+  void report_failure(Endpoint& endpoint, std::string reason);
+  void report_failure_of_all(std::string reason);
+  Receiver& receiver;
+
+ private:
+  virtual bool progress() = 0;
+  [[gnu::cold]] void report_exception() noexcept;
 };
 
 struct Job {
@@ -135,15 +220,14 @@ struct Job {
   std::function<std::string(Peer)> address_of;  // What `address` of this netmod gave there. Slow.
 };
 
-inline constexpr const char *infiniband = "InfiniBand", *roce = "RoCE";
-
 class Netmod {
  public:
   virtual ~Netmod() = default;
-  virtual std::string_view name() const = 0;
-  virtual const Limits& limits() const = 0;
-  virtual std::string address() const = 0;  // Any bytes: up to 128, except for UCX.
-  // For verbs, one of the two above. Ports of different kinds cannot talk.
+  virtual std::string_view name() const = 0;  // Of its row in netmod/table.hpp.
+  // What every endpoint offers at least. A window needs to know that before it has any endpoint.
+  virtual const Capabilities& capabilities() const = 0;
+  virtual std::string address() const = 0;  // Any bytes: up to 128, unless its role is `fallback`.
+  // For the role `fabric`, one of the words in netmod/table.hpp. Ports of different fabrics cannot talk.
   virtual std::string_view fabric() const { return {}; }
   // The device, and why it was chosen, for people to read.
   virtual std::string device_text() const { return {}; }
@@ -155,20 +239,16 @@ class Netmod {
                                                               Access, std::uint64_t /*layout*/ = 0) {
     return {};
   }
-  // The service thread calls `serve` whenever this descriptor (-1: none) is readable.
+  // Starts to join the multicast group that `choice` picks. Throws if it cannot.
+  virtual std::unique_ptr<Multicast> join_multicast(std::uint64_t choice);
+  // The service thread calls `serve` whenever this descriptor (-1: none) is readable. A failure that it finds
+  // reaches the contexts concerned in their own polls.
   virtual int service_descriptor() const { return -1; }
   virtual void serve() {}
-  // From now on a peer that ends is no fault, unless something for it is left undone.
+  // From now on a peer that ends is no failure, unless something for it is left undone.
   virtual void expect_departures() {}
   // The last call, as the process exits.
   virtual void close() {}
 };
-
-// These throw if a setting is wrong or the system refuses.
-std::unique_ptr<Netmod> open_shm(Job job);
-// Null, and `why_not`, if the host has no usable device, or if the job has no `need` of one. A device that
-// the user named is checked even then.
-std::unique_ptr<Netmod> open_verbs(Job job, bool need, std::string& why_not);
-std::unique_ptr<Netmod> open_ucx(Job job);
 
 }  // namespace vb::netmod

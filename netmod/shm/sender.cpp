@@ -42,9 +42,10 @@ void Pool::give_back(Chunk& chunk) {
   chunk.offset < common* chunk_size ? free.push_back(chunk) : spare.push_back(&chunk);
 }
 
-Sender::Sender(const Area& target, std::size_t index, const SharedMemory::Name& own, Pool& pool,
+Sender::Sender(Peer peer, const Area& target, std::size_t index, const SharedMemory::Name& own, Pool& pool,
                Shuttles& shuttles, int socket, bool target_sleeps_long)
-    : slots_(target.ring(index).slots()),
+    : Endpoint(peer, shm_capabilities),
+      slots_(target.ring(index).slots()),
       mask_(static_cast<std::uint32_t>(target.geometry.slots - 1)),
       target_sleeps_long_(target_sleeps_long),
       doorbell_(target.doorbell()),
@@ -61,6 +62,7 @@ Sender::Sender(const Area& target, std::size_t index, const SharedMemory::Name& 
 }
 
 [[gnu::always_inline]] inline void Sender::publish(MessageType type, Header header, std::size_t size) {
+  VB_ASSERT(sent_ - consumed_ <= mask_);
   Slot& slot = next_slot();
   slot.size = static_cast<std::uint16_t>(size);
   slot.type = type;
@@ -89,15 +91,15 @@ Post Sender::send(MessageType type, Header header, const void* payload, std::siz
 [[gnu::noinline]] Post Sender::send_slowly(MessageType type, Header header, const void* payload,
                                            std::size_t size) {
   std::byte* place = reserve(size);
-  if (place == nullptr) return Post::retry;
+  if (place == nullptr) return refusal();
   streaming ? stream_bytes(place, static_cast<const std::byte*>(payload), size)
             : copy_bytes(place, payload, size);
-  commit(type, header, size);
-  return Post::done;
+  return commit(type, header, size);
 }
 
 std::byte* Sender::reserve(std::size_t size) {
   if (sent_ - consumed_ > mask_) {
+    if (!usable()) return nullptr;
     consumed_ = ring_.consumed.load(std::memory_order_acquire);
     if (sent_ - consumed_ > mask_) return nullptr;
   }
@@ -115,7 +117,7 @@ std::byte* Sender::reserve(std::size_t size) {
   return pool_.memory + reserved_.offset;
 }
 
-void Sender::commit(MessageType type, Header header, std::size_t size) {
+Post Sender::commit(MessageType type, Header header, std::size_t size) {
   if (size > sizeof(Slot::payload)) {
     std::memcpy(next_slot().payload.data(), &reserved_, sizeof reserved_);
     if (reserved_.kind == PayloadRef::pool_chunk) {
@@ -124,6 +126,7 @@ void Sender::commit(MessageType type, Header header, std::size_t size) {
     }
   }
   publish(type, header, size);
+  return Post::done;
 }
 
 [[gnu::noinline]] void Sender::ring_doorbell() {
@@ -179,7 +182,9 @@ void Sender::reclaim() {
     pool_.give_back(*held_.pop_front());
     --held_count_;
   }
+  VB_ASSERT(held_.empty() == (held_count_ == 0));
   if (held_.empty()) fill_ = chunk_size;
+  if (!usable()) refuse_sends();
 }
 
 }  // namespace vb::netmod::shm

@@ -9,6 +9,8 @@
 
 namespace vb::netmod::shm {
 
+inline constexpr Capabilities shm_capabilities{.max_payload = chunk_size};
+
 class Sender;
 
 struct Chunk {
@@ -39,17 +41,22 @@ struct Pool {
 class Sender final : public Endpoint {
  public:
   // Enters this process, neighbour `index`, in the sender list of `target`. `socket` is any datagram socket.
-  Sender(const Area& target, std::size_t index, const SharedMemory::Name& own, Pool& pool, Shuttles& shuttles,
-         int socket, bool target_sleeps_long);
+  Sender(Peer peer, const Area& target, std::size_t index, const SharedMemory::Name& own, Pool& pool,
+         Shuttles& shuttles, int socket, bool target_sleeps_long);
 
   Post send(MessageType type, Header header, const void* payload, std::size_t size) override;
   std::byte* reserve(std::size_t size) override;
-  void commit(MessageType type, Header header, std::size_t size) override;
+  Post commit(MessageType type, Header header, std::size_t size) override;
 
   // The receiver maps this process's pool at its first poll, and cannot once this process has ended.
-  bool noticed() const { return sent_ == 0 || ring_.consumed.load(std::memory_order_acquire) != 0; }
+  bool noticed() const {
+    return sent_ == 0 || !usable() || ring_.consumed.load(std::memory_order_acquire) != 0;
+  }
 
  private:
+  void release() override { refuse_sends(); }
+  // Makes the ring look full, so that a send needs no test of its own for an endpoint that is not usable.
+  void refuse_sends() { consumed_ = sent_ - mask_ - 1; }
   Post send_slowly(MessageType type, Header header, const void* payload, std::size_t size);
   void publish(MessageType type, Header header, std::size_t size);
   void ring_doorbell();
@@ -62,6 +69,8 @@ class Sender final : public Endpoint {
 
   Slot* const slots_;
   const std::uint32_t mask_;
+  // Messages, modulo 2^32. Those from `consumed_` up to `sent_` may still be in the ring, so the two differ
+  // by at most its size.
   std::uint32_t sent_ = 0;
   std::uint32_t consumed_ = 0;  // As last read: the receiver's line is touched only when room runs out.
   const bool target_sleeps_long_;
@@ -72,6 +81,8 @@ class Sender final : public Endpoint {
   Shuttles& shuttles_;
   unsigned shuttles_given_ = 0;
   PayloadRef reserved_{};
+  // The pool's chunks that the receiver may still read, oldest first. The newest is `current_`, of which
+  // `fill_` bytes are used. `held_count_` is the list's length.
   List<Chunk> held_;
   std::size_t held_count_ = 0;
   Chunk* current_ = nullptr;

@@ -5,9 +5,11 @@
 #include <mutex>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/node_socket.hpp"
 #include "base/setting.hpp"
 #include "netmod/shm/sender.hpp"
+#include "netmod/table.hpp"
 
 namespace vb::netmod {
 namespace shm {
@@ -40,7 +42,7 @@ class Shm final : public Netmod {
   }
 
   std::string_view name() const override { return "shm"; }
-  const Limits& limits() const override { return limits_; }
+  const Capabilities& capabilities() const override { return shm_capabilities; }
   std::string address() const override {
     return {reinterpret_cast<const char*>(&own_name), sizeof(own_name)};
   }
@@ -51,7 +53,7 @@ class Shm final : public Netmod {
   }
 
   // Maps the neighbour's segment on first use, or throws. A neighbour that has connected has left its `name`.
-  Area attach(std::size_t index, unsigned channel, const SharedMemory::Name* name) {
+  Area attach(std::size_t index, unsigned channel, const SharedMemory::Name* name = nullptr) {
     const std::lock_guard lock(mutex_);
     if (!segments_.contains(index)) {
       const std::string address = name != nullptr ? "" : job.address_of(job.neighbours[index]);
@@ -61,30 +63,35 @@ class Shm final : public Netmod {
     }
     return {segments_[index].data(), channel};
   }
-  // The same where there is no going on without it.
-  Area area(std::size_t index, unsigned channel, const SharedMemory::Name* name = nullptr) {
-    try {
-      return attach(index, channel, name);
-    } catch (const std::runtime_error& error) {
-      abort_job("cannot reach rank {} over shm: {}", job.neighbours[index], error.what());
-    }
-  }
 
   const Job job;
   const std::size_t own_index;
   SharedMemory::Name own_name;
 
  private:
-  const Limits limits_{.max_payload = chunk_size};
   std::mutex mutex_;
   std::map<std::size_t, SharedMemory> segments_;
+};
+
+// Stands for a neighbour whose segment cannot be mapped.
+class Unreachable final : public Endpoint {
+ public:
+  explicit Unreachable(Peer peer) : Endpoint(peer, shm_capabilities) {}
+  Post send(MessageType, Header, const void* /*payload*/, std::size_t /*size*/) override {
+    return Post::failed;
+  }
+  std::byte* reserve(std::size_t /*size*/) override { return nullptr; }
+  Post commit(MessageType, Header, std::size_t /*size*/) override { return Post::failed; }
+
+ private:
+  void release() override {}
 };
 
 class ShmContext final : public Context {
  public:
   ShmContext(Shm& shm, unsigned channel, Receiver& receiver)
-      : receiver_(receiver),
-        own_(shm.area(shm.own_index, channel)),
+      : Context(receiver),
+        own_(shm.attach(shm.own_index, channel)),
         doorbell_(own_.doorbell()),
         mask_(static_cast<std::uint32_t>(own_.geometry.slots - 1)),
         shm_(shm),
@@ -94,27 +101,33 @@ class ShmContext final : public Context {
   }
 
   Endpoint& endpoint(Peer peer) override {
-    auto& sender = senders_[peer];
-    if (!sender) {
-      sender = std::make_unique<Sender>(shm_.area(shm_.index_of(peer), channel_), shm_.own_index,
-                                        shm_.own_name, pool_, shuttles_[peer], socket_.get(), channel_ == 0);
+    if (const auto known = endpoints_.find(peer); known != endpoints_.end()) return *known->second;
+    try {
+      Endpoint& made =
+          add(std::make_unique<Sender>(peer, shm_.attach(shm_.index_of(peer), channel_), shm_.own_index,
+                                       shm_.own_name, pool_, shuttles_[peer], socket_.get(), channel_ == 0));
+      VB_LOG(connect, "rank {} over shm, channel {}: ready, its segment is mapped", peer, channel_);
+      return made;
+    } catch (const std::runtime_error& error) {
+      return fail(peer, error);
     }
-    return *sender;
   }
 
   // One message from each ring: the caller can stop as soon as it has what it waits for.
-  bool poll() override {
+  bool progress() override {
     if (doorbell_.senders.load(std::memory_order_relaxed) != incoming_.size()) [[unlikely]]
       admit();
     bool progressed = false;
     for (IncomingRing& incoming : incoming_) {
       const Slot& slot = incoming.ring->slots()[incoming.consumed & mask_];
       if (slot.number.load(std::memory_order_acquire) != incoming.consumed + 1) continue;
+      if (incoming.endpoint != nullptr && !incoming.endpoint->usable()) [[unlikely]]
+        continue;
       if (slot.size <= sizeof(slot.payload)) {
         deliver(incoming, slot, slot.payload.data());
       } else {
-        if (incoming.pool == nullptr) [[unlikely]]
-          require_pool(incoming);
+        if (incoming.pool == nullptr && !map_pool(incoming)) [[unlikely]]
+          return true;
         const auto place = load<PayloadRef>(slot.payload.data());
         deliver(incoming, slot,
                 (place.kind == PayloadRef::receivers_shuttle ? pool_.memory : incoming.pool) + place.offset);
@@ -142,16 +155,17 @@ class ShmContext final : public Context {
   bool drained() override { return std::ranges::all_of(pool_.senders, &Sender::noticed); }
 
  private:
-  struct alignas(32) IncomingRing {
+  struct IncomingRing {
     Ring* ring;
     const std::byte* pool;  // The sender's. Null if that could not be mapped.
     Shuttles* shuttles;
+    const Endpoint* endpoint;  // To the same neighbour; null until this process has made it.
     std::uint32_t consumed;
     Peer peer;
   };
 
   void deliver(const IncomingRing& incoming, const Slot& slot, const std::byte* payload) {
-    receiver_.handlers[slot.type](receiver_, incoming.peer, slot.header, {payload, slot.size});
+    receiver.handlers[slot.type](receiver, incoming.peer, slot.header, {payload, slot.size});
   }
 
   [[gnu::noinline]] void admit() {
@@ -166,15 +180,36 @@ class ShmContext final : public Context {
       } catch (const std::runtime_error&) {
         // A neighbour that has connected but sent nothing may have finished since, which is no fault.
       }
-      incoming_.push_back({&ring, pool, &shuttles_[peer], 0, peer});
+      const auto own = endpoints_.find(peer);
+      incoming_.push_back(
+          {&ring, pool, &shuttles_[peer], own != endpoints_.end() ? own->second.get() : nullptr, 0, peer});
     }
   }
 
-  [[gnu::cold, gnu::noinline]] void require_pool(IncomingRing& incoming) {
-    incoming.pool = shm_.area(shm_.index_of(incoming.peer), channel_, &incoming.ring->sender).pool();
+  // False if that has failed the endpoint.
+  [[gnu::cold, gnu::noinline]] bool map_pool(IncomingRing& incoming) {
+    try {
+      incoming.pool = shm_.attach(shm_.index_of(incoming.peer), channel_, &incoming.ring->sender).pool();
+    } catch (const std::runtime_error& error) {
+      fail(incoming.peer, error);
+    }
+    return incoming.pool != nullptr;
   }
 
-  Receiver& receiver_;
+  Endpoint& add(std::unique_ptr<Endpoint> made) {
+    const auto incoming = std::ranges::find(incoming_, made->peer, &IncomingRing::peer);
+    if (incoming != incoming_.end()) incoming->endpoint = made.get();
+    const Peer peer = made->peer;
+    return *(endpoints_[peer] = std::move(made));
+  }
+
+  Endpoint& fail(Peer peer, const std::runtime_error& error) {
+    Endpoint& failed =
+        endpoints_.contains(peer) ? *endpoints_[peer] : add(std::make_unique<Unreachable>(peer));
+    report_failure(failed, fmt::format("cannot reach rank {} over shm: {}", peer, error.what()));
+    return failed;
+  }
+
   std::vector<IncomingRing> incoming_;
   const Area own_;
   Doorbell& doorbell_;
@@ -184,7 +219,7 @@ class ShmContext final : public Context {
   Pool pool_;
   const NodeSocket socket_;
   std::map<Peer, Shuttles> shuttles_;
-  std::map<Peer, std::unique_ptr<Sender>> senders_;
+  std::map<Peer, std::unique_ptr<Endpoint>> endpoints_;
 };
 
 std::unique_ptr<Context> Shm::open(unsigned channel, Receiver& receiver) {
@@ -194,6 +229,8 @@ std::unique_ptr<Context> Shm::open(unsigned channel, Receiver& receiver) {
 }  // namespace
 }  // namespace shm
 
-std::unique_ptr<Netmod> open_shm(Job job) { return std::make_unique<shm::Shm>(std::move(job)); }
+std::unique_ptr<Netmod> open_shm(Job job, bool /*need*/, std::string& /*why_not*/) {
+  return std::make_unique<shm::Shm>(std::move(job));
+}
 
 }  // namespace vb::netmod

@@ -14,12 +14,21 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "netmod/tcp/listener.hpp"
 
 namespace vb::netmod::tcp {
 namespace {
 
 constexpr std::size_t max_payload = 32768;
+constexpr Capabilities tcp_capabilities{.max_payload = max_payload};
+
+std::string loss_of(const Identity& peer) {
+  return fmt::format(
+      "rank {} of a connected job has ended or cannot be reached; see that job's output, and "
+      "VERBENA_TCP_INTERFACE",
+      peer.rank);
+}
 
 // The listener's side answers it with one byte.
 struct Hello {
@@ -42,7 +51,8 @@ class Watched {
 
 void watch(int poller, int operation, int socket, std::uint32_t events, Watched* watched) {
   epoll_event event{events, {.ptr = watched}};
-  if (epoll_ctl(poller, operation, socket, &event) != 0) abort_job("epoll_ctl: {}", errno_text(errno));
+  if (epoll_ctl(poller, operation, socket, &event) != 0)
+    throw_setup_error("epoll_ctl: {}", errno_text(errno));
 }
 
 // A child of fork may hold the socket too, so closing it would not end its events.
@@ -53,21 +63,26 @@ void close_socket(int poller, Descriptor& socket) {
 
 class SendSocket final : public Endpoint, Watched {
  public:
-  SendSocket(int poller, Peer peer, SocketAddress place, const Hello& hello, const PeerResolver& resolver)
-      : poller_(poller), peer_(peer), place_(place), hello_(hello), resolver_(resolver) {
-    call();
+  SendSocket(Context& context, Peer peer, const Hello& hello, const PeerResolver& resolver)
+      : Endpoint(peer, tcp_capabilities),
+        context_(context),
+        poller_(context.descriptor()),
+        hello_(hello),
+        resolver_(resolver) {}
+
+  void connect_once() {
+    if (dials_ == 0 && usable()) connect();
   }
 
   Post send(MessageType type, Header header, const void* payload, std::size_t size) override {
     std::byte* place = reserve(size);
-    if (place == nullptr) return Post::retry;
+    if (place == nullptr) return refusal();
     copy_bytes(place, payload, size);
-    commit(type, header, size);
-    return Post::done;
+    return commit(type, header, size);
   }
   // Only when the kernel has room: a sender whose call has ended may never come back to pass on a rest.
   std::byte* reserve(std::size_t size) override {
-    if (socket_ && stage_ != Stage::answered) return nullptr;
+    if (!usable() || (socket_ && stage_ != Stage::answered)) return nullptr;
     pollfd room{socket_.get(), POLLOUT};
     if (socket_ && (blocked_ || ::poll(&room, 1, 0) != 1)) {
       set_blocked(true);
@@ -76,17 +91,19 @@ class SendSocket final : public Endpoint, Watched {
     queue_.resize(Frame{0, static_cast<std::uint32_t>(size)}.length());
     return queue_.data() + sizeof(Frame);
   }
-  void commit(MessageType type, Header header, std::size_t size) override {
+  Post commit(MessageType type, Header header, std::size_t size) override {
     const Frame frame{type, static_cast<std::uint32_t>(size), header};
     std::memcpy(queue_.data(), &frame, sizeof frame);
     needed_ = type != Frame::goodbye && !resolver_.dispensable(type);
     said_goodbye_ = type == Frame::goodbye || (said_goodbye_ && !needed_);
     flush();
+    return usable() ? Post::done : Post::failed;
   }
 
-  bool closed() const override { return !socket_; }
+  bool peer_exited() const override { return !socket_; }
 
   bool drained() {
+    if (!usable()) return true;
     if (!said_goodbye_ && queue_.empty()) static_cast<void>(send(Frame::goodbye, {}, nullptr, 0));
     // Once this process has ended, the kernel gives up on data for which the peer is slow to make room.
     int unsent = 0;
@@ -97,8 +114,14 @@ class SendSocket final : public Endpoint, Watched {
  private:
   enum class Stage { dialled, greeted, answered };
 
-  void call() {
-    socket_ = dial(place_);
+  void release() override {
+    if (socket_) close_socket(poller_, socket_);
+    queue_ = {};
+  }
+
+  void connect() {
+    VB_LOG(connect, "peer {} over TCP, channel {}: dialling, try {}", peer, hello_.channel, dials_ + 1);
+    socket_ = dial(resolver_.identity_of(peer).place);
     ++dials_;
     stage_ = Stage::dialled;
     watch(poller_, EPOLL_CTL_ADD, socket_.get(), EPOLLOUT, this);
@@ -111,6 +134,8 @@ class SendSocket final : public Endpoint, Watched {
                               : recv(socket_.get(), &answer, 1, 0);
     if (moved > 0) {
       stage_ = stage_ == Stage::dialled ? Stage::greeted : Stage::answered;
+      VB_LOG(connect, "peer {} over TCP, channel {}: {}", peer, hello_.channel,
+             stage_ == Stage::greeted ? "hello sent" : "ready");
       return watch(poller_, EPOLL_CTL_MOD, socket_.get(), stage_ == Stage::greeted ? EPOLLIN : EPOLLRDHUP,
                    this);
     }
@@ -118,9 +143,9 @@ class SendSocket final : public Endpoint, Watched {
     if (error == EAGAIN || error == EINTR) return;
     close_socket(poller_, socket_);
     try {
-      if (was_dropped(error) && dials_ < most_dials) call();
+      if (was_dropped(error) && dials_ < most_dials) connect();
     } catch (const std::runtime_error& refusal) {
-      abort_job("{}", refusal.what());
+      context_.report_failure(*this, refusal.what());
     }
   }
 
@@ -135,7 +160,7 @@ class SendSocket final : public Endpoint, Watched {
     const ssize_t sent =
         queue_.empty() ? 0 : ::send(socket_.get(), queue_.data(), queue_.size(), MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN && errno != EINTR) {
-      if (needed_) resolver_.lost(peer_);
+      if (needed_) return context_.report_failure(*this, loss_of(resolver_.identity_of(peer)));
       queue_.clear();
     }
     if (sent > 0) queue_.erase(queue_.begin(), queue_.begin() + sent);
@@ -147,9 +172,8 @@ class SendSocket final : public Endpoint, Watched {
       watch(poller_, EPOLL_CTL_MOD, socket_.get(), EPOLLRDHUP | (blocked ? EPOLLOUT : 0U), this);
   }
 
+  Context& context_;
   const int poller_;
-  const Peer peer_;
-  const SocketAddress place_;
   const Hello hello_;
   const PeerResolver& resolver_;
   Descriptor socket_;
@@ -162,10 +186,17 @@ class SendSocket final : public Endpoint, Watched {
       true;  // No message that must arrive has been sent since the hello or the last goodbye.
 };
 
+// The endpoint to a peer, whether or not this process has sent to it.
+using FindEndpoint = std::function<Endpoint&()>;
+
 class ReceiveSocket final : public Watched {
  public:
-  ReceiveSocket(int poller, Descriptor socket, Peer peer, Receiver& receiver, const PeerResolver& resolver)
-      : poller_(poller), socket_(std::move(socket)), peer_(peer), receiver_(receiver), resolver_(resolver) {}
+  ReceiveSocket(Context& context, Descriptor socket, FindEndpoint endpoint, const PeerResolver& resolver)
+      : context_(context),
+        poller_(context.descriptor()),
+        socket_(std::move(socket)),
+        endpoint_(std::move(endpoint)),
+        resolver_(resolver) {}
   std::atomic<bool> ended{false};
   // From then on it belongs to the thread that polls.
   void start() { watch(poller_, EPOLL_CTL_ADD, socket_.get(), EPOLLIN, this); }
@@ -175,33 +206,40 @@ class ReceiveSocket final : public Watched {
   void on_event(std::uint32_t /*events*/) override {
     const ssize_t got = recv(socket_.get(), &bytes_[filled_], bytes_.size() - filled_, 0);
     if (got < 0 && (errno == EAGAIN || errno == EINTR)) return;
-    if (got <= 0) {
-      if (!said_goodbye_) resolver_.lost(peer_);
-      close_socket(poller_, socket_);
-      ended = true;
-      return;
-    }
+    Endpoint& endpoint = endpoint_();
+    if (got <= 0 && !said_goodbye_)
+      context_.report_failure(endpoint, loss_of(resolver_.identity_of(endpoint.peer)));
+    if (got <= 0 || !endpoint.usable()) return end();
+    Receiver& receiver = context_.receiver;
     Bytes rest(bytes_.data(), filled_ + got);
     while (rest.size() >= sizeof(Frame)) {
       const auto frame = load<Frame>(rest.data());
       const bool goodbye = frame.type == Frame::goodbye;
       if (frame.size > max_payload ||
-          (!goodbye && (frame.type >= message_types || !receiver_.handlers[frame.type])))
-        abort_job("another job has sent a malformed message; link both to the same Verbena");
+          (!goodbye && (frame.type >= message_types || !receiver.handlers[frame.type]))) {
+        context_.report_failure_of_all(
+            "another job has sent a malformed message; link both to the same Verbena");
+        return end();
+      }
       said_goodbye_ = goodbye || (said_goodbye_ && resolver_.dispensable(frame.type));
       if (rest.size() < frame.length()) break;
-      if (!goodbye)
-        receiver_.handlers[frame.type](receiver_, peer_, frame.header,
-                                       rest.subspan(sizeof frame, frame.size));
+      if (!goodbye && endpoint.usable())
+        receiver.handlers[frame.type](receiver, endpoint.peer, frame.header,
+                                      rest.subspan(sizeof frame, frame.size));
       rest = rest.subspan(frame.length());
     }
     std::memmove(bytes_.data(), rest.data(), filled_ = rest.size());
   }
 
+  void end() {
+    close_socket(poller_, socket_);
+    ended = true;
+  }
+
+  Context& context_;
   const int poller_;
   Descriptor socket_;
-  const Peer peer_;
-  Receiver& receiver_;
+  const FindEndpoint endpoint_;
   const PeerResolver& resolver_;
   alignas(Frame) std::array<std::byte, 2 * max_payload> bytes_;
   std::size_t filled_ = 0;
@@ -211,23 +249,22 @@ class ReceiveSocket final : public Watched {
 class TcpContext final : public Context {
  public:
   TcpContext(const Identity& own, const PeerResolver& resolver, unsigned channel, Receiver& receiver)
-      : own_(own),
+      : Context(receiver),
+        own_(own),
         resolver_(resolver),
         channel_(channel),
-        receiver_(receiver),
         poller_(epoll_create1(EPOLL_CLOEXEC)) {
     if (!poller_)
       throw_setup_error("cannot make a descriptor: {}; check the limit on open files", errno_text(errno));
   }
 
   Endpoint& endpoint(Peer peer) override {
-    const Identity theirs = resolver_.identity_of(peer);
-    return outgoing_
-        .try_emplace(peer, descriptor(), peer, theirs.place, Hello{theirs.secret, channel_, own_}, resolver_)
-        .first->second;
+    SendSocket& socket = socket_to(peer);
+    socket.connect_once();
+    return socket;
   }
   // One at a time, since an event may end the object of another.
-  bool poll() override {
+  bool progress() override {
     epoll_event event{};
     if (epoll_wait(descriptor(), &event, 1, 0) != 1) return false;
     static_cast<Watched*>(event.data.ptr)->on_event(event.events);
@@ -245,18 +282,23 @@ class TcpContext final : public Context {
   // With the service channel's guard, whichever channel this is.
   void adopt(Descriptor socket, const Identity& from) {
     incoming_.remove_if([](const ReceiveSocket& connection) { return connection.ended.load(); });
-    incoming_.emplace_back(descriptor(), std::move(socket), resolver_.admit(from), receiver_, resolver_)
-        .start();
+    const FindEndpoint find = [this, peer = resolver_.admit(from)]() -> Endpoint& { return socket_to(peer); };
+    incoming_.emplace_back(*this, std::move(socket), find, resolver_).start();
   }
   void shut() {
     for (ReceiveSocket& connection : incoming_) connection.shut();
   }
 
  private:
+  SendSocket& socket_to(Peer peer) {
+    if (const auto known = outgoing_.find(peer); known != outgoing_.end()) return known->second;
+    const Hello hello{resolver_.identity_of(peer).secret, channel_, own_};
+    return outgoing_.try_emplace(peer, *this, peer, hello, resolver_).first->second;
+  }
+
   const Identity& own_;
   const PeerResolver& resolver_;
   const unsigned channel_;
-  Receiver& receiver_;
   Descriptor poller_;
   std::map<Peer, SendSocket> outgoing_;
   std::list<ReceiveSocket> incoming_;
@@ -271,7 +313,7 @@ class Tcp final : public Netmod, Watched {
   }
 
   std::string_view name() const override { return "tcp"; }
-  const Limits& limits() const override { return limits_; }
+  const Capabilities& capabilities() const override { return tcp_capabilities; }
   std::string address() const override { return {reinterpret_cast<const char*>(&own_), sizeof own_}; }
   std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) override {
     auto context = std::make_unique<TcpContext>(own_, resolver_, channel, receiver);
@@ -294,13 +336,12 @@ class Tcp final : public Netmod, Watched {
       if (call && hello.channel < contexts_.size() && ::send(call.get(), "!", 1, MSG_NOSIGNAL) == 1)
         contexts_[hello.channel]->adopt(std::move(call), hello.from);
     } catch (const std::runtime_error& error) {
-      abort_job("{}", error.what());
+      contexts_[0]->report_failure_of_all(error.what());
     }
   }
 
   const Identity& own_;
   const PeerResolver resolver_;
-  const Limits limits_{.max_payload = max_payload};
   Listener listener_{sizeof(Hello)};
   std::vector<TcpContext*> contexts_;
 };

@@ -18,8 +18,6 @@ struct Identity {
 struct PeerResolver {
   Peer (*admit)(const Identity& identity);
   Identity (*identity_of)(Peer peer);
-  // That process has gone without a word, or could not be reached.
-  void (*lost)(Peer peer);
   // Whether a message of that type may well find that its receiver has finished.
   bool (*dispensable)(MessageType type);
 };

@@ -25,7 +25,11 @@ std::size_t length_of(std::span<const Segment> segments) {
 
 // One operation is always allowed, so that a peer that stalls holds up no other.
 bool Connection::has_room() {
-  if (remote_.failure != UCS_OK) worker_.fail(remote_, remote_.failure);
+  if (!usable()) return false;
+  if (remote_.failure != UCS_OK) {
+    worker_.fail(remote_, remote_.failure);
+    return false;
+  }
   fenced_ &= reads_ != 0;
   return !fenced_ && (operations_ == 0 || (operations_ < most_operations && buffered_ < most_buffered_bytes));
 }
@@ -54,6 +58,7 @@ Operation::Owned Connection::begin(Kind kind, std::size_t size, Completion* comp
 }
 
 void Connection::ended(Operation& operation) {
+  VB_ASSERT(worker_.lock.held_by_this_thread() && operations_ > 0 && reads_ <= operations_);
   --operations_;
   buffered_ -= operation.size;
   if (operation.kind == Kind::read) --reads_;
@@ -62,20 +67,20 @@ void Connection::ended(Operation& operation) {
     settling_ = false;
   }
   ReceiveQueue& queue = worker_.receive_queues[channel_];
-  if (operation.completion != nullptr) queue.completions.push_back(operation.completion);
+  if (operation.completion != nullptr) queue.completions.emplace_back(operation.completion, operation.status);
   queue.wake();
 }
 
 bool Connection::drained() {
-  return remote_.failure != UCS_OK || (settled() && worker_.delivered(remote_) && operations_ == 0);
+  return !usable() || remote_.failure != UCS_OK ||
+         (settled() && worker_.delivered(remote_) && operations_ == 0);
 }
 
 Post Connection::send(MessageType type, Header header, const void* payload, std::size_t size) {
   std::byte* place = reserve(size);
-  if (place == nullptr) return Post::retry;
+  if (place == nullptr) return refusal();
   copy_bytes(place, payload, size);
-  commit(type, header, size);
-  return Post::done;
+  return commit(type, header, size);
 }
 
 std::byte* Connection::reserve(std::size_t size) {
@@ -86,12 +91,19 @@ std::byte* Connection::reserve(std::size_t size) {
   return reserved_->bytes() + sizeof(Frame);
 }
 
-void Connection::commit(MessageType type, Header header, std::size_t size) {
+Post Connection::commit(MessageType type, Header header, std::size_t size) {
   const Frame frame{Frame::Kind::message, channel_, type, 0, static_cast<std::uint32_t>(size), header};
   const Guard guard = worker_.guard();
   remote_.unhandled_bytes[channel_] += frame.length();
   ++remote_.messages;
   worker_.send(std::move(reserved_), frame);
+  return Post::done;
+}
+
+// The channels share one UCP endpoint to a peer, so that goes with the last of their connections.
+void Connection::release() {
+  const Guard guard = worker_.guard();
+  if (!std::exchange(released_, true) && --remote_.open_connections == 0) worker_.disconnect(remote_);
 }
 
 void Connection::handled(const Frame& frame) {
@@ -129,7 +141,7 @@ ucp_rkey_h Connection::key_to_read(Remote from, std::size_t length) {
 Post Connection::put(std::span<const Segment> from, Remote to, Completion& completion) {
   const Guard guard = worker_.guard();
   ucp_rkey_h key = key_to_write(to, length_of(from));
-  if (key == nullptr) return Post::retry;
+  if (key == nullptr) return refusal();
   Operation* operation = begin(Kind::write, 0, &completion).release();
   for (const Segment& segment : from) {
     worker_.post(*operation, [&](auto& parameters) {
@@ -147,7 +159,7 @@ Post Connection::put_copy(Bytes from, Remote to) {
   const Guard guard = worker_.guard();
   if (departed()) return Post::done;
   ucp_rkey_h key = key_to_write(to, from.size());
-  if (key == nullptr) return Post::retry;
+  if (key == nullptr) return refusal();
   Operation* operation = begin(Kind::write, from.size()).release();
   copy_bytes(operation->bytes(), from.data(), from.size());
   worker_.post(*operation, [&](auto& parameters) {
@@ -159,7 +171,7 @@ Post Connection::put_copy(Bytes from, Remote to) {
 
 Post Connection::read(std::span<const Segment> to, Remote from, Completion& completion) {
   ucp_rkey_h key = key_to_read(from, length_of(to));
-  if (key == nullptr) return Post::retry;
+  if (key == nullptr) return refusal();
   Operation* operation = begin(Kind::read, 0, &completion).release();
   for (const Segment& segment : to) {
     worker_.post(*operation, [&](auto& parameters) {
@@ -187,9 +199,10 @@ Post Connection::get_copy(std::span<std::byte> to, Remote from, Completion& comp
 Post Connection::atomic(Key key, Atomic asked, void* old, Completion& completion) {
   const Guard guard = worker_.guard();
   if (old == nullptr && departed()) return Post::done;
-  if (!has_room() || !settled()) return Post::retry;
+  if (!has_room() || !settled()) return refusal();
   Operation* operation = begin(Kind::read, 0, &completion).release();
   operation->result = old;
+  remote_.atomics.insert(operation);
   worker_.send_control(
       remote_, {.kind = Frame::Kind::atomic, .header = {reinterpret_cast<std::uintptr_t>(operation), key}},
       bytes_of(asked));
@@ -213,6 +226,7 @@ void Connection::fence() {
 
 // UCX's flush may mean only that the target's adapter has the data. The answer to a later read means more.
 Post Connection::flush(Completion& completion) {
+  if (!usable()) return Post::failed;
   const Guard guard = worker_.guard();
   if (unread_.key != 0) {
     const Segment byte{reinterpret_cast<std::uintptr_t>(&scratch_), 1, 0};

@@ -10,11 +10,18 @@ class Connection final : public Endpoint, Rdma {
  public:
   // `buffered` counts the bytes that all of the channel's connections hold for UCX.
   Connection(PeerState& remote, unsigned channel, std::size_t& buffered)
-      : worker_(remote.worker), remote_(remote), buffered_(buffered), channel_(channel) {}
+      : Endpoint(remote.peer, ucx_capabilities),
+        worker_(remote.worker),
+        remote_(remote),
+        buffered_(buffered),
+        channel_(channel) {
+    const Guard guard = worker_.guard();
+    ++remote_.open_connections;
+  }
 
   Post send(MessageType type, Header header, const void* payload, std::size_t size) override;
   std::byte* reserve(std::size_t size) override;
-  void commit(MessageType type, Header header, std::size_t size) override;
+  Post commit(MessageType type, Header header, std::size_t size) override;
   Rdma* rdma() override { return this; }
 
   // The channel has run the handler of a message from this peer.
@@ -37,13 +44,16 @@ class Connection final : public Endpoint, Rdma {
   void fence() override;
   Post flush(Completion& completion) override;
 
+  void release() override;
   Post atomic(Key key, Atomic asked, void* old, Completion& completion);
   // The rest needs the worker's lock.
   // Whether the peer has finished. What only goes to it is then dropped, and what needs an answer is a fault.
-  bool departed() const { return remote_.failure != UCS_OK && worker_.closing; }
+  bool departed() const {
+    return usable() && remote_.failure != UCS_OK && remote_.fault.empty() && worker_.closing;
+  }
   bool has_room();
   bool settled();
-  // Null means retry.
+  // Null if the post is refused.
   ucp_rkey_h key_to_write(Remote to, std::size_t length);
   ucp_rkey_h key_to_read(Remote from, std::size_t length);
   Operation::Owned begin(Kind kind, std::size_t size, Completion* completion = nullptr);
@@ -53,7 +63,9 @@ class Connection final : public Endpoint, Rdma {
   PeerState& remote_;
   std::size_t& buffered_;
   const std::uint8_t channel_;
-  std::uint32_t operations_ = 0, reads_ = 0;  // In flight. Atomics count as reads.
+  // In flight; the reads, among which atomics count, are some of the operations.
+  std::uint32_t operations_ = 0, reads_ = 0;
+  bool released_ = false;
   bool fenced_ = false;
   std::vector<Range> written_;  // By puts that may not have arrived.
   bool settling_ = false;       // UCX is flushing those.

@@ -14,7 +14,7 @@ namespace vb::netmod::ucx {
   X(worker_create) X(worker_destroy) X(worker_get_address) X(worker_release_address) X(worker_get_efd)       \
   X(worker_set_am_recv_handler) X(worker_progress) X(worker_arm) X(ep_create) X(ep_flush_nbx)                \
   X(mem_map) X(mem_unmap) X(rkey_pack) X(rkey_buffer_release) X(ep_rkey_unpack) X(rkey_destroy)              \
-  X(am_send_nbx) X(put_nbx) X(get_nbx) X(request_free) X(cleanup)
+  X(am_send_nbx) X(put_nbx) X(get_nbx) X(request_free) X(ep_close_nbx) X(cleanup)
 // clang-format on
 
 struct Library {

@@ -53,17 +53,22 @@ ucp_rkey_h Worker::rkey(PeerState& remote, Remote place, std::size_t length) {
   if (added) send_control(remote, {.kind = Frame::Kind::ask_key, .header = {place.key}});
   const auto [rkey, range] = entry->second;
   // Where UCX emulates RDMA, it checks nothing itself.
-  if (rkey != nullptr && (place.address < range.start || place.address + length > range.end))
-    abort_job("an access over UCX lay outside the buffer or window of rank {}", remote.peer);
+  if (rkey != nullptr && (place.address < range.start || place.address + length > range.end)) {
+    fail(remote, fmt::format("an access over UCX lay outside the buffer or window of rank {}", remote.peer));
+    return nullptr;
+  }
   return rkey;
 }
 
-std::uint64_t Worker::apply(const PeerState& remote, Key key, Atomic atomic) {
+std::optional<std::uint64_t> Worker::apply(PeerState& remote, Key key, Atomic atomic) {
   const auto region = exposed_.find(key);
   const Range range = region != exposed_.end() ? region->second.writable : Range{};
   if (atomic.address < range.start || atomic.address >= range.end ||
-      range.end - atomic.address < sizeof atomic.operand)
-    abort_job("an atomic operation of rank {} lay outside the window, or came after its end", remote.peer);
+      range.end - atomic.address < sizeof atomic.operand) {
+    fail(remote, fmt::format("an atomic operation of rank {} lay outside the window, or came after its end",
+                             remote.peer));
+    return std::nullopt;
+  }
   const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(atomic.address));
   if (atomic.compares == 0) return word.fetch_add(atomic.operand);
   word.compare_exchange_strong(atomic.operand, atomic.swap);
@@ -72,7 +77,7 @@ std::uint64_t Worker::apply(const PeerState& remote, Key key, Atomic atomic) {
 
 void Worker::learn_key(PeerState& remote, Key key, Bytes answer) {
   if (answer.size() <= sizeof(Range))
-    abort_job("rank {} has freed a buffer or window that is in use", remote.peer);
+    return fail(remote, fmt::format("rank {} has freed a buffer or window that is in use", remote.peer));
   RemoteRegion& region = remote.regions[key];
   region.range = load<Range>(answer.data());
   const ucs_status_t status = ucp.ep_rkey_unpack(remote.ep, answer.data() + sizeof(Range), &region.rkey);

@@ -6,9 +6,12 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <mutex>
 
 #include "base/error.hpp"
-#include "netmod/memory/window_pages.hpp"
+#include "base/log.hpp"
+#include "memory/window_pages.hpp"
+#include "netmod/table.hpp"
 #include "netmod/ucx/connection.hpp"
 
 namespace vb::netmod {
@@ -37,7 +40,7 @@ Descriptor either(int one, int other) {
 class UcxContext final : public Context {
  public:
   UcxContext(Worker& worker, unsigned channel, Receiver& receiver)
-      : worker_(worker), queue_(worker.receive_queues[channel]), receiver_(receiver), channel_(channel) {
+      : Context(receiver), worker_(worker), queue_(worker.receive_queues[channel]), channel_(channel) {
     queue_.wake_fd = own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     watch_ = either(queue_.wake_fd.get(), worker.descriptor);
     if (channel != 0) return;
@@ -52,17 +55,25 @@ class UcxContext final : public Context {
   bool called_by(Peer peer) override { return connections_.contains(peer) && endpoint(peer).heard(); }
 
   // Handlers send, and completions unpin, so both run outside the worker's lock.
-  bool poll() override {
-    if (!worker_.lock.try_lock()) return false;
+  bool progress() override {
+    std::unique_lock guard(worker_.lock, std::try_to_lock);
+    if (!guard) return false;
     if (channel_ != 0) worker_.attend();
     const bool progressed = worker_.progress() || has_news();
     frames_.swap(queue_.frames);
     completions_.swap(queue_.completions);
-    worker_.lock.unlock();
-    for (Completion* completion : completions_) completion->finish();
+    std::vector<Failure> failures = std::move(queue_.failures);
+    guard.unlock();
+    for (Failure& failure : failures) {
+      failure.peer == Failure::all_peers ? report_failure_of_all(std::move(failure.reason))
+                                         : report_failure(endpoint(failure.peer), std::move(failure.reason));
+    }
+    for (const auto& [completion, status] : completions_) completion->finish(status);
     for_each_frame(frames_, [this](const Frame& frame, Bytes payload) {
-      endpoint(frame.from).handled(frame);
-      receiver_.handlers[frame.type](receiver_, frame.from, frame.header, payload);
+      Connection& connection = endpoint(frame.from);
+      if (!connection.usable()) return;
+      connection.handled(frame);
+      receiver.handlers[frame.type](receiver, frame.from, frame.header, payload);
     });
     completions_.clear();
     frames_.clear();
@@ -100,27 +111,28 @@ class UcxContext final : public Context {
   }
 
  private:
-  bool has_news() const { return !queue_.frames.empty() || !queue_.completions.empty(); }
+  bool has_news() const {
+    return !queue_.frames.empty() || !queue_.completions.empty() || !queue_.failures.empty();
+  }
 
   Worker& worker_;
   ReceiveQueue& queue_;
-  Receiver& receiver_;
   const unsigned channel_;
   std::unordered_map<Peer, Connection> connections_;
   std::size_t buffered_ = 0;
   std::vector<std::byte> frames_;  // Taken from the receive queue.
-  std::vector<Completion*> completions_;
+  std::vector<std::pair<Completion*, Status>> completions_;
   Descriptor watch_, timer_, stand_by_;
   bool standing_by_ = false;
 };
 
 class Ucx final : public Netmod {
  public:
-  explicit Ucx(Job job) : worker_(std::move(job)) {}
+  explicit Ucx(Job job) : worker_(std::move(job)) { VB_LOG(device, "opened {}", device_text()); }
 
   std::string_view name() const override { return "ucx"; }
   std::string device_text() const override { return worker_.ucp.describe(worker_.context); }
-  const Limits& limits() const override { return limits_; }
+  const Capabilities& capabilities() const override { return ucx_capabilities; }
   std::string address() const override { return worker_.address; }
   std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) override {
     return std::make_unique<UcxContext>(worker_, channel, receiver);
@@ -130,7 +142,7 @@ class Ucx final : public Netmod {
     // UCX registers the local side of a transfer by itself.
     if (access == Access::destination) return unregistered_;
     auto region = worker_.register_memory(address, length, access == Access::window);
-    return access == Access::window && has_adapter_ ? keep_pages(region, address, length) : region;
+    return access == Access::window && has_adapter_ ? memory::keep_pages(region, address, length) : region;
   }
   void expect_departures() override {
     const Guard guard = worker_.guard();
@@ -141,14 +153,14 @@ class Ucx final : public Netmod {
  private:
   Worker worker_;
   const bool has_adapter_ = worker_.ucp.has_adapter(worker_.context);
-  const Limits limits_{
-      .max_payload = max_payload, .max_segments = 16, .max_transfer = 1 << 30, .atomics = true};
   const std::shared_ptr<const MemoryRegion> unregistered_ = std::make_shared<MemoryRegion>();
 };
 
 }  // namespace
 }  // namespace ucx
 
-std::unique_ptr<Netmod> open_ucx(Job job) { return std::make_unique<ucx::Ucx>(std::move(job)); }
+std::unique_ptr<Netmod> open_ucx(Job job, bool /*need*/, std::string& /*why_not*/) {
+  return std::make_unique<ucx::Ucx>(std::move(job));
+}
 
 }  // namespace vb::netmod

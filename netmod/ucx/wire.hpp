@@ -6,6 +6,11 @@
 namespace vb::netmod::ucx {
 
 inline constexpr std::size_t max_payload = 32768;
+inline constexpr Capabilities ucx_capabilities{.max_payload = max_payload,
+                                               .max_segments = 16,
+                                               .max_transfer = 1 << 30,
+                                               .atomics = true,
+                                               .max_eager = 8192};
 
 struct Frame {
   enum class Kind : std::uint8_t {

@@ -7,6 +7,7 @@
 #include <climits>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/tcp_sockets.hpp"
 #include "base/thread.hpp"
 #include "netmod/ucx/connection.hpp"
@@ -88,7 +89,8 @@ void Worker::close() {
 }
 
 PeerState& Worker::connect(Peer peer) {
-  if (const Guard held = guard(); peer_state(peer).ep != nullptr) return peer_state(peer);
+  if (const Guard held = guard(); peer_state(peer).ep != nullptr || peer_state(peer).failure != UCS_OK)
+    return peer_state(peer);
   // The launcher may be slow or busy, so it is asked outside the lock, and never about a peer that has
   // called.
   const std::string theirs = peer == job.self ? address : job.address_of(peer);
@@ -98,9 +100,10 @@ PeerState& Worker::connect(Peer peer) {
 }
 
 void Worker::open(PeerState& remote, const void* peer_address) {
-  if (remote.ep != nullptr) return;
+  if (remote.ep != nullptr || remote.failure != UCS_OK) return;
   const auto on_failure = [](void* broken, ucp_ep_h /*ep*/, ucs_status_t status) {
     PeerState& lost = *static_cast<PeerState*>(broken);
+    VB_LOG(connect, "rank {} over UCX: UCX reports {}", lost.peer, lost.worker.ucp.status_string(status));
     lost.failure = status;
     if (!lost.worker.closing) lost.worker.fail(lost, status);
   };
@@ -112,26 +115,63 @@ void Worker::open(PeerState& remote, const void* peer_address) {
                               .err_handler = {on_failure, &remote}};
   remote.failure = ucp.ep_create(handle_, &shape, &remote.ep);
   if (remote.failure != UCS_OK && !closing) {
-    abort_job(
-        "cannot connect to rank {} over UCX: {}; give both a common network in UCX_TLS and UCX_NET_DEVICES",
-        remote.peer, ucp.status_string(remote.failure));
+    return fail(remote, fmt::format("cannot connect to rank {} over UCX: {}; give both a common network in "
+                                    "UCX_TLS and UCX_NET_DEVICES",
+                                    remote.peer, ucp.status_string(remote.failure)));
   }
+  VB_LOG(connect, "rank {} over UCX: endpoint created", remote.peer);
   connections.add();
   send_control(remote, {Kind::hello}, std::as_bytes(std::span(address)));
 }
 
-void Worker::fail(const PeerState& remote, ucs_status_t status) const {
-  abort_job(
-      "the connection to rank {} over {} is broken: {}; that rank has ended, or the network between the two "
-      "is down",
-      remote.peer, ucp.describe(context), ucp.status_string(status));
+void Worker::fail(PeerState& remote, ucs_status_t status) {
+  if (!remote.fault.empty()) return;
+  fail(remote,
+       fmt::format(
+           "the connection to rank {} over {} is broken: {}; that rank has ended, or the network between "
+           "the two is down",
+           remote.peer, ucp.describe(context), ucp.status_string(status)));
 }
 
-void Worker::check(const Operation& operation, ucs_status_t status) {
+void Worker::fail(PeerState& remote, std::string fault) {
+  if (!remote.fault.empty()) return;
+  remote.fault = std::move(fault);
+  if (remote.failure == UCS_OK) remote.failure = UCS_ERR_IO_ERROR;
+  for (ReceiveQueue& queue : receive_queues) {
+    queue.failures.push_back({remote.peer, remote.fault});
+    queue.wake();
+  }
+  abandon_atomics(remote);
+}
+
+void Worker::abandon_atomics(PeerState& remote) {
+  for (Operation* operation : std::exchange(remote.atomics, {})) {
+    operation->status = Status::failed;
+    release(operation);
+  }
+}
+
+// UCX then ends the requests in flight, with UCS_ERR_CANCELED.
+void Worker::disconnect(PeerState& remote) {
+  remote.failure = UCS_ERR_CANCELED;
+  abandon_atomics(remote);
+  if (remote.ep == nullptr) return;
+  const ucp_request_param_t at_once{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                    .flags = UCP_EP_CLOSE_FLAG_FORCE};
+  const ucs_status_ptr_t request = ucp.ep_close_nbx(std::exchange(remote.ep, nullptr), &at_once);
+  if (UCS_PTR_IS_PTR(request)) ucp.request_free(request);
+  VB_LOG(connect, "rank {} over UCX: closed", remote.peer);
+}
+
+void Worker::check(Operation& operation, ucs_status_t status) {
   if (status == UCS_OK) return;
+  PeerState& remote = operation.remote;
   // A peer may finish once it has what it needs, which can be before UCX hears that it has arrived.
-  if (!closing || operation.kind == Operation::Kind::read) fail(operation.remote, status);
-  operation.remote.failure = status;
+  const bool departed = closing && operation.kind != Operation::Kind::read && remote.fault.empty();
+  if (!departed) operation.status = Status::failed;
+  if (remote.failure == UCS_ERR_CANCELED) return;  // This process has closed the endpoint or the worker.
+  remote.failure = status;
+  if (!departed) fail(remote, status);
 }
 
 void Worker::note(Operation& operation, ucs_status_ptr_t request) {
@@ -144,7 +184,7 @@ void Worker::on_done(void* request, ucs_status_t status, void* ended) {
   auto* operation = static_cast<Operation*>(ended);
   Worker& worker = operation->remote.worker;
   worker.ucp.request_free(request);
-  if (operation->remote.failure != UCS_ERR_CANCELED) worker.check(*operation, status);
+  worker.check(*operation, status);
   worker.release(operation);
 }
 
@@ -190,8 +230,13 @@ ucs_status_t Worker::on_frame(void* worker, const void* /*header*/, std::size_t 
 }
 
 void Worker::receive(Bytes bytes) {
-  if (!is_frame(bytes, job.size, receive_queues.size()))
-    abort_job("UCX has delivered a malformed message; link every program of the job to the same Verbena");
+  if (!is_frame(bytes, job.size, receive_queues.size())) {
+    Failure& failure = receive_queues[0].failures.emplace_back();
+    failure.peer = Failure::all_peers;
+    failure.reason =
+        "UCX has delivered a malformed message; link every program of the job to the same Verbena";
+    return receive_queues[0].wake();
+  }
   const auto frame = load<Frame>(bytes.data());
   PeerState& sender = peer_state(frame.from);
   if (frame.number != sender.received) return append(sender.early[frame.number], bytes);
@@ -218,9 +263,11 @@ bool Worker::progress() {
 
 void Worker::answer(const Frame& frame, Bytes payload) {
   PeerState& sender = peer_state(frame.from);
+  if (!sender.fault.empty() || sender.failure == UCS_ERR_CANCELED) return;
   const std::uint64_t subject = frame.header.first;
   switch (frame.kind) {
     case Kind::hello:
+      VB_LOG(connect, "rank {} over UCX: its hello has arrived", sender.peer);
       return open(sender, payload.data());
     case Kind::ask_key: {
       const auto region = exposed_.find(subject);
@@ -232,11 +279,13 @@ void Worker::answer(const Frame& frame, Bytes payload) {
       if (const auto gone = sender.regions.extract(subject)) ucp.rkey_destroy(gone.mapped().rkey);
       return;
     case Kind::atomic: {
-      const std::uint64_t old = apply(sender, frame.header.second, load<Atomic>(payload.data()));
-      return send_control(sender, {.kind = Kind::old_value, .header = {subject, old}});
+      if (const auto old = apply(sender, frame.header.second, load<Atomic>(payload.data())))
+        send_control(sender, {.kind = Kind::old_value, .header = {subject, *old}});
+      return;
     }
     case Kind::old_value: {
       auto* operation = reinterpret_cast<Operation*>(subject);
+      if (sender.atomics.erase(operation) == 0) return;
       if (operation->result != nullptr)
         std::memcpy(operation->result, &frame.header.second, sizeof(std::uint64_t));
       return release(operation);

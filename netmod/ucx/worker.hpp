@@ -6,7 +6,9 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "base/counter.hpp"
@@ -18,6 +20,7 @@ namespace vb::netmod::ucx {
 
 class Connection;
 class Worker;
+struct Operation;
 
 struct RemoteRegion {
   ucp_rkey_h rkey = nullptr;  // Null until the peer has answered.
@@ -29,7 +32,12 @@ struct PeerState {
   Worker& worker;
   const Peer peer;
   ucp_ep_h ep = nullptr;
+  // Once `failure` is set nothing more is given to UCX. A peer that has only finished in good order has no
+  // `fault`; otherwise that is what every channel has been told, and the peer's frames are dropped.
   ucs_status_t failure = UCS_OK;
+  std::string fault;
+  unsigned open_connections = 0;                              // Of all channels.
+  std::unordered_set<Operation*> atomics;                     // That wait for their answer.
   std::uint32_t sent = 0, received = 0;                       // Frames.
   std::map<std::uint32_t, std::vector<std::byte>> early;      // Those that overtook another.
   std::uint64_t messages = 0, asked = 0, confirmed = 0;       // Sent, and how many of them receipts cover.
@@ -54,6 +62,7 @@ struct Operation {
   Connection* connection = nullptr;
   Completion* completion = nullptr;
   void* result = nullptr;  // Of an atomic.
+  Status status = Status::ok;
 };
 
 // What waits for one channel's next poll.
@@ -61,7 +70,8 @@ struct ReceiveQueue {
   void wake();
 
   std::vector<std::byte> frames;
-  std::vector<Completion*> completions;
+  std::vector<std::pair<Completion*, Status>> completions;
+  std::vector<Failure> failures;
   Descriptor wake_fd;
   bool armed = false;  // A thread may be asleep on the bell.
 };
@@ -98,7 +108,11 @@ class Worker {
   // Whether the peer has every message that was sent to it, or has left. Asks it if need be.
   bool delivered(PeerState& remote);
   void send_control(PeerState& remote, Frame frame, Bytes payload = {});
-  [[noreturn]] void fail(const PeerState& remote, ucs_status_t status) const;
+  // These fail the peer's connection on every channel, in that channel's next poll.
+  void fail(PeerState& remote, ucs_status_t status);
+  void fail(PeerState& remote, std::string fault);
+  // The last connection to that peer has been released.
+  void disconnect(PeerState& remote);
 
   const Library& ucp;
   const Job job;
@@ -125,14 +139,15 @@ class Worker {
     if (std::exchange(watched, false)) receive_queues[0].wake();
   }
   void note(Operation& operation, ucs_status_ptr_t request);
-  void check(const Operation& operation, ucs_status_t status);
+  void check(Operation& operation, ucs_status_t status);
   PeerState& peer_state(Peer peer) { return peers_.try_emplace(peer, PeerState{*this, peer}).first->second; }
   void open(PeerState& remote, const void* peer_address);
   void receive(Bytes bytes);
   void enqueue(Bytes bytes);
+  void abandon_atomics(PeerState& remote);
   void answer(const Frame& frame, Bytes payload);
   void learn_key(PeerState& remote, Key key, Bytes answer);
-  std::uint64_t apply(const PeerState& remote, Key key, Atomic atomic);
+  std::optional<std::uint64_t> apply(PeerState& remote, Key key, Atomic atomic);
   void deregister(Key key);
 
   ucp_worker_h handle_ = nullptr;

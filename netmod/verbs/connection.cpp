@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/counter.hpp"
+#include "base/log.hpp"
 #include "netmod/verbs/connector.hpp"
 
 namespace vb::netmod::verbs {
@@ -71,10 +72,21 @@ inline void Connection::expect_reply(void* result, std::size_t size) {
   slot(posted_).size = size;
 }
 
-inline void Connection::post_send(ibv_send_wr& request) {
+inline bool Connection::post_send(ibv_send_wr& request) {
   request.wr_id = id_ | static_cast<std::uint32_t>(posted_);
-  if (const int error = ibv_post_send(qp_.get(), &request, &context_.bad_wr_)) [[unlikely]]
-    fail(error);
+  const int error = ibv_post_send(qp_.get(), &request, &context_.bad_wr_);
+  if (error != 0) [[unlikely]]
+    post_refused(error);
+  return error == 0;
+}
+
+inline void Connection::check_invariants() const {
+  VB_ASSERT(completed_ <= posted_ && posted_ <= completed_ + depth_);
+  VB_ASSERT(first_error_.status != IBV_WC_SUCCESS || released_ ||
+            (completed_ <= signaled_end_ && signaled_end_ <= posted_));
+  VB_ASSERT(first_error_.status != IBV_WC_SUCCESS ||
+            (unsignaled_buffers_ <= buffers_ && buffers_ <= most_buffers_));
+  VB_ASSERT(credits_ <= remote_qp_.credits && context_.unsignaled_allowance_ > 0);
 }
 
 inline void Connection::count_post(bool is_signaled) {
@@ -88,22 +100,25 @@ inline void Connection::count_post(bool is_signaled) {
     --context_.unsignaled_allowance_;
   }
   ++posted_;
+  check_invariants();
 }
 
-inline void Connection::post_unsignaled(ibv_send_wr& request) {
-  post_send(request);
+inline bool Connection::post_unsignaled(ibv_send_wr& request) {
+  if (!post_send(request)) return false;
   count_post(false);
+  return true;
 }
 
-inline void Connection::post(ibv_wr_opcode opcode, unsigned flags) {
+inline bool Connection::post(ibv_wr_opcode opcode, unsigned flags) {
   flags |= std::exchange(next_flags_, 0);
   if (context_.unsignaled_allowance_ == 1 || posted_ + 1 - signaled_end_ >= signal_interval_)
     flags |= IBV_SEND_SIGNALED;
   context_.wr_.opcode = opcode;
   context_.wr_.send_flags = flags;
-  post_send(context_.wr_);
+  if (!post_send(context_.wr_)) return false;
   count_post((flags & IBV_SEND_SIGNALED) != 0);
   update_limits();
+  return true;
 }
 
 inline std::uint32_t Connection::immediate(MessageType type) const {
@@ -117,9 +132,9 @@ inline void Connection::count_message(std::size_t size) {
   bytes_copied.add_on(context_.channel, size);
 }
 
-inline void Connection::post_write(unsigned flags) {
-  post(IBV_WR_RDMA_WRITE, flags);
+inline bool Connection::post_write(unsigned flags) {
   unflushed_ = true;
+  return post(IBV_WR_RDMA_WRITE, flags);
 }
 
 // For the request that was posted last.
@@ -131,7 +146,7 @@ inline void Connection::count_read(Completion& completion) {
 }
 
 inline Post Connection::post_read(ibv_wr_opcode opcode, Completion& completion) {
-  post(opcode, IBV_SEND_SIGNALED);
+  if (!post(opcode, IBV_SEND_SIGNALED)) return Post::failed;
   count_read(completion);
   return Post::posted;
 }
@@ -147,7 +162,7 @@ inline Post Connection::post_read(ibv_wr_opcode opcode, Completion& completion) 
   context.staging_sge_.length = sizeof(Header) + size;
   write_header(context.staging_.data(), header);
   copy_bytes(context.staging_.data() + sizeof(Header), payload, size);
-  post_unsignaled(context.short_message_);
+  if (!post_unsignaled(context.short_message_)) return Post::failed;
   count_message(context_.staging_sge_.length - sizeof(Header));
   return Post::done;
 }
@@ -155,10 +170,9 @@ inline Post Connection::post_read(ibv_wr_opcode opcode, Completion& completion) 
 [[gnu::noinline]] Post Connection::send_any(MessageType type, Header header, const void* payload,
                                             std::size_t size) {
   std::byte* place = reserve(size);
-  if (place == nullptr) return Post::retry;
+  if (place == nullptr) return refusal();
   copy_bytes(place, payload, size);
-  commit(type, header, size);
-  return Post::done;
+  return commit(type, header, size);
 }
 
 std::byte* Connection::reserve(std::size_t size) {
@@ -168,40 +182,40 @@ std::byte* Connection::reserve(std::size_t size) {
   return reserved_ + sizeof(Header);
 }
 
-[[gnu::flatten]] void Connection::commit(MessageType type, Header header, std::size_t size) {
+[[gnu::flatten]] Post Connection::commit(MessageType type, Header header, std::size_t size) {
   write_header(reserved_, header);
   set_sge(reserved_, sizeof(Header) + size);
   context_.wr_.imm_data = immediate(type);
-  post(IBV_WR_SEND_WITH_IMM, reserved_ == context_.staging_.data() ? IBV_SEND_INLINE : 0);
+  if (!post(IBV_WR_SEND_WITH_IMM, reserved_ == context_.staging_.data() ? IBV_SEND_INLINE : 0))
+    return Post::failed;
   count_message(size);
+  return Post::done;
 }
 
 [[gnu::flatten]] Post Connection::put(std::span<const Segment> from, Remote to, Completion& completion) {
-  if (!has_room()) return Post::retry;
+  if (!has_room()) return refusal();
   set_remote(to);
-  if (set_sge(from) <= inline_size_) {
-    post_write(IBV_SEND_INLINE);
-    return Post::done;
-  }
-  slot(posted_).completion = &completion;
+  if (set_sge(from) <= inline_size_) return post_write(IBV_SEND_INLINE) ? Post::done : Post::failed;
+  if (!post_write(IBV_SEND_SIGNALED)) return Post::failed;
+  slot(posted_ - 1).completion = &completion;
   ++completion.pending;
-  post_write(IBV_SEND_SIGNALED);
   return Post::posted;
 }
 
 // Every second read of memory that both ends have registered twice, once the second rail is connected.
 [[gnu::noinline]] bool Connection::stripe(std::span<const Segment> to, Remote from, Completion& completion) {
   const auto twice = [](const Segment& segment) { return second_rail_key(segment.key) != 0; };
-  if (!std::ranges::all_of(to, twice) || !(second_rail_is_next_ = !second_rail_is_next_)) return false;
-  if (second_rail_ == nullptr) second_rail_ = context_.second_rail_->endpoint(peer).rdma();
+  if (!usable() || !std::ranges::all_of(to, twice) || !(second_rail_is_next_ = !second_rail_is_next_))
+    return false;
+  if (second_rail_ == nullptr) second_rail_ = &context_.second_rail_->connection(peer);
   std::array<Segment, most_segments> pieces;
   std::size_t size = 0;
   std::ranges::transform(to, pieces.begin(), [&](const Segment& segment) {
     size += segment.length;
     return Segment{segment.address, segment.length, second_rail_key(segment.key)};
   });
-  if (second_rail_->get({pieces.data(), to.size()}, {from.address, second_rail_key(from.key)}, completion) ==
-      Post::retry)
+  if (second_rail_->get({pieces.data(), to.size()}, {from.address, second_rail_key(from.key)}, completion) !=
+      Post::posted)
     return false;
   striped_bytes.add_on(context_.channel, size);
   return true;
@@ -210,7 +224,7 @@ std::byte* Connection::reserve(std::size_t size) {
 [[gnu::flatten]] Post Connection::get(std::span<const Segment> to, Remote from, Completion& completion) {
   if (to.empty()) return Post::done;  // An empty read touches no memory, so it would flush nothing.
   if (second_rail_key(from.key) != 0 && stripe(to, from, completion)) return Post::posted;
-  if (!has_room()) return Post::retry;
+  if (!has_room()) return refusal();
   set_remote(from);
   set_sge(to);
   return post_read(IBV_WR_RDMA_READ, completion);
@@ -221,7 +235,7 @@ std::byte* Connection::reserve(std::size_t size) {
   context_.sge_.addr = address_of(from.data());
   context_.sge_.length = from.size();
   context_.short_write_.wr.rdma = {to.address, static_cast<std::uint32_t>(to.key)};
-  post_unsignaled(context_.short_write_);
+  if (!post_unsignaled(context_.short_write_)) return Post::failed;
   unflushed_ = true;
   bytes_copied.add_on(context_.channel, context_.sge_.length);
   rdma_bytes.add_on(context_.channel, context_.sge_.length);
@@ -231,18 +245,17 @@ std::byte* Connection::reserve(std::size_t size) {
 [[gnu::flatten, gnu::noinline]] Post Connection::put_copy_any(Bytes from, Remote to) {
   if (from.empty()) return Post::done;
   const bool small = from.size() <= inline_size_;
-  if (!has_room() || !(small || has_buffer())) return Post::retry;
+  if (!has_room() || !(small || has_buffer())) return refusal();
   set_remote(to);
   set_sge(small ? from.data() : std::memcpy(take_buffer(), from.data(), from.size()), from.size());
   bytes_copied.add_on(context_.channel, from.size());
   rdma_bytes.add_on(context_.channel, from.size());
-  post_write(small ? IBV_SEND_INLINE : 0);
-  return Post::done;
+  return post_write(small ? IBV_SEND_INLINE : 0) ? Post::done : Post::failed;
 }
 
 [[gnu::flatten]] Post Connection::get_copy(std::span<std::byte> to, Remote from, Completion& completion) {
   if (to.empty()) return Post::done;
-  if (!has_room() || !has_buffer()) return Post::retry;
+  if (!has_room() || !has_buffer()) return refusal();
   set_remote(from);
   expect_reply(to.data(), to.size());
   bytes_copied.add_on(context_.channel, to.size());
@@ -256,7 +269,7 @@ inline Post Connection::atomic(ibv_send_wr& request, Remote word, std::uint64_t 
   if (posted_ >= unsignaled_limit_ || context.cq_room_ == 0 || context.free_buffers_.empty()) [[unlikely]] {
     if (!has_room_now() || !has_buffer()) {
       try_open();
-      return Post::retry;
+      return refusal();
     }
     request.send_flags |= std::exchange(next_flags_, 0);
   }
@@ -264,7 +277,7 @@ inline Post Connection::atomic(ibv_send_wr& request, Remote word, std::uint64_t 
   request.wr.atomic.remote_addr = word.address;
   request.wr.atomic.rkey = word.key;
   request.wr.atomic.compare_add = operand;
-  post_send(request);
+  if (!post_send(request)) return Post::failed;
   context_.add_.send_flags = context_.swap_.send_flags = IBV_SEND_SIGNALED;
   take_buffer();
   slot(posted_).result = old;
@@ -293,7 +306,7 @@ void Connection::fence() {
   // Soft-RoCE never sends a fenced request again after a lost packet: it counts the request's own read, and
   // later ones, among those to wait for. So there the next post waits instead.
   if (constexpr std::uint32_t soft_roce = 0xffffff; context_.device.attributes.vendor_id == soft_roce) {
-    held_until_ = reads_end_;
+    held_until_ = std::max(held_until_, reads_end_);
   } else {
     next_flags_ |= IBV_SEND_FENCE;
   }
@@ -301,7 +314,7 @@ void Connection::fence() {
 }
 
 Post Connection::flush(Completion& completion) {
-  if (!unflushed_) {
+  if (!unflushed_ && usable()) {
     if (completed_ >= flushed_by_) return Post::done;
     if (Slot& proof = slot(flushed_by_ - 1); proof.flush == nullptr) {
       proof.flush = &completion;
@@ -309,7 +322,7 @@ Post Connection::flush(Completion& completion) {
       return Post::posted;
     }
   }
-  if (!has_room() || !has_buffer()) return Post::retry;
+  if (!has_room() || !has_buffer()) return refusal();
   set_remote(remote_qp_.scratch);
   expect_reply(nullptr, sizeof(std::uint64_t));
   flush_reads.add_on(context_.channel);
@@ -318,6 +331,7 @@ Post Connection::flush(Completion& completion) {
 
 bool Connection::return_credits() {
   const bool due =
+      usable() &&
       credits_to_return_ >= credit_return_threshold_;  // A message may have taken them along meanwhile.
   credit_return_waits_ = due && !has_room();
   if (due && !credit_return_waits_) {
@@ -333,7 +347,7 @@ bool Connection::return_credits() {
 bool Connection::drained() {
   std::uint64_t needed = posted_;
   while (needed != completed_ && slot(needed - 1).dispensable) --needed;
-  if (needed == completed_) return true;
+  if (needed == completed_ || !usable()) return true;
   if (needed > signaled_end_ && has_room()) {
     // Only a signaled request tells that earlier ones have arrived. An empty write needs nothing of the
     // peer.
@@ -345,29 +359,38 @@ bool Connection::drained() {
   return false;
 }
 
+// A callback may post, so the slot is free before its callbacks run.
+[[gnu::always_inline]] inline void Connection::retire_oldest(Status status) {
+  const Slot done = std::exchange(slot(completed_++), {});
+  ++context_.cq_room_;
+  if (done.buffer != nullptr) {
+    if (done.result != nullptr && status == Status::ok) copy_bytes(done.result, done.buffer, done.size);
+    context_.free_buffers_.push_back(done.buffer);
+    --buffers_;
+  }
+  update_limits();
+  if (done.completion != nullptr) done.completion->finish(status);
+  if (done.flush != nullptr) done.flush->finish(status);
+}
+
 void Connection::complete(const ibv_wc& completion) {
-  // The identifier holds the low half of the request's number.
+  // The wr_id holds the low half of the request's number.
   const std::uint64_t number = completed_ + static_cast<std::uint32_t>(completion.wr_id - completed_);
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-    if (failure_.status == IBV_WC_SUCCESS) failure_ = completion;
-    // A peer may finish once it has what it needs, and is then not there to repeat a lost acknowledgement.
-    const bool departed =
-        context_.connector_.closing && failure_.status == IBV_WC_RETRY_EXC_ERR && completed_ >= reads_end_;
-    if (!slot(number).dispensable && !departed) fail(0);
+    if (!qp_) return;  // Not every provider removes the completions of a queue pair that it destroys.
+    const Status status = status_after_error(completion, slot(number));
+    while (completed_ <= number) retire_oldest(status);
+    return;
   }
-  // A callback may post, so each slot is free before its callbacks run.
-  while (completed_ <= number) {
-    const Slot done = std::exchange(slot(completed_++), {});
-    ++context_.cq_room_;
-    if (done.buffer != nullptr) {
-      if (done.result != nullptr) copy_bytes(done.result, done.buffer, done.size);
-      context_.free_buffers_.push_back(done.buffer);
-      --buffers_;
-    }
-    update_limits();
-    if (done.completion != nullptr) done.completion->finish();
-    if (done.flush != nullptr) done.flush->finish();
-  }
+  VB_ASSERT(number < posted_);
+  while (completed_ <= number) retire_oldest(Status::ok);
+}
+
+void Connection::destroy_qp() {
+  qp_.reset();
+  while (completed_ < posted_) retire_oldest(Status::failed);
+  VB_LOG(connect, "rank {} over {}, channel {}: closed, its queue pair is destroyed", peer,
+         context_.device.name, context_.channel);
 }
 
 }  // namespace vb::netmod::verbs

@@ -1,4 +1,5 @@
-// A reliable queue pair to one peer. Messages and RDMA share it, and so share one order.
+// An RC queue pair to one peer. Messages and RDMA share it, and so share one order. connection.cpp has the
+// data path, and queue_pair.cpp the way from creation to destruction.
 #pragma once
 
 #include <algorithm>
@@ -15,16 +16,19 @@ class Connection final : Rdma, public Endpoint {
 
   Post send(MessageType type, Header header, const void* payload, std::size_t size) override;
   std::byte* reserve(std::size_t size) override;
-  void commit(MessageType type, Header header, std::size_t size) override;
+  Post commit(MessageType type, Header header, std::size_t size) override;
   Rdma* rdma() override { return this; }
 
   // For the connector, under its mutex.
+  // Throws std::system_error, and may then be called again.
+  void create_qp();
   std::uint32_t qpn() const { return qp_->qp_num; }
-  // Moves on to Stage::connected, or returns an error number if the peer's address did not resolve.
+  // Moves the queue pair to RTS and on to Stage::connected, or returns an error number.
   int connect(const Path& path, const QpInfo& theirs);
-  const QpInfo& qp_info() const { return remote_qp_; }
+  const QpInfo& remote_qp() const { return remote_qp_; }
+  bool abandoned = false;  // It has failed or is closed, and the connector no longer touches its queue pair.
 
-  // For the context. A receive's identifier has no peer.
+  // For the context, on the data path. The wr_id of a receive has no peer.
   static std::optional<Peer> peer_of(std::uint64_t wr_id) {
     return wr_id >> 32 != 0 ? std::optional<Peer>((wr_id >> 32) - 1) : std::nullopt;
   }
@@ -41,9 +45,14 @@ class Connection final : Rdma, public Endpoint {
   }
   bool return_credits();  // False if that must wait for room.
   bool drained();
+  // Fails the endpoint that the layers above know, which for a second rail is that of the first.
+  [[gnu::cold]] void fail(std::string reason);
+  // Once the queue pair is in the error state, has taken its last receive from the shared queue, and has no
+  // completion left to poll.
+  void destroy_qp();
+  std::atomic<bool> last_wqe_reached{false};  // Set by the service thread.
 
   VerbsContext& context() const { return context_; }
-  const Peer peer;
   std::atomic<Stage> stage{Stage::created};  // Publishes `remote_qp_` to the data path.
 
  private:
@@ -67,6 +76,7 @@ class Connection final : Rdma, public Endpoint {
   void fence() override;
   Post flush(Completion& completion) override;
 
+  void release() override;
   Post send_any(MessageType type, Header header, const void* payload, std::size_t size);
   bool stripe(std::span<const Segment> to, Remote from, Completion& completion);
   void open();
@@ -93,29 +103,40 @@ class Connection final : Rdma, public Endpoint {
   std::size_t set_sge(std::span<const Segment> segments);
   void set_remote(Remote remote);
   void expect_reply(void* result, std::size_t size);
-  // And these post it. The adapter gets to work before the books are kept.
-  void post_send(ibv_send_wr& request);
-  void post_unsignaled(ibv_send_wr& request);
+  // These post it, and only then update the counters, so that the adapter starts as early as it can. False
+  // means that the endpoint has failed.
+  bool post_send(ibv_send_wr& request);
+  bool post_unsignaled(ibv_send_wr& request);
   void count_post(bool signaled);
-  void post(ibv_wr_opcode opcode, unsigned flags);
+  bool post(ibv_wr_opcode opcode, unsigned flags);
   std::uint32_t immediate(MessageType type) const;
   void count_message(std::size_t size);
-  void post_write(unsigned flags);
+  bool post_write(unsigned flags);
   void count_read(Completion& completion);
   Post post_read(ibv_wr_opcode opcode, Completion& completion);
-  // With the error number of a post, or 0 after a failed completion.
-  [[noreturn, gnu::cold]] void fail(int error) const;
+  void retire_oldest(Status status);
+  [[gnu::cold, gnu::noinline]] void post_refused(int error);
+  [[gnu::cold, gnu::noinline]] Status status_after_error(const ibv_wc& completion, const Slot& request);
+  void check_invariants() const;
 
   VerbsContext& context_;
   Owned<ibv_qp> qp_;
   const std::uint64_t id_ = std::uint64_t{peer + 1} << 32;  // The high half of every wr_id.
-  std::uint64_t posted_ = 0, completed_ = 0;                // Requests, which are numbered from 0.
-  std::uint64_t post_limit_ = 0, unsignaled_limit_ = 0;     // Of those that may be posted now, and plainly.
-  std::uint64_t signaled_end_ = 0;                          // One past the last that is signaled.
-  std::uint32_t depth_ = 0;                                 // 0 until the data path has seen Stage::ready.
+  // Work requests are numbered from 0. Those below `completed_` have been retired, those below
+  // `signaled_end_` will be, and those below `posted_` are with the adapter:
+  //   completed_ <= signaled_end_ <= posted_ <= completed_ + depth_
+  // `update_limits` derives the two limits, below which a request may be posted at all, and unsignaled.
+  std::uint64_t posted_ = 0, completed_ = 0;
+  std::uint64_t post_limit_ = 0, unsignaled_limit_ = 0;
+  std::uint64_t signaled_end_ = 0;
+  std::uint32_t depth_ = 0;  // 0 until the data path has seen Stage::ready.
+  // A credit lets one message be sent. Each that the peer granted is in `credits_`, with a message in flight,
+  // in the peer's `credits_to_return_`, or on its way back.
   std::uint32_t credits_ = 0, credits_to_return_ = 0;
+  // The context's send buffers that requests hold, and those of them from `signaled_end_` on:
+  //   unsignaled_buffers_ <= buffers_ <= most_buffers_
   std::uint32_t unsignaled_buffers_ = 0, buffers_ = 0;
-  unsigned next_flags_ = 0;
+  unsigned next_flags_ = 0;  // IBV_SEND_SIGNALED or IBV_SEND_FENCE, owed to the next request.
   std::uint32_t inline_size_ = 0;
   std::uint32_t short_end_ = 0;  // A payload shorter than this goes inline, and is copied without a call.
   const std::uint32_t sender_bits_ = Immediate::of(context_.self_, 0, 0).bits;
@@ -124,13 +145,14 @@ class Connection final : Rdma, public Endpoint {
   bool unflushed_ = false;        // No read or atomic follows the last write.
   std::uint64_t flushed_by_ = 0;  // Otherwise its data is in place once `completed_` has reached this.
   std::uint64_t reads_end_ = 0;   // One past the last read or atomic.
-  std::uint64_t held_until_ = 0;  // A fence that the device cannot be trusted with.
+  std::uint64_t held_until_ = 0;  // Nothing is posted until `completed_` has reached this.
   std::byte* reserved_ = nullptr;
-  Rdma* second_rail_ = nullptr;  // To the same peer, on the second rail.
+  Connection* second_rail_ = nullptr;  // To the same peer, on the second rail.
   bool second_rail_is_next_ = false;
   std::vector<Slot> slots_;
   QpInfo remote_qp_{};
-  ibv_wc failure_{};  // The first; later ones only say that the queue was flushed.
+  ibv_wc first_error_{};  // Later ones only say that the queue was flushed.
+  bool released_ = false;
 };
 
 }  // namespace vb::netmod::verbs

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <random>
 
+#include "base/log.hpp"
 #include "base/setting.hpp"
 #include "netmod/verbs/rdma_cm.hpp"
 #include "netmod/verbs/ud_cm.hpp"
@@ -37,7 +38,8 @@ Address make_address(const Device& device, const ConnectionManager& cm) {
 
 }  // namespace
 
-Connector::Connector(const Device& device, RegistrationCache& cache, const Job& job, bool is_second_rail)
+Connector::Connector(const Device& device, memory::RegistrationCache& cache, const Job& job,
+                     bool is_second_rail)
     : device_(device),
       cache_(cache),
       job_(job),
@@ -60,35 +62,48 @@ void Connector::detach(VerbsContext& context) {
   std::erase_if(attempts_, [&](const auto& attempt) { return &attempt.first->context() == &context; });
 }
 
-Address Connector::look_up(Peer peer) const {
-  const std::string text = job_.address_of(peer);
-  if (text.size() != sizeof(Address)) {
-    abort_job("cannot connect to rank {} over {}: that rank has no RDMA device; run verbena-info on its host",
-              peer, device_.name);
-  }
+std::string Connector::obstacle(Peer peer, const std::string& text) const {
+  const std::string cannot = fmt::format("cannot connect to rank {} over {}", peer, device_.name);
+  if (text.size() != sizeof(Address))
+    return cannot + ": that rank has no RDMA device; run verbena-info on its host";
   const auto address = load<Address>(text.data());
-  if (address.location.ethernet != address_.location.ethernet) {
-    abort_job(
-        "cannot connect to rank {} over {}: one is on InfiniBand and the other on RoCE; set VERBENA_DEVICE",
-        peer, device_.name);
-  }
+  if (address.location.ethernet != address_.location.ethernet)
+    return cannot + ": one is on InfiniBand and the other on RoCE; set VERBENA_DEVICE";
   if ((address.port == 0) != (address_.port == 0))
-    abort_job("rank {} has another {}; give all ranks the same", peer, method.variable());
-  return address;
+    return fmt::format("rank {} has another {}; give all ranks the same", peer, method.variable());
+  return {};
+}
+
+// `repeat` drops its attempt, if it has one.
+void Connector::fail(Connection& connection, std::string reason) {
+  connection.abandoned = true;
+  connection.context().defer_failure({connection.peer, std::move(reason)});
+}
+
+void Connector::fail_all(const std::string& reason) {
+  for (VerbsContext* context : contexts_) {
+    if (context != nullptr) context->defer_failure({Failure::all_peers, reason});
+  }
+}
+
+void Connector::abandon(Connection& connection) {
+  const std::lock_guard guard(mutex_);
+  connection.abandoned = true;
 }
 
 Connection& Connector::connection(VerbsContext& context, Peer peer) {
-  while (context.find(peer) == nullptr) {
+  if (Connection* known = context.find(peer)) return *known;
+  for (Connection& added = context.add(peer);;) {
     try {
-      context.add(peer);
+      added.create_qp();
     } catch (const std::system_error& error) {
       const bool memlock = is_memlock_error(error.code().value());
       if (memlock && cache_.evict()) continue;
-      abort_job("cannot connect to rank {} over {}: {}; {}", peer, device_.name, error.what(),
-                memlock ? memlock_remedy() : "see the kernel's log");
+      fail(added, fmt::format("cannot connect to rank {} over {}: {}; {}", peer, device_.name, error.what(),
+                              memlock ? memlock_remedy() : "see the kernel's log"));
     }
+    return added;
   }
-  return *context.find(peer);
 }
 
 QpInfo Connector::qp_info(const Connection& connection) const {
@@ -99,36 +114,45 @@ QpInfo Connector::qp_info(const Connection& connection) const {
 }
 
 int Connector::send_handshake(const Connection& connection, const Address& to) {
-  return cm_->send(connection.peer, to,
-                   {to.secret, Handshake::current_version, connection.stage, job_.self,
-                    connection.context().channel, qp_info(connection)});
+  const int error = cm_->send(connection.peer, to,
+                              {to.secret, Handshake::current_version, connection.stage, job_.self,
+                               connection.context().channel, qp_info(connection)});
+  VB_LOG(connect, "rank {} over {}, channel {}: handshake sent by {}: {}", connection.peer, device_.name,
+         connection.context().channel, method.value_text(), errno_text(error));
+  return error;
 }
 
 Connection& Connector::connect(VerbsContext& context, Peer peer) {
   std::unique_lock guard(mutex_);
   Connection& wanted = connection(context, peer);
-  if (wanted.stage == Stage::ready || attempts_.contains(&wanted)) return wanted;
+  if (wanted.stage == Stage::ready || wanted.abandoned || attempts_.contains(&wanted)) return wanted;
   if (peer == job_.self) {
     if (const int error = wanted.connect(Path::between(device_, address_, address_), qp_info(wanted))) {
-      abort_job("cannot connect {} to itself: {}", device_.name, errno_text(error));
+      fail(wanted, fmt::format("cannot connect {} to itself: {}", device_.name, errno_text(error)));
+    } else {
+      wanted.stage = Stage::ready;
     }
-    wanted.stage = Stage::ready;
     return wanted;
   }
   // The launcher may be slow or busy, so it is asked outside the mutex, and never about a peer that has
   // called.
-  Address to = wanted.qp_info().address;
+  Address to = wanted.remote_qp().address;
   if (wanted.stage == Stage::created) {
     guard.unlock();
-    to = look_up(peer);
+    const std::string address = job_.address_of(peer);
     guard.lock();
+    if (std::string reason = obstacle(peer, address); !reason.empty()) {
+      fail(wanted, std::move(reason));
+      return wanted;
+    }
+    to = load<Address>(address.data());
   }
   begin(wanted, to);
   return wanted;
 }
 
 void Connector::begin(Connection& wanted, const Address& to) {
-  if (wanted.stage == Stage::ready || attempts_.contains(&wanted)) return;
+  if (wanted.stage == Stage::ready || wanted.abandoned || attempts_.contains(&wanted)) return;
   if (attempts_.empty()) set_timer(true);
   attempts_.emplace(&wanted,
                     Attempt{.to = to, .error = send_handshake(wanted, to), .after_closing = closing});
@@ -146,6 +170,7 @@ void Connector::answer(const ConnectionManager::Delivery& delivery) {
   const Handshake& handshake = delivery.handshake;
   VerbsContext& context = *contexts_[handshake.channel];
   Connection& called = connection(context, handshake.from);
+  if (called.abandoned) return;
   if (delivery.path && handshake.stage == Stage::created) {
     if (handshake.from > job_.self) return begin(called, handshake.qp_info.address);
     if (called.stage != Stage::created) return;
@@ -155,32 +180,39 @@ void Connector::answer(const ConnectionManager::Delivery& delivery) {
     // On RoCE this resolves a neighbour, which can fail like any exchange of packets. The handshake comes
     // again.
     if (const int error = called.connect(path, handshake.qp_info)) {
+      VB_LOG(connect, "rank {} over {}, channel {}: ibv_modify_qp: {}", called.peer, device_.name,
+             context.channel, errno_text(error));
       if (error == ETIMEDOUT || error == EHOSTUNREACH || is_second_rail_) return;
-      abort_job("cannot connect to rank {} over {}: ibv_modify_qp: {}; check VERBENA_VERBS_GID_INDEX on both",
-                handshake.from, device_.name, errno_text(error));
+      return fail(
+          called,
+          fmt::format(
+              "cannot connect to rank {} over {}: ibv_modify_qp: {}; check VERBENA_VERBS_GID_INDEX on both",
+              handshake.from, device_.name, errno_text(error)));
     }
   }
   if (handshake.stage != Stage::created && called.stage.exchange(Stage::ready) != Stage::ready) {
     attempts_.erase(&called);
     context.wake();
   }
-  if (handshake.stage != Stage::ready) send_handshake(called, called.qp_info().address);
+  if (handshake.stage != Stage::ready) send_handshake(called, called.remote_qp().address);
 }
 
 void Connector::repeat() {
   std::erase_if(attempts_, [this](const auto& attempt) {
-    return attempt.first->stage == Stage::ready ||
+    return attempt.first->stage == Stage::ready || attempt.first->abandoned ||
            (is_second_rail_ && attempt.second.ticks >= second_rail_ticks);
   });
   if (attempts_.empty()) set_timer(false);
   for (auto& [connection, attempt] : attempts_) {
     if (++attempt.ticks > connect_timeout.get() * ticks_per_second && !is_second_rail_ &&
         attempt.after_closing == closing) {
-      abort_job(
-          "rank {} has not answered over {} for {} s{}; check that it runs and that both are on one network "
-          "(VERBENA_DEVICE), or raise {}",
-          connection->peer, device_.name, connect_timeout.get(),
-          attempt.error != 0 ? " (" + errno_text(attempt.error) + ")" : "", connect_timeout.variable());
+      fail(*connection, fmt::format("rank {} has not answered over {} for {} s{}; check that it runs and "
+                                    "that both are on one network "
+                                    "(VERBENA_DEVICE), or raise {}",
+                                    connection->peer, device_.name, connect_timeout.get(),
+                                    attempt.error != 0 ? " (" + errno_text(attempt.error) + ")" : "",
+                                    connect_timeout.variable()));
+      continue;
     }
     if (attempt.ticks <= attempt.next_try) continue;
     attempt.error = send_handshake(*connection, attempt.to);
@@ -195,15 +227,48 @@ void Connector::set_timer(bool running) const {
   timerfd_settime(timer_.get(), 0, &period, nullptr);
 }
 
+void Connector::handle_async_events() {
+  for (ibv_async_event event; ibv_get_async_event(device_.context.get(), &event) == 0;
+       ibv_ack_async_event(&event)) {
+    const char* cause = ibv_event_type_str(event.event_type);
+    VB_LOG(connect, "{} reports an event: {}", device_.name, cause);
+    switch (event.event_type) {
+      case IBV_EVENT_DEVICE_FATAL:
+      case IBV_EVENT_CQ_ERR:
+      case IBV_EVENT_SRQ_ERR:
+        fail_all(fmt::format("{} has failed: {}; see the kernel's log", device_.name, cause));
+        break;
+      // The queue pair, and so its connection, cannot be destroyed before the event is acknowledged.
+      case IBV_EVENT_QP_LAST_WQE_REACHED: {
+        auto& connection = *static_cast<Connection*>(event.element.qp->qp_context);
+        connection.last_wqe_reached = true;
+        connection.context().announce_deferred();
+        break;
+      }
+      // If one of these matters, a request fails as well, and that names the peer.
+      case IBV_EVENT_PORT_ERR:
+        if (event.element.port_num == device_.route.port) warn("the link of {} has gone down", device_.name);
+        break;
+      case IBV_EVENT_QP_FATAL:
+      case IBV_EVENT_QP_REQ_ERR:
+      case IBV_EVENT_QP_ACCESS_ERR:
+        warn("{} has closed a connection: {}", device_.name, cause);
+        break;
+      default:
+        break;
+    }
+  }
+}
+
 void Connector::serve() {
-  device_.report_events();
   const std::lock_guard guard(mutex_);
+  handle_async_events();
   try {
     while (const auto delivery = cm_->receive()) {
       if (belongs(delivery->handshake)) answer(*delivery);
     }
   } catch (const std::runtime_error& error) {
-    abort_job("{} can accept no more connections: {}", device_.name, error.what());
+    fail_all(fmt::format("{} can accept no more connections: {}", device_.name, error.what()));
   }
   if (std::uint64_t ticks = 0; read(timer_.get(), &ticks, sizeof ticks) > 0) repeat();
 }

@@ -5,21 +5,23 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "memory/registration_cache.hpp"
 #include "netmod/verbs/connection.hpp"
-#include "netmod/verbs/registry.hpp"
 
 namespace vb::netmod::verbs {
 
 class Connector {
  public:
-  // The connections of a `is_second_rail` adapter only add speed, so one that is not answered is given up.
-  Connector(const Device& device, RegistrationCache& cache, const Job& job, bool is_second_rail);
+  // The connections of a second rail only add speed, so one that is not answered is given up.
+  Connector(const Device& device, memory::RegistrationCache& cache, const Job& job, bool is_second_rail);
 
   const Address& address() const { return address_; }
   void attach(VerbsContext& context);
   void detach(VerbsContext& context);
-  // The context is woken when the connection is ready.
+  // The context is woken when the connection is ready, or has failed.
   Connection& connect(VerbsContext& context, Peer peer);
+  // From then on no handshake is sent or answered for it.
+  void abandon(Connection& connection);
 
   int descriptor() const { return service_.get(); }
   void serve();
@@ -35,7 +37,11 @@ class Connector {
     int error = 0;               // Of the last try.
     bool after_closing = false;  // An earlier one has nothing to send by then, and its peer may be gone.
   };
-  Address look_up(Peer peer) const;
+  // Empty if a peer with this address can be reached.
+  std::string obstacle(Peer peer, const std::string& address) const;
+  void fail(Connection& connection, std::string reason);
+  void fail_all(const std::string& reason);
+  void handle_async_events();
   Connection& connection(VerbsContext& context, Peer peer);
   QpInfo qp_info(const Connection& connection) const;
   int send_handshake(const Connection& connection, const Address& to);
@@ -46,7 +52,7 @@ class Connector {
   void set_timer(bool running) const;
 
   const Device& device_;
-  RegistrationCache& cache_;
+  memory::RegistrationCache& cache_;
   const Job& job_;
   const bool is_second_rail_;
   std::mutex mutex_;

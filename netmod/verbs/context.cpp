@@ -22,17 +22,17 @@ std::uint32_t cq_entries(const Device& device, QueueSizes sizes) {
 
 VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job& job, unsigned channel,
                            QueueSizes sizes, Receiver& receiver, VerbsContext* second)
-    : device(device),
+    : Context(receiver),
+      device(device),
       channel(channel),
       connector_(connector),
-      receiver_(receiver),
       second_rail_(second),
       self_(job.self),
       peers_(job.size),
       sizes_(sizes),
       cq_room_(cq_entries(device, sizes) - sizes.receives),
       unsignaled_allowance_(std::max(cq_room_ / 2, 1U)),
-      sges_(device.limits.max_segments),
+      sges_(device.capabilities.max_segments),
       batch_(std::min<std::size_t>(sizes.receives / 8, poll_batch)),
       arena_(device.pd.get(), sizes.bytes(), IBV_ACCESS_LOCAL_WRITE),
       events_(own(ibv_create_comp_channel(device.context.get()), "ibv_create_comp_channel")),
@@ -42,8 +42,8 @@ VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job
       wake_fd_(own(eventfd(0, EFD_CLOEXEC), "eventfd")),
       epoll_fd_(second != nullptr ? any_of({events_->fd, wake_fd_.get(), second->descriptor()})
                                   : any_of({events_->fd, wake_fd_.get()})),
-      table_(static_cast<Connection**>(std::calloc(job.size, sizeof(void*)))) {
-  if (!table_) throw std::bad_alloc();
+      table_(job.size) {
+  if (second != nullptr) second->first_rail_ = this;
   ibv_srq_init_attr shape{.attr = {.max_wr = sizes.receives, .max_sge = 1}};
   srq_ = own(ibv_create_srq(device.pd.get(), &shape), "ibv_create_srq");
 
@@ -58,33 +58,44 @@ VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job
   connector_.attach(*this);
 }
 
-VerbsContext::~VerbsContext() { connector_.detach(*this); }
+VerbsContext::~VerbsContext() {
+  connector_.detach(*this);
+  // The service thread may be announcing an event of a queue pair until that is destroyed.
+  connections_.clear();
+}
 
 std::uint32_t VerbsContext::credits_per_peer() const {
   return std::min(sizes_.receives / 2, Immediate::most_credits);
 }
 
-Endpoint& VerbsContext::endpoint(Peer peer) {
+Endpoint& VerbsContext::endpoint(Peer peer) { return connection(peer); }
+
+Connection& VerbsContext::connection(Peer peer) {
   Connection* known = find(peer);
   return known != nullptr && known->stage == Stage::ready ? *known : connector_.connect(*this, peer);
 }
 
 Connection& VerbsContext::add(Peer peer) {
   Connection& added = *connections_.emplace_back(std::make_unique<Connection>(*this, peer));
-  std::atomic_ref(table_[peer]).store(&added, std::memory_order_release);
+  table_.set(peer, &added);
   return added;
 }
 
-bool VerbsContext::poll() {
-  const bool second = second_rail_ != nullptr && !second_rail_->opened_.empty() && second_rail_->poll_own();
+bool VerbsContext::progress() {
+  const bool second =
+      second_rail_ != nullptr &&
+      (!second_rail_->opened_.empty() || second_rail_->has_deferred_.load(std::memory_order_relaxed)) &&
+      second_rail_->poll_own();
   return poll_own() || second;
 }
 
 bool VerbsContext::poll_own() {
   std::array<ibv_wc, poll_batch> completions;
   const int count = ibv_poll_cq(cq_.get(), poll_batch, completions.data());
-  if (count == 0) return false;
-  if (count < 0) abort_job("{} has failed: its completion queue cannot be read", device.name);
+  if (count <= 0) {
+    if (count < 0) report_device_failure("its completion queue cannot be read");
+    return has_deferred_.load(std::memory_order_relaxed) && run_deferred();
+  }
   for (const ibv_wc& completion : std::span(completions.data(), count)) {
     if (const auto peer = Connection::peer_of(completion.wr_id)) {
       find(*peer)->complete(completion);
@@ -102,18 +113,21 @@ bool VerbsContext::poll_own() {
   const Peer from = immediate.sender();
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
     // A connection that closes gives back the buffer it was filling. Its sender learns of that, if it lives.
-    if (completion.status == IBV_WC_WR_FLUSH_ERR) return release_receive(completion.wr_id);
-    abort_job("a receive on {} has failed: {}", device.name, ibv_wc_status_str(completion.status));
+    if (completion.status != IBV_WC_WR_FLUSH_ERR)
+      report_device_failure(fmt::format("a receive has ended with {}", ibv_wc_status_str(completion.status)));
+    return release_receive(completion.wr_id);
   }
   Connection* connection = from < peers_ ? find(from) : nullptr;
-  if (connection == nullptr) [[unlikely]]
-    abort_job("{} has received a message from no known rank", device.name);
+  if (connection == nullptr || !connection->usable()) [[unlikely]] {
+    if (connection == nullptr) report_device_failure("it has received a message from no known rank");
+    return release_receive(completion.wr_id);
+  }
   connection->add_credits(immediate.credits());
   if (completion.byte_len < sizeof(Header)) return release_receive(completion.wr_id);
 
   const std::byte* message = buffer(completion.wr_id);
-  receiver_.handlers[immediate.type()](receiver_, from, load<Header>(message),
-                                       {message + sizeof(Header), completion.byte_len - sizeof(Header)});
+  receiver.handlers[immediate.type()](receiver, from, load<Header>(message),
+                                      {message + sizeof(Header), completion.byte_len - sizeof(Header)});
   release_receive(completion.wr_id);
   connection->count_credit();
 }
@@ -126,14 +140,51 @@ void VerbsContext::release_receive(std::uint64_t index) {
   batched_ = 0;
   ibv_recv_wr* refused = nullptr;
   if (const int error = ibv_post_srq_recv(srq_.get(), &batch_.front().request, &refused)) {
-    abort_job("{} has refused a receive buffer: {}", device.name, errno_text(error));
+    report_device_failure("it has refused a receive buffer: " + errno_text(error));
   }
+}
+
+void VerbsContext::defer_failure(Failure failure) {
+  {
+    const std::lock_guard guard(failures_mutex_);
+    failures_.push_back(std::move(failure));
+  }
+  announce_deferred();
+}
+
+void VerbsContext::announce_deferred() {
+  has_deferred_ = true;
+  wake();
+}
+
+// The completion queue has just been found empty.
+bool VerbsContext::run_deferred() {
+  has_deferred_ = false;
+  for (Connection* connection : std::exchange(flushed_, {})) connection->destroy_qp();
+  std::erase_if(closing_, [this](Connection* connection) {
+    const bool reached = connection->last_wqe_reached;
+    if (reached) flushed_.push_back(connection);
+    return reached;
+  });
+  if (!flushed_.empty()) announce_deferred();
+  std::unique_lock guard(failures_mutex_);
+  std::vector<Failure> failures = std::exchange(failures_, {});
+  guard.unlock();
+  for (Failure& failure : failures) {
+    failure.peer == Failure::all_peers ? report_failure_of_all(std::move(failure.reason))
+                                       : find(failure.peer)->fail(std::move(failure.reason));
+  }
+  return true;
+}
+
+void VerbsContext::report_device_failure(std::string reason) {
+  report_failure_of_all(fmt::format("{} has failed: {}; see the kernel's log", device.name, reason));
 }
 
 void VerbsContext::arm() {
   if (second_rail_ != nullptr) second_rail_->arm();
   if (const int error = ibv_req_notify_cq(cq_.get(), 0)) {
-    abort_job("{} cannot announce completions: {}", device.name, errno_text(error));
+    report_device_failure("it cannot announce completions: " + errno_text(error));
   }
 }
 

@@ -2,10 +2,11 @@
 #pragma once
 
 #include <atomic>
-#include <cstdlib>
+#include <mutex>
 #include <vector>
 
 #include "base/lock.hpp"
+#include "base/sparse_table.hpp"
 #include "netmod/verbs/device.hpp"
 
 namespace vb::netmod::verbs {
@@ -31,16 +32,20 @@ class VerbsContext final : public Context {
   ~VerbsContext() override;
 
   Endpoint& endpoint(Peer peer) override;
+  Connection& connection(Peer peer);
   bool called_by(Peer peer) override { return find(peer) != nullptr; }
-  bool poll() override;
   void arm() override;
   void disarm() override;
   int descriptor() const override { return epoll_fd_.get(); }
   bool drained() override;
 
-  // For the connector, under its mutex.
-  Connection* find(Peer peer) const { return std::atomic_ref(table_[peer]).load(std::memory_order_acquire); }
+  // For the connector, from any thread. `add` needs its mutex.
+  Connection* find(Peer peer) const { return table_[peer]; }
   Connection& add(Peer peer);
+  // The next poll that finds no completion reports it.
+  void defer_failure(Failure failure);
+  // The same poll looks at the queue pairs that are closing.
+  void announce_deferred();
   void wake() const;
   std::uint32_t credits_per_peer() const;
 
@@ -49,23 +54,26 @@ class VerbsContext final : public Context {
 
  private:
   friend class Connection;
-  struct Free {
-    void operator()(Connection** table) const { std::free(table); }
-  };
   std::byte* buffer(std::size_t index) const { return arena_.data() + index * QueueSizes::buffer_bytes; }
+  bool progress() override;
   bool poll_own();
+  [[gnu::cold, gnu::noinline]] bool run_deferred();
+  [[gnu::cold, gnu::noinline]] void report_device_failure(std::string reason);
   void receive(const ibv_wc& completion);
   void release_receive(std::uint64_t index);
 
   Connector& connector_;
-  Receiver& receiver_;
-  VerbsContext* const
-      second_rail_;  // The channel's context on a second rail, which only reads. This one polls it.
+  // The channel's context on a second rail, which only reads. This one polls it.
+  VerbsContext* const second_rail_;
+  VerbsContext* first_rail_ = nullptr;  // The other way round.
+  std::atomic<bool> has_deferred_{false};
   const Peer self_, peers_;
   const QueueSizes sizes_;
 
-  // Shared by the connections. A request is unsignaled while no later one on its queue pair is signaled,
-  // for nothing will give back its slot and its buffer. At most half of either is ever left so.
+  // Shared by the connections. A request counts as unsignaled until a later one on its queue pair is
+  // signaled, because until then no completion will give back its slot and its buffer. So that the
+  // connections cannot deadlock, at most half of the completion queue's room and half of the buffers are ever
+  // held that way.
   std::uint32_t cq_room_;  // Requests that the completion queue can still take, should they all fail.
   std::uint32_t unsignaled_allowance_;  // How many more unsignaled requests would make that half. At least 1.
   std::uint32_t unsignaled_buffers_ = 0;
@@ -101,10 +109,15 @@ class VerbsContext final : public Context {
   Owned<ibv_cq> cq_;
   Owned<ibv_srq> srq_;
   Descriptor wake_fd_, epoll_fd_;
-  std::unique_ptr<Connection*[], Free> table_;            // By peer. Untouched pages take no memory.
+  SparseTable<Connection> table_;                         // By peer.
   std::vector<std::unique_ptr<Connection>> connections_;  // The connector's view.
   std::vector<Connection*> opened_;                       // The data path's.
   std::vector<Connection*> credit_return_waits_;          // Those that had no room to return credits.
+  // A queue pair that was released is `closing_` until its last-WQE event, and then `flushed_` until a poll
+  // has found the completion queue empty.
+  std::vector<Connection*> closing_, flushed_;
+  std::mutex failures_mutex_;
+  std::vector<Failure> failures_;
 };
 
 }  // namespace vb::netmod::verbs

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <fstream>
 
+#include "base/log.hpp"
 #include "base/setting.hpp"
 #include "base/text.hpp"
 #include "netmod/verbs/report.hpp"
@@ -154,12 +155,26 @@ void configure(Device& device, const Port& port) {
                      .needs_grh = (port.attributes.flags & IBV_QPF_GRH_REQUIRED) != 0,
                      .reads = static_cast<std::uint8_t>(
                          std::min({most.max_qp_rd_atom, most.max_qp_init_rd_atom, most_reads}))};
-  device.limits = {.max_payload = max_payload,
-                   .max_segments = std::min<std::size_t>(
-                       max_segments.size(), std::max(1, std::min(most.max_sge, most.max_sge_rd))),
-                   .max_transfer = std::min<std::size_t>(max_transfer.size(), port.attributes.max_msg_sz),
-                   .atomics = use_atomics.get() && most.atomic_cap != IBV_ATOMIC_NONE};
+  device.capabilities = {
+      .max_payload = max_payload,
+      .max_segments =
+          std::min<std::size_t>(max_segments.size(), std::max(1, std::min(most.max_sge, most.max_sge_rd))),
+      .max_transfer = std::min<std::size_t>(max_transfer.size(), port.attributes.max_msg_sz),
+      .atomics = use_atomics.get() && most.atomic_cap != IBV_ATOMIC_NONE};
+  device.capabilities.max_eager = max_payload;
   device.inline_size = max_inline.size();
+  VB_LOG(device,
+         "{} is open: firmware {}, GID index {} of type {}, LID {}, pkey index {}, MTU {}; it allows {} "
+         "queue pairs, "
+         "{} requests on each and {} scatter entries; in use are {} scatter entries, {} reads in flight, "
+         "atomics {}",
+         device.name, std::string(most.fw_ver), gid.gid_index,
+         gid.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2"
+         : port.ethernet()                    ? "RoCE v1"
+                                              : "InfiniBand",
+         port.attributes.lid, device.pkey_index, 128 << port.attributes.active_mtu, most.max_qp,
+         most.max_qp_wr, most.max_sge, device.capabilities.max_segments, device.location.reads,
+         device.capabilities.atomics ? "on" : "off");
 }
 
 std::shared_ptr<Device> open_port(Survey& survey, const Port& port) {
@@ -175,15 +190,16 @@ std::shared_ptr<Device> open_port(Survey& survey, const Port& port) {
 void add_second_rail(Device& device, Survey& survey, const Port& port) {
   try {
     device.second_rail = open_port(survey, port);
-  } catch (const std::runtime_error&) {
+  } catch (const std::runtime_error& error) {
+    VB_LOG(device, "{} cannot be a second rail: {}", port.name(), error.what());
     // One that nobody asked for may well lack an address or the partition.
     if (Device::named()) throw;
     return;
   }
-  const Limits& other = device.second_rail->limits;
-  device.limits.max_segments = std::min(device.limits.max_segments, other.max_segments);
-  device.limits.max_transfer =
-      std::min({device.limits.max_transfer, other.max_transfer, std::max(stripe_size.size(), max_payload)});
+  const Capabilities& other = device.second_rail->capabilities;
+  device.capabilities.max_segments = std::min(device.capabilities.max_segments, other.max_segments);
+  device.capabilities.max_transfer = std::min(
+      {device.capabilities.max_transfer, other.max_transfer, std::max(stripe_size.size(), max_payload)});
 }
 
 }  // namespace
@@ -192,6 +208,12 @@ bool Device::named() { return !wanted_device.get().empty(); }
 
 std::shared_ptr<Device> Device::open(std::string& why_not) {
   Survey survey;
+  for (const Port& each : survey.ports) {
+    VB_LOG(device, "{} {}", each.name(),
+           !each.problem.empty() ? each.problem
+                                 : fmt::format("is active at {} Gb/s, and is {} this rank's processors",
+                                               each.gigabits(), each.near ? "near" : "far from"));
+  }
   const std::vector<std::string> names = split(wanted_device.get());
   const Port* port = choose_port(survey.ports, names.empty() ? "" : names[0], why_not);
   const Port* other_rail =
@@ -215,31 +237,6 @@ std::shared_ptr<Device> Device::open(std::string& why_not) {
   return device;
 }
 
-void Device::report_events() const {
-  ibv_async_event event;
-  while (ibv_get_async_event(context.get(), &event) == 0) {
-    ibv_ack_async_event(&event);
-    const char* cause = ibv_event_type_str(event.event_type);
-    switch (event.event_type) {
-      case IBV_EVENT_DEVICE_FATAL:
-      case IBV_EVENT_CQ_ERR:
-      case IBV_EVENT_SRQ_ERR:
-        abort_job("{} has failed: {}; see the kernel's log", name, cause);
-      // If one of these matters, a request fails as well, and that names the peer.
-      case IBV_EVENT_PORT_ERR:
-        if (event.element.port_num == route.port) warn("the link of {} has gone down", name);
-        break;
-      case IBV_EVENT_QP_FATAL:
-      case IBV_EVENT_QP_REQ_ERR:
-      case IBV_EVENT_QP_ACCESS_ERR:
-        warn("{} has closed a connection: {}", name, cause);
-        break;
-      default:
-        break;
-    }
-  }
-}
-
 std::vector<std::string> describe_devices() {
   std::vector<std::string> lines;
   for (const Survey survey; const Port& port : survey.ports) {
@@ -253,7 +250,8 @@ std::vector<std::string> describe_devices() {
     if (const auto device = Device::open(why_not)) {
       lines.push_back(fmt::format("using {}: GID index {}, pkey index {}, {} scatter entries, atomics {}",
                                   device->name, device->route.gid_index, device->pkey_index,
-                                  device->limits.max_segments, device->limits.atomics ? "on" : "off"));
+                                  device->capabilities.max_segments,
+                                  device->capabilities.atomics ? "on" : "off"));
       if (device->second_rail)
         lines.back() += fmt::format("; {} shares large messages", device->second_rail->name);
       return lines;

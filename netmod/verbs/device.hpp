@@ -23,8 +23,6 @@ struct Device {
   static std::shared_ptr<Device> open(std::string& why_not);
 
   ibv_ah_attr path_to(const Location& peer) const { return path_between(location, peer, route); }
-  // Deals with whatever has made `context->async_fd` readable.
-  void report_events() const;
 
   Owned<ibv_context> context;
   Owned<ibv_pd> pd;
@@ -33,7 +31,7 @@ struct Device {
   Location location{};
   Route route{};
   std::uint16_t pkey_index = 0;
-  Limits limits;
+  Capabilities capabilities;
   std::uint32_t inline_size = 0;        // To ask for; a queue pair may get less.
   std::shared_ptr<Device> second_rail;  // Another adapter, which takes a share of large messages.
 };

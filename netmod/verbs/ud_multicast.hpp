@@ -2,6 +2,7 @@
 #pragma once
 
 #include "netmod/multicast.hpp"
+#include "netmod/netmod.hpp"
 #include "netmod/verbs/device.hpp"
 
 namespace vb::netmod::verbs {

@@ -1,8 +1,11 @@
 // The netmod for InfiniBand and RoCE: its parts put together, and the sizes of its queues.
 #include <algorithm>
 
+#include "base/log.hpp"
 #include "base/setting.hpp"
+#include "netmod/table.hpp"
 #include "netmod/verbs/connector.hpp"
+#include "netmod/verbs/registrar.hpp"
 #include "netmod/verbs/ud_multicast.hpp"
 
 namespace vb::netmod {
@@ -56,7 +59,8 @@ class Verbs final : public Netmod {
   Verbs(const Job& job, const std::shared_ptr<const Device>& device, bool is_second_rail = false)
       : job_(job_on_rail(job, is_second_rail)),
         device_(device),
-        cache_(device),
+        registrar_(device),
+        cache_(registrar_),
         connector_(*device, cache_, job_, is_second_rail) {
     if (device->second_rail) {
       second_rail_ = std::make_unique<Verbs>(job, device->second_rail, true);
@@ -78,6 +82,9 @@ class Verbs final : public Netmod {
       sizes_ = divided(sizes_, 2);
     }
     if (sizes_.receives < std::min(asked.receives, enough_receives)) warn_of_small_queues();
+    VB_LOG(device, "{}: each channel gets {} receive and {} send buffers, under a memlock limit of {}",
+           device_->name, sizes_.receives, sizes_.sends,
+           memlock_limit() == RLIM_INFINITY ? "none" : std::to_string(memlock_limit()));
   }
 
   std::string_view name() const override { return "verbs"; }
@@ -87,7 +94,7 @@ class Verbs final : public Netmod {
         "{}{}, {}, {}", device_->name, second_rail_ ? " and " + second_rail_->device_->name : "", fabric(),
         Device::named() ? "named by VERBENA_DEVICE" : "the nearest of the fastest active ports");
   }
-  const Limits& limits() const override { return device_->limits; }
+  const Capabilities& capabilities() const override { return device_->capabilities; }
   std::string address() const override {
     return std::string(reinterpret_cast<const char*>(&connector_.address()), sizeof(Address)) +
            (second_rail_ ? second_rail_->address() : "");
@@ -112,7 +119,8 @@ class Verbs final : public Netmod {
                                                       std::uint64_t layout) override {
     auto first = cache_.register_memory(address, length, access, layout);
     // A window stays on one adapter, which alone orders the accesses to it.
-    if (!second_rail_ || !first || access == Access::window || length <= limits().max_transfer) return first;
+    if (!second_rail_ || !first || access == Access::window || length <= capabilities().max_transfer)
+      return first;
     auto second = second_rail_->register_memory(address, length, access, layout);
     if (!second) return first;
     const MemoryRegion keys{joined_key(first->local_key, second->local_key),
@@ -125,7 +133,9 @@ class Verbs final : public Netmod {
     if (second_rail_) second_rail_->serve();
   }
   void expect_departures() override { connector_.closing = true; }
-  const Device& device() const { return *device_; }
+  std::unique_ptr<Multicast> join_multicast(std::uint64_t choice) override {
+    return join_group(*device_, choice);
+  }
 
  private:
   void warn_of_small_queues() {
@@ -135,7 +145,8 @@ class Verbs final : public Netmod {
 
   const Job job_;
   std::shared_ptr<const Device> device_;
-  RegistrationCache cache_;
+  VerbsRegistrar registrar_;
+  memory::RegistrationCache cache_;
   Connector connector_;
   QueueSizes sizes_{};
   bool warned_ = false;
@@ -160,11 +171,6 @@ std::unique_ptr<Netmod> open_verbs(Job job, bool need, std::string& why_not) {
   } catch (const std::system_error& error) {
     verbs::refuse_device(*device, error);
   }
-}
-
-std::unique_ptr<Multicast> join_multicast(Netmod& verbs, std::uint64_t choice) {
-  if (verbs.name() != "verbs") throw_setup_error("the job uses {}", verbs.name());
-  return verbs::join_group(static_cast<verbs::Verbs&>(verbs).device(), choice);
 }
 
 }  // namespace vb::netmod

@@ -1,4 +1,4 @@
-#include "netmod/memory/got.hpp"
+#include "memory/got.hpp"
 
 #include <link.h>
 #include <sys/mman.h>
@@ -7,9 +7,9 @@
 #include <atomic>
 #include <cstring>
 
-#include "netmod/memory/map.hpp"
+#include "memory/map.hpp"
 
-namespace vb::netmod {
+namespace vb::memory {
 namespace {
 
 template <class T>
@@ -99,4 +99,4 @@ void redirect_imports(std::span<const Redirection> redirections) {
       &walk);
 }
 
-}  // namespace vb::netmod
+}  // namespace vb::memory

@@ -5,7 +5,7 @@
 
 #include <span>
 
-namespace vb::netmod {
+namespace vb::memory {
 
 struct Redirection {
   const char* name;
@@ -17,4 +17,4 @@ struct Redirection {
 // that another tool has rewritten stays as it is.
 void redirect_imports(std::span<const Redirection> redirections);
 
-}  // namespace vb::netmod
+}  // namespace vb::memory

@@ -1,5 +1,5 @@
 // An allocator may be the caller of any hook, so none of them allocates.
-#include "netmod/memory/hooks.hpp"
+#include "memory/hooks.hpp"
 
 #include <dlfcn.h>
 #include <linux/userfaultfd.h>
@@ -14,11 +14,11 @@
 #include <cstdarg>
 
 #include "base/error.hpp"
-#include "netmod/memory/got.hpp"
-#include "netmod/memory/watch.hpp"
-#include "netmod/memory/window_pages.hpp"
+#include "memory/got.hpp"
+#include "memory/watch.hpp"
+#include "memory/window_pages.hpp"
 
-namespace vb::netmod {
+namespace vb::memory {
 namespace {
 
 constexpr int guard_install = 102;  // MADV_GUARD_INSTALL, of Linux 6.13.
@@ -164,4 +164,4 @@ void install_memory_hooks() {
   redirect_imports(all);
 }
 
-}  // namespace vb::netmod
+}  // namespace vb::memory

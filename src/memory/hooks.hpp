@@ -9,9 +9,9 @@
 //   syscall   It can make any of these calls.
 #pragma once
 
-namespace vb::netmod {
+namespace vb::memory {
 
 // For the program and the libraries that are loaded now.
 void install_memory_hooks();
 
-}  // namespace vb::netmod
+}  // namespace vb::memory

@@ -1,4 +1,4 @@
-#include "netmod/memory/map.hpp"
+#include "memory/map.hpp"
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 
-namespace vb::netmod {
+namespace vb::memory {
 namespace {
 
 // The argument of PROCMAP_QUERY (Linux 6.11), which finds an area without listing all those below it.
@@ -92,4 +92,4 @@ bool MemoryMap::read_line() {
   return true;
 }
 
-}  // namespace vb::netmod
+}  // namespace vb::memory

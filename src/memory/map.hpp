@@ -7,7 +7,7 @@
 
 #include "base/descriptor.hpp"
 
-namespace vb::netmod {
+namespace vb::memory {
 
 struct Pages {
   // The whole pages that hold those bytes.
@@ -46,4 +46,4 @@ class MemoryMap {
   std::size_t used_ = 0, filled_ = 0;
 };
 
-}  // namespace vb::netmod
+}  // namespace vb::memory

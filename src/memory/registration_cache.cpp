@@ -1,12 +1,14 @@
-#include "netmod/verbs/registry.hpp"
+#include "memory/registration_cache.hpp"
+
+#include <sys/mman.h>
 
 #include <algorithm>
 
 #include "base/counter.hpp"
 #include "base/setting.hpp"
-#include "netmod/memory/window_pages.hpp"
+#include "memory/window_pages.hpp"
 
-namespace vb::netmod::verbs {
+namespace vb::memory {
 namespace {
 
 FlagSetting use_cache{Category::verbs, "registration_cache", true,
@@ -16,8 +18,6 @@ IntegerSetting cache_size{Category::verbs,
                           std::int64_t{8} << 30,
                           {0, std::int64_t{1} << 50},
                           "Most bytes that stay registered between transfers."};
-Counter registrations{Category::verbs, "verbs_registrations",
-                      "Buffers and windows registered with the adapter."};
 Counter cache_hits{Category::verbs, "verbs_registration_cache_hits",
                    "Buffers that were found registered already."};
 
@@ -26,8 +26,7 @@ constexpr std::size_t most_entries = 4096;
 }  // namespace
 
 struct RegistrationCache::Registration : MemoryRegion {
-  std::shared_ptr<const Device> device;
-  Owned<ibv_mr> mr;
+  std::shared_ptr<const MemoryRegion> owner;
   std::vector<Pages> areas;  // Of the memory map, that held a cached range when it was registered.
 };
 
@@ -59,15 +58,11 @@ std::shared_ptr<const MemoryRegion> RegistrationCache::register_memory(const voi
                                                                        std::size_t length, Access access,
                                                                        std::uint64_t layout) {
   if (length == 0) return nullptr;
-  const Pages bytes{address_of(address), address_of(address) + length};
-  if (access == Access::window) {
-    const unsigned all_rights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
-                                (device_->limits.atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
-    return keep_pages(make(bytes, all_rights), address, length);
-  }
-  const unsigned rights = access == Access::source ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_LOCAL_WRITE;
+  const auto start = reinterpret_cast<std::uintptr_t>(address);
+  const Pages bytes{start, start + length};
+  if (access == Access::window) return keep_pages(make(bytes, access), address, length);
   MemoryWatch* watch = this->watch();
-  if (watch == nullptr) return make(bytes, rights);
+  if (watch == nullptr) return make(bytes, access);
 
   const Pages pages = Pages::around(address, length);
   if (Shared region = look_up(*watch, pages, access, layout)) {
@@ -77,17 +72,19 @@ std::shared_ptr<const MemoryRegion> RegistrationCache::register_memory(const voi
 
   std::vector<Pages> areas;
   if (pages.size() <= cache_size.size()) areas = watch->watch(pages);
-  if (areas.empty()) return make(bytes, rights);
+  if (areas.empty()) return make(bytes, access);
   std::unique_lock guard(watch->mutex);
   const std::uint64_t events_before = events_;
   guard.unlock();
   // Pinned for writing even as a source: a page still shared copy-on-write would be replaced, with no event,
   // by the application's next store.
-  Shared region = make(pages, rights | IBV_ACCESS_LOCAL_WRITE, std::move(areas));
+  const auto made = make(pages, access, true);
+  if (!made) return nullptr;
+  const auto region = std::make_shared<const Registration>(Registration{*made, made, std::move(areas)});
   // The range may span gaps between a datatype's blocks, which another thread is free to unmap meanwhile.
   // Events that are not read yet will find the entry.
   guard.lock();
-  if (region && events_ == events_before) insert(pages, access, layout, region);
+  if (events_ == events_before) insert(pages, access, layout, region);
   guard.unlock();
   release_retired();
   return region;
@@ -116,22 +113,14 @@ RegistrationCache::Shared RegistrationCache::look_up(MemoryWatch& watch, Pages p
   return region;
 }
 
-RegistrationCache::Shared RegistrationCache::make(Pages range, unsigned rights, std::vector<Pages> areas) {
+std::shared_ptr<const MemoryRegion> RegistrationCache::make(Pages range, Access access, bool writable) {
   for (bool last_try = false;;) {
-    Owned<ibv_mr> mr(ibv_reg_mr(device_->pd.get(), range.address(), range.size(), rights));
-    if (mr) {
-      registrations.add();
-      const MemoryRegion keys{mr->lkey, mr->rkey};
-      return std::make_shared<Registration>(Registration{keys, device_, std::move(mr), std::move(areas)});
-    }
-    if (!is_memlock_error(errno)) return nullptr;
-    if (range.size() > memlock_limit() || last_try) break;
+    Registrar::Result result = registrar_.try_register(range, access, writable);
+    if (!result.over_limit) return std::move(result.region);
+    if (range.size() > registrar_.limit() || last_try) break;
     last_try = !evict();  // Even then, the watch's thread may have made room since the attempt.
   }
-  if (!warned_.test_and_set()) {
-    warn("{} cannot register {} bytes, so such data is copied, which is slower; {}", device_->name,
-         range.size(), memlock_remedy());
-  }
+  registrar_.report_over_limit(range.size());
   return nullptr;
 }
 
@@ -191,6 +180,7 @@ void RegistrationCache::insert(Pages pages, Access access, std::uint64_t layout,
   }
   if (entries() + retired_.size() == most_entries) return;
   bytes_ += pages.size();
+  VB_ASSERT(bytes_ <= cache_size.size());
   if (layout != 0) return gapped_.push_back({pages, region, ++clock_, layout, access});
   Table& table = access == Access::source ? sources_ : destinations_;
   table.insert(std::ranges::partition_point(table, [&](const Entry& e) { return e.pages.end < pages.end; }),
@@ -237,4 +227,4 @@ bool RegistrationCache::forget_unmapped(std::size_t least_size) {
   });
 }
 
-}  // namespace vb::netmod::verbs
+}  // namespace vb::memory

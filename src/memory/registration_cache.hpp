@@ -5,14 +5,33 @@
 #include <atomic>
 #include <vector>
 
-#include "netmod/memory/watch.hpp"
-#include "netmod/verbs/device.hpp"
+#include "memory/region.hpp"
+#include "memory/watch.hpp"
 
-namespace vb::netmod::verbs {
+namespace vb::memory {
+
+// What a netmod gives the cache. Any thread may call it.
+class Registrar {
+ public:
+  struct Result {
+    std::shared_ptr<const MemoryRegion> region;  // Null if the adapter refused.
+    bool over_limit = false;                     // It refused for want of locked memory.
+  };
+  // With `writable`, the pages are pinned for writing whatever the access.
+  virtual Result try_register(Pages range, Access access, bool writable) = 0;
+  // The most bytes that can be registered at all.
+  virtual std::size_t limit() const = 0;
+  // Told when a range stays unregistered for want of locked memory, though the cache has made all the room it
+  // can.
+  virtual void report_over_limit(std::size_t size) = 0;
+
+ protected:
+  ~Registrar() = default;
+};
 
 class RegistrationCache final : MemoryWatch::Listener {
  public:
-  explicit RegistrationCache(std::shared_ptr<const Device> device) : device_(std::move(device)) {}
+  explicit RegistrationCache(Registrar& registrar) : registrar_(registrar) {}
   ~RegistrationCache();
 
   // Both from any thread.
@@ -34,7 +53,7 @@ class RegistrationCache final : MemoryWatch::Listener {
   // No entry of a table contains another, so it is sorted by start and by end at once.
   using Table = std::vector<Entry>;
 
-  Shared make(Pages range, unsigned rights, std::vector<Pages> areas = {});
+  std::shared_ptr<const MemoryRegion> make(Pages range, Access access, bool writable = false);
   Shared look_up(MemoryWatch& watch, Pages pages, Access access, std::uint64_t layout);
   MemoryWatch* watch();
   void release_retired();
@@ -51,7 +70,7 @@ class RegistrationCache final : MemoryWatch::Listener {
   bool forget_unmapped(std::size_t least_size) override;
   std::shared_ptr<const void> take_retired() override;
 
-  std::shared_ptr<const Device> device_;
+  Registrar& registrar_;
   std::mutex starting_;
   std::atomic<bool> started_{false};  // Once set, `watch_` no longer changes.
   std::atomic<MemoryWatch*> watch_{nullptr};
@@ -60,9 +79,9 @@ class RegistrationCache final : MemoryWatch::Listener {
   // region serves only the layout that it was made for.
   Table gapped_;
   std::vector<Shared> retired_;  // Out of the tables, to be released outside the mutex.
-  std::size_t bytes_ = 0;
-  std::uint64_t clock_ = 0, events_ = 0;
-  std::atomic_flag warned_;
+  std::size_t bytes_ = 0;     // The sum of the pages of the three tables, which is at most the cache's size.
+  std::uint64_t clock_ = 0;   // Counts uses, for `last_use`.
+  std::uint64_t events_ = 0;  // Counts the times that pages were reported gone.
 };
 
-}  // namespace vb::netmod::verbs
+}  // namespace vb::memory

@@ -1,4 +1,4 @@
-#include "netmod/memory/watch.hpp"
+#include "memory/watch.hpp"
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
@@ -14,9 +14,9 @@
 #include <cstdlib>
 
 #include "base/thread.hpp"
-#include "netmod/memory/hooks.hpp"
+#include "memory/hooks.hpp"
 
-namespace vb::netmod {
+namespace vb::memory {
 namespace {
 
 // Later mappings do not merge with a watched area, and a process may have 65,530 areas by default. So beyond
@@ -195,4 +195,4 @@ void MemoryWatch::deregister_retired() {
   }
 }
 
-}  // namespace vb::netmod
+}  // namespace vb::memory

@@ -12,9 +12,9 @@
 #include <vector>
 
 #include "base/list.hpp"
-#include "netmod/memory/map.hpp"
+#include "memory/map.hpp"
 
-namespace vb::netmod {
+namespace vb::memory {
 
 class MemoryWatch {
  public:
@@ -78,4 +78,4 @@ class MemoryWatch {
   std::condition_variable deregistering_changed_;
 };
 
-}  // namespace vb::netmod
+}  // namespace vb::memory

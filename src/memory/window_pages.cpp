@@ -1,5 +1,5 @@
 // An allocator may be the caller of madvise, so the holder of the mutex never allocates or frees memory.
-#include "netmod/memory/window_pages.hpp"
+#include "memory/window_pages.hpp"
 
 #include <sys/mman.h>
 
@@ -9,10 +9,10 @@
 #include <map>
 #include <mutex>
 
-#include "netmod/memory/hooks.hpp"
-#include "netmod/memory/map.hpp"
+#include "memory/hooks.hpp"
+#include "memory/map.hpp"
 
-namespace vb::netmod {
+namespace vb::memory {
 namespace {
 
 constexpr int dontneed_locked = 24;  // MADV_DONTNEED_LOCKED, of Linux 5.18.
@@ -97,4 +97,4 @@ int advise_around_windows(void* address, std::size_t length, int advice,
   return result;
 }
 
-}  // namespace vb::netmod
+}  // namespace vb::memory

@@ -2,9 +2,9 @@
 // renewed as a cached one can. Instead the pages stay, and advice that would drop them fills them with zeros.
 #pragma once
 
-#include "netmod/netmod.hpp"
+#include "memory/region.hpp"
 
-namespace vb::netmod {
+namespace vb::memory {
 
 // The same region, which may be null. Its pages stay for as long as the result is held.
 std::shared_ptr<const MemoryRegion> keep_pages(const std::shared_ptr<const MemoryRegion>& region,
@@ -14,4 +14,4 @@ std::shared_ptr<const MemoryRegion> keep_pages(const std::shared_ptr<const Memor
 int advise_around_windows(void* address, std::size_t length, int advice,
                           int (*kernel)(void*, std::size_t, int));
 
-}  // namespace vb::netmod
+}  // namespace vb::memory

@@ -1,40 +1,27 @@
 #include "runtime/channel.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/memory_reserve.hpp"
+#include "base/log.hpp"
 #include "mpi_types.h"
 #include "runtime/runtime.hpp"
+#include "runtime/task.hpp"
 
 namespace vb::runtime {
-
-void abort_for_exception() noexcept {
-  release_memory_reserve();
-  try {
-    throw;
-  } catch (const std::bad_alloc&) {
-    abort_job_now(MPI_ERR_NO_MEM,
-                  "MPI_ERR_NO_MEM: there is no memory left for the messages in progress; raise the process's "
-                  "limit, or receive messages sooner");
-  } catch (const std::exception& error) {
-    abort_job("an operation failed in the background: {}", error.what());
-  } catch (...) {
-    abort_job("a callback threw an exception while MPI was making progress; catch it inside the callback");
-  }
-}
 
 Channel::Channel(unsigned index, std::uint32_t peers, netmod::Netmod& local, netmod::Netmod* remote,
                  netmod::Netmod& (*route)(Peer))
     : Receiver(message_handlers),
       index(index),
-      vcs_(sparse_table(peers + most_remote_job_peers)),
+      vcs_(peers + most_remote_job_peers),
       local_(local.open(index, *this)),
       local_netmod_(local),
       peers_(peers),
       route_(route) {
+  on_failure = [](Receiver& self, const netmod::Failure& failure) noexcept {
+    static_cast<Channel&>(self).handle(failure);
+  };
   if (remote != nullptr) add(*remote);
 }
 
@@ -45,20 +32,6 @@ void Channel::add(netmod::Netmod& remote) {
 
 void Channel::add_for_remote_jobs(netmod::Netmod& netmod) {
   remote_.push_back({&netmod, netmod.open(index, *this)});
-}
-
-// calloc would write the zeros if it had the memory at hand.
-std::unique_ptr<VirtualConnection* [], Channel::Unmap> Channel::sparse_table(std::size_t entries) {
-  const std::size_t bytes = entries * sizeof(void*);
-  void* table =
-      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (table == MAP_FAILED) throw std::bad_alloc();
-  madvise(table, bytes, MADV_NOHUGEPAGE);
-  return {static_cast<VirtualConnection**>(table), Unmap{bytes}};
-}
-
-void Channel::Unmap::operator()(VirtualConnection** table) const {
-  munmap(table, bytes);
 }
 
 netmod::Netmod& Channel::choose(Peer peer) {
@@ -75,8 +48,17 @@ VirtualConnection& Channel::open_vc(Peer peer) {
   netmod::Netmod& netmod = choose(peer);
   const auto found = std::ranges::find(remote_, &netmod, &RemoteContext::netmod);
   netmod::Context& context = found != remote_.end() ? *found->context : *local_;
-  opened_.push_back(std::make_unique<VirtualConnection>(*this, peer, netmod, context.endpoint(peer)));
-  return *(vcs_[peer] = opened_.back().get());
+  opened_.push_back(std::make_unique<VirtualConnection>(*this, netmod, context.endpoint(peer)));
+  VirtualConnection& vc = *opened_.back();
+  vcs_.set(peer, &vc);
+  const netmod::Capabilities& can = vc.endpoint.capabilities;
+  VB_LOG(path,
+         "rank {}, channel {}: messages go over {}, because {}; up to {} bytes go in one message, and longer "
+         "ones {}",
+         peer, index, netmod.name(),
+         route_ != nullptr ? reason_for_route(peer, netmod) : "the channel has no other",
+         vc.max_single_message, can.max_segments != 0 ? "by RDMA" : "in fragments");
+  return vc;
 }
 
 netmod::Rdma* Channel::rdma(Peer peer) { return rdma_ != nullptr ? rdma_->endpoint(peer).rdma() : nullptr; }
@@ -85,7 +67,7 @@ bool Channel::run_work() noexcept try {
   bool progressed = false;
   // Draining one VC can stall another, which then joins the end of the list.
   for (VirtualConnection* vc = stalled_.front(); vc != nullptr;) {
-    vc->renew_eager_budget();
+    vc->prepare_retry();
     progressed |= vc->drain();
     VirtualConnection& drained = *std::exchange(vc, List<VirtualConnection>::next(*vc));
     if (!drained.idle()) continue;
@@ -108,6 +90,44 @@ bool Channel::run_work() noexcept try {
   return progressed;
 } catch (...) {
   abort_for_exception();
+}
+
+void Channel::handle(const netmod::Failure& failure) noexcept try {
+  if (failure.peer == netmod::Failure::all_peers) return failure_policy(failure);
+  failed_.try_emplace(failure.peer, FailedPeer{failure});
+  revisit_failure(failure.peer);
+} catch (...) {
+  abort_for_exception();
+}
+
+void Channel::revisit_failure(Peer peer) {
+  FailedPeer& failed = failed_.at(peer);
+  failure_policy(failed.failure);
+  if (!std::exchange(failed.cleaning_up, true)) clean_up_after(failed).start();
+}
+
+// The event may come from inside a post, while a transfer is half updated, so the clean-up waits for a poll.
+Task Channel::clean_up_after(FailedPeer& failed) {
+  if (index == service_index) wake_service_thread();
+  co_await Until(*this, [asked = false]() mutable { return std::exchange(asked, true); });
+  failed.cleaning_up = false;
+  VirtualConnection* vc = known_vc(failed.failure.peer);
+  if (vc == nullptr) co_return;
+  vc->endpoint.close();  // The failure may have been that of the RDMA netmod's endpoint.
+  vc->abandon_backlog();
+  if (client) client->peer_failed(*vc);
+}
+
+void Channel::cancel(std::uint64_t context) {
+  assert_guarded();
+  if (cancelled_.insert(context).second && client) client->cancel(context);
+}
+
+void Channel::throw_for(netmod::Status status) {
+  if (status == netmod::Status::cancelled)
+    throw_mpi_error(MPI_ERR_OTHER, "the operation was cancelled; use another communicator");
+  throw_mpi_error(MPI_ERR_PROC_ABORTED,
+                  "a process that takes part has ended or cannot be reached; see its output");
 }
 
 bool Channel::drained() {

@@ -1,15 +1,19 @@
-// A channel is an independent lane of communication: its own lock, netmod contexts, VCs and tasks.
-// Channel 0 belongs to the service thread; communicators use the others.
+// A channel is what MPICH calls a VCI: an independent path of communication with its own lock, netmod
+// contexts, VCs and tasks. Channel 0 belongs to the service thread; communicators use the others.
 #pragma once
 
 #include <atomic>
 #include <coroutine>
+#include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "base/list.hpp"
 #include "base/lock.hpp"
 #include "base/object.hpp"
+#include "base/sparse_table.hpp"
+#include "runtime/failure.hpp"
 #include "runtime/virtual_connection.hpp"
 
 namespace vb::runtime {
@@ -21,14 +25,20 @@ struct Waiter {
   Hook<Waiter> hook;
 };
 
-// Inside a catch block: ends the job. An exception cannot leave a poll or a wait, because a message may be
-// half handled, and operations in progress point into the caller's stack.
-[[noreturn, gnu::cold]] void abort_for_exception() noexcept;
+class Task;
 
 class alignas(cache_line) Channel : public netmod::Receiver {
  public:
   static constexpr unsigned service_index = 0;
-  static constexpr std::uint32_t most_remote_job_peers = 1 << 20;  // Processes of other jobs.
+  static constexpr std::uint32_t most_remote_job_peers = 1 << 20;
+
+  // The state of the layer that keeps transfers on this channel. It is called with the lock held.
+  struct Client : Attachment {
+    // Ends the transfers that wait for a message on `vc`, which will bring no more.
+    virtual void peer_failed(const VirtualConnection& vc) = 0;
+    // Withdraws the transfers of that context id.
+    virtual void cancel(std::uint64_t context) = 0;
+  };
 
   // `remote` may be null. `route` says which of the channel's netmods reaches a peer; without it, `local`
   // does.
@@ -39,16 +49,22 @@ class alignas(cache_line) Channel : public netmod::Receiver {
 
   bool needs_lock() const { return threaded() || index == service_index; }
   Guard guard() { return Guard(lock, needs_lock()); }
+  // Peers from this number on belong to other jobs.
+  std::uint32_t job_size() const { return peers_; }
+  void assert_guarded() const { VB_ASSERT(!needs_lock() || lock.held_by_this_thread()); }
 
   // The rest needs the guard.
 
   void add_for_remote_jobs(netmod::Netmod& netmod);
   // Over the best netmod for that peer.
   VirtualConnection& vc(Peer peer) {
-    VirtualConnection* known = vcs_[peer];
+    VirtualConnection* known = known_vc(peer);
     return known != nullptr ? *known : open_vc(peer);
   }
-  VirtualConnection* known_vc(Peer peer) const { return vcs_[peer]; }
+  VirtualConnection* known_vc(Peer peer) const {
+    assert_guarded();
+    return vcs_[peer];
+  }
   // Over the RDMA netmod even to this node or this process, for NIC atomics. Null if there is none.
   netmod::Rdma* rdma(Peer peer);
 
@@ -59,6 +75,13 @@ class alignas(cache_line) Channel : public netmod::Receiver {
       progressed |= run_work();
     return progressed;
   }
+  // The part of that which runs handlers and completions, but no task and no queued send.
+  [[gnu::always_inline]] bool poll_netmods() noexcept {
+    assert_guarded();
+    bool progressed = local_->poll();
+    for (const RemoteContext& each : remote_) progressed |= each.context->poll();
+    return progressed;
+  }
   // Whether something waits that no descriptor will announce.
   bool has_work() const { return !stalled_.empty() || !runnable_.empty() || !polled_.empty(); }
   // Whether a task will resume in the next poll.
@@ -66,8 +89,24 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   // Whether every send has left this process for good.
   bool drained();
 
-  void resume_soon(Waiter& waiter) { runnable_.push_back(waiter); }
-  void resume_when_ready(Waiter& waiter) { polled_.push_back(waiter); }
+  void resume_soon(Waiter& waiter) {
+    assert_guarded();
+    runnable_.push_back(waiter);
+  }
+  void resume_when_ready(Waiter& waiter) {
+    assert_guarded();
+    polled_.push_back(waiter);
+  }
+
+  // Cancels the waits of one context id, on this process alone and for good. Its transfers are withdrawn, and
+  // the library's later ones end at once with Status::cancelled; a transfer that has matched its partner
+  // still runs to its end. An `Until` that names the context throws. Not from a handler or a task.
+  void cancel(std::uint64_t context);
+  bool is_cancelled(std::uint64_t context) const {
+    return !cancelled_.empty() && cancelled_.contains(context);
+  }
+  // The error of a wait that has ended with a bad status.
+  [[noreturn]] static void throw_for(netmod::Status status);
 
   // Arms the contexts and adds their descriptors to `descriptors`.
   void arm(std::vector<int>& descriptors);
@@ -77,33 +116,27 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   SpinLock lock;
   // Counts the polls of application threads, so that others can tell whether the channel is attended.
   std::atomic<std::uint32_t> visits{0};
-  std::unique_ptr<Attachment> matching;  // The point-to-point layer's state.
+  std::unique_ptr<Client> client;
 
  private:
   friend class VirtualConnection;
-  struct Unmap {
-    void operator()(VirtualConnection** table) const;
-    std::size_t bytes;
-  };
-  static std::unique_ptr<VirtualConnection*[], Unmap> sparse_table(std::size_t entries);
   struct RemoteContext {
     netmod::Netmod* netmod;
     std::unique_ptr<netmod::Context> context;
   };
+  struct FailedPeer {
+    netmod::Failure failure;
+    bool cleaning_up = false;  // A task will end its transfers in the next poll.
+  };
   netmod::Netmod& choose(Peer peer);
   VirtualConnection& open_vc(Peer peer);
-  [[gnu::always_inline]] bool poll_netmods() noexcept {
-    try {
-      bool progressed = local_->poll();
-      for (const RemoteContext& each : remote_) progressed |= each.context->poll();
-      return progressed;
-    } catch (...) {
-      abort_for_exception();
-    }
-  }
   bool run_work() noexcept;
+  void handle(const netmod::Failure& failure) noexcept;
+  // For a transfer that has met the failure of its peer only now.
+  void revisit_failure(Peer peer);
+  Task clean_up_after(FailedPeer& failed);
 
-  std::unique_ptr<VirtualConnection*[], Unmap> vcs_;  // By peer. Pages that no peer reaches take no memory.
+  SparseTable<VirtualConnection> vcs_;  // By peer.
   std::unique_ptr<netmod::Context> local_;
   std::vector<RemoteContext> remote_;
   List<VirtualConnection> stalled_;
@@ -113,6 +146,11 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   const std::uint32_t peers_;
   netmod::Netmod& (*route_)(Peer);
   std::vector<std::unique_ptr<VirtualConnection>> opened_;
+  std::map<Peer, FailedPeer> failed_;
+  std::set<std::uint64_t> cancelled_;
+
+ public:
+  FailurePolicy failure_policy = end_job_if_peer_matters;
 };
 
 }  // namespace vb::runtime

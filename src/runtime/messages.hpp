@@ -1,4 +1,5 @@
-// The types of active message, in one place so that their numbers do not collide.
+// The types of active message, in one place: their numbers travel between processes, and so must be constants
+// that do not collide.
 #pragma once
 
 #include <bit>
@@ -8,7 +9,7 @@
 namespace vb::runtime {
 
 enum class Message : netmod::MessageType {
-  // Point-to-point; see pt2pt/wire.hpp.
+  // Matched messages; see protocol/wire.hpp.
   eager,
   stream_start,
   data,
@@ -20,8 +21,6 @@ enum class Message : netmod::MessageType {
   // One-sided operations that need the target's CPU.
   rma_request,
   rma_reply,
-  // Offloaded collectives.
-  coll_signal,
   // Shared file pointers.
   file_question,
   file_answer,

@@ -12,6 +12,8 @@ namespace vb::runtime {
 namespace {
 
 using netmod::Peer;
+using netmod::Role;
+using netmod::Row;
 
 TextSetting netmods{Category::runtime, "netmod", "shm,verbs,ucx", "a list of shm, verbs and ucx",
                     "The netmods that may be used. Without shm, every rank counts as a node of its own."};
@@ -20,10 +22,13 @@ TextSetting node_split{
     "Cuts each node into parts that count as nodes, joined by verbs if there is a device, or "
     "by UCX if VERBENA_NETMOD is shm,ucx. A node's ranks take the labels in turn."};
 
-// What a rank has for reaching other nodes, besides the link layers that verbs names.
-constexpr const char* only_ucx = "ucx";
-constexpr const char* only_shm = "shm";  // Its other nodes are parts of this host.
-constexpr std::array fabrics{netmod::infiniband, netmod::roce, only_ucx, only_shm};
+constexpr const Row& local_row = netmod::first_row(Role::node);
+constexpr const Row& fabric_row = netmod::first_row(Role::fabric);
+constexpr const Row& fallback_row = netmod::first_row(Role::fallback);
+
+// What a rank without a fabric has for reaching other nodes.
+constexpr std::string_view only_fallback = fallback_row.name;
+constexpr std::string_view only_local = local_row.name;  // Its other nodes are parts of this host.
 
 }  // namespace
 
@@ -32,110 +37,127 @@ Netmods::Netmods(Directory& directory) : parts(split(node_split.get())), directo
   std::ranges::replace(listed, ' ', ',');
   allowed_ = split(listed);
   for (const std::string& name : allowed_) {
-    if (name != "shm" && name != "verbs" && name != "ucx") {
+    const std::size_t row = netmod::row_number(name);
+    if (row == netmod::table.size() || netmod::table[row].role == Role::remote_jobs)
       throw_setup_error("VERBENA_NETMOD names \"{}\"; set it to {}", name, netmods.accepted_text());
-    }
   }
-  use_shm = allows("shm");
+  use_local = allows(local_row);
   card_.job_nonce = std::to_string(random_number());
-  card_.layout = std::to_string(std::hash<std::string>{}(use_shm ? join(parts) : "apart"));
+  card_.layout = std::to_string(std::hash<std::string>{}(use_local ? join(parts) : "apart"));
 }
 
-bool Netmods::allows(std::string_view name) const { return std::ranges::count(allowed_, name) > 0; }
+bool Netmods::allows(const Row& row) const { return std::ranges::count(allowed_, row.name) > 0; }
 
 void Netmods::open(netmod::Job job) {
   job_ = std::move(job);
-  const bool must = job_.neighbours.size() < job_.size || (!use_shm && job_.size > 1);
+  const bool must = job_.neighbours.size() < job_.size || (!use_local && job_.size > 1);
   const bool spans = must || !parts.empty();
-  job_.address_of = [this](Peer peer) { return card_of(peer).shm; };
-  shm = netmod::open_shm(job_);  // Even if it is not allowed, it carries what a rank sends to itself.
-  why_not_verbs_ = fmt::format("VERBENA_NETMOD is \"{}\"", netmods.get());
-  job_.address_of = [this](Peer peer) { return card_of(peer).verbs; };
-  if (allows("verbs")) verbs = netmod::open_verbs(job_, spans, why_not_verbs_);
-  if (must && !verbs && !allows("ucx")) {
-    throw_setup_error(
-        "this job needs verbs to reach {}, but {}; provide an RDMA device and allow verbs, allow ucx in "
-        "VERBENA_NETMOD, or run on one node and allow shm",
-        use_shm ? "its other nodes" : "its other ranks", why_not_verbs_);
+  job_.address_of = [this](Peer peer) { return card_of(peer).local_address; };
+  local = local_row.open(job_, true, why_no_fabric_);
+  why_no_fabric_ = fmt::format("VERBENA_NETMOD is \"{}\"", netmods.get());
+  job_.address_of = [this](Peer peer) { return card_of(peer).fabric_address; };
+  bool allows_fabric = false;
+  for (const Row& row : netmod::table) {
+    if (row.role != Role::fabric || !allows(row) || fabric) continue;
+    allows_fabric = true;
+    fabric = row.open(job_, spans, why_no_fabric_);
   }
-  if (verbs) {
-    card_.fabric = verbs->fabric();
+  if (must && !fabric && !allows(fallback_row)) {
+    throw_setup_error(
+        "this job needs {0} to reach {1}, but {2}; provide an RDMA device and allow {0}, allow {3} in "
+        "VERBENA_NETMOD, or run on one node and allow {4}",
+        fabric_row.name, use_local ? "its other nodes" : "its other ranks", why_no_fabric_, fallback_row.name,
+        local_row.name);
+  }
+  if (fabric) {
+    card_.fabric = fabric->fabric();
   } else if (spans) {
-    card_.fabric = must || (allows("ucx") && !allows("verbs")) ? only_ucx : only_shm;
+    card_.fabric = must || (allows(fallback_row) && !allows_fabric) ? only_fallback : only_local;
   }
 }
 
 void Netmods::publish(NodeMap& nodes) {
-  card_.shm = shm->address();
-  if (verbs) card_.verbs = verbs->address();
-  if (use_shm) prepare_node_sockets(directory_, job_.neighbours);
+  card_.local_address = local->address();
+  if (fabric) card_.fabric_address = fabric->address();
+  if (use_local) prepare_node_sockets(directory_, job_.neighbours);
   directory_.publish(card_);
   const bool nodes_whole = connect_node_sockets(directory_, job_.neighbours, nodes);
-  why_ucx_ = reason_for_ucx();
-  // Without a reason so far, all ranks have verbs or none has.
-  if (why_ucx_.empty() && !nodes_whole && !verbs) why_ucx_ = "ranks of one node cannot share memory";
-  if (why_ucx_.empty()) return;
+  why_fallback_ = reason_for_fallback();
+  // Without a reason so far, all ranks have a fabric or none has.
+  if (why_fallback_.empty() && !nodes_whole && !fabric)
+    why_fallback_ = "ranks of one node cannot share memory";
+  if (why_fallback_.empty()) return;
   // A rank whose settings keep it on one node would never come to the second fence.
   card_of((job_.self + 1) % job_.size);
-  const std::string need = fmt::format("this job needs UCX, because {}", why_ucx_);
-  if (!allows("ucx"))
-    throw_setup_error("{}, but VERBENA_NETMOD is \"{}\"; add ucx to it", need, netmods.get());
-  job_.address_of = [this](Peer peer) { return directory_.look_up("ucx", peer); };
+  const std::string need = fmt::format("this job needs {}, because {}", fallback_row.title, why_fallback_);
+  if (!allows(fallback_row))
+    throw_setup_error("{}, but VERBENA_NETMOD is \"{}\"; add {} to it", need, netmods.get(),
+                      fallback_row.name);
+  job_.address_of = [this](Peer peer) { return directory_.look_up(fallback_row.name, peer); };
   try {
-    ucx = netmod::open_ucx(job_);
+    std::string unused;
+    fallback = fallback_row.open(job_, true, unused);
   } catch (const std::runtime_error& error) {
     throw_setup_error("{}, but {}", need, error.what());
   }
 }
 
 // Every rank finds a reason, or none does: either all have one kind of fabric, or each sees another kind.
-std::string Netmods::reason_for_ucx() {
+std::string Netmods::reason_for_fallback() {
   if (card_.fabric.empty()) return {};
-  if (card_.fabric == only_ucx) return why_not_verbs_;
-  for (const std::string_view fabric : fabrics) {
-    const auto rank = fabric == card_.fabric ? std::nullopt : directory_.someone_with(fabric);
+  if (card_.fabric == only_fallback) return why_no_fabric_;
+  std::vector<std::string_view> kinds(netmod::fabrics.begin(), netmod::fabrics.end());
+  kinds.insert(kinds.end(), {only_fallback, only_local});
+  for (const std::string_view kind : kinds) {
+    const auto rank = kind == card_.fabric ? std::nullopt : directory_.someone_with(kind);
     if (!rank) continue;
-    if (!verbs) return why_not_verbs_;
-    return fabric == only_ucx || fabric == only_shm
+    if (!fabric) return why_no_fabric_;
+    return kind == only_fallback || kind == only_local
                ? fmt::format("rank {} has no RDMA device open", *rank)
-               : fmt::format("rank {} is on {} and this one on {}", *rank, fabric, card_.fabric);
+               : fmt::format("rank {} is on {} and this one on {}", *rank, kind, card_.fabric);
   }
   return {};
 }
 
-void Netmods::publish_ucx() { directory_.publish("ucx", ucx->address()); }
+void Netmods::publish_fallback() { directory_.publish(fallback_row.name, fallback->address()); }
 
 void Netmods::expect_departures() const {
-  if (verbs) verbs->expect_departures();
-  if (ucx) ucx->expect_departures();
+  if (fabric) fabric->expect_departures();
+  if (fallback) fallback->expect_departures();
 }
 
 BusinessCard Netmods::card_of(Peer peer) {
   BusinessCard theirs = peer == job_.self ? card_ : directory_.look_up(peer);
-  if (theirs.layout != card_.layout) {
+  if (theirs.layout != card_.layout)
     abort_job("rank {} has another VERBENA_NETMOD or VERBENA_NODE_SPLIT; give all ranks the same", peer);
-  }
   return theirs;
 }
 
 netmod::Netmod& Netmods::remote(Peer peer) {
-  if (verbs && (!ucx || card_of(peer).fabric == card_.fabric)) return *verbs;
-  return ucx ? *ucx : *shm;
+  if (fabric && (!fallback || card_of(peer).fabric == card_.fabric)) return *fabric;
+  return fallback ? *fallback : *local;
+}
+
+std::string Netmods::reason_for(const netmod::Netmod& chosen) const {
+  if (&chosen == fabric.get()) return "it is on another node with " + card_.fabric;
+  if (&chosen == local.get()) return "it is in another part of this host, and " + why_no_fabric_;
+  return fabric ? "it has no " + card_.fabric : "it is on another node, and " + why_fallback_;
 }
 
 std::string Netmods::explain(std::size_t on_node) const {
-  std::string text = fmt::format("on {}, uses shm within its node of {} rank{}", host_name(), on_node,
-                                 on_node == 1 ? "" : "s");
-  if (verbs) {
-    text +=
-        fmt::format("; verbs ({}) to other nodes{}", verbs->device_text(), ucx ? " on " + card_.fabric : "");
+  std::string text = fmt::format("on {}, uses {} within its node of {} rank{}", host_name(), local->name(),
+                                 on_node, on_node == 1 ? "" : "s");
+  if (fabric) {
+    text += fmt::format("; {} ({}) to other nodes{}", fabric->name(), fabric->device_text(),
+                        fallback ? " on " + card_.fabric : "");
   }
-  if (ucx) {
-    text += fmt::format("; ucx ({}) {}, because {}", ucx->device_text(),
-                        verbs ? "to the rest and for windows" : "to other nodes", why_ucx_);
-  } else if (!verbs) {
-    text += card_.fabric.empty() ? "; no network, because the job has no other node"
-                                 : "; shm to the other parts of its host too, because " + why_not_verbs_;
+  if (fallback) {
+    text += fmt::format("; {} ({}) {}, because {}", fallback->name(), fallback->device_text(),
+                        fabric ? "to the rest and for windows" : "to other nodes", why_fallback_);
+  } else if (!fabric && card_.fabric.empty()) {
+    text += "; no network, because the job has no other node";
+  } else if (!fabric) {
+    text += fmt::format("; {} to the other parts of its host too, because {}", local->name(), why_no_fabric_);
   }
   return text;
 }

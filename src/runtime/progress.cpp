@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "base/counter.hpp"
+#include "runtime/hooks.hpp"
 #include "runtime/runtime.hpp"
 #include "runtime/sleep.hpp"
 #include "runtime/stuck.hpp"
@@ -70,8 +71,8 @@ bool poll_elsewhere(const Channel& attended) noexcept try {
   for (unsigned index = 1; index <= channel_count(); ++index) {
     if (index != attended.index && unattended(channel(index))) progressed |= poll_until_idle(channel(index));
   }
-  if (const auto hook = progress_hook.load(std::memory_order_acquire)) progressed |= hook();
-  if (const auto hook = tool_hook.load(std::memory_order_acquire)) hook();
+  if (const auto hook = hooks.poll_generalized_requests.load(std::memory_order_acquire)) progressed |= hook();
+  if (const auto hook = hooks.deliver_tool_events.load(std::memory_order_acquire)) hook();
   return progressed;
 } catch (...) {
   abort_for_exception();

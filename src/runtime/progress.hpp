@@ -10,11 +10,6 @@ namespace vb::runtime {
 // Polls the channels that no other thread attends, and runs the progress hook. True if anything happened.
 bool poll_elsewhere(const Channel& attended) noexcept;
 
-// Runs now and then in every wait, on an application's thread and with no lock held. May be null.
-inline constinit std::atomic<bool (*)()> progress_hook{nullptr};
-// The same, for the events that wait for a tool.
-inline constinit std::atomic<void (*)()> tool_hook{nullptr};
-
 // While one of these exists, application threads that wait also poll the service channel, which answers
 // far sooner than waking the service thread would.
 class ServiceUser {

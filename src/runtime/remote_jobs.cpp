@@ -34,14 +34,6 @@ std::pair<std::uint64_t, std::uint32_t> job_and_rank(Peer peer) {
   return {identity.job, identity.rank};
 }
 
-void lost(Peer peer) {
-  if (!running() || !is_connected(peer)) return;
-  abort_job(
-      "rank {} of a connected job has ended or cannot be reached; see that job's output, and "
-      "VERBENA_TCP_INTERFACE",
-      remote_job_peer(peer).identity.rank);
-}
-
 }  // namespace
 
 // Not call_once: an exception that passes through the C library's frame there aborts the process.
@@ -52,7 +44,7 @@ const Identity& own_identity() {
     table.own = {job_id(), self(), node_of(self())};
     netmod::Netmod* opened =
         netmod::tcp::open(table.own, channel_count() + 1,
-                          {admit, [](Peer peer) { return remote_job_peer(peer).identity; }, lost,
+                          {admit, [](Peer peer) { return remote_job_peer(peer).identity; },
                            [](netmod::MessageType type) { return dispensable(static_cast<Message>(type)); }})
             .release();
     for (unsigned index = channel_count() + 1; index-- > 0;) {

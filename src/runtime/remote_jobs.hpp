@@ -24,7 +24,4 @@ std::int32_t name_of(Peer sender, Peer receiver);
 std::uint32_t node_of_remote_job_peer(Peer peer);
 netmod::Netmod& netmod_for_remote_jobs();
 
-// Says whether a communicator has that process in it. If not, its end is no fault.
-inline bool (*is_connected)(Peer peer) = nullptr;
-
 }  // namespace vb::runtime

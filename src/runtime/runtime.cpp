@@ -7,6 +7,7 @@
 
 #include "base/counter.hpp"
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/memory_reserve.hpp"
 #include "base/setting.hpp"
 #include "base/thread.hpp"
@@ -80,18 +81,21 @@ Runtime::Runtime(bool threads) {
   netmods->open({launcher->rank, launcher->size, neighbours, channel_total, {}});
   for (unsigned index = 0; index < channel_total; ++index) {
     channels.push_back(
-        std::make_unique<Channel>(index, launcher->size, *netmods->shm, netmods->verbs.get(), netmod_for));
+        std::make_unique<Channel>(index, launcher->size, *netmods->local, netmods->fabric.get(), netmod_for));
   }
 }
 
 void Runtime::meet_peers() {
   netmods->publish(nodes);
-  if (netmods->ucx) {
-    for (const auto& each : channels) each->add(*netmods->ucx);
-    netmods->publish_ucx();
+  if (netmods->fallback) {
+    for (const auto& each : channels) each->add(*netmods->fallback);
+    netmods->publish_fallback();
   }
-  if (!print_netmods.get()) return;
-  print_line(netmods->explain(std::ranges::count(neighbours, node_of(self()), node_of)));
+  const auto explanation = [this] {
+    return netmods->explain(std::ranges::count(neighbours, node_of(self()), node_of));
+  };
+  VB_LOG(device, "{}", explanation());
+  if (print_netmods.get()) print_line(explanation());
 }
 
 // No rank may leave while another still needs it to answer, or to acknowledge a packet. The launcher's fence
@@ -138,7 +142,7 @@ void leave_job() {
   }
   stop_service_thread();
   if (holders != 0) return;
-  if (state->netmods->ucx) state->netmods->ucx->close();
+  if (state->netmods->fallback) state->netmods->fallback->close();
   if (meets_remote_jobs()) netmod_for_remote_jobs().close();
   if (const int status = wait_for_spawned()) {
     print_line("a job that this rank has spawned has failed");
@@ -168,7 +172,7 @@ void start(bool threads) {
     state = new Runtime(threads);
     catch_stuck_signal();
     state->meet_peers();
-    start_service_thread(service_channel(), state->netmods->verbs.get());
+    start_service_thread(service_channel(), state->netmods->fabric.get());
     started = true;
   } catch (...) {
     failure = std::current_exception();
@@ -223,17 +227,21 @@ void with_launcher(const std::function<void(Launcher&)>& use) {
 }
 std::uint32_t node_of(Peer peer) {
   if (in_remote_job(peer)) return node_of_remote_job_peer(peer);
-  return state->netmods->use_shm ? state->nodes[peer] : peer;
+  return state->netmods->use_local ? state->nodes[peer] : peer;
 }
 bool oversubscribed() { return state != nullptr && state->oversubscribed; }
 unsigned channel_count() { return state != nullptr ? static_cast<unsigned>(state->channels.size()) - 1 : 0; }
 Channel& channel(unsigned index) { return *state->channels[index]; }
 netmod::Netmod& netmod_for(Peer peer) {
   if (in_remote_job(peer)) return netmod_for_remote_jobs();
-  return node_of(peer) == node_of(self()) ? *state->netmods->shm : state->netmods->remote(peer);
+  return node_of(peer) == node_of(self()) ? *state->netmods->local : state->netmods->remote(peer);
+}
+std::string reason_for_route(Peer peer, const netmod::Netmod& chosen) {
+  if (in_remote_job(peer)) return "it belongs to another job";
+  return node_of(peer) == node_of(self()) ? "it is on this node" : state->netmods->reason_for(chosen);
 }
 netmod::Netmod* rdma_netmod() {
-  return (state->netmods->ucx ? state->netmods->ucx : state->netmods->verbs).get();
+  return (state->netmods->fallback ? state->netmods->fallback : state->netmods->fabric).get();
 }
 
 }  // namespace vb::runtime

@@ -41,7 +41,9 @@ void wake_service_thread();
 
 // The netmod that carries messages to `peer`.
 netmod::Netmod& netmod_for(Peer peer);
-// The one that reaches every rank, this one too: UCX if it is open, else verbs. Null in a job on one node.
+std::string reason_for_route(Peer peer, const netmod::Netmod& chosen);
+// The one that reaches every rank, this one too: the fallback if it is open, else the fabric's. Null in a job
+// on one node.
 netmod::Netmod* rdma_netmod();
 
 }  // namespace vb::runtime

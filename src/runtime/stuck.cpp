@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/setting.hpp"
+#include "runtime/hooks.hpp"
 
 namespace vb::runtime {
 namespace {
@@ -86,7 +87,7 @@ void report_if_stuck(Clock::time_point since, Clock::time_point now) {
       limit.count() != 0 && now - since >= limit && std::exchange(reported_wait, since) != since;
   if (!asked && !overdue) return;
   print_line(fmt::format("has waited {:.1f} s in {}{}", std::chrono::duration<double>(now - since).count(),
-                         current_call(), describe_wait()));
+                         current_call(), hooks.describe_wait()));
 }
 
 }  // namespace vb::runtime

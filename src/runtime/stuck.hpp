@@ -12,7 +12,4 @@ void catch_stuck_signal();
 // Called again and again by a thread that has seen nothing happen `since`. It must hold no lock.
 void report_if_stuck(std::chrono::steady_clock::time_point since, std::chrono::steady_clock::time_point now);
 
-// Set by the point-to-point layer: the call's arguments, then a line for each unfinished message.
-inline std::string (*describe_wait)() = nullptr;
-
 }  // namespace vb::runtime

@@ -6,6 +6,7 @@
 
 #include <coroutine>
 #include <exception>
+#include <optional>
 #include <utility>
 
 #include "base/block_cache.hpp"
@@ -76,7 +77,8 @@ class [[nodiscard]] Task {
   Coroutine coroutine_;
 };
 
-// A Completion that a task can await: `co_await event` returns once nothing is pending. Reusable.
+// A Completion that a task can await: `co_await event` returns once nothing is pending, whatever the
+// status. It can be used again.
 class Event : public netmod::Completion {
  public:
   explicit Event(Channel& channel) : channel(channel) {}
@@ -105,22 +107,33 @@ class Event : public netmod::Completion {
 };
 
 // `co_await Until(channel, condition)` returns once the condition has been true. Every poll asks it, so it
-// suits what nothing announces: a flag in shared memory, or a post that answered retry.
+// suits what nothing announces: a flag in shared memory, or a post that answered retry. If it names a context
+// id, it throws once the channel has cancelled that, and its task must then have no transfer under way.
 template <class Condition>
 class Until : Waiter {
  public:
-  Until(Channel& channel, Condition condition) : channel_(channel), condition_(std::move(condition)) {}
+  Until(Channel& channel, Condition condition, std::optional<std::uint64_t> context = std::nullopt)
+      : channel_(channel), condition_(std::move(condition)), context_(context) {}
   bool await_ready() { return condition_(); }
   void await_suspend(std::coroutine_handle<> suspended) {
     coroutine = suspended;
-    may_resume = [](Waiter& self) -> bool { return static_cast<Until&>(self).condition_(); };
+    may_resume = [](Waiter& waiter) -> bool {
+      auto& self = static_cast<Until&>(waiter);
+      self.cancelled_ = self.context_ && self.channel_.is_cancelled(*self.context_);
+      return self.cancelled_ || self.condition_();
+    };
     channel_.resume_when_ready(*this);
   }
-  void await_resume() const {}
+  void await_resume() const {
+    if (cancelled_) [[unlikely]]
+      Channel::throw_for(netmod::Status::cancelled);
+  }
 
  private:
   Channel& channel_;
   Condition condition_;
+  const std::optional<std::uint64_t> context_;
+  bool cancelled_ = false;
 };
 
 }  // namespace vb::runtime

@@ -1,30 +1,33 @@
 #include "runtime/traffic.hpp"
 
+#include "netmod/table.hpp"
 #include "runtime/channel.hpp"
 
 namespace vb::runtime {
 namespace {
 
-enum Netmod : std::uint8_t { shm, verbs, ucx, tcp, netmod_count };
-constinit std::array<std::array<Traffic, max_channels>, netmod_count> table;
+// The last row is for a netmod that a test has made.
+constinit std::array<std::array<Traffic, max_channels>, netmod::table.size() + 1> table;
+constexpr std::size_t shm = netmod::row_number("shm"), verbs = netmod::row_number("verbs"),
+                      ucx = netmod::row_number("ucx"), tcp = netmod::row_number("tcp"), all = SIZE_MAX;
 
 constexpr auto eager = &Traffic::eager, rendezvous = &Traffic::rendezvous;
 constexpr auto messages = &Traffic::Flow::messages, bytes = &Traffic::Flow::bytes;
 
-template <auto protocol, auto unit, Netmod... netmods>
+template <auto protocol, auto unit, std::size_t row>
 std::uint64_t sum() {
   std::uint64_t total = 0;
-  for (const Netmod netmod : {netmods...}) {
-    for (const Traffic& traffic : table[netmod]) total += (traffic.*protocol.*unit).get();
+  for (const auto& channels : row == all ? std::span(table).subspan(0) : std::span(table).subspan(row, 1)) {
+    for (const Traffic& traffic : channels) total += (traffic.*protocol.*unit).get();
   }
   return total;
 }
 
 Counter counters[]{
     {Category::traffic, "eager_messages", "Messages sent without waiting for their receive.",
-     sum<eager, messages, shm, verbs, ucx, tcp>},
+     sum<eager, messages, all>},
     {Category::traffic, "rendezvous_messages", "Messages that waited for their receive.",
-     sum<rendezvous, messages, shm, verbs, ucx, tcp>},
+     sum<rendezvous, messages, all>},
     {Category::traffic, "shm_eager_messages", "Eager messages sent on this node.", sum<eager, messages, shm>},
     {Category::traffic, "shm_eager_bytes", "Bytes of eager messages sent on this node.",
      sum<eager, bytes, shm>},
@@ -55,10 +58,7 @@ Counter counters[]{
 }  // namespace
 
 Traffic& Traffic::of(const Channel& channel, std::string_view netmod) {
-  return table[netmod == "verbs" ? verbs
-               : netmod == "ucx" ? ucx
-               : netmod == "tcp" ? tcp
-                                 : shm][channel.index];
+  return table[netmod::row_number(netmod)][channel.index];
 }
 
 }  // namespace vb::runtime

@@ -12,6 +12,7 @@ class VirtualConnection::CopiedMessage final : public Outgoing {
       : type_(type), header_(header), payload_(payload.begin(), payload.end()) {}
   bool advance(VirtualConnection& vc) override { return vc.send_or_drop(type_, header_, payload_); }
   void sent() override { delete this; }
+  void abandoned() override { delete this; }
 
  private:
   Message type_;
@@ -33,6 +34,7 @@ Outgoing* VirtualConnection::next_queued() const {
 }
 
 void VirtualConnection::submit(Outgoing& outgoing) {
+  channel.assert_guarded();
   const bool first = idle() || outgoing.priority < next_queued()->priority;
   if (first && outgoing.advance(*this)) return outgoing.sent();
   if (!std::exchange(listed_, true)) {
@@ -41,10 +43,17 @@ void VirtualConnection::submit(Outgoing& outgoing) {
   }
   backlog_[outgoing.priority].push_back(outgoing);
   ++queued_;
+  check_peer();
+}
+
+void VirtualConnection::check_peer() {
+  if (!endpoint.usable()) [[unlikely]]
+    channel.revisit_failure(peer);
 }
 
 void VirtualConnection::withdraw(Outgoing& outgoing) {
   backlog_[outgoing.priority].remove(outgoing);
+  VB_ASSERT(queued_ > 0 && listed_);
   --queued_;
 }
 
@@ -58,12 +67,15 @@ bool VirtualConnection::drain() {
   return finished || commits_ != before;
 }
 
-void VirtualConnection::renew_eager_budget() {
-  if (has_eager_budget()) return;
-  // The peer's throttle may stand behind a full queue of its other messages.
-  constexpr int most_polls = 1024;
-  for (int polls = 0; polls < most_polls && channel.poll_netmods();) ++polls;
-  eager_budget_ = full_eager_budget;
+void VirtualConnection::prepare_retry() {
+  if (Outgoing* next = next_queued()) next->prepare_retry(*this);
+}
+
+void VirtualConnection::abandon_backlog() {
+  while (Outgoing* next = next_queued()) {
+    withdraw(*next);
+    next->abandoned();
+  }
 }
 
 }  // namespace vb::runtime

@@ -1,8 +1,10 @@
-// A channel's connection to one peer: the endpoint, and the sends that wait for room on it.
+// A VC is a channel's connection to one peer: the endpoint, and the sends that wait for room on it.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <new>
 
 #include "base/list.hpp"
 #include "runtime/messages.hpp"
@@ -27,13 +29,17 @@ struct ByPriority : std::array<T, priorities> {
   T& operator[](Priority priority) { return this->data()[static_cast<std::size_t>(priority)]; }
 };
 
-// Something to send that may not fit at once.
+// Something to send that may not fit at once. It ends with one call of `sent` or `abandoned`, after the VC
+// has let go of it.
 class Outgoing {
  public:
-  // Sends as much as fits; true when nothing is left.
+  // Sends as much as fits; true when nothing is left. A post that fails counts as one that did not fit.
   virtual bool advance(VirtualConnection& vc) = 0;
-  // Called once after that, when the VC has let go of the object.
   virtual void sent() = 0;
+  // The peer has failed.
+  virtual void abandoned() = 0;
+  // Before a poll calls `advance` on the first of a backlog. Unlike that, it may poll the netmods.
+  virtual void prepare_retry(VirtualConnection& /*vc*/) {}
   Hook<Outgoing> hook;
   Priority priority = Priority::control;
 
@@ -44,13 +50,15 @@ class Outgoing {
 // Used with the channel's lock held.
 class VirtualConnection {
  public:
-  VirtualConnection(Channel& channel, Peer peer, netmod::Netmod& netmod, netmod::Endpoint& endpoint)
+  VirtualConnection(Channel& channel, netmod::Netmod& netmod, netmod::Endpoint& endpoint)
       : endpoint(endpoint),
-        max_payload(netmod.limits().max_payload),
+        max_single_message(
+            std::min(endpoint.capabilities.max_payload, endpoint.capabilities.max_unfragmented)),
         traffic(Traffic::of(channel, netmod.name())),
         channel(channel),
         netmod(netmod),
-        peer(peer) {}
+        max_payload(endpoint.capabilities.max_payload),
+        peer(endpoint.peer) {}
 
   // With nothing waiting, a message may go straight to the endpoint and still keep its order.
   bool idle() const { return queued_ == 0; }
@@ -61,14 +69,16 @@ class VirtualConnection {
     return endpoint.send(static_cast<netmod::MessageType>(type), std::bit_cast<netmod::Header>(header),
                          payload, size) == Post::done;
   }
-  // Follows `endpoint.reserve`.
+  // Follows `endpoint.reserve`. False if the endpoint has failed.
   template <class H>
-  void commit(Message type, const H& header, std::size_t size) {
-    endpoint.commit(static_cast<netmod::MessageType>(type), std::bit_cast<netmod::Header>(header), size);
+  bool commit(Message type, const H& header, std::size_t size) {
     ++commits_;
+    return endpoint.commit(static_cast<netmod::MessageType>(type), std::bit_cast<netmod::Header>(header),
+                           size) == Post::done;
   }
 
-  // For a protocol's own messages. It always succeeds: what does not fit now is copied and queued.
+  // For a protocol's own messages. What does not fit now is copied and queued, and what is for a peer that
+  // has failed is dropped.
   template <class H>
   void send(Message type, const H& header, Bytes payload = {}, Priority priority = Priority::control) {
     if (idle() && send_or_drop(type, std::bit_cast<netmod::Header>(header), payload)) return;
@@ -77,47 +87,48 @@ class VirtualConnection {
   // Advances `outgoing` now and in later polls, after all that was submitted with the same priority.
   void submit(Outgoing& outgoing);
   void withdraw(Outgoing& outgoing);
-  // True if anything was sent.
-  bool drain();
+  // For a transfer that begins to wait for this peer. If that has failed already, the next poll ends the
+  // wait.
+  void check_peer();
 
-  // A sender learns that it is throttled only by polling, and sends that finish at once never poll. So each
-  // eager message is charged to a budget, and none may go once that is spent.
-  bool has_eager_budget() const { return eager_budget_ > 0; }
-  void charge_eager(std::size_t size) { eager_budget_ -= static_cast<std::int32_t>(size + eager_overhead); }
-  // If the budget is spent, handles the messages that have arrived and restores it. Every poll does so for
-  // a VC with a backlog. Not from a handler or a task.
-  void renew_eager_budget();
+  // The protocol layer's state for this peer, which is all zeros at first. It lies inside the VC so that a
+  // short send touches one cache line.
+  template <class State>
+  State& protocol_state() {
+    static_assert(sizeof(State) <= sizeof(protocol_state_) && std::is_trivial_v<State>);
+    return *std::launder(reinterpret_cast<State*>(protocol_state_.data()));
+  }
 
   netmod::Endpoint& endpoint;
-  const std::size_t max_payload;
+  const std::size_t max_single_message;  // The most data that is sent without fragments.
   Traffic& traffic;
-  // The matching layer's state, kept here to share the VC's cache line.
-  std::uint8_t throttled = 0;   // A bit for each priority in which the peer wants no unrequested data.
-  std::uint8_t throttling = 0;  // The same for what this process has asked of the peer.
 
  private:
+  friend class Channel;
   class CopiedMessage;
-  static constexpr std::int32_t full_eager_budget = 512 << 10;
-  static constexpr std::size_t eager_overhead = 256;  // About what an unexpected message's envelope takes.
 
   bool send_or_drop(Message type, netmod::Header header, Bytes payload) {
-    return (dispensable(type) && endpoint.closed()) || try_send(type, header, payload.data(), payload.size());
+    return (dispensable(type) && endpoint.peer_exited()) ||
+           try_send(type, header, payload.data(), payload.size());
   }
   void submit_copy(Message type, netmod::Header header, Bytes payload, Priority priority);
   Outgoing* next_queued() const;
+  void prepare_retry();
+  // True if anything was sent.
+  bool drain();
+  void abandon_backlog();
 
-  std::int32_t eager_budget_ = full_eager_budget;
-  std::uint32_t queued_ = 0;  // The sum of the backlogs' lengths.
+  std::uint32_t queued_ = 0;   // The sum of the backlogs' lengths. If it is not 0, the VC is `listed_`.
+  std::uint32_t commits_ = 0;  // Tells `drain` that a long message has advanced.
+  alignas(8) std::array<std::byte, 32> protocol_state_{};
   ByPriority<List<Outgoing>> backlog_{};
   bool listed_ = false;  // Whether `hook` is in use.
-  std::uint32_t commits_ = 0;
-  friend class Channel;
 
  public:
-  ByPriority<void*> arriving{};  // Where the rest of a message that comes in pieces goes.
   Hook<VirtualConnection> hook;  // Among the channel's stalled VCs.
   Channel& channel;
   netmod::Netmod& netmod;
+  const std::size_t max_payload;
   const Peer peer;
 };
 

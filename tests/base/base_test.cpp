@@ -9,8 +9,8 @@
 
 namespace {
 
-vb::IntegerSetting size{Category::runtime, "test_size", 1, {0, 1 << 30}, ""};
-vb::ChoiceSetting choice{Category::runtime, "test_choice", {"auto", "ring"}, ""};
+vb::IntegerSetting size{vb::Category::runtime, "test_size", 1, {0, 1 << 30}, ""};
+vb::ChoiceSetting choice{vb::Category::runtime, "test_choice", {"auto", "ring"}, ""};
 
 TEST(Setting, ReadsSizesAsPeopleTypeThem) {
   for (const char* text : {"65536", "+065536", "64k", "64K", "64 KB", "64KiB", "64 kib", "65536B"}) {

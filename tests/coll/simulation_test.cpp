@@ -20,35 +20,40 @@ struct Packet {
   std::vector<std::byte> payload;
 };
 
+constexpr netmod::Capabilities capabilities_of_all{.max_payload = 8192};
+
 class Wire : public netmod::Endpoint {
  public:
-  Wire(std::vector<Packet>& in_flight, Peer from, Peer to) : in_flight_(in_flight), from_(from), to_(to) {}
+  Wire(std::vector<Packet>& in_flight, Peer from, Peer to)
+      : Endpoint(to, capabilities_of_all), in_flight_(in_flight), from_(from), to_(to) {}
   netmod::Post send(netmod::MessageType type, netmod::Header header, const void* payload,
                     std::size_t size) override {
     copy_bytes(reserve(size), payload, size);
-    commit(type, header, size);
-    return netmod::Post::done;
+    return commit(type, header, size);
   }
   std::byte* reserve(std::size_t size) override {
     return in_flight_.emplace_back(Packet{from_, to_, 0, {}, std::vector<std::byte>(size + 1)})
         .payload.data();
   }
-  void commit(netmod::MessageType type, netmod::Header header, std::size_t size) override {
+  netmod::Post commit(netmod::MessageType type, netmod::Header header, std::size_t size) override {
     in_flight_.back().type = type;
     in_flight_.back().header = header;
     in_flight_.back().payload.resize(size);
+    return netmod::Post::done;
   }
 
  private:
+  void release() override {}
   std::vector<Packet>& in_flight_;
   Peer from_, to_;
 };
 
 class Port : public netmod::Context {
  public:
-  Port(std::vector<Packet>& in_flight, Peer self) : in_flight_(in_flight), self_(self) {}
+  Port(std::vector<Packet>& in_flight, Peer self, netmod::Receiver& receiver)
+      : Context(receiver), in_flight_(in_flight), self_(self) {}
   netmod::Endpoint& endpoint(Peer peer) override { return wires_.emplace_back(in_flight_, self_, peer); }
-  bool poll() override { return false; }
+  bool progress() override { return false; }
   void arm() override {}
   void disarm() override {}
   int descriptor() const override { return -1; }
@@ -62,15 +67,14 @@ class Port : public netmod::Context {
 class Network : public netmod::Netmod {
  public:
   std::string_view name() const override { return "simulated"; }
-  const netmod::Limits& limits() const override { return limits_; }
+  const netmod::Capabilities& capabilities() const override { return capabilities_of_all; }
   std::string address() const override { return {}; }
-  std::unique_ptr<netmod::Context> open(unsigned /*channel*/, netmod::Receiver& /*receiver*/) override {
-    return std::make_unique<Port>(in_flight, ports_++);
+  std::unique_ptr<netmod::Context> open(unsigned /*channel*/, netmod::Receiver& receiver) override {
+    return std::make_unique<Port>(in_flight, ports_++, receiver);
   }
   std::vector<Packet> in_flight;
 
  private:
-  netmod::Limits limits_{.max_payload = 8192};
   Peer ports_ = 0;
 };
 

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from commands import SOURCE
 
-ROWS = ["mpich_abi", "fortran", "api", "session io topo mpit", "rma", "coll", "pt2pt", "comm dtype", "runtime",
-        "netmod", "base"]
+ROWS = ["mpich_abi", "fortran", "api", "session io topo mpit", "rma", "coll", "pt2pt", "protocol", "comm dtype",
+        "runtime", "netmod", "memory", "base"]
 DEPTH = {folder: depth for depth, row in enumerate(ROWS) for folder in row.split()}
 MPI_HEADERS = {"mpi.h", "mpi-ext.h", "mpi_types.h"}
 
 
 def allowed(folder: str, header: str) -> bool:
     if header in MPI_HEADERS:
-        return folder != "netmod"
+        return folder not in ("netmod", "memory")
     target = header.split("/")[0]
     if target in ("..", "src", "tools", "tests"):
         return False

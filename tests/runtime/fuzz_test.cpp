@@ -77,7 +77,7 @@ TEST(Fuzz, PmiRepliesAndAddresses) {
       EXPECT_GE(directory.launcher->app_number, 0);
       EXPECT_EQ(directory.find_hosts()[0], 0U);
       directory.publish({});
-      EXPECT_LT(directory.look_up(0).shm.size() + directory.look_up("ucx", 0).size(), text.size());
+      EXPECT_LT(directory.look_up(0).local_address.size() + directory.look_up("ucx", 0).size(), text.size());
       return true;
     } catch (const std::runtime_error& error) {
       EXPECT_NE(std::string_view(error.what()).size(), 0U);

@@ -132,10 +132,10 @@ TEST_F(LabConnect, StrayDatagramsAreDropped) {
   bad[3].from = 100000;
   bad[4].from = 1;
   bad[5].channel = 2;
-  bad[6].terms.address.location.mtu = 9;
-  bad[7].terms.qpn = 1 << 24;
-  bad[8].terms.credits = 0;
-  bad[9].terms.address.location.ethernet = 0;
+  bad[6].qp_info.address.location.mtu = 9;
+  bad[7].qp_info.qpn = 1 << 24;
+  bad[8].qp_info.credits = 0;
+  bad[9].qp_info.address.location.ethernet = 0;
   for (const auto& each : bad) EXPECT_EQ(stranger.send(1, to, each), 0);
   send(0, 1, 1);
   receive(1, 0, 1);
@@ -204,23 +204,43 @@ TEST_F(LabConnect, CreditsForAFinishedPeerDoNoHarm) {
   EXPECT_TRUE(node(1).context->drained());
 }
 
-// These start nothing before they fork.
-class LabDeathTest : public Rig {
+class LabFailure : public Rig {
  protected:
   void ends_with(const char* message, const Values& values, const std::function<void()>& fault) {
-    EXPECT_EXIT((start(2, values), fault(), until([] { return false; })), testing::ExitedWithCode(1),
-                message);
+    start(2, values);
+    fault();
+    until([&] { return !node(0).failures.empty(); });
+    const Failure failure = std::exchange(node(0).failures, {})[0];
+    EXPECT_NE(failure.reason.find(message), std::string::npos) << failure.reason;
+    EXPECT_EQ(node(0).to(failure.peer).send(0, {}, nullptr, 0), Post::failed);
   }
 };
 
-TEST_F(LabDeathTest, ASilentPeer) {
+// As the kernel lists them.
+int queue_pairs() {
+  const std::unique_ptr<FILE, decltype(&pclose)> listing(
+      popen("rdma resource show qp | grep -c 'type RC'", "r"), pclose);
+  int count = -1;
+  EXPECT_EQ(fscanf(listing.get(), "%d", &count), 1);
+  return count;
+}
+
+TEST_F(LabFailure, AClosedEndpointGivesItsQueuePairBack) {
+  start(2);
+  reach(0, 1);
+  const int before = queue_pairs();
+  node(0).to(1).close();
+  until([&] { return queue_pairs() == before - 1; });
+}
+
+TEST_F(LabFailure, ASilentPeer) {
   ends_with("rank 1 has not answered over rxe0:1 for 1 s", {{"verbs_connect_timeout", "1"}}, [&] {
     nodes[1].reset();
     node(0).to(1);
   });
 }
 
-TEST_F(LabDeathTest, ASilentPeerOfLibrdmacm) {
+TEST_F(LabFailure, ASilentPeerOfLibrdmacm) {
   ends_with("rank 1 has not answered over rxe0:1 for 1 s",
             {{"verbs_connect_timeout", "1"}, {"verbs_connect", "rdmacm"}}, [&] {
               nodes[1].reset();
@@ -228,11 +248,11 @@ TEST_F(LabDeathTest, ASilentPeerOfLibrdmacm) {
             });
 }
 
-TEST_F(LabDeathTest, APeerWithoutADevice) {
+TEST_F(LabFailure, APeerWithoutADevice) {
   ends_with("rank 7 over rxe0:1: that rank has no RDMA device", {}, [&] { node(0).to(7); });
 }
 
-TEST_F(LabDeathTest, AMessageToAPeerThatIsGone) {
+TEST_F(LabFailure, AMessageToAPeerThatIsGone) {
   ends_with("rank 1 over rxe0:1 is broken: transport retry counter exceeded", {{"verbs_ack_timeout", "14"}},
             [&] {
               reach(0, 1);
@@ -241,11 +261,11 @@ TEST_F(LabDeathTest, AMessageToAPeerThatIsGone) {
             });
 }
 
-TEST_F(LabDeathTest, AWriteToASource) {
+TEST_F(LabFailure, AWriteToASource) {
   ends_with("rank 1 over rxe0:1 is broken: remote access error", {}, [&] {
     const Exposed source(node(1), Data(8), Access::source);
     EXPECT_EQ(reach(0, 1).put_copy(Data(8), source.at(0)), Post::done);
-    until([] { return false; });
+    until([&] { return !node(0).failures.empty(); });
   });
 }
 

@@ -15,6 +15,7 @@
 #include "base/error.hpp"
 #include "base/setting.hpp"
 #include "netmod/netmod.hpp"
+#include "netmod/table.hpp"
 #include "support/mpi_test.hpp"
 
 namespace rig {
@@ -69,6 +70,9 @@ struct Node : Receiver {
     std::string why_not;
     netmod = open_verbs(std::move(job), true, why_not);
     keep_all(std::make_index_sequence<message_types>());
+    on_failure = [](Receiver& self, const Failure& failure) noexcept {
+      static_cast<Node&>(self).failures.push_back(failure);
+    };
     service_context = netmod->open(0, *this);
     context = netmod->open(1, *this);
     service = std::jthread([this](const std::stop_token& stop) {
@@ -89,6 +93,7 @@ struct Node : Receiver {
   std::unique_ptr<Netmod> netmod;
   std::unique_ptr<Context> service_context, context;
   std::deque<Message> inbox;
+  std::vector<Failure> failures;
   bool attentive = true;  // Whether `Rig::until` polls it.
   std::jthread service;
 };
@@ -118,6 +123,9 @@ class Rig : public testing::Test {
                                                  }}));
       addresses[self] = nodes.back()->netmod->address();
     }
+  }
+  void TearDown() override {
+    for (const auto& each : nodes) EXPECT_TRUE(!each || each->failures.empty()) << each->failures[0].reason;
   }
   Node& node(Peer peer) { return *nodes[peer]; }
 

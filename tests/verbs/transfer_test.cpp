@@ -21,7 +21,7 @@ TEST_P(AnyQueues, MessagesKeepTheirOrderBothWays) {
     std::byte* place = nullptr;
     until([&] { return (place = node(1).to(0).reserve(i % 2 == 0 ? size : 8192)) != nullptr; });
     std::ranges::copy(pattern(size, i), place);
-    node(1).to(0).commit(i % message_types, {i, size}, size);
+    ASSERT_EQ(node(1).to(0).commit(i % message_types, {i, size}, size), Post::done);
   }
   for (std::size_t i = 0; i < 66; ++i) {
     receive(1, 0, i, sizes[i % sizes.size()]);
@@ -54,9 +54,10 @@ TEST_P(AnyQueues, ALoneFloodStallsAndLetsRdmaPass) {
 
 TEST_P(AnyQueues, PutsAndGetsGatherAndScatter) {
   start(2, GetParam());
-  const Limits& limits = node(0).netmod->limits();
-  const std::size_t piece = std::min<std::size_t>(limits.max_transfer / limits.max_segments, 5000);
-  const std::size_t size = piece * limits.max_segments;
+  const Capabilities& capabilities = node(0).netmod->capabilities();
+  const std::size_t piece =
+      std::min<std::size_t>(capabilities.max_transfer / capabilities.max_segments, 5000);
+  const std::size_t size = piece * capabilities.max_segments;
   const Exposed window(node(1), Data(size + 8192));
   const Exposed source(node(0), pattern(2 * size, 2), Access::source);
   const Exposed sink(node(0), Data(2 * size), Access::destination);
@@ -114,8 +115,9 @@ TEST_F(LabTransfer, SettingsShrinkTheLimits) {
   Values values = least;
   values["verbs_atomics"] = "off";
   start(1, values);
-  const Limits& limits = node(0).netmod->limits();
-  EXPECT_EQ(std::tuple(limits.max_segments, limits.max_transfer, limits.atomics), std::tuple(1, 4096, false));
+  const Capabilities& capabilities = node(0).netmod->capabilities();
+  EXPECT_EQ(std::tuple(capabilities.max_segments, capabilities.max_transfer, capabilities.atomics),
+            std::tuple(1, 4096, false));
 }
 
 TEST_F(LabTransfer, SeveralFloodsOutlastAnEmptyReceiveQueue) {

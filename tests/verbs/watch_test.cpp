@@ -5,11 +5,11 @@
 
 #include <thread>
 
-#include "netmod/memory/watch.hpp"
-#include "netmod/memory/window_pages.hpp"
+#include "memory/watch.hpp"
+#include "memory/window_pages.hpp"
 #include "verbs/mapping.hpp"
 
-namespace vb::netmod {
+namespace vb::memory {
 namespace {
 
 constexpr std::size_t half = 64 << 10;
@@ -236,4 +236,4 @@ TEST(MemoryMap, TheTextSaysWhatTheQuerySays) {
 }
 
 }  // namespace
-}  // namespace vb::netmod
+}  // namespace vb::memory

@@ -66,9 +66,10 @@ const NodeMap& Directory::find_hosts() {
 
 void Directory::publish(const BusinessCard& card) {
   const std::lock_guard lock(mutex);
-  launcher->put(key("card", launcher->rank), join({encode(card.layout), encode(card.shm), encode(card.verbs),
-                                                   encode(card.fabric), encode(card.job_nonce)},
-                                                  "-"));
+  launcher->put(key("card", launcher->rank),
+                join({encode(card.layout), encode(card.local_address), encode(card.fabric_address),
+                      encode(card.fabric), encode(card.job_nonce)},
+                     "-"));
   if (!card.fabric.empty()) launcher->put(mark_key(card.fabric), std::to_string(launcher->rank));
   launcher->fence();
 }

@@ -13,7 +13,7 @@ namespace vb::runtime {
 
 struct BusinessCard {
   std::string layout;  // The settings that shape the node map, on which all ranks must agree.
-  std::string shm, verbs;
+  std::string local_address, fabric_address;  // Of the netmods with those roles.
   std::string fabric;     // A word for what it has to reach other nodes with; empty in a job on one node.
   std::string job_nonce;  // A random number. Rank 0's names the job.
 };

@@ -1,0 +1,40 @@
+#include "netmod/verbs/registrar.hpp"
+
+#include "base/counter.hpp"
+#include "base/log.hpp"
+
+namespace vb::netmod::verbs {
+namespace {
+
+Counter registrations{Category::verbs, "verbs_registrations",
+                      "Buffers and windows registered with the adapter."};
+
+struct VerbsRegion : MemoryRegion {
+  std::shared_ptr<const Device> device;  // The protection domain must outlive `mr`.
+  Owned<ibv_mr> mr;
+};
+
+}  // namespace
+
+memory::Registrar::Result VerbsRegistrar::try_register(memory::Pages range, Access access, bool writable) {
+  unsigned rights = writable || access != Access::source ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0;
+  if (access != Access::destination) rights |= IBV_ACCESS_REMOTE_READ;
+  if (access == Access::window)
+    rights |= IBV_ACCESS_REMOTE_WRITE | (device_->capabilities.atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+  Owned<ibv_mr> mr(ibv_reg_mr(device_->pd.get(), range.address(), range.size(), rights));
+  const int error = mr ? 0 : errno;
+  VB_LOG(memory, "{}: ibv_reg_mr of {} bytes at {:#x} with access {:#x}: {}", device_->name, range.size(),
+         range.start, rights, errno_text(error));
+  if (!mr) return {nullptr, is_memlock_error(error)};
+  registrations.add();
+  const MemoryRegion keys{mr->lkey, mr->rkey};
+  return {std::make_shared<VerbsRegion>(VerbsRegion{keys, device_, std::move(mr)})};
+}
+
+void VerbsRegistrar::report_over_limit(std::size_t size) {
+  if (warned_.test_and_set()) return;
+  warn("{} cannot register {} bytes, so such data is copied, which is slower; {}", device_->name, size,
+       memlock_remedy());
+}
+
+}  // namespace vb::netmod::verbs

@@ -1,0 +1,24 @@
+// Registers the application's memory with one adapter, for the registration cache.
+#pragma once
+
+#include <atomic>
+
+#include "memory/registration_cache.hpp"
+#include "netmod/verbs/device.hpp"
+
+namespace vb::netmod::verbs {
+
+class VerbsRegistrar final : public memory::Registrar {
+ public:
+  explicit VerbsRegistrar(std::shared_ptr<const Device> device) : device_(std::move(device)) {}
+
+  Result try_register(memory::Pages range, Access access, bool writable) override;
+  std::size_t limit() const override { return memlock_limit(); }
+  void report_over_limit(std::size_t size) override;
+
+ private:
+  const std::shared_ptr<const Device> device_;
+  std::atomic_flag warned_;
+};
+
+}  // namespace vb::netmod::verbs

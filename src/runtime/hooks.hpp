@@ -1,0 +1,23 @@
+// The only calls from the runtime up into the layers above it, besides message handlers and a channel's
+// Client. Each layer sets its own, so the runtime needs none of their headers.
+#pragma once
+
+#include <atomic>
+#include <string>
+
+#include "netmod/netmod.hpp"
+
+namespace vb::runtime {
+
+struct Hooks {
+  // These two may be null. They run now and then in every wait, on an application's thread with no lock held.
+  std::atomic<bool (*)()> poll_generalized_requests{nullptr};  // True if one has finished.
+  std::atomic<void (*)()> deliver_tool_events{nullptr};
+
+  // These two are set before `main`.
+  std::string (*describe_wait)() = nullptr;           // The call's arguments, then each unfinished message.
+  bool (*is_connected)(netmod::Peer peer) = nullptr;  // Whether a communicator has that process in it.
+};
+inline constinit Hooks hooks;
+
+}  // namespace vb::runtime

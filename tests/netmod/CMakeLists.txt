@@ -1,0 +1,17 @@
+# One suite for every netmod, with two or three ranks of a job in one process and no MPI above them.
+add_executable(netmod_test contract_test.cpp faulty_netmod.cpp faults_test.cpp)
+target_link_libraries(netmod_test PRIVATE verbena GTest::gtest_main)
+target_include_directories(netmod_test PRIVATE ..)
+target_compile_options(netmod_test PRIVATE -O0 -Wno-dangling-else)
+add_dependencies(memory_tests netmod_test)
+
+function(netmod_test name filter labels)
+  add_test(NAME netmod.${name} COMMAND netmod_test --gtest_brief=1 --gtest_filter=${filter})
+  set_tests_properties(netmod.${name} PROPERTIES TIMEOUT 300 LABELS "${labels}" ENVIRONMENT "${loopback}")
+endfunction()
+netmod_test(contract.shm */shm memory)
+netmod_test(contract.tcp */tcp memory)
+netmod_test(contract.ucx */ucx "")
+netmod_test(contract.faulty */faulty memory)
+netmod_test(contract.verbs */verbs lab)
+netmod_test(faults Faults.* memory)
