@@ -5,7 +5,7 @@
 #include "api/error_codes.hpp"
 #include "api/fortran.hpp"
 #include "api/handle_kinds.hpp"
-#include "pt2pt/envelope.hpp"
+#include "protocol/envelope.hpp"
 #include "rma/window.hpp"
 #include "runtime/runtime.hpp"
 
@@ -92,7 +92,7 @@ void win_free_keyval(int& number) { free_keyval(number, Kind::win); }
 // The standard puts these on MPI_COMM_WORLD; a session has none, so every communicator answers.
 std::optional<void*> environment_attribute(int number) {
   static std::array<std::pair<int, int>, 6> fixed{
-      {{MPI_TAG_UB, pt2pt::max_tag},
+      {{MPI_TAG_UB, protocol::max_tag},
        {MPI_IO, MPI_ANY_SOURCE},
        {MPI_HOST, MPI_PROC_NULL},
        {MPI_WTIME_IS_GLOBAL, 0},

@@ -10,12 +10,12 @@ template <class Int>
 [[gnu::always_inline]] inline bool standard_send(const void* address, Int count, MPI_Datatype datatype,
                                                  int dest, int tag, MPI_Comm handle) {
   const std::size_t size = plain_bytes(count, datatype);
-  if (threaded() || size - 1 >= pt2pt::longest_single_message || !is_memory(address) || tag < 0) return false;
+  if (threaded() || size - 1 >= INT32_MAX || !is_memory(address) || tag < 0) return false;
   const auto* comm = find<comm::Comm>(reinterpret_cast<std::uintptr_t>(handle));
   if (comm == nullptr || !is_peer(dest, *comm)) return false;
   runtime::VirtualConnection* vc = comm->channel->known_vc((*comm->peers)[dest]);
   return vc != nullptr &&
-         pt2pt::send_now(*vc, {comm->context, comm->rank, tag}, dtype::Buffer::raw(address, size));
+         protocol::send_now(*vc, {comm->context, comm->rank, tag}, dtype::Buffer::raw(address, size));
 }
 
 template <class Int>

@@ -19,7 +19,7 @@ inline AnyHandle issue(pt2pt::Request& request) { return {request.handle()}; }
     throw_failure(request);
   if (!request.pooled) return request.retire();
   const Guard guard(request.channel->lock);
-  static_cast<pt2pt::Transfer&>(request).recycle();
+  static_cast<pt2pt::TransferRequest&>(request).recycle();
 }
 
 // The blocking form of an operation.

@@ -37,15 +37,17 @@ Task allgather_list(Call& call, const Allgather& args) {
 }
 
 Task alltoall_from_copy(Team team, Parts both) {
-  const Scratch saved(both.all.size);
+  const Scratch saved(both.all.size, team.call->scratch);
   both.all.pack(0, saved.size, saved.data);
   const Parts out{saved.buffer(), both.block};
   co_await alltoall(team, out, both);
 }
 
 template <class Algorithm>
-Task on_copies(const Reducer& reducer, const Buffer& send, const Buffer& receive, Algorithm algorithm) {
-  const Scratch in(reducer.working_size(send.size)), out(reducer.working_size(receive.size));
+Task on_copies(Call& call, const Reducer& reducer, const Buffer& send, const Buffer& receive,
+               Algorithm algorithm) {
+  const Scratch in(reducer.working_size(send.size), call.scratch),
+      out(reducer.working_size(receive.size), call.scratch);
   if (send.size != 0) dtype::copy(send, reducer.stream(in.data, send.size));
   const Reduction job{&reducer, in.data, out.data, std::max(in.size, out.size)};
   co_await algorithm(job);
@@ -54,9 +56,9 @@ Task on_copies(const Reducer& reducer, const Buffer& send, const Buffer& receive
 
 // Runs `algorithm` on the call's data in working form.
 template <class Arguments, class Algorithm>
-Task reduction(const Arguments& args, Algorithm algorithm) {
+Task reduction(Call& call, const Arguments& args, Algorithm algorithm) {
   if (!args.reducer.in_working_form(args.send) || !args.reducer.in_working_form(args.receive)) [[unlikely]]
-    return on_copies(args.reducer, args.send, args.receive, algorithm);
+    return on_copies(call, args.reducer, args.send, args.receive, algorithm);
   return algorithm(Reduction{&args.reducer, args.send.base, args.receive.base,
                              std::max(args.send.size, args.receive.size)});
 }
@@ -119,19 +121,19 @@ Task run(Call& call, const Alltoall& args) {
 }
 
 Task run(Call& call, const Reduce& args) {
-  return reduction(args, [&call, root = args.root](const Reduction& job) {
+  return reduction(call, args, [&call, root = args.root](const Reduction& job) {
     return call.inter() ? inter::reduce(call, job, root) : reduce(Team::of(call), job, root);
   });
 }
 
 Task run(Call& call, const Allreduce& args) {
-  return reduction(args, [&call](const Reduction& job) {
+  return reduction(call, args, [&call](const Reduction& job) {
     return call.inter() ? inter::allreduce(call, job) : allreduce(Team::of(call), job);
   });
 }
 
 Task run(Call& call, const ReduceScatter& args) {
-  return reduction(args, [&call, &args](const Reduction& job) {
+  return reduction(call, args, [&call, &args](const Reduction& job) {
     const Team team = Team::of(call);
     const Parts in =
         args.starts.empty() ? Parts{job.at(job.in), job.size / team.size} : args.starts.of(job.at(job.in));
@@ -143,7 +145,7 @@ Task run(Call& call, const ReduceScatter& args) {
 
 Task run(Call& call, const Scan& args) {
   return reduction(
-      args, [&call, &args](const Reduction& job) { return scan(Team::of(call), job, args.exclusive); });
+      call, args, [&call, &args](const Reduction& job) { return scan(Team::of(call), job, args.exclusive); });
 }
 
 Task run(Call& call, const NeighbourExchange& args) {

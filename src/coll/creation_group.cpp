@@ -26,7 +26,7 @@ class Exchange : public pt2pt::Batch {
   }
 
  private:
-  pt2pt::Envelope envelope(Peer sender, Peer receiver) const {
+  protocol::Envelope envelope(Peer sender, Peer receiver) const {
     return {team_.context, runtime::name_of(sender, receiver), team_.tag};
   }
   const CreationGroup& team_;
@@ -39,7 +39,7 @@ CreationGroup::CreationGroup(comm::Comm& comm)
       me(comm.rank),
       channel(comm.channel),
       context(comm.context + comm::construction),
-      tag(static_cast<int>(comm.constructions++ & pt2pt::max_tag)) {
+      tag(static_cast<int>(comm.constructions++ & protocol::max_tag)) {
   if (!comm.inter()) return;
   second = comm.peers;
   if (runtime::precedes((*second)[0], (*first)[0])) {

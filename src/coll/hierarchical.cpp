@@ -22,7 +22,7 @@ Task bcast_hierarchical(Team team, Buffer data, int root) {
 Task reduce_hierarchical(Team team, Reduction job, int root) {
   const Team node = team.node();
   const int leader = team.leader_in_node(root);
-  const Scratch scratch(node.rank == leader && team.rank != root ? job.size : 0);
+  const Scratch scratch(node.rank == leader && team.rank != root ? job.size : 0, team.call->scratch);
   std::byte* partial = team.rank == root ? job.out : scratch.data;
   co_await reduce(node, job.between(job.in, partial), leader);
   if (node.rank != leader) co_return;
@@ -40,7 +40,7 @@ Task allgather_hierarchical(Team team, Buffer mine, Parts all) {
   const Nodes& nodes = *team.nodes;
   const Team node = team.node();
   // The data travels with each node's parts together.
-  const Scratch scratch(nodes.consecutive ? 0 : all.all.size);
+  const Scratch scratch(nodes.consecutive ? 0 : all.all.size, team.call->scratch);
   const Starts by_member(team.size, [&](int member) { return all[nodes.members[member]].size; });
   const Parts sorted = by_member.of(nodes.consecutive ? all.all : scratch.buffer());
   const Starts by_node(nodes.count(), [&](int n) { return sorted.size(nodes.first[n], nodes.first[n + 1]); });

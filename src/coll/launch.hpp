@@ -27,7 +27,7 @@ struct State : Attachment {
     // starts first.
     const auto sequence = static_cast<std::uint32_t>(form);
     const std::uint32_t number = 4 * calls[sequence]++ + sequence;
-    const auto tag = static_cast<int>(number * tags_per_call & pt2pt::max_tag);
+    const auto tag = static_cast<int>(number * tags_per_call & protocol::max_tag);
     Call call{comm.channel, comm.group.get(), comm.peers.get(), comm.context + comm::collective,
               tag,          comm.rank,        nodes.get()};
     if (form == Form::blocking) {

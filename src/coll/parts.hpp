@@ -26,20 +26,54 @@ struct Pooled {
 template <class T>
 using Array = std::vector<T, Pooled<T>>;
 
+// Keeps a persistent call's scratch space between its runs, so that the registration cache knows it.
+class ScratchPool {
+ public:
+  std::byte* take(std::size_t size) {
+    const auto idle =
+        std::ranges::find_if(blocks_, [&](const Block& block) { return !block.taken && block.size == size; });
+    Block& block = idle != blocks_.end()
+                       ? *idle
+                       : blocks_.emplace_back(Block{std::make_unique_for_overwrite<std::byte[]>(size), size});
+    block.taken = true;
+    return block.bytes.get();
+  }
+  void give_back(const std::byte* bytes) {
+    std::ranges::find(blocks_, bytes, [](const Block& block) -> const std::byte* {
+      return block.bytes.get();
+    })->taken = false;
+  }
+
+ private:
+  struct Block {
+    std::unique_ptr<std::byte[]> bytes;
+    std::size_t size;
+    bool taken = false;
+  };
+  std::vector<Block> blocks_;
+};
+
 // Uninitialised bytes.
 class Scratch {
  public:
-  explicit Scratch(std::size_t size)
-      : data(size != 0 ? Pooled<std::byte>::allocate(size) : nullptr), size(size) {}
+  explicit Scratch(std::size_t size, ScratchPool* pool = nullptr)
+      : data(size == 0         ? nullptr
+             : pool != nullptr ? pool->take(size)
+                               : Pooled<std::byte>::allocate(size)),
+        size(size),
+        pool_(pool) {}
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch() {
-    if (size != 0) Pooled<std::byte>::deallocate(data, size);
+    if (size != 0) pool_ != nullptr ? pool_->give_back(data) : Pooled<std::byte>::deallocate(data, size);
   }
   Buffer buffer() const { return Buffer::raw(data, size); }
 
   std::byte* const data;
   const std::size_t size;
+
+ private:
+  ScratchPool* const pool_;
 };
 
 // A buffer that keeps its datatype alive.

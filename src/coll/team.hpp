@@ -16,18 +16,7 @@ using runtime::Task;
 class ShmCollSegment;
 
 // Added to a call's tag. An intercommunicator's two groups use the same ranks, so they need a lane each.
-enum TagOffset : int { within_group, between_groups, sparse_data, tags_per_call = 4 };
-
-// Carries a call's data in place of matched messages. Transfers from one peer pair up in the order of
-// posting.
-class Transport {
- public:
-  virtual void send(netmod::Peer to, const Buffer& data, netmod::Completion& completion) = 0;
-  virtual void receive(netmod::Peer from, const Buffer& data, netmod::Completion& completion) = 0;
-
- protected:
-  ~Transport() = default;
-};
+enum TagOffset : int { within_group, between_groups, sparse_data, barrier_release, tags_per_call = 4 };
 
 // One collective call on one rank.
 struct Call {
@@ -39,13 +28,16 @@ struct Call {
   int rank;
   const Nodes* nodes = nullptr;       // Null on one node.
   ShmCollSegment* segment = nullptr;  // Of this rank's node, if the call may use it.
-  Transport* transport = nullptr;     // Set if the call is offloaded.
+  ScratchPool* scratch = nullptr;     // Set for a persistent call that runs in the background.
   bool mismatched =
       false;  // The ranks disagree about a size. That is reported once all have done their part.
+  netmod::Status status = netmod::Status::ok;  // The worst of its messages, which is reported likewise.
 
   bool inter() const { return peers != group; }
-  // Throws if `mismatched`.
+  // Throws if `status` is bad, or if `mismatched`.
   void check() const {
+    if (status != netmod::Status::ok) [[unlikely]]
+      runtime::Channel::throw_for(status);
     if (mismatched) [[unlikely]]
       report_mismatch();
   }
@@ -102,7 +94,7 @@ struct Team {
     if (member == replaced) return replacement;
     return members != nullptr ? members[member] : member;
   }
-  pt2pt::Envelope envelope(int source) const { return {call->context, source, call->tag + tag_offset}; }
+  protocol::Envelope envelope(int source) const { return {call->context, source, call->tag + tag_offset}; }
   netmod::Peer peer(int member) const {
     return (*(tag_offset == within_group ? call->group : call->peers))[in_group(member)];
   }
@@ -125,21 +117,26 @@ struct Team {
   TagOffset tag_offset = within_group;
 };
 
+namespace async {
+void count_received(const pt2pt::Batch& batch);
+}
+
 // Messages among a team. `co_await` waits for all that are under way, and must come before this goes.
 class Exchange : public pt2pt::Batch {
  public:
   explicit Exchange(const Team& team) : Batch(*team.call->channel), team_(team) {}
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
-  ~Exchange() { team_.call->mismatched |= truncated || received_bytes != expected_; }
-
-  void send(int to, const Buffer& data) {
-    if (Transport* transport = team_.call->transport) return transport->send(team_.peer(to), data, *this);
-    Batch::send(team_.vc(to), team_.envelope(team_.call->rank), data);
+  ~Exchange() {
+    team_.call->mismatched |= truncated || received_bytes != expected_;
+    if (status != netmod::Status::ok) [[unlikely]]
+      team_.call->status = status;
+    if (channel.index == runtime::Channel::service_index) [[unlikely]]
+      async::count_received(*this);
   }
+
+  void send(int to, const Buffer& data) { Batch::send(team_.vc(to), team_.envelope(team_.call->rank), data); }
   void receive(int from, const Buffer& data) {
-    if (Transport* transport = team_.call->transport)
-      return transport->receive(team_.peer(from), data, *this);
     expected_ += data.size;
     Batch::receive(team_.envelope(team_.in_group(from)), data);
   }

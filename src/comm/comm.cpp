@@ -4,6 +4,7 @@
 #include <mutex>
 #include <unordered_set>
 
+#include "runtime/hooks.hpp"
 #include "runtime/remote_jobs.hpp"
 
 namespace vb::comm {
@@ -18,7 +19,7 @@ std::unordered_set<Comm*>& living() {
   return all;
 }
 
-[[maybe_unused]] const auto connected = runtime::is_connected = [](Peer peer) {
+[[maybe_unused]] const auto connected = runtime::hooks.is_connected = [](Peer peer) {
   const std::lock_guard lock(living_mutex);
   return std::ranges::any_of(living(), [peer](const Comm* comm) {
     return comm->peers->contains(peer) || comm->group->contains(peer);

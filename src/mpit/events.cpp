@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/hooks.hpp"
 #include "runtime/progress.hpp"
 
 namespace vb::mpit {
@@ -40,7 +41,7 @@ void listen(const MessageEvent& probe, std::uint64_t context, MessageEvent::Data
 }
 
 void deliver_all() {
-  runtime::tool_hook.store(nullptr);
+  runtime::hooks.deliver_tool_events.store(nullptr);
   for (const auto& [handle, registration] : registrations().all()) registration->deliver_waiting();
 }
 
@@ -134,7 +135,7 @@ void Registration::raise(const Instance& instance) {
   } else {
     ++dropped_;
   }
-  runtime::tool_hook.store(deliver_all);
+  runtime::hooks.deliver_tool_events.store(deliver_all);
 }
 
 // One thread at a time, since these callbacks need not be thread-safe or reentrant.

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <cstring>
 
-namespace vb::pt2pt {
+namespace vb::protocol {
 
 struct Envelope {
   std::uint64_t context;
@@ -15,4 +15,4 @@ struct Envelope {
 
 inline constexpr int max_tag = 0x7fffffff;
 
-}  // namespace vb::pt2pt
+}  // namespace vb::protocol

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "base/probe.hpp"
-#include "pt2pt/wire.hpp"
+#include "protocol/wire.hpp"
 
-namespace vb::pt2pt {
+namespace vb::protocol {
 
 // Used with the channel's guard held.
 class FlowControl {
@@ -33,4 +33,4 @@ class FlowControl {
   runtime::ByPriority<std::vector<runtime::VirtualConnection*>> throttled_{};
 };
 
-}  // namespace vb::pt2pt
+}  // namespace vb::protocol

@@ -1,4 +1,4 @@
-#include "pt2pt/registered_buffer.hpp"
+#include "protocol/registered_buffer.hpp"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,7 @@
 
 #include "base/setting.hpp"
 
-namespace vb::pt2pt {
+namespace vb::protocol {
 namespace {
 
 IntegerSetting smallest_block{
@@ -78,9 +78,9 @@ RegisteredBuffer RegisteredBuffer::of(netmod::Netmod& netmod, const dtype::Buffe
 }
 
 std::span<const netmod::Segment> SegmentCursor::take(std::size_t most, std::size_t& taken) {
-  most = std::min(most, limits_.max_transfer);
+  most = std::min(most, capabilities_.max_transfer);
   pieces_.clear();
-  for (taken = 0; taken < most && pieces_.size() < limits_.max_segments && !rest_.empty();) {
+  for (taken = 0; taken < most && pieces_.size() < capabilities_.max_segments && !rest_.empty();) {
     const netmod::Segment& segment = rest_.front();
     const std::size_t length = std::min(segment.length - used_, most - taken);
     pieces_.push_back({segment.address + used_, length, segment.key});
@@ -94,4 +94,4 @@ std::span<const netmod::Segment> SegmentCursor::take(std::size_t most, std::size
   return pieces_;
 }
 
-}  // namespace vb::pt2pt
+}  // namespace vb::protocol

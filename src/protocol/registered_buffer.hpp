@@ -7,7 +7,7 @@
 #include "dtype/buffer.hpp"
 #include "netmod/netmod.hpp"
 
-namespace vb::pt2pt {
+namespace vb::protocol {
 
 struct RegisteredBuffer {
   // Empty if the buffer is better copied, because its blocks are small, or if it cannot be registered.
@@ -22,16 +22,16 @@ struct RegisteredBuffer {
 // Walks a list of segments, handing out fragments that one put or get can take.
 class SegmentCursor {
  public:
-  SegmentCursor(std::span<const netmod::Segment> segments, const netmod::Limits& limits)
-      : rest_(segments), limits_(limits) {}
+  SegmentCursor(std::span<const netmod::Segment> segments, const netmod::Capabilities& capabilities)
+      : rest_(segments), capabilities_(capabilities) {}
   // The next fragments, `most` bytes at most, and their total in `taken`. Valid until the next call.
   std::span<const netmod::Segment> take(std::size_t most, std::size_t& taken);
 
  private:
   std::span<const netmod::Segment> rest_;
   std::size_t used_ = 0;  // Of the first of `rest_`.
-  const netmod::Limits& limits_;
+  const netmod::Capabilities& capabilities_;
   std::vector<netmod::Segment> pieces_;
 };
 
-}  // namespace vb::pt2pt
+}  // namespace vb::protocol

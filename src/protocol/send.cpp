@@ -1,10 +1,10 @@
 // The sender's half of the protocols in wire.hpp.
 #include <algorithm>
 
-#include "base/error.hpp"
-#include "pt2pt/transfer.hpp"
+#include "base/log.hpp"
+#include "protocol/transfer.hpp"
 
-namespace vb::pt2pt {
+namespace vb::protocol {
 
 IntegerSetting eager_limit{
     Category::pt2pt,
@@ -14,17 +14,26 @@ IntegerSetting eager_limit{
     "The longest message that is sent before its receive is posted. Over verbs, one that "
     "exceeds a packet buffer waits in any case, to go by RDMA.",
     Change::any_time};
+Counter zero_copy_keys{Category::pt2pt, "zero_copy_keys",
+                       "RTS messages that carried memory keys, for the receiver to read by RDMA."};
 
 namespace {
 
+using runtime::Channel;
 using runtime::Message;
 
 Counter pipelined_bytes{Category::pt2pt, "pipelined_bytes",
-                        "Bytes of long messages that were sent by copying, in pieces."};
+                        "Bytes of long messages that were sent by copying, in fragments."};
 
-bool has_rdma(const VirtualConnection& vc) { return vc.netmod.limits().max_segments != 0; }
 std::size_t single_limit(const VirtualConnection& vc) {
-  return std::min({vc.max_payload, longest_single_message, eager_limit.size()});
+  return std::min(vc.max_single_message, eager_limit.size());
+}
+
+// Null if the message may go before its receive is posted.
+const char* reason_for_rendezvous(const VirtualConnection& vc, std::size_t size, bool synchronous) {
+  if (synchronous) return "the send is synchronous";
+  if (size > eager_limit.size()) return "it exceeds VERBENA_EAGER_LIMIT";
+  return size > vc.endpoint.capabilities.max_eager ? "it exceeds the endpoint's eager limit" : nullptr;
 }
 
 Transfer& sender(Token token) { return *reinterpret_cast<Transfer*>(token); }
@@ -40,21 +49,36 @@ const runtime::OnMessage<on_fin> fin_handler(Message::fin);
 
 }  // namespace
 
-void Transfer::start_send(VirtualConnection& vc, Envelope to_match, const dtype::Buffer& from,
+void notify(VirtualConnection& vc, Envelope envelope) {
+  vc.send(Message::eager, envelope);
+  vc.traffic.eager.add(0);
+}
+
+void Transfer::start_send(VirtualConnection& vc, Envelope envelope, const dtype::Buffer& from,
                           bool synchronous) {
+  VB_ASSERT(stage_ == Stage::idle);
   hold(from);
-  envelope = to_match;
+  sent_envelope_ = envelope;
   vc_ = &vc;
   size_ = length_ = from.size;
   moved_ = 0;
-  priority = priority_of(to_match);
+  priority = priority_of(envelope);
   receiver_ = static_cast<Token>(priority);
   const bool single = size_ <= single_limit(vc);
-  if (synchronous || size_ > eager_limit.size() || (!single && has_rdma(vc))) {
+  if (const char* reason = reason_for_rendezvous(vc, size_, synchronous)) {
     stage_ = Stage::rts;
-    if (!single && has_rdma(vc)) register_source();
+    if (!single && vc.endpoint.capabilities.max_segments != 0) register_source();
+    VB_LOG(protocol, "{} bytes to rank {} with tag {}: rendezvous, because {}; {}", size_, vc.peer,
+           envelope.tag, reason,
+           registrations_
+               ? fmt::format("it may be read by RDMA, in {} segments", registrations_->data.segments.size())
+           : single || vc.endpoint.capabilities.max_segments == 0
+               ? "it will be copied"
+               : "it will be copied, since its blocks are short or cannot be registered");
   } else {
     stage_ = single ? Stage::eager : Stage::stream_start;
+    if (!single)
+      VB_LOG(protocol, "{} bytes to rank {} with tag {}: eager, in fragments", size_, vc.peer, envelope.tag);
   }
   vc.submit(*this);
 }
@@ -71,15 +95,17 @@ void Transfer::register_source() {
     if (!list) return;
     list.segments[0].key = list.remote_keys[0];
   }
-  exposure_ = std::make_unique<Exposure>(Exposure{std::move(data), std::move(list)});
+  registrations_ = std::make_unique<Registrations>(Registrations{std::move(data), std::move(list)});
+  zero_copy_keys.add_on(vc_->channel.index);
 }
 
 bool Transfer::advance(VirtualConnection& vc) {
-  if (stage_ == Stage::fragments) return send_fragments();
+  if (stage_ == Stage::sending) return send_fragments();
+  const PeerState& peer = PeerState::of(vc);
   // A throttle applies to the sends that were queued before it came, too.
-  if ((vc.throttled & bit_of(priority)) != 0) stage_ = Stage::rts;
+  if ((peer.throttled & bit_of(priority)) != 0) stage_ = Stage::rts;
   if (stage_ == Stage::rts) return send_rts();
-  return vc.has_eager_budget() && send_eagerly();
+  return peer.has_eager_budget() && send_eagerly();
 }
 
 bool Transfer::send_eagerly() {
@@ -87,12 +113,12 @@ bool Transfer::send_eagerly() {
     std::byte* place = vc_->endpoint.reserve(size_);
     if (place == nullptr) return false;
     data_.share(0, size_, place, vc_->endpoint.streaming);
-    vc_->commit(Message::eager, envelope, size_);
+    if (!vc_->commit(Message::eager, sent_envelope_, size_)) return false;
   } else {
-    if (!vc_->try_send(Message::stream_start, envelope, &size_, sizeof(size_))) return false;
-    stage_ = Stage::fragments;
+    if (!vc_->try_send(Message::stream_start, sent_envelope_, &size_, sizeof(size_))) return false;
+    stage_ = Stage::sending;
   }
-  vc_->charge_eager(size_);
+  PeerState::of(*vc_).charge_eager(size_);
   vc_->traffic.eager.add(size_);
   return stage_ == Stage::eager || send_fragments();
 }
@@ -101,19 +127,20 @@ void Transfer::sent() {
   if (stage_ == Stage::rts) {
     stage_ = Stage::rts_sent;
   } else {
-    finish();
+    end(Outcome::done);
   }
 }
 
 bool Transfer::send_rts() {
+  PeerState& peer = PeerState::of(*vc_);
   Rts rts{size_, token(), 0, Rts::Form::bare};
   dtype::Buffer rest;
-  if (exposure_) {
-    const auto& segments = (exposure_->list ? exposure_->list : exposure_->data).segments;
-    rts.form = exposure_->list ? Rts::Form::with_list : Rts::Form::with_segments;
-    rts.segments = exposure_->data.segments.size();
+  if (registrations_) {
+    const auto& segments = (registrations_->list ? registrations_->list : registrations_->data).segments;
+    rts.form = registrations_->list ? Rts::Form::with_list : Rts::Form::with_segments;
+    rts.segments = registrations_->data.segments.size();
     rest = dtype::Buffer::raw(segments.data(), std::span(segments).size_bytes());
-  } else if (vc_->throttled == 0 && vc_->has_eager_budget() && size_ + sizeof(Rts) <= single_limit(*vc_)) {
+  } else if (peer.throttled == 0 && peer.has_eager_budget() && size_ + sizeof(Rts) <= single_limit(*vc_)) {
     rts.form = Rts::Form::with_data;
     rest = data_;
   }
@@ -121,47 +148,55 @@ bool Transfer::send_rts() {
   if (place == nullptr) return false;
   std::memcpy(place, &rts, sizeof(rts));
   rest.pack(0, rest.size, place + sizeof(rts));
-  vc_->commit(Message::rts, envelope, sizeof(rts) + rest.size);
+  if (!vc_->commit(Message::rts, sent_envelope_, sizeof(rts) + rest.size)) return false;
   vc_->traffic.rendezvous.add(size_);
-  if (rts.form == Rts::Form::with_data) vc_->charge_eager(size_);
+  if (rts.form == Rts::Form::with_data) peer.charge_eager(size_);
   return true;
 }
 
 bool Transfer::send_fragments() {
+  VB_ASSERT(moved_ <= length_ && length_ <= size_);
   // The two copies overlap except for one fragment, and each fragment costs a message.
   const std::size_t usual =
-      std::min(std::max<std::size_t>(std::bit_floor(length_ / 4), longest_single_message), vc_->max_payload);
+      std::min(std::max(std::bit_floor(length_ / 4), vc_->max_single_message), vc_->max_payload);
   while (moved_ < length_) {
     const std::size_t size = std::min(usual, length_ - moved_);
     std::byte* place = vc_->endpoint.reserve(size);
     if (place == nullptr) return false;
     data_.share(moved_, size, place, vc_->endpoint.streaming);
-    vc_->commit(Message::data, DataHeader{receiver_, moved_}, size);
+    if (!vc_->commit(Message::data, DataHeader{receiver_, moved_}, size)) return false;
     moved_ += size;
   }
-  pipelined_bytes.add_on(channel->index, length_);
+  pipelined_bytes.add_on(vc_->channel.index, length_);
   return true;
 }
 
 void Transfer::accept_cts(Token receiver, std::size_t length) {
-  exposure_.reset();
+  VB_ASSERT(stage_ == Stage::rts_sent || stage_ == Stage::cancelling);
+  registrations_.reset();
   receiver_ = receiver;
   length_ = length;
-  stage_ = Stage::fragments;
+  stage_ = Stage::sending;
   vc_->submit(*this);
 }
 
 void Transfer::accept_fin(bool cancelled) {
-  static constinit std::atomic_flag warned;
-  if (cancelled && stage_ == Stage::given_up && !warned.test_and_set()) {
-    warn(
-        "a message of {} bytes with tag {} was never received, and its communicator has ended; receive or "
-        "cancel every message",
-        size_, envelope.tag);
-  }
-  exposure_.reset();
-  status.cancelled = cancelled ? 1 : 0;
-  finish();
+  VB_ASSERT(stage_ == Stage::cancelling || (stage_ == Stage::rts_sent && !cancelled));
+  end(cancelled ? Outcome::cancelled : Outcome::done);
 }
 
-}  // namespace vb::pt2pt
+void Transfer::cancel_send() {
+  if (stage_ == Stage::eager || stage_ == Stage::stream_start || stage_ == Stage::rts) {
+    vc_->withdraw(*this);
+    end(Outcome::cancelled);
+  } else if (stage_ == Stage::rts_sent) {
+    stage_ = Stage::cancelling;
+    vc_->send(Message::cancel, Cancel{token()});
+  }
+}
+
+void Transfer::stop_waiting(Outcome outcome) {
+  if (stage_ == Stage::rts_sent || stage_ == Stage::cancelling || stage_ == Stage::receiving) end(outcome);
+}
+
+}  // namespace vb::protocol

@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "dtype/buffer.hpp"
-#include "pt2pt/envelope.hpp"
+#include "protocol/envelope.hpp"
 #include "runtime/task.hpp"
 
 namespace vb::comm {
@@ -18,6 +18,7 @@ class Comm;
 
 namespace vb::pt2pt {
 
+using protocol::Envelope;
 struct Status;
 
 // Used with the channel's guard held. It must be awaited before it goes, and can then be used again.
@@ -36,21 +37,19 @@ class Batch : public runtime::Event {
   void send_synchronous(runtime::VirtualConnection& vc, Envelope envelope, const dtype::Buffer& data);
   void receive(Envelope envelope, const dtype::Buffer& data);
 
-  // Throws MPI_ERR_TRUNCATE if a message was longer than its receive. Awaiting does not, so that a
-  // collective can play its part to the end before it reports.
+  // Throws if a message was longer than its receive, if a peer has failed, or if the context was cancelled.
+  // Awaiting does not, so that a collective can play its part to the end before it reports.
   void check() const;
   bool truncated = false;
   std::size_t received_bytes = 0;
+  std::size_t rdma_bytes = 0;  // The part of those that was read by RDMA.
   Status* received = nullptr;  // If set, each receive leaves its status there.
   comm::Comm* const communicator = nullptr;
 
  private:
+  bool refuses(Envelope envelope);
   [[noreturn]] static void abort_unfinished();
 };
-
-// Sends an empty message at once, ahead of the VC's backlog and whatever the receiver's unexpected messages
-// take. The caller's protocol must bound how many can wait there. Needs the guard.
-void notify(runtime::VirtualConnection& vc, Envelope envelope);
 
 // The earliest message that waits for a receive of `envelope`, wildcards allowed. Needs the guard.
 struct Probed {

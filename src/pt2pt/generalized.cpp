@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "runtime/hooks.hpp"
 #include "runtime/runtime.hpp"
 
 namespace vb::pt2pt {
@@ -39,7 +40,7 @@ class Generalized final : public Request {
     if (!user_.poll) return;
     const std::lock_guard lock(Polled::all().mutex);
     Polled::all().requests.insert(this);
-    runtime::progress_hook = poll_all;
+    runtime::hooks.poll_generalized_requests = poll_all;
   }
 
   void finish() {
@@ -49,7 +50,7 @@ class Generalized final : public Request {
     if (user_.poll) {
       const std::lock_guard lock(Polled::all().mutex);
       Polled::all().requests.erase(this);
-      if (Polled::all().requests.empty()) runtime::progress_hook = nullptr;
+      if (Polled::all().requests.empty()) runtime::hooks.poll_generalized_requests = nullptr;
     }
     complete();
     let_go();

@@ -6,6 +6,9 @@
 namespace vb::pt2pt {
 namespace {
 
+using protocol::Cancel;
+using protocol::priority_of;
+using protocol::Token;
 using runtime::Message;
 using runtime::Peer;
 
@@ -14,54 +17,54 @@ Counter unexpected_messages{Category::pt2pt, "unexpected_messages",
 MessageEvent on_unexpected{Category::pt2pt, "message_unexpected",
                            "A message has arrived before its receive was posted."};
 
-[[gnu::always_inline]] inline Transfer* take_receive(Channel& channel, Envelope envelope) {
-  return static_cast<Transfer*>(ChannelState::of(channel).matcher.take_receive(envelope));
+MessageEvent on_taken{Category::pt2pt, "message_unexpected_matched",
+                      "A receive has taken a message that was waiting for it."};
+MessageEvent on_rendezvous{Category::pt2pt, "message_rendezvous_matched",
+                           "A receive has met a message whose sender waits for it."};
+
+[[gnu::always_inline]] inline TransferRequest* take_receive(Channel& channel, Envelope envelope) {
+  return static_cast<TransferRequest*>(ChannelState::of(channel).matcher.take_receive(envelope));
 }
 
 [[gnu::noinline]] void on_any_eager(Channel& channel, Peer from, Envelope envelope, Bytes data) {
-  if (Transfer* receive = take_receive(channel, envelope)) return receive->accept_eager(envelope, data);
+  if (TransferRequest* receive = take_receive(channel, envelope))
+    return receive->accept_eager(envelope, data);
   UnexpectedMessage::add(channel, from, envelope, UnexpectedMessage::Protocol::eager, data.size())
       .store_fragment(0, data);
   on_unexpected.raise(envelope, data.size());
 }
 
 [[gnu::always_inline]] inline void on_eager(Channel& channel, Peer from, Envelope envelope, Bytes data) {
-  auto* state = static_cast<ChannelState*>(channel.matching.get());
+  auto* state = static_cast<ChannelState*>(channel.client.get());
   PostedReceive* oldest = state != nullptr ? state->matcher.take_oldest(envelope) : nullptr;
   if (oldest == nullptr) return on_any_eager(channel, from, envelope, data);
-  static_cast<Transfer*>(oldest)->accept_eager(envelope, data);
+  static_cast<TransferRequest*>(oldest)->accept_eager(envelope, data);
 }
 
 void on_stream_start(Channel& channel, Peer from, Envelope envelope, Bytes payload) {
   const auto size = load<std::uint64_t>(payload.data());
   VirtualConnection& vc = channel.vc(from);
-  if (Transfer* receive = take_receive(channel, envelope))
+  if (TransferRequest* receive = take_receive(channel, envelope))
     return receive->accept_stream(vc, envelope, size, {});
-  vc.arriving[priority_of(envelope)] = static_cast<FragmentTarget*>(
-      &UnexpectedMessage::add(channel, from, envelope, UnexpectedMessage::Protocol::stream, size));
+  protocol::direct_stream(
+      vc, envelope,
+      UnexpectedMessage::add(channel, from, envelope, UnexpectedMessage::Protocol::stream, size));
   on_unexpected.raise(envelope, size);
 }
 
-void on_data(Channel& channel, Peer from, DataHeader fragment, Bytes data) {
-  void* target = fragment.receiver >= runtime::priorities
-                     ? reinterpret_cast<void*>(fragment.receiver)
-                     : channel.vc(from).arriving[static_cast<Priority>(fragment.receiver)];
-  static_cast<FragmentTarget*>(target)->store_fragment(fragment.offset, data);
-}
-
 std::pair<Peer, Token> key_of(const UnexpectedMessage& rts) {
-  return {rts.from, load<Rts>(rts.stored().data()).sender};
+  return {rts.from, protocol::sender_in_rts(rts.stored())};
 }
 
 void on_rts(Channel& channel, Peer from, Envelope envelope, Bytes rts) {
-  if (Transfer* receive = take_receive(channel, envelope))
+  if (TransferRequest* receive = take_receive(channel, envelope))
     return receive->accept_rts(channel.vc(from), envelope, rts);
   UnexpectedMessage& unexpected =
-      UnexpectedMessage::add(channel, from, envelope, UnexpectedMessage::Protocol::rts, rts.size());
+      UnexpectedMessage::add(channel, from, envelope, UnexpectedMessage::Protocol::rendezvous, rts.size());
   unexpected.store_fragment(0, rts);
   if (auto& waiting_rts = ChannelState::of(channel).waiting_rts)
     waiting_rts->emplace(key_of(unexpected), &unexpected);
-  on_unexpected.raise(envelope, load<Rts>(rts.data()).size);
+  on_unexpected.raise(envelope, protocol::size_in_rts(rts));
 }
 
 // If the RTS is no longer waiting, a receive has it and will answer.
@@ -71,7 +74,7 @@ void on_cancel(Channel& channel, Peer from, Cancel cancel, Bytes /*none*/) {
     state.waiting_rts.emplace();
     for (WaitingMessage* waiting : state.matcher.messages()) {
       auto* unexpected = static_cast<UnexpectedMessage*>(waiting);
-      if (unexpected->protocol == UnexpectedMessage::Protocol::rts)
+      if (unexpected->protocol == UnexpectedMessage::Protocol::rendezvous)
         state.waiting_rts->emplace(key_of(*unexpected), unexpected);
     }
   }
@@ -79,7 +82,7 @@ void on_cancel(Channel& channel, Peer from, Cancel cancel, Bytes /*none*/) {
   if (found == state.waiting_rts->end() || found->second->probed) return;
   state.matcher.remove(*found->second);
   found->second->destroy(channel);
-  channel.vc(from).send(Message::fin, Fin{cancel.sender, 1});
+  protocol::confirm_cancel(channel.vc(from), cancel);
 }
 
 // A message cannot be left in the netmod's queue, and its sender may have reused its buffer. So when memory
@@ -96,11 +99,41 @@ void* allocate_unexpected(ChannelState& state, std::size_t size) {
 
 const runtime::OnMessage<on_eager> eager_handler(Message::eager);
 const runtime::OnMessage<on_stream_start> stream_handler(Message::stream_start);
-const runtime::OnMessage<on_data> data_handler(Message::data);
 const runtime::OnMessage<on_rts> rts_handler(Message::rts);
 const runtime::OnMessage<on_cancel> cancel_handler(Message::cancel);
 
 }  // namespace
+
+void TransferRequest::start_receive(UnexpectedMessage& unexpected, const dtype::Buffer& into) {
+  hold(into);
+  take_from(unexpected);
+}
+
+void TransferRequest::take_from(UnexpectedMessage& unexpected) {
+  envelope = unexpected.envelope();
+  Channel& home = *channel;  // The transfer may be gone before the message is.
+  on_taken.raise(unexpected.envelope(), unexpected.message_size());
+  if (unexpected.protocol == UnexpectedMessage::Protocol::rendezvous) {
+    accept_rts(home.vc(unexpected.from), unexpected.envelope(), unexpected.stored());
+  } else if (unexpected.filled == unexpected.room) {
+    accept_eager(unexpected.envelope(), unexpected.stored());
+  } else {
+    accept_stream(home.vc(unexpected.from), unexpected.envelope(), unexpected.room, unexpected.stored());
+  }
+  unexpected.destroy(home);
+}
+
+void TransferRequest::accept_stream(VirtualConnection& vc, Envelope message, std::size_t size,
+                                    Bytes arrived) {
+  matched(message, size);
+  receive_stream(vc, message, arrived);
+}
+
+void TransferRequest::accept_rts(VirtualConnection& vc, Envelope message, Bytes rts) {
+  matched(message, protocol::size_in_rts(rts));
+  on_rendezvous.raise(message, size_);
+  receive_rendezvous(vc, rts);
+}
 
 [[gnu::noinline]] UnexpectedMessage& UnexpectedMessage::add(Channel& channel, Peer from, Envelope envelope,
                                                             Protocol protocol, std::size_t room) {
@@ -131,7 +164,7 @@ void UnexpectedMessage::destroy(Channel& channel) {
   const Priority priority = priority_of(envelope());
   state.waiting_messages.subtract(1);
   if (state.waiting_rts) [[unlikely]] {
-    if (protocol == Protocol::rts) state.waiting_rts->erase(key_of(*this));
+    if (protocol == Protocol::rendezvous) state.waiting_rts->erase(key_of(*this));
     if (state.waiting_messages.get() == 0) state.waiting_rts.reset();
   }
   free_block(this, size);

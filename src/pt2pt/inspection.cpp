@@ -2,6 +2,7 @@
 #include "comm/comm.hpp"
 #include "pt2pt/transfer.hpp"
 #include "runtime/awaiting.hpp"
+#include "runtime/hooks.hpp"
 #include "runtime/runtime.hpp"
 #include "runtime/stuck.hpp"
 
@@ -82,17 +83,17 @@ void list(std::string& text, const std::vector<Item>& items, const char* kind, D
 }
 
 void describe_queues(std::string& text, const ChannelState& state) {
-  std::vector<Transfer::Pending> sends;
-  std::vector<Transfer::Pending> receives;
+  std::vector<TransferRequest::Pending> sends;
+  std::vector<TransferRequest::Pending> receives;
   for (const auto& transfer : state.transfers) {
     if (const auto pending = transfer->pending())
       (pending->to != nullptr ? sends : receives).push_back(*pending);
   }
-  list(text, receives, "receives", [](const Transfer::Pending& receive) {
+  list(text, receives, "receives", [](const TransferRequest::Pending& receive) {
     return fmt::format("receive from {}: {}", address(receive.envelope),
                        receive.begun ? "the data is on its way" : "no message yet");
   });
-  list(text, sends, "sends", [](const Transfer::Pending& send) {
+  list(text, sends, "sends", [](const TransferRequest::Pending& send) {
     return fmt::format("send of {} bytes to {}: {}", send.size, address(send.envelope, send.to),
                        send.begun ? "not received yet" : "the peer's queue is full");
   });
@@ -118,14 +119,25 @@ std::string describe() {
   return text;
 }
 
-[[maybe_unused]] const auto describer = runtime::describe_wait = describe;
+[[maybe_unused]] const auto describer = runtime::hooks.describe_wait = describe;
 
 }  // namespace
 
 void ChannelState::attach(Channel& channel) {
   auto state = std::make_unique<ChannelState>();
   states[channel.index].store(state.get(), std::memory_order_release);
-  channel.matching = std::move(state);
+  channel.client = std::move(state);
+}
+
+ChannelState::~ChannelState() {
+  for (auto& each : states) {
+    ChannelState* self = this;
+    each.compare_exchange_strong(self, nullptr);
+  }
+  for (WaitingMessage* waiting : matcher.messages()) {
+    auto* unexpected = static_cast<UnexpectedMessage*>(waiting);
+    free_block(unexpected, sizeof(UnexpectedMessage) + unexpected->room);
+  }
 }
 
 }  // namespace vb::pt2pt

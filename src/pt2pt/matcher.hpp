@@ -8,9 +8,11 @@
 #include "base/counter.hpp"
 #include "base/list.hpp"
 #include "mpi_types.h"
-#include "pt2pt/envelope.hpp"
+#include "protocol/envelope.hpp"
 
 namespace vb::pt2pt {
+
+using protocol::Envelope;
 
 // A receive's shape says which parts of its envelope are wildcards. Every message fits exactly one envelope
 // of each shape, so four hash lookups stand in for a search.

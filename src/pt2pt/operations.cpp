@@ -6,11 +6,11 @@
 namespace vb::pt2pt {
 namespace {
 
-class PersistentTransfer final : public Transfer {
+class PersistentTransfer final : public TransferRequest {
  public:
   // With no mode it receives.
   PersistentTransfer(comm::Comm& comm, const dtype::Buffer& data, int peer, int tag, std::optional<Mode> mode)
-      : Transfer(comm.channel),
+      : TransferRequest(comm.channel),
         comm_(comm),
         buffer_(data),
         buffer_type_(data.type),
@@ -55,7 +55,7 @@ class SendrecvRequest final : public Request, private Batch {
  public:
   explicit SendrecvRequest(comm::Comm& comm) : Request(comm.channel), Batch(comm) {
     owner = &comm;
-    status.source = MPI_PROC_NULL;
+    Request::status.source = MPI_PROC_NULL;
   }
   static void* operator new(std::size_t size) { return allocate_block(size); }
   static void operator delete(void* block, std::size_t size) { free_block(block, size); }
@@ -69,19 +69,25 @@ class SendrecvRequest final : public Request, private Batch {
     }
     const Guard guard = comm.channel->guard();
     pending = 1;
-    received = &status;
-    on_zero = [](netmod::Completion& batch) { static_cast<SendrecvRequest&>(batch).complete(); };
+    received = &this->Request::status;
+    on_zero = [](netmod::Completion& batch) { static_cast<SendrecvRequest&>(batch).end(); };
     if (source != MPI_PROC_NULL) receive({comm.context, source, receive_tag}, in);
     if (dest != MPI_PROC_NULL) send(vc_for_send(comm, dest), {comm.context, comm.rank, send_tag}, out);
     finish();
   }
 
  private:
+  void end() {
+    if (Batch::status == netmod::Status::failed) Request::status.error = MPI_ERR_PROC_ABORTED;
+    complete();
+  }
   void cancel() override {}  // A cancellation may fail, and half of one would be of no use.
   std::string explain() const override {
+    if (Batch::status == netmod::Status::failed)
+      return "a peer has ended or cannot be reached; see its output";
     return fmt::format(
         "the message from rank {} with tag {} does not fit the receive's {} bytes; post a larger receive",
-        status.source, status.tag, status.bytes);
+        Request::status.source, Request::status.tag, Request::status.bytes);
   }
   std::vector<std::byte> copy_;
 };
@@ -94,9 +100,10 @@ Request* start_send_slowly(comm::Comm& comm, const dtype::Buffer& data, int dest
     return nullptr;
   }
   VirtualConnection& vc = vc_for_send(comm, dest);
-  Transfer& transfer = Transfer::take(*comm.channel);
+  TransferRequest& transfer = TransferRequest::take(*comm.channel);
   transfer.start_send(vc, {comm.context, comm.rank, tag}, data, mode == Mode::synchronous);
   if (transfer.done()) {
+    VB_ASSERT(transfer.status.error == MPI_SUCCESS);  // A failure ends a transfer only in a later poll.
     transfer.dispose();
     return nullptr;
   }
@@ -136,7 +143,7 @@ bool probe(comm::Comm& comm, int source, int tag, Status& status, Ref<Message>* 
 
 Request& start_receive(Message& message, const dtype::Buffer& data) {
   const Guard guard = message.comm->channel->guard();
-  Transfer& transfer = Transfer::take(*message.comm->channel);
+  TransferRequest& transfer = TransferRequest::take(*message.comm->channel);
   transfer.owner = message.comm.get();
   transfer.start_receive(message.unexpected, data);
   return transfer;

@@ -24,7 +24,7 @@ Request* start_send_slowly(comm::Comm& comm, const dtype::Buffer& data, int dest
                                                      int tag) {
   if (source == MPI_PROC_NULL) return null_peer_request();
   const Guard guard(comm.channel->lock);
-  Transfer& transfer = Transfer::take(*comm.channel);
+  TransferRequest& transfer = TransferRequest::take(*comm.channel);
   transfer.owner = &comm;
   transfer.start_receive({comm.context, source, tag}, data);
   return transfer;

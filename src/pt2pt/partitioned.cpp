@@ -62,7 +62,7 @@ class PartitionedSend final : public Partitioned {
  public:
   PartitionedSend(comm::Comm& comm, const dtype::Buffer& data, int partitions, int dest, int tag)
       : Partitioned(comm, data, partitions, dest), sends_(comm) {
-    announcement_ = {comm::coin_context(), partitions_, partition_size_};
+    announcement_ = {comm::allocate_context(), partitions_, partition_size_};
     if (dest == MPI_PROC_NULL) return;
     const Guard guard = channel->guard();
     setup_.send(comm.vc(dest), {comm.context + comm::partitioned, comm.rank, tag}, announcement_bytes());

@@ -102,7 +102,7 @@ class Drain {
  private:
   enum class State : std::uint8_t { open, ended, exited };
 
-  Comm* selected_comm(const Transfer& transfer) const {
+  Comm* selected_comm(const TransferRequest& transfer) const {
     Comm* comm = transfer.delays_end_of();
     return comm != nullptr && selected_(*comm) ? comm : nullptr;
   }
@@ -122,12 +122,12 @@ class Drain {
     const auto [entry, added] = queries.partners.try_emplace(peer);
     if (added) vc.send(Message::end_query, End{context}, {}, Priority::user);
     auto& [replied, exited] = entry->second;
-    if (!exited && vc.endpoint.closed()) exited = Clock::now();
+    if (!exited && vc.endpoint.peer_exited()) exited = Clock::now();
     if (exited && Clock::now() - *exited > exit_grace) return State::exited;
     return replied ? State::ended : State::open;
   }
 
-  State state_of_partners(const Comm& comm, const Transfer::Pending& pending) {
+  State state_of_partners(const Comm& comm, const TransferRequest::Pending& pending) {
     const auto [entry, added] = ChannelQueries::of(channel_).sent.try_emplace(comm.context);
     if (added) queried_.push_back(comm.context);
     Queries& queries = entry->second;
@@ -145,16 +145,14 @@ class Drain {
 
   void give_up_unmatched() {
     for (const ContextId context : queried_) ChannelQueries::of(channel_).sent[context].all_ended.reset();
-    const auto& transfers = ChannelState::of(channel_).transfers;
-    for (std::size_t place = transfers.size(); place-- > 0;) {
-      Transfer& transfer = *transfers[place];
+    ChannelState::of(channel_).for_each_transfer([&](TransferRequest& transfer) {
       const Comm* comm = selected_comm(transfer);
       const auto pending = transfer.pending();
       // A send that is still queued or in fragments, and a matched receive, need no more than progress.
-      if (comm == nullptr || !pending || pending->begun != (pending->to != nullptr)) continue;
+      if (comm == nullptr || !pending || pending->begun != (pending->to != nullptr)) return;
       if (const State state = state_of_partners(*comm, *pending); state != State::open)
         transfer.give_up(state == State::exited);
-    }
+    });
   }
 
   Channel& channel_;

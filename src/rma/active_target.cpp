@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "coll/collectives.hpp"
 #include "coll/launch.hpp"
+#include "protocol/transfer.hpp"
 #include "pt2pt/batch.hpp"
 #include "rma/epochs.hpp"
 
@@ -15,7 +16,7 @@ enum Notice { posted, completed };
 void tell(comm::Comm& comm, const std::vector<int>& ranks, Notice notice) {
   for (const int rank : ranks) {
     const Guard guard = comm.channel->guard();
-    pt2pt::notify(comm.vc(rank), {comm.context, comm.rank, notice});
+    protocol::notify(comm.vc(rank), {comm.context, comm.rank, notice});
   }
   // The application may now compute for long, so the notices should have left. But MPI_Win_post must not
   // block on a rank that leaves the application's messages in its queue; whatever completes those will also

@@ -120,7 +120,7 @@ Memory::Memory(comm::Comm& comm, WinArgs args) : base(args.base) {
       if (args.size != 0)
         region = nic->register_memory(base, static_cast<std::size_t>(args.size), netmod::Access::window);
       mine.registered = control_region && (region || args.size == 0);
-      mine.has_atomics = nic->limits().atomics;
+      mine.has_atomics = nic->capabilities().atomics;
       if (static std::atomic<bool> warned; !mine.registered && !warned.exchange(true)) {
         warn("cannot register a window of {} bytes, so its targets' CPUs will serve it; check ulimit -l",
              args.size);

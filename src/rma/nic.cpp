@@ -1,6 +1,6 @@
 #include "rma/nic.hpp"
 
-#include "pt2pt/registered_buffer.hpp"
+#include "protocol/registered_buffer.hpp"
 #include "runtime/runtime.hpp"
 
 namespace vb::rma {
@@ -34,12 +34,12 @@ bool move_directly(Target& target, const Buffer& local, netmod::Access access, c
   if (local.size <= target.max_copy) return false;
   if (!place.data.contiguous() && place.data.mean_run() < least_direct_run) return false;
   netmod::Netmod& netmod = *runtime::rdma_netmod();
-  pt2pt::RegisteredBuffer registered = pt2pt::RegisteredBuffer::of(netmod, local, access);
+  protocol::RegisteredBuffer registered = protocol::RegisteredBuffer::of(netmod, local, access);
   if (!registered) return false;
 
   SubCompletion part(target, completion);
   part.state().regions = std::move(registered.regions);
-  pt2pt::SegmentCursor cursor(registered.segments, netmod.limits());
+  protocol::SegmentCursor cursor(registered.segments, netmod.capabilities());
   for_each_piece(place.data, place.data.size, 1, [&](std::size_t /*from*/, std::size_t /*size*/, Runs runs) {
     for (const iovec& run : runs) {
       for (std::size_t at = 0, taken = 0; at < run.iov_len; at += taken) {

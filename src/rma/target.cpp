@@ -30,7 +30,7 @@ Target::Target(Targets& all, int rank)
   const Guard guard = channel.guard();
   if (transfers == &nic_path || accumulates == &nic_path) {
     rdma = channel.rdma(peer);
-    max_copy = runtime::rdma_netmod()->limits().max_payload;
+    max_copy = runtime::rdma_netmod()->capabilities().max_payload;
     if (channel.index != runtime::Channel::service_index) {
       if (transfers == &nic_path) unguarded_copy = max_copy;
       if (accumulates == &nic_path && !mechanism.by_lock) nic_words_ = units_with_room(8);

@@ -176,7 +176,7 @@ class Targets {
 inline bool Target::by_lock() const { return all.mechanism.by_lock || hold == LockType::exclusive; }
 
 [[gnu::always_inline]] inline bool Target::note(netmod::Post result) {
-  if (result == netmod::Post::retry) return false;
+  if (!settles(result)) return false;
   all.mark_busy(*this);
   return true;
 }
@@ -196,12 +196,13 @@ void Target::await(Issue issue) {
   struct Answer : Completion {
     Target& target;
     std::atomic<bool> done{false};
-  } answer{{1,
-            [](Completion& completion) {
-              auto& self = static_cast<Answer&>(completion);
-              self.target.finish();
-              self.done.store(true, std::memory_order_release);
-            }},
+  } answer{{.pending = 1,
+            .on_zero =
+                [](Completion& completion) {
+                  auto& self = static_cast<Answer&>(completion);
+                  self.target.finish();
+                  self.done.store(true, std::memory_order_release);
+                }},
            *this};
   {
     const Guard guard = channel.guard();

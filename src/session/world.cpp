@@ -75,7 +75,7 @@ void end_world() {
     comm->collectives.reset();
     comm->withdraw();
   }
-  coll::fabric::finish();
+  coll::offload::finish();
   runtime::release(true);
   phase = Phase::ended;
 }

@@ -8,7 +8,7 @@
 #include "base/error.hpp"
 #include "base/shared_memory.hpp"
 #include "base/text.hpp"
-#include "netmod/memory/watch.hpp"
+#include "memory/watch.hpp"
 #include "netmod/ucx/library.hpp"
 #include "netmod/verbs/device.hpp"
 #include "runtime/bootstrap/launcher.hpp"
@@ -84,7 +84,7 @@ void print_health() {
   fmt::print("\nLimits\n");
   show("Locked memory", amount(limit(RLIMIT_MEMLOCK), 1024, " KiB"));
   show("Open files", amount(limit(RLIMIT_NOFILE), 1, ""));
-  const bool watches = netmod::MemoryWatch::get() != nullptr;
+  const bool watches = memory::MemoryWatch::get() != nullptr;
   show("userfaultfd", watches ? "yes" : "no");
   if (rdma && limit(RLIMIT_MEMLOCK) < enough_memlock)
     health.problems.push_back("Large messages may be copied: " + netmod::verbs::memlock_remedy());

@@ -24,7 +24,7 @@ TEST(Offload, AMebibyteFinishesWhileEveryRankSleeps) {
   for (const Which which : all_six) {
     SCOPED_TRACE(int(which));
     Operation operation({which, mebibyte, false, false, size_of() - 1});
-    const Tally finished("coll_offloaded"), eager("eager_messages"), rendezvous("rendezvous_messages");
+    const Tally finished("coll_offloaded"), in_node("shm_rendezvous_bytes"), short_in_node("shm_eager_bytes");
     const Tally read("coll_offload_rdma_bytes"), copied("coll_offload_copied_bytes");
     const Tally by_adapter("verbs_rdma_bytes"), by_ucx("ucx_rdma_bytes");
     operation.call(Way::nonblocking);
@@ -32,7 +32,7 @@ TEST(Offload, AMebibyteFinishesWhileEveryRankSleeps) {
     const std::vector<double> on_waking = operation.receive;
     const std::uint64_t read_asleep = read(), copied_asleep = copied();
     EXPECT_EQ(by_adapter() + by_ucx(), read_asleep);
-    EXPECT_EQ(eager() + rendezvous(), 0U);
+    const std::uint64_t through_shm = in_node() + short_in_node();
 
     int flag = 0;
     OK(MPI_Test(&operation.request, &flag, MPI_STATUS_IGNORE));
@@ -43,8 +43,10 @@ TEST(Offload, AMebibyteFinishesWhileEveryRankSleeps) {
     const std::uint64_t blocks = which == Which::barrier     ? 0
                                  : which >= Which::allgather ? p * (p - 1)
                                                              : p - 1;
-    EXPECT_GE(total(rdma ? read_asleep : copied_asleep), blocks << 20);
-    EXPECT_LE(rdma ? copied_asleep : read_asleep, rdma ? 8192U : 0U);  // A short last step is in its signal.
+    EXPECT_GE(total(read_asleep + copied_asleep), blocks << 20);
+    // Only what stays on a node is copied, and a short last step.
+    EXPECT_LE(total(copied_asleep), total(through_shm) + (rdma ? 8192 * p : 0));
+    EXPECT_EQ(total(read_asleep) > 0, rdma && which != Which::barrier);
   }
 }
 
@@ -52,7 +54,7 @@ TEST(Offload, ResultsHaveTheBitsOfTheBlockingCalls) {
   const Tally finished("coll_offloaded");
   int calls = 0;
   for (const Which which : all_six) {
-    // 1025 doubles are just too many for a signal; a vector of 9001 is split among the ranks.
+    // 1025 doubles are just too many for one message; a vector of 9001 is split among the ranks.
     for (Shape shape : std::initializer_list<Shape>{{which, 0},
                                                     {which, 1, true, true},
                                                     {which, 1025, false, true},
@@ -138,25 +140,29 @@ TEST(Offload, NoBarrierFinishesBeforeItsLastRankEnters) {
 }
 
 TEST(Offload, ARootCannotRunFarAhead) {
-  std::vector<int> values(1000, rank_in() == 0 ? 7 : 0);
-  std::vector<MPI_Request> requests(values.size());
+  constexpr std::size_t size = 1024;
+  std::vector<MPI_Request> requests(2400);
+  std::vector<char> values(requests.size() * size, rank_in() == 0 ? 7 : 0);
   const auto start_all = [&] {
-    for (std::size_t i = 0; i < values.size(); ++i)
-      OK(MPI_Ibcast(&values[i], 1, MPI_INT, 0, MPI_COMM_WORLD, &requests[i]));
+    for (std::size_t i = 0; i < requests.size(); ++i)
+      OK(MPI_Ibcast(&values[i * size], size, MPI_CHAR, 0, MPI_COMM_WORLD, &requests[i]));
   };
+  set("unexpected_limit", "16K");
   MPI_Comm other = MPI_COMM_NULL;
   OK(MPI_Comm_dup(MPI_COMM_WORLD, &other));
   const Tally finished("coll_offloaded");
   if (rank_in() == 0) {
     start_all();
-    EXPECT_LE(finished(), 256U);
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    EXPECT_LE(finished(), requests.size() / 2);
   }
   OK(MPI_Barrier(other));
   if (rank_in() != 0) start_all();
-  ASSERT_TRUE(sleep_until(finished, values.size()));
+  ASSERT_TRUE(sleep_until(finished, requests.size()));
   OK(MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE));
   EXPECT_EQ(std::ranges::count(values, 7), std::ssize(values));
   OK(MPI_Comm_free(&other));
+  set("unexpected_limit", "256M");
 }
 
 TEST(Offload, AUsersOperationStaysOnTheUsersThread) {
@@ -207,34 +213,49 @@ TEST(Threads, EachDrivesACommunicatorOfItsOwn) {
   }
 }
 
+// The user's buffers are registered at init, and a reduction's scratch space in the first run.
 TEST(Lab, PersistentStartsRegisterNothing) {
   for (const Which which : all_six) {
     for (const bool gaps : {false, true}) {
       SCOPED_TRACE(testing::Message() << int(which) << ", gaps " << gaps);
       Operation operation({which, 10'001, false, gaps});
-      const Tally planned("coll_offload_planned_keys");
+      const Tally planned("coll_offload_planned_keys"), finished("coll_offloaded");
       operation.call(Way::persistent);
-      const std::uint64_t at_init = planned();
-      const Tally made("verbs_registrations"), found("verbs_registration_cache_hits");
-      const Tally offered("coll_offload_offered_keys"), finished("coll_offloaded");
-      const Tally read("coll_offload_rdma_bytes"), copied("coll_offload_copied_bytes");
+      EXPECT_EQ(planned() > 0, !gaps && which != Which::barrier);
+      const Tally read("coll_offload_rdma_bytes"), offered("coll_offload_offered_keys");
       for (const int start : {1, 2, 3}) {
         operation.fill(start);
+        const Tally made("verbs_registrations");
         OK(MPI_Start(&operation.request));
         ASSERT_TRUE(sleep_until(finished, start));
         OK(MPI_Wait(&operation.request, MPI_STATUS_IGNORE));
+        if (start > 1 || (which != Which::reduce && which != Which::allreduce && which != Which::allgather)) {
+          EXPECT_EQ(made(), 0U);
+        }
       }
-      EXPECT_EQ(made() + copied(), 0U);
-      EXPECT_LE(offered(), found());  // Keys are sent only for the user's own buffers.
-      EXPECT_EQ(planned(), at_init);
-      if (gaps && which != Which::bcast) {
-        EXPECT_EQ(total(at_init) > 0, which != Which::barrier);
-      }
-      EXPECT_EQ(total(read()) > 0, which != Which::barrier);
+      const bool has_reads = total(read()) > 0;
+      EXPECT_TRUE(gaps || has_reads == (which != Which::barrier));
+      EXPECT_EQ(total(offered()) > 0, has_reads);
       operation.expect_result(3);
       OK(MPI_Request_free(&operation.request));
     }
   }
+}
+
+TEST(Lab, LongBlocksWithGapsAreReadInPlace) {
+  constexpr int blocks = 8, block = 4096;
+  std::vector<char> data(2 * blocks * block, rank_in() == 0 ? 1 : 0);
+  MPI_Datatype type = MPI_DATATYPE_NULL;
+  OK(MPI_Type_vector(blocks, block, 2 * block, MPI_CHAR, &type));
+  OK(MPI_Type_commit(&type));
+  const Tally read("coll_offload_rdma_bytes"), packed("verbs_bytes_copied");
+  MPI_Request request = MPI_REQUEST_NULL;
+  OK(MPI_Ibcast(data.data(), 1, type, 0, MPI_COMM_WORLD, &request));
+  OK(MPI_Type_free(&type));
+  OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+  EXPECT_LT(packed(), std::size_t{block});
+  EXPECT_EQ(std::ranges::count(data, 1), (rank_in() == 0 ? 2 : 1) * blocks * block);
+  EXPECT_EQ(total(read()), std::size_t{blocks} * block);
 }
 
 TEST(Lab, APersistentCallSurvivesAChangeOfAlgorithm) {
@@ -250,13 +271,12 @@ TEST(Lab, APersistentCallSurvivesAChangeOfAlgorithm) {
 
 TEST(Lab, TheSettingTurnsItOff) {
   set("coll_offload", "off");
-  const Tally read("coll_offload_rdma_bytes"), matched("rendezvous_messages");
+  const Tally read("coll_offload_rdma_bytes"), finished("coll_offloaded");
   Operation operation({Which::alltoall, 20'000});
   operation.call(Way::nonblocking);
   OK(MPI_Wait(&operation.request, MPI_STATUS_IGNORE));
   set("coll_offload", "on");
-  EXPECT_EQ(read(), 0U);
-  EXPECT_GT(matched(), 0U);
+  EXPECT_EQ(read() + finished(), 0U);
 }
 
 // Root ignores the limit on locked memory, unless it gives that right up before other threads start.
@@ -302,7 +322,7 @@ TEST(Atomics, CountTheNodesOfABarrier) {
   EXPECT_EQ(atomics_in(10), 30U);
 }
 
-TEST(NoAtomics, BarriersSignalInstead) {
+TEST(NoAtomics, BarriersSendMessagesInstead) {
   atomics_in(1);
   EXPECT_EQ(atomics_in(10), 0U);
 }

@@ -72,8 +72,8 @@ Task scatter_binomial(Team team, Parts all, Buffer mine, int root) {
 
 Task reduce_binomial(Team team, Reduction job, int root) {
   const Branches branches(team.rank, team.size, root);
-  const Scratch incoming(branches.count > 0 ? job.size : 0);
-  const Scratch scratch(team.rank != root ? incoming.size : 0);
+  const Scratch incoming(branches.count > 0 ? job.size : 0, team.call->scratch);
+  const Scratch scratch(team.rank != root ? incoming.size : 0, team.call->scratch);
   std::byte* result = team.rank == root ? job.out : scratch.data;
   const std::byte* partial = job.in;
   Exchange exchange(team);

@@ -41,7 +41,8 @@ Task allgather_bruck(Team team, Buffer mine, Parts all) {
 // Part i of `held` has i ranks to travel, and moves in the rounds whose bit is set in i.
 Task alltoall_bruck(Team team, Parts out, Parts in) {
   const std::size_t block = out.block;
-  const Scratch held(block * team.size), outgoing(held.size / 2), incoming(held.size / 2);
+  const Scratch held(block * team.size, team.call->scratch), outgoing(held.size / 2, team.call->scratch),
+      incoming(held.size / 2, team.call->scratch);
   const Parts parts{held.buffer(), block};
   for (int i = 0; i < team.size; ++i) team.copy(out[team.neighbour(i)], parts[i]);
   Exchange exchange(team);

@@ -32,7 +32,7 @@ Task scatter_linear(Team team, Parts all, Buffer mine, int root) {
 }
 
 Task allreduce_linear(Team team, Reduction job) {
-  const Scratch incoming(job.size * (team.size - 1));
+  const Scratch incoming(job.size * (team.size - 1), team.call->scratch);
   Array<const std::byte*> operands(team.size, job.in);
   Exchange exchange(team);
   for (int distance = 1; distance < team.size; ++distance)

@@ -32,7 +32,7 @@ Task alltoall_swap(Team team, Parts both) {
     const int partner = round >= team.rank ? round - team.rank : round - team.rank + team.size;
     const Buffer part = both[partner];
     if (partner == team.rank || part.size == 0) continue;
-    const Scratch saved(part.size);
+    const Scratch saved(part.size, team.call->scratch);
     part.pack(0, part.size, saved.data);
     exchange.receive(partner, part);
     exchange.send(partner, saved.buffer());
@@ -43,7 +43,7 @@ Task alltoall_swap(Team team, Parts both) {
 // Long parts go in pieces, since a rank holds a piece from every other at once.
 Task reduce_scatter_pairwise(Team team, Reduction job, Parts in) {
   const std::size_t step = job.piece(std::max(16 << 10, (1 << 20) / team.size));
-  const Scratch incoming(std::min(step, in[team.rank].size) * (team.size - 1));
+  const Scratch incoming(std::min(step, in[team.rank].size) * (team.size - 1), team.call->scratch);
   Array<const std::byte*> operands(team.size);
   Exchange exchange(team);
   for (std::size_t done = 0; done < in.block; done += step) {

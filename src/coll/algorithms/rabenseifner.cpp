@@ -27,7 +27,7 @@ Task bcast_scatter_allgather(Team team, Buffer data, int root) {
 Task reduce_rabenseifner(Team team, Reduction job, int root) {
   const Parts in = Parts::even(job.at(job.in), team.size, job.reducer->unit());
   const Parts out{job.at(job.out), in.block};
-  const Scratch scratch(team.rank == root ? 0 : in[team.rank].size);
+  const Scratch scratch(team.rank == root ? 0 : in[team.rank].size, team.call->scratch);
   const Buffer mine = team.rank == root ? out[root] : scratch.buffer();
   co_await reduce_scatter(team, job.between(job.in, mine.base), in);
   co_await gather(team, mine, out, root);

@@ -17,7 +17,7 @@ Task allreduce_recursive_doubling(Team team, Reduction job) {
     co_await exchange;
     co_return;
   }
-  const Scratch incoming(job.size);
+  const Scratch incoming(job.size, team.call->scratch);
   const std::byte* partial = job.in;
   if (leaf < tree.pairs) {
     exchange.receive(team.rank + 1, incoming.buffer());
@@ -41,7 +41,8 @@ Task allreduce_recursive_doubling(Team team, Reduction job) {
 // `window` is the reduction of this rank's operand and those just below it, twice as many in each round. An
 // exclusive result is the same without this rank's own.
 Task scan_recursive_doubling(Team team, Reduction job, bool exclusive) {
-  const Scratch incoming(team.rank > 0 ? job.size : 0), scratch(exclusive ? incoming.size : 0);
+  const Scratch incoming(team.rank > 0 ? job.size : 0, team.call->scratch),
+      scratch(exclusive ? incoming.size : 0, team.call->scratch);
   std::byte* widened = exclusive ? scratch.data : job.out;
   const std::byte* window = job.in;
   Exchange exchange(team);

@@ -31,7 +31,7 @@ Task reduce_scatter_recursive_halving(Team team, Reduction job, Parts in) {
     co_await exchange;
     co_return;
   }
-  const Scratch incoming(job.size), work(job.size);
+  const Scratch incoming(job.size, team.call->scratch), work(job.size, team.call->scratch);
   Parts partial = in;
   if (leaf < tree.pairs) {
     exchange.receive(team.rank + 1, incoming.buffer());

@@ -1,7 +1,8 @@
 #include "coll/async/atomic_barrier.hpp"
 
 #include "coll/algorithms.hpp"
-#include "coll/async/wire.hpp"
+#include "protocol/transfer.hpp"
+#include "runtime/runtime.hpp"
 
 namespace vb::coll::async {
 
@@ -46,10 +47,10 @@ Task AtomicBarrier::set_up(Team leaders) {
   netmod::Netmod& netmod = *runtime::rdma_netmod();
   std::vector<Card> cards(leaders.size);
   Card& own = cards[leaders.rank];
-  own.atomics = netmod.limits().atomics ? 1 : 0;
+  own.atomics = netmod.capabilities().atomics ? 1 : 0;
   if (leaders.rank == 0 && own.atomics != 0)
     region_ = netmod.register_memory(&word_, sizeof(word_), netmod::Access::window);
-  if (region_) own.counter = {address_of(&word_), region_->remote_key};
+  if (region_) own.counter = {reinterpret_cast<std::uintptr_t>(&word_), region_->remote_key};
   const Parts all{Buffer::raw(cards.data(), cards.size() * sizeof(Card)), sizeof(Card)};
   co_await allgather(leaders, all[leaders.rank], all);
   if (std::ranges::all_of(cards, &Card::atomics)) counter_ = cards[0].counter;
@@ -58,21 +59,24 @@ Task AtomicBarrier::set_up(Team leaders) {
 
 // The word only grows. Nobody adds to it for the next barrier before all have added for this one.
 Task AtomicBarrier::count(Team leaders) {
-  const Call& call = *leaders.call;
+  Call& call = *leaders.call;
   // The first node's own addition goes through its adapter as well: the CPU's would not be atomic with it.
   netmod::Rdma& rdma = *call.channel->rdma(leaders.peer(0));
-  runtime::Event event(*call.channel);
+  pt2pt::Batch event(*call.channel);
   std::uint64_t before = 0;
   co_await runtime::Until(*call.channel,
-                          [&] { return rdma.fetch_add(counter_, 1, &before, event) != netmod::Post::retry; });
+                          [&] { return event.settles(rdma.fetch_add(counter_, 1, &before, event)); });
   co_await event;
+  event.check();
+  const int tag = call.tag + barrier_release;
   if ((before + 1) % leaders.size != 0) {
-    call.transport->receive(anyone, {}, event);
+    event.receive({call.context, MPI_ANY_SOURCE, tag}, {});
     co_await event;
+    event.check();
     co_return;
   }
   for (int distance = 1; distance < leaders.size; ++distance)
-    signal(leaders.peer(leaders.neighbour(distance)), {call.context, call.tag, Kind::release});
+    protocol::notify(leaders.vc(leaders.neighbour(distance)), {call.context, call.rank, tag});
 }
 
 }  // namespace vb::coll::async

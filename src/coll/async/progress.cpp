@@ -5,8 +5,9 @@
 #include "base/counter.hpp"
 #include "base/setting.hpp"
 #include "coll/async/atomic_barrier.hpp"
-#include "coll/async/route.hpp"
 #include "coll/launch.hpp"
+#include "protocol/transfer.hpp"
+#include "runtime/runtime.hpp"
 
 namespace vb::coll::async {
 namespace {
@@ -19,6 +20,16 @@ ChoiceSetting mode{Category::coll,
                    "communicators that span nodes over verbs, on none, or on all.",
                    Change::together};
 Counter offloaded{Category::coll, "coll_offloaded", "Offloaded collectives that have finished."};
+
+Counter rdma_bytes{Category::coll, "coll_offload_rdma_bytes",
+                   "Bytes that offloaded collectives have read by RDMA."};
+Counter copied_bytes{Category::coll, "coll_offload_copied_bytes",
+                     "Bytes that offloaded collectives have received inside messages."};
+Counter offered_keys{Category::coll, "coll_offload_offered_keys",
+                     "Memory keys that offloaded collectives sent while they ran.",
+                     [] { return protocol::zero_copy_keys.get_on(runtime::Channel::service_index); }};
+Counter planned_keys{Category::coll, "coll_offload_planned_keys",
+                     "Memory keys that persistent collectives made at init, one for each long buffer."};
 
 using Arguments = std::variant<Barrier, Bcast, Reduce, Allreduce, Allgather, Alltoall>;
 
@@ -33,12 +44,6 @@ Task run_any(Call& call, const Arguments& arguments) {
   return std::visit([&](const auto& args) { return run(call, args); }, arguments);
 }
 
-Task rehearse(Plan& plan, Call& call, Arguments arguments) {
-  for (Buffer* buffer : std::visit([](auto& args) { return buffers_of(args); }, arguments))
-    plan.stand_in(*buffer);
-  co_await run_any(call, arguments);
-}
-
 // Its task runs on the service channel, but the application waits on the communicator's, as a ServiceUser:
 // a waiter that slept on the service channel would disarm it under the service thread.
 //
@@ -50,16 +55,23 @@ class AsyncRequest final : public pt2pt::Request, Task::Observer {
       : Request(comm.channel), call_(call), arguments_(std::move(arguments)) {
     owner = &comm;
     call_.channel = &runtime::service_channel();
-    call_.transport = &route_;
+    for (const Buffer* buffer : buffers()) has_long_buffer_ |= is_long(*buffer);
   }
 
   void prepare() {
     make_persistent();
-    if (runtime::rdma_netmod() == nullptr) return;
-    plan_.emplace(call_, [&](Plan& plan, Call& call) { return rehearse(plan, call, arguments_); });
+    call_.scratch = &scratch_;
+    netmod::Netmod* netmod = runtime::rdma_netmod();
+    // This leaves each buffer in the registration cache as a whole, where all its steps will find it. The
+    // request holds no registration, because the user may replace the pages between runs.
+    for (const Buffer* buffer : buffers()) {
+      if (netmod != nullptr && is_long(*buffer) && buffer->contiguous() && buffer->base != nullptr &&
+          netmod->register_memory(buffer->base, buffer->size, netmod::Access::source))
+        planned_keys.add();
+    }
   }
 
-  // A service thread that sleeps is woken by the first signal anyway. One that stands by, because the
+  // A service thread that sleeps is woken by the first message anyway. One that stands by, because the
   // application has just been polling, looks again within milliseconds; calling it back costs more than a
   // short collective takes.
   void launch() override {
@@ -68,9 +80,8 @@ class AsyncRequest final : public pt2pt::Request, Task::Observer {
       const Guard guard = call_.channel->guard();
       running_.emplace();
       call_.mismatched = false;
-      if (plan_) route_.follow(*plan_);
       perform().start(this);
-      summon = route_.has_long_steps() || call_.channel->has_work();
+      summon = has_long_buffer_ || call_.channel->has_work();
     }
     if (summon) runtime::wake_service_thread();
   }
@@ -80,6 +91,12 @@ class AsyncRequest final : public pt2pt::Request, Task::Observer {
   AtomicBarrier* atomic_barrier = nullptr;
 
  private:
+  std::vector<Buffer*> buffers() {
+    return std::visit([](auto& args) { return buffers_of(args); }, arguments_);
+  }
+  // Whether it takes more than one message.
+  static bool is_long(const Buffer& buffer) { return buffer.size > netmod::Capabilities{}.max_unfragmented; }
+
   Task perform() {
     Task task = atomic_barrier != nullptr ? atomic_barrier->pass(call_) : run_any(call_, arguments_);
     co_await task;
@@ -92,9 +109,9 @@ class AsyncRequest final : public pt2pt::Request, Task::Observer {
   }
 
   Call call_;
-  const Arguments arguments_;
-  Route route_{call_};
-  std::optional<Plan> plan_;
+  Arguments arguments_;
+  ScratchPool scratch_;
+  bool has_long_buffer_ = false;
   std::optional<runtime::ServiceUser> running_;
 };
 
@@ -120,6 +137,11 @@ pt2pt::Request* make_if(bool possible, comm::Comm& comm, const Call& call, bool 
 }
 
 }  // namespace
+
+void count_received(const pt2pt::Batch& batch) {
+  rdma_bytes.add_on(batch.channel.index, batch.rdma_bytes);
+  copied_bytes.add_on(batch.channel.index, batch.received_bytes - batch.rdma_bytes);
+}
 
 pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Barrier& arguments) {
   // Ranks may start persistent barriers in different orders, so those cannot take turns at the gate.

@@ -1,5 +1,5 @@
 // Collectives that finish while the application computes. They are the ordinary algorithms, run as tasks of
-// the service channel over a transport whose steps are RDMA reads. docs/offload.md has the whole picture.
+// the service channel over the ordinary protocols. docs/offload.md has the whole picture.
 #pragma once
 
 #include "coll/calls.hpp"

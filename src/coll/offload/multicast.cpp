@@ -86,7 +86,7 @@ Task MulticastGroup::join(runtime::Channel& channel, bool explain) {
   const auto attempt = [&] {
     try {
       if (runtime::rdma_netmod() == nullptr) throw_setup_error("no RDMA device is open");
-      if (!network_) network_ = netmod::join_multicast(*runtime::rdma_netmod(), key_);
+      if (!network_) network_ = runtime::rdma_netmod()->join_multicast(key_);
       return network_->joined();
     } catch (const std::runtime_error& error) {
       why_not = error.what();

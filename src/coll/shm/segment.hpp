@@ -73,7 +73,7 @@ class ShmCollSegment::Round {
         return true;
       }
     };
-    return Eager(*call_.channel, condition);
+    return Eager(*call_.channel, condition, call_.context);
   }
 
  public:

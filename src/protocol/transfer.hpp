@@ -1,0 +1,136 @@
+// One message's way through the protocols of wire.hpp: send.cpp has the sender's half, receive.cpp the
+// receiver's. Matching and requests are the business of the layer above. All of it needs the channel's guard.
+#pragma once
+
+#include "base/counter.hpp"
+#include "base/setting.hpp"
+#include "protocol/peer_state.hpp"
+#include "protocol/registered_buffer.hpp"
+#include "runtime/task.hpp"
+
+namespace vb::protocol {
+
+extern IntegerSetting eager_limit;
+extern Counter zero_copy_keys;
+
+class Transfer : public runtime::Outgoing, public FragmentTarget {
+ public:
+  enum class Stage : std::uint8_t {
+    idle,
+    // A send that is in its VC's backlog and has not begun. A throttle can still turn it into an RTS.
+    eager,
+    stream_start,
+    rts,
+    // A send that has begun.
+    sending,     // In the backlog, with fragments left.
+    rts_sent,    // It waits for CTS or FIN.
+    cancelling,  // The same, after a CANCEL.
+    // A receive that has matched a message whose data is still to come.
+    receiving,  // It waits for fragments.
+    reading,    // Its task reads by RDMA.
+  };
+  enum class Outcome : std::uint8_t { done, read_by_rdma, cancelled, peer_failed };
+
+  Stage stage() const { return stage_; }
+  // Unless it is idle.
+  const VirtualConnection& vc() const { return *vc_; }
+
+  void start_send(VirtualConnection& vc, Envelope envelope, const dtype::Buffer& from, bool synchronous);
+  // Takes a send back if no receive has matched it. Once its RTS has left, the receiver's answer decides.
+  void cancel_send();
+  // Ends a transfer that waits for a message of its peer, which will not come. Any other is left alone: the
+  // VC abandons what is in its backlog, and a read ends with its completions.
+  void stop_waiting(Outcome outcome);
+
+  // For the handlers of CTS, FIN and DATA.
+  void accept_cts(Token receiver, std::size_t length);
+  void accept_fin(bool cancelled);
+  void store_fragment(std::size_t offset, Bytes fragment) final;
+
+ protected:
+  ~Transfer() = default;
+  // The stage is idle again, and the object may be gone on return.
+  virtual void ended(Outcome outcome) = 0;
+
+  // A receive holds its buffer, sets `size_` and `length_` at the match, and then calls one of these two.
+  [[gnu::always_inline]] void hold(const dtype::Buffer& data) {
+    // Field by field: a wider load of what was just stored would wait for the last send's store to the ring.
+    data_.base = data.base;
+    data_.size = data.size;
+    data_.type = data.type;
+    data_.first = data.first;
+    if (data.type != nullptr) type_ = data.type;
+  }
+  // `arrived` is the part of the stream that came before the match.
+  void receive_stream(VirtualConnection& vc, Envelope envelope, Bytes arrived);
+  void receive_rendezvous(VirtualConnection& vc, Bytes rts);
+
+  dtype::Buffer data_;
+  Ref<const dtype::Datatype> type_;
+  // Bytes: moved_ <= length_ <= size_.
+  std::size_t size_ = 0;    // Of the message.
+  std::size_t length_ = 0;  // How much of it the receiver has room for.
+  Envelope sent_envelope_{};
+
+ private:
+  // What an RTS keeps registered until it is answered.
+  struct Registrations {
+    RegisteredBuffer data, list;
+  };
+
+  bool advance(VirtualConnection& vc) final;
+  void sent() final;
+  void abandoned() final { end(Outcome::peer_failed); }
+  void prepare_retry(VirtualConnection& vc) final { renew_eager_budget(vc); }
+  void register_source();
+  bool send_eagerly();
+  bool send_rts();
+  bool send_fragments();
+  runtime::Task read(Rts rts, std::vector<netmod::Segment> remote, RegisteredBuffer local);
+  void end(Outcome outcome) {
+    VB_ASSERT(stage_ != Stage::idle);
+    stage_ = Stage::idle;
+    registrations_.reset();
+    ended(outcome);
+  }
+  Token token() { return reinterpret_cast<Token>(this); }
+
+  Stage stage_ = Stage::idle;
+  std::size_t moved_ = 0;     // How much has been sent.
+  std::size_t expected_ = 0;  // Where the last fragment that will arrive ends.
+  Token receiver_ = 0;
+  VirtualConnection* vc_ = nullptr;
+  std::unique_ptr<Registrations> registrations_;
+};
+
+// For the layer that matches: what it must know of a message that has no receive yet.
+inline std::size_t size_in_rts(Bytes rts) { return load<Rts>(rts.data()).size; }
+inline Token sender_in_rts(Bytes rts) { return load<Rts>(rts.data()).sender; }
+// The fragments of the stream that has just started go to `target`.
+inline void direct_stream(VirtualConnection& vc, Envelope envelope, FragmentTarget& target) {
+  PeerState::of(vc).streams[priority_of(envelope)] = &target;
+}
+// Answers a CANCEL whose RTS has been taken out of matching.
+inline void confirm_cancel(VirtualConnection& vc, Cancel cancel) {
+  vc.send(runtime::Message::fin, Fin{cancel.sender, 1});
+}
+
+// The whole of a standard-mode send, if it can be done at once.
+[[gnu::always_inline]] inline bool send_now(VirtualConnection& vc, Envelope envelope,
+                                            const dtype::Buffer& data) {
+  PeerState& peer = PeerState::of(vc);
+  if (!data.contiguous() || data.size > vc.max_single_message || data.size > eager_limit.size() ||
+      !vc.idle() || peer.throttled != 0 || !peer.has_eager_budget() ||
+      !vc.try_send(runtime::Message::eager, envelope, data.base, data.size)) {
+    return false;
+  }
+  peer.charge_eager(data.size);
+  vc.traffic.eager.add(data.size);
+  return true;
+}
+
+// Sends an empty message at once, ahead of the VC's backlog and whatever the receiver's unexpected messages
+// take. The caller's protocol must bound how many can wait there.
+void notify(VirtualConnection& vc, Envelope envelope);
+
+}  // namespace vb::protocol
