@@ -13,6 +13,8 @@ MPI_HEADERS = {"mpi.h", "mpi-ext.h", "mpi_types.h"}
 
 
 def allowed(folder: str, header: str) -> bool:
+    if "." not in header:  # A standard header, such as <memory>.
+        return True
     if header in MPI_HEADERS:
         return folder not in ("netmod", "memory")
     target = header.split("/")[0]

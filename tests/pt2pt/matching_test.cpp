@@ -11,7 +11,7 @@
 
 namespace {
 
-using vb::pt2pt::Envelope;
+using vb::protocol::Envelope;
 
 bool fits(const Envelope& receive, const Envelope& message) {
   return receive.context == message.context &&
