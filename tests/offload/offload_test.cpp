@@ -221,7 +221,7 @@ TEST(Lab, PersistentStartsRegisterNothing) {
       Operation operation({which, 10'001, false, gaps});
       const Tally planned("coll_offload_planned_keys"), finished("coll_offloaded");
       operation.call(Way::persistent);
-      EXPECT_EQ(planned() > 0, !gaps && which != Which::barrier);
+      EXPECT_EQ(planned() > 0, !operation.gaps && which != Which::barrier);
       const Tally read("coll_offload_rdma_bytes"), offered("coll_offload_offered_keys");
       for (const int start : {1, 2, 3}) {
         operation.fill(start);
@@ -233,9 +233,9 @@ TEST(Lab, PersistentStartsRegisterNothing) {
           EXPECT_EQ(made(), 0U);
         }
       }
-      const bool has_reads = total(read()) > 0;
-      EXPECT_TRUE(gaps || has_reads == (which != Which::barrier));
-      EXPECT_EQ(total(offered()) > 0, has_reads);
+      // A rank whose doubles have gaps asks for copies instead.
+      const bool has_reads = total(read()) > 0, has_keys = total(offered()) > 0;
+      EXPECT_TRUE(gaps || (has_reads == (which != Which::barrier) && has_keys == has_reads));
       operation.expect_result(3);
       OK(MPI_Request_free(&operation.request));
     }
