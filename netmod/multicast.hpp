@@ -11,14 +11,14 @@ class Multicast {
   static constexpr std::size_t least_datagram = 1024;
 
   virtual ~Multicast() = default;
-  // Ask until it is true, before anything else. Throws if the group cannot be joined.
+  // Poll this until it is true before calling anything else. Throws if the group cannot be joined.
   virtual bool joined() = 0;
   virtual std::size_t max_datagram() const = 0;
 
-  // Room for one datagram. Null means retry; otherwise `commit` comes next.
+  // Returns room for one datagram, which `commit` must then send. Null means retry.
   virtual std::byte* reserve() = 0;
   virtual void commit(std::size_t size) = 0;
-  // Whether every datagram has left. That needs nothing of other members.
+  // Whether every datagram has left this process. Waiting for that does not depend on the other members.
   virtual bool drained() = 0;
 
   // The oldest datagram, which stays until `pop`. Empty if there is none.

@@ -30,7 +30,7 @@ using Peer = std::uint32_t;
 
 enum class [[nodiscard]] Post{
     done,    // The operation needs nothing more from the caller.
-    posted,  // It added one to the Completion, which a later poll takes off.
+    posted,  // It has incremented Completion::pending, and a later poll decrements that.
     retry,   // Nothing happened: a queue is full or the connection is not up yet. Poll, then ask again.
     failed,  // Nothing happened, and nothing will: the endpoint has failed or is closed.
 };
@@ -53,7 +53,7 @@ struct Completion {
       status = result;
     if (--pending == 0 && on_zero != nullptr) on_zero(*this);
   }
-  // Whether a post against this completion needs no further attempt. One that failed shows in `status`.
+  // Whether the caller can stop retrying this post. A failed post is recorded in `status`.
   bool settles(Post post) {
     if (post == Post::failed) status = Status::failed;
     return post != Post::retry;
@@ -65,7 +65,7 @@ struct Failure {
   static constexpr Peer all_peers = std::numeric_limits<Peer>::max();
   Peer peer;
   std::string reason;            // "The cause; the remedy", for a user to read.
-  std::exception_ptr exception;  // Instead of that, what was thrown inside a poll.
+  std::exception_ptr exception;  // Set instead of `reason` if a poll has thrown.
 };
 
 // A message is a type, a header and a payload. Those from one endpoint arrive in order, at the context of
@@ -95,7 +95,7 @@ struct Segment {
   Key key;
 };
 
-// What an endpoint can do, and the sizes at which the protocols should change their way.
+// What an endpoint can do, and the message sizes at which the protocol should change.
 struct Capabilities {
   std::size_t max_payload = 0;   // Of a message, put_copy or get_copy.
   std::size_t max_segments = 0;  // In one put or get; 0 if the endpoint has no Rdma.
@@ -139,8 +139,8 @@ class Endpoint {
 
   // Copies the payload, so it never answers `posted`.
   virtual Post send(MessageType type, Header header, const void* payload, std::size_t size) = 0;
-  // The same in two steps, to build the payload in place. If `reserve` gives null, `refusal` says why.
-  // Otherwise `commit` comes next, and answers `done` or `failed`.
+  // Sends in two steps, so that the payload can be built in place. If `reserve` returns null, `refusal` says
+  // why. Otherwise `commit` must come next, and returns `done` or `failed`.
   virtual std::byte* reserve(std::size_t size) = 0;
   virtual Post commit(MessageType type, Header header, std::size_t size) = 0;
   Post refusal() const { return usable() ? Post::retry : Post::failed; }
@@ -159,12 +159,13 @@ class Endpoint {
   virtual bool peer_exited() const { return false; }
 
   const Peer peer;
-  bool streaming = false;            // Whether the last reservation had better be written past the caches.
+  bool streaming = false;            // Whether to fill the last reservation with non-temporal stores.
   const Capabilities& capabilities;  // The netmod keeps them; endpoints that are alike may share one.
 
  private:
   friend class Context;
-  // Follows a failure or a close, perhaps several times. From then on every post must answer `failed`.
+  // Frees the endpoint's resources after a failure or a close, and may be called several times. From then on
+  // every post must return `failed`.
   virtual void release() = 0;
   bool usable_ = true;
 };
@@ -215,18 +216,20 @@ class Context {
 struct Job {
   Peer self;
   std::uint32_t size;
-  std::span<const Peer> neighbours;             // The processes on this host, this one too, in rising order.
-  unsigned channels;                            // Of this process. Channel 0 is the service thread's.
-  std::function<std::string(Peer)> address_of;  // What `address` of this netmod gave there. Slow.
+  std::span<const Peer> neighbours;  // The processes on this host, this one too, in rising order.
+  unsigned channels;                 // Of this process. Channel 0 is the service thread's.
+  // Returns what this netmod's `address` returned in that peer. It is slow, since it asks the launcher.
+  std::function<std::string(Peer)> address_of;
 };
 
 class Netmod {
  public:
   virtual ~Netmod() = default;
   virtual std::string_view name() const = 0;  // Of its row in netmod/table.hpp.
-  // What every endpoint offers at least. A window needs to know that before it has any endpoint.
+  // What every endpoint supports at least. A window needs to know that before it has any endpoint.
   virtual const Capabilities& capabilities() const = 0;
-  virtual std::string address() const = 0;  // Any bytes: up to 128, unless its role is `fallback`.
+  // What a peer needs to connect: any bytes, but at most 128 unless the netmod's role is `fallback`.
+  virtual std::string address() const = 0;
   // For the role `fabric`, one of the words in netmod/table.hpp. Ports of different fabrics cannot talk.
   virtual std::string_view fabric() const { return {}; }
   // The device, and why it was chosen, for people to read.
@@ -245,7 +248,8 @@ class Netmod {
   // reaches the contexts concerned in their own polls.
   virtual int service_descriptor() const { return -1; }
   virtual void serve() {}
-  // From now on a peer that ends is no failure, unless something for it is left undone.
+  // Called as the job finalizes. From then on a peer's exit is a failure only if an operation still needs
+  // that peer.
   virtual void expect_departures() {}
   // The last call, as the process exits.
   virtual void close() {}

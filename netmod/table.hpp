@@ -14,9 +14,9 @@ enum class Role : std::uint8_t {
   remote_jobs,  // Reaches the processes of other jobs. It is opened on first use, with arguments of its own.
 };
 
-// Throws if a setting is wrong or the system refuses. For the role `fabric` it gives null, and `why_not`, if
-// the host has no usable device or the job has no `need` of one; a device that the user named is checked even
-// then.
+// Throws if a setting is wrong or a system call fails. For the role `fabric` it returns null and sets
+// `why_not` if the host has no usable device, or if `need` is false. A device that the user named is checked
+// even then.
 using Open = std::unique_ptr<Netmod>(Job job, bool need, std::string& why_not);
 Open open_shm, open_verbs, open_ucx;
 
@@ -33,11 +33,11 @@ inline constexpr std::array table{
     Row{"tcp", "TCP", Role::remote_jobs, nullptr},
 };
 
-// What `Netmod::fabric` may say.
+// The values that `Netmod::fabric` may return.
 inline constexpr std::string_view infiniband = "InfiniBand", roce = "RoCE";
 inline constexpr std::array fabrics{infiniband, roce};
 
-// The table's size for a netmod that has no row, as in a test.
+// Returns the table's size for a netmod that has no row, such as one made by a test.
 constexpr std::size_t row_number(std::string_view name) {
   return static_cast<std::size_t>(std::ranges::find(table, name, &Row::name) - table.begin());
 }

@@ -1,6 +1,7 @@
-// What a process's shared segment holds. For each channel: a doorbell, one ring of slots for every
-// neighbour to send into, and the pool of chunks from which this process sends longer payloads. The last of
-// those are shuttles, which it gives away (shuttles.hpp).
+// The layout of a process's shared segment. For each channel it holds a doorbell, one ring of slots for every
+// neighbour to send into, and the pool of chunks from which this process sends payloads that do not fit a
+// slot. The pool's last chunks are shuttles: chunks that belong to one pair of ranks, and that either of the
+// two may fill (shuttles.hpp).
 #pragma once
 
 #include <atomic>
@@ -16,10 +17,10 @@ namespace vb::netmod::shm {
 inline constexpr std::size_t separation = 2 * cache_line;
 inline constexpr std::size_t chunk_size = 32768;
 
-// Where a payload lies that does not fit its slot.
+// The location of a payload that does not fit its slot.
 struct PayloadRef {
   enum Kind : std::uint32_t { pool_chunk, senders_shuttle, receivers_shuttle };
-  std::uint32_t offset;  // In the receiver's pool for the last kind, and otherwise in the sender's.
+  std::uint32_t offset;  // Into the receiver's pool for `receivers_shuttle`, and otherwise into the sender's.
   Kind kind;
 };
 
@@ -34,11 +35,13 @@ struct alignas(cache_line) Slot {
 static_assert(sizeof(Slot) == cache_line && chunk_size <= UINT16_MAX);
 
 struct Ring {
-  alignas(separation) std::atomic<std::uint32_t> consumed;  // Frees slots and chunks for the sender.
+  // The count of messages that the receiver has handled. It tells the sender which slots and chunks are free.
+  alignas(separation) std::atomic<std::uint32_t> consumed;
   SharedMemory::Name sender;  // Written before the sender's entry in the sender list.
   Slot* slots() { return reinterpret_cast<Slot*>(this + 1); }
 };
 
+// How senders announce themselves to a channel's owner, and wake it. `armed` is nonzero while it may sleep.
 struct Doorbell {
   alignas(separation) std::atomic<std::uint32_t> armed;
   std::atomic<std::uint32_t> senders;  // How many entries of the sender list are claimed.
@@ -49,7 +52,7 @@ struct Doorbell {
   }
 };
 
-// Stands at the start of the segment, since neighbours may be set to other sizes.
+// The sizes of a segment's parts. They are stored at its start, because neighbours may have other settings.
 struct Geometry {
   std::size_t neighbours, channels, slots, chunks, shuttles;
 

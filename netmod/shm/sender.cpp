@@ -12,8 +12,9 @@ namespace {
 Counter shuttled{Category::shm, "shm_shuttled_payloads",
                  "Payloads that went in a chunk which had just come from their receiver."};
 
-// Shorter payloads gain nothing from a tour of the pool, and would pay for touching all its pages.
-constexpr std::size_t least_long = 4096;
+// Payloads of this size or more may cycle through the whole pool (see Pool). Shorter ones reuse a few chunks,
+// because they would gain nothing and would pay for touching all the pool's pages.
+constexpr std::size_t least_cycled_payload = 4096;
 
 void prefetch_for_write(const Slot* slot) {
 #if defined(__x86_64__)
@@ -43,11 +44,11 @@ void Pool::give_back(Chunk& chunk) {
 }
 
 Sender::Sender(Peer peer, const Area& target, std::size_t index, const SharedMemory::Name& own, Pool& pool,
-               Shuttles& shuttles, int socket, bool target_sleeps_long)
+               Shuttles& shuttles, int socket, bool target_has_no_timeout)
     : Endpoint(peer, shm_capabilities),
       slots_(target.ring(index).slots()),
       mask_(static_cast<std::uint32_t>(target.geometry.slots - 1)),
-      target_sleeps_long_(target_sleeps_long),
+      target_has_no_timeout_(target_has_no_timeout),
       doorbell_(target.doorbell()),
       ring_(target.ring(index)),
       pool_(pool),
@@ -57,7 +58,7 @@ Sender::Sender(Peer peer, const Area& target, std::size_t index, const SharedMem
   pool.senders.push_back(this);
   ring_.sender = own;
   doorbell_.sender_list()[doorbell_.senders.fetch_add(1)].store(static_cast<std::uint32_t>(index + 1));
-  // The target may have gone to sleep at this entry while it was blank, with later ones behind it.
+  // The target may have seen this entry still blank and gone to sleep, without reading the entries after it.
   ring_doorbell();
 }
 
@@ -67,14 +68,15 @@ Sender::Sender(Peer peer, const Area& target, std::size_t index, const SharedMem
   slot.size = static_cast<std::uint16_t>(size);
   slot.type = type;
   slot.header = header;
-  // Only a full barrier rules out that this misses the target's arming while the target misses the message.
-  // It would stall every send, so it is kept for the one sleeper that has no timeout.
-  if (target_sleeps_long_) [[unlikely]] {
+  // Without a full barrier, this thread could miss that the target has armed its doorbell while the target
+  // misses the message. A barrier would stall every send, so it is used only towards the service thread,
+  // which alone sleeps without a timeout.
+  if (target_has_no_timeout_) [[unlikely]] {
     slot.number.store(++sent_);
   } else {
     slot.number.store(++sent_, std::memory_order_release);
   }
-  // Asking early for a line that the receiver does not poll yet lets a stream's stores overlap.
+  // Prefetching a slot that the receiver is not polling yet lets the stores of consecutive sends overlap.
   prefetch_for_write(&slots_[(sent_ + 3) & mask_]);
   if (doorbell_.armed.load() != 0) [[unlikely]]
     ring_doorbell();
@@ -150,8 +152,8 @@ std::byte* Sender::take_shuttle() {
 }
 
 bool Sender::take_chunk(std::size_t size) {
-  const bool touring = size >= least_long && !distance_.makes_reuse_cheap();
-  if (!touring && held_count_ >= (size < least_long ? 2 : 8)) {
+  const bool cycles_pool = size >= least_cycled_payload && !distance_.makes_reuse_cheap();
+  if (!cycles_pool && held_count_ >= (size < least_cycled_payload ? 2 : 8)) {
     consumed_ = ring_.consumed.load(std::memory_order_acquire);
     if (oldest_is_free()) {
       held_.push_back(*(current_ = held_.pop_front()));
@@ -164,7 +166,7 @@ bool Sender::take_chunk(std::size_t size) {
     for (Sender* sender : pool_.senders) sender->reclaim();
   }
   if (held_count_ >= pool_.quota || (held_count_ > 0 && pool_.free.empty())) return false;
-  if (touring) pool_.prefault.count(chunk_size, {pool_.memory, pool_.common * chunk_size});
+  if (cycles_pool) pool_.prefault.count(chunk_size, {pool_.memory, pool_.common * chunk_size});
   current_ = pool_.free.pop_front();
   if (current_ == nullptr) {
     current_ = pool_.spare.back();

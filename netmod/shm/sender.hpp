@@ -19,22 +19,23 @@ struct Chunk {
   Hook<Chunk> hook;
 };
 
-// A channel's chunks, shared by its senders. They are reused oldest first, so that by then the receiver's
-// copy has left its L2 cache and need not be taken back line by line.
+// A channel's chunks, shared by its senders. They are reused oldest first. By then the receiver's L2 cache
+// has evicted its copy, so writing the chunk does not have to invalidate that line by line.
 struct Pool {
   Pool(const Area& area, unsigned channel);
   void give_back(Chunk& chunk);
 
   const unsigned channel;
   std::byte* const memory;
-  const std::size_t common;  // The chunks after these are spare.
-  const std::size_t quota;   // The most that one receiver may hold.
+  const std::size_t common;  // The number of ordinary chunks; the rest go in `spare`.
+  const std::size_t quota;   // The most chunks that one receiver may hold.
   std::vector<Chunk> chunks;
   List<Chunk> free;
-  // One for each neighbour, so that slow receivers block no other. They take no memory until that happens.
+  // One extra chunk for each neighbour, so that slow receivers cannot block the sends to another. Their pages
+  // stay untouched until the ordinary chunks run out.
   std::vector<Chunk*> spare;
   std::vector<Sender*> senders;
-  std::size_t shuttles_left;  // That have not been given away.
+  std::size_t shuttles_left;  // Shuttles that are not yet assigned to a neighbour.
   Prefault prefault;
 };
 
@@ -42,7 +43,7 @@ class Sender final : public Endpoint {
  public:
   // Enters this process, neighbour `index`, in the sender list of `target`. `socket` is any datagram socket.
   Sender(Peer peer, const Area& target, std::size_t index, const SharedMemory::Name& own, Pool& pool,
-         Shuttles& shuttles, int socket, bool target_sleeps_long);
+         Shuttles& shuttles, int socket, bool target_has_no_timeout);
 
   Post send(MessageType type, Header header, const void* payload, std::size_t size) override;
   std::byte* reserve(std::size_t size) override;
@@ -63,17 +64,18 @@ class Sender final : public Endpoint {
   std::byte* take_shuttle();
   bool take_chunk(std::size_t size);
   void reclaim();
-  // Counted back from the newest message, so that the counts may wrap.
+  // Both distances are measured back from the newest message, so that the counters may wrap.
   bool oldest_is_free() const { return sent_ - held_.front()->last_message >= sent_ - consumed_; }
   Slot& next_slot() { return slots_[sent_ & mask_]; }
 
   Slot* const slots_;
   const std::uint32_t mask_;
-  // Messages, modulo 2^32. Those from `consumed_` up to `sent_` may still be in the ring, so the two differ
-  // by at most its size.
+  // These count messages, modulo 2^32. Those from `consumed_` up to `sent_` may still be in the ring, so the
+  // two differ by at most its size.
   std::uint32_t sent_ = 0;
-  std::uint32_t consumed_ = 0;  // As last read: the receiver's line is touched only when room runs out.
-  const bool target_sleeps_long_;
+  // A cached copy of the ring's counter, which is read again only when room runs out.
+  std::uint32_t consumed_ = 0;
+  const bool target_has_no_timeout_;
   Doorbell& doorbell_;
   Ring& ring_;
   Pool& pool_;

@@ -52,7 +52,8 @@ class Shm final : public Netmod {
     return static_cast<std::size_t>(std::ranges::lower_bound(job.neighbours, peer) - job.neighbours.begin());
   }
 
-  // Maps the neighbour's segment on first use, or throws. A neighbour that has connected has left its `name`.
+  // Maps the neighbour's segment on first use, or throws. A neighbour that has connected has written its
+  // segment's `name` into its ring, which saves asking the launcher.
   Area attach(std::size_t index, unsigned channel, const SharedMemory::Name* name = nullptr) {
     const std::lock_guard lock(mutex_);
     if (!segments_.contains(index)) {
@@ -113,10 +114,11 @@ class ShmContext final : public Context {
     }
   }
 
-  // One message from each ring: the caller can stop as soon as it has what it waits for.
+  // Takes at most one message from each ring, so that the caller can stop as soon as it has what it waits
+  // for.
   bool progress() override {
     if (doorbell_.senders.load(std::memory_order_relaxed) != incoming_.size()) [[unlikely]]
-      admit();
+      add_new_senders();
     bool progressed = false;
     for (IncomingRing& incoming : incoming_) {
       const Slot& slot = incoming.ring->slots()[incoming.consumed & mask_];
@@ -143,7 +145,7 @@ class ShmContext final : public Context {
   // loads only acquire, so without the fence they could pass the store, and each side miss the other's.
   void arm() override {
     doorbell_.armed.exchange(1);
-#if !defined(__SANITIZE_THREAD__)  // It refuses fences.
+#if !defined(__SANITIZE_THREAD__)  // ThreadSanitizer does not support fences.
     std::atomic_thread_fence(std::memory_order_seq_cst);
 #endif
   }
@@ -168,7 +170,7 @@ class ShmContext final : public Context {
     receiver.handlers[slot.type](receiver, incoming.peer, slot.header, {payload, slot.size});
   }
 
-  [[gnu::noinline]] void admit() {
+  [[gnu::noinline]] void add_new_senders() {
     while (incoming_.size() < doorbell_.senders.load()) {
       const std::uint32_t entry = doorbell_.sender_list()[incoming_.size()].load();
       if (entry == 0) return;  // Claimed but not yet written.
@@ -186,7 +188,7 @@ class ShmContext final : public Context {
     }
   }
 
-  // False if that has failed the endpoint.
+  // Returns false, and fails the endpoint, if the sender's pool cannot be mapped.
   [[gnu::cold, gnu::noinline]] bool map_pool(IncomingRing& incoming) {
     try {
       incoming.pool = shm_.attach(shm_.index_of(incoming.peer), channel_, &incoming.ring->sender).pool();

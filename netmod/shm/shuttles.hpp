@@ -1,30 +1,33 @@
-// Chunks that go back and forth between two neighbours.
+// A shuttle is a 32 KiB payload buffer that two ranks of a node pass back and forth: whichever rank has last
+// received a message in it uses it for its own next message to the other.
 //
-// To write a chunk that its last reader still has in cache, a core must first take every line back. That
-// reader can write it at no such cost. So a shuttle belongs to whoever received it last, and carries that
-// rank's next long payload the other way. While traffic runs one way, the shuttles rest with the receiver.
+// This saves cache misses. A core that refills a buffer which another core has just read must first
+// invalidate every line in that core's cache, whereas the reader can write it at no such cost. If traffic
+// runs only one way, the shuttles collect at the receiver, and the sender uses ordinary pool chunks.
 #pragma once
 
 #include "netmod/shm/layout.hpp"
 
 namespace vb::netmod::shm {
 
-// Those of a pair's shuttles that are at this end, oldest first, each placed as this end would send it.
+// The shuttles that this rank holds for one neighbour, oldest first. Each PayloadRef is stored in the form in
+// which this rank would send it.
 class Shuttles {
  public:
-  static constexpr unsigned most_given = 8;          // By each end.
-  static constexpr std::size_t least_payload = 512;  // The lines of a shorter one are taken back all at once.
+  static constexpr unsigned most_given = 8;  // How many shuttles each rank of a pair contributes.
+  // A shorter payload gains nothing, because its few cache misses overlap.
+  static constexpr std::size_t least_payload = 512;
 
   bool empty() const { return first_ == end_; }
-  PayloadRef take() { return places_[first_++ % places_.size()]; }
+  PayloadRef take() { return refs_[first_++ % refs_.size()]; }
   void keep(PayloadRef received) {
     const bool own = received.kind == PayloadRef::receivers_shuttle;
-    places_[end_++ % places_.size()] = {received.offset,
-                                        own ? PayloadRef::senders_shuttle : PayloadRef::receivers_shuttle};
+    refs_[end_++ % refs_.size()] = {received.offset,
+                                    own ? PayloadRef::senders_shuttle : PayloadRef::receivers_shuttle};
   }
 
  private:
-  std::array<PayloadRef, std::size_t{2} * most_given> places_{};
+  std::array<PayloadRef, std::size_t{2} * most_given> refs_{};
   unsigned first_ = 0, end_ = 0;
 };
 

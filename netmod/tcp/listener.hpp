@@ -1,7 +1,7 @@
-// A listening socket that anyone can reach. A caller's first bytes are its greeting, which starts with the
-// listener's secret. Callers that have not greeted delay nobody, and hold only a few descriptors: when one
-// more comes, the oldest is dropped. That can hit a real caller, so a real caller waits for an answer to its
-// greeting, and dials again if the connection ends first.
+// A listening socket that anyone can reach. A client's first bytes are its greeting, which starts with the
+// listener's secret. Connections that have not sent a greeting delay nobody and hold only a few descriptors:
+// when one more comes, the oldest is dropped. That can hit a legitimate client, so a client waits for a reply
+// to its greeting, and connects again if the connection ends first.
 #pragma once
 
 #include <list>
@@ -12,7 +12,7 @@
 
 namespace vb::netmod::tcp {
 
-// How often a caller dials before it concludes that its secret is wrong.
+// How often a client connects before it concludes that its secret is wrong.
 inline constexpr int most_dials = 100;
 
 class Listener {
@@ -22,10 +22,11 @@ class Listener {
 
   // Readable when `answer` has something to do.
   int descriptor() const { return poller_.get(); }
-  // The connection of a caller who knows the secret, with its `greeting`; or nothing, if none waits. It does
-  // not block, and any thread may call it. Throws only if real callers have used up the descriptors.
+  // Returns the connection of a client that knows the secret, and fills in its `greeting`; or nothing, if
+  // none waits. It does not block, and any thread may call it. Throws only if legitimate connections have
+  // used up the descriptors.
   Descriptor answer(void* greeting);
-  // Turns away those that wait, and all later callers.
+  // Drops the connections that wait, and refuses all later ones.
   void shut();
 
   SocketAddress place{};
@@ -33,13 +34,13 @@ class Listener {
 
  private:
   void accept_one();
-  Descriptor remove(int call);
+  Descriptor remove(int connection);
 
   const std::size_t greeting_size_;
   const Descriptor socket_, poller_;
   std::mutex mutex_;
   std::list<Descriptor> ungreeted_;  // Oldest first.
-  Descriptor spare_;                 // Makes room for a caller when the application has taken all others.
+  Descriptor reserve_descriptor_;    // Closed to make room when descriptors have run out.
 };
 
 }  // namespace vb::netmod::tcp

@@ -15,9 +15,10 @@ struct SocketAddress {
 
 // These throw if the system refuses.
 Descriptor listen_anywhere(SocketAddress& chosen);
-// The connection is made, or found to be refused, by the time that it can be written to.
+// Starts to connect. Once the socket is writable, the connection has been made or refused.
 Descriptor dial(SocketAddress place);
-// Whether a call that failed with this errno, or 0 for the end of its data, had reached a listener.
+// Whether a connection that ended with this errno (0 for end of file) had reached a listener, which then
+// dropped it.
 bool was_dropped(int error);
 
 using vb::random_number;

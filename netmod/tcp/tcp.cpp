@@ -1,5 +1,6 @@
-// A channel has a connection to each peer that it sends to, and another from each that it hears. So calls
-// never cross, and a process that ends with unread data resets none that carries its own.
+// Connections are one-way: a channel has one to each peer that it sends to, and another from each peer that
+// sends to it. So two peers that connect at once do not race. And when a process exits with unread data, the
+// TCP reset that follows cannot destroy data that it has sent.
 #include "netmod/tcp/tcp.hpp"
 
 #include <linux/sockios.h>
@@ -23,45 +24,46 @@ namespace {
 constexpr std::size_t max_payload = 32768;
 constexpr Capabilities tcp_capabilities{.max_payload = max_payload};
 
-std::string loss_of(const Identity& peer) {
+std::string failure_text(const Identity& peer) {
   return fmt::format(
       "rank {} of a connected job has ended or cannot be reached; see that job's output, and "
       "VERBENA_TCP_INTERFACE",
       peer.rank);
 }
 
-// The listener's side answers it with one byte.
+// The first bytes on a connection. The listening side replies with one byte.
 struct Hello {
   std::uint64_t secret, channel;
   Identity from;
 };
 
 struct Frame {
-  static constexpr std::uint32_t goodbye = message_types;  // Until the next message, the sender may end.
+  // A frame of this type says that the sender may exit without that being a failure, until it sends again.
+  static constexpr std::uint32_t goodbye = message_types;
   std::size_t length() const { return sizeof(Frame) + round_up(size, alignof(Frame)); }
   std::uint32_t type, size;
   Header header;
 };
 
-class Watched {
+class EventHandler {
  public:
-  virtual ~Watched() = default;
+  virtual ~EventHandler() = default;
   virtual void on_event(std::uint32_t events) = 0;
 };
 
-void watch(int poller, int operation, int socket, std::uint32_t events, Watched* watched) {
-  epoll_event event{events, {.ptr = watched}};
+void watch(int poller, int operation, int socket, std::uint32_t events, EventHandler* handler) {
+  epoll_event event{events, {.ptr = handler}};
   if (epoll_ctl(poller, operation, socket, &event) != 0)
     throw_setup_error("epoll_ctl: {}", errno_text(errno));
 }
 
-// A child of fork may hold the socket too, so closing it would not end its events.
+// A child of fork may hold the socket too, so closing it would not remove it from the epoll set.
 void close_socket(int poller, Descriptor& socket) {
   watch(poller, EPOLL_CTL_DEL, socket.get(), 0, nullptr);
   socket = {};
 }
 
-class SendSocket final : public Endpoint, Watched {
+class SendSocket final : public Endpoint, EventHandler {
  public:
   SendSocket(Context& context, Peer peer, const Hello& hello, const PeerResolver& resolver)
       : Endpoint(peer, tcp_capabilities),
@@ -80,7 +82,8 @@ class SendSocket final : public Endpoint, Watched {
     copy_bytes(place, payload, size);
     return commit(type, header, size);
   }
-  // Only when the kernel has room: a sender whose call has ended may never come back to pass on a rest.
+  // Succeeds only when the socket has room, because after its MPI call has returned the sender may never poll
+  // again to write a remainder.
   std::byte* reserve(std::size_t size) override {
     if (!usable() || (socket_ && stage_ != Stage::answered)) return nullptr;
     pollfd room{socket_.get(), POLLOUT};
@@ -94,8 +97,8 @@ class SendSocket final : public Endpoint, Watched {
   Post commit(MessageType type, Header header, std::size_t size) override {
     const Frame frame{type, static_cast<std::uint32_t>(size), header};
     std::memcpy(queue_.data(), &frame, sizeof frame);
-    needed_ = type != Frame::goodbye && !resolver_.dispensable(type);
-    said_goodbye_ = type == Frame::goodbye || (said_goodbye_ && !needed_);
+    must_arrive_ = type != Frame::goodbye && !resolver_.dispensable(type);
+    said_goodbye_ = type == Frame::goodbye || (said_goodbye_ && !must_arrive_);
     flush();
     return usable() ? Post::done : Post::failed;
   }
@@ -149,7 +152,7 @@ class SendSocket final : public Endpoint, Watched {
     }
   }
 
-  // Without a socket, the next message that is needed reports the loss.
+  // Once the socket is closed, the next message that must arrive reports the failure.
   void on_event(std::uint32_t events) override {
     if (stage_ != Stage::answered) return greet();
     if ((events & (EPOLLRDHUP | EPOLLERR | EPOLLHUP)) != 0) close_socket(poller_, socket_);
@@ -160,7 +163,7 @@ class SendSocket final : public Endpoint, Watched {
     const ssize_t sent =
         queue_.empty() ? 0 : ::send(socket_.get(), queue_.data(), queue_.size(), MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN && errno != EINTR) {
-      if (needed_) return context_.report_failure(*this, loss_of(resolver_.identity_of(peer)));
+      if (must_arrive_) return context_.report_failure(*this, failure_text(resolver_.identity_of(peer)));
       queue_.clear();
     }
     if (sent > 0) queue_.erase(queue_.begin(), queue_.begin() + sent);
@@ -180,7 +183,7 @@ class SendSocket final : public Endpoint, Watched {
   Stage stage_ = Stage::dialled;
   int dials_ = 0;
   std::vector<std::byte> queue_;
-  bool needed_ = false;  // The message in the queue must arrive.
+  bool must_arrive_ = false;  // The message in the queue must arrive.
   bool blocked_ = false;
   bool said_goodbye_ =
       true;  // No message that must arrive has been sent since the hello or the last goodbye.
@@ -189,7 +192,7 @@ class SendSocket final : public Endpoint, Watched {
 // The endpoint to a peer, whether or not this process has sent to it.
 using FindEndpoint = std::function<Endpoint&()>;
 
-class ReceiveSocket final : public Watched {
+class ReceiveSocket final : public EventHandler {
  public:
   ReceiveSocket(Context& context, Descriptor socket, FindEndpoint endpoint, const PeerResolver& resolver)
       : context_(context),
@@ -198,7 +201,7 @@ class ReceiveSocket final : public Watched {
         endpoint_(std::move(endpoint)),
         resolver_(resolver) {}
   std::atomic<bool> ended{false};
-  // From then on it belongs to the thread that polls.
+  // After this, only the thread that polls the channel may use the object.
   void start() { watch(poller_, EPOLL_CTL_ADD, socket_.get(), EPOLLIN, this); }
   void shut() { shutdown(socket_.get(), SHUT_RDWR); }
 
@@ -208,7 +211,7 @@ class ReceiveSocket final : public Watched {
     if (got < 0 && (errno == EAGAIN || errno == EINTR)) return;
     Endpoint& endpoint = endpoint_();
     if (got <= 0 && !said_goodbye_)
-      context_.report_failure(endpoint, loss_of(resolver_.identity_of(endpoint.peer)));
+      context_.report_failure(endpoint, failure_text(resolver_.identity_of(endpoint.peer)));
     if (got <= 0 || !endpoint.usable()) return end();
     Receiver& receiver = context_.receiver;
     Bytes rest(bytes_.data(), filled_ + got);
@@ -263,11 +266,11 @@ class TcpContext final : public Context {
     socket.connect_once();
     return socket;
   }
-  // One at a time, since an event may end the object of another.
+  // Handles one event at a time, since handling one may destroy the object of another.
   bool progress() override {
     epoll_event event{};
     if (epoll_wait(descriptor(), &event, 1, 0) != 1) return false;
-    static_cast<Watched*>(event.data.ptr)->on_event(event.events);
+    static_cast<EventHandler*>(event.data.ptr)->on_event(event.events);
     return true;
   }
   void arm() override {}
@@ -279,7 +282,7 @@ class TcpContext final : public Context {
     return all;
   }
 
-  // With the service channel's guard, whichever channel this is.
+  // The caller holds the service channel's guard, and not necessarily this channel's.
   void adopt(Descriptor socket, const Identity& from) {
     incoming_.remove_if([](const ReceiveSocket& connection) { return connection.ended.load(); });
     const FindEndpoint find = [this, peer = resolver_.admit(from)]() -> Endpoint& { return socket_to(peer); };
@@ -304,7 +307,7 @@ class TcpContext final : public Context {
   std::list<ReceiveSocket> incoming_;
 };
 
-class Tcp final : public Netmod, Watched {
+class Tcp final : public Netmod, EventHandler {
  public:
   Tcp(Identity& own, unsigned channels, PeerResolver resolver)
       : own_(own), resolver_(resolver), contexts_(channels) {
@@ -321,8 +324,8 @@ class Tcp final : public Netmod, Watched {
     if (channel == 0) watch(context->descriptor(), EPOLL_CTL_ADD, listener_.descriptor(), EPOLLIN, this);
     return context;
   }
-  // The process may yet wait for a job that it has spawned. To that job it must look as if it had ended, or
-  // the job could wait for an answer in turn.
+  // This process may still wait for a job that it has spawned. That job must see it as exited, or each could
+  // wait for the other.
   void close() override {
     listener_.shut();
     for (TcpContext* context : contexts_) context->shut();
@@ -332,9 +335,10 @@ class Tcp final : public Netmod, Watched {
   void on_event(std::uint32_t /*events*/) override {
     try {
       Hello hello{};
-      Descriptor call = listener_.answer(&hello);
-      if (call && hello.channel < contexts_.size() && ::send(call.get(), "!", 1, MSG_NOSIGNAL) == 1)
-        contexts_[hello.channel]->adopt(std::move(call), hello.from);
+      Descriptor connection = listener_.answer(&hello);
+      if (connection && hello.channel < contexts_.size() &&
+          ::send(connection.get(), "!", 1, MSG_NOSIGNAL) == 1)
+        contexts_[hello.channel]->adopt(std::move(connection), hello.from);
     } catch (const std::runtime_error& error) {
       contexts_[0]->report_failure_of_all(error.what());
     }

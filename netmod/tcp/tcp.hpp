@@ -6,23 +6,24 @@
 
 namespace vb::netmod::tcp {
 
-// What any job knows a process by.
+// Identifies a process to any job.
 struct Identity {
   std::uint64_t job;
   std::uint32_t rank, node;
   SocketAddress place;
-  std::uint64_t secret;  // A connection must quote it.
+  std::uint64_t secret;  // A client must send it in its greeting.
 };
 
-// The caller's numbers for the processes of other jobs. Any thread may ask.
+// Translates between identities and the runtime's Peer numbers. Any thread may call it.
 struct PeerResolver {
   Peer (*admit)(const Identity& identity);
   Identity (*identity_of)(Peer peer);
-  // Whether a message of that type may well find that its receiver has finished.
+  // Whether a message of that type may be dropped silently if its receiver has finished.
   bool (*dispensable)(MessageType type);
 };
 
-// Fills in the place and the secret. Channel 0 must be opened last, since it accepts the connections of all.
+// Fills in `own.place` and `own.secret`. Channel 0 must be opened last, since it accepts the connections of
+// all channels.
 std::unique_ptr<Netmod> open(Identity& own, unsigned channels, PeerResolver resolver);
 
 }  // namespace vb::netmod::tcp

@@ -9,7 +9,7 @@ Counter rdma_bytes{Category::ucx, "ucx_rdma_bytes", "Bytes given to UCX's put an
 Counter atomics{Category::ucx, "ucx_atomics",
                 "Atomic operations sent over UCX, which the target's CPU carries out."};
 
-// The peer's service thread takes in whatever arrives, so only credits bound what waits there.
+// The peer's service thread queues whatever arrives, so only credits bound the memory that takes.
 constexpr std::uint32_t most_unhandled_bytes = 256 << 10;
 constexpr std::size_t most_buffered_bytes = 1 << 20;
 constexpr std::uint32_t most_operations = 128;
@@ -34,8 +34,8 @@ bool Connection::has_room() {
   return !fenced_ && (operations_ == 0 || (operations_ < most_operations && buffered_ < most_buffered_bytes));
 }
 
-bool Connection::settled() {
-  if (!written_.empty() && !std::exchange(settling_, true)) {
+bool Connection::puts_flushed() {
+  if (!written_.empty() && !std::exchange(flushing_, true)) {
     Operation* flush = begin(Kind::flush, 0).release();
     worker_.post(*flush, [&](auto& parameters) { return worker_.ucp.ep_flush_nbx(remote_.ep, &parameters); });
     worker_.release(flush);
@@ -52,7 +52,7 @@ Operation::Owned Connection::begin(Kind kind, std::size_t size, Completion* comp
   buffered_ += size;
   if (kind == Kind::read) {
     ++reads_;
-    unread_ = {};
+    last_unflushed_byte_ = {};
   }
   return operation;
 }
@@ -64,7 +64,7 @@ void Connection::ended(Operation& operation) {
   if (operation.kind == Kind::read) --reads_;
   if (operation.kind == Kind::flush) {
     written_.clear();
-    settling_ = false;
+    flushing_ = false;
   }
   ReceiveQueue& queue = worker_.receive_queues[channel_];
   if (operation.completion != nullptr) queue.completions.emplace_back(operation.completion, operation.status);
@@ -73,7 +73,7 @@ void Connection::ended(Operation& operation) {
 
 bool Connection::drained() {
   return !usable() || remote_.failure != UCS_OK ||
-         (settled() && worker_.delivered(remote_) && operations_ == 0);
+         (puts_flushed() && worker_.delivered(remote_) && operations_ == 0);
 }
 
 Post Connection::send(MessageType type, Header header, const void* payload, std::size_t size) {
@@ -85,7 +85,8 @@ Post Connection::send(MessageType type, Header header, const void* payload, std:
 
 std::byte* Connection::reserve(std::size_t size) {
   const Guard guard = worker_.guard();
-  if (!departed() && (!has_room() || remote_.unhandled_bytes[channel_] >= most_unhandled_bytes || !settled()))
+  if (!departed() &&
+      (!has_room() || remote_.unhandled_bytes[channel_] >= most_unhandled_bytes || !puts_flushed()))
     return nullptr;
   reserved_ = begin(Kind::message, sizeof(Frame) + size);
   return reserved_->bytes() + sizeof(Frame);
@@ -100,7 +101,7 @@ Post Connection::commit(MessageType type, Header header, std::size_t size) {
   return Post::done;
 }
 
-// The channels share one UCP endpoint to a peer, so that goes with the last of their connections.
+// The channels share one UCP endpoint to a peer, which is closed with the last of their connections.
 void Connection::release() {
   const Guard guard = worker_.guard();
   if (!std::exchange(released_, true) && --remote_.open_connections == 0) worker_.disconnect(remote_);
@@ -108,34 +109,35 @@ void Connection::release() {
 
 void Connection::handled(const Frame& frame) {
   heard_ = true;
-  owed_ += frame.length();
-  if (owed_ < most_unhandled_bytes / 4) return;
+  credit_to_return_ += frame.length();
+  if (credit_to_return_ < most_unhandled_bytes / 4) return;
   const Guard guard = worker_.guard();
   worker_.send_control(
-      remote_, {.kind = Frame::Kind::credit, .channel = channel_, .header = {std::exchange(owed_, 0)}});
+      remote_,
+      {.kind = Frame::Kind::credit, .channel = channel_, .header = {std::exchange(credit_to_return_, 0)}});
 }
 
-// Puts need their order only where they overlap.
+// Two puts need ordering only if they overlap.
 ucp_rkey_h Connection::key_to_write(Remote to, std::size_t length) {
   const Range range{to.address, to.address + length};
   const auto overlaps = [&](Range other) { return other.start < range.end && range.start < other.end; };
   ucp_rkey_h key = has_room() ? worker_.rkey(remote_, to, length) : nullptr;
   const bool waits =
-      settling_ || written_.size() == most_written_ranges || std::ranges::any_of(written_, overlaps);
-  if (key == nullptr || (waits && !settled())) return nullptr;
+      flushing_ || written_.size() == most_written_ranges || std::ranges::any_of(written_, overlaps);
+  if (key == nullptr || (waits && !puts_flushed())) return nullptr;
   if (!written_.empty() && written_.back().end == range.start) {
     written_.back().end = range.end;
   } else {
     written_.push_back(range);
   }
-  unread_ = {range.end - 1, to.key};
+  last_unflushed_byte_ = {range.end - 1, to.key};
   rdma_bytes.add_on(channel_, length);
   return key;
 }
 
 ucp_rkey_h Connection::key_to_read(Remote from, std::size_t length) {
   ucp_rkey_h key = has_room() ? worker_.rkey(remote_, from, length) : nullptr;
-  return key != nullptr && settled() ? key : nullptr;
+  return key != nullptr && puts_flushed() ? key : nullptr;
 }
 
 Post Connection::put(std::span<const Segment> from, Remote to, Completion& completion) {
@@ -199,7 +201,7 @@ Post Connection::get_copy(std::span<std::byte> to, Remote from, Completion& comp
 Post Connection::atomic(Key key, Atomic asked, void* old, Completion& completion) {
   const Guard guard = worker_.guard();
   if (old == nullptr && departed()) return Post::done;
-  if (!has_room() || !settled()) return refusal();
+  if (!has_room() || !puts_flushed()) return refusal();
   Operation* operation = begin(Kind::read, 0, &completion).release();
   operation->result = old;
   remote_.atomics.insert(operation);
@@ -224,13 +226,14 @@ void Connection::fence() {
   fenced_ = reads_ != 0;
 }
 
-// UCX's flush may mean only that the target's adapter has the data. The answer to a later read means more.
+// UCX's flush may mean only that the target's adapter has the data. The reply to a later read proves that it
+// is in memory.
 Post Connection::flush(Completion& completion) {
   if (!usable()) return Post::failed;
   const Guard guard = worker_.guard();
-  if (unread_.key != 0) {
+  if (last_unflushed_byte_.key != 0) {
     const Segment byte{reinterpret_cast<std::uintptr_t>(&scratch_), 1, 0};
-    return read({&byte, 1}, unread_, completion);
+    return read({&byte, 1}, last_unflushed_byte_, completion);
   }
   fenced_ = reads_ != 0;
   return fenced_ ? Post::retry : Post::done;

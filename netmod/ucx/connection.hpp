@@ -1,5 +1,5 @@
-// One channel's traffic to one peer. UCP orders nothing, so what must follow a put waits until that has
-// arrived, and what follows a fence waits for the answers before it.
+// One channel's traffic to one peer. UCP guarantees no order. So an operation that must follow a put waits
+// until the put has been flushed, and one that follows a fence waits for the replies to earlier reads.
 #pragma once
 
 #include "netmod/ucx/worker.hpp"
@@ -46,14 +46,15 @@ class Connection final : public Endpoint, Rdma {
 
   void release() override;
   Post atomic(Key key, Atomic asked, void* old, Completion& completion);
-  // The rest needs the worker's lock.
-  // Whether the peer has finished. What only goes to it is then dropped, and what needs an answer is a fault.
+  // Whether the peer has exited in good order. Operations that need no reply are then dropped, and the others
+  // fail.
   bool departed() const {
     return usable() && remote_.failure != UCS_OK && remote_.fault.empty() && worker_.closing;
   }
   bool has_room();
-  bool settled();
-  // Null if the post is refused.
+  // Whether all puts have arrived. If not, it starts a flush.
+  bool puts_flushed();
+  // These return null if the post must be retried or has failed.
   ucp_rkey_h key_to_write(Remote to, std::size_t length);
   ucp_rkey_h key_to_read(Remote from, std::size_t length);
   Operation::Owned begin(Kind kind, std::size_t size, Completion* completion = nullptr);
@@ -63,17 +64,17 @@ class Connection final : public Endpoint, Rdma {
   PeerState& remote_;
   std::size_t& buffered_;
   const std::uint8_t channel_;
-  // In flight; the reads, among which atomics count, are some of the operations.
+  // Operations in flight, and how many of them are reads or atomics: reads_ <= operations_.
   std::uint32_t operations_ = 0, reads_ = 0;
   bool released_ = false;
   bool fenced_ = false;
-  std::vector<Range> written_;  // By puts that may not have arrived.
-  bool settling_ = false;       // UCX is flushing those.
-  Remote unread_{};             // The last byte put, unless a read has followed.
+  std::vector<Range> written_;    // The target ranges of puts that may not have arrived.
+  bool flushing_ = false;         // UCX is flushing those.
+  Remote last_unflushed_byte_{};  // The last byte put, unless a read has followed.
   std::byte scratch_{};
-  // The channel's alone.
+  // These are guarded by the channel, and not by the worker's lock.
   Operation::Owned reserved_;
-  std::uint32_t owed_ = 0;
+  std::uint32_t credit_to_return_ = 0;
   bool heard_ = false;
 };
 

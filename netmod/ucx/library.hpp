@@ -26,8 +26,8 @@ struct Library {
   void check(ucs_status_t status, const char* call) const;
   // The transports and devices that UCX may choose from, such as "rc_verbs/mlx5_0:1".
   std::vector<std::string> resources(ucp_context_h context) const;
-  std::string describe(ucp_context_h context) const;  // The version, and those.
-  bool has_adapter(ucp_context_h context) const;      // For RDMA, which pins memory.
+  std::string describe(ucp_context_h context) const;  // The version and the resources, as text.
+  bool has_adapter(ucp_context_h context) const;      // Whether one is an RDMA adapter, which pins memory.
 
 #define X(name) decltype(&ucp_##name) name;
   VERBENA_UCP_FUNCTIONS(X)

@@ -12,8 +12,9 @@ namespace {
 
 constexpr const char* hooks_variable = "UCX_MEM_EVENTS";
 
-// The loader would look for UCX's other libraries in the program's run path first, and in a conda environment
-// find those of another version. So a path names their folder too.
+// The dynamic linker would look for UCX's other libraries in the program's run path first, and in a conda
+// environment it would find those of another version. So if `file` is a path, they are loaded from its
+// folder.
 void* load_whole(const std::filesystem::path& file) {
   if (file.has_parent_path()) {
     for (const char* part : {"libucm.so.0", "libucs.so.0", "libuct.so.0"})
@@ -37,7 +38,8 @@ void* load_without_memory_hooks(const std::string& file) {
 
 bool memory_hooks_are_chosen() { return std::getenv(hooks_variable) != nullptr; }
 
-// As it loads, UCX takes these signals from the application. It would even survive a hang-up.
+// Loading UCX installs its handlers for these signals, so the process would even survive SIGHUP. This
+// restores the application's.
 void* load_library(const std::string& file) {
   constexpr std::array taken{SIGHUP, SIGILL, SIGBUS, SIGFPE, SIGSEGV};
   std::array<struct sigaction, taken.size()> before{};

@@ -1,5 +1,6 @@
-// The worker's registered memory. UCX's keys are too long to travel as a Key, so a Key is a serial number for
-// which a peer asks the real one on first use. The owner tells those that asked when the region is gone.
+// The worker's registered memory. UCX's packed rkeys are too long for a Key, so a Key is a serial number, and
+// a peer asks for the real rkey on first use. The owner tells the peers that asked when it deregisters the
+// region.
 #include "base/error.hpp"
 #include "netmod/ucx/worker.hpp"
 
@@ -31,7 +32,8 @@ std::shared_ptr<const MemoryRegion> Worker::register_memory(const void* start, s
     std::memcpy(answer.data(), &range, sizeof range);
     std::memcpy(answer.data() + sizeof range, packed, size);
     ucp.rkey_buffer_release(packed);
-    exposed_.emplace(key = ++last_key_, Exposed{memory, writable ? range : Range{}, std::move(answer)});
+    local_regions_.emplace(key = ++last_key_,
+                           LocalRegion{memory, writable ? range : Range{}, std::move(answer)});
   }
   return {new MemoryRegion{key, key}, [this](const MemoryRegion* region) {
             deregister(region->remote_key);
@@ -41,8 +43,8 @@ std::shared_ptr<const MemoryRegion> Worker::register_memory(const void* start, s
 
 void Worker::deregister(Key key) {
   const Guard held = guard();
-  const auto gone = exposed_.extract(key);
-  if (!gone) return;  // With the worker.
+  const auto gone = local_regions_.extract(key);
+  if (!gone) return;  // `close` has unmapped it already.
   for (PeerState* holder : gone.mapped().holders)
     send_control(*holder, {.kind = Frame::Kind::forget_key, .header = {key}});
   ucp.mem_unmap(context, gone.mapped().memory);
@@ -61,8 +63,8 @@ ucp_rkey_h Worker::rkey(PeerState& remote, Remote place, std::size_t length) {
 }
 
 std::optional<std::uint64_t> Worker::apply(PeerState& remote, Key key, Atomic atomic) {
-  const auto region = exposed_.find(key);
-  const Range range = region != exposed_.end() ? region->second.writable : Range{};
+  const auto region = local_regions_.find(key);
+  const Range range = region != local_regions_.end() ? region->second.writable : Range{};
   if (atomic.address < range.start || atomic.address >= range.end ||
       range.end - atomic.address < sizeof atomic.operand) {
     fail(remote, fmt::format("an atomic operation of rank {} lay outside the window, or came after its end",

@@ -1,5 +1,4 @@
-// The netmod for every network that UCX knows: each channel's view of the worker, and how threads sleep on
-// it.
+// The UCX netmod: each channel's view of the shared worker, and how threads sleep on it.
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>

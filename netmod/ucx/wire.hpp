@@ -25,7 +25,7 @@ struct Frame {
     ask_receipt,
     receipt,  // Repeats the question's header, once all frames before the question have arrived.
   };
-  // With the payload, and padded so that the next frame in a queue is aligned too.
+  // Includes the payload, and padding that aligns the next frame in a queue.
   std::size_t length() const { return sizeof(Frame) + round_up(size, alignof(Frame)); }
 
   Kind kind;
@@ -43,7 +43,8 @@ static_assert(sizeof(Frame) == 32, "no padding may leak");
 // adapter does them, and an adapter's are not atomic with those of a peer that comes over TCP.
 struct Atomic {
   std::uint64_t address, operand, swap;
-  std::uint64_t compares;  // Then `swap` replaces a word that equals `operand`; otherwise that is added.
+  // If nonzero, this is a compare-and-swap against `operand`; otherwise `operand` is added.
+  std::uint64_t compares;
 };
 
 // Whether these bytes are one frame from a job of `peers` ranks to a process with that many channels.

@@ -25,10 +25,10 @@ void append(std::vector<std::byte>& queue, Bytes bytes) {
   queue.insert(queue.end(), bytes.begin(), bytes.end());
 }
 
-// Over TCP, UCX accepts every connection, and fails when the descriptors run out. Its own callers speak
-// first, so the kernel can keep the silent ones. Another thread may have opened a socket meanwhile, but that
-// one's port is not in the worker's address.
-void defer_silent_callers(const std::set<int>& sockets, std::string_view address) {
+// Over TCP, UCX accepts every connection, and fails when the descriptors run out. Real UCX peers send first,
+// so TCP_DEFER_ACCEPT leaves silent connections in the kernel. Another thread may have opened one of
+// `sockets`, but then its port is not in the worker's address.
+void defer_silent_connections(const std::set<int>& sockets, std::string_view address) {
   for (const int socket : sockets) {
     sockaddr_in6 own{};  // The port is at the same place for IPv4.
     socklen_t size = sizeof own;
@@ -53,10 +53,10 @@ void ReceiveQueue::wake() {
 Worker::Worker(Job given) : ucp(Library::get()), job(std::move(given)), receive_queues(job.channels) {
   const SignalsBlocked for_its_thread;
   context = ucp.make_context();
-  const ucp_worker_params_t shape{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-                                  .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+  const ucp_worker_params_t attributes{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                       .thread_mode = UCS_THREAD_MODE_SERIALIZED};
   const std::set<int> older_sockets = tcp_sockets();
-  ucp.check(ucp.worker_create(context, &shape, &handle_), "ucp_worker_create");
+  ucp.check(ucp.worker_create(context, &attributes, &handle_), "ucp_worker_create");
   const ucp_am_handler_param_t handler{
       .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
                     UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
@@ -71,10 +71,11 @@ Worker::Worker(Job given) : ucp(Library::get()), job(std::move(given)), receive_
   ucp.check(ucp.worker_get_address(handle_, &own, &size), "ucp_worker_get_address");
   address.assign(reinterpret_cast<const char*>(own), size);
   ucp.worker_release_address(handle_, own);
-  defer_silent_callers(tcp_sockets(older_sockets), address);
+  defer_silent_connections(tcp_sockets(older_sockets), address);
 }
 
-// UCX's destructors pull its tables from under its thread, unless that has ended with the worker.
+// The worker must be destroyed before exit, or UCX's static destructors free tables that its thread still
+// uses.
 void Worker::close() {
   const Guard held = guard();
   for (auto& [peer, remote] : peers_) {
@@ -84,7 +85,7 @@ void Worker::close() {
     remote.failure = UCS_ERR_CANCELED;
   }
   ucp.worker_destroy(handle_);
-  for (const auto& [key, region] : std::exchange(exposed_, {})) ucp.mem_unmap(context, region.memory);
+  for (const auto& [key, region] : std::exchange(local_regions_, {})) ucp.mem_unmap(context, region.memory);
   ucp.cleanup(context);
 }
 
@@ -92,7 +93,7 @@ PeerState& Worker::connect(Peer peer) {
   if (const Guard held = guard(); peer_state(peer).ep != nullptr || peer_state(peer).failure != UCS_OK)
     return peer_state(peer);
   // The launcher may be slow or busy, so it is asked outside the lock, and never about a peer that has
-  // called.
+  // already sent its address in a hello.
   const std::string theirs = peer == job.self ? address : job.address_of(peer);
   const Guard held = guard();
   open(peer_state(peer), theirs.data());
@@ -107,13 +108,13 @@ void Worker::open(PeerState& remote, const void* peer_address) {
     lost.failure = status;
     if (!lost.worker.closing) lost.worker.fail(lost, status);
   };
-  const ucp_ep_params_t shape{.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
-                                            UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                                            UCP_EP_PARAM_FIELD_ERR_HANDLER,
-                              .address = static_cast<const ucp_address_t*>(peer_address),
-                              .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-                              .err_handler = {on_failure, &remote}};
-  remote.failure = ucp.ep_create(handle_, &shape, &remote.ep);
+  const ucp_ep_params_t attributes{.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
+                                                 UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                                                 UCP_EP_PARAM_FIELD_ERR_HANDLER,
+                                   .address = static_cast<const ucp_address_t*>(peer_address),
+                                   .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+                                   .err_handler = {on_failure, &remote}};
+  remote.failure = ucp.ep_create(handle_, &attributes, &remote.ep);
   if (remote.failure != UCS_OK && !closing) {
     return fail(remote, fmt::format("cannot connect to rank {} over UCX: {}; give both a common network in "
                                     "UCX_TLS and UCX_NET_DEVICES",
@@ -270,8 +271,9 @@ void Worker::answer(const Frame& frame, Bytes payload) {
       VB_LOG(connect, "rank {} over UCX: its hello has arrived", sender.peer);
       return open(sender, payload.data());
     case Kind::ask_key: {
-      const auto region = exposed_.find(subject);
-      if (region == exposed_.end()) return send_control(sender, {.kind = Kind::key, .header = frame.header});
+      const auto region = local_regions_.find(subject);
+      if (region == local_regions_.end())
+        return send_control(sender, {.kind = Kind::key, .header = frame.header});
       region->second.holders.push_back(&sender);
       return send_control(sender, {.kind = Kind::key, .header = frame.header}, region->second.key);
     }

@@ -32,16 +32,19 @@ struct PeerState {
   Worker& worker;
   const Peer peer;
   ucp_ep_h ep = nullptr;
-  // Once `failure` is set nothing more is given to UCX. A peer that has only finished in good order has no
-  // `fault`; otherwise that is what every channel has been told, and the peer's frames are dropped.
+  // Once `failure` is set, nothing more is posted to UCX. `fault` is the reason that every channel has been
+  // given, and while it is set the peer's frames are dropped. It stays empty if the peer has merely exited in
+  // good order.
   ucs_status_t failure = UCS_OK;
   std::string fault;
-  unsigned open_connections = 0;                              // Of all channels.
-  std::unordered_set<Operation*> atomics;                     // That wait for their answer.
-  std::uint32_t sent = 0, received = 0;                       // Frames.
-  std::map<std::uint32_t, std::vector<std::byte>> early;      // Those that overtook another.
-  std::uint64_t messages = 0, asked = 0, confirmed = 0;       // Sent, and how many of them receipts cover.
-  std::array<std::uint32_t, max_channels> unhandled_bytes{};  // Of messages that no credit has paid for.
+  unsigned open_connections = 0;                          // Of all channels.
+  std::unordered_set<Operation*> atomics;                 // Those that wait for their reply.
+  std::uint32_t sent = 0, received = 0;                   // Frames.
+  std::map<std::uint32_t, std::vector<std::byte>> early;  // Frames that arrived out of order.
+  // Counts of messages: sent, covered by a request for a receipt, and covered by a receipt.
+  std::uint64_t messages = 0, asked = 0, confirmed = 0;
+  // By channel, the bytes sent for which no credit has come back.
+  std::array<std::uint32_t, max_channels> unhandled_bytes{};
   std::unordered_map<Key, RemoteRegion> regions;
 };
 
@@ -58,7 +61,7 @@ struct Operation {
   Kind kind;
   PeerState& remote;
   std::size_t size;
-  std::uint32_t holds = 1;  // The maker's, and one for each request.
+  std::uint32_t holds = 1;  // References: the creator's, and one for each UCP request.
   Connection* connection = nullptr;
   Completion* completion = nullptr;
   void* result = nullptr;  // Of an atomic.
@@ -73,7 +76,7 @@ struct ReceiveQueue {
   std::vector<std::pair<Completion*, Status>> completions;
   std::vector<Failure> failures;
   Descriptor wake_fd;
-  bool armed = false;  // A thread may be asleep on the bell.
+  bool armed = false;  // A thread may be asleep on `wake_fd`.
 };
 
 class Worker {
@@ -89,21 +92,22 @@ class Worker {
   // The rest needs it.
 
   bool progress();
-  // False if there is work, and so no sleeping on `descriptor`.
+  // Returns false if there is work, in which case the caller must not sleep on `descriptor`.
   bool arm() { return control_frames_.empty() && ucp.worker_arm(handle_) == UCS_OK; }
-  // An application's thread is here, so the service thread need not wake for every packet.
+  // Notes that an application thread is polling, so that the service thread need not wake for every packet.
   void attend() {
     attended = true;
     wake_service_thread();
   }
 
-  // Calls `start(parameters)` to make one request of `operation`. The maker ends with `release`.
+  // Calls `start(parameters)` to post one UCP request of `operation`. After the last, the creator calls
+  // `release`.
   template <class Start>
   void post(Operation& operation, Start start);
   void release(Operation* operation);
   // The operation's bytes are room for the frame, and then its payload.
   void send(Operation::Owned operation, Frame frame);
-  // Null while the peer is being asked.
+  // Returns null until the peer has sent the rkey.
   ucp_rkey_h rkey(PeerState& remote, Remote place, std::size_t length);
   // Whether the peer has every message that was sent to it, or has left. Asks it if need be.
   bool delivered(PeerState& remote);
@@ -121,12 +125,12 @@ class Worker {
   std::string address;
   int descriptor = -1;
   std::vector<ReceiveQueue> receive_queues;  // By channel.
-  bool attended = false;                     // Since the service thread last went to sleep.
-  bool watched = false;                      // That thread sleeps on `descriptor`, with no timeout.
-  bool closing = false;                      // Peers may end at any time.
+  bool attended = false;  // `attend` was called since the service thread last went to sleep.
+  bool watched = false;   // That thread sleeps on `descriptor`, with no timeout.
+  bool closing = false;   // Peers may end at any time.
 
  private:
-  struct Exposed {
+  struct LocalRegion {
     ucp_mem_h memory;
     Range writable;
     std::vector<std::byte> key;  // As in Frame::Kind::key.
@@ -152,8 +156,9 @@ class Worker {
 
   ucp_worker_h handle_ = nullptr;
   std::unordered_map<Peer, PeerState> peers_;
-  std::vector<std::byte> control_frames_;  // Frames that are no messages. UCX's callbacks may not connect.
-  std::unordered_map<Key, Exposed> exposed_;
+  // Control frames wait here for `progress`, because UCX's callbacks may not create an endpoint.
+  std::vector<std::byte> control_frames_;
+  std::unordered_map<Key, LocalRegion> local_regions_;
   Key last_key_ = 0;
 };
 

@@ -22,10 +22,11 @@ bool is_named(const Port& port, std::string_view wanted) {
   return colon == std::string_view::npos || parse_integer(wanted.substr(colon + 1)) == port.number;
 }
 
-// Nearness comes last: ranks on two sockets must not end up on two kinds of network.
-auto merit(const Port& port) { return std::tuple(!port.ethernet(), port.gigabits(), port.near); }
+// A higher value is better. Locality comes last, so that ranks on different sockets do not choose different
+// kinds of network.
+auto preference(const Port& port) { return std::tuple(!port.ethernet(), port.gigabits(), port.near); }
 
-int merit(const ibv_gid_entry& entry) {
+int preference(const ibv_gid_entry& entry) {
   if (entry.gid_type != IBV_GID_TYPE_ROCE_V2) return 0;
   const auto address = load<in6_addr>(entry.gid.raw);
   if (IN6_IS_ADDR_V4MAPPED(&address)) return address.s6_addr[12] == 169 && address.s6_addr[13] == 254 ? 1 : 3;
@@ -54,7 +55,7 @@ const Port* choose_port(std::span<const Port> ports, std::string_view wanted, st
     if (!wanted.empty() && !is_named(port, wanted)) continue;
     if (!port.problem.empty()) {
       problems.push_back(port.name() + " " + port.problem);
-    } else if (best == nullptr || merit(port) > merit(*best)) {
+    } else if (best == nullptr || preference(port) > preference(*best)) {
       best = &port;
     }
   }
@@ -71,7 +72,7 @@ const Port* choose_port(std::span<const Port> ports, std::string_view wanted, st
 
 const Port* choose_second_rail(std::span<const Port> ports, const Port& first) {
   const auto other_rail = std::ranges::find_if(ports, [&](const Port& port) {
-    return port.problem.empty() && port.device != first.device && merit(port) == merit(first);
+    return port.problem.empty() && port.device != first.device && preference(port) == preference(first);
   });
   return other_rail != ports.end() ? &*other_rail : nullptr;
 }
@@ -95,7 +96,7 @@ const ibv_gid_entry* choose_gid(std::span<const ibv_gid_entry> table, unsigned p
   const ibv_gid_entry* best = nullptr;
   for (const ibv_gid_entry& entry : table) {
     if (entry.port_num != port || (wanted >= 0 && entry.gid_index != static_cast<unsigned>(wanted))) continue;
-    if (best == nullptr || merit(entry) > merit(*best)) best = &entry;
+    if (best == nullptr || preference(entry) > preference(*best)) best = &entry;
   }
   return best;
 }

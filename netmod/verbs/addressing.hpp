@@ -17,7 +17,7 @@ struct Port {
   std::string device;
   std::uint8_t number = 0;
   ibv_port_attr attributes{};
-  bool near = false;    // To the cores that this process may run on.
+  bool near = false;    // Whether the device is local to a core that this process may run on.
   std::string problem;  // Why it cannot be used; empty if it can.
 
   bool ethernet() const { return attributes.link_layer == IBV_LINK_LAYER_ETHERNET; }
@@ -25,27 +25,28 @@ struct Port {
   std::string name() const;
 };
 
-// `wanted` is blank, a device or device:port. Null, and `why_not`, if no port will do.
+// `wanted` is empty, a device or device:port. Returns null and sets `why_not` if no port is usable.
 const Port* choose_port(std::span<const Port> ports, std::string_view wanted, std::string& why_not);
 // A port of another device that is as good as `first`, if there is one.
 const Port* choose_second_rail(std::span<const Port> ports, const Port& first);
-// Whether a mask as sysfs writes it ("ff00,0000ff00") names one of `cpus`.
+// Whether a mask as sysfs writes it ("ff00,0000ff00") names one of `cpus`. This does not use hwloc, because a
+// copy loaded at start-up would displace the one that a program brings (tests/project/linkage_test.py).
 bool shares_cpu(std::string_view mask, const cpu_set_t& cpus);
-// `wanted` is an index, or -1 for the best entry. Null if the port has none such.
+// `wanted` is an index, or -1 for the best entry. Returns null if the port has no such entry.
 const ibv_gid_entry* choose_gid(std::span<const ibv_gid_entry> table, unsigned port, int wanted);
 // An index into `table`, which is in host order. `wanted` is a partition, or 0 for any.
 std::optional<std::uint16_t> choose_pkey(std::span<const std::uint16_t> table, std::uint16_t wanted);
 
-// Where a process's port is. It is published, so it has no padding.
+// The address of a process's port. It is sent to peers, so it has no padding.
 struct Location {
   ibv_gid gid;
   std::uint16_t lid;
   std::uint8_t mtu;  // An ibv_mtu.
   std::uint8_t ethernet, needs_grh;
-  std::uint8_t reads;  // Reads and atomics that it serves at once on one queue pair.
+  std::uint8_t reads;  // The RDMA reads and atomics that one queue pair can have outstanding.
   std::uint16_t unused;
 };
-// What the sender alone decides about a path.
+// The attributes of a path that the sender alone decides.
 struct Route {
   std::uint8_t port, gid_index, service_level, traffic_class;
 };

@@ -25,7 +25,8 @@ Counter signaled{Category::verbs, "verbs_signalled", "Work requests that asked f
 
 void write_header(std::byte* message, Header header) {
   std::memcpy(message, &header.first, sizeof header.first);
-  // Joined into one store, the halves would pass through the stack and stall on the way.
+  // This stops the compiler from merging the two stores, which would pass through the stack and stall store
+  // forwarding.
   std::atomic_signal_fence(std::memory_order_seq_cst);
   std::memcpy(message + sizeof header.first, &header.second, sizeof header.second);
 }
@@ -51,11 +52,11 @@ inline void Connection::set_sge(const void* data, std::size_t size) {
 }
 
 inline std::size_t Connection::set_sge(std::span<const Segment> segments) {
-  ibv_sge* piece = context_.wr_.sg_list = context_.sges_.data();
+  ibv_sge* sge = context_.wr_.sg_list = context_.sges_.data();
   context_.wr_.num_sge = static_cast<int>(segments.size());
   std::size_t size = 0;
   for (const auto& [address, length, key] : segments) {
-    *piece++ = {address, static_cast<std::uint32_t>(length), static_cast<std::uint32_t>(key)};
+    *sge++ = {address, static_cast<std::uint32_t>(length), static_cast<std::uint32_t>(key)};
     size += length;
   }
   rdma_bytes.add_on(context_.channel, size);
@@ -137,7 +138,7 @@ inline bool Connection::post_write(unsigned flags) {
   return post(IBV_WR_RDMA_WRITE, flags);
 }
 
-// For the request that was posted last.
+// Accounts for the read or atomic that has just been posted.
 inline void Connection::count_read(Completion& completion) {
   slot(posted_ - 1).completion = &completion;
   ++completion.pending;
@@ -151,7 +152,8 @@ inline Post Connection::post_read(ibv_wr_opcode opcode, Completion& completion) 
   return Post::posted;
 }
 
-// The shortest messages make no call before the post, so they save few registers.
+// The fast path for the shortest messages. It calls no function before the post, so it has few registers to
+// save.
 [[gnu::flatten]] Post Connection::send(MessageType type, Header header, const void* payload,
                                        std::size_t size) {
   if (size >= short_end_ || credits_ == 0 || !may_post_unsignaled())
@@ -202,20 +204,21 @@ std::byte* Connection::reserve(std::size_t size) {
   return Post::posted;
 }
 
-// Every second read of memory that both ends have registered twice, once the second rail is connected.
+// Posts every second read on the second rail, if that is connected and both ends have registered the memory
+// on both adapters. Returns false if the caller must post it on this rail.
 [[gnu::noinline]] bool Connection::stripe(std::span<const Segment> to, Remote from, Completion& completion) {
-  const auto twice = [](const Segment& segment) { return second_rail_key(segment.key) != 0; };
-  if (!usable() || !std::ranges::all_of(to, twice) || !(second_rail_is_next_ = !second_rail_is_next_))
+  const auto on_both_rails = [](const Segment& segment) { return second_rail_key(segment.key) != 0; };
+  if (!usable() || !std::ranges::all_of(to, on_both_rails) || !(second_rail_is_next_ = !second_rail_is_next_))
     return false;
   if (second_rail_ == nullptr) second_rail_ = &context_.second_rail_->connection(peer);
-  std::array<Segment, most_segments> pieces;
+  std::array<Segment, most_segments> segments;
   std::size_t size = 0;
-  std::ranges::transform(to, pieces.begin(), [&](const Segment& segment) {
+  std::ranges::transform(to, segments.begin(), [&](const Segment& segment) {
     size += segment.length;
     return Segment{segment.address, segment.length, second_rail_key(segment.key)};
   });
-  if (second_rail_->get({pieces.data(), to.size()}, {from.address, second_rail_key(from.key)}, completion) !=
-      Post::posted)
+  if (second_rail_->get({segments.data(), to.size()}, {from.address, second_rail_key(from.key)},
+                        completion) != Post::posted)
     return false;
   striped_bytes.add_on(context_.channel, size);
   return true;
@@ -330,9 +333,8 @@ Post Connection::flush(Completion& completion) {
 }
 
 bool Connection::return_credits() {
-  const bool due =
-      usable() &&
-      credits_to_return_ >= credit_return_threshold_;  // A message may have taken them along meanwhile.
+  // A message may have piggybacked the credits meanwhile.
+  const bool due = usable() && credits_to_return_ >= credit_return_threshold_;
   credit_return_waits_ = due && !has_room();
   if (due && !credit_return_waits_) {
     slot(posted_).dispensable = true;
@@ -349,8 +351,8 @@ bool Connection::drained() {
   while (needed != completed_ && slot(needed - 1).dispensable) --needed;
   if (needed == completed_ || !usable()) return true;
   if (needed > signaled_end_ && has_room()) {
-    // Only a signaled request tells that earlier ones have arrived. An empty write needs nothing of the
-    // peer.
+    // Only the completion of a signaled request proves that earlier ones have arrived. An empty RDMA write
+    // takes no credit and needs no help from the peer.
     slot(posted_).dispensable = true;
     set_remote(remote_qp_.scratch);
     context_.wr_.num_sge = 0;

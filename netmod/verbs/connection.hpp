@@ -1,5 +1,5 @@
 // An RC queue pair to one peer. Messages and RDMA share it, and so share one order. connection.cpp has the
-// data path, and queue_pair.cpp the way from creation to destruction.
+// data path, and queue_pair.cpp has creation, connection, failure and destruction.
 #pragma once
 
 #include <algorithm>
@@ -19,16 +19,17 @@ class Connection final : Rdma, public Endpoint {
   Post commit(MessageType type, Header header, std::size_t size) override;
   Rdma* rdma() override { return this; }
 
-  // For the connector, under its mutex.
-  // Throws std::system_error, and may then be called again.
+  // The following are for the connector, which holds its mutex. `create_qp` throws std::system_error, and may
+  // then be called again.
   void create_qp();
   std::uint32_t qpn() const { return qp_->qp_num; }
-  // Moves the queue pair to RTS and on to Stage::connected, or returns an error number.
+  // Moves the queue pair to IBV_QPS_RTS and the stage to `connected`, or returns an error number.
   int connect(const Path& path, const QpInfo& theirs);
   const QpInfo& remote_qp() const { return remote_qp_; }
   bool abandoned = false;  // It has failed or is closed, and the connector no longer touches its queue pair.
 
-  // For the context, on the data path. The wr_id of a receive has no peer.
+  // The following are for the context, on the data path. `peer_of` returns nothing for the wr_id of a
+  // receive.
   static std::optional<Peer> peer_of(std::uint64_t wr_id) {
     return wr_id >> 32 != 0 ? std::optional<Peer>((wr_id >> 32) - 1) : std::nullopt;
   }
@@ -43,12 +44,13 @@ class Connection final : Rdma, public Endpoint {
         [[unlikely]]
       context_.credit_return_waits_.push_back(this);
   }
-  bool return_credits();  // False if that must wait for room.
+  bool return_credits();  // Returns false if that must wait for room in the send queue.
   bool drained();
-  // Fails the endpoint that the layers above know, which for a second rail is that of the first.
+  // Reports the endpoint as failed. The layers above know only the first rail's, so a second rail fails that
+  // one.
   [[gnu::cold]] void fail(std::string reason);
-  // Once the queue pair is in the error state, has taken its last receive from the shared queue, and has no
-  // completion left to poll.
+  // Call this only once the queue pair is in the error state, has taken its last receive from the shared
+  // queue, and has no completion left to poll.
   void destroy_qp();
   std::atomic<bool> last_wqe_reached{false};  // Set by the service thread.
 
@@ -61,9 +63,9 @@ class Connection final : Rdma, public Endpoint {
     Completion* completion;
     Completion* flush;
     std::byte* buffer;
-    void* result;  // Takes `size` bytes of the buffer.
+    void* result;  // If set, `size` bytes of the buffer are copied here.
     std::uint32_t size;
-    bool dispensable;  // It carries nothing, and may well find that the peer has finished.
+    bool dispensable;  // It carries no data, so it may fail harmlessly if the peer has exited.
   };
 
   Post put(std::span<const Segment> from, Remote to, Completion& completion) override;
@@ -136,14 +138,15 @@ class Connection final : Rdma, public Endpoint {
   // The context's send buffers that requests hold, and those of them from `signaled_end_` on:
   //   unsignaled_buffers_ <= buffers_ <= most_buffers_
   std::uint32_t unsignaled_buffers_ = 0, buffers_ = 0;
-  unsigned next_flags_ = 0;  // IBV_SEND_SIGNALED or IBV_SEND_FENCE, owed to the next request.
+  unsigned next_flags_ = 0;  // IBV_SEND_SIGNALED or IBV_SEND_FENCE, to be set on the next request.
   std::uint32_t inline_size_ = 0;
   std::uint32_t short_end_ = 0;  // A payload shorter than this goes inline, and is copied without a call.
   const std::uint32_t sender_bits_ = Immediate::of(context_.self_, 0, 0).bits;
   const std::uint32_t mask_, signal_interval_, most_buffers_, credit_return_threshold_;
   bool credit_return_waits_ = false;
-  bool unflushed_ = false;        // No read or atomic follows the last write.
-  std::uint64_t flushed_by_ = 0;  // Otherwise its data is in place once `completed_` has reached this.
+  bool unflushed_ = false;  // No read or atomic follows the last write.
+  // Unless `unflushed_`, all writes are in the target's memory once `completed_` has reached this.
+  std::uint64_t flushed_by_ = 0;
   std::uint64_t reads_end_ = 0;   // One past the last read or atomic.
   std::uint64_t held_until_ = 0;  // Nothing is posted until `completed_` has reached this.
   std::byte* reserved_ = nullptr;

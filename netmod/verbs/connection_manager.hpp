@@ -1,4 +1,5 @@
-// What carries a connection's handshakes: datagrams of our own, or librdmacm. Any may be lost or repeated.
+// A connection manager carries the handshakes that connect queue pairs, either in UD datagrams (ud_cm.hpp) or
+// through librdmacm (rdma_cm.cpp). Any handshake may be lost or repeated.
 #pragma once
 
 #include <optional>
@@ -23,8 +24,8 @@ class ConnectionManager {
  public:
   struct Delivery {
     Handshake handshake;
-    // If the connection manager finds paths. Then only the lower rank of a pair may begin, and the other asks
-    // it to.
+    // Set if the connection manager resolves paths itself. In that case only the lower rank of a pair may
+    // start a connection, and the higher rank asks it to.
     std::optional<Path> path;
   };
 
@@ -33,7 +34,7 @@ class ConnectionManager {
   virtual void fill_address(Address& address) const = 0;
   // An error number, or 0 if the handshake is on its way.
   virtual int send(Peer peer, const Address& to, const Handshake& handshake) = 0;
-  // To be called until it gives nothing; after that the next arrival makes `descriptor` readable.
+  // Call this until it returns nothing. After that, the next arrival makes `descriptor` readable.
   virtual std::optional<Delivery> receive() = 0;
   virtual int descriptor() const = 0;
 };

@@ -62,7 +62,7 @@ void Connector::detach(VerbsContext& context) {
   std::erase_if(attempts_, [&](const auto& attempt) { return &attempt.first->context() == &context; });
 }
 
-std::string Connector::obstacle(Peer peer, const std::string& text) const {
+std::string Connector::why_unreachable(Peer peer, const std::string& text) const {
   const std::string cannot = fmt::format("cannot connect to rank {} over {}", peer, device_.name);
   if (text.size() != sizeof(Address))
     return cannot + ": that rank has no RDMA device; run verbena-info on its host";
@@ -74,7 +74,7 @@ std::string Connector::obstacle(Peer peer, const std::string& text) const {
   return {};
 }
 
-// `repeat` drops its attempt, if it has one.
+// If the connection has an attempt under way, `retransmit` drops that.
 void Connector::fail(Connection& connection, std::string reason) {
   connection.abandoned = true;
   connection.context().defer_failure({connection.peer, std::move(reason)});
@@ -134,14 +134,14 @@ Connection& Connector::connect(VerbsContext& context, Peer peer) {
     }
     return wanted;
   }
-  // The launcher may be slow or busy, so it is asked outside the mutex, and never about a peer that has
-  // called.
+  // The launcher may be slow or busy, so it is asked outside the mutex, and never about a peer whose
+  // handshake has already brought its address.
   Address to = wanted.remote_qp().address;
   if (wanted.stage == Stage::created) {
     guard.unlock();
     const std::string address = job_.address_of(peer);
     guard.lock();
-    if (std::string reason = obstacle(peer, address); !reason.empty()) {
+    if (std::string reason = why_unreachable(peer, address); !reason.empty()) {
       fail(wanted, std::move(reason));
       return wanted;
     }
@@ -158,7 +158,7 @@ void Connector::begin(Connection& wanted, const Address& to) {
                     Attempt{.to = to, .error = send_handshake(wanted, to), .after_closing = closing});
 }
 
-bool Connector::belongs(const Handshake& handshake) const {
+bool Connector::is_acceptable(const Handshake& handshake) const {
   return handshake.secret == address_.secret && handshake.version == Handshake::current_version &&
          handshake.stage <= Stage::ready && handshake.from < job_.size && handshake.from != job_.self &&
          handshake.channel < contexts_.size() && contexts_[handshake.channel] != nullptr &&
@@ -169,35 +169,34 @@ bool Connector::belongs(const Handshake& handshake) const {
 void Connector::answer(const ConnectionManager::Delivery& delivery) {
   const Handshake& handshake = delivery.handshake;
   VerbsContext& context = *contexts_[handshake.channel];
-  Connection& called = connection(context, handshake.from);
-  if (called.abandoned) return;
+  Connection& accepted = connection(context, handshake.from);
+  if (accepted.abandoned) return;
   if (delivery.path && handshake.stage == Stage::created) {
-    if (handshake.from > job_.self) return begin(called, handshake.qp_info.address);
-    if (called.stage != Stage::created) return;
+    if (handshake.from > job_.self) return begin(accepted, handshake.qp_info.address);
+    if (accepted.stage != Stage::created) return;
   }
-  if (called.stage == Stage::created) {
+  if (accepted.stage == Stage::created) {
     const Path path = delivery.path.value_or(Path::between(device_, address_, handshake.qp_info.address));
-    // On RoCE this resolves a neighbour, which can fail like any exchange of packets. The handshake comes
-    // again.
-    if (const int error = called.connect(path, handshake.qp_info)) {
-      VB_LOG(connect, "rank {} over {}, channel {}: ibv_modify_qp: {}", called.peer, device_.name,
+    // On RoCE this resolves the peer's MAC address, which can time out. The peer then repeats its handshake.
+    if (const int error = accepted.connect(path, handshake.qp_info)) {
+      VB_LOG(connect, "rank {} over {}, channel {}: ibv_modify_qp: {}", accepted.peer, device_.name,
              context.channel, errno_text(error));
       if (error == ETIMEDOUT || error == EHOSTUNREACH || is_second_rail_) return;
       return fail(
-          called,
+          accepted,
           fmt::format(
               "cannot connect to rank {} over {}: ibv_modify_qp: {}; check VERBENA_VERBS_GID_INDEX on both",
               handshake.from, device_.name, errno_text(error)));
     }
   }
-  if (handshake.stage != Stage::created && called.stage.exchange(Stage::ready) != Stage::ready) {
-    attempts_.erase(&called);
+  if (handshake.stage != Stage::created && accepted.stage.exchange(Stage::ready) != Stage::ready) {
+    attempts_.erase(&accepted);
     context.wake();
   }
-  if (handshake.stage != Stage::ready) send_handshake(called, called.remote_qp().address);
+  if (handshake.stage != Stage::ready) send_handshake(accepted, accepted.remote_qp().address);
 }
 
-void Connector::repeat() {
+void Connector::retransmit() {
   std::erase_if(attempts_, [this](const auto& attempt) {
     return attempt.first->stage == Stage::ready || attempt.first->abandoned ||
            (is_second_rail_ && attempt.second.ticks >= second_rail_ticks);
@@ -265,12 +264,12 @@ void Connector::serve() {
   handle_async_events();
   try {
     while (const auto delivery = cm_->receive()) {
-      if (belongs(delivery->handshake)) answer(*delivery);
+      if (is_acceptable(delivery->handshake)) answer(*delivery);
     }
   } catch (const std::runtime_error& error) {
     fail_all(fmt::format("{} can accept no more connections: {}", device_.name, error.what()));
   }
-  if (std::uint64_t ticks = 0; read(timer_.get(), &ticks, sizeof ticks) > 0) repeat();
+  if (std::uint64_t ticks = 0; read(timer_.get(), &ticks, sizeof ticks) > 0) retransmit();
 }
 
 }  // namespace vb::netmod::verbs

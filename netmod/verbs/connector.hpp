@@ -29,26 +29,28 @@ class Connector {
   std::atomic<bool> closing{false};  // Peers may end at any time.
 
  private:
-  // A connection that this process wants and that is not ready. Time is counted in ticks that were served,
-  // so a stop in a debugger does not use it up.
+  // A connection that this process has asked for and that is not ready. Time is counted in the timer ticks
+  // that the service thread has handled, so a stop in a debugger does not cause a timeout.
   struct Attempt {
     Address to;
     std::int64_t ticks = 0, next_try = 1;
-    int error = 0;               // Of the last try.
-    bool after_closing = false;  // An earlier one has nothing to send by then, and its peer may be gone.
+    int error = 0;  // Of the last try.
+    // Whether it began after `closing` was set. One that began earlier no longer times out then, because it
+    // has nothing left to send and its peer may have exited.
+    bool after_closing = false;
   };
-  // Empty if a peer with this address can be reached.
-  std::string obstacle(Peer peer, const std::string& address) const;
+  // Returns the reason why a peer with this address cannot be reached, or an empty string.
+  std::string why_unreachable(Peer peer, const std::string& address) const;
   void fail(Connection& connection, std::string reason);
   void fail_all(const std::string& reason);
   void handle_async_events();
   Connection& connection(VerbsContext& context, Peer peer);
   QpInfo qp_info(const Connection& connection) const;
   int send_handshake(const Connection& connection, const Address& to);
-  bool belongs(const Handshake& handshake) const;
+  bool is_acceptable(const Handshake& handshake) const;
   void begin(Connection& wanted, const Address& to);
   void answer(const ConnectionManager::Delivery& delivery);
-  void repeat();
+  void retransmit();
   void set_timer(bool running) const;
 
   const Device& device_;

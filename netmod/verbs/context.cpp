@@ -44,14 +44,14 @@ VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job
                                   : any_of({events_->fd, wake_fd_.get()})),
       table_(job.size) {
   if (second != nullptr) second->first_rail_ = this;
-  ibv_srq_init_attr shape{.attr = {.max_wr = sizes.receives, .max_sge = 1}};
-  srq_ = own(ibv_create_srq(device.pd.get(), &shape), "ibv_create_srq");
+  ibv_srq_init_attr init_attr{.attr = {.max_wr = sizes.receives, .max_sge = 1}};
+  srq_ = own(ibv_create_srq(device.pd.get(), &init_attr), "ibv_create_srq");
 
   sge_.lkey = staging_sge_.lkey = atomic_sge_.lkey = arena_.mr().lkey;
   staging_sge_.addr = address_of(staging_.data());
   ibv_recv_wr* next = nullptr;
   for (auto each = batch_.rbegin(); each != batch_.rend(); next = &each++->request) {
-    *each = {{.next = next, .sg_list = &each->piece, .num_sge = 1}, {0, QueueSizes::buffer_bytes, sge_.lkey}};
+    *each = {{.next = next, .sg_list = &each->sge, .num_sge = 1}, {0, QueueSizes::buffer_bytes, sge_.lkey}};
   }
   for (std::uint32_t i = 0; i < sizes.receives; ++i) release_receive(i);
   for (std::uint32_t i = 0; i < sizes.sends; ++i) free_buffers_.push_back(buffer(sizes.receives + i));
@@ -112,7 +112,8 @@ bool VerbsContext::poll_own() {
   const Immediate immediate{completion.imm_data};
   const Peer from = immediate.sender();
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-    // A connection that closes gives back the buffer it was filling. Its sender learns of that, if it lives.
+    // A queue pair that closes flushes the receive that it was filling. The sender, if alive, gets an error
+    // of its own.
     if (completion.status != IBV_WC_WR_FLUSH_ERR)
       report_device_failure(fmt::format("a receive has ended with {}", ibv_wc_status_str(completion.status)));
     return release_receive(completion.wr_id);
@@ -135,7 +136,7 @@ bool VerbsContext::poll_own() {
 void VerbsContext::release_receive(std::uint64_t index) {
   Receive& next = batch_[batched_];
   next.request.wr_id = index;
-  next.piece.addr = address_of(buffer(index));
+  next.sge.addr = address_of(buffer(index));
   if (++batched_ < batch_.size()) return;
   batched_ = 0;
   ibv_recv_wr* refused = nullptr;
@@ -157,7 +158,7 @@ void VerbsContext::announce_deferred() {
   wake();
 }
 
-// The completion queue has just been found empty.
+// Called only right after a poll has found the completion queue empty.
 bool VerbsContext::run_deferred() {
   has_deferred_ = false;
   for (Connection* connection : std::exchange(flushed_, {})) connection->destroy_qp();

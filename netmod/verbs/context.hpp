@@ -16,7 +16,8 @@ class Connector;
 
 struct QueueSizes {
   static constexpr std::size_t buffer_bytes = round_up(sizeof(Header) + max_payload, cache_line);
-  // Room for a peer's credits, its two credit returns and a batch that is not yet posted again.
+  // Enough for one peer's credits, its two credit-only messages, and a batch of buffers that waits to be
+  // reposted.
   static constexpr std::uint32_t fewest_receives = 8;
   static constexpr std::uint32_t fewest_sends = 2;
 
@@ -42,9 +43,9 @@ class VerbsContext final : public Context {
   // For the connector, from any thread. `add` needs its mutex.
   Connection* find(Peer peer) const { return table_[peer]; }
   Connection& add(Peer peer);
-  // The next poll that finds no completion reports it.
+  // Queues a failure, which the next poll that finds no completion reports.
   void defer_failure(Failure failure);
-  // The same poll looks at the queue pairs that are closing.
+  // Makes such a poll report the queued failures and look at the queue pairs that are closing.
   void announce_deferred();
   void wake() const;
   std::uint32_t credits_per_peer() const;
@@ -65,7 +66,7 @@ class VerbsContext final : public Context {
   Connector& connector_;
   // The channel's context on a second rail, which only reads. This one polls it.
   VerbsContext* const second_rail_;
-  VerbsContext* first_rail_ = nullptr;  // The other way round.
+  VerbsContext* first_rail_ = nullptr;  // Set in the second rail's context.
   std::atomic<bool> has_deferred_{false};
   const Peer self_, peers_;
   const QueueSizes sizes_;
@@ -75,13 +76,14 @@ class VerbsContext final : public Context {
   // connections cannot deadlock, at most half of the completion queue's room and half of the buffers are ever
   // held that way.
   std::uint32_t cq_room_;  // Requests that the completion queue can still take, should they all fail.
-  std::uint32_t unsignaled_allowance_;  // How many more unsignaled requests would make that half. At least 1.
+  // How many more unsignaled requests would reach that half. It is at least 1.
+  std::uint32_t unsignaled_allowance_;
   std::uint32_t unsignaled_buffers_ = 0;
   std::vector<std::byte*> free_buffers_;
   ibv_send_wr wr_{};  // Filled in again for each post.
   ibv_send_wr* bad_wr_ = nullptr;
   ibv_sge sge_{}, staging_sge_{}, atomic_sge_{.length = sizeof(std::uint64_t)};
-  // The commonest requests stand ready.
+  // The most common work requests are filled in beforehand.
   ibv_send_wr short_message_{
       .sg_list = &staging_sge_, .num_sge = 1, .opcode = IBV_WR_SEND_WITH_IMM, .send_flags = IBV_SEND_INLINE};
   ibv_send_wr short_write_{
@@ -99,9 +101,9 @@ class VerbsContext final : public Context {
 
   struct alignas(cache_line) Receive {
     ibv_recv_wr request;
-    ibv_sge piece;
+    ibv_sge sge;
   };
-  std::vector<Receive> batch_;  // Chained.
+  std::vector<Receive> batch_;  // Linked, so that one call posts them all.
   std::size_t batched_ = 0;
 
   RegisteredArena arena_;
@@ -110,8 +112,8 @@ class VerbsContext final : public Context {
   Owned<ibv_srq> srq_;
   Descriptor wake_fd_, epoll_fd_;
   SparseTable<Connection> table_;                         // By peer.
-  std::vector<std::unique_ptr<Connection>> connections_;  // The connector's view.
-  std::vector<Connection*> opened_;                       // The data path's.
+  std::vector<std::unique_ptr<Connection>> connections_;  // All of them; changed under the connector's mutex.
+  std::vector<Connection*> opened_;                       // Those that the data path has seen ready.
   std::vector<Connection*> credit_return_waits_;          // Those that had no room to return credits.
   // A queue pair that was released is `closing_` until its last-WQE event, and then `flushed_` until a poll
   // has found the completion queue empty.

@@ -60,9 +60,9 @@ bool is_near(const ibv_device& device) {
   return sched_getaffinity(0, sizeof cpus, &cpus) == 0 && shares_cpu(mask, cpus);
 }
 
-// Every port of the host, beside its open device.
-struct Survey {
-  Survey() {
+// Lists every port of the host, and keeps their devices open until one is chosen.
+struct PortList {
+  PortList() {
     int count = 0;
     const Owned<ibv_device*> list(ibv_get_device_list(&count));
     for (int i = 0; list && i < count; ++i) add(*list.get()[i]);
@@ -177,22 +177,23 @@ void configure(Device& device, const Port& port) {
          device.capabilities.atomics ? "on" : "off");
 }
 
-std::shared_ptr<Device> open_port(Survey& survey, const Port& port) {
+std::shared_ptr<Device> open_port(PortList& port_list, const Port& port) {
   auto device = std::make_shared<Device>();
   device->name = port.name();
-  device->context = survey.take(port);
+  device->context = port_list.take(port);
   device->pd = own(ibv_alloc_pd(device->context.get()), "ibv_alloc_pd");
   check(ibv_query_device(device->context.get(), &device->attributes), "ibv_query_device");
   configure(*device, port);
   return device;
 }
 
-void add_second_rail(Device& device, Survey& survey, const Port& port) {
+void add_second_rail(Device& device, PortList& port_list, const Port& port) {
   try {
-    device.second_rail = open_port(survey, port);
+    device.second_rail = open_port(port_list, port);
   } catch (const std::runtime_error& error) {
     VB_LOG(device, "{} cannot be a second rail: {}", port.name(), error.what());
-    // One that nobody asked for may well lack an address or the partition.
+    // A second adapter that the user did not name may well lack an address or the partition, which is no
+    // error.
     if (Device::named()) throw;
     return;
   }
@@ -207,20 +208,20 @@ void add_second_rail(Device& device, Survey& survey, const Port& port) {
 bool Device::named() { return !wanted_device.get().empty(); }
 
 std::shared_ptr<Device> Device::open(std::string& why_not) {
-  Survey survey;
-  for (const Port& each : survey.ports) {
+  PortList port_list;
+  for (const Port& each : port_list.ports) {
     VB_LOG(device, "{} {}", each.name(),
            !each.problem.empty() ? each.problem
                                  : fmt::format("is active at {} Gb/s, and is {} this rank's processors",
                                                each.gigabits(), each.near ? "near" : "far from"));
   }
   const std::vector<std::string> names = split(wanted_device.get());
-  const Port* port = choose_port(survey.ports, names.empty() ? "" : names[0], why_not);
+  const Port* port = choose_port(port_list.ports, names.empty() ? "" : names[0], why_not);
   const Port* other_rail =
-      port != nullptr && names.empty() ? choose_second_rail(survey.ports, *port) : nullptr;
+      port != nullptr && names.empty() ? choose_second_rail(port_list.ports, *port) : nullptr;
   if (port != nullptr && names.size() > 1) {
     why_not = "it may name two ports at most, of one kind and on different devices";
-    other_rail = choose_port(survey.ports, names[1], why_not);
+    other_rail = choose_port(port_list.ports, names[1], why_not);
     if (names.size() > 2 || other_rail == nullptr || other_rail->device == port->device ||
         other_rail->ethernet() != port->ethernet())
       port = nullptr;
@@ -232,14 +233,14 @@ std::shared_ptr<Device> Device::open(std::string& why_not) {
   if (port == nullptr) return nullptr;
   // Where fork does not copy pinned pages, the parent could lose them to the child.
   if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
-  const auto device = open_port(survey, *port);
-  if (other_rail != nullptr && stripe_size.get() != 0) add_second_rail(*device, survey, *other_rail);
+  const auto device = open_port(port_list, *port);
+  if (other_rail != nullptr && stripe_size.get() != 0) add_second_rail(*device, port_list, *other_rail);
   return device;
 }
 
 std::vector<std::string> describe_devices() {
   std::vector<std::string> lines;
-  for (const Survey survey; const Port& port : survey.ports) {
+  for (const PortList port_list; const Port& port : port_list.ports) {
     lines.push_back(!port.problem.empty() ? port.name() + " " + port.problem
                                           : fmt::format("{} is active: {}, {} Gb/s, MTU {}", port.name(),
                                                         port.ethernet() ? "RoCE" : "InfiniBand",

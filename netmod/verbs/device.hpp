@@ -1,4 +1,4 @@
-// The adapter and port that this process uses, with its limits as the settings leave them.
+// The adapter and port that this process uses, and its limits after the settings have been applied.
 #pragma once
 
 #include <vector>
@@ -12,14 +12,16 @@ namespace vb::netmod::verbs {
 inline constexpr std::size_t max_payload = 8192;
 inline constexpr std::size_t most_inline = 1024, most_segments = 64;
 
-// An adapter's key has 32 bits. The second rail's, if it has the memory too, is the upper half of a Key.
+// An lkey or rkey has 32 bits. If the memory is registered on the second rail too, that key is the upper half
+// of the Key.
 inline Key joined_key(Key first, Key second) { return first | second << 32; }
 inline Key second_rail_key(Key key) { return key >> 32; }
 
 struct Device {
   // Whether the user has asked for a device by name.
   static bool named();
-  // Null, and `why_not`, if there is none to use. Throws if the settings ask for what is not there.
+  // Returns null and sets `why_not` if no device is usable. Throws if the settings name one that is not
+  // there.
   static std::shared_ptr<Device> open(std::string& why_not);
 
   ibv_ah_attr path_to(const Location& peer) const { return path_between(location, peer, route); }
@@ -32,7 +34,7 @@ struct Device {
   Route route{};
   std::uint16_t pkey_index = 0;
   Capabilities capabilities;
-  std::uint32_t inline_size = 0;        // To ask for; a queue pair may get less.
+  std::uint32_t inline_size = 0;        // The inline size to ask for; a queue pair may get less.
   std::shared_ptr<Device> second_rail;  // Another adapter, which takes a share of large messages.
 };
 

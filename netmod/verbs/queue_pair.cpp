@@ -1,4 +1,4 @@
-// The life of a connection's queue pair: creation, the way to ready, failure and release.
+// A connection's queue pair: its creation, its state transitions, its failure and its release.
 #include <algorithm>
 #include <bit>
 
@@ -21,7 +21,7 @@ Counter connections{Category::verbs, "verbs_connections", "Queue pairs that have
 
 constexpr std::uint32_t longest_unsignaled_run = 32;
 constexpr std::uint8_t retries = 6;  // Soft-RoCE takes 7 to mean for ever.
-constexpr std::uint8_t endless = 7;
+constexpr std::uint8_t rnr_retry_for_ever = 7;
 constexpr std::uint8_t rnr_pause = 12;  // 0.64 ms.
 
 const char* advice(ibv_wc_status status) {
@@ -51,9 +51,9 @@ void Connection::create_qp() {
   const VerbsContext& context = context_;
   const Device& device = context.device;
   qp_.reset();
-  // Devices do not state their inline limit.
+  // Devices do not report their inline limit, so the request is halved until it is accepted.
   for (std::uint32_t asked = device.inline_size; !qp_; asked /= 2) {
-    ibv_qp_init_attr shape{
+    ibv_qp_init_attr init_attr{
         .qp_context = this,
         .send_cq = context.cq_.get(),
         .recv_cq = context.cq_.get(),
@@ -62,9 +62,9 @@ void Connection::create_qp() {
                 .max_send_sge = static_cast<std::uint32_t>(device.capabilities.max_segments),
                 .max_inline_data = asked},
         .qp_type = IBV_QPT_RC};
-    ibv_qp* made = ibv_create_qp(device.pd.get(), &shape);
+    ibv_qp* made = ibv_create_qp(device.pd.get(), &init_attr);
     if (made != nullptr || asked == 0) qp_ = own(made, "ibv_create_qp");
-    inline_size_ = std::min(device.inline_size, shape.cap.max_inline_data);
+    inline_size_ = std::min(device.inline_size, init_attr.cap.max_inline_data);
   }
   if (inline_size_ >= sizeof(Header))
     short_end_ = std::min<std::uint32_t>(inline_size_ - sizeof(Header), 32) + 1;
@@ -92,7 +92,7 @@ int Connection::connect(const Path& path, const QpInfo& theirs) {
                  .min_rnr_timer = rnr_pause,
                  .timeout = static_cast<std::uint8_t>(ack_timeout.get()),
                  .retry_cnt = retries,
-                 .rnr_retry = endless};
+                 .rnr_retry = rnr_retry_for_ever};
   if (const int error = ibv_modify_qp(qp_.get(), &to,
                                       IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
                                           IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)) {
@@ -135,8 +135,8 @@ bool Connection::try_open() {
 }
 
 void Connection::fail(std::string reason) {
-  // Only the first rail's endpoint makes one on the second, but the peer may have connected to this one
-  // alone.
+  // If this is a second rail, the first may have no connection to the peer, because the peer may have
+  // connected to this rail alone.
   VerbsContext& owner = context_.first_rail_ != nullptr ? *context_.first_rail_ : context_;
   if (Connection* first = owner.find(peer)) owner.report_failure(*first, std::move(reason));
   close();

@@ -1,7 +1,8 @@
 // Handshakes through librdmacm, which takes the path from the routing table and the subnet administrator.
 //
-// Its request, reply and confirmation carry the three stages. It cannot join two requests that cross, so only
-// the lower rank of a pair makes a real one. The higher rank's merely asks for that, and is rejected.
+// The CM's REQ, REP and RTU messages carry the three stages. The CM cannot merge two requests that cross, so
+// only the lower rank of a pair makes a real one. The higher rank's request merely asks for that, and is
+// rejected.
 #include "netmod/verbs/rdma_cm.hpp"
 
 #include <ifaddrs.h>
@@ -14,7 +15,7 @@ namespace {
 constexpr int resolve_milliseconds = 5000;
 constexpr int backlog = 1024;
 
-// What a Handshake holds that librdmacm does not tell.
+// The fields of a Handshake that librdmacm does not carry itself.
 struct PrivateData {
   std::uint64_t secret, own_secret;
   Remote scratch;
@@ -40,15 +41,15 @@ class RdmaCm final : public ConnectionManager {
   int descriptor() const override { return events_->fd; }
 
   int send(Peer peer, const Address& to, const Handshake& handshake) override {
-    CmConnection& call = calls_[{peer, handshake.channel}];
-    call.peer = peer;
-    call.handshake = handshake;
-    if (handshake.stage == Stage::created) return call.id ? 0 : resolve_address(call, to);
-    if (handshake.stage == Stage::ready) return rdma_establish(call.id.get()) == 0 ? 0 : errno;
+    CmConnection& connection = connections_[{peer, handshake.channel}];
+    connection.peer = peer;
+    connection.handshake = handshake;
+    if (handshake.stage == Stage::created) return connection.id ? 0 : resolve_address(connection, to);
+    if (handshake.stage == Stage::ready) return rdma_establish(connection.id.get()) == 0 ? 0 : errno;
     if (!unanswered_) return 0;  // The kernel repeats a reply.
-    call.id = std::move(unanswered_);
-    call.id->context = &call;
-    return send_private_data(rdma_accept, call, handshake.qp_info.qpn);
+    connection.id = std::move(unanswered_);
+    connection.id->context = &connection;
+    return send_private_data(rdma_accept, connection, handshake.qp_info.qpn);
   }
 
   std::optional<Delivery> receive() override {
@@ -74,9 +75,9 @@ class RdmaCm final : public ConnectionManager {
   };
 
   // Returns why the attempt before this one failed, if it did.
-  int resolve_address(CmConnection& call, const Address& to) {
+  int resolve_address(CmConnection& connection, const Address& to) {
     rdma_cm_id* id = nullptr;
-    if (rdma_create_id(events_.get(), &id, &call, RDMA_PS_TCP) != 0) return errno;
+    if (rdma_create_id(events_.get(), &id, &connection, RDMA_PS_TCP) != 0) return errno;
     RdmaCmOwned<rdma_cm_id> made(id);
     std::uint8_t service = device_.route.traffic_class;
     rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service, sizeof service);
@@ -85,13 +86,13 @@ class RdmaCm final : public ConnectionManager {
     if (rdma_resolve_addr(id, reinterpret_cast<sockaddr*>(&here), reinterpret_cast<sockaddr*>(&there),
                           resolve_milliseconds) != 0)
       return errno;
-    call.id = std::move(made);
-    return call.error;
+    connection.id = std::move(made);
+    return connection.error;
   }
 
-  static int send_private_data(int (*action)(rdma_cm_id*, rdma_conn_param*), CmConnection& call,
+  static int send_private_data(int (*action)(rdma_cm_id*, rdma_conn_param*), CmConnection& connection,
                                std::uint32_t qpn) {
-    const auto& [secret, version, stage, from, channel, qp_info] = call.handshake;
+    const auto& [secret, version, stage, from, channel, qp_info] = connection.handshake;
     const Address& own = qp_info.address;
     const PrivateData private_data{secret,
                                    own.secret,
@@ -105,7 +106,7 @@ class RdmaCm final : public ConnectionManager {
                                    own.location.reads};
     rdma_conn_param parameters{
         .private_data = &private_data, .private_data_len = sizeof private_data, .srq = 1, .qp_num = qpn};
-    return action(call.id.get(), &parameters) == 0 ? 0 : errno;
+    return action(connection.id.get(), &parameters) == 0 ? 0 : errno;
   }
 
   std::optional<Delivery> deliver(const rdma_cm_event& event, const PrivateData& private_data,
@@ -131,26 +132,27 @@ class RdmaCm final : public ConnectionManager {
       unanswered_.reset(event.id);
       return deliver(event, private_data, Stage::created);
     }
-    auto* call = static_cast<CmConnection*>(event.id->context);
-    if (call == nullptr) return std::nullopt;
+    auto* connection = static_cast<CmConnection*>(event.id->context);
+    if (connection == nullptr) return std::nullopt;
     int error = 0;
     switch (event.event) {
       case RDMA_CM_EVENT_ADDR_RESOLVED:
         error = rdma_resolve_route(event.id, resolve_milliseconds) == 0 ? 0 : errno;
         break;
       case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        // The peer's kernel would take the reply for a stale one if a request had named the same queue pair.
-        error = send_private_data(
-            rdma_connect, *call,
-            call->handshake.qp_info.qpn ^ (call->peer < call->handshake.from ? 0x800000 : 0));
+        // The higher rank's request names a false queue pair. If it named the real one, the peer's kernel
+        // would take the later reply for a stale connection.
+        error = send_private_data(rdma_connect, *connection,
+                                  connection->handshake.qp_info.qpn ^
+                                      (connection->peer < connection->handshake.from ? 0x800000 : 0));
         break;
       case RDMA_CM_EVENT_CONNECT_RESPONSE:
         return deliver(event, private_data, Stage::connected);
       case RDMA_CM_EVENT_ESTABLISHED: {
-        Handshake done = call->handshake;
+        Handshake done = connection->handshake;
         done.secret = done.qp_info.address.secret;
         done.stage = Stage::ready;
-        done.from = call->peer;
+        done.from = connection->peer;
         return Delivery{done};
       }
       case RDMA_CM_EVENT_REJECTED:
@@ -165,15 +167,15 @@ class RdmaCm final : public ConnectionManager {
       default:
         break;
     }
-    if (error != 0) *call = {.error = error};  // The connector tries again.
+    if (error != 0) *connection = {.error = error};  // The connector tries again.
     return std::nullopt;
   }
 
   const Device& device_;
   RdmaCmOwned<rdma_event_channel> events_;
   RdmaCmOwned<rdma_cm_id> listener_;
-  RdmaCmOwned<rdma_cm_id> unanswered_;                            // The request that was delivered last.
-  std::map<std::pair<Peer, std::uint32_t>, CmConnection> calls_;  // By peer and channel.
+  RdmaCmOwned<rdma_cm_id> unanswered_;  // The request that was delivered last.
+  std::map<std::pair<Peer, std::uint32_t>, CmConnection> connections_;  // By peer and channel.
 };
 
 }  // namespace

@@ -15,13 +15,13 @@ UdCm::UdCm(const Device& device)
       sent_(own(ibv_create_cq(device.context.get(), sends, nullptr, nullptr, 0), "ibv_create_cq")),
       received_(
           own(ibv_create_cq(device.context.get(), receives, nullptr, events_.get(), 0), "ibv_create_cq")) {
-  ibv_qp_init_attr shape{
+  ibv_qp_init_attr init_attr{
       .send_cq = sent_.get(),
       .recv_cq = received_.get(),
       .cap = {.max_send_wr = sends, .max_recv_wr = receives, .max_send_sge = 1, .max_recv_sge = 2},
       .qp_type = IBV_QPT_UD,
       .sq_sig_all = 1};
-  qp_ = own(ibv_create_qp(device.pd.get(), &shape), "ibv_create_qp");
+  qp_ = own(ibv_create_qp(device.pd.get(), &init_attr), "ibv_create_qp");
   ibv_qp_attr to{.qkey = qkey, .pkey_index = device.pkey_index, .port_num = device.route.port};
   const auto move = [&](ibv_qp_state state, int fields) {
     to.qp_state = state;
@@ -35,11 +35,11 @@ UdCm::UdCm(const Device& device)
 }
 
 void UdCm::post_receive(std::uint64_t index) {
-  // A stray datagram that did not fit would break the queue pair, so all receives share a place for the
-  // excess.
-  std::array<ibv_sge, 2> pieces{{{address_of(&packet(index)), sizeof(CmPacket), arena_.mr().lkey},
-                                 {address_of(&packet(sends + receives)), largest_mtu, arena_.mr().lkey}}};
-  ibv_recv_wr request{.wr_id = index, .sg_list = pieces.data(), .num_sge = pieces.size()};
+  // A stray datagram that did not fit would put the queue pair in the error state, so all receives share a
+  // second scatter entry for the excess.
+  std::array<ibv_sge, 2> sges{{{address_of(&packet(index)), sizeof(CmPacket), arena_.mr().lkey},
+                               {address_of(&packet(sends + receives)), largest_mtu, arena_.mr().lkey}}};
+  ibv_recv_wr request{.wr_id = index, .sg_list = sges.data(), .num_sge = sges.size()};
   ibv_recv_wr* refused = nullptr;
   check(ibv_post_recv(qp_.get(), &request, &refused), "ibv_post_recv");
 }
@@ -52,8 +52,8 @@ int UdCm::send(Peer /*peer*/, const Address& to, const Handshake& handshake) {
   paths_[index].reset(ibv_create_ah(device_.pd.get(), &path));
   if (!paths_[index]) return errno;
   packet(index).handshake = handshake;
-  ibv_sge piece{address_of(&packet(index).handshake), sizeof handshake, arena_.mr().lkey};
-  ibv_send_wr request{.sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND};
+  ibv_sge sge{address_of(&packet(index).handshake), sizeof handshake, arena_.mr().lkey};
+  ibv_send_wr request{.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND};
   request.wr.ud = {paths_[index].get(), to.qpn, qkey};
   ibv_send_wr* refused = nullptr;
   const int error = ibv_post_send(qp_.get(), &request, &refused);

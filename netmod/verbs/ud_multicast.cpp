@@ -1,4 +1,5 @@
-// librdmacm only makes the switches forward the group. The queue pair is on the netmod's own device context.
+// Multicast over a UD queue pair. librdmacm is used only to join the group, so that the switches forward it;
+// the queue pair is on the netmod's own device context.
 #include "netmod/verbs/ud_multicast.hpp"
 
 #include <arpa/inet.h>
@@ -82,11 +83,11 @@ class UdMulticast final : public Multicast {
     if (posted_ - completed_ == sends) drained();
     return posted_ - completed_ == sends ? nullptr : slot(receives_ + posted_ % sends);
   }
-  // Here and below, whatever fails is one more lost datagram.
+  // Here and below, a failed post or completion simply counts as a lost datagram.
   void commit(std::size_t size) override {
-    ibv_sge piece{address_of(slot(receives_ + posted_ % sends)), static_cast<std::uint32_t>(size),
-                  arena_->mr().lkey};
-    ibv_send_wr request{.sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND};
+    ibv_sge sge{address_of(slot(receives_ + posted_ % sends)), static_cast<std::uint32_t>(size),
+                arena_->mr().lkey};
+    ibv_send_wr request{.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND};
     request.wr.ud = {path_.get(), group_.qp_num, group_.qkey};
     ibv_send_wr* refused = nullptr;
     if (ibv_post_send(qp_.get(), &request, &refused) == 0) ++posted_;
@@ -111,14 +112,14 @@ class UdMulticast final : public Multicast {
   }
 
  private:
-  // A remote-job peer's datagram that did not fit would break the queue pair, so a slot takes the port's
-  // longest.
+  // Anybody may send to the group, and a datagram that did not fit would put the queue pair in the error
+  // state. So a slot holds the port's whole MTU.
   std::size_t slot_size() const { return mtu_ + cache_line; }
   std::byte* slot(std::uint64_t index) const { return arena_->data() + index * slot_size(); }
 
   void post_receive(std::uint64_t index) {
-    ibv_sge piece{address_of(slot(index)), static_cast<std::uint32_t>(slot_size()), arena_->mr().lkey};
-    ibv_recv_wr request{.wr_id = index, .sg_list = &piece, .num_sge = 1};
+    ibv_sge sge{address_of(slot(index)), static_cast<std::uint32_t>(slot_size()), arena_->mr().lkey};
+    ibv_recv_wr request{.wr_id = index, .sg_list = &sge, .num_sge = 1};
     ibv_recv_wr* refused = nullptr;
     ibv_post_recv(qp_.get(), &request, &refused);
   }
@@ -130,13 +131,13 @@ class UdMulticast final : public Multicast {
     sent_ = own(ibv_create_cq(context, sends, nullptr, nullptr, 0), "ibv_create_cq");
     received_ =
         own(ibv_create_cq(context, static_cast<int>(receives_), nullptr, nullptr, 0), "ibv_create_cq");
-    ibv_qp_init_attr shape{
+    ibv_qp_init_attr init_attr{
         .send_cq = sent_.get(),
         .recv_cq = received_.get(),
         .cap = {.max_send_wr = sends, .max_recv_wr = receives_, .max_send_sge = 1, .max_recv_sge = 1},
         .qp_type = IBV_QPT_UD,
         .sq_sig_all = 1};
-    qp_ = own(ibv_create_qp(pd, &shape), "ibv_create_qp");
+    qp_ = own(ibv_create_qp(pd, &init_attr), "ibv_create_qp");
     // An InfiniBand group is in the partition of the IP interface, which need not be the netmod's.
     const int pkey_index = device_.location.ethernet != 0
                                ? device_.pkey_index
@@ -163,7 +164,7 @@ class UdMulticast final : public Multicast {
   const std::uint32_t receives_;
   const std::chrono::steady_clock::time_point deadline_ = std::chrono::steady_clock::now() + longest_join;
   RdmaCmOwned<rdma_event_channel> events_;
-  RdmaCmOwned<rdma_cm_id> id_;  // Its end leaves the group.
+  RdmaCmOwned<rdma_cm_id> id_;  // Destroying it leaves the group.
   Descriptor socket_;
   rdma_ud_param group_{};
   std::optional<RegisteredArena> arena_;

@@ -25,7 +25,9 @@ IntegerSetting send_buffers{Category::verbs,
 IntegerSetting queue_depth{
     Category::verbs, "verbs_queue_depth", 128, {2, 4096}, "Work requests in flight to one peer."};
 
-constexpr unsigned full_size_channels = 2;  // More than these share the memory of as many.
+// Further channels make each one's queues smaller, so that together they take the memory of this many.
+constexpr unsigned full_size_channels = 2;
+// The service channel has this many times fewer buffers than the others.
 constexpr std::uint32_t service_share = 8;
 constexpr std::uint32_t enough_receives = 32;  // With fewer, a stream of messages waits for credits.
 

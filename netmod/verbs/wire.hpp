@@ -9,16 +9,17 @@ namespace vb::netmod::verbs {
 // Published through the launcher.
 struct Address {
   Location location;
-  std::uint64_t secret;    // Random. A handshake must quote its receiver's, which only the job knows.
-  std::uint32_t qpn;       // Of the datagram queue pair.
-  std::uint32_t psn;       // The first on each of its connections.
-  std::uint32_t ip, port;  // Instead of those two, where librdmacm listens. In network order.
+  std::uint64_t secret;  // Random, and known only to the job. A handshake must carry its receiver's.
+  std::uint32_t qpn;     // Of the datagram queue pair.
+  std::uint32_t psn;     // The first packet sequence number on each of its connections.
+  // With librdmacm, where it listens, in network order. `qpn` and `psn` are then unused.
+  std::uint32_t ip, port;
 };
 
 // What one end of a connection must know of the other.
 struct QpInfo {
   Address address;
-  Remote scratch;  // A word that is there to be read.
+  Remote scratch;  // A word that the peer reads in order to flush its writes.
   std::uint32_t qpn;
   std::uint32_t credits;  // Messages that may be sent to it and not yet handled.
 };
@@ -26,10 +27,11 @@ struct QpInfo {
 enum class Stage : std::uint32_t {
   created,    // The queue pair exists.
   connected,  // It can receive.
-  ready,      // So can the peer's.
+  ready,      // The peer's can receive too, so this end may send.
 };
 
-// Each end tells its stage until it is ready, and answers any peer that is not.
+// Each end repeats a handshake with its stage until it is ready, and replies to every handshake of a peer
+// that is not yet ready.
 struct Handshake {
   static constexpr std::uint32_t current_version = 1;
   std::uint64_t secret;

@@ -33,7 +33,8 @@ void report(Pages gone) {
   if (MemoryWatch* watch = MemoryWatch::running()) watch->report(gone);
 }
 
-// Where the last area starts, if `pages` is several areas that could have been one without the watch.
+// If `pages` spans several VMAs that the kernel could have merged but for the watch, returns the start of the
+// last.
 std::optional<std::uintptr_t> last_of_several(Pages pages) {
   MemoryMap map;
   const std::optional<Vma> first = map.at(pages.start);
@@ -45,7 +46,8 @@ std::optional<std::uintptr_t> last_of_several(Pages pages) {
   return std::nullopt;
 }
 
-// The last area goes first: it is the one that grows, so a refusal comes before anything has moved.
+// Does an mremap one VMA at a time. The last goes first: it is the one that grows, so a failure comes before
+// anything has moved.
 void* remap_areas(Pages kept, std::uintptr_t last_start, std::size_t new_size, int flags, void* target) {
   const Pages last{last_start, kept.end};
   const std::size_t last_offset = last.start - kept.start, last_size = new_size - last_offset;
@@ -87,8 +89,8 @@ void* hooked_mremap(void* address, std::size_t old_size, std::size_t new_size, i
   }
   const auto as_asked = [&] { return next_mremap(address, old_size, new_size, flags, target); };
   if (MemoryWatch::running() == nullptr) return as_asked();
-  // With a fixed target the kernel may unmap or move some of the memory before it fails, so it gets no first
-  // try.
+  // With MREMAP_FIXED the kernel may unmap or move some of the memory before it fails, so the call is not
+  // tried unchanged first.
   const bool fixed = (flags & MREMAP_FIXED) != 0;
   if (!fixed) {
     if (void* result = as_asked(); result != MAP_FAILED || errno != EFAULT) return result;

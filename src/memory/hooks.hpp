@@ -1,5 +1,5 @@
-// Keeps the memory watch from showing in the application's own calls, and tells it of the two calls that
-// replace pages with no event.
+// Hooks on C library calls. They hide the memory watch's side effects from the application, and tell the
+// watch of the two calls that replace pages without a userfaultfd event. An area is a VMA.
 //
 //   mremap    The kernel does not merge a watched area with one that is mapped beside or into it later, and
 //             mremap takes one area only. Such a range is moved area by area.
@@ -11,7 +11,7 @@
 
 namespace vb::memory {
 
-// For the program and the libraries that are loaded now.
+// Installs the hooks in the program and in the libraries that are loaded now.
 void install_memory_hooks();
 
 }  // namespace vb::memory

@@ -27,8 +27,8 @@ struct Vma {
   bool private_anonymous, shared;
 };
 
-// It never calls malloc, so it can serve a call that an allocator makes. An answer may be as old as the
-// object.
+// Reads the mappings. It never calls malloc, so it can be used inside a call that an allocator makes. A
+// result may be as old as the object.
 class MemoryMap {
  public:
   MemoryMap();

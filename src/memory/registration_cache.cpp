@@ -27,7 +27,7 @@ constexpr std::size_t most_entries = 4096;
 
 struct RegistrationCache::Registration : MemoryRegion {
   std::shared_ptr<const MemoryRegion> owner;
-  std::vector<Pages> areas;  // Of the memory map, that held a cached range when it was registered.
+  std::vector<Pages> areas;  // The VMAs that held a cached range when it was registered.
 };
 
 RegistrationCache::~RegistrationCache() {
@@ -90,8 +90,8 @@ std::shared_ptr<const MemoryRegion> RegistrationCache::register_memory(const voi
   return region;
 }
 
-// An entry holds if the kernel says that its pages are still watched, and it has outlived every event until
-// then.
+// An entry is valid if the kernel says that its pages are still watched, and if it is still in the table
+// after that, when all earlier unmap events have been handled.
 RegistrationCache::Shared RegistrationCache::look_up(MemoryWatch& watch, Pages pages, Access access,
                                                      std::uint64_t layout) {
   Shared region;
@@ -138,7 +138,7 @@ bool RegistrationCache::evict() {
 
 void RegistrationCache::release_retired() {
   for (;;) {
-    std::shared_ptr<const void> last;  // Outlives the guard.
+    std::shared_ptr<const void> last;  // Declared first, so that it is deregistered after the unlock.
     const std::lock_guard guard(watch_.load()->mutex);
     last = take_retired();
     if (!last) return;
@@ -198,9 +198,9 @@ bool RegistrationCache::retire_oldest() {
 }
 
 template <class Predicate>
-bool RegistrationCache::retire_if(Table& table, Predicate doomed) {
+bool RegistrationCache::retire_if(Table& table, Predicate should_retire) {
   for (Entry& entry : table) {
-    if (!doomed(entry)) continue;
+    if (!should_retire(entry)) continue;
     bytes_ -= entry.pages.size();
     retired_.push_back(std::move(entry.region));
   }
@@ -208,9 +208,9 @@ bool RegistrationCache::retire_if(Table& table, Predicate doomed) {
 }
 
 template <class Predicate>
-bool RegistrationCache::retire_if(Predicate doomed) {
+bool RegistrationCache::retire_if(Predicate should_retire) {
   bool any = false;
-  for (Table* table : {&sources_, &destinations_, &gapped_}) any |= retire_if(*table, doomed);
+  for (Table* table : {&sources_, &destinations_, &gapped_}) any |= retire_if(*table, should_retire);
   return any;
 }
 

@@ -10,7 +10,7 @@
 
 namespace vb::memory {
 
-// What a netmod gives the cache. Any thread may call it.
+// The netmod's side of the cache, which does the actual registration. Any thread may call it.
 class Registrar {
  public:
   struct Result {
@@ -21,8 +21,7 @@ class Registrar {
   virtual Result try_register(Pages range, Access access, bool writable) = 0;
   // The most bytes that can be registered at all.
   virtual std::size_t limit() const = 0;
-  // Told when a range stays unregistered for want of locked memory, though the cache has made all the room it
-  // can.
+  // Called when a range cannot be registered for lack of locked memory, even after evicting all idle entries.
   virtual void report_over_limit(std::size_t size) = 0;
 
  protected:
@@ -34,7 +33,7 @@ class RegistrationCache final : MemoryWatch::Listener {
   explicit RegistrationCache(Registrar& registrar) : registrar_(registrar) {}
   ~RegistrationCache();
 
-  // Both from any thread.
+  // Any thread may call these two.
   std::shared_ptr<const MemoryRegion> register_memory(const void* address, std::size_t length, Access access,
                                                       std::uint64_t layout = 0);
   // Gives some locked memory back; false if the cache has none that is idle.
@@ -74,9 +73,10 @@ class RegistrationCache final : MemoryWatch::Listener {
   std::mutex starting_;
   std::atomic<bool> started_{false};  // Once set, `watch_` no longer changes.
   std::atomic<MemoryWatch*> watch_{nullptr};
-  Table sources_, destinations_;  // Only sources are open to peers. They serve as destinations too.
-  // In no order. Another thread may have been dropping a gap's pages while they were registered, so such a
-  // region serves only the layout that it was made for.
+  // Only sources allow remote reads. A source can also serve as a destination.
+  Table sources_, destinations_;
+  // Unsorted entries that span the gaps of a noncontiguous datatype. Another thread may have been unmapping a
+  // gap's pages during the registration, so such a region is reused only for the same layout.
   Table gapped_;
   std::vector<Shared> retired_;  // Out of the tables, to be released outside the mutex.
   std::size_t bytes_ = 0;     // The sum of the pages of the three tables, which is at most the cache's size.

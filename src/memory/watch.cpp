@@ -19,8 +19,8 @@
 namespace vb::memory {
 namespace {
 
-// Later mappings do not merge with a watched area, and a process may have 65,530 areas by default. So beyond
-// a quarter of that no new one is watched.
+// Later mappings do not merge with a watched VMA, and a process may have 65,530 VMAs by default. So once the
+// process has a quarter of that, no new one is watched.
 constexpr std::size_t most_areas = 16384;
 constexpr unsigned areas_between_counts = 1024;
 
@@ -90,9 +90,9 @@ std::vector<Pages> MemoryWatch::watch(Pages pages) {
   for (const Pages area : areas) {
     if (!add(area, map)) return {};
   }
-  // A buffer that grows by mprotect stays one area only if what it grows into is watched too. Unlike `add`,
-  // this does not ask for its state: the question gives an untouched area an anon_vma, which bars merging
-  // too.
+  // A buffer that grows by mprotect stays one VMA only if the neighbouring VMA is watched too. Unlike `add`,
+  // this does not call `state_of`, which would give an untouched VMA an anon_vma and so also prevent the
+  // merge.
   for (const std::optional<Vma>& neighbour : {below, above}) {
     if (!neighbour || !neighbour->private_anonymous || is_writable(*neighbour)) continue;
     report(neighbour->pages);
@@ -161,8 +161,8 @@ void MemoryWatch::read_events() {
   for (;;) {
     pollfd readable{events_.get(), POLLIN, 0};
     poll(&readable, 1, -1);
-    // Reading lets the unmapping thread go on, so the lock comes first, and so does what that thread waits
-    // for.
+    // Reading the event lets the unmapping thread continue. So before that, the mutex is taken and the large
+    // registrations that it has unmapped are released.
     std::unique_lock guard(mutex);
     if (retire([](Listener& listener) { return listener.forget_unmapped(large_registration); }))
       deregistering_changed_.wait_for(guard, longest_deregistration, [this] { return !deregistering_; });
@@ -184,7 +184,7 @@ void MemoryWatch::deregister_retired() {
   void* volatile first = std::malloc(1);
   std::free(first);
   for (;;) {
-    std::shared_ptr<const void> retired;  // Outlives the guard.
+    std::shared_ptr<const void> retired;  // Declared first, so that it is deregistered after the unlock.
     std::unique_lock guard(mutex);
     for (Listener* each = listeners.front(); each != nullptr && !retired; each = List<Listener>::next(*each))
       retired = each->take_retired();

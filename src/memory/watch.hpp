@@ -1,4 +1,5 @@
-// Tells the registration caches when pages leave an address, by userfaultfd, and deregisters those pages.
+// Uses userfaultfd to tell the registration caches when memory is unmapped, moved or discarded, and
+// deregisters that memory. An area is one virtual memory area (VMA) of the kernel.
 //
 // A thread that unmaps watched memory sleeps until the watch's reading thread has read the event, and it may
 // hold malloc's locks meanwhile. So the holder of `mutex` never allocates or frees memory, and deregistering,
@@ -35,7 +36,7 @@ class MemoryWatch {
   // The process's one watch, started by the first call; null if the system refuses. It is never stopped:
   // a forked child's copy of the descriptor would keep the events coming with nobody to read them.
   static MemoryWatch* get();
-  static MemoryWatch* running();  // Null until then.
+  static MemoryWatch* running();  // Null until `get` has started it.
   int descriptor() const { return events_.get(); }
 
   // The areas that hold `pages`, which are watched from now on. None unless all of it is writable, private,
@@ -47,14 +48,15 @@ class MemoryWatch {
     unwatched,  // It was replaced with no event, or is no longer one area.
     unsettled,  // An event is on its way. Its address can be in use again already.
   };
-  // Of pages in one area of private, anonymous memory. One system call, whatever their number.
+  // The pages must lie in one area of private, anonymous memory. It takes one system call, whatever their
+  // number.
   State state_of(Pages pages) const;
 
-  // For pages that leave with no event.
+  // Tells the listeners of pages that go away without a userfaultfd event.
   void report(Pages gone);
   // Leaves these pages to another userfaultfd.
   void give_up(Pages pages);
-  // Until the second thread has deregistered all that it was given.
+  // Waits until the second thread has deregistered all that it was given.
   void await_deregistration(std::unique_lock<std::mutex>& guard);
 
   std::mutex mutex;

@@ -42,18 +42,18 @@ bool reads_as_zeros_after(int advice, const Vma& vma) {
   return (vma.protection & PROT_WRITE) != 0 && (advice == MADV_REMOVE ? vma.shared : vma.private_anonymous);
 }
 
-class Kept {
+class WindowRegistration {
  public:
-  Kept(std::shared_ptr<const MemoryRegion> region, Pages pages) : region_(std::move(region)) {
+  WindowRegistration(std::shared_ptr<const MemoryRegion> region, Pages pages) : region_(std::move(region)) {
     Ranges one{{pages.start, pages.end}};
     const std::lock_guard guard(windows.mutex);
     entry_ = windows.ranges.insert(one.extract(one.begin()));
     windows.longest = std::max(windows.longest, pages.size());
   }
-  Kept(const Kept&) = delete;
-  Kept& operator=(const Kept&) = delete;
-  ~Kept() {
-    Ranges::node_type node;  // Outlives the guard.
+  WindowRegistration(const WindowRegistration&) = delete;
+  WindowRegistration& operator=(const WindowRegistration&) = delete;
+  ~WindowRegistration() {
+    Ranges::node_type node;  // Declared first, so that it is freed after the unlock.
     const std::lock_guard guard(windows.mutex);
     node = windows.ranges.extract(entry_);
   }
@@ -70,7 +70,7 @@ std::shared_ptr<const MemoryRegion> keep_pages(const std::shared_ptr<const Memor
   if (!region) return nullptr;
   install_memory_hooks();
   owner = getpid();
-  return {std::make_shared<Kept>(region, Pages::around(address, length)), region.get()};
+  return {std::make_shared<WindowRegistration>(region, Pages::around(address, length)), region.get()};
 }
 
 int advise_around_windows(void* address, std::size_t length, int advice,

@@ -19,7 +19,7 @@ IntegerSetting unexpected_limit{
 Counter throttles{Category::pt2pt, "throttled_senders",
                   "Times that a sender was made to wait for its receives."};
 
-// Whenever the waiting messages pass a multiple of this, the system is asked whether it has more memory.
+// Each time the unexpected bytes pass a multiple of this, the system's free memory is checked.
 constexpr std::size_t memory_check_interval = 1 << 20;
 
 void set_throttling(VirtualConnection& vc, std::uint8_t priorities) {
@@ -40,7 +40,7 @@ const runtime::OnMessage<on_throttle> throttle_handler(runtime::Message::throttl
 
 void renew_eager_budget(VirtualConnection& vc) {
   if (PeerState::of(vc).has_eager_budget()) return;
-  // The peer's throttle may stand behind a full queue of its other messages.
+  // A THROTTLE from the peer may be queued behind many of its other messages.
   constexpr int most_polls = 1024;
   for (int polls = 0; polls < most_polls && vc.channel.poll_netmods();) ++polls;
   PeerState::of(vc).eager_spent = 0;

@@ -27,10 +27,10 @@ struct PeerState {
   void charge_eager(std::size_t size) { eager_spent += static_cast<std::uint32_t>(size + eager_overhead); }
 
   std::uint32_t eager_spent;
-  std::uint8_t
-      throttled;  // A bit for each priority in which the peer wants no data that it has not asked for.
-  std::uint8_t throttling;                       // The same for what this process has asked of the peer.
-  runtime::ByPriority<FragmentTarget*> streams;  // Where the rest of the stream that is arriving goes.
+  std::uint8_t throttled;   // A bit for each priority in which the peer has asked for rendezvous only.
+  std::uint8_t throttling;  // The same for what this process has asked of the peer.
+  // Where the remaining fragments of each priority's incoming stream go.
+  runtime::ByPriority<FragmentTarget*> streams;
 };
 
 // If the budget is spent, handles the messages that have arrived and restores it. Not from a handler or a

@@ -64,8 +64,8 @@ void Transfer::receive_rendezvous(VirtualConnection& vc, Bytes message) {
           bytes_of(length_));
 }
 
-// A read scatters locally but is contiguous at the sender, so each of the sender's segments takes at least
-// one. After a failure the reads in flight must still end before their buffers go.
+// An RDMA read scatters locally but is contiguous at the sender, so each of the sender's segments takes at
+// least one read. After a failure, the reads in flight must still complete before their buffers are released.
 runtime::Task Transfer::read(Rts rts, std::vector<Segment> remote, RegisteredBuffer local) {
   VirtualConnection& vc = *vc_;
   netmod::Rdma& rdma = *vc.endpoint.rdma();

@@ -79,11 +79,11 @@ RegisteredBuffer RegisteredBuffer::of(netmod::Netmod& netmod, const dtype::Buffe
 
 std::span<const netmod::Segment> SegmentCursor::take(std::size_t most, std::size_t& taken) {
   most = std::min(most, capabilities_.max_transfer);
-  pieces_.clear();
-  for (taken = 0; taken < most && pieces_.size() < capabilities_.max_segments && !rest_.empty();) {
+  list_.clear();
+  for (taken = 0; taken < most && list_.size() < capabilities_.max_segments && !rest_.empty();) {
     const netmod::Segment& segment = rest_.front();
     const std::size_t length = std::min(segment.length - used_, most - taken);
-    pieces_.push_back({segment.address + used_, length, segment.key});
+    list_.push_back({segment.address + used_, length, segment.key});
     taken += length;
     used_ += length;
     if (used_ == segment.length) {
@@ -91,7 +91,7 @@ std::span<const netmod::Segment> SegmentCursor::take(std::size_t most, std::size
       used_ = 0;
     }
   }
-  return pieces_;
+  return list_;
 }
 
 }  // namespace vb::protocol

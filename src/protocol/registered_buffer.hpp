@@ -19,19 +19,20 @@ struct RegisteredBuffer {
   std::vector<std::shared_ptr<const netmod::MemoryRegion>> regions;
 };
 
-// Walks a list of segments, handing out fragments that one put or get can take.
+// Cuts a list of segments into scatter/gather lists that each fit one put or get.
 class SegmentCursor {
  public:
   SegmentCursor(std::span<const netmod::Segment> segments, const netmod::Capabilities& capabilities)
       : rest_(segments), capabilities_(capabilities) {}
-  // The next fragments, `most` bytes at most, and their total in `taken`. Valid until the next call.
+  // Returns the next list, of at most `most` bytes, and its length in `taken`. It is valid until the next
+  // call.
   std::span<const netmod::Segment> take(std::size_t most, std::size_t& taken);
 
  private:
   std::span<const netmod::Segment> rest_;
-  std::size_t used_ = 0;  // Of the first of `rest_`.
+  std::size_t used_ = 0;  // Bytes already taken from the first segment of `rest_`.
   const netmod::Capabilities& capabilities_;
-  std::vector<netmod::Segment> pieces_;
+  std::vector<netmod::Segment> list_;
 };
 
 }  // namespace vb::protocol

@@ -156,7 +156,8 @@ bool Transfer::send_rts() {
 
 bool Transfer::send_fragments() {
   VB_ASSERT(moved_ <= length_ && length_ <= size_);
-  // The two copies overlap except for one fragment, and each fragment costs a message.
+  // The sender's and the receiver's copies overlap except for one fragment, which favours short fragments;
+  // but each fragment costs a message. So a message goes in about four.
   const std::size_t usual =
       std::min(std::max(std::bit_floor(length_ / 4), vc_->max_single_message), vc_->max_payload);
   while (moved_ < length_) {

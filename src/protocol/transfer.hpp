@@ -1,5 +1,6 @@
-// One message's way through the protocols of wire.hpp: send.cpp has the sender's half, receive.cpp the
-// receiver's. Matching and requests are the business of the layer above. All of it needs the channel's guard.
+// The state machine of one send or receive, for the protocols of wire.hpp. send.cpp has the sender's half,
+// and receive.cpp the receiver's. Matching and requests belong to the layer above. All of it needs the
+// channel's guard.
 #pragma once
 
 #include "base/counter.hpp"
@@ -32,7 +33,7 @@ class Transfer : public runtime::Outgoing, public FragmentTarget {
   enum class Outcome : std::uint8_t { done, read_by_rdma, cancelled, peer_failed };
 
   Stage stage() const { return stage_; }
-  // Unless it is idle.
+  // Valid only while the stage is not `idle`.
   const VirtualConnection& vc() const { return *vc_; }
 
   void start_send(VirtualConnection& vc, Envelope envelope, const dtype::Buffer& from, bool synchronous);
@@ -52,9 +53,11 @@ class Transfer : public runtime::Outgoing, public FragmentTarget {
   // The stage is idle again, and the object may be gone on return.
   virtual void ended(Outcome outcome) = 0;
 
-  // A receive holds its buffer, sets `size_` and `length_` at the match, and then calls one of these two.
+  // Records the buffer. A receive calls this, sets `size_` and `length_` at the match, and then calls
+  // `receive_stream` or `receive_rendezvous`.
   [[gnu::always_inline]] void hold(const dtype::Buffer& data) {
-    // Field by field: a wider load of what was just stored would wait for the last send's store to the ring.
+    // Copied field by field: a wider load of fields that were just stored cannot be forwarded, and would wait
+    // for the previous send's store to the shm ring.
     data_.base = data.base;
     data_.size = data.size;
     data_.type = data.type;
@@ -115,7 +118,7 @@ inline void confirm_cancel(VirtualConnection& vc, Cancel cancel) {
   vc.send(runtime::Message::fin, Fin{cancel.sender, 1});
 }
 
-// The whole of a standard-mode send, if it can be done at once.
+// The fast path: does a whole standard-mode send if that is possible at once, and otherwise returns false.
 [[gnu::always_inline]] inline bool send_now(VirtualConnection& vc, Envelope envelope,
                                             const dtype::Buffer& data) {
   PeerState& peer = PeerState::of(vc);
@@ -129,8 +132,8 @@ inline void confirm_cancel(VirtualConnection& vc, Cancel cancel) {
   return true;
 }
 
-// Sends an empty message at once, ahead of the VC's backlog and whatever the receiver's unexpected messages
-// take. The caller's protocol must bound how many can wait there.
+// Sends an empty message that overtakes the VC's backlog and ignores flow control. The caller's protocol must
+// bound how many of these can be unexpected at the receiver.
 void notify(VirtualConnection& vc, Envelope envelope);
 
 }  // namespace vb::protocol

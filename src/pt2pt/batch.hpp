@@ -2,7 +2,7 @@
 //
 //   Batch batch(*comm.channel);
 //   batch.receive({context, source, tag}, in);
-//   batch.send(comm.VC(to), {context, comm.rank, tag}, out);
+//   batch.send(comm.vc(to), {context, comm.rank, tag}, out);
 //   co_await batch;
 #pragma once
 
@@ -21,11 +21,13 @@ namespace vb::pt2pt {
 using protocol::Envelope;
 struct Status;
 
-// Used with the channel's guard held. It must be awaited before it goes, and can then be used again.
+// A set of sends and receives that a task awaits together. It is used with the channel's guard held. It must
+// be awaited before it is destroyed, and can be reused after that.
 class Batch : public runtime::Event {
  public:
   using Event::Event;
-  // For transfers of the application's, which the end of `comm` waits for. The caller keeps `comm` alive.
+  // For transfers on behalf of the application, which must finish before `comm` ends. The caller keeps `comm`
+  // alive.
   explicit Batch(comm::Comm& comm);
   // Transfers point at the batch and at its task's buffers, so an exception cannot unwind past them.
   ~Batch() {

@@ -9,11 +9,11 @@
 namespace vb::pt2pt {
 namespace {
 
-// Guards every slot and ledger: one buffer serves several channels.
+// Guards every slot and BufferUsage, because one buffer serves several channels.
 constinit SpinLock buffers_lock;
 
-// Outlives its slot while messages are in flight.
-struct Ledger {
+// How much of an attached buffer is in use. It outlives its slot while messages are in flight.
+struct BufferUsage {
   AttachedBuffer buffer;
   std::size_t used = 0;
   std::uint64_t issued = 0;
@@ -21,12 +21,12 @@ struct Ledger {
 };
 
 struct Attached final : Attachment {
-  std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
+  std::shared_ptr<BufferUsage> usage = std::make_shared<BufferUsage>();
 };
 
-std::shared_ptr<Ledger> ledger_in(const BufferSlot& slot) {
+std::shared_ptr<BufferUsage> usage_of(const BufferSlot& slot) {
   const Guard guard(buffers_lock);
-  return slot ? static_cast<Attached&>(*slot).ledger : nullptr;
+  return slot ? static_cast<Attached&>(*slot).usage : nullptr;
 }
 
 Channel& waiting_channel() {
@@ -36,23 +36,25 @@ Channel& waiting_channel() {
 }
 
 runtime::Task deliver(Ref<comm::Comm> comm, VirtualConnection& vc, Envelope envelope,
-                      std::vector<std::byte> copy, std::shared_ptr<Ledger> ledger, std::uint64_t ticket) {
+                      std::vector<std::byte> copy, std::shared_ptr<BufferUsage> usage,
+                      std::uint64_t sequence) {
   Batch batch(*comm);
-  // A long message stays in the buffer that the user gave for it, and does not burden the receiver.
+  // A long message is sent synchronously, so that it stays charged to the attached buffer and takes no memory
+  // at the receiver.
   const auto data = dtype::Buffer::raw(copy.data(), copy.size());
   data.size > vc.max_payload ? batch.send_synchronous(vc, envelope, data) : batch.send(vc, envelope, data);
   co_await batch;
   const Guard guard(buffers_lock);
-  ledger->used -= copy.size();
-  ledger->in_flight.erase(ticket);
+  usage->used -= copy.size();
+  usage->in_flight.erase(sequence);
 }
 
-runtime::Task await_sent(Channel& channel, std::shared_ptr<Ledger> ledger) {
+runtime::Task await_sent(Channel& channel, std::shared_ptr<BufferUsage> usage) {
   std::optional<std::uint64_t> last;
   co_await runtime::Until(channel, [&] {
     const Guard guard(buffers_lock);
-    last = last.value_or(ledger->issued);
-    return ledger->in_flight.empty() || *ledger->in_flight.begin() > *last;
+    last = last.value_or(usage->issued);
+    return usage->in_flight.empty() || *usage->in_flight.begin() > *last;
   });
 }
 
@@ -72,56 +74,56 @@ void attach_buffer(BufferSlot& slot, AttachedBuffer buffer) {
   const Guard guard(buffers_lock);
   if (slot) throw_mpi_error(MPI_ERR_BUFFER, "a buffer is already attached; detach it first");
   auto attached = std::make_unique<Attached>();
-  attached->ledger->buffer = buffer;
+  attached->usage->buffer = buffer;
   slot = std::move(attached);
 }
 
 AttachedBuffer detach_buffer(BufferSlot& slot) {
-  const auto ledger = ledger_in(slot);
-  if (!ledger) return {nullptr, 0};
-  run_task(waiting_channel(), await_sent(waiting_channel(), ledger));
+  const auto usage = usage_of(slot);
+  if (!usage) return {nullptr, 0};
+  run_task(waiting_channel(), await_sent(waiting_channel(), usage));
   const Guard guard(buffers_lock);
   slot.reset();
-  return ledger->buffer;
+  return usage->buffer;
 }
 
 Request& flush_buffer(BufferSlot& slot) {
-  const auto ledger = ledger_in(slot);
-  return ledger ? start_task(waiting_channel(), nullptr, await_sent(waiting_channel(), ledger))
-                : finished_request();
+  const auto usage = usage_of(slot);
+  return usage ? start_task(waiting_channel(), nullptr, await_sent(waiting_channel(), usage))
+               : finished_request();
 }
 
 void send_buffered(comm::Comm& comm, const dtype::Buffer& data, int dest, int tag) {
-  auto ledger = ledger_in(comm.send_buffer);
-  if (!ledger && comm.session) ledger = ledger_in(comm.session->send_buffer);
-  if (!ledger) ledger = ledger_in(process_buffer());
-  if (!ledger)
+  auto usage = usage_of(comm.send_buffer);
+  if (!usage && comm.session) usage = usage_of(comm.session->send_buffer);
+  if (!usage) usage = usage_of(process_buffer());
+  if (!usage)
     throw_mpi_error(MPI_ERR_BUFFER, "no buffer is attached for buffered sends; call MPI_Buffer_attach first");
 
   const auto fits = [&] {
-    return ledger->buffer.address == MPI_BUFFER_AUTOMATIC ||
-           ledger->used + data.size <= static_cast<std::size_t>(ledger->buffer.size);
+    return usage->buffer.address == MPI_BUFFER_AUTOMATIC ||
+           usage->used + data.size <= static_cast<std::size_t>(usage->buffer.size);
   };
-  std::uint64_t ticket = 0;
-  // Earlier messages may be finished but for a poll.
-  for (bool polled_out = false; ticket == 0; polled_out = ticket == 0 && !comm.channel->poll()) {
+  std::uint64_t sequence = 0;
+  // Earlier messages may need only a poll to finish, so poll before reporting that the buffer is full.
+  for (bool polled_out = false; sequence == 0; polled_out = sequence == 0 && !comm.channel->poll()) {
     const Guard guard(buffers_lock);
     if (fits()) {
-      ledger->used += data.size;
-      ticket = *ledger->in_flight.insert(++ledger->issued).first;
+      usage->used += data.size;
+      sequence = *usage->in_flight.insert(++usage->issued).first;
     } else if (polled_out) {
       throw_mpi_error(
           MPI_ERR_BUFFER,
           "a message of {} bytes does not fit the attached buffer of {}, of which {} are in use; attach a "
           "larger "
           "one, or MPI_BUFFER_AUTOMATIC",
-          data.size, ledger->buffer.size, ledger->used);
+          data.size, usage->buffer.size, usage->used);
     }
   }
   std::vector<std::byte> copy(data.size);
   data.pack(0, data.size, copy.data());
-  deliver(&comm, vc_for_send(comm, dest), {comm.context, comm.rank, tag}, std::move(copy), std::move(ledger),
-          ticket)
+  deliver(&comm, vc_for_send(comm, dest), {comm.context, comm.rank, tag}, std::move(copy), std::move(usage),
+          sequence)
       .start();
 }
 

@@ -53,7 +53,7 @@ class Generalized final : public Request {
       if (Polled::all().requests.empty()) runtime::hooks.poll_generalized_requests = nullptr;
     }
     complete();
-    let_go();
+    release_once();
   }
 
   void drive(bool may_block) override {
@@ -80,14 +80,14 @@ class Generalized final : public Request {
     status.error = failure_ != MPI_SUCCESS ? failure_.load() : code;
   }
   void cancel() override { check(user_.cancel ? user_.cancel(done()) : MPI_SUCCESS, "cancel"); }
-  void retire() override { let_go(); }
-  void abandon() override { let_go(); }
+  void retire() override { release_once(); }
+  void abandon() override { release_once(); }
   std::string explain() const override { return "a generalized request's callback failed; see that code"; }
 
  private:
   // The free callback runs once the request is both complete and given up, in either order.
-  void let_go() {
-    if (--parties_ > 0) return;
+  void release_once() {
+    if (--pending_releases_ > 0) return;
     const int code = user_.free ? user_.free() : MPI_SUCCESS;
     release();
     check(code, "free");
@@ -112,7 +112,7 @@ class Generalized final : public Request {
   }
 
   const GeneralizedCallbacks user_;
-  std::atomic<int> parties_{2};
+  std::atomic<int> pending_releases_{2};
   std::atomic<int> failure_{MPI_SUCCESS};
   std::atomic<bool> finished_{false}, driving_{false};
 };

@@ -86,7 +86,7 @@ void on_cancel(Channel& channel, Peer from, Cancel cancel, Bytes /*none*/) {
 }
 
 // A message cannot be left in the netmod's queue, and its sender may have reused its buffer. So when memory
-// runs out, the reserve takes what is in flight until the senders have seen their throttle.
+// runs out, the memory reserve is released to hold what arrives until the senders have seen their THROTTLE.
 void* allocate_unexpected(ChannelState& state, std::size_t size) {
   try {
     return allocate_block(size);

@@ -76,8 +76,8 @@ struct WaitingMessage {
   const Envelope& envelope() const { return entries[0].envelope; }
 };
 
-// Messages mostly come in the order of their receives. So a receive stands in a queue, and is hashed only if
-// a message passes it over.
+// Messages mostly arrive in the order of their receives. So a posted receive waits in a FIFO queue, and moves
+// to the hash table only when a message fails to match it.
 class Matcher {
  public:
   [[gnu::always_inline]] void post(PostedReceive& receive) {
@@ -112,7 +112,7 @@ class Matcher {
   WaitingMessage* search(Envelope receive);
   void index(WaitingMessage& message, unsigned shape);
 
-  List<Entry> queued_;  // All later than those that are hashed.
+  List<Entry> queued_;  // These were all posted later than those in `hashed_`.
   RelaxedCounter posted_count_;
   EntryTable hashed_, waiting_;
   std::uint64_t sequence_ = 0;

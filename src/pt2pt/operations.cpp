@@ -8,7 +8,7 @@ namespace {
 
 class PersistentTransfer final : public TransferRequest {
  public:
-  // With no mode it receives.
+  // Without a `mode`, it is a receive.
   PersistentTransfer(comm::Comm& comm, const dtype::Buffer& data, int peer, int tag, std::optional<Mode> mode)
       : TransferRequest(comm.channel),
         comm_(comm),
@@ -50,7 +50,7 @@ Request& make_persistent_transfer(comm::Comm& comm, const dtype::Buffer& data, i
       .adopt(std::make_unique<PersistentTransfer>(comm, data, peer, tag, mode));
 }
 
-// The request is the receive, which reports only once the send has ended too.
+// The request has the receive's status, but completes only once the send has finished too.
 class SendrecvRequest final : public Request, private Batch {
  public:
   explicit SendrecvRequest(comm::Comm& comm) : Request(comm.channel), Batch(comm) {
@@ -81,7 +81,8 @@ class SendrecvRequest final : public Request, private Batch {
     if (Batch::status == netmod::Status::failed) Request::status.error = MPI_ERR_PROC_ABORTED;
     complete();
   }
-  void cancel() override {}  // A cancellation may fail, and half of one would be of no use.
+  // The standard lets a cancellation fail, and cancelling only one half would be useless.
+  void cancel() override {}
   std::string explain() const override {
     if (Batch::status == netmod::Status::failed)
       return "a peer has ended or cannot be reached; see its output";

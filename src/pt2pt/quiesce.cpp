@@ -46,7 +46,8 @@ struct ChannelQueries {
   std::map<ContextId, std::vector<Peer>> received;  // Those that cannot be answered yet.
 };
 
-// Past the closing fence a rank of this job may have exited, and a message to it would count as a failure.
+// After the launcher's last fence a rank of this job may have exited, and a message to it would count as a
+// failure.
 bool reachable(Peer peer) { return runtime::in_remote_job(peer) || !runtime::past_closing_fence(); }
 
 runtime::Task reply_when_ended(Channel& channel, ContextId context) {
@@ -107,7 +108,7 @@ class Drain {
     return comm != nullptr && selected_(*comm) ? comm : nullptr;
   }
 
-  // The cursor goes down, because a transfer moves in the list only from its end to a lower place.
+  // The scan runs downwards, because a transfer only ever moves from the end of the list to a lower index.
   bool finished_from_cursor() {
     const auto& transfers = ChannelState::of(channel_).transfers;
     cursor_ = std::min(cursor_, transfers.size());

@@ -63,14 +63,14 @@ class Request : public Object {
   virtual void cancel();
   // Each time a finished request is reported, before `status` is read.
   virtual void query() {}
-  // The user has seen it finish: a persistent request turns inactive, any other is gone.
+  // Called once the user has seen it finish. A persistent request becomes inactive, and any other is freed.
   virtual void retire();
-  // MPI_Request_free: it goes now, or when it finishes.
+  // MPI_Request_free: frees it now, or when it finishes.
   virtual void abandon();
   // The cause and remedy, if `status.error` is set.
   virtual std::string explain() const;
 
-  runtime::Channel* channel;  // The one whose polls finish it.
+  runtime::Channel* channel;  // The channel whose polls complete it.
   Status status;
   Ref<Object> owner;  // The communicator, window or file whose error handler applies.
   bool persistent = false;

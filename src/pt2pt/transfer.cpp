@@ -19,15 +19,15 @@ TransferRequest& ChannelState::add_transfer(Channel& channel) {
 }
 
 TransferRequest& ChannelState::adopt(std::unique_ptr<TransferRequest> transfer) {
-  transfer->place_ = static_cast<std::uint32_t>(transfers.size());
+  transfer->index_ = static_cast<std::uint32_t>(transfers.size());
   transfers.push_back(std::move(transfer));
   if (pooled_ == most_pooled || transfers.back()->persistent) note_allocated(sizeof(TransferRequest));
   return *transfers.back();
 }
 
 void ChannelState::destroy(TransferRequest& transfer) {
-  transfers.back()->place_ = transfer.place_;
-  std::swap(transfers[transfer.place_], transfers.back());
+  transfers.back()->index_ = transfer.index_;
+  std::swap(transfers[transfer.index_], transfers.back());
   const std::unique_ptr<TransferRequest> destroyed = std::move(transfers.back());
   transfers.pop_back();
   note_freed(sizeof(TransferRequest));

@@ -89,9 +89,9 @@ class TransferRequest : public Request, public PostedReceive, public protocol::T
   }
   void finish_in_batch();
 
-  bool posted_ = false;      // It is a receive that stands in the matcher.
+  bool posted_ = false;      // It is a receive that is posted in the matcher.
   bool given_up_ = false;    // It is a send that is being cancelled because its communicator has ended.
-  std::uint32_t place_ = 0;  // In the channel's `transfers`.
+  std::uint32_t index_ = 0;  // In the channel's `transfers`.
   TransferRequest* next_free_ = nullptr;
 };
 
@@ -126,12 +126,14 @@ struct ChannelState final : Channel::Client {
   void peer_failed(const VirtualConnection& vc) override;
   void cancel(std::uint64_t context) override;
 
-  // The first few thousand are `pooled`, and stay. Later ones go when they have finished.
+  // Allocates a transfer. The first `most_pooled` are kept for reuse, and later ones are freed when they
+  // finish.
   TransferRequest& add_transfer(Channel& channel);
   TransferRequest& adopt(std::unique_ptr<TransferRequest> transfer);
-  // The last of `transfers` takes its place.
+  // The last of `transfers` moves to the freed index.
   void destroy(TransferRequest& transfer);
-  // `visit` may end any transfer. It goes downwards, because a transfer only ever moves to a lower place.
+  // `visit` may end any transfer. The loop runs downwards, because a transfer only ever moves to a lower
+  // index.
   void for_each_transfer(auto visit) {
     for (std::size_t place = transfers.size(); (place = std::min(place, transfers.size())) > 0;)
       visit(*transfers[--place]);
@@ -153,7 +155,8 @@ struct ChannelState final : Channel::Client {
   Gauge waiting_messages;
   protocol::FlowControl flow;
   bool watches_exits = false;  // TransferRequest::cancel_for_exited_peers is running.
-  // The RTS messages that wait, by sender. It is kept only from a cancellation until no message waits.
+  // An index of the unexpected RTS messages by sender and token. The first CANCEL builds it, and it is
+  // dropped once no unexpected message is left.
   std::optional<std::map<std::pair<runtime::Peer, protocol::Token>, UnexpectedMessage*>> waiting_rts;
 
  private:
@@ -195,7 +198,8 @@ struct ChannelState final : Channel::Client {
   matcher.post(*this);
 }
 
-// The VC for a send that the application starts. Only tasks should wait for a poll to renew the budget.
+// Returns the VC for a send that the application starts. It renews the eager budget here, so that only the
+// sends of tasks have to wait for a poll to do that.
 inline VirtualConnection& vc_for_send(comm::Comm& comm, int dest) {
   VirtualConnection& vc = comm.vc(dest);
   protocol::renew_eager_budget(vc);

@@ -35,7 +35,8 @@ void Channel::add_for_remote_jobs(netmod::Netmod& netmod) {
 }
 
 netmod::Netmod& Channel::choose(Peer peer) {
-  // The route may ask the launcher, which is out of reach while this process answers from its closing fence.
+  // If the peer has connected first, use the netmod that it chose. `route_` may ask the launcher, which
+  // cannot be reached while another thread of this process is in the closing fence.
   for (const RemoteContext& each : remote_) {
     if (remote_.size() > 1 && peer < peers_ && each.context->called_by(peer) && route_ != nullptr &&
         node_of(peer) != node_of(self()))
@@ -74,7 +75,7 @@ bool Channel::run_work() noexcept try {
     drained.listed_ = false;
     stalled_.remove(drained);
   }
-  // A condition may post something, so a waiter resumes before the next one is asked.
+  // A condition may post an operation, so each waiter resumes before the next one's condition is evaluated.
   for (List<Waiter> asked = std::exchange(polled_, {}); Waiter* waiter = asked.pop_front();) {
     if (waiter->may_resume(*waiter)) {
       waiter->coroutine.resume();

@@ -21,7 +21,7 @@ namespace vb::runtime {
 // A suspended coroutine that the channel will resume.
 struct Waiter {
   std::coroutine_handle<> coroutine;
-  bool (*may_resume)(Waiter&) = nullptr;  // Only for those that are polled.
+  bool (*may_resume)(Waiter&) = nullptr;  // Set only for `resume_when_ready`.
   Hook<Waiter> hook;
 };
 
@@ -44,7 +44,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   // does.
   Channel(unsigned index, std::uint32_t peers, netmod::Netmod& local, netmod::Netmod* remote,
           netmod::Netmod& (*route)(Peer) = nullptr);
-  // Before the channel is used. It becomes the RDMA netmod, and so must reach every peer.
+  // Adds a netmod before the channel is first used. It becomes the RDMA netmod, and so must reach every peer.
   void add(netmod::Netmod& remote);
 
   bool needs_lock() const { return threaded() || index == service_index; }
@@ -56,7 +56,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   // The rest needs the guard.
 
   void add_for_remote_jobs(netmod::Netmod& netmod);
-  // Over the best netmod for that peer.
+  // Returns the VC to that peer, and on first use opens it over the best netmod.
   VirtualConnection& vc(Peer peer) {
     VirtualConnection* known = known_vc(peer);
     return known != nullptr ? *known : open_vc(peer);
@@ -65,7 +65,8 @@ class alignas(cache_line) Channel : public netmod::Receiver {
     assert_guarded();
     return vcs_[peer];
   }
-  // Over the RDMA netmod even to this node or this process, for NIC atomics. Null if there is none.
+  // Uses the RDMA netmod even for a peer on this node or for this process, as NIC atomics require. Null if
+  // there is no such netmod.
   netmod::Rdma* rdma(Peer peer);
 
   // One round of progress; true if anything happened. Not from a handler or a task.
@@ -82,7 +83,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
     for (const RemoteContext& each : remote_) progressed |= each.context->poll();
     return progressed;
   }
-  // Whether something waits that no descriptor will announce.
+  // Whether there is pending work that will not make a descriptor readable, so that a sleep needs a timeout.
   bool has_work() const { return !stalled_.empty() || !runnable_.empty() || !polled_.empty(); }
   // Whether a task will resume in the next poll.
   bool has_runnable() const { return !runnable_.empty(); }
@@ -114,7 +115,8 @@ class alignas(cache_line) Channel : public netmod::Receiver {
 
   const unsigned index;
   SpinLock lock;
-  // Counts the polls of application threads, so that others can tell whether the channel is attended.
+  // Counts the polls by application threads, so that other threads can tell whether anybody is polling the
+  // channel.
   std::atomic<std::uint32_t> visits{0};
   std::unique_ptr<Client> client;
 
@@ -132,7 +134,8 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   VirtualConnection& open_vc(Peer peer);
   bool run_work() noexcept;
   void handle(const netmod::Failure& failure) noexcept;
-  // For a transfer that has met the failure of its peer only now.
+  // Applies the failure policy and schedules the clean-up. It is called again when a new transfer finds that
+  // its peer has already failed.
   void revisit_failure(Peer peer);
   Task clean_up_after(FailedPeer& failed);
 

@@ -26,7 +26,7 @@ constexpr const Row& local_row = netmod::first_row(Role::node);
 constexpr const Row& fabric_row = netmod::first_row(Role::fabric);
 constexpr const Row& fallback_row = netmod::first_row(Role::fallback);
 
-// What a rank without a fabric has for reaching other nodes.
+// The values of BusinessCard::fabric for a rank that has no fabric.
 constexpr std::string_view only_fallback = fallback_row.name;
 constexpr std::string_view only_local = local_row.name;  // Its other nodes are parts of this host.
 
@@ -83,11 +83,12 @@ void Netmods::publish(NodeMap& nodes) {
   directory_.publish(card_);
   const bool nodes_whole = connect_node_sockets(directory_, job_.neighbours, nodes);
   why_fallback_ = reason_for_fallback();
-  // Without a reason so far, all ranks have a fabric or none has.
+  // If no reason has been found so far, either all ranks have a fabric or none has.
   if (why_fallback_.empty() && !nodes_whole && !fabric)
     why_fallback_ = "ranks of one node cannot share memory";
   if (why_fallback_.empty()) return;
-  // A rank whose settings keep it on one node would never come to the second fence.
+  // This look-up checks that the next rank has the same settings. A rank whose settings keep it on one node
+  // would never enter the second fence, and the job would hang.
   card_of((job_.self + 1) % job_.size);
   const std::string need = fmt::format("this job needs {}, because {}", fallback_row.title, why_fallback_);
   if (!allows(fallback_row))

@@ -17,9 +17,10 @@ class Netmods {
   // Collective over the job, once every channel has its contexts: one fence. Opens the fallback on all ranks
   // or none. It cuts up those `nodes` whose ranks turn out to have no way of sharing memory.
   void publish(NodeMap& nodes);
-  // If that opened the fallback, likewise: the second fence.
+  // Collective over the job, if `publish` has opened the fallback: publishes its address, with a second
+  // fence.
   void publish_fallback();
-  // As this process enters the closing fence.
+  // Called as this process enters the closing fence.
   void expect_departures() const;
 
   // For a peer on another node. In a job that has both a fabric and the fallback, it asks the launcher.
@@ -30,8 +31,8 @@ class Netmods {
   // Why `chosen` reaches a peer on another node.
   std::string reason_for(const netmod::Netmod& chosen) const;
 
-  bool use_local = true;           // Otherwise it carries only what a rank sends to itself.
-  std::vector<std::string> parts;  // The labels that cut each node; empty if none do.
+  bool use_local = true;           // If false, the local netmod carries only what a rank sends to itself.
+  std::vector<std::string> parts;  // The labels of VERBENA_NODE_SPLIT; empty if nodes are not split.
   std::unique_ptr<netmod::Netmod> local, fabric, fallback;
 
  private:

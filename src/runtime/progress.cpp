@@ -34,16 +34,16 @@ bool poll_until_idle(Channel& channel) {
   return rounds > 0;
 }
 
-// Each look at a channel takes a cache line from the thread that attends it. So the longer a channel has
-// been attended, the more tests pass between two looks.
+// Checking whether a channel is attended takes a cache line from the thread that polls it. So the longer a
+// channel has been attended, the more tests pass between two checks.
 bool poll_after_test(const Channel& tested) {
-  struct Looks {
+  struct CheckState {
     std::uint8_t attended, to_skip;
   };
-  thread_local std::array<Looks, max_channels> looks{};
+  thread_local std::array<CheckState, max_channels> checks{};
   bool progressed = false;
   for (unsigned index = 1; index <= channel_count(); ++index) {
-    Looks& at = looks[index];
+    CheckState& at = checks[index];
     if (index == tested.index) continue;
     if (at.to_skip > 0) {
       --at.to_skip;
@@ -80,7 +80,7 @@ bool poll_elsewhere(const Channel& attended) noexcept try {
 
 namespace {
 
-// A thread whose last polls were all fruitless tests is waiting too.
+// A thread that does nothing but unsuccessful tests counts as waiting, for the report of a stuck job.
 void watch_tests(const Channel& channel, std::uint32_t tests) {
   thread_local std::uint32_t other_polls = 0;
   thread_local std::chrono::steady_clock::time_point since;
@@ -93,7 +93,7 @@ void watch_tests(const Channel& channel, std::uint32_t tests) {
 }  // namespace
 
 void Backoff::back_off(Channel& channel) {
-  // Only the service thread may arm its channel: a disarm from here would leave it asleep and deaf.
+  // Only the service thread may arm its channel: after a disarm from here, no message would wake it.
   if (channel.index == Channel::service_index) return back_off(runtime::channel(1));
   const auto now = std::chrono::steady_clock::now();
   if (idle_polls_ == free_spins + 1) since_ = now;
@@ -113,7 +113,8 @@ void Backoff::back_off(Channel& channel) {
       channel.arm(descriptors);
       progressed = channel.poll();
     }
-    // What no descriptor announces is then seen late by a small part of the wait.
+    // The timeout is a sixteenth of the wait so far, which bounds the delay for events that wake no
+    // descriptor.
     if (!progressed) {
       sleeps.add();
       progressed = !sleep_on(descriptors, std::min(waited / 16, longest_sleep)).empty();

@@ -7,7 +7,8 @@
 
 namespace vb::runtime {
 
-// Polls the channels that no other thread attends, and runs the progress hook. True if anything happened.
+// Polls the channels that no other thread is polling, and runs the hooks of hooks.hpp. Returns true if
+// anything happened.
 bool poll_elsewhere(const Channel& attended) noexcept;
 
 // While one of these exists, application threads that wait also poll the service channel, which answers
@@ -22,7 +23,7 @@ class ServiceUser {
 };
 bool poll_service_channel();
 
-// Polls `channel` unless another thread is at it.
+// Polls `channel` unless another thread holds its lock.
 [[gnu::always_inline]] inline bool try_poll(Channel& channel) {
   if (!channel.needs_lock()) return channel.poll();
   if (!channel.lock.try_lock()) return false;

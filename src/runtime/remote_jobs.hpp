@@ -1,4 +1,5 @@
-// The processes of other jobs. Each gets a Peer number after this job's, which means nothing anywhere else.
+// The processes of other jobs. Each gets a Peer number above those of this job's ranks. That number is valid
+// only in this process.
 #pragma once
 
 #include "netmod/tcp/tcp.hpp"
@@ -10,10 +11,13 @@ using netmod::tcp::Identity;
 
 inline bool in_remote_job(Peer peer) { return peer >= job_size(); }
 
-// The first call lets remote-job peers reach this process. From an application's thread, with no lock held.
+// The first call opens the TCP netmod, so that other jobs can reach this process. Call it from an application
+// thread, with no lock held.
 const Identity& own_identity();
+// Whether the TCP netmod has been opened.
 bool meets_remote_jobs();
-// Gives a member of this job its ordinary number.
+// Returns the Peer number of that process, and assigns one if it is new. For a member of this job it is the
+// rank.
 Peer admit(const Identity& identity);
 
 // An order on which all processes agree.

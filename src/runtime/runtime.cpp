@@ -27,7 +27,7 @@ IntegerSetting channels_wanted{Category::runtime,
                                {0, max_channels - 1},
                                "Independent channels that communicators spread over. 0 means 4 with "
                                "MPI_THREAD_MULTIPLE or sessions, and otherwise 1."};
-FlagSetting crowded{
+FlagSetting oversubscribed_setting{
     Category::runtime, "oversubscribed", false,
     "Yield the core at once when waiting. mpiexec sets it when ranks outnumber cores, and it is "
     "implied when a node's ranks outnumber its processors."};
@@ -40,7 +40,7 @@ FlagSetting print_netmods{Category::runtime, "print_netmods", false,
 // at any time.
 struct Runtime {
   explicit Runtime(bool threads);
-  void meet_peers();
+  void exchange_addresses();
 
   Directory& directory = *new Directory;  // Outlives a failed start, so that the job can be aborted.
   NodeMap nodes;
@@ -72,7 +72,7 @@ Runtime::Runtime(bool threads) {
   for (Peer peer = 0; peer < launcher->size; ++peer) {
     if (nodes[peer] == nodes[launcher->rank]) neighbours.push_back(peer);
   }
-  oversubscribed = crowded.get() || std::ssize(neighbours) > sysconf(_SC_NPROCESSORS_ONLN);
+  oversubscribed = oversubscribed_setting.get() || std::ssize(neighbours) > sysconf(_SC_NPROCESSORS_ONLN);
   if (oversubscribed) Backoff::free_spins = 0;
   if (!netmods->parts.empty()) nodes = nodes.split(netmods->parts, launcher->size);
 
@@ -85,7 +85,7 @@ Runtime::Runtime(bool threads) {
   }
 }
 
-void Runtime::meet_peers() {
+void Runtime::exchange_addresses() {
   netmods->publish(nodes);
   if (netmods->fallback) {
     for (const auto& each : channels) each->add(*netmods->fallback);
@@ -98,8 +98,9 @@ void Runtime::meet_peers() {
   if (print_netmods.get()) print_line(explanation());
 }
 
-// No rank may leave while another still needs it to answer, or to acknowledge a packet. The launcher's fence
-// blocks, so another thread sits in it while this one keeps answering.
+// The closing fence is the launcher's barrier at the end of the job. No rank may exit while another still
+// needs a reply or an acknowledgement from it. The launcher's fence blocks, so a second thread enters it
+// while this one keeps polling.
 void closing_fence() {
   if (state->closed || job_size() == 1) {
     state->closed = true;
@@ -129,8 +130,8 @@ void closing_fence() {
 }
 
 void leave_job() {
-  // A child of fork is no rank. And a rank that leaves while it holds the runtime has failed: not saying
-  // goodbye lets the launcher know.
+  // A child of fork is not a rank. A rank that exits while MPI is initialized has failed, and skips the
+  // launcher's finalize so that the launcher notices.
   if (!started || getpid() != state->process || std::exchange(state->left, true)) return;
   try {
     if (holders == 0) {
@@ -151,10 +152,10 @@ void leave_job() {
   }
 }
 
-// The application's exit handlers and destructors may call MPI, so the process leaves the job after them.
-// If the library is linked, its own destructor is that moment. If it was loaded by dlopen, a handler that is
-// registered at the load runs sooner, which keeps it ahead of the destructors of a UCX that was loaded
-// earlier. That handler stands back while MPI is in use, since an older handler may yet finalize.
+// The application's exit handlers and destructors may call MPI, so the process leaves the job after them. If
+// the library is linked, its own destructor does that. If it was loaded by dlopen, the exit handler
+// registered at the load runs sooner, and so before the destructors of a UCX that was loaded earlier. That
+// handler does nothing while MPI is in use, since an older handler may still finalize.
 [[gnu::destructor]] void leave_job_at_unload() { leave_job(); }
 void leave_job_if_finalized(int /*status*/, void* /*unused*/) {
   if (holders == 0) leave_job();
@@ -171,7 +172,7 @@ void start(bool threads) {
     hold_memory_reserve();
     state = new Runtime(threads);
     catch_stuck_signal();
-    state->meet_peers();
+    state->exchange_addresses();
     start_service_thread(service_channel(), state->netmods->fabric.get());
     started = true;
   } catch (...) {
@@ -194,7 +195,7 @@ void acquire(bool threads) {
 void release(bool together) {
   const bool fences = together && !state->closed;
   if (fences) closing_fence();
-  // The fence vouches only for this job.
+  // The closing fence covers only the ranks of this job.
   if (last_holder() && (!fences || meets_remote_jobs())) {
     for (const auto& each : state->channels) {
       wait_until(*each, [&] {

@@ -11,9 +11,11 @@ namespace vb::runtime {
 // MPI_Init and each session hold the runtime. The first `acquire` is collective over the job, and throws if
 // the process cannot start; `threads` turns the locks on for good.
 void acquire(bool threads);
-// With `together`, once per process, waits for all other ranks; a process that never did so waits at exit.
+// With `together`, it enters the closing fence: the barrier over the whole job that a process passes once
+// before it exits. A process that never passes `together` enters it at exit.
 void release(bool together);
 bool running();
+// Whether the next `release` is the last.
 bool last_holder();
 // Whether this process has passed the closing fence, after which any rank of the job may have exited.
 bool past_closing_fence();
@@ -42,8 +44,8 @@ void wake_service_thread();
 // The netmod that carries messages to `peer`.
 netmod::Netmod& netmod_for(Peer peer);
 std::string reason_for_route(Peer peer, const netmod::Netmod& chosen);
-// The one that reaches every rank, this one too: the fallback if it is open, else the fabric's. Null in a job
-// on one node.
+// The netmod whose RDMA reaches every rank, this one too: the fallback if it is open, and otherwise the
+// fabric's. Null in a job on one node.
 netmod::Netmod* rdma_netmod();
 
 }  // namespace vb::runtime

@@ -24,13 +24,14 @@ std::atomic<bool> served_by_application{false};
 
 void serve(Channel& channel, netmod::Netmod* remote) {
   const int connections = remote != nullptr ? remote->service_descriptor() : -1;
-  bool summoned = false;
+  bool woken = false;
   auto last_progress = std::chrono::steady_clock::now();
   while (!stopping.load()) {
     std::vector<int> descriptors{wake_descriptor, connections, SharedMemory::request_socket()};
-    // While an application's thread answers, senders should not pay for waking this one. It leaves the
-    // channel unarmed, and looks again shortly in case that thread has gone back to computing.
-    const bool stand_by = served_by_application.exchange(false) && !summoned;
+    // While an application thread polls the service channel, senders should not pay for waking this thread.
+    // So it leaves the channel unarmed, and looks again shortly in case that thread has gone back to
+    // computing.
+    const bool stand_by = served_by_application.exchange(false) && !woken;
     std::optional<std::chrono::nanoseconds> limit;
     bool armed = false;
     if (stand_by) {
@@ -43,19 +44,19 @@ void serve(Channel& channel, netmod::Netmod* remote) {
       if (armed) channel.arm(descriptors);
       const bool busy = !armed || channel.poll();
       const auto now = std::chrono::steady_clock::now();
-      if (busy || rounds > 0 || summoned) last_progress = now;
+      if (busy || rounds > 0 || woken) last_progress = now;
       if (busy) {
         limit = 0ms;
       } else if (channel.has_work()) {
         limit = std::min<std::chrono::nanoseconds>((now - last_progress) / 4, 1ms);
       }
     }
-    summoned = false;
+    woken = false;
     for (const int readable : sleep_on(descriptors, limit)) {
       eventfd_t count = 0;
       if (readable == connections) remote->serve();
       if (readable == SharedMemory::request_socket()) SharedMemory::answer_requests();
-      if (readable == wake_descriptor) summoned = eventfd_read(wake_descriptor, &count) == 0;
+      if (readable == wake_descriptor) woken = eventfd_read(wake_descriptor, &count) == 0;
     }
     wakeups.add();
     if (armed) {

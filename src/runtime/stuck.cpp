@@ -46,7 +46,7 @@ void on_signal(int /*signal*/) {
   errno = saved;
 }
 
-// The stack tells, so no call pays for recording its name.
+// The name comes from a backtrace, so that no MPI call pays for recording it.
 std::string_view current_call() {
   std::array<void*, 64> frames{};
   for (void* frame :
@@ -77,7 +77,7 @@ void catch_stuck_signal() {
 void report_if_stuck(Clock::time_point since, Clock::time_point now) {
   thread_local Clock::time_point answered_signal;
   thread_local Clock::time_point reported_wait;
-  // Seldom enough that threads which test in a loop do not fight over the line.
+  // It is updated seldom, so that threads which test in a loop do not contend for its cache line.
   if (now - last_wait.load(std::memory_order_relaxed) > std::chrono::milliseconds(10)) last_wait = now;
   const Clock::time_point signalled = last_signal.load(std::memory_order_relaxed);
   const bool asked = std::exchange(answered_signal, signalled) != signalled &&

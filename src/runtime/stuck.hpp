@@ -6,7 +6,7 @@
 
 namespace vb::runtime {
 
-// Takes VERBENA_STUCK_SIGNAL, unless the application has.
+// Installs a handler for VERBENA_STUCK_SIGNAL, unless the application handles or ignores that signal.
 void catch_stuck_signal();
 
 // Called again and again by a thread that has seen nothing happen `since`. It must hold no lock.

@@ -1,4 +1,5 @@
-// The messages that a channel has sent over one netmod, by protocol. A send counts itself in one cache line.
+// Counts the messages that a channel has sent over one netmod, by protocol. A send updates only one cache
+// line.
 #pragma once
 
 #include "base/counter.hpp"

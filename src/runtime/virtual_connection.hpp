@@ -38,7 +38,8 @@ class Outgoing {
   virtual void sent() = 0;
   // The peer has failed.
   virtual void abandoned() = 0;
-  // Before a poll calls `advance` on the first of a backlog. Unlike that, it may poll the netmods.
+  // A poll calls this on the first entry of a backlog before it calls `advance`. Unlike `advance`, it may
+  // poll the netmods.
   virtual void prepare_retry(VirtualConnection& /*vc*/) {}
   Hook<Outgoing> hook;
   Priority priority = Priority::control;
@@ -87,8 +88,8 @@ class VirtualConnection {
   // Advances `outgoing` now and in later polls, after all that was submitted with the same priority.
   void submit(Outgoing& outgoing);
   void withdraw(Outgoing& outgoing);
-  // For a transfer that begins to wait for this peer. If that has failed already, the next poll ends the
-  // wait.
+  // Call this when a transfer begins to wait for the peer. If the peer has failed already, the next poll ends
+  // the wait.
   void check_peer();
 
   // The protocol layer's state for this peer, which is all zeros at first. It lies inside the VC so that a

@@ -18,10 +18,10 @@
 namespace vb::runtime {
 namespace {
 
-// A shell, because a fork of the rank would keep a copy of its memory. It goes into the background so that
-// the application's `wait` does not see it, and outlives the signals that ask a job for a checkpoint.
-// srun drops unread output once every task is reported killed, and a node reports only when its tasks'
-// standard error has closed: so the watch holds that open a little longer.
+// The watch is a shell, because a fork of the rank would keep a copy of the rank's memory. It goes into the
+// background so that the application's `wait` does not see it, and ignores the signals that ask a job for a
+// checkpoint. srun drops unread output once every task is reported killed, and a node reports only when its
+// tasks' standard error has closed. So the watch holds that open a little longer.
 constexpr const char* script = R"(trap '' HUP PIPE USR1 USR2 ALRM URG XCPU
 exec 3<&0
 {
@@ -30,11 +30,12 @@ exec 3<&0
   [ "$armed" = 0 ] || { printf '%s\n' "$1" >&2; [ "$3" = 0 ] || sleep "$3"; printf %s "$2"; exec sleep 0.3 >&-; }
 } <&3 &)";
 
-int lifeline = -1;
+int watch_socket = -1;
 
-// Where Slurm tracks a step by its cgroup, the watches of the other ranks are killed with them and say
-// nothing, and a watch that is the last process of its step must act at once. Elsewhere they all outlive
-// their ranks and speak, so the first one gives its line a head start before it has the others killed.
+// Where Slurm tracks a step by its cgroup, the watches of the other ranks are killed with their ranks and
+// print nothing, and a watch that is the last process of its step must act at once. Elsewhere every watch
+// outlives its rank and prints, so the first one waits for its line to reach srun before it has the job
+// killed.
 bool outlives_slurm_step() {
   std::string cgroups;
   std::getline(std::ifstream("/proc/self/cgroup"), cgroups, '\0');
@@ -53,7 +54,7 @@ bool shares_pid_namespace_with(int launcher) {
 }
 
 // Returns an errno.
-int run_script(int input, int output, const std::string& message, const std::string& last_words) {
+int run_script(int input, int output, const std::string& message, const std::string& abort_request) {
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   if (output >= 0) posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
@@ -64,8 +65,8 @@ int run_script(int input, int output, const std::string& message, const std::str
   posix_spawnattr_init(&attributes);
   if (waits) posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);  // Slurm may track a process group.
   const std::string pause = fmt::format("{}", waits ? slurm_output_delay.count() : 0);
-  std::array<const char*, 8> words{"verbena-watch",    "-c",         script, "verbena-watch", message.c_str(),
-                                   last_words.c_str(), pause.c_str()};
+  std::array<const char*, 8> words{
+      "verbena-watch", "-c", script, "verbena-watch", message.c_str(), abort_request.c_str(), pause.c_str()};
   std::array<char*, 1> no_variables{};
   pid_t shell = 0;
   const int error = posix_spawn(&shell, "/bin/sh", &files, &attributes, const_cast<char**>(words.data()),
@@ -78,7 +79,7 @@ int run_script(int input, int output, const std::string& message, const std::str
 
 }  // namespace
 
-void start_death_watch(std::uint32_t rank, int launcher, const std::string& last_words) {
+void start_death_watch(std::uint32_t rank, int launcher, const std::string& abort_request) {
   utsname host{};
   uname(&host);
   const std::string message =
@@ -86,18 +87,18 @@ void start_death_watch(std::uint32_t rank, int launcher, const std::string& last
   std::array<int, 2> ends{-1, -1};
   int error = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0 ? 0 : errno;
   const Descriptor watched(ends[0]);
-  lifeline = ends[1];
-  if (error == 0) error = run_script(watched.get(), launcher, message, last_words);
+  watch_socket = ends[1];
+  if (error == 0) error = run_script(watched.get(), launcher, message, abort_request);
   if (error != 0) {
     warn("cannot start /bin/sh to watch rank {}: {}; with srun, pass --kill-on-bad-exit", rank,
          errno_text(error));
   }
-  // A child of fork must not keep its parent alive in the watch's eyes.
-  pthread_atfork(nullptr, nullptr, [] { const Descriptor inherited(std::exchange(lifeline, -1)); });
+  // If a child of fork kept the socket open, the watch would not notice that the parent has died.
+  pthread_atfork(nullptr, nullptr, [] { const Descriptor inherited(std::exchange(watch_socket, -1)); });
 }
 
 void arm_death_watch(bool armed) {
-  if (lifeline >= 0) TEMP_FAILURE_RETRY(send(lifeline, armed ? "1\n" : "0\n", 2, MSG_NOSIGNAL));
+  if (watch_socket >= 0) TEMP_FAILURE_RETRY(send(watch_socket, armed ? "1\n" : "0\n", 2, MSG_NOSIGNAL));
 }
 
 }  // namespace vb::runtime

@@ -13,9 +13,9 @@ namespace vb::runtime {
 inline constexpr std::chrono::duration<double> slurm_output_delay{0.25};
 
 // Once for each process; the watch starts armed. If the process ends while it is armed, the watch names
-// `rank` on standard error, and writes `last_words` to the descriptor `launcher`, which it keeps open until
-// then.
-void start_death_watch(std::uint32_t rank, int launcher = -1, const std::string& last_words = "");
+// `rank` on standard error, and writes `abort_request` to the descriptor `launcher`, which it keeps open
+// until then.
+void start_death_watch(std::uint32_t rank, int launcher = -1, const std::string& abort_request = "");
 // Does nothing if no watch was started.
 void arm_death_watch(bool armed);
 

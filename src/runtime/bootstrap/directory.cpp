@@ -42,8 +42,9 @@ std::string own_host() {
   return kernel + (slurm_node != nullptr ? slurm_node : "");
 }
 
-// An address of UCX can outgrow a launcher's values. It goes in pieces, of which only the last is short.
-constexpr std::size_t piece_size = 400;
+// A UCX address can be longer than a launcher's values may be. It is split into chunks, of which only the
+// last is short.
+constexpr std::size_t chunk_size = 400;
 
 }  // namespace
 
@@ -94,8 +95,8 @@ std::optional<std::string> Directory::someone_with(std::string_view word) {
 
 void Directory::publish(std::string_view what, const std::string& bytes) {
   const std::lock_guard lock(mutex);
-  for (std::size_t at = 0; at <= bytes.size(); at += piece_size)
-    launcher->put(key(fmt::format("{}{}", what, at), launcher->rank), encode(bytes.substr(at, piece_size)));
+  for (std::size_t at = 0; at <= bytes.size(); at += chunk_size)
+    launcher->put(key(fmt::format("{}{}", what, at), launcher->rank), encode(bytes.substr(at, chunk_size)));
   launcher->fence();
 }
 
@@ -107,7 +108,7 @@ void Directory::fence() {
 std::string Directory::look_up(std::string_view what, std::uint32_t peer) {
   const std::lock_guard lock(mutex);
   std::string bytes;
-  for (std::size_t at = 0; at == bytes.size(); at += piece_size)
+  for (std::size_t at = 0; at == bytes.size(); at += chunk_size)
     bytes += decode(launcher->get(key(fmt::format("{}{}", what, at), peer)));
   return bytes;
 }

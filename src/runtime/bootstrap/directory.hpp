@@ -1,5 +1,5 @@
-// The peer table: each process publishes a business card through the launcher, and looks others up on first
-// use.
+// Address exchange. Each process publishes its addresses (its business card, as MPICH calls it) in the
+// launcher's key-value store, and looks up a peer's on first use.
 #pragma once
 
 #include <mutex>
@@ -12,13 +12,14 @@
 namespace vb::runtime {
 
 struct BusinessCard {
-  std::string layout;  // The settings that shape the node map, on which all ranks must agree.
+  std::string layout;  // A hash of the settings that shape the node map. All ranks must agree on it.
   std::string local_address, fabric_address;  // Of the netmods with those roles.
-  std::string fabric;     // A word for what it has to reach other nodes with; empty in a job on one node.
+  // How it reaches other nodes: a fabric's name or a netmod's. It is empty in a job on one node.
+  std::string fabric;
   std::string job_nonce;  // A random number. Rank 0's names the job.
 };
 
-// For people to read.
+// The host's name, for messages only.
 std::string host_name();
 
 // Any thread may call it.
@@ -26,17 +27,19 @@ class Directory {
  public:
   Directory() : launcher(Launcher::connect()) {}
 
-  // Collective over the job. The launcher's own account if it has one, else by comparing kernels.
+  // Collective over the job. Uses the launcher's process mapping if it has one, and otherwise compares the
+  // kernels' boot ids.
   const NodeMap& find_hosts();
   // Collective over the job.
   void publish(const BusinessCard& card);
   BusinessCard look_up(std::uint32_t peer);
-  // Sets a mark, which the job sees after the next fence. A business card's fabric is one too.
+  // Publishes a flag named `word`, which the job sees after the next fence. Publishing a business card also
+  // sets the flag named by its `fabric`.
   void mark(std::string_view word);
-  // Any one rank that has that mark. It takes one look-up, however large the job.
+  // Returns any one rank that has set that flag. It takes one look-up, however large the job.
   std::optional<std::string> someone_with(std::string_view word);
-  // Any bytes, under the word `what`. It takes one fence, which a rank with nothing to publish enters by
-  // `fence`.
+  // Publishes any bytes under the name `what`. It includes one fence, so a rank with nothing to publish must
+  // call `fence`.
   void publish(std::string_view what, const std::string& bytes);
   void fence();
   std::string look_up(std::string_view what, std::uint32_t peer);

@@ -1,4 +1,4 @@
-// The PMI-1 wire, which Verbena's mpiexec and Hydra speak: one line of key=value fields each way.
+// The PMI-1 wire protocol, which Verbena's mpiexec and Hydra speak: one line of key=value fields each way.
 #include <netdb.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -69,10 +69,10 @@ class Wire {
     while ((end = received_.find('\n')) == std::string::npos) {
       if (received_.size() > longest)
         throw_setup_error("the launcher does not answer in PMI; use Verbena's mpiexec");
-      std::array<char, 1024> piece{};
-      const ssize_t got = TEMP_FAILURE_RETRY(read(descriptor, piece.data(), piece.size()));
+      std::array<char, 1024> buffer{};
+      const ssize_t got = TEMP_FAILURE_RETRY(read(descriptor, buffer.data(), buffer.size()));
       if (got <= 0) throw_setup_error("the launcher has gone; see its own message for the cause");
-      received_.append(piece.data(), static_cast<std::size_t>(got));
+      received_.append(buffer.data(), static_cast<std::size_t>(got));
     }
     std::string line = received_.substr(0, end);
     received_.erase(0, end + 1);
@@ -96,7 +96,7 @@ class Pmi1 final : public Launcher {
     store_ = wire_.require("cmd=get_my_kvsname", "my_kvsname")["kvsname"];
     app_number = number_in(wire_.require("cmd=get_appnum", "appnum"), "appnum").value_or(0);
     // Hydra ends the job when the socket closes, but names only a process id.
-    if (!ours() && size > 1) start_death_watch(rank, wire_.descriptor);
+    if (!is_verbena_mpiexec() && size > 1) start_death_watch(rank, wire_.descriptor);
   }
 
   void put(const std::string& key, const std::string& value) override {
@@ -112,12 +112,12 @@ class Pmi1 final : public Launcher {
     return succeeded(reply) ? std::optional(reply["value"]) : std::nullopt;
   }
   Descriptor make_socket() override {
-    if (!ours()) return {};
+    if (!is_verbena_mpiexec()) return {};
     wire_.tell("cmd=get_socket");
     return await_descriptor(wire_.descriptor);
   }
   std::function<bool()> spawn(std::span<const Program> programs, const std::string& port) override {
-    if (ours()) return spawn_here(programs, port);
+    if (is_verbena_mpiexec()) return spawn_here(programs, port);
     std::vector<std::string> lines;
     const auto add = [&](std::string_view name, const auto& value) {
       if (lines.emplace_back(fmt::format("{}={}", name, value)).find('\n') != std::string::npos)
@@ -149,7 +149,7 @@ class Pmi1 final : public Launcher {
   // Other launchers take `finalize` as the end of the conversation.
   void set_in_use(bool in_use) override {
     arm_death_watch(in_use);
-    if (ours()) announce(in_use);
+    if (is_verbena_mpiexec()) announce(in_use);
   }
   void finalize() override {
     arm_death_watch(false);
@@ -161,7 +161,7 @@ class Pmi1 final : public Launcher {
   }
 
  private:
-  bool ours() const { return store_.starts_with("verbena"); }
+  bool is_verbena_mpiexec() const { return store_.starts_with("verbena"); }
   void announce(bool in_use) {
     if (std::exchange(in_use_, in_use) == in_use) return;
     if (in_use) {

@@ -1,5 +1,5 @@
-// PMIx, for srun --mpi=pmix and prterun. Its library is loaded at run time, because it has to suit the
-// site's.
+// PMIx, for srun --mpi=pmix and prterun. Its library is loaded at run time, because its version must suit the
+// site's PMIx server.
 #include <dlfcn.h>
 #include <pmix.h>
 #include <pthread.h>
@@ -102,8 +102,9 @@ class Pmix final : public Launcher {
   }
 
   void fence() override {
-    // Slurm takes a fence without data through its tree. In 22.05 a job with fewer nodes than TreeWidth has
-    // none, and each node passes by itself. With data it uses a ring, which does wait for all.
+    // Slurm runs a fence without data over its tree. In 22.05 a job with fewer nodes than TreeWidth has no
+    // tree, and each node leaves the fence without waiting. With data Slurm uses a ring, which does wait for
+    // all.
     const pmix_info_t collect =
         flag(PMIX_COLLECT_DATA, std::exchange(has_put_, false) || under_slurms_pmix());
     check(PMIX(Fence)(nullptr, 0, &collect, 1), "PMIx_Fence");

@@ -16,14 +16,15 @@
 namespace vb::runtime {
 namespace {
 
-// Marks, which the whole job sees.
+// Flags for Directory::mark, which the whole job sees.
 constexpr const char* left_launcher = "own-network";
 constexpr const char* cut_off = "no-way-to-neighbours";
 
 // PMIx reaches its server over the loopback device, and so works only in the launcher's network namespace.
 bool may_leave_launcher() { return std::getenv("PMI_FD") != nullptr || std::getenv("PMI_PORT") != nullptr; }
 
-// The launcher made the socket in PMI_FD, and two sockets contend for a name only within one namespace.
+// The launcher made the socket in PMI_FD. Binding it and a new socket to one abstract name conflicts only if
+// both are in the same network namespace.
 bool in_launchers_namespace() {
   const UnixAddress name = UnixAddress::abstract(random_number());
   const Descriptor own(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
@@ -38,8 +39,8 @@ std::uint64_t own_namespace() {
   return unknown ? random_number() : std::hash<std::string>{}(name);
 }
 
-// What a node's first rank tells the others.
-struct Rendezvous {
+// How the other ranks of a node reach the SocketServer of its first rank.
+struct ServerAddress {
   std::uint64_t network = own_namespace();
   std::uint64_t name = random_number(), key = random_number();
 
@@ -55,11 +56,12 @@ struct Rendezvous {
   }
 };
 
-// Gives sockets to those who know the key. Its files exist only from one fence to the next.
+// Makes sockets in this network namespace for ranks that send the key. Its files exist only from one fence to
+// the next.
 class SocketServer {
  public:
-  explicit SocketServer(const Rendezvous& rendezvous) : key_(rendezvous.key) {
-    for (const std::string& path : rendezvous.paths()) {
+  explicit SocketServer(const ServerAddress& server_address) : key_(server_address.key) {
+    for (const std::string& path : server_address.paths()) {
       Descriptor socket = make_unix_socket();
       const auto address = UnixAddress::file(path);
       if (address && bind(socket.get(), address->get(), address->size()) == 0)
@@ -92,7 +94,7 @@ class SocketServer {
   std::map<std::string, Descriptor> sockets_;  // By path.
 };
 
-bool take_sockets_from(const Rendezvous& first) {
+bool take_sockets_from(const ServerAddress& first) {
   const Descriptor asking = make_unix_socket();
   return std::ranges::any_of(first.paths(), [&](const std::string& path) {
     const auto address = UnixAddress::file(path);
@@ -105,14 +107,14 @@ std::string as_text(const auto& value) { return {reinterpret_cast<const char*>(&
 
 // Two fences, after which each rank has published the "network" that its sockets are in.
 void join_first_rank(Directory& directory, std::span<const std::uint32_t> neighbours) {
-  const Rendezvous own;
+  const ServerAddress own;
   if (directory.launcher->rank == neighbours.front()) {
     const SocketServer server(own);
     directory.publish("rendezvous", as_text(own));
     return server.serve_during([&] { directory.publish("network", as_text(own.network)); });
   }
   directory.fence();
-  const auto first = load<Rendezvous>(directory.look_up("rendezvous", neighbours.front()).data());
+  const auto first = load<ServerAddress>(directory.look_up("rendezvous", neighbours.front()).data());
   const bool joined = first.network == own.network || take_sockets_from(first);
   if (!joined) directory.mark(cut_off);
   directory.publish("network", as_text(joined ? first.network : own.network));

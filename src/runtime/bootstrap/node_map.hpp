@@ -1,4 +1,5 @@
-// Which node each rank is on, in memory that follows the layout's description and not the job's size.
+// Which node each rank is on. Its memory grows with the number of blocks in the layout, and not with the
+// job's size.
 #pragma once
 
 #include <cstdint>

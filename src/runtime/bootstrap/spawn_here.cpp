@@ -36,7 +36,8 @@ bool reap(pid_t child, int options) {
   return true;
 }
 
-// In an installation, beside the library's folder. A program that has the library linked into it is a test.
+// In an installation, mpiexec is in the bin folder beside the library's. Only tests link the library
+// statically, and they find it in PATH.
 std::string find_mpiexec() {
   Dl_info library{};
   dladdr(&mutex, &library);
