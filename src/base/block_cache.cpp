@@ -49,12 +49,12 @@ void return_to_heap(void* block, std::size_t index) {
   malloc_trim(0);
 }
 
-// Opens the thread's lists, and empties and closes them when it ends.
-struct Keeper {
-  Keeper() {
+// Enables a thread's free lists, and returns their blocks to the heap when the thread ends.
+struct FreeListOwner {
+  FreeListOwner() {
     for (Stack& stack : stacks) stack.room = depth;
   }
-  ~Keeper() {
+  ~FreeListOwner() {
     for (Stack& stack : stacks) {
       while (stack.top != nullptr) return_to_heap(stack.pop(), &stack - stacks.data());
       stack.room = 0;
@@ -68,7 +68,7 @@ void* allocate_block(std::size_t size) {
   const std::size_t index = size / step;
   if (index >= stacks.size()) return ::operator new(size);
   if (stacks[index].top != nullptr) return stacks[index].pop();
-  thread_local const Keeper keeper;
+  thread_local const FreeListOwner owner;
   return take_from_heap(index);
 }
 

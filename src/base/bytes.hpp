@@ -26,7 +26,7 @@ T load(const void* from) {
 
 void copy_long(void* to, const void* from, std::size_t size);
 #ifdef __x86_64__
-// The loop that it uses on some processors. Needs AVX2, and 64 bytes at least.
+// The loop that `copy_long` uses on some processors. It needs AVX2, and at least 64 bytes.
 [[gnu::target("avx2")]] void copy_lines(std::byte* to, const std::byte* from, std::size_t size);
 #endif
 

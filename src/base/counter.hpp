@@ -2,7 +2,8 @@
 //
 //   Counter pinned{Category::verbs, "verbs_registrations", "Memory regions registered with the adapter."};
 //
-// That makes an MPI_T performance variable. One with "bytes" in its name is of the class that sums amounts.
+// That makes an MPI_T performance variable. Its class is AGGREGATE if its name contains "bytes", and
+// otherwise COUNTER.
 #pragma once
 
 #include <array>
@@ -36,7 +37,7 @@ class RelaxedCounter {
 
 class Counter {
  public:
-  // `elsewhere` gives what has been counted in some other place.
+  // If `elsewhere` is given, `get` adds its result, for counts that are kept in another structure.
   Counter(Category category, std::string_view name, std::string_view help,
           std::uint64_t (*elsewhere)() = nullptr);
 
@@ -52,7 +53,7 @@ class Counter {
     auto& cell = cells_[channel].value;
     cell.store(cell.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
   }
-  // For application threads that hold no lock, on a counter that is fed in no other way.
+  // For application threads that hold no lock. A counter that uses this must not also use `add_on`.
   void add_here() { threaded() ? add_for_thread() : add_on(0); }
   std::uint64_t get() const;
   // What `add_on` has counted for that channel.

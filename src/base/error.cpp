@@ -69,7 +69,7 @@ void abort_job_after_pause(std::string_view reason) {
   abort_job_now(1, reason);
 }
 
-// It aborts, and so leaves a core file or stops in the debugger, where ending the job would not.
+// It calls abort and not abort_job, so as to leave a core file or stop in the debugger.
 void assertion_failed(const char* condition, const char* file, int line) {
   print_line(fmt::format("internal error: {}:{}: the assertion {} has failed", file, line, condition));
   std::abort();

@@ -26,7 +26,8 @@ template <class... Args>
   throw Error(code, fmt::vformat(text, fmt::make_format_args(args...)));
 }
 
-// Who is speaking, and how the whole job is ended. The runtime fills this in once it knows.
+// The rank that messages name, and how to end the whole job. The runtime fills this in once it has reached
+// the launcher.
 struct Reporter {
   int rank = -1;
   void (*abort_through_launcher)(int status) = nullptr;
@@ -36,8 +37,8 @@ inline constinit Reporter reporter;
 // Writes one line to standard error, after the library's name and the rank.
 void print_line(std::string_view text);
 [[noreturn]] void abort_job_now(int status, std::string_view reason);
-// The same with status 1, after a pause. The fault may only follow from another rank's death, and then the
-// launcher should name that rank, and end the job with its status.
+// The same with status 1, after a pause. The fault may merely be the result of another rank's death, and the
+// pause lets the launcher name that rank and end the job with its status.
 [[noreturn]] void abort_job_after_pause(std::string_view reason);
 
 // For faults that leave no way to go on, such as a broken connection.

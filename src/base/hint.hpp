@@ -5,8 +5,8 @@
 
 namespace vb {
 
-// Warns that `key` with `value` `outcome`, as in "is ignored; use true or false". Programs pass one info
-// object to many calls, so a process warns once for each key and outcome.
+// Prints "the hint KEY=VALUE" and then `outcome`, such as "is ignored; use true or false". Programs pass one
+// info object to many calls, so a process warns once for each key and outcome.
 void warn_of_hint(std::string_view key, std::string_view value, std::string_view outcome);
 
 }  // namespace vb

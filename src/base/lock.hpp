@@ -44,7 +44,7 @@ class SpinLock {
     set_holder(nullptr);
     held_.store(false, std::memory_order_release);
   }
-  // Only for VB_ASSERT: a release does not record the holder.
+  // Only for VB_ASSERT: a release build does not record the holder.
   bool held_by_this_thread() const;
 
  private:

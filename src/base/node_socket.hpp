@@ -1,6 +1,6 @@
 // A datagram socket by which the processes of a node reach each other. It has a random abstract name, so it
-// leaves no file behind, and it works between any containers once all such sockets are in one network
-// namespace. runtime/namespaces.hpp sees to that.
+// leaves no file behind. It works between containers as long as all such sockets are in one network
+// namespace, which runtime/bootstrap/namespaces.hpp ensures.
 #pragma once
 
 #include "base/unix_socket.hpp"

@@ -41,7 +41,7 @@ class Object {
   // The standard ABI keeps the handles below 4096 for itself, and the library the next few.
   static constexpr Handle first_private_slot = 4096, first_dynamic_slot = 4104;
 
-  // With `predefined`, the object answers to that handle and references to it are not counted.
+  // If `predefined` is given, the object has that handle, and references to it are not counted.
   explicit Object(Kind kind, Handle predefined = 0);
   Object(const Object&) = delete;
   Object& operator=(const Object&) = delete;
@@ -60,7 +60,8 @@ class Object {
     return object != nullptr && object->handle_.load(std::memory_order_relaxed) == handle ? object : nullptr;
   }
 
-  // A reference that the user holds, until the matching MPI_*_free. `revoke` is false if there was none.
+  // `grant` adds a reference that the user holds, and returns the handle. `revoke` drops one, for MPI_*_free,
+  // and returns false if there was none.
   Handle grant();
   [[nodiscard]] bool revoke();
   bool granted() const { return predefined_ || grants_.load(std::memory_order_relaxed) > 0; }

@@ -1,4 +1,4 @@
-// What tools can watch besides counters. Each is declared once, at namespace scope beside its use.
+// The MPI_T levels and events. Like a counter, each is declared once, at namespace scope beside its use.
 #pragma once
 
 #include <atomic>
@@ -38,11 +38,12 @@ class Level : public Declared<Level> {
         Function take_peak = nullptr)
       : Declared(category, name, help), get(get), take_peak(take_peak) {}
   const Function get;
-  // The most since the last call. If it is set, the name also serves the class HIGHWATERMARK.
+  // Returns the highest value since the last call. If it is set, there is also a HIGHWATERMARK variable of
+  // this name.
   const Function take_peak;
 };
 
-// What feeds a Level that has a peak. One thread at a time changes it.
+// A value and its peak, for a Level to read. One thread at a time changes it.
 class Gauge {
  public:
   void add(std::uint64_t amount) {

@@ -25,7 +25,7 @@ std::vector<Setting*>& registry() {
 TextSetting settings_file{Category::runtime, "settings_file", "", "a file's path",
                           "A file of settings, such as verbena-bench --tune writes. Variables override it."};
 
-constinit std::mutex changes;  // Guards `started`, and the values against tools.
+constinit std::mutex changes;  // Guards `started`, and serialises MPI_T's reads and writes.
 constinit bool started = false;
 
 // The fewest insertions, deletions and replacements that turn one into the other.
@@ -42,17 +42,18 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-// The nearest variable, if `capitals` is a few slips from it or, with the prefix right, a part of it.
+// Suggests the nearest variable, if `capitals` is within a few typos of it, or has the right prefix and is a
+// part of it.
 std::optional<std::string> meant_by(std::string_view capitals) {
   const bool prefixed = capitals.starts_with(prefix);
   const std::string_view rest = capitals.substr(prefixed ? prefix.size() : 0);
-  const std::size_t slips = prefixed ? std::clamp<std::size_t>(rest.size() / 3, 1, 4) : 2;
+  const std::size_t typos = prefixed ? std::clamp<std::size_t>(rest.size() / 3, 1, 4) : 2;
   std::optional<std::pair<std::size_t, std::string>> best;
   for (const Setting* setting : Setting::all()) {
     const std::string variable = setting->variable();
     const std::pair candidate{edit_distance(capitals, variable), variable};
     const bool part = prefixed && rest.size() >= 4 && variable.find(rest, prefix.size()) != std::string::npos;
-    if ((candidate.first <= slips || part) && (!best || candidate < *best)) best = candidate;
+    if ((candidate.first <= typos || part) && (!best || candidate < *best)) best = candidate;
   }
   return best ? std::optional(best->second) : std::nullopt;
 }
@@ -187,7 +188,7 @@ std::string ChoiceSetting::accepted_text() const { return "one of " + join(choic
 bool ChoiceSetting::parse(std::string_view text) {
   std::string word = lower(trim(text));
   if (const std::optional<bool> flag = parse_flag(word)) {
-    // A setting that can be "none" is a switch too, and is on by default.
+    // A setting that can be "none" also takes on and off, where on means its default.
     const bool has_none = std::ranges::count(choices_, "none") != 0;
     word = *flag ? (has_none ? choices_[0] : "on") : (has_none ? "none" : "off");
   }

@@ -37,7 +37,8 @@ class Setting {
   // Reads every setting from the settings file, then from the environment; throws on the first bad value. A
   // blank value means unset. From then on the library counts as started.
   static void load_all();
-  // For a tool that comes before the start. Bad values are left for `load_all` to report.
+  // Reads the settings before the library has started, as for MPI_T_init_thread. Bad values are left for
+  // `load_all` to report.
   static void preview_all();
   // A message for each VERBENA_* variable that is no setting.
   static std::vector<std::string> unknown_variables();

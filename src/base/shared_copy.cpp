@@ -32,7 +32,7 @@ void stream_bytes(std::byte* to, const std::byte* from, std::size_t size) {
   streamed_bytes.add(size);
 }
 
-// Known of AMD's family 1Ah (Zen 5), and known not to hold for the one before.
+// This holds for AMD's family 1Ah (Zen 5), and not for the family before it.
 const bool CacheDistance::overwrites_without_fetching = [] {
   std::array<unsigned, 4> words{};
   __get_cpuid(1, words.data(), &words[1], &words[2], &words[3]);
@@ -46,7 +46,7 @@ std::uint64_t CacheDistance::ticks() {
   return now;
 }
 
-// The least of this thread's first few trials.
+// The time of a load from memory, in ticks: the least of this thread's first 64 trials.
 std::uint64_t CacheDistance::memory_time() {
   // Nothing else may share its line, nor the one that is fetched with it.
   struct alignas(2 * cache_line) {

@@ -1,8 +1,9 @@
 // Copying into shared memory that another core will read next.
 //
-// An ordinary store must first take its line from the cache of the last reader. If that is no nearer than
-// memory, as across chiplets or sockets, streaming stores are three times as fast; otherwise they are three
-// times as slow. A hypervisor hides which it is and changes it at will, so the distance is measured.
+// An ordinary store must first take its cache line from the core that read it last. If that core is no nearer
+// than memory, as across chiplets or sockets, non-temporal (streaming) stores are three times as fast;
+// otherwise they are three times as slow. A hypervisor hides the cores' placement and may change it, so the
+// distance is measured.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +12,7 @@
 
 namespace vb {
 
-// memcpy past the caches. A store with release order that follows it publishes the data.
+// memcpy with non-temporal stores. A store with release order that follows it publishes the data.
 void stream_bytes(std::byte* to, const std::byte* from, std::size_t size);
 
 // How far away the readers of some shared memory are.
@@ -29,8 +30,8 @@ class CacheDistance {
     }
     return far();
   }
-  // Whether lines that a reader still holds are as quick to overwrite as any. If so, fewer of them leave more
-  // of the last cache to the application's buffers.
+  // Whether overwriting lines that a reader still caches costs nothing extra. If so, reusing a few buffers is
+  // best, because it leaves more of the last-level cache to the application.
   bool makes_reuse_cheap() const { return overwrites_without_fetching && !far(); }
 
  private:

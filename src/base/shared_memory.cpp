@@ -34,7 +34,8 @@ std::uint64_t inode_of(const Descriptor& file) {
   return fstat(file.get(), &status) == 0 ? status.st_ino : 0;
 }
 
-// Only those who could read the creator's memory anyway can see this.
+// The memfd's name contains the secret key, but only processes that could read the creator's memory anyway
+// can see it.
 std::string label_of(std::uint64_t key) { return fmt::format("verbena-{:016x}", key); }
 
 // In another PID namespace the path may lead to any file, which must not even be opened.
@@ -48,32 +49,32 @@ Descriptor open_through_proc(const SharedMemory::Name& name) {
 
 }  // namespace
 
-struct SharedMemory::Offer {
+struct SharedMemory::ExportedFile {
   std::uint64_t key = random_number();
   Descriptor file{memfd_create(label_of(key).c_str(), MFD_CLOEXEC)};
 };
 
-void SharedMemory::Withdraw::operator()(Offer* offer) const {
+void SharedMemory::Unexport::operator()(ExportedFile* exported) const {
   const std::lock_guard lock(server().mutex);
-  server().files.erase(offer->key);
-  delete offer;
+  server().files.erase(exported->key);
+  delete exported;
 }
 
 SharedMemory::SharedMemory(std::size_t size) {
-  // The kernel would answer with a deadly SIGXFSZ.
+  // Otherwise ftruncate would kill the process with SIGXFSZ.
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
     throw_setup_error("cannot create {} bytes of shared memory, which counts as a file; raise ulimit -f",
                       size);
   Server& own = server();
-  offer_.reset(new Offer);
-  if (!offer_->file || ftruncate(offer_->file.get(), static_cast<off_t>(size)) != 0) {
+  exported_.reset(new ExportedFile);
+  if (!exported_->file || ftruncate(exported_->file.get(), static_cast<off_t>(size)) != 0) {
     throw_setup_error(
         "cannot create {} bytes of shared memory: {}; check the limits on open files and file size", size,
         errno_text(errno));
   }
-  map(offer_->file, size);
+  map(exported_->file, size);
   const std::lock_guard lock(own.mutex);
-  own.files.emplace(offer_->key, offer_->file.get());
+  own.files.emplace(exported_->key, exported_->file.get());
 }
 
 SharedMemory::SharedMemory(const Name& name) {
@@ -131,14 +132,15 @@ void SharedMemory::align(std::size_t alignment) {
 }
 
 SharedMemory::Name SharedMemory::name() const {
-  if (!offer_) return {};
-  return {getpid(), offer_->file.get(), size(), inode_of(offer_->file), server().socket.name, offer_->key};
+  if (!exported_) return {};
+  return {getpid(),      exported_->file.get(), size(), inode_of(exported_->file), server().socket.name,
+          exported_->key};
 }
 
 void SharedMemory::Unmap::operator()(std::byte* address) const { munmap(address, size); }
 
-// If this fails, as before Linux 5.14, the pages come one by one.
-void Prefault::bring_in(std::span<std::byte> pages) {
+// If this fails, as it does before Linux 5.14, the pages are faulted in one by one.
+void Prefault::populate(std::span<std::byte> pages) {
   madvise(pages.data(), pages.size(), MADV_POPULATE_WRITE);
 }
 

@@ -1,8 +1,9 @@
 // Memory shared among a node's processes. It is a memfd: it has no name, takes no room in /dev/shm, and
 // vanishes with its last user. It starts zeroed, and pages cost nothing until touched.
 //
-// Another process opens it through /proc if the kernel allows that. Between user or PID namespaces, or if the
-// creator is not dumpable, it does not; then the creator is asked to pass the descriptor.
+// Another process opens it through /proc if the kernel allows that. It does not between user or PID
+// namespaces, or if the creator is not dumpable; then the creator is asked to pass the descriptor over a
+// socket.
 #pragma once
 
 #include <cstddef>
@@ -16,7 +17,8 @@ namespace vb {
 
 class SharedMemory {
  public:
-  // What another process needs to attach. Plain data, valid until the creator calls `seal` or lets go.
+  // What another process needs to attach. It is plain data, valid until the creator calls `seal` or destroys
+  // its object.
   struct Name {
     std::int32_t pid = 0;
     std::int32_t fd = -1;
@@ -36,8 +38,8 @@ class SharedMemory {
   Name name() const;
   // Moves the mapping to a multiple of that power of two. Throws if the system refuses.
   void align(std::size_t alignment);
-  // Gives the creator's descriptor back, once everyone has attached.
-  void seal() { offer_.reset(); }
+  // Closes the creator's descriptor. Call it once every process has attached.
+  void seal() { exported_.reset(); }
 
   // Some thread must call `answer_requests` whenever this descriptor is readable.
   static int request_socket();
@@ -48,28 +50,29 @@ class SharedMemory {
     std::size_t size;
     void operator()(std::byte* address) const;
   };
-  struct Offer;
-  struct Withdraw {
-    void operator()(Offer* offer) const;
+  // The creator's memfd, for as long as other processes may open it.
+  struct ExportedFile;
+  struct Unexport {
+    void operator()(ExportedFile* exported) const;
   };
   void map(const Descriptor& file, std::size_t size);
 
-  std::unique_ptr<Offer, Withdraw> offer_;
+  std::unique_ptr<ExportedFile, Unexport> exported_;
   std::unique_ptr<std::byte, Unmap> mapping_{nullptr, Unmap{0}};
 };
 
-// For pages that are written in turn, round and round. Each would fault in the middle of some later message,
-// so once the round is well begun they are all brought in by one call.
+// For a pool whose pages are written in rotation. Each page would fault in the middle of some later message,
+// so once `threshold` bytes have been written, one call faults them all in.
 class Prefault {
  public:
   void count(std::size_t written, std::span<std::byte> pages) {
-    if (written_ < well_begun && (written_ += written) >= well_begun) [[unlikely]]
-      bring_in(pages);
+    if (written_ < threshold && (written_ += written) >= threshold) [[unlikely]]
+      populate(pages);
   }
 
  private:
-  static constexpr std::size_t well_begun = 128 << 10;
-  static void bring_in(std::span<std::byte> pages);
+  static constexpr std::size_t threshold = 128 << 10;
+  static void populate(std::span<std::byte> pages);
   std::size_t written_ = 0;
 };
 

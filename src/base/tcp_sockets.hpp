@@ -5,7 +5,7 @@
 
 namespace vb {
 
-// This process's, but for the `older` ones. Empty without /proc.
+// Returns this process's TCP sockets, except those in `older`. It is empty without /proc.
 std::set<int> tcp_sockets(const std::set<int>& older = {});
 
 }  // namespace vb

@@ -20,8 +20,8 @@ struct Message {
   std::uint64_t word = 0;
   iovec data{&word, sizeof word};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-  // Without the padding, the kernel delivers one descriptor and closes any more that a remote-job peer has
-  // sent.
+  // With CMSG_LEN and not CMSG_SPACE, the kernel delivers one descriptor, and closes any more that an unknown
+  // sender has attached.
   msghdr header{.msg_iov = &data,
                 .msg_iovlen = 1,
                 .msg_control = control.data(),
@@ -40,8 +40,8 @@ std::optional<Received> receive(int socket) {
   if (const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
       rights != nullptr && rights->cmsg_type == SCM_RIGHTS)
     std::memcpy(&passed, CMSG_DATA(rights), sizeof passed);
-  errno = (message.header.msg_flags & MSG_CTRUNC) != 0 ? EMFILE
-                                                       : ECONNRESET;  // For one who expects a descriptor.
+  // For a caller that expects a descriptor.
+  errno = (message.header.msg_flags & MSG_CTRUNC) != 0 ? EMFILE : ECONNRESET;
   return Received{message.word, Descriptor(passed)};
 }
 

@@ -75,9 +75,9 @@ void Comm::mark_ended() {
 }
 
 bool Comm::has_ended(ContextId context) {
-  // A context that no communicator has is either gone or still to come. The count is read first, because a
-  // constructor makes its communicator before it lowers the count.
-  // A process that has used only sessions may yet call MPI_Init.
+  // A context id that no communicator has is either gone or still to come. The count of constructions is read
+  // first, because a constructor makes its communicator before it lowers that count. MPI_COMM_WORLD is an
+  // exception: a process that has used only sessions may yet call MPI_Init.
   bool ended = constructions_under_way == 0 && context != world_context;
   with_context(context, [&](const Comm& comm) { ended = comm.ended_; });
   return ended;

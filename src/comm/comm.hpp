@@ -11,15 +11,17 @@
 
 namespace vb::comm {
 
-// Keeps one communicator's messages from all others. One member allocates it from its own number and a count,
-// and tells the rest, so it is unique in the job without a search and is never reused.
+// A context id separates one communicator's messages from all others. One member computes it from its own
+// rank and a counter, and tells the rest. So it is unique in the job without any agreement protocol, and is
+// never reused.
 using ContextId = std::uint64_t;
-// The top two bits are clear. Once a process has met another job, it draws them at random, with `drawn` set.
+// The top two bits of the result are clear. Once the process has contact with another job, the ids are random
+// instead, and have the bit `drawn` set.
 ContextId allocate_context();
 inline constexpr ContextId drawn = 1ULL << 61;
 inline constexpr ContextId world_context = 0, self_context = 4;  // Never allocated.
 
-// Added to a context id, keeps the kinds of traffic on one communicator apart.
+// An offset that is added to a context id, to keep the kinds of traffic on one communicator apart.
 enum Traffic : ContextId { point_to_point, collective, partitioned, construction, traffic_kinds };
 
 // Exists while this process takes part in making a communicator, for which messages may come early.
@@ -46,7 +48,7 @@ class Comm : public ErrorScope {
   static void mark_ended(const Selection& selected);
   void mark_ended();
   static bool has_ended(ContextId context);
-  // Grows whenever an answer of `has_ended` may have changed, and is far cheaper to ask.
+  // A counter that grows whenever a result of `has_ended` may have changed. It is far cheaper to read.
   static std::uint64_t endings();
 
   bool inter() const { return peers.get() != group.get(); }
@@ -59,7 +61,7 @@ class Comm : public ErrorScope {
   ContextId context;
   runtime::Channel* channel;  // The same index on every member.
   Ref<Group> group;
-  Ref<Group> peers;  // Whom ranks name in communication: the remote group if there is one, else `group`.
+  Ref<Group> peers;  // The group that ranks refer to: the remote group if there is one, else `group`.
   int rank;
   std::uint32_t constructions = 0;  // How many collective constructors have been called on it.
   Ref<Session> session;             // That of `group`.

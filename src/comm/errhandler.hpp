@@ -16,7 +16,8 @@ class Errhandler : public Object {
  public:
   static constexpr Kind object_kind = Kind::errhandler;
   using Function = void (*)();
-  // Calls `function` in the convention of the binding that registered it. Returns the code as it was left.
+  // Calls `function` in the convention of the binding that registered it. Returns `code`, which the handler
+  // may have changed.
   using Caller = int (*)(Function function, Handle object, int code);
 
   explicit Errhandler(Handle predefined) : Object(object_kind, predefined) {}

@@ -23,7 +23,7 @@ class Group : public Object {
     return members_.empty() ? first_ + static_cast<Peer>(stride_ * rank)
                             : members_[static_cast<std::size_t>(rank)];
   }
-  // MPI_UNDEFINED for a remote-job peer.
+  // Returns MPI_UNDEFINED for a process that is not a member.
   int rank_of(Peer peer) const;
   bool contains(Peer peer) const { return rank_of(peer) >= 0; }
   std::vector<Peer> members() const;

@@ -1,5 +1,5 @@
-// Fortran's arguments as C's. Each class is a temporary in the call of a C function: it converts to the
-// argument, and writes any result back when that call has returned.
+// Converts Fortran's arguments to C's. Each class is a temporary in the call of a C function: it converts to
+// the argument, and writes any result back when that call has returned.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +16,8 @@
 // NOLINTBEGIN(google-explicit-constructor)
 namespace vb::fortran {
 
-// C's values for the sentinels of the ABI that is being compiled for.
+// These map Fortran's sentinels, such as MPI_IN_PLACE, to C's values. The file that includes this one defines
+// them for its ABI.
 inline void* c_address(void* given);
 inline MPI_Status* status(MPI_Status* given);
 inline int* weights(int* given);
@@ -35,7 +36,7 @@ H handle(MPI_Fint number) {
 inline MPI_Fint number(int handle) { return handle; }
 inline MPI_Fint number(const void* handle) { return static_cast<MPI_Fint>(handle_number(handle)); }
 
-// An unchanged handle is not written, since it may be a constant.
+// An INOUT handle. If it is unchanged it is not written, since it may be a constant.
 template <class H>
 class Changed {
  public:
@@ -50,6 +51,7 @@ class Changed {
   H value_;
 };
 
+// An OUT handle.
 template <class H>
 class Made {
  public:
@@ -62,11 +64,13 @@ class Made {
   H value_;
 };
 
+// An array of handles. Only those that the call has changed are written back.
 template <class H>
 class Handles {
  public:
   Handles(MPI_Fint* places, Count count) : places_(places), count_(std::max<Count>(count, 0)) {
-    if (count_ > std::ssize(few_)) values_ = (many_ = std::make_unique_for_overwrite<H[]>(count_)).get();
+    if (count_ > std::ssize(on_stack_))
+      values_ = (on_heap_ = std::make_unique_for_overwrite<H[]>(count_)).get();
     std::transform(places, places + count_, values_, handle<H>);
   }
   ~Handles() {
@@ -79,9 +83,9 @@ class Handles {
  private:
   MPI_Fint* places_;
   Count count_;
-  std::array<H, 64> few_;
-  std::unique_ptr<H[]> many_;
-  H* values_ = few_.data();
+  std::array<H, 64> on_stack_;
+  std::unique_ptr<H[]> on_heap_;
+  H* values_ = on_stack_.data();
 };
 
 inline bool at_root(int root, MPI_Fint comm) {
@@ -90,8 +94,8 @@ inline bool at_root(int root, MPI_Fint comm) {
   return rank == root;
 }
 
-// Positions in an array, which Fortran counts from 1. With no `count` there is one. A call that fails early
-// sets nothing.
+// OUT indices into an array, which Fortran counts from 1. Without `count` there is one. A call that fails
+// early sets none.
 class Positions {
  public:
   explicit Positions(int* places, int* count = nullptr) : places_(places), count_(count) {
@@ -106,13 +110,14 @@ class Positions {
   int *places_, *count_;
 };
 
-// Without its padding. Blanks in front count only in the name of an object or of an error.
+// Strips a Fortran string's padding. Leading blanks are kept only in the name of an object or of an error.
 inline std::string trimmed(std::string_view text, bool keep_front) {
   text = text.substr(0, text.find_last_not_of(' ') + 1);
   return std::string(keep_front || text.empty() ? text : text.substr(text.find_first_not_of(' ')));
 }
 
-// The rows of an array of strings: each up to its first blank string, or just the first column.
+// A Fortran array of strings as C's argv or array of them. Each row ends at its first blank string, or
+// without `until_blank` has one string.
 class Words {
  public:
   Words(const char* array, std::size_t length, int rows, bool until_blank) {
@@ -139,6 +144,7 @@ class Words {
   std::vector<char**> rows_;
 };
 
+// An OUT string, which is padded with blanks.
 class Padded {
  public:
   Padded(char* place, std::size_t length) : place_(place), length_(length) {}
@@ -157,7 +163,7 @@ class Padded {
   std::string text_ = std::string(MPI_MAX_LIBRARY_VERSION_STRING, ' ');  // No result is longer.
 };
 
-// The length of a string, in which C counts the terminator.
+// An INOUT string length. C counts the terminator, and Fortran does not.
 class Capacity {
  public:
   explicit Capacity(int* place)
@@ -172,6 +178,7 @@ class Capacity {
 
 inline void* attribute(MPI_Aint value) { return &(MPIX_F_attribute = value); }
 
+// An OUT attribute value, which C's function leaves in MPIX_F_attribute.
 template <class Integer>
 class Fetched {
  public:
@@ -183,7 +190,7 @@ class Fetched {
   Integer* place_;
 };
 
-// For a result that the binding has no place for.
+// Takes a result of the C function for which the Fortran binding has no argument.
 class Dropped {
  public:
   operator void*() { return &value_; }

@@ -27,7 +27,8 @@ struct Closure {
   }
 };
 
-// Nothing tells when a key's last attribute has gone, so these stay, and equal ones are shared.
+// Nothing tells when a keyval's last attribute has gone, so these closures are never freed, and equal ones
+// are shared.
 template <class Integer>
 void* lasting_closure(Integer* state, std::array<Subroutine, 3> subroutines) {
   const auto before = [](const Closure& a, const Closure& b) {
@@ -82,13 +83,14 @@ inline int on_extent(MPI_Datatype type, MPI_Aint* extent, void* extra) {
   return closure.call(2, &datatype, extent, &state);
 }
 
-// A generalized request's, which ends in `on_free`.
+// The closure of a generalized request. `on_free` deletes it.
 inline void* request_closure(MPI_Aint* state, std::array<Subroutine, 3> subroutines) {
   return new Closure{*state, subroutines, state};
 }
 
-// The state is the value given at the start. Programs also expect a callback's change to it to reach their
-// variable, which may be gone if they expect no such thing.
+// The callback gets the state's value as given at the start. Some programs expect a callback's change to
+// reach their variable, while in others that variable no longer exists. So it is written only if the callback
+// has changed the value.
 int call_for_request(void* extra, int which, auto*... arguments) {
   auto& closure = *static_cast<Closure*>(extra);
   MPI_Aint state = closure.state;

@@ -12,68 +12,74 @@
 // NOLINTBEGIN(google-explicit-constructor)
 namespace vb::mpich {
 
-enum class Way { in, out, inout };
-constexpr int untouched = INT_MIN + 1;  // No call gives this result.
+// Whether the call reads an argument, writes it, or both.
+enum class Intent { in, out, inout };
+// An output is preset to this, which no call returns, to see whether the call has written it.
+constexpr int untouched = INT_MIN + 1;
 
-template <class Family, Way way>
+template <class Family, Intent intent>
 Ours<Family> initial(const Theirs<Family>& given) {
-  if constexpr (way == Way::out && std::is_enum_v<Ours<Family>>) return {};
-  return way == Way::out ? (Ours<Family>)Count{untouched} : ours<Family>(given);
+  if constexpr (intent == Intent::out && std::is_enum_v<Ours<Family>>) return {};
+  return intent == Intent::out ? (Ours<Family>)Count{untouched} : ours<Family>(given);
 }
 
-template <class Family, Way way>
-class Place {
+// One handle or constant that is passed by address.
+template <class Family, Intent intent>
+class Scalar {
  public:
-  explicit Place(Theirs<Family>* place) : place_(place) {
-    if (place != nullptr) value_ = before_ = initial<Family, way>(*place);
+  explicit Scalar(Theirs<Family>* argument) : argument_(argument) {
+    if (argument != nullptr) value_ = before_ = initial<Family, intent>(*argument);
   }
-  ~Place() {
-    if (value_ != before_) *place_ = theirs<Family>(value_);
+  ~Scalar() {
+    if (value_ != before_) *argument_ = theirs<Family>(value_);
   }
-  operator Ours<Family>*() { return place_ != nullptr ? &value_ : nullptr; }
+  operator Ours<Family>*() { return argument_ != nullptr ? &value_ : nullptr; }
 
  private:
-  Theirs<Family>* place_;
+  Theirs<Family>* argument_;
   Ours<Family> value_{}, before_{};
 };
 
-// Room for a call's array, on the stack if it is short.
+// Storage for a converted array, on the stack if it is short.
 template <class T>
-class Room {
+class SmallArray {
  public:
-  explicit Room(Count count) : count(std::max<Count>(count, 0)) {
-    if (count > std::ssize(few_)) items = (many_ = std::make_unique_for_overwrite<T[]>(count)).get();
+  explicit SmallArray(Count count) : count(std::max<Count>(count, 0)) {
+    if (count > std::ssize(on_stack_)) items = (on_heap_ = std::make_unique_for_overwrite<T[]>(count)).get();
   }
-  Room(const Room&) = delete;
-  Room& operator=(const Room&) = delete;
+  SmallArray(const SmallArray&) = delete;
+  SmallArray& operator=(const SmallArray&) = delete;
 
  private:
-  std::array<T, 64> few_;
-  std::unique_ptr<T[]> many_;
+  std::array<T, 64> on_stack_;
+  std::unique_ptr<T[]> on_heap_;
 
  public:
   const Count count;
-  T* items = few_.data();
+  T* items = on_stack_.data();
 };
 
-template <class Family, Way way>
+template <class Family, Intent intent>
 class Array {
  public:
-  Array(const int* places, Count count) : places_(const_cast<int*>(places)), room_(places ? count : 0) {
-    for (Count i = 0; i < room_.count; ++i) room_.items[i] = initial<Family, way>(places[i]);
+  Array(const int* arguments, Count count)
+      : arguments_(const_cast<int*>(arguments)), converted_(arguments ? count : 0) {
+    for (Count i = 0; i < converted_.count; ++i) converted_.items[i] = initial<Family, intent>(arguments[i]);
   }
   ~Array() {
-    for (Count i = 0; way != Way::in && i < room_.count; ++i) {
-      if (room_.items[i] != initial<Family, way>(places_[i])) places_[i] = theirs<Family>(room_.items[i]);
+    for (Count i = 0; intent != Intent::in && i < converted_.count; ++i) {
+      if (converted_.items[i] != initial<Family, intent>(arguments_[i]))
+        arguments_[i] = theirs<Family>(converted_.items[i]);
     }
   }
-  operator Ours<Family>*() { return places_ != nullptr ? room_.items : nullptr; }
+  operator Ours<Family>*() { return arguments_ != nullptr ? converted_.items : nullptr; }
 
  private:
-  int* places_;
-  Room<Ours<Family>> room_;
+  int* arguments_;
+  SmallArray<Ours<Family>> converted_;
 };
 
+// MPI_Status as MPICH lays it out.
 struct Status {
   std::uint32_t bytes_low, bytes_high_and_cancelled;
   int source, tag, error;
@@ -81,7 +87,7 @@ struct Status {
 
 inline bool ignored(const Status* status) { return reinterpret_cast<std::uintptr_t>(status) <= 1; }
 
-// Our private part is laid out in pt2pt/request.hpp.
+// The private part of Verbena's MPI_Status is laid out in pt2pt/request.hpp.
 inline void read_status(const Status& from, MPI_Status& to) {
   to = {ours<Rank>(from.source),
         ours<Tag>(from.tag),
@@ -100,36 +106,38 @@ inline void write_status(const MPI_Status& from, Status& to) {
       static_cast<std::uint32_t>(from.MPI_internal[2]) << 1 | (from.MPI_internal[0] != 0);
 }
 
-template <Way way>
+template <Intent intent>
 class OneStatus {
  public:
-  explicit OneStatus(const Status* place) : place_(ignored(place) ? nullptr : const_cast<Status*>(place)) {
+  explicit OneStatus(const Status* argument)
+      : argument_(ignored(argument) ? nullptr : const_cast<Status*>(argument)) {
     value_.MPI_SOURCE = value_.MPI_ERROR = untouched;
-    if (way != Way::out && place_ != nullptr) read_status(*place, value_);
+    if (intent != Intent::out && argument_ != nullptr) read_status(*argument, value_);
   }
   ~OneStatus() {
-    if (way != Way::in && place_ != nullptr) write_status(value_, *place_);
+    if (intent != Intent::in && argument_ != nullptr) write_status(value_, *argument_);
   }
-  operator MPI_Status*() { return place_ != nullptr ? &value_ : MPI_STATUS_IGNORE; }
+  operator MPI_Status*() { return argument_ != nullptr ? &value_ : MPI_STATUS_IGNORE; }
 
  private:
-  Status* place_;
+  Status* argument_;
   MPI_Status value_;
 };
 
 class Statuses {
  public:
-  Statuses(Status* places, int count) : places_(places), room_(ignored(places) ? 0 : count) {
-    for (Count i = 0; i < room_.count; ++i) room_.items[i].MPI_SOURCE = room_.items[i].MPI_ERROR = untouched;
+  Statuses(Status* arguments, int count) : arguments_(arguments), converted_(ignored(arguments) ? 0 : count) {
+    for (Count i = 0; i < converted_.count; ++i)
+      converted_.items[i].MPI_SOURCE = converted_.items[i].MPI_ERROR = untouched;
   }
   ~Statuses() {
-    for (Count i = 0; i < room_.count; ++i) write_status(room_.items[i], places_[i]);
+    for (Count i = 0; i < converted_.count; ++i) write_status(converted_.items[i], arguments_[i]);
   }
-  operator MPI_Status*() { return ignored(places_) ? MPI_STATUSES_IGNORE : room_.items; }
+  operator MPI_Status*() { return ignored(arguments_) ? MPI_STATUSES_IGNORE : converted_.items; }
 
  private:
-  Status* places_;
-  Room<MPI_Status> room_;
+  Status* arguments_;
+  SmallArray<MPI_Status> converted_;
 };
 
 }  // namespace vb::mpich

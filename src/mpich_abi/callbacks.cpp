@@ -20,12 +20,12 @@ constinit std::array<std::pair<Callback, Callback>, most_callbacks> targets{};
 }
 
 template <std::size_t index>
-int bounce(Word a, Word b, Word c, Word d, Word e, Word f) {
+int trampoline_at(Word a, Word b, Word c, Word d, Word e, Word f) {
   return forward(a, b, c, d, e, f, index);
 }
 
 constexpr auto trampolines = []<std::size_t... index>(std::index_sequence<index...>) {
-  return std::array<decltype(&bounce<0>), most_callbacks>{bounce<index>...};
+  return std::array<decltype(&trampoline_at<0>), most_callbacks>{trampoline_at<index>...};
 }
 (std::make_index_sequence<most_callbacks>());
 

@@ -49,26 +49,27 @@ int on_delete(Callback function, Ours<Family> object, int key, void* value, void
   return call(function, theirs<Family>(object), key, value, state);
 }
 
-// Lends `use` the status in MPICH's form.
+// Calls `use` with the status converted to MPICH's layout, and converts it back.
 int with_status(MPI_Status* status, auto use) {
-  Status lent{};
-  if (status != nullptr) write_status(*status, lent);
-  const int code = use(&lent);
-  if (status != nullptr) read_status(lent, *status);
+  Status converted{};
+  if (status != nullptr) write_status(*status, converted);
+  const int code = use(&converted);
+  if (status != nullptr) read_status(converted, *status);
   return code;
 }
 
 inline int on_grequest_query(Callback function, void* state, MPI_Status* status) {
-  return with_status(status, [&](Status* lent) { return call(function, state, lent); });
+  return with_status(status, [&](Status* converted) { return call(function, state, converted); });
 }
 constexpr auto on_grequest_poll = on_grequest_query;
 inline int on_grequest_free(Callback function, void* state) { return call(function, state); }
 inline int on_grequest_cancel(Callback function, void* state, int complete) {
   return call(function, state, complete);
 }
-// The timeout does not pass the trampoline. MPICH gives 0 too.
+// A trampoline cannot forward a floating-point argument, so the timeout is 0, as it is in MPICH.
 inline int on_grequest_wait(Callback function, int count, void** states, MPI_Status* status) {
-  return with_status(status, [&](Status* lent) { return call(function, count, states, 0.0, lent); });
+  return with_status(status,
+                     [&](Status* converted) { return call(function, count, states, 0.0, converted); });
 }
 
 inline int on_datarep_extent(Callback function, MPI_Datatype type, MPI_Aint* extent, void* state) {

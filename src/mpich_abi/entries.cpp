@@ -34,7 +34,8 @@ int converted(int key, int value) {
   return key == MPI_WIN_MODEL ? theirs<Model>(value) : theirs<Flavor>(value);
 }
 
-// Fortran gets the value of a predefined attribute, and C an address that must last.
+// Converts the value of a predefined attribute. Fortran gets the value itself, and C a pointer that must stay
+// valid.
 void convert_attribute(int their_key, void* place) {
   const int key = ours<Keys>(their_key);
   if (key != MPI_HOST && key != MPI_IO && key != MPI_LASTUSEDCODE && key != MPI_WIN_MODEL &&
@@ -51,7 +52,8 @@ void convert_attribute(int their_key, void* place) {
   value = &*values.insert(converted(key, *value)).first;
 }
 
-// The integers of an array's type end with its order.
+// In the contents of a subarray or darray type, the last integer is the order; a darray also has
+// distributions and their arguments.
 void convert_contents(int type, int* integers) {
   MPI_Count count = 0, other = 0;
   int combiner = 0;

@@ -44,7 +44,7 @@ namespace {
 
 std::vector<MPI_Aint> widened(const int* places, int count) { return {places, places + std::max(count, 0)}; }
 
-// Gives a default integer the bound or extent that `pick` makes of the lower bound and the extent.
+// Stores in a default integer what `pick` computes from the type's lower bound and extent.
 int measure(MPI_Datatype type, int* result, auto pick) {
   MPI_Aint lb = 0, extent = 0;
   const int code = MPI_Type_get_extent(type, &lb, &extent);
@@ -52,7 +52,7 @@ int measure(MPI_Datatype type, int* result, auto pick) {
   return code;
 }
 
-// From MPI_BOTTOM, in 32 bits. Differences of such addresses are still right.
+// The address relative to MPI_BOTTOM, cut to 32 bits. Differences of such addresses are still right.
 int short_address(void* location, int* address) {
   *address = static_cast<int>(reinterpret_cast<MPI_Aint>(c_address(location)));
   return MPI_SUCCESS;

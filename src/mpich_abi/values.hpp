@@ -1,5 +1,6 @@
-// Numbers and handles, between MPICH's ABI ("theirs") and the standard's ("ours"). A family converts the
-// values that may stand in one place.
+// Converts numbers and handles between MPICH's ABI ("theirs") and the standard's ("ours"). A family is a set
+// of constants that may be passed as the same argument, such as ranks or error classes. Each is a struct with
+// the functions `ours` and `theirs`, mostly generated from constants.txt.
 #pragma once
 
 #include <climits>
@@ -13,15 +14,18 @@ namespace vb::mpich {
 
 #include "entries/mpich_families.inc"
 
-// A handle that is not predefined is ours with the top bit set, as MPICH's own are.
+// For a handle that is not predefined, the program sees Verbena's handle with the top bit set, as in MPICH's
+// own.
 template <class H, class Predefined>
 struct Handles {
   using Ours = H;
-  static bool made(Count value) { return (value & (Object::slot_count - 1)) >= Object::first_private_slot; }
-  static Count ours(Count value) {
-    return value < 0 && made(value) ? value & INT_MAX : Predefined::ours(value);
+  static bool is_dynamic(Count value) {
+    return (value & (Object::slot_count - 1)) >= Object::first_private_slot;
   }
-  static Count theirs(Count value) { return made(value) ? value | INT_MIN : Predefined::theirs(value); }
+  static Count ours(Count value) {
+    return value < 0 && is_dynamic(value) ? value & INT_MAX : Predefined::ours(value);
+  }
+  static Count theirs(Count value) { return is_dynamic(value) ? value | INT_MIN : Predefined::theirs(value); }
 };
 
 struct Files : File {
@@ -39,7 +43,7 @@ struct Code {
   static Count theirs(Count value) { return value == 0 ? 0 : swap_users(ErrorClass::theirs(value)); }
 };
 
-// Fortran's name for a predefined key is one more than C's.
+// In MPICH, Fortran's value of a predefined keyval is one more than C's.
 struct Keys : Key {
   static Count ours(Count value) {
     const bool predefined = Key::ours(value - 1) >= MPI_TAG_UB && Key::ours(value - 1) <= MPI_WIN_MODEL;

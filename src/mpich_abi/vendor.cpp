@@ -1,5 +1,5 @@
-// The extensions and inner names of MPICH and its kin. Programs bind at load, so each must exist; those that
-// Verbena lacks fail when they are called.
+// The extensions and internal symbols of MPICH and its derivatives. Programs may bind symbols at load time,
+// so each must exist; those that Verbena lacks fail when they are called.
 #include <cstdio>
 #include <string>
 

@@ -85,7 +85,7 @@ constinit std::atomic<int> users{0};
 
 }  // namespace
 
-// Neither is ever destroyed: a tool may report from an exit handler.
+// The catalog and the handles are never destroyed, because a tool may report from an exit handler.
 const Catalog& catalog() {
   static const Catalog& made = (new Builder)->made;
   return made;

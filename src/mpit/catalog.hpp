@@ -1,5 +1,5 @@
-// What the tool interface offers. It follows from the library's declarations alone, never from a value or a
-// device, so every process has the same at the same indices.
+// The variables, events and categories of MPI_T. They follow from the library's declarations alone, never
+// from a value or a device, so every process has the same ones at the same indices.
 #pragma once
 
 #include <string>
@@ -17,7 +17,7 @@ struct Described {
   int verbosity = MPI_T_VERBOSITY_TUNER_BASIC;
 };
 
-// A number is an MPI_COUNT. Any other setting is its text, as in the environment.
+// A control variable. An integer setting has the type MPI_COUNT; any other is text, as in the environment.
 struct Control : Described {
   static constexpr int text_capacity = 4096;
   Setting* setting;
@@ -27,7 +27,7 @@ struct Control : Described {
   void write(const void* buffer) const;
 };
 
-// Its one value is an MPI_UNSIGNED_LONG_LONG.
+// A performance variable. It has one value, of the type MPI_UNSIGNED_LONG_LONG.
 struct Performance : Described {
   int variable_class;
   const Counter* counter;  // Either this or the next is null.

@@ -19,12 +19,13 @@ auto& registrations() {
 
 constinit std::mutex listeners_mutex;
 
-// The instances whose callbacks this thread is in, innermost first.
-struct Shown {
+// A stack of the event instances whose callbacks this thread is running, innermost first. The address of an
+// entry is the instance's handle.
+struct CallbackFrame {
   const Instance& instance;
-  const Shown* outer;
+  const CallbackFrame* outer;
 };
-constinit thread_local const Shown* shown = nullptr;
+constinit thread_local const CallbackFrame* innermost_frame = nullptr;
 constinit thread_local bool raising = false;  // Then this thread holds a channel's lock.
 
 MPI_T_cb_safety needed_while_raising() {
@@ -47,9 +48,9 @@ void deliver_all() {
 
 void update_listener(MessageEvent& probe) {
   const std::lock_guard lock(listeners_mutex);
-  const bool heard = std::ranges::any_of(registrations().all(),
-                                         [&](const auto& entry) { return &entry.second->probe == &probe; });
-  probe.listener.store(heard ? listen : nullptr, std::memory_order_release);
+  const bool registered = std::ranges::any_of(
+      registrations().all(), [&](const auto& entry) { return &entry.second->probe == &probe; });
+  probe.listener.store(registered ? listen : nullptr, std::memory_order_release);
 }
 
 }  // namespace
@@ -59,7 +60,7 @@ MPI_Count timestamp() {
 }
 
 const Instance& Instance::of(MPI_T_event_instance handle) {
-  for (const Shown* each = shown; each != nullptr; each = each->outer) {
+  for (const CallbackFrame* each = innermost_frame; each != nullptr; each = each->outer) {
     if (static_cast<const void*>(each) == handle) return each->instance;
   }
   reject(MPI_T_ERR_INVALID_HANDLE);
@@ -116,10 +117,10 @@ Registration::Callback Registration::choose(MPI_T_cb_safety needed) const {
 }
 
 void Registration::call(Callback callback, const Instance& instance, MPI_T_cb_safety needed) {
-  Shown now{instance, shown};
-  shown = &now;
+  CallbackFrame now{instance, innermost_frame};
+  innermost_frame = &now;
   callback.function(reinterpret_cast<MPI_T_event_instance>(&now), handle_, needed, callback.user_data);
-  shown = now.outer;
+  innermost_frame = now.outer;
 }
 
 void Registration::raise(const Instance& instance) {

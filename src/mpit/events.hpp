@@ -23,7 +23,8 @@ class Registration {
  public:
   static MPI_T_event_registration add(MessageEvent& probe, std::uint64_t context);
   static std::shared_ptr<Registration> of(MPI_T_event_registration handle);
-  // Delivers what waits. `last_call` runs when no callback does any more, and may be null.
+  // Delivers the queued events and removes the registration. `last_call`, which may be null, runs once no
+  // callback is running any more.
   static void remove(MPI_T_event_registration handle, MPI_T_event_free_cb_function* last_call,
                      void* user_data);
 
@@ -49,7 +50,7 @@ class Registration {
     MPI_T_event_cb_function* function = nullptr;
     void* user_data = nullptr;
   };
-  // The least safe one that is safe enough. Needs the mutex.
+  // Returns the callback with the lowest safety level that is at least `needed`. Needs the mutex.
   Callback choose(MPI_T_cb_safety needed) const;
   void call(Callback callback, const Instance& instance, MPI_T_cb_safety needed);
 

@@ -17,7 +17,7 @@ void check_initialized();
 
 // An MPI_T call returns its code, with no handler and no text.
 [[noreturn]] inline void reject(int code) { throw Error(code, ""); }
-// Inside a catch block.
+// Inside a catch block: returns the MPI_T error code for the exception.
 int error_code();
 
 inline constinit std::atomic<std::uintptr_t> next_handle{Object::first_dynamic_slot};
@@ -38,7 +38,7 @@ class Handles {
     if (found == objects_.end()) reject(error);
     return found->second;
   }
-  // Objects leave outside the lock, since the end of one may call the tool.
+  // Objects are destroyed outside the lock, since a destructor may call the tool.
   std::shared_ptr<T> remove(Handle handle, int error = MPI_T_ERR_INVALID_HANDLE) {
     const std::lock_guard lock(mutex_);
     auto node = objects_.extract(handle);

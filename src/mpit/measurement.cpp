@@ -38,7 +38,8 @@ void Measurement::update() {
   } else if (variable.fixed()) {
     value_ = variable.level->get();
   } else {
-    // The library keeps one peak, so whoever takes it hands it to all.
+    // The library keeps one peak, and taking it resets it, so it is passed to every running handle of the
+    // variable.
     const std::uint64_t peak = std::max(variable.level->take_peak(), variable.level->get());
     for (Measurement* other : watermarks()) {
       if (other->running_ && &other->variable == &variable) other->value_ = std::max(other->value_, peak);

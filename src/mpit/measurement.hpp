@@ -1,4 +1,5 @@
-// A tool's view of a performance variable. What one does to it, no other sees.
+// The state behind one handle of a performance variable. Starting, stopping or resetting it affects no other
+// handle.
 #pragma once
 
 #include "mpit/catalog.hpp"

@@ -25,7 +25,7 @@ ChoiceSetting errhandler_name{
 TextSetting memory_kinds{Category::runtime, "memory_alloc_kinds", "", "a list such as system,mpi:alloc_mem",
                          "The kinds of memory that sessions ask for, unless their info says otherwise."};
 
-// These two count before the runtime has read the settings.
+// The two settings above are needed even before the runtime has read the settings.
 std::string early_value(const Setting& setting) {
   Setting::preview_all();
   const char* given = runtime::running() ? nullptr : std::getenv(setting.variable().c_str());

@@ -28,8 +28,8 @@ IntegerSetting timeout{Category::runtime,
                        Change::any_time};
 
 constexpr auto never = Clock::time_point::max();
-constexpr std::uint64_t join_secret =
-    0x316e696f4a627256;  // The user's socket needs none, but may be a mistake.
+// The user's socket needs no secret, but this detects one whose other end is not in MPI_Comm_join.
+constexpr std::uint64_t join_secret = 0x316e696f4a627256;
 
 struct Greeting {
   std::uint64_t secret;
@@ -54,9 +54,9 @@ std::string for_message(std::string_view name) {
                   for_message(name));
 }
 
-// False if the time is up or the connection has ended; errno then says how, or is 0. Other communication goes
-// on meanwhile.
-bool pass(int socket, bool sending, void* data, std::size_t size, Clock::time_point deadline) {
+// Sends or receives all of `data`, and makes MPI progress meanwhile. Returns false if the time is up or the
+// connection has ended; errno then says how, or is 0.
+bool transfer(int socket, bool sending, void* data, std::size_t size, Clock::time_point deadline) {
   auto* next = static_cast<std::byte*>(data);
   bool broken = false;
   int error = 0;
@@ -72,20 +72,21 @@ bool pass(int socket, bool sending, void* data, std::size_t size, Clock::time_po
   errno = error;
   return size == 0;
 }
-bool tell(int socket, auto value, Clock::time_point deadline) {
-  return pass(socket, true, &value, sizeof value, deadline);
+bool send_value(int socket, auto value, Clock::time_point deadline) {
+  return transfer(socket, true, &value, sizeof value, deadline);
 }
-bool hear(int socket, auto& value, Clock::time_point deadline) {
-  return pass(socket, false, &value, sizeof value, deadline);
+bool receive_value(int socket, auto& value, Clock::time_point deadline) {
+  return transfer(socket, false, &value, sizeof value, deadline);
 }
 
-// The port's answer, and the connection on which it came. A port that remote-job peers crowd may drop the
-// call, or leave it unanswered until the next accept.
+// Connects to a port, and returns the connection and its `answer`. A port that is flooded with other
+// connections may drop this one, or leave it unanswered until the next accept.
 Descriptor greet(tcp::SocketAddress place, const Greeting& own, Greeting& answer,
                  Clock::time_point deadline) {
   for (int dials = 0; dials < tcp::most_dials; ++dials) {
-    Descriptor call = tcp::dial(place);
-    if (tell(call.get(), own, deadline) && hear(call.get(), answer, deadline)) return call;
+    Descriptor connection = tcp::dial(place);
+    if (send_value(connection.get(), own, deadline) && receive_value(connection.get(), answer, deadline))
+      return connection;
     if (!tcp::was_dropped(errno) && errno != ETIMEDOUT) break;
   }
   return {};
@@ -95,7 +96,7 @@ coll::Bridge bridge(const Greeting& own, const Greeting& other) {
   return {.remote_leader = runtime::admit(other.identity), .nonce = own.nonce ^ other.nonce};
 }
 
-Ref<comm::Comm> meet(comm::Comm& comm, int root, const coll::FindBridge& find_bridge) {
+Ref<comm::Comm> join_groups(comm::Comm& comm, int root, const coll::FindBridge& find_bridge) {
   runtime::own_identity();
   return coll::create_intercomm(comm, root, find_bridge);
 }
@@ -117,7 +118,7 @@ void close_port(std::string_view name) {
 }
 
 Ref<comm::Comm> accept(comm::Comm& comm, int root, const Port& port, const std::function<void()>& check) {
-  return meet(comm, root, [&] {
+  return join_groups(comm, root, [&] {
     const std::string name = port();
     const auto listener = [&] {
       const std::lock_guard lock(mutex);
@@ -126,22 +127,24 @@ Ref<comm::Comm> accept(comm::Comm& comm, int root, const Port& port, const std::
       return found->second;
     }();
     for (;;) {
-      Descriptor call;
+      Descriptor connection;
       Greeting other{};
       runtime::wait_until(runtime::channel(1), [&] {
-        if (call = listener->answer(&other); !call && check) check();
-        return static_cast<bool>(call);
+        if (connection = listener->answer(&other); !connection && check) check();
+        return static_cast<bool>(connection);
       });
-      // The caller confirms that it has not given up.
+      // The client confirms that it has not given up.
       const Greeting own{listener->secret};
-      if (char confirmation = 0; tell(call.get(), own, never) && hear(call.get(), confirmation, never))
+      if (char confirmation = 0;
+          send_value(connection.get(), own, never) && receive_value(connection.get(), confirmation, never))
         return bridge(own, other);
     }
   });
 }
 
-Ref<comm::Comm> connect(comm::Comm& comm, int root, const Port& port, std::optional<std::int64_t> patience) {
-  return meet(comm, root, [&] {
+Ref<comm::Comm> connect(comm::Comm& comm, int root, const Port& port,
+                        std::optional<std::int64_t> timeout_seconds) {
+  return join_groups(comm, root, [&] {
     const std::string name = lower(trim(port()));
     tcp::SocketAddress place{};
     Greeting own{}, other{};
@@ -151,11 +154,11 @@ Ref<comm::Comm> connect(comm::Comm& comm, int root, const Port& port, std::optio
         end != std::ssize(name))
       throw_mpi_error(MPI_ERR_PORT, "\"{}\" is not the name of a port; pass one from Verbena's MPI_Open_port",
                       for_message(name));
-    const std::int64_t seconds = patience.value_or(timeout.get());
+    const std::int64_t seconds = timeout_seconds.value_or(timeout.get());
     const auto deadline =
         seconds > 0 ? Clock::now() + std::chrono::seconds(std::min<std::int64_t>(seconds, INT32_MAX)) : never;
-    const Descriptor call = greet(place, own, other, deadline);
-    if (!call || other.secret != own.secret || !tell(call.get(), '!', never)) {
+    const Descriptor connection = greet(place, own, other, deadline);
+    if (!connection || other.secret != own.secret || !send_value(connection.get(), '!', never)) {
       throw_mpi_error(MPI_ERR_PORT, "port {} {}; check that its job runs and calls MPI_Comm_accept",
                       for_message(name),
                       Clock::now() > deadline
@@ -167,10 +170,11 @@ Ref<comm::Comm> connect(comm::Comm& comm, int root, const Port& port, std::optio
 }
 
 Ref<comm::Comm> join(comm::Comm& alone, int socket) {
-  return meet(alone, 0, [&] {
+  return join_groups(alone, 0, [&] {
     const Greeting own{join_secret};
     Greeting other{};
-    if (!tell(socket, own, never) || !hear(socket, other, never) || other.secret != join_secret)
+    if (!send_value(socket, own, never) || !receive_value(socket, other, never) ||
+        other.secret != join_secret)
       throw_mpi_error(MPI_ERR_ARG,
                       "fd {} is no socket whose other end is in MPI_Comm_join; connect it, and leave it idle",
                       socket);

@@ -1,5 +1,5 @@
-// Joining two groups that share no communicator. Their leaders meet on a TCP connection, tell each other who
-// they are, and hang up.
+// Joins two groups that share no communicator. Their leaders exchange identities over a TCP connection, and
+// then close it.
 #pragma once
 
 #include <functional>
@@ -16,9 +16,9 @@ void close_port(std::string_view name);
 // `check` throws.
 using Port = std::function<std::string()>;
 Ref<comm::Comm> accept(comm::Comm& comm, int root, const Port& port, const std::function<void()>& check = {});
-// Gives up after that many seconds, if they are not 0. The default is a setting.
+// Gives up after `timeout_seconds`, unless that is 0. The default is VERBENA_CONNECT_TIMEOUT.
 Ref<comm::Comm> connect(comm::Comm& comm, int root, const Port& port,
-                        std::optional<std::int64_t> patience = {});
+                        std::optional<std::int64_t> timeout_seconds = {});
 // `alone` holds just this process, and `socket` leads to another that calls this too.
 Ref<comm::Comm> join(comm::Comm& alone, int socket);
 

@@ -1,4 +1,4 @@
-// MPI_Dims_create: a search through the divisors, cut short by the best answer so far.
+// MPI_Dims_create, as a branch-and-bound search through the divisors.
 #include <algorithm>
 #include <cmath>
 

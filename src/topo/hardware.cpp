@@ -15,8 +15,8 @@ constexpr std::array levels{HWLOC_OBJ_MACHINE,  HWLOC_OBJ_PACKAGE, HWLOC_OBJ_DIE
                             HWLOC_OBJ_NUMANODE, HWLOC_OBJ_L3CACHE, HWLOC_OBJ_L2CACHE,
                             HWLOC_OBJ_L1CACHE,  HWLOC_OBJ_CORE,    HWLOC_OBJ_PU};
 
-// Programs bring their own hwloc, which one that came with this library would displace. Loaded at the first
-// need, it is the program's if that has one.
+// hwloc is loaded on first use and not linked, because a copy that came with this library would displace the
+// one that a program brings. If the program has loaded one, that one is used.
 void* find_in_hwloc(const char* name) {
   static_assert(HWLOC_API_VERSION >> 16 == 2);
   static void* const library = [] {
@@ -90,7 +90,8 @@ Ref<comm::Comm> split_by_next_level(comm::Comm& parent, int key, std::string& ty
   for (const hwloc_obj_type_t level : levels) {
     type = name_of(level);
     const Count color = color_of(parent, level == HWLOC_OBJ_MACHINE ? shared_memory : type);
-    // Those without such a resource stay together, so that either all see the whole again or none does.
+    // Ranks without such a resource get one colour together, so that all ranks agree on whether the split has
+    // changed anything.
     Ref<comm::Comm> part = coll::split(parent, color == MPI_UNDEFINED ? -1 : color, key);
     if (part && part->size() == parent.size() && part->peers->size() == parent.peers->size()) continue;
     return color == MPI_UNDEFINED ? nullptr : part;

@@ -9,7 +9,8 @@ namespace vb::topo {
 
 inline constexpr std::string_view shared_memory = "mpi_shared_memory";
 
-// Both begin with one coll::split of `parent`, which a rank that stands aside joins with MPI_UNDEFINED.
+// Both split functions begin with one coll::split of `parent`, which a rank that passes MPI_UNDEFINED must
+// call too.
 
 // By `shared_memory` or by one of hwloc's types. Null for a process that is not within one such resource.
 Ref<comm::Comm> split_by_resource(comm::Comm& parent, std::string_view type, int key);

@@ -83,20 +83,20 @@ def length(procedure: Procedure, p: Parameter) -> str:
 
 
 def argument(procedure: Procedure, p: Parameter) -> str:
-    name, direction = p.name, f"Way::{p.direction}"
+    name, direction = p.name, f"Intent::{p.direction}"
     if converter := family_of(procedure, p):
         if p.length is not None:
             return f"Array<{converter}, {direction}>({name}, {length(procedure, p)})"
-        return f"Place<{converter}, {direction}>({name})" if p.written else f"ours<{converter}>({name})"
+        return f"Scalar<{converter}, {direction}>({name})" if p.written else f"ours<{converter}>({name})"
     if p.kind == "memory" or (p.kind == "buffer" and procedure.form is not None):
         return f"address({name})"
     if p.kind.startswith("MPI") or p.kind == "function":
         return f"adapted<{p.kind if p.kind != 'function' else f'MPI_T_{name}'}, {callback_adapter(p)}>({name})"
     if (procedure.name, name) == ("MPI_T_event_handle_alloc", "obj_handle"):  # Every event is a communicator's.
-        return f"Place<{BY_KIND['comm']}, Way::inout>(static_cast<int*>({name}))"
+        return f"Scalar<{BY_KIND['comm']}, Intent::inout>(static_cast<int*>({name}))"
     return {"status": f"OneStatus<{direction}>({name})", "text": f"{name}, {name}_len",
             "statuses": f"Statuses({name}, {procedure.parameters[0].name})",
-            "info_result": f"Place<{BY_KIND['info']}, Way::out>({name})"}.get(p.kind, name)
+            "info_result": f"Scalar<{BY_KIND['info']}, Intent::out>({name})"}.get(p.kind, name)
 
 
 def callback_adapter(p: Parameter) -> str:
@@ -175,8 +175,8 @@ def mpich_types_header(ours: list[Constant], theirs: list[Constant], callbacks: 
 def mpich_lacking(path: Path) -> str:
     names = [prefix + word.removesuffix("+") + form for prefix, words in bracketed(path) for word in words
              for form in (("", "_c") if word.endswith("+") else ("",))]
-    return "\n".join(f'int {twin}{name}() {{ return lacking("{name}"); }}' for name in names
-                     for twin in (("", "P") if name.startswith("MPIX") else ("",)))
+    return "\n".join(f'int {profiling_prefix}{name}() {{ return lacking("{name}"); }}' for name in names
+                     for profiling_prefix in (("", "P") if name.startswith("MPIX") else ("",)))
 
 
 def mpich_fortran(subroutines: list[Subroutine]) -> str:

@@ -1,9 +1,11 @@
 // Each of Verbena's libraries holds a hidden copy of libstdc++ and libgcc, so that a program loads its own.
 // An exception from the program's error handler or callback still crosses our frames, whose personality
-// routine must then read the state of the unwinder that threw. So the linker sends every call of the
-// functions below here (cmake/library.cmake), and they use the program's where it had any when we were
-// loaded. Our own exceptions must not cross the C library's frames, as in std::call_once, since those use a
-// libgcc that may not be ready.
+// routine must then read the state of the unwinder that threw. So the linker redirects every call of the
+// functions below to this file (cmake/library.cmake), which forwards it to the program's unwinder if there
+// was one when this library was loaded.
+//
+// Our own exceptions must not cross the C library's frames, as in std::call_once, since those use a libgcc
+// that may not be initialized.
 #include <dlfcn.h>
 #include <unwind.h>
 
@@ -41,7 +43,8 @@ FORWARD(_Unwind_Resume)
 FORWARD(_Unwind_Resume_or_Rethrow)
 FORWARD(_Unwind_SetGR)
 FORWARD(_Unwind_SetIP)
-// With one count of exceptions in flight, the program's is right again once we have caught one of its own.
+// Sharing the count of uncaught exceptions keeps the program's count right after we have caught one of its
+// exceptions.
 FORWARD(__cxa_get_globals)
 FORWARD(__cxa_get_globals_fast)
 // NOLINTEND(bugprone-reserved-identifier)

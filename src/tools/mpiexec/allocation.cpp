@@ -47,7 +47,8 @@ std::vector<int> counts_in(const std::string& variable, std::size_t nodes) {
 Caller find_caller() {
   const std::optional<std::int64_t> step = parse_integer(text_in("SLURM_STEP_ID"));
   if (!step) return text_in("SLURMD_NODENAME").empty() ? Caller::shell : Caller::batch_script;
-  // A job that was submitted from a step inherits that step's variables, so ask the daemon's title.
+  // A job that was submitted from a step inherits that step's variables, so look at the process title of
+  // slurmstepd.
   const auto task = static_cast<pid_t>(parse_integer(text_in("SLURM_TASK_PID")).value_or(0));
   std::string title;
   std::getline(std::ifstream(fmt::format("/proc/{}/cmdline", parent_of(task))), title);

@@ -22,7 +22,8 @@ enum class Caller { shell, batch_script, terminal_step, task };
 class Allocation {
  public:
   static Allocation this_node();
-  // Nothing outside an allocation, and inside a task of srun, whose other tasks have the other nodes.
+  // Returns nothing outside an allocation. It also does so inside a task of srun, because srun's other tasks
+  // occupy the other nodes.
   static std::optional<Allocation> from_slurm();
 
   // The index of the node that a user means by `host`.

@@ -18,9 +18,9 @@ struct Failure {
 Failure killed(int signal, std::string_view what);
 inline Failure stopped(int signal) { return killed(signal, "the job was stopped"); }
 inline Failure timed_out() { return {124, "the job ran out of the time that MPIEXEC_TIMEOUT gives it"}; }
-// What a shell would make of a result of waitpid.
+// Converts a result of waitpid to an exit status, as a shell does.
 int exit_status(int wait_status);
-// The message as a line of mpiexec's.
+// Formats the message as a line that starts with "mpiexec: ".
 std::string complaint(const std::string& message);
 // Prints that line, and returns the status.
 int complain(int status, const std::string& message);

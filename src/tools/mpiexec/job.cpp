@@ -68,8 +68,8 @@ class Job {
     for (const auto& [pid, rank] : running_) kill(pid, signal);
   }
 
-  // The line follows what the ranks have written so far, and precedes what they say as they are ended. A slow
-  // reader of the output delays that end only a little.
+  // Prints the failure through the output thread, so that it follows what the ranks have written so far and
+  // precedes what they write as they are ended. It waits at most 200 ms for a slow reader.
   void announce(const Failure& failure) const {
     const std::string line = complaint(failure.message);
     auto unread = static_cast<int>(write(notice_.get(), line.data(), line.size()));
@@ -125,7 +125,7 @@ class Job {
       const auto entry = running_.extract(pid);
       if (!entry) continue;
       const int rank = entry.mapped();
-      end_on(pmi_.serve(rank));  // Its last words may be an abort.
+      end_on(pmi_.serve(rank));  // It may have sent an abort just before it exited.
       if (WIFSIGNALED(status) && WTERMSIG(status) == stop_signal_) {
         end_on(stopped(stop_signal_));
       } else if (WIFSIGNALED(status)) {
@@ -170,7 +170,8 @@ int run_job(const Options& options, const sigset_t& signals, Clock::time_point t
   }
   kill_descendants();
   job.end_output();
-  // Only output is left, and a signal may cut that short, unless it is the echo of one already handled.
+  // Only output is left, and a new signal may cut that short. Signals that are still pending repeat those
+  // already handled, and are discarded.
   const timespec no_wait{};
   while (sigtimedwait(&signals, nullptr, &no_wait) > 0) {
   }

@@ -49,7 +49,7 @@ int relay(pid_t supervisor, const sigset_t& signals, SignalStep& step) {
     // One signal of Slurm's may also go to the step, the supervisor and the ranks, so let every copy arrive.
     std::this_thread::sleep_for(std::chrono::milliseconds(300));
     collect();
-    // The supervisor knows these by their si_code.
+    // The supervisor recognises these as Slurm's by their si_code.
     for (const int signal : std::exchange(from_slurm, {})) sigqueue(supervisor, signal, {});
   }
   step.finish();
@@ -89,7 +89,7 @@ int run(const std::vector<std::string>& words) {
   for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
     if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
   }
-  // The mpiexec that has started a proxy keeps the time.
+  // For a proxy, the mpiexec that has started it enforces the time limit.
   const Clock::time_point limit = role == proxy_option ? never : time_limit();
   const std::optional<Allocation> allocation = Allocation::from_slurm();
   if (allocation && needs_srun(options, *allocation))

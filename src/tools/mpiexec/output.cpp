@@ -47,7 +47,8 @@ void read_from(Stream& stream, int& error) {
     release(stream, stream.unfinished.size() - fresh.size() + newline + 1, error);
   }
   if (stream.unfinished.size() > longest_line) release(stream, stream.unfinished.size(), error);
-  // Whole pages come from a stdio buffer that filled in mid-line: that is no prompt, however long it waits.
+  // A read of whole pages comes from a stdio buffer that filled in mid-line. That is not a prompt, so it is
+  // held until the line ends.
   if (!stream.unfinished.empty() && size % PIPE_BUF != 0) {
     stream.due = std::min(stream.due, Clock::now() + prompt_delay);
   }

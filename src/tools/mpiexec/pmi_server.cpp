@@ -21,7 +21,7 @@ std::string field(std::string_view request, const std::string& key) {
   return {};
 }
 
-// A rank that has died cannot be answered; its exit tells the story.
+// A failed send is ignored: the rank has died, and its exit status is reported instead.
 void reply(const Descriptor& socket, std::string_view command, std::string_view fields = "rc=0") {
   const std::string line = fmt::format("cmd={} {}\n", command, fields);
   send(socket.get(), line.data(), line.size(), MSG_NOSIGNAL);
@@ -91,7 +91,7 @@ std::optional<Failure> PmiServer::answer(int rank, std::string_view request) {
     const auto found = values_.find(field(request, "key"));
     reply(client.socket, "get_result",
           found == values_.end() ? "rc=-1 msg=no_such_key" : "rc=0 value=" + found->second);
-  } else if (command == "get_socket") {  // Verbena's own; runtime/namespaces.hpp says what for.
+  } else if (command == "get_socket") {  // Verbena's extension; see runtime/bootstrap/namespaces.hpp.
     if (!send_descriptor(client.socket.get(), make_unix_socket().get()))
       return Failure{
           1, fmt::format("cannot pass a socket to rank {}: {}; raise ulimit -n", rank, errno_text(errno))};
@@ -113,7 +113,7 @@ std::optional<Failure> PmiServer::answer(int rank, std::string_view request) {
 std::optional<Failure> PmiServer::enter_barrier(Client& client) {
   client.in_barrier = true;
   // Later departures are checked as they happen.
-  if (++in_barrier_ < size_) return in_barrier_ == 1 ? deserted_barrier() : std::nullopt;
+  if (++in_barrier_ < size_) return in_barrier_ == 1 ? check_barrier_can_finish() : std::nullopt;
   in_barrier_ = 0;
   for (Client& waiting : clients_) {
     waiting.in_barrier = false;
@@ -122,7 +122,7 @@ std::optional<Failure> PmiServer::enter_barrier(Client& client) {
   return {};
 }
 
-std::optional<Failure> PmiServer::deserted_barrier() const {
+std::optional<Failure> PmiServer::check_barrier_can_finish() const {
   for (int rank = 0; rank < size_ && in_barrier_ > 0; ++rank) {
     if (clients_[rank].departed && !clients_[rank].in_barrier) {
       return Failure{1, fmt::format("rank {} exited while others wait for it to initialize MPI; "
@@ -135,7 +135,7 @@ std::optional<Failure> PmiServer::deserted_barrier() const {
 
 std::optional<Failure> PmiServer::depart(int rank) {
   clients_[rank].departed = true;
-  if (clients_[rank].stage != Stage::initialized) return deserted_barrier();
+  if (clients_[rank].stage != Stage::initialized) return check_barrier_can_finish();
   return Failure{1, fmt::format("rank {} exited without calling MPI_Finalize", rank)};
 }
 

@@ -39,7 +39,7 @@ class PmiServer {
 
   std::optional<Failure> answer(int rank, std::string_view request);
   std::optional<Failure> enter_barrier(Client& client);
-  std::optional<Failure> deserted_barrier() const;
+  std::optional<Failure> check_barrier_can_finish() const;
 
   int size_;
   int in_barrier_ = 0;

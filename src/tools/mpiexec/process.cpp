@@ -149,7 +149,7 @@ pid_t start_rank(const Program& program, int rank, const Placement& placement, c
                  std::vector<Stream>& streams) {
   Pipe output;
   Pipe errors;
-  Pipe verdict;
+  Pipe exec_error;
   const pid_t parent = getpid();
   const pid_t pid = fork();
   if (pid < 0) throw_setup_error("cannot start rank {}: {}; start fewer ranks", rank, errno_text(errno));
@@ -165,10 +165,11 @@ pid_t start_rank(const Program& program, int rank, const Placement& placement, c
     placement.bind(rank);
     unblock_signals();
     const int error = execute(program);
-    _exit(write(verdict.writer.get(), &error, sizeof error) > 0 ? 1 : 127);
+    _exit(write(exec_error.writer.get(), &error, sizeof error) > 0 ? 1 : 127);
   }
-  verdict.writer = {};
-  if (int error = 0; read(verdict.reader.get(), &error, sizeof error) > 0) throw cannot_run(program, error);
+  exec_error.writer = {};
+  if (int error = 0; read(exec_error.reader.get(), &error, sizeof error) > 0)
+    throw cannot_run(program, error);
   streams.push_back({std::move(output.reader), STDOUT_FILENO});
   streams.push_back({std::move(errors.reader), STDERR_FILENO});
   return pid;

@@ -27,10 +27,10 @@ void SignalStep::start() {
   reports.writer = {};
   input_ = std::move(input.writer);
   reports_ = std::move(reports.reader);
-  constexpr int patience_ms = 20'000;
+  constexpr int timeout_ms = 20'000;
   pollfd source{reports_.get(), POLLIN};
   char ready = 1;
-  running_ = poll(&source, 1, patience_ms) > 0 && read(reports_.get(), &ready, 1) > 0 && ready == 0;
+  running_ = poll(&source, 1, timeout_ms) > 0 && read(reports_.get(), &ready, 1) > 0 && ready == 0;
   if (running_) return;
   finish();
   complain(0, "srun has started no step, so sbatch --signal will not reach the ranks; try --signal=B:SIGNAL");

@@ -59,7 +59,7 @@ void forget_enclosing_step() {
     unsetenv(name);
 }
 
-// The proxy takes all that the allocation has.
+// The options of srun for the proxy, which takes all the resources of the allocation.
 Words proxy_options(Options& options) {
   options.variables.merge(remove_task_variables());
   // The proxy has already put the output into lines, and a prompt must not wait for the end of one.
@@ -70,8 +70,8 @@ Words proxy_options(Options& options) {
   return words;
 }
 
-// A rule by which Slurm arrives at these blocks, if there is one. Ranks find their neighbours much faster
-// from a rule than from a list.
+// A value of --distribution by which Slurm arrives at these blocks, if there is one. With "arbitrary",
+// Slurm's process mapping is unusable, and ranks take much longer to find their neighbours.
 std::optional<std::string> distribution(std::span<const Block> blocks, const Allocation& allocation) {
   const int most = blocks.front().ranks;
   const auto unordered = [](Block a, Block b) { return a.node >= b.node || a.ranks < b.ranks; };

@@ -127,7 +127,7 @@ std::string table(const std::string& whom, int ranks, const Figures& sum, const 
   return text;
 }
 
-// A report that cannot go to its file is not lost.
+// A report that cannot be written to its file goes to standard error.
 void write(std::string text, const char* mode) {
   if (const std::string path = report_path(); !path.empty()) {
     std::FILE* file = std::fopen(path.c_str(), mode);
@@ -141,8 +141,8 @@ void write(std::string text, const char* mode) {
 
 constinit std::atomic<bool> in_use{false};
 
-// With sessions alone, there is no call that all ranks make last. A destructor runs after the program's exit
-// handlers, which may yet finalize.
+// A program that uses only sessions has no call that all ranks make last, so each process reports for itself.
+// This is a destructor, so that it runs after the program's exit handlers, which may yet finalize.
 [[gnu::destructor]] void report_process() {
   if (!in_use || state().reported) return;
   const Figures own = Figures::own();

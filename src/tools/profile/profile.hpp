@@ -1,4 +1,4 @@
-// The profiler: a tool on the standard's two interfaces, which knows nothing of the library's insides.
+// The profiler. It uses only PMPI and MPI_T, and none of the library's internals.
 #pragma once
 
 #include <chrono>
