@@ -38,8 +38,9 @@ def settings(benchmark: Benchmark, info: Path, pair: str, group: str) -> Iterato
     ranks = benchmark.ranks(group)
     for family in COLLECTIVES:
         name = "coll_" + family.replace("-", "_")
-        [listed] = re.findall(rf"`VERBENA_{name.upper()}` \| \w+ \| one of ([^;]+)", manual)
-        algorithms = [each for each in listed.split(", ") if each != "multicast"]
+        [(listed, rest)] = re.findall(rf"`VERBENA_{name.upper()}` \| \w+ \| one of ([^;]+)([^|]*)", manual)
+        aliases = re.findall(r"(\w+) means", rest)
+        algorithms = [each for each in listed.split(", ") if each not in ("multicast", *aliases)]
         results = benchmark.run(group, [f"{family}-[0-9]*[0-9km]", f"{family}-8"], name,
                                 [{f"VERBENA_{name.upper()}": each} for each in algorithms])
         choices = {each: curves(times)[family] for each, times in zip(algorithms, results)}

@@ -1,5 +1,6 @@
-// The algorithms, each in a file of algorithms/ that opens with its cost: p is the number of ranks, n the
-// bytes of the whole vector, and log p is rounded up. The first of each family chooses among the rest.
+// The algorithms. They lie in algorithms/, shm/ and hierarchical.cpp, in files that open with their cost: p
+// is the number of ranks, n the bytes of the whole vector, and log p is rounded up. A function that has only
+// the name of its collective is in select.cpp, and chooses among the rest of its family.
 //
 // A task's arguments must outlive it. The choosing functions may do local copies before they return their
 // task, so call them only when it is time to run it.
@@ -11,14 +12,10 @@
 
 namespace vb::coll {
 
-inline constexpr int everyone = -1;  // As a root.
+// As the root of `gather_shm` or `reduce_shm`, this gives every rank the result.
+inline constexpr int all_ranks = -1;
 
-// What the settings ask for. A name is empty if the choice is left to the library.
-std::string_view forced_barrier();
-std::string_view forced_bcast();
-std::string_view forced_allreduce();
-bool reductions_reproducible();
-
+// A task that ends at once.
 Task nothing();
 
 Task barrier(Team team);
@@ -32,13 +29,16 @@ Task bcast_hierarchical(Team team, Buffer data, int root);
 Task bcast_binomial(Team team, Buffer data, int root);
 Task bcast_scatter_allgather(Team team, Buffer data, int root);
 
-// Every rank gives the sizes of all parts, except to the direct algorithms, which also take a list of parts.
+// In gather and scatter every rank must give the sizes of all parts. The "v" forms and the linear algorithms
+// need them only at the root, and also take a list of parts.
 Task gather(Team team, Buffer mine, Parts all, int root);
+Task gatherv(Team team, Buffer mine, Parts all, int root);
 Task gather_shm(Team team, Buffer mine, Parts all, int root);
 Task gather_binomial(Team team, Buffer mine, Parts all, int root);
 Task gather_linear(Team team, Buffer mine, Parts all, int root);
 
 Task scatter(Team team, Parts all, Buffer mine, int root);
+Task scatterv(Team team, Parts all, Buffer mine, int root);
 Task scatter_shm(Team team, Parts all, Buffer mine, int root);
 Task scatter_binomial(Team team, Parts all, Buffer mine, int root);
 Task scatter_linear(Team team, Parts all, Buffer mine, int root);
@@ -49,12 +49,14 @@ Task allgather_hierarchical(Team team, Buffer mine, Parts all);
 Task allgather_bruck(Team team, Buffer mine, Parts all);
 Task allgather_ring(Team team, Buffer mine, Parts all);
 
-// Parts of one size, except that the last two take any. The last one works in place.
+// The parts have one size, except that the "v", in-place and pairwise forms also take a list.
 Task alltoall(Team team, Parts out, Parts in);
+Task alltoallv(Team team, Parts out, Parts in);
+Task alltoall_in_place(Team team, Parts both);
 Task alltoall_shm(Team team, Parts out, Parts in);
 Task alltoall_bruck(Team team, Parts out, Parts in);
 Task alltoall_pairwise(Team team, Parts out, Parts in);
-Task alltoall_swap(Team team, Parts both);
+Task alltoall_pairwise_in_place(Team team, Parts both);
 
 // `out` matters only at the root.
 Task reduce(Team team, Reduction job, int root);

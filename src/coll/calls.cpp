@@ -6,19 +6,20 @@
 namespace vb::coll {
 namespace {
 
-// What the ranks other than the root know of its blocks.
+// The root's blocks as the other ranks know them: their sizes, with no memory.
 Parts sizes_only(const Team& team, std::size_t block) {
   return {Buffer::raw(nullptr, block * team.size), block};
 }
 
-// A root as its team of peers names it.
-int among_peers(int root) { return root == MPI_ROOT ? Team::nobody : root; }
+// The root's rank in `Team::peers_of`. The root of an intercommunicator is no member of that team.
+int among_peers(int root) { return root == MPI_ROOT ? Team::no_rank : root; }
 
 Task allgather_ranges(Call& call, const Buffer& mine, const Parts& all) {
   return call.inter() ? inter::allgather(call, mine, all) : allgather(Team::of(call), mine, all);
 }
 
-// Algorithms need the blocks as one stream. Whether they already lie so is nobody else's concern.
+// The algorithms need the blocks end to end. A rank whose blocks lie otherwise uses a copy, which the other
+// ranks need not know.
 Task allgather_list(Call& call, const Allgather& args) {
   const Array<Data>& list = args.receive.list;
   const int ranks = call.peers->size();
@@ -36,13 +37,7 @@ Task allgather_list(Call& call, const Allgather& args) {
   for (int rank = 0; !adjacent && rank < ranks; ++rank) list[rank].unpack(0, list[rank].size, all[rank].base);
 }
 
-Task alltoall_from_copy(Team team, Parts both) {
-  const Scratch saved(both.all.size, team.call->scratch);
-  both.all.pack(0, saved.size, saved.data);
-  const Parts out{saved.buffer(), both.block};
-  co_await alltoall(team, out, both);
-}
-
+// Runs `algorithm` on copies in working form, for data that does not lie so in the user's buffers.
 template <class Algorithm>
 Task on_copies(Call& call, const Reducer& reducer, const Buffer& send, const Buffer& receive,
                Algorithm algorithm) {
@@ -87,7 +82,7 @@ Task run(Call& call, const Gather& args) {
   if (args.root == MPI_PROC_NULL) return nothing();
   const Team team = Team::peers_of(call);
   if (call.inter() || args.varying)
-    return gather_linear(team, args.send, args.receive.parts(), among_peers(args.root));
+    return gatherv(team, args.send, args.receive.parts(), among_peers(args.root));
   return gather(team, args.send,
                 team.rank == args.root ? args.receive.parts() : sizes_only(team, args.send.size), args.root);
 }
@@ -96,7 +91,7 @@ Task run(Call& call, const Scatter& args) {
   if (args.root == MPI_PROC_NULL) return nothing();
   const Team team = Team::peers_of(call);
   if (call.inter() || args.varying)
-    return scatter_linear(team, args.send.parts(), args.receive, among_peers(args.root));
+    return scatterv(team, args.send.parts(), args.receive, among_peers(args.root));
   return scatter(team, team.rank == args.root ? args.send.parts() : sizes_only(team, args.receive.size),
                  args.receive, args.root);
 }
@@ -110,14 +105,8 @@ Task run(Call& call, const Alltoall& args) {
   const Parts in = args.receive.parts();
   if (call.inter()) return inter::alltoall(call, args.send.parts(), in);
   const Team team = Team::of(call);
-  if (!args.in_place) {
-    return in.list != nullptr ? alltoall_pairwise(team, args.send.parts(), in)
-                              : alltoall(team, args.send.parts(), in);
-  }
-  // Whoever exchanges much in place is short of memory.
-  constexpr std::size_t most_to_copy = 1 << 20;
-  return in.list == nullptr && in.all.size <= most_to_copy ? alltoall_from_copy(team, in)
-                                                           : alltoall_swap(team, in);
+  if (args.in_place) return alltoall_in_place(team, in);
+  return in.list != nullptr ? alltoallv(team, args.send.parts(), in) : alltoall(team, args.send.parts(), in);
 }
 
 Task run(Call& call, const Reduce& args) {

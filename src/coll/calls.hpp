@@ -44,7 +44,7 @@ struct Allgather {
 };
 struct Alltoall {
   Blocks send, receive;
-  bool in_place;  // Then `send` is empty.
+  bool in_place;  // If set, `send` is empty.
 };
 struct Reduce {
   Reducer reducer;
@@ -70,7 +70,7 @@ struct NeighbourExchange {
   std::span<const int> sources, destinations;
   bool cartesian;
   Blocks send, receive;
-  bool same_to_all;  // Then `send.all` goes to every destination.
+  bool same_to_all;  // If set, `send.all` goes to every destination.
 };
 
 Task run(Call& call, const Barrier& barrier);

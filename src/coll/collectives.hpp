@@ -15,12 +15,12 @@
 
 namespace vb::coll {
 
-// Also on an intercommunicator.
+// The barrier also works on an intercommunicator.
 runtime::Task barrier(comm::Comm& comm);
 runtime::Task bcast(comm::Comm& comm, void* data, std::size_t size, int root);
 // `all` receives `size` bytes from each rank.
 runtime::Task allgather(comm::Comm& comm, const void* mine, void* all, std::size_t size);
-// In place.
+// The results replace `values`.
 runtime::Task allreduce(comm::Comm& comm, std::span<std::int64_t> values, Operation operation);
 
 }  // namespace vb::coll

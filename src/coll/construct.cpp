@@ -18,18 +18,20 @@ using comm::Peer;
 constexpr ContextId by_group_tag = 1ULL << 62, by_bridge_tag = 2ULL << 62, by_stringtag = 3ULL << 62;
 
 // Without a communicator, the string's FNV-1a hash stands in for a context. Every process has channel 1.
-CreationGroup team_named(Group& group, std::string_view stringtag) {
+CreationGroup creation_group_for(Group& group, std::string_view stringtag) {
   ContextId hash = 0xcbf29ce484222325;
   for (const unsigned char letter : stringtag) hash = (hash ^ letter) * 0x100000001b3;
   return {group, runtime::channel(1), by_stringtag | (hash * comm::traffic_kinds + comm::construction), 0};
 }
 
-void run(const CreationGroup& team, runtime::Task task) { pt2pt::run_task(*team.channel, std::move(task)); }
+void run(const CreationGroup& members, runtime::Task task) {
+  pt2pt::run_task(*members.channel, std::move(task));
+}
 
-ContextProposal agree_now(const CreationGroup& team, std::uint16_t flags = 0) {
+ContextProposal agree_now(const CreationGroup& members, std::uint16_t flags = 0) {
   ContextProposal proposal = ContextProposal::propose();
   proposal.flags = flags;
-  run(team, agree(team, proposal));
+  run(members, agree(members, proposal));
   return proposal;
 }
 
@@ -48,8 +50,8 @@ Ref<Comm> copy_of(Comm& parent, const ContextProposal& proposal) {
   return copy;
 }
 
-runtime::Task settle(CreationGroup team, ContextProposal proposal, Ref<Comm> comm) {
-  co_await agree(team, proposal);
+runtime::Task finish_duplicate(CreationGroup members, ContextProposal proposal, Ref<Comm> comm) {
+  co_await agree(members, proposal);
   comm->context = proposal.context;
   comm->channel = &proposal.channel();
 }
@@ -63,19 +65,19 @@ void check_subgroup(const Comm& parent, const Group& group) {
   }
 }
 
-struct Choice {
+struct SplitArguments {
   Count color, key;
   ContextProposal proposal;
 };
 
-// Those members of `group` that chose `color`, by key. Their terms are added to `proposal`.
-Ref<Group> chosen(const Group& group, std::span<const Choice> choices, Count color,
-                  ContextProposal& proposal) {
+// Those members of `group` that passed `color`, sorted by key. Their proposals are combined into `proposal`.
+Ref<Group> members_of_color(const Group& group, std::span<const SplitArguments> arguments, Count color,
+                            ContextProposal& proposal) {
   std::vector<std::pair<Count, int>> order;
   for (int rank = 0; rank < group.size(); ++rank) {
-    if (choices[rank].color != color) continue;
-    order.emplace_back(choices[rank].key, rank);
-    proposal.combine(choices[rank].proposal);
+    if (arguments[rank].color != color) continue;
+    order.emplace_back(arguments[rank].key, rank);
+    proposal.combine(arguments[rank].proposal);
   }
   std::sort(order.begin(), order.end());
   std::vector<Peer> members(order.size());
@@ -85,35 +87,39 @@ Ref<Group> chosen(const Group& group, std::span<const Choice> choices, Count col
 }
 
 // What a leader tells the other leader about its group, and then its own group about the other.
-struct Introduction {
+struct GroupSummary {
   ContextProposal proposal;
   int size;
   int several_jobs;
   int error_class;  // Set if the leader found no bridge.
 };
 
-CreationGroup leaders_of(const CreationGroup& team, const Bridge& bridge) {
+// The context and tag on which the two leaders talk.
+CreationGroup leaders_of(const CreationGroup& members, const Bridge& bridge) {
   if (bridge.comm != nullptr)
-    return {*team.first, *bridge.comm->channel, by_bridge_tag | (bridge.comm->context + comm::construction),
-            bridge.tag};
+    return {*members.first, *bridge.comm->channel,
+            by_bridge_tag | (bridge.comm->context + comm::construction), bridge.tag};
   const ContextId by_nonce = by_stringtag | (bridge.nonce * comm::traffic_kinds + comm::construction);
-  return {*team.first, runtime::channel(1), bridge.nonce != 0 ? by_nonce : team.context, 1};
+  return {*members.first, runtime::channel(1), bridge.nonce != 0 ? by_nonce : members.context, 1};
 }
 
-Ref<Comm> join(const CreationGroup& team, int leader, const FindBridge& find_bridge) {
-  Group& local = *team.first;
-  ContextProposal proposal = agree_now(team);
-  Introduction other{};
+// Makes an intercommunicator. Each group agrees on a proposal, the leaders swap those and their lists of
+// members, and each broadcasts what it has learnt. Between jobs, a member is listed by its identity and not
+// its number.
+Ref<Comm> join(const CreationGroup& members, int leader, const FindBridge& find_bridge) {
+  Group& local = *members.first;
+  ContextProposal proposal = agree_now(members);
+  GroupSummary other{};
   Bridge bridge{};
   std::string cause = "the group's leader has failed; see its error";
   const auto swap_with_leader = [&](dtype::Buffer out, dtype::Buffer in) {
-    const CreationGroup leaders = leaders_of(team, bridge);
-    run(leaders, swap(leaders, bridge.remote_leader, out, in));
+    const CreationGroup leaders = leaders_of(members, bridge);
+    run(leaders, sendrecv(leaders, bridge.remote_leader, out, in));
   };
-  if (team.me == leader) {
+  if (members.me == leader) {
     try {
       bridge = find_bridge();
-      const Introduction own{proposal, local.size(),
+      const GroupSummary own{proposal, local.size(),
                              local.has_remote_job_peers() || runtime::in_remote_job(bridge.remote_leader)};
       swap_with_leader(buffer_of_one(own), buffer_of_one(other));
       other.several_jobs |= own.several_jobs;
@@ -123,22 +129,23 @@ Ref<Comm> join(const CreationGroup& team, int leader, const FindBridge& find_bri
       cause = error.what();
     }
   }
-  run(team, broadcast(team, leader, buffer_of_one(other)));
+  run(members, broadcast(members, leader, buffer_of_one(other)));
   if (other.error_class != MPI_SUCCESS) throw Error(other.error_class, cause);
 
-  const auto theirs_for = [&]<class Name>(const std::vector<Name>& ours) {
+  const auto swap_member_lists = [&]<class Name>(const std::vector<Name>& ours) {
     std::vector<Name> theirs(other.size);
-    if (team.me == leader) swap_with_leader(buffer_of(std::span(ours)), buffer_of(std::span(theirs)));
-    run(team, broadcast(team, leader, buffer_of(std::span(theirs))));
+    if (members.me == leader) swap_with_leader(buffer_of(std::span(ours)), buffer_of(std::span(theirs)));
+    run(members, broadcast(members, leader, buffer_of(std::span(theirs))));
     return theirs;
   };
   std::vector<Peer> remote;
   if (other.several_jobs != 0) {
     std::vector<runtime::Identity> ours(local.size(), runtime::own_identity());
-    run(team, gather_all(team, std::as_writable_bytes(std::span(ours))));
-    for (const runtime::Identity& identity : theirs_for(ours)) remote.push_back(runtime::admit(identity));
+    run(members, gather_all(members, std::as_writable_bytes(std::span(ours))));
+    for (const runtime::Identity& identity : swap_member_lists(ours))
+      remote.push_back(runtime::admit(identity));
   } else {
-    remote = theirs_for(team.me == leader ? local.members() : std::vector<Peer>());
+    remote = swap_member_lists(members.me == leader ? local.members() : std::vector<Peer>());
   }
   if (std::any_of(remote.begin(), remote.end(), [&](Peer peer) { return local.contains(peer); })) {
     throw_mpi_error(MPI_ERR_COMM,
@@ -155,19 +162,21 @@ Ref<Comm> duplicate(Comm& parent) { return copy_of(parent, agree_now(CreationGro
 std::pair<Ref<Comm>, pt2pt::Request*> start_duplicate(Comm& parent) {
   const ContextProposal proposal = ContextProposal::propose();
   Ref<Comm> copy = copy_of(parent, proposal);
-  return {copy, &pt2pt::start_task(*parent.channel, &parent, settle(CreationGroup(parent), proposal, copy))};
+  return {copy, &pt2pt::start_task(*parent.channel, &parent,
+                                   finish_duplicate(CreationGroup(parent), proposal, copy))};
 }
 
 Ref<Comm> split(Comm& parent, Count color, int key) {
-  const CreationGroup team(parent);
+  const CreationGroup members(parent);
   ContextProposal proposal = ContextProposal::propose();
-  std::vector<Choice> all(team.size());
-  all[0] = {color, key, proposal};
-  run(team, gather_all(team, std::as_writable_bytes(std::span(all))));
+  std::vector<SplitArguments> all(members.size());
+  all[members.me] = {color, key, proposal};
+  run(members, gather_all(members, std::as_writable_bytes(std::span(all))));
   if (color == MPI_UNDEFINED) return {};
   const auto part = [&](const Group& group) {
-    return chosen(group, std::span(all).subspan(&group == team.first.get() ? 0 : team.first->size()), color,
-                  proposal);
+    return members_of_color(group,
+                            std::span(all).subspan(&group == members.first.get() ? 0 : members.first->size()),
+                            color, proposal);
   };
   const Ref<Group> local = part(*parent.group);
   const Ref<Group> remote = parent.inter() ? part(*parent.peers) : nullptr;
@@ -187,13 +196,14 @@ Ref<Comm> create(Comm& parent, Group& group) {
 Ref<Comm> create_group(Comm& parent, Group& group, int tag) {
   check_subgroup(parent, group);
   if (!group.contains(runtime::self())) return {};
-  const CreationGroup team(group, *parent.channel, by_group_tag | (parent.context + comm::construction), tag);
-  return inherit(parent, build(agree_now(team), &group));
+  const CreationGroup members(group, *parent.channel, by_group_tag | (parent.context + comm::construction),
+                              tag);
+  return inherit(parent, build(agree_now(members), &group));
 }
 
 Ref<Comm> create_from_group(Group& group, std::string_view stringtag) {
   if (group.size() == 0 || !group.contains(runtime::self())) return {};
-  return build(agree_now(team_named(group, stringtag)), &group);
+  return build(agree_now(creation_group_for(group, stringtag)), &group);
 }
 
 Ref<Comm> create_intercomm(Comm& local, int leader, const FindBridge& find_bridge) {
@@ -205,17 +215,17 @@ Ref<Comm> create_intercomm(Group& local, int leader, std::string_view stringtag,
   if (!local.contains(runtime::self())) {
     throw_mpi_error(MPI_ERR_GROUP, "this process is not in local_group; pass the group that holds it there");
   }
-  return join(team_named(local, stringtag), leader, find_bridge);
+  return join(creation_group_for(local, stringtag), leader, find_bridge);
 }
 
 Ref<Comm> merge(Comm& intercomm, bool high) {
   constexpr std::uint16_t first_is_high = 1, second_is_high = 2;
-  const CreationGroup team(intercomm);
-  const std::uint16_t own_flag = team.me < team.first->size() ? first_is_high : second_is_high;
-  const ContextProposal proposal = agree_now(team, high ? own_flag : 0);
+  const CreationGroup members(intercomm);
+  const std::uint16_t own_flag = members.me < members.first->size() ? first_is_high : second_is_high;
+  const ContextProposal proposal = agree_now(members, high ? own_flag : 0);
   return inherit(intercomm,
-                 build(proposal, proposal.flags == first_is_high ? unite(*team.second, *team.first)
-                                                                 : unite(*team.first, *team.second)));
+                 build(proposal, proposal.flags == first_is_high ? unite(*members.second, *members.first)
+                                                                 : unite(*members.first, *members.second)));
 }
 
 void meet(Comm& comm) { agree_now(CreationGroup(comm)); }

@@ -2,35 +2,59 @@
 
 #include <algorithm>
 
-#include "pt2pt/batch.hpp"
+#include "coll/algorithms.hpp"
+#include "coll/algorithms/dissemination.hpp"
+#include "coll/team.hpp"
 #include "runtime/remote_jobs.hpp"
 
 namespace vb::coll {
 namespace {
 
-using comm::Peer;
-using dtype::Buffer;
-using runtime::Task;
+// Runs `algorithm(team)` with the members as a team. The algorithms are named directly, not chosen by
+// select.cpp, because processes of different jobs need not have the same settings.
+template <class Algorithm>
+Task run_among(const CreationGroup& members, Algorithm algorithm) {
+  Call call{.channel = members.channel,
+            .group = members.first.get(),
+            .peers = members.first.get(),
+            .context = members.context,
+            .tag = members.tag,
+            .rank = members.me,
+            .creation = &members};
+  const Team team{&call, members.me, members.size()};
+  co_await algorithm(team);
+  call.check();
+}
 
-// A message names its sender by its number in the job, which means the same in every team.
-class Exchange : public pt2pt::Batch {
- public:
-  explicit Exchange(const CreationGroup& team) : Batch(*team.channel), team_(team) {}
-  void send_to(Peer peer, const Buffer& data) {
-    send(channel.vc(peer), envelope(runtime::self(), peer), data);
-  }
-  void receive_from(Peer peer, const Buffer& data) { receive(envelope(peer, runtime::self()), data); }
-  void shift(Count distance, const Buffer& out, const Buffer& in) {
-    send_to(team_.at_distance(distance), out);
-    receive_from(team_.at_distance(-distance), in);
-  }
+Task sendrecv_with(Team team, comm::Peer partner, Buffer out, Buffer in) {
+  Exchange exchange(team);
+  exchange.receive_from_process(partner, in);
+  exchange.send_to_process(partner, out);
+  co_await exchange;
+}
 
- private:
-  protocol::Envelope envelope(Peer sender, Peer receiver) const {
-    return {team_.context, runtime::name_of(sender, receiver), team_.tag};
+// In each round an edge covers one bit of the distance that it has left to go, as in Bruck's alltoall. Here
+// the amounts are not known beforehand, so each round first sends a count.
+Task route_edges(Team team, std::vector<Edge>& edges) {
+  Exchange exchange(team);
+  for (int distance = 1; distance < team.size; distance = team.doubled(distance)) {
+    const int to = team.neighbour(distance), from = team.neighbour(-distance);
+    const auto stays = [&](const Edge& edge) {
+      return ((Count{edge.to} - team.rank + team.size) % team.size & distance) == 0;
+    };
+    const std::size_t staying = std::stable_partition(edges.begin(), edges.end(), stays) - edges.begin();
+    const std::vector<Edge> leaving(edges.begin() + static_cast<std::ptrdiff_t>(staying), edges.end());
+    const std::size_t sent = leaving.size();
+    std::size_t arriving = 0;
+    exchange.send(to, buffer_of_one(sent));
+    exchange.receive(from, buffer_of_one(arriving));
+    co_await exchange;
+    edges.resize(staying + arriving);
+    exchange.send(to, buffer_of(std::span(leaving)));
+    exchange.receive(from, buffer_of(std::span(edges).subspan(staying)));
+    co_await exchange;
   }
-  const CreationGroup& team_;
-};
+}
 
 }  // namespace
 
@@ -52,87 +76,50 @@ CreationGroup::CreationGroup(comm::Group& group, runtime::Channel& channel, comm
     : first(&group), me(group.rank_of(runtime::self())), channel(&channel), context(context), tag(tag) {}
 
 ContextProposal ContextProposal::propose() {
-  static constinit std::atomic<std::uint32_t> turns{1};  // The predefined communicators had the first.
-  return {comm::allocate_context(), turns.fetch_add(1, std::memory_order_relaxed),
+  static constinit std::atomic<std::uint32_t> proposals{1};  // The predefined communicators count as 0.
+  return {comm::allocate_context(), proposals.fetch_add(1, std::memory_order_relaxed),
           static_cast<std::uint16_t>(runtime::channel_count()), 0};
 }
 
 void ContextProposal::combine(const ContextProposal& other) {
-  // Always the same process wins among the same members, so that their communicators take turns at the
-  // channels.
+  // Among the same members the same process always wins, so its `sequence` spreads their communicators over
+  // the channels. Ids that were drawn at random name no process, and then the greatest wins.
   const auto allocator = [](const ContextProposal& proposal) {
     return proposal.context / comm::traffic_kinds % runtime::job_size();
   };
-  const bool by_chance = ((context | other.context) & comm::drawn) != 0;
-  if (by_chance ? other.context > context : allocator(other) < allocator(*this)) {
+  const bool random_ids = ((context | other.context) & comm::drawn) != 0;
+  if (random_ids ? other.context > context : allocator(other) < allocator(*this)) {
     context = other.context;
-    turn = other.turn;
+    sequence = other.sequence;
   }
   channels = std::min(channels, other.channels);
   flags |= other.flags;
 }
 
-runtime::Channel& ContextProposal::channel() const { return runtime::channel(1 + turn % channels); }
+runtime::Channel& ContextProposal::channel() const { return runtime::channel(1 + sequence % channels); }
 
-Task agree(const CreationGroup& team, ContextProposal& proposal) {
-  Exchange exchange(team);
-  for (Count distance = 1; distance < team.size(); distance *= 2) {
-    ContextProposal other{};
-    exchange.shift(distance, buffer_of_one(proposal), buffer_of_one(other));
-    co_await exchange;
-    proposal.combine(other);
-  }
+Task agree(const CreationGroup& members, ContextProposal& proposal) {
+  return run_among(members,
+                   [&proposal](const Team& team) { return allreduce_dissemination(team, proposal); });
 }
 
-Task broadcast(const CreationGroup& team, int root, Buffer data) {
-  Exchange exchange(team);
-  const Count place = (Count{team.me} - root + team.size()) % team.size();
-  for (Count distance = 1; distance < team.size(); distance *= 2) {
-    if (place < distance && place + distance < team.size()) {
-      exchange.send_to(team.at_distance(distance), data);
-    } else if (place >= distance && place < 2 * distance) {
-      exchange.receive_from(team.at_distance(-distance), data);
-    }
-    co_await exchange;
-  }
+Task broadcast(const CreationGroup& members, int root, Buffer data) {
+  return run_among(members, [root, data](const Team& team) { return bcast_binomial(team, data, root); });
 }
 
-// Bruck's algorithm.
-Task gather_all(const CreationGroup& team, std::span<std::byte> all) {
-  Exchange exchange(team);
-  const std::size_t block = all.size() / team.size();
-  for (Count have = 1; have < team.size(); have *= 2) {
-    const std::size_t bytes = std::min(have, team.size() - have) * block;
-    exchange.shift(-have, buffer_of(all.first(bytes)), buffer_of(all.subspan(have * block, bytes)));
-    co_await exchange;
-  }
-  std::rotate(all.begin(), all.end() - static_cast<std::ptrdiff_t>(team.me * block), all.end());
+Task gather_all(const CreationGroup& members, std::span<std::byte> all) {
+  const Parts parts{buffer_of(all), all.size() / members.size()};
+  return run_among(members,
+                   [parts](const Team& team) { return allgather_bruck(team, parts[team.rank], parts); });
 }
 
-Task swap(const CreationGroup& team, Peer partner, Buffer out, Buffer in) {
-  Exchange exchange(team);
-  exchange.receive_from(partner, in);
-  exchange.send_to(partner, out);
-  co_await exchange;
+Task sendrecv(const CreationGroup& members, comm::Peer partner, Buffer out, Buffer in) {
+  return run_among(members,
+                   [partner, out, in](const Team& team) { return sendrecv_with(team, partner, out, in); });
 }
 
-// In each round a parcel covers one bit of the distance that it has left to go.
-Task deliver(const CreationGroup& team, std::vector<Edge>& routed) {
-  Exchange exchange(team);
-  for (Count distance = 1; distance < team.size(); distance *= 2) {
-    const auto stays = [&](const Edge& edge) {
-      return ((Count{edge.to} - team.me + team.size()) % team.size() & distance) == 0;
-    };
-    const std::size_t staying = std::stable_partition(routed.begin(), routed.end(), stays) - routed.begin();
-    const std::vector<Edge> leaving(routed.begin() + static_cast<std::ptrdiff_t>(staying), routed.end());
-    const std::size_t sent = leaving.size();
-    std::size_t arriving = 0;
-    exchange.shift(distance, buffer_of_one(sent), buffer_of_one(arriving));
-    co_await exchange;
-    routed.resize(staying + arriving);
-    exchange.shift(distance, buffer_of(std::span(leaving)), buffer_of(std::span(routed).subspan(staying)));
-    co_await exchange;
-  }
+Task deliver(const CreationGroup& members, std::vector<Edge>& edges) {
+  return run_among(members, [&edges](const Team& team) { return route_edges(team, edges); });
 }
 
 }  // namespace vb::coll

@@ -1,4 +1,5 @@
-// The exchanges that constructors are made of. They need no communicator, and take log2(members) rounds.
+// The collective steps that communicator constructors are made of. They run the ordinary algorithms among
+// processes that may have no communicator in common, and take log2(members) rounds.
 #pragma once
 
 #include <array>
@@ -11,7 +12,7 @@
 
 namespace vb::coll {
 
-// The processes that take part in one construction, and what keeps its messages from all others.
+// The processes that take part in one construction, and the context and tag of its messages.
 struct CreationGroup {
   // All ranks of `comm`, for its next collective constructor. Both groups of an intercommunicator take part.
   explicit CreationGroup(comm::Comm& comm);
@@ -21,13 +22,9 @@ struct CreationGroup {
   comm::Peer operator[](int index) const {
     return index < first->size() ? (*first)[index] : (*second)[index - first->size()];
   }
-  // The member that many places on, round the ring.
-  comm::Peer at_distance(Count distance) const {
-    return (*this)[static_cast<int>((me + distance + size()) % size())];
-  }
 
   Ref<comm::Group> first, second;  // In the same order on all members. `second` may be null.
-  int me;
+  int me;                          // This process's index among the members.
   runtime::Channel* channel;
   comm::ContextId context;
   int tag;
@@ -37,32 +34,35 @@ struct CreationGroup {
 // What one process proposes for a new communicator, or what several have agreed on.
 struct ContextProposal {
   static ContextProposal propose();
-  // In any order and any number of times, the result is the same.
+  // This is commutative, associative and idempotent, as dissemination requires.
   void combine(const ContextProposal& other);
   runtime::Channel& channel() const;
 
   comm::ContextId context;
-  std::uint32_t turn;      // Counts the proposals of whoever allocated `context`.
-  std::uint16_t channels;  // How many every member has.
-  std::uint16_t flags;     // The constructor's own; they are or-ed.
+  std::uint32_t sequence;  // How many proposals the allocator of `context` had made. It picks the channel.
+  std::uint16_t channels;  // The number of channels that every member has.
+  std::uint16_t flags;     // For the constructor's own use. They are combined by bitwise or.
 };
 
-// What the tasks' references name must outlive them.
+// Whatever these tasks take by reference must outlive them. They throw if a message fails.
 
-runtime::Task agree(const CreationGroup& team, ContextProposal& proposal);
-runtime::Task broadcast(const CreationGroup& team, int root, dtype::Buffer data);
-// `all` has a block for each member. It starts with this one's block first, and ends in the team's order.
-runtime::Task gather_all(const CreationGroup& team, std::span<std::byte> all);
-// With one process, which need not be a member.
-runtime::Task swap(const CreationGroup& team, comm::Peer partner, dtype::Buffer out, dtype::Buffer in);
+// Leaves every member with the combination of all proposals.
+runtime::Task agree(const CreationGroup& members, ContextProposal& proposal);
+runtime::Task broadcast(const CreationGroup& members, int root, dtype::Buffer data);
+// An allgather in place: `all` has a block for each member, and each has filled in its own.
+runtime::Task gather_all(const CreationGroup& members, std::span<std::byte> all);
+// Exchanges data with one process, which need not be a member.
+runtime::Task sendrecv(const CreationGroup& members, comm::Peer partner, dtype::Buffer out, dtype::Buffer in);
 
+// An edge of a distributed graph, on its way to one of its ends.
 struct Edge {
-  int to;  // An index in the team.
-  std::array<int, 4> contents;
+  int to;         // The member that is to get it.
+  int stated_by;  // The rank that passed it to MPI_Dist_graph_create.
+  int source, destination, weight;
 };
-// Leaves every member with the edges addressed to it, in the same order on every run. They are passed
-// along, so no member needs to know who writes to it, or holds anything for each member.
-runtime::Task deliver(const CreationGroup& team, std::vector<Edge>& routed);
+// Leaves every member with the edges addressed to it, in the same order on every run. Other members forward
+// them, so no member needs to know who sends to it, or holds an array as long as the group.
+runtime::Task deliver(const CreationGroup& members, std::vector<Edge>& edges);
 
 template <class T>
 dtype::Buffer buffer_of(std::span<T> items) {

@@ -1,21 +1,20 @@
 // Two levels: inside each node, and among one leader for each node. Needs `team.nodes`; a reduction also
 // needs a commutative operation, or nodes of consecutive ranks. With N nodes, the network sees only the
 // algorithm for N ranks.
+#include "coll/hierarchical.hpp"
+
 #include "coll/algorithms.hpp"
 
 namespace vb::coll {
 
 Task barrier_hierarchical(Team team) {
-  const Team node = team.node();
-  co_await gather(node, {}, {}, 0);
-  if (node.rank == 0) co_await barrier(team.leaders());
-  co_await bcast(node, {}, 0);
+  return barrier_by_leaders(team, [](const Team& leaders) { return barrier(leaders); });
 }
 
 Task bcast_hierarchical(Team team, Buffer data, int root) {
   const Team node = team.node();
   const int leader = team.leader_in_node(root);
-  if (node.rank == leader) co_await bcast(team.leaders(root), data, team.nodes->seats[root].node);
+  if (node.rank == leader) co_await bcast(team.leaders(root), data, team.nodes->locations[root].node);
   co_await bcast(node, data, leader);
 }
 
@@ -26,20 +25,18 @@ Task reduce_hierarchical(Team team, Reduction job, int root) {
   std::byte* partial = team.rank == root ? job.out : scratch.data;
   co_await reduce(node, job.between(job.in, partial), leader);
   if (node.rank != leader) co_return;
-  co_await reduce(team.leaders(root), job.between(partial, partial), team.nodes->seats[root].node);
+  co_await reduce(team.leaders(root), job.between(partial, partial), team.nodes->locations[root].node);
 }
 
 Task allreduce_hierarchical(Team team, Reduction job) {
-  const Team node = team.node();
-  co_await reduce(node, job, 0);
-  if (node.rank == 0) co_await allreduce(team.leaders(), job.between(job.out, job.out));
-  co_await bcast(node, job.at(job.out), 0);
+  return allreduce_by_leaders(
+      team, job, [](const Team& leaders, const Reduction& partial) { return allreduce(leaders, partial); });
 }
 
 Task allgather_hierarchical(Team team, Buffer mine, Parts all) {
   const Nodes& nodes = *team.nodes;
   const Team node = team.node();
-  // The data travels with each node's parts together.
+  // Each node's parts must be adjacent while they travel. If its ranks are not, they travel in a sorted copy.
   const Scratch scratch(nodes.consecutive ? 0 : all.all.size, team.call->scratch);
   const Starts by_member(team.size, [&](int member) { return all[nodes.members[member]].size; });
   const Parts sorted = by_member.of(nodes.consecutive ? all.all : scratch.buffer());
@@ -47,7 +44,7 @@ Task allgather_hierarchical(Team team, Buffer mine, Parts all) {
   const Starts within(node.size, [&](int member) { return all[node.members[member]].size; });
 
   const Parts of_nodes = by_node.of(sorted.all);
-  const Buffer ours = of_nodes[nodes.seats[team.rank].node];
+  const Buffer ours = of_nodes[nodes.locations[team.rank].node];
   co_await gather(node, mine, within.of(ours), 0);
   if (node.rank == 0) co_await allgather(team.leaders(), ours, of_nodes);
   co_await bcast(node, sorted.all, 0);

@@ -9,7 +9,7 @@ namespace vb::coll::inter {
 // A root is MPI_ROOT or a remote rank.
 Task barrier(Call& call);
 Task bcast(Call& call, Buffer data, int root);
-// `in` has ranges.
+// The parts of `in` must lie end to end; it cannot be a list.
 Task allgather(Call& call, Buffer out, Parts in);
 Task alltoall(Call& call, Parts out, Parts in);
 Task reduce(Call& call, Reduction job, int root);

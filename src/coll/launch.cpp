@@ -1,6 +1,5 @@
 #include "coll/launch.hpp"
 
-#include "base/error.hpp"
 #include "base/setting.hpp"
 
 namespace vb::coll {
@@ -25,22 +24,14 @@ void State::attach(comm::Comm& comm) {
 }
 
 void State::set_up_segment(Call& call) {
-  Team team = Team::of(call);
-  team.nodes = call.nodes;
+  const Team team = Team::by_nodes(call);
   const Team node = team.nodes != nullptr ? team.node() : team;
-  // Every rank must have room in a round for every other.
+  // In alltoall a rank publishes a part for every other in one round, which has a fixed capacity.
   constexpr int most_ranks = 4096;
   if (node.size == 1 || node.size > most_ranks) return;
   pt2pt::run_task(*call.channel, ShmCollSegment::set_up(node, segment));
-  // Other communicators may give theirs up.
+  // Try again later, when other communicators may have freed their segments.
   if (!segment) segment_due = 4 * blocking_calls;
-}
-
-void Call::report_mismatch() {
-  throw_mpi_error(
-      MPI_ERR_TRUNCATE,
-      "the ranks disagree about the amount of data; pass counts and datatypes that give the same size on "
-      "each");
 }
 
 }  // namespace vb::coll

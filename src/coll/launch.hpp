@@ -1,15 +1,19 @@
-// From one call's arguments to its blocking, nonblocking or persistent form.
+// Runs a call's arguments in the blocking, nonblocking or persistent form, on the executor that select.cpp
+// chooses.
 #pragma once
+
+#include <array>
+#include <memory>
+#include <type_traits>
 
 #include "coll/async/progress.hpp"
 #include "coll/calls.hpp"
 #include "coll/offload/offload.hpp"
+#include "coll/select.hpp"
 #include "coll/shm/segment.hpp"
 #include "pt2pt/request.hpp"
 
 namespace vb::coll {
-
-enum class Form { blocking, nonblocking, persistent };
 
 // What a communicator keeps for its collectives, from the first of them on.
 struct State : Attachment {
@@ -39,12 +43,14 @@ struct State : Attachment {
   }
   void set_up_segment(Call& call);
 
-  std::array<std::uint32_t, 3> calls{};  // Of each form.
-  std::int64_t blocking_calls = 0, segment_due = 0;
+  // These counts are the same on all ranks, which is what makes tags match and set-up collective.
+  std::array<std::uint32_t, 3> calls{};  // How many calls of each form have begun.
+  std::int64_t blocking_calls = 0;
+  std::int64_t segment_due = 0;  // The blocking call that tries to set up `segment`; negative for none.
   std::shared_ptr<const Nodes> nodes;
   std::unique_ptr<ShmCollSegment> segment;
   std::unique_ptr<offload::Offload> offload;   // Only on an intracommunicator that spans nodes.
-  std::unique_ptr<Attachment> atomic_barrier;  // Of offloaded barriers.
+  std::unique_ptr<Attachment> atomic_barrier;  // An async::AtomicBarrier, from its first use on.
 };
 
 // A task that owns its call.
@@ -54,24 +60,47 @@ Task perform(Call call, Arguments arguments) {
   call.check();
 }
 
+// The task of a blocking call. Call it without the guard.
+template <class Arguments>
+Task blocking_task(State& state, Call& call, const Arguments& arguments) {
+  if constexpr (offload::Offloadable<Arguments>) {
+    // A blocking call can leave the foreground only through `offload`, so on one node there is nothing to
+    // ask.
+    if (state.offload) {
+      const Executor executor =
+          choose_executor(call, Form::blocking, summarize(arguments), state.offload.get());
+      if constexpr (std::is_same_v<Arguments, Bcast>) {
+        if (executor == Executor::multicast) return state.offload->run_by_multicast(call, arguments);
+      }
+      if (executor == Executor::ucc) return state.offload->run_by_ucc(call, arguments);
+    }
+  }
+  return run(call, arguments);
+}
+
 template <class Arguments>
 void block(comm::Comm& comm, const Arguments& arguments) {
   State& state = State::of(comm);
   Call call = state.begin(comm, Form::blocking);
-  pt2pt::run_task(*comm.channel,
-                  state.offload ? state.offload->run_blocking(call, arguments) : run(call, arguments));
+  pt2pt::run_task(*comm.channel, blocking_task(state, call, arguments));
   call.check();
 }
 
 // Every nonblocking and persistent collective of the application passes through here.
 template <class Arguments>
 pt2pt::Request& make_request(comm::Comm& comm, Form form, Arguments arguments) {
-  const Call call = State::of(comm).begin(comm, form);
-  if (auto* request = async::attempt(comm, call, form == Form::persistent, arguments)) return *request;
-  if constexpr (requires { State::of(comm).offload->takes(arguments); }) {
-    offload::Offload* offload = State::of(comm).offload.get();
-    if (offload != nullptr && form == Form::nonblocking && offload->takes(arguments))
-      return pt2pt::start_task(*comm.channel, &comm, offload->perform(call, std::move(arguments)));
+  State& state = State::of(comm);
+  Call call = state.begin(comm, form);
+  if constexpr (requires { summarize(arguments); }) {
+    const Executor executor = choose_executor(call, form, summarize(arguments), state.offload.get());
+    if (executor == Executor::atomic_barrier) return async::start_atomic_barrier(comm, call);
+    if (executor == Executor::background)
+      return async::make_request(comm, call, form == Form::persistent, std::move(arguments));
+    if constexpr (offload::Offloadable<Arguments>) {
+      if (executor == Executor::ucc)
+        return pt2pt::start_task(*comm.channel, &comm,
+                                 state.offload->perform_by_ucc(call, std::move(arguments)));
+    }
   }
   if (form == Form::nonblocking)
     return pt2pt::start_task(*comm.channel, &comm, perform(call, std::move(arguments)));

@@ -16,10 +16,11 @@ Nodes::Nodes(int ranks, const std::function<std::uint32_t(int)>& label) : member
       leaders.push_back(rank);
       first.push_back(0);
     }
-    seats.push_back({entry->second, first[entry->second + 1]++});
+    locations.push_back({entry->second, first[entry->second + 1]++});
   }
   std::partial_sum(first.begin(), first.end(), first.begin());
-  for (int rank = 0; rank < ranks; ++rank) members[first[seats[rank].node] + seats[rank].rank_in_node] = rank;
+  for (int rank = 0; rank < ranks; ++rank)
+    members[first[locations[rank].node] + locations[rank].rank_in_node] = rank;
   consecutive = std::is_sorted(members.begin(), members.end());
 }
 

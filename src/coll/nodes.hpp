@@ -18,14 +18,14 @@ struct Nodes {
   int count() const { return static_cast<int>(leaders.size()); }
 
   // Nodes are numbered in the order of their lowest ranks.
-  std::vector<int> leaders;  // By node: its lowest rank.
+  std::vector<int> leaders;  // Each node's lowest rank.
   std::vector<int> members;  // All ranks, node by node.
-  std::vector<int> first;    // By node, and one more: where its ranks begin in `members`.
-  struct Seat {
+  std::vector<int> first;    // Where each node's ranks begin in `members`, and where the last node's end.
+  struct Location {
     int node, rank_in_node;
   };
-  std::vector<Seat> seats;  // By rank.
-  bool consecutive;         // Whether `members` is in rank order.
+  std::vector<Location> locations;  // Indexed by rank.
+  bool consecutive;                 // Whether `members` is in rank order.
 };
 
 }  // namespace vb::coll

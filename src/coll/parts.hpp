@@ -53,7 +53,7 @@ class ScratchPool {
   std::vector<Block> blocks_;
 };
 
-// Uninitialised bytes.
+// Uninitialised bytes for a scope, from `pool` if there is one.
 class Scratch {
  public:
   explicit Scratch(std::size_t size, ScratchPool* pool = nullptr)
@@ -97,9 +97,9 @@ struct Parts {
   Buffer all;
   std::size_t block = 0;  // The longest part. Without `starts`, all are as long as `all` allows.
   const std::size_t* starts = nullptr;  // Where each part begins in `all`, and where the last one ends.
-  const Data* list = nullptr;           // Instead of all that: parts that lie anywhere, and have no ranges.
+  const Data* list = nullptr;           // If set, the parts lie anywhere, and only `operator[]` works.
 
-  // `size` bytes in nearly equal parts of whole units.
+  // Divides `all` into nearly equal parts of whole units.
   static Parts even(const Buffer& all, int ranks, std::size_t unit = 1) {
     const auto count = static_cast<std::size_t>(ranks);
     return {all, (all.size / unit + count - 1) / count * unit};
@@ -112,7 +112,7 @@ struct Parts {
   Buffer operator[](int rank) const { return list != nullptr ? Buffer(list[rank]) : range(rank, rank + 1); }
 };
 
-// The sizes of parts that lie end to end.
+// The offsets of parts of different sizes that lie end to end.
 class Starts {
  public:
   Starts() = default;

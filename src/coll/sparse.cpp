@@ -1,4 +1,4 @@
-// Hoefler, Siebert and Lumsdaine's nonblocking consensus. A rank enters a barrier once all of its own
+// Hoefler, Siebert and Lumsdaine's nonblocking consensus (NBX). A rank enters a barrier once all of its own
 // messages have been matched, and receives until the barrier ends: by then every message has been matched
 // everywhere.
 #include "coll/sparse.hpp"

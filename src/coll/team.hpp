@@ -1,9 +1,12 @@
-// Who takes part in an algorithm, and how they reach each other. An algorithm knows nothing else of the job,
-// so it runs alike on a communicator, on one node of it, on the nodes' leaders, and in a simulation.
+// A team, as in UCC and OpenSHMEM, is the ranks that take part in an algorithm, and how they reach each
+// other. An algorithm knows nothing else of the job, so it runs alike on a communicator, on one node of it,
+// on the nodes' leaders, and in a simulation.
 #pragma once
 
+#include <algorithm>
 #include <limits>
 
+#include "base/assert.hpp"
 #include "coll/nodes.hpp"
 #include "coll/parts.hpp"
 #include "comm/comm.hpp"
@@ -14,8 +17,10 @@ namespace vb::coll {
 using runtime::Task;
 
 class ShmCollSegment;
+struct CreationGroup;
 
-// Added to a call's tag. An intercommunicator's two groups use the same ranks, so they need a lane each.
+// Added to a call's tag, to keep the kinds of message in one call apart. For example, both groups of an
+// intercommunicator number their ranks from 0, so the source alone does not tell local from remote.
 enum TagOffset : int { within_group, between_groups, sparse_data, barrier_release, tags_per_call = 4 };
 
 // One collective call on one rank.
@@ -26,12 +31,13 @@ struct Call {
   comm::ContextId context;
   int tag;
   int rank;
-  const Nodes* nodes = nullptr;       // Null on one node.
-  ShmCollSegment* segment = nullptr;  // Of this rank's node, if the call may use it.
-  ScratchPool* scratch = nullptr;     // Set for a persistent call that runs in the background.
-  bool mismatched =
-      false;  // The ranks disagree about a size. That is reported once all have done their part.
-  netmod::Status status = netmod::Status::ok;  // The worst of its messages, which is reported likewise.
+  const Nodes* nodes = nullptr;             // Null on one node.
+  ShmCollSegment* segment = nullptr;        // Of this rank's node, if the call may use it.
+  ScratchPool* scratch = nullptr;           // Set for a persistent call that runs in the background.
+  const CreationGroup* creation = nullptr;  // Set if the call is a step of a communicator constructor.
+  // These two errors are reported only at the end, so that this rank does its part and no other hangs.
+  bool mismatched = false;                     // Whether the ranks disagree about a size.
+  netmod::Status status = netmod::Status::ok;  // That of the last exchange that failed.
 
   bool inter() const { return peers != group; }
   // Throws if `status` is bad, or if `mismatched`.
@@ -45,7 +51,7 @@ struct Call {
 };
 
 struct Team {
-  static constexpr int nobody = std::numeric_limits<int>::max();
+  static constexpr int no_rank = std::numeric_limits<int>::max();
 
   // The call's own group.
   static Team of(Call& call) {
@@ -53,44 +59,66 @@ struct Team {
     if (call.nodes == nullptr) return {&call, call.rank, size, nullptr, call.segment};
     return {&call, call.rank, size, call.nodes->count() < size ? call.nodes : nullptr};
   }
-  // Whom the call's ranks name. If that is a remote group, this rank is not among them.
+  // The same, but `nodes` is set even if each rank is alone on its node.
+  static Team by_nodes(Call& call) {
+    Team team = of(call);
+    team.nodes = call.nodes;
+    return team;
+  }
+  // The group that the call's rank arguments refer to. If that is a remote group, `rank` is `no_rank`.
   static Team peers_of(Call& call) {
     if (!call.inter()) return of(call);
-    return {.call = &call, .rank = nobody, .size = call.peers->size(), .tag_offset = between_groups};
+    return {.call = &call, .rank = no_rank, .size = call.peers->size(), .tag_offset = between_groups};
   }
 
-  // These three need `nodes`. A root leads its own node.
+  // The ranks of this rank's node. This and the next two need `nodes`. A node's leader is its lowest rank,
+  // except that `root` leads its own node, which saves a copy.
   Team node() const {
-    const auto [number, place] = nodes->seats[rank];
+    VB_ASSERT(nodes != nullptr);
+    const auto [number, rank_in_node] = nodes->locations[rank];
     const int begin = nodes->first[number];
-    return {call, place, nodes->first[number + 1] - begin, nullptr, call->segment, &nodes->members[begin]};
+    return {call,    rank_in_node,  nodes->first[number + 1] - begin,
+            nullptr, call->segment, &nodes->members[begin]};
   }
+  // The rank in `node()` of this node's leader.
   int leader_in_node(int root = 0) const {
-    return nodes->seats[root].node == nodes->seats[rank].node ? nodes->seats[root].rank_in_node : 0;
+    return nodes->locations[root].node == nodes->locations[rank].node ? nodes->locations[root].rank_in_node
+                                                                      : 0;
   }
+  // One leader for each node. Only a leader may use the result.
   Team leaders(int root = 0) const {
-    return {call,    nodes->seats[rank].node, nodes->count(),          nullptr,
-            nullptr, nodes->leaders.data(),   nodes->seats[root].node, root};
+    return {call,
+            nodes->locations[rank].node,
+            nodes->count(),
+            nullptr,
+            nullptr,
+            nodes->leaders.data(),
+            nodes->locations[root].node,
+            root};
   }
-  // For the others. Once only.
+  // The team less one member, for the remaining ranks to use. A team records only one excluded member, so the
+  // result cannot lose another.
   Team without(int absent) const {
+    VB_ASSERT(rank != absent && excluded == no_rank);
     Team rest = *this;
     rest.rank -= rank > absent ? 1 : 0;
     --rest.size;
     rest.nodes = nullptr;
     rest.segment = nullptr;
-    rest.gap = absent;
+    rest.excluded = absent;
     return rest;
   }
 
-  // The rank that lies `distance` ranks on, round the ring; the distance is within one turn either way.
+  // (rank + distance) modulo size, for a distance from -size to size. It avoids division and overflow.
   int neighbour(int distance) const {
     const int ahead = distance < 0 ? distance + size : distance;
     return ahead < size - rank ? rank + ahead : ahead - (size - rank);
   }
+  // Twice the distance, but at most `size`, so that it cannot overflow.
+  int doubled(int distance) const { return distance + std::min(distance, size - distance); }
   // A member's rank in its group.
   int in_group(int member) const {
-    if (member >= gap) ++member;
+    if (member >= excluded) ++member;
     if (member == replaced) return replacement;
     return members != nullptr ? members[member] : member;
   }
@@ -100,7 +128,8 @@ struct Team {
   }
   runtime::VirtualConnection& vc(int member) const { return call->channel->vc(peer(member)); }
 
-  // What a message to this rank itself would do. It does nothing if the data is in place.
+  // Stands in for a message from this rank to itself, and so checks the sizes too. Data in place is not
+  // copied.
   void copy(const Buffer& from, const Buffer& to) const {
     if (from.size != to.size) call->mismatched = true;
     if (same_place(from, to)) return;
@@ -112,8 +141,9 @@ struct Team {
   int rank, size;
   const Nodes* nodes = nullptr;       // Set if the team spans nodes, and some node has several of its ranks.
   ShmCollSegment* segment = nullptr;  // Set if the team is one node's ranks, and they share memory.
-  const int* members = nullptr;
-  int replaced = nobody, replacement = nobody, gap = nobody;
+  const int* members = nullptr;       // Each member's rank in the group. Null if the two are equal.
+  int replaced = no_rank, replacement = no_rank;  // Overrides one entry of `members`, for a root that leads.
+  int excluded = no_rank;                         // The member that `without` has left out.
   TagOffset tag_offset = within_group;
 };
 
@@ -121,7 +151,8 @@ namespace async {
 void count_received(const pt2pt::Batch& batch);
 }
 
-// Messages among a team. `co_await` waits for all that are under way, and must come before this goes.
+// Messages among a team. `co_await` waits for all that are under way, and must come before the destructor,
+// which records any error in the call.
 class Exchange : public pt2pt::Batch {
  public:
   explicit Exchange(const Team& team) : Batch(*team.call->channel), team_(team) {}
@@ -135,13 +166,26 @@ class Exchange : public pt2pt::Batch {
       async::count_received(*this);
   }
 
-  void send(int to, const Buffer& data) { Batch::send(team_.vc(to), team_.envelope(team_.call->rank), data); }
+  void send(int to, const Buffer& data) {
+    if (team_.call->creation != nullptr) [[unlikely]]
+      return send_to_process(process_of(to), data);
+    Batch::send(team_.vc(to), team_.envelope(team_.call->rank), data);
+  }
   void receive(int from, const Buffer& data) {
+    if (team_.call->creation != nullptr) [[unlikely]]
+      return receive_from_process(process_of(from), data);
     expected_ += data.size;
     Batch::receive(team_.envelope(team_.in_group(from)), data);
   }
 
+  // A constructor's messages name their sender by its process, not by its rank. Constructions over different
+  // groups can share a context and a tag, and a rank means another process in each of them.
+  void send_to_process(netmod::Peer peer, const Buffer& data);
+  void receive_from_process(netmod::Peer peer, const Buffer& data);
+
  private:
+  netmod::Peer process_of(int member) const;
+
   const Team& team_;
   std::size_t expected_ = 0;
 };

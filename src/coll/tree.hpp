@@ -20,15 +20,16 @@ struct Tree {
   int leaves, pairs;
 };
 
-// One rank's edges when data flows along the tree to or from a root. The root stands for every subtree that
-// it is in, and the lowest rank for any other, so a subtree is a range of ranks and nothing needs rotating.
-class Branches {
+// One rank's edges when data flows along that tree to or from a root. Each subtree is represented by one
+// rank, its head: the root if it is in the subtree, and otherwise the lowest rank. The edges between heads
+// form a binomial tree. Every subtree is a range of ranks, whichever the root is, so no data needs rotating.
+class TreeEdges {
  public:
   struct Subtree {
     int head, low, high;
   };
 
-  Branches(int rank, int ranks, int root) : own{rank, rank, rank + 1} {
+  TreeEdges(int rank, int ranks, int root) : own{rank, rank, rank + 1} {
     const Tree tree(ranks);
     const auto join = [&](int low, int high) {
       const Subtree both{low <= root && root < high ? root : low, low, high};
@@ -51,9 +52,9 @@ class Branches {
     }
   }
 
-  int parent = -1;  // None for the root.
-  Subtree own;
-  int count = 0;
+  int parent = -1;                   // -1 at the root.
+  Subtree own;                       // The largest subtree that this rank heads: ranks `low` to `high` - 1.
+  int count = 0;                     // The number of children.
   std::array<Subtree, 31> children;  // The smallest first.
 };
 

@@ -32,7 +32,7 @@ std::vector<int> checked_weights(const comm::Comm& comm, Ends ends) {
   return weights;
 }
 
-// A rank without edges may pass anything for the weights, so the edges have the say where there are any.
+// A rank without edges may pass anything for the weights, so the argument decides only if there are none.
 void decide_weighted(DistributedGraph& graph, bool if_no_edges) {
   const std::size_t edges = graph.neighbours.sources.size() + graph.neighbours.destinations.size();
   const std::size_t weights = graph.source_weights.size() + graph.destination_weights.size();
@@ -101,20 +101,21 @@ Ref<comm::Comm> create_distributed_graph(comm::Comm& parent, std::span<const int
     for (const std::size_t end = edge + degrees[node]; edge < end; ++edge) {
       const int from = sources[node];
       const int to = destinations.ranks[edge];
-      const std::array<int, 4> contents{parent.rank, from, to, weights.empty() ? no_weight : weights[edge]};
-      routed.push_back({from, contents});
-      if (to != from) routed.push_back({to, contents});
+      const int weight = weights.empty() ? no_weight : weights[edge];
+      routed.push_back({from, parent.rank, from, to, weight});
+      if (to != from) routed.push_back({to, parent.rank, from, to, weight});
     }
   }
-  const coll::CreationGroup team(parent);
-  pt2pt::run_task(*team.channel, coll::deliver(team, routed));
-  // Both ends must list parallel edges in the same order, for the neighbour collectives pair them by it.
+  const coll::CreationGroup members(parent);
+  pt2pt::run_task(*members.channel, coll::deliver(members, routed));
+  // Both ends must list parallel edges in the same order, because the neighbour collectives pair them by
+  // position.
   std::stable_sort(routed.begin(), routed.end(),
-                   [](const coll::Edge& a, const coll::Edge& b) { return a.contents[0] < b.contents[0]; });
+                   [](const coll::Edge& a, const coll::Edge& b) { return a.stated_by < b.stated_by; });
 
   const auto graph = std::make_shared<DistributedGraph>();
   for (const coll::Edge& edge : routed) {
-    const auto [author, from, to, weight] = edge.contents;
+    const int from = edge.source, to = edge.destination, weight = edge.weight;
     if (to == parent.rank) graph->neighbours.sources.push_back(from);
     if (from == parent.rank) graph->neighbours.destinations.push_back(to);
     if (weight == no_weight) continue;

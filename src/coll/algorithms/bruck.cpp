@@ -1,5 +1,5 @@
-// In round k every rank exchanges with those 2^k ranks away round the ring: log p rounds, for any p.
-// A rank sends nothing but signals in the barrier, n bytes in allgather, and (n / 2) log p in alltoall.
+// Bruck's algorithms. In round k every rank exchanges with those 2^k ranks away round the ring: log p rounds,
+// for any p. A rank sends n bytes in allgather, and (n / 2) log p in alltoall.
 #include "coll/algorithms.hpp"
 
 namespace vb::coll {
@@ -12,26 +12,14 @@ void for_ranges(const Parts& all, int ranks, int low, int count, auto post) {
   if (before_end < count) post(all.range(0, count - before_end));
 }
 
-// Doubles without overflow, however many ranks there are.
-int next(int distance, const Team& team) { return distance + std::min(distance, team.size - distance); }
-
 }  // namespace
-
-Task barrier_dissemination(Team team) {
-  Exchange exchange(team);
-  for (int distance = 1; distance < team.size; distance = next(distance, team)) {
-    exchange.send(team.neighbour(distance), {});
-    exchange.receive(team.neighbour(-distance), {});
-    co_await exchange;
-  }
-}
 
 Task allgather_bruck(Team team, Buffer mine, Parts all) {
   team.copy(mine, all[team.rank]);
   Exchange exchange(team);
   // This rank has the parts of `held` ranks, from its own on.
-  for (int held = 1; held < team.size; held = next(held, team)) {
-    const int count = next(held, team) - held, to = team.neighbour(-held), from = team.neighbour(held);
+  for (int held = 1; held < team.size; held = team.doubled(held)) {
+    const int count = team.doubled(held) - held, to = team.neighbour(-held), from = team.neighbour(held);
     for_ranges(all, team.size, from, count, [&](const Buffer& range) { exchange.receive(from, range); });
     for_ranges(all, team.size, team.rank, count, [&](const Buffer& range) { exchange.send(to, range); });
     co_await exchange;
@@ -46,7 +34,7 @@ Task alltoall_bruck(Team team, Parts out, Parts in) {
   const Parts parts{held.buffer(), block};
   for (int i = 0; i < team.size; ++i) team.copy(out[team.neighbour(i)], parts[i]);
   Exchange exchange(team);
-  for (int distance = 1; distance < team.size; distance = next(distance, team)) {
+  for (int distance = 1; distance < team.size; distance = team.doubled(distance)) {
     const auto for_moving = [&](auto visit) {
       std::size_t at = 0;
       for (int i = distance; i < team.size; i = (i + 1) | distance, at += block) visit(parts[i], at);

@@ -1,6 +1,7 @@
-// Every message goes straight to where it is needed: one round, and p - 1 messages at a root, or at each rank
-// of an allreduce. A rank needs the processor only once, which is what counts when ranks outnumber cores.
-// Gather and scatter also serve the root of an intercommunicator, whose team is the remote group.
+// Linear algorithms. Every message goes straight to where it is needed: one round, and p - 1 messages at a
+// root, or at each rank of an allreduce. A rank needs the processor only once, which is what counts when
+// ranks outnumber cores. Gather and scatter also serve the root of an intercommunicator, whose team is the
+// remote group.
 #include "coll/algorithms.hpp"
 
 namespace vb::coll {
@@ -13,7 +14,7 @@ Task gather_linear(Team team, Buffer mine, Parts all, int root) {
     for (int rank = 0; rank < team.size; ++rank) {
       if (rank != root) exchange.receive(rank, all[rank]);
     }
-    if (root != Team::nobody) team.copy(mine, all[root]);
+    if (root != Team::no_rank) team.copy(mine, all[root]);
   }
   co_await exchange;
 }
@@ -26,7 +27,7 @@ Task scatter_linear(Team team, Parts all, Buffer mine, int root) {
     for (int rank = 0; rank < team.size; ++rank) {
       if (rank != root) exchange.send(rank, all[rank]);
     }
-    if (root != Team::nobody) team.copy(all[root], mine);
+    if (root != Team::no_rank) team.copy(all[root], mine);
   }
   co_await exchange;
 }

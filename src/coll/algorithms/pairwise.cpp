@@ -1,6 +1,6 @@
-// Every pair of ranks exchanges directly: p - 1 messages and n bytes from each rank, the least that is
-// possible. Ranks start with different partners and talk to 32 at a time, so that nobody is swamped: (p - 1)
-// / 32 rounds.
+// Pairwise exchange: every pair of ranks exchanges directly, so each rank sends p - 1 messages and n bytes,
+// the fewest bytes possible. Ranks start with different partners and talk to 32 at a time, so that none is
+// swamped. That makes (p - 1) / 32 rounds.
 #include "coll/algorithms.hpp"
 
 namespace vb::coll {
@@ -11,7 +11,7 @@ constexpr int window = 32;
 }  // namespace
 
 Task alltoall_pairwise(Team team, Parts out, Parts in) {
-  // The empty parts of a list cost nothing, since most of a sparse pattern's are.
+  // An empty part of a list sends no message, because in a sparse pattern most parts are empty.
   const bool uniform = in.list == nullptr;
   Exchange exchange(team);
   for (int first = 1; first == 1 || first < team.size; first += window) {
@@ -25,8 +25,8 @@ Task alltoall_pairwise(Team team, Parts out, Parts in) {
   }
 }
 
-// In place, with room for one part: p rounds, in which the ranks whose sum is the round's number swap.
-Task alltoall_swap(Team team, Parts both) {
+// This needs scratch space for only one part. In round r of p, the ranks whose sum is r modulo p swap parts.
+Task alltoall_pairwise_in_place(Team team, Parts both) {
   Exchange exchange(team);
   for (int round = 0; round < team.size; ++round) {
     const int partner = round >= team.rank ? round - team.rank : round - team.rank + team.size;

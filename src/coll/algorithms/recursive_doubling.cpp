@@ -46,7 +46,7 @@ Task scan_recursive_doubling(Team team, Reduction job, bool exclusive) {
   std::byte* widened = exclusive ? scratch.data : job.out;
   const std::byte* window = job.in;
   Exchange exchange(team);
-  for (int distance = 1; distance < team.size; distance += std::min(distance, team.size - distance)) {
+  for (int distance = 1; distance < team.size; distance = team.doubled(distance)) {
     const int above = team.size - 1 - team.rank;
     if (distance <= above) exchange.send(team.rank + distance, job.at(window));
     if (distance <= team.rank) exchange.receive(team.rank - distance, incoming.buffer());

@@ -21,7 +21,7 @@ int reversed(int leaf, const Tree& tree) {
 Task reduce_scatter_recursive_halving(Team team, Reduction job, Parts in) {
   const Tree tree(team.size);
   const int leaf = tree.leaf_of(team.rank);
-  const int twin = reversed(leaf, tree), holder = tree.first_rank(twin);
+  const int mirror = reversed(leaf, tree), holder = tree.first_rank(mirror);
   const Buffer result = Buffer::raw(job.out, in[team.rank].size);
   Exchange exchange(team);
   if (team.rank != tree.first_rank(leaf)) {
@@ -56,7 +56,7 @@ Task reduce_scatter_recursive_halving(Team team, Reduction job, Parts in) {
     partial.all = work.buffer();
   }
   holder == team.rank ? team.copy(partial[team.rank], result) : exchange.receive(holder, result);
-  for (int owner = holder; owner < tree.first_rank(twin + 1); ++owner) {
+  for (int owner = holder; owner < tree.first_rank(mirror + 1); ++owner) {
     if (owner != team.rank) exchange.send(owner, partial[owner]);
   }
   co_await exchange;

@@ -1,19 +1,14 @@
 #include "coll/async/atomic_barrier.hpp"
 
 #include "coll/algorithms.hpp"
+#include "coll/hierarchical.hpp"
 #include "protocol/transfer.hpp"
 #include "runtime/runtime.hpp"
 
 namespace vb::coll::async {
 
-bool AtomicBarrier::suits(const Call& call) {
-  constexpr int most_nodes = 64;
-  return runtime::rdma_netmod() != nullptr && call.nodes != nullptr && call.nodes->count() > 2 &&
-         call.nodes->count() <= most_nodes;
-}
-
-// Barriers share the word, so they take turns. That delays none beyond its rights: all ranks start them in
-// one order, and whoever has entered a barrier has entered those before it.
+// Barriers share the word, so they take turns. That cannot deadlock: all ranks start them in
+// one order, and a rank that has entered a barrier has entered those before it.
 Task AtomicBarrier::pass(Call& call) {
   if (std::exchange(busy_, true)) {
     runtime::Event turn(*call.channel);
@@ -21,12 +16,8 @@ Task AtomicBarrier::pass(Call& call) {
     queued_.push_back(&turn);
     co_await turn;
   }
-  Team team = Team::of(call);
-  team.nodes = call.nodes;
-  const Team node = team.node(), leaders = team.leaders();
-  co_await gather(node, {}, {}, 0);
-  if (node.rank == 0) co_await among(leaders);
-  co_await bcast(node, {}, 0);
+  const auto among_leaders = [this](const Team& leaders) { return among(leaders); };
+  co_await barrier_by_leaders(Team::by_nodes(call), among_leaders);
   busy_ = !queued_.empty();
   if (!busy_) co_return;
   queued_.front()->finish();
@@ -38,7 +29,7 @@ Task AtomicBarrier::among(Team leaders) {
   return counter_.address != 0 ? count(leaders) : barrier(leaders);
 }
 
-// This is the first barrier too.
+// Tells all leaders where the word is. The allgather also serves as the first barrier.
 Task AtomicBarrier::set_up(Team leaders) {
   struct Card {
     netmod::Remote counter;

@@ -1,8 +1,8 @@
 // The nonblocking barriers of one communicator, counted by the adapter.
 //
 // One rank of each node adds 1 to a word at the first node, and the last to do so tells the others. No
-// arrival wakes another process, so a node wakes twice however many there are, where dissemination takes log
-// N.
+// arrival wakes another process, so a node wakes twice however many there are, where dissemination wakes it
+// in every round.
 #pragma once
 
 #include <deque>
@@ -13,10 +13,7 @@ namespace vb::coll::async {
 
 class AtomicBarrier final : public Attachment {
  public:
-  // Whether counting is the better way. Two nodes need just one signal each; among many, the last arrival
-  // would have too many to tell.
-  static bool suits(const Call& call);
-  // For a task of the service channel.
+  // Runs one barrier, on the service channel. The call must span nodes, and an RDMA netmod must be open.
   Task pass(Call& call);
 
  private:

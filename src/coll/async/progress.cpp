@@ -3,7 +3,6 @@
 #include <variant>
 
 #include "base/counter.hpp"
-#include "base/setting.hpp"
 #include "coll/async/atomic_barrier.hpp"
 #include "coll/launch.hpp"
 #include "protocol/transfer.hpp"
@@ -12,13 +11,6 @@
 namespace vb::coll::async {
 namespace {
 
-enum Mode : std::size_t { on, off, always };
-ChoiceSetting mode{Category::coll,
-                   "coll_offload",
-                   {"on", "off", "always"},
-                   "Whether nonblocking and persistent collectives advance in the background: on "
-                   "communicators that span nodes over verbs, on none, or on all.",
-                   Change::together};
 Counter offloaded{Category::coll, "coll_offloaded", "Offloaded collectives that have finished."};
 
 Counter rdma_bytes{Category::coll, "coll_offload_rdma_bytes",
@@ -30,8 +22,6 @@ Counter offered_keys{Category::coll, "coll_offload_offered_keys",
                      [] { return protocol::zero_copy_keys.get_on(runtime::Channel::service_index); }};
 Counter planned_keys{Category::coll, "coll_offload_planned_keys",
                      "Memory keys that persistent collectives made at init, one for each long buffer."};
-
-using Arguments = std::variant<Barrier, Bcast, Reduce, Allreduce, Allgather, Alltoall>;
 
 std::vector<Buffer*> buffers_of(Barrier& /*barrier*/) { return {}; }
 std::vector<Buffer*> buffers_of(Bcast& args) { return {&args.data}; }
@@ -48,7 +38,7 @@ Task run_any(Call& call, const Arguments& arguments) {
 // a waiter that slept on the service channel would disarm it under the service thread.
 //
 // The request, and not the task, holds the communicator, datatypes and operation, and only an application's
-// thread destroys it. So the service thread never lets go of their last reference.
+// thread destroys it. So the service thread never drops their last reference.
 class AsyncRequest final : public pt2pt::Request, Task::Observer {
  public:
   AsyncRequest(comm::Comm& comm, const Call& call, Arguments arguments)
@@ -94,7 +84,7 @@ class AsyncRequest final : public pt2pt::Request, Task::Observer {
   std::vector<Buffer*> buffers() {
     return std::visit([](auto& args) { return buffers_of(args); }, arguments_);
   }
-  // Whether it takes more than one message.
+  // Whether the buffer is too long for one eager packet.
   static bool is_long(const Buffer& buffer) { return buffer.size > netmod::Capabilities{}.max_unfragmented; }
 
   Task perform() {
@@ -115,25 +105,12 @@ class AsyncRequest final : public pt2pt::Request, Task::Observer {
   std::optional<runtime::ServiceUser> running_;
 };
 
-// Sizes play no part: a short collective is as worth overlapping as a long one, and ranks that disagree about
-// a size still meet, and report it.
-bool wanted(const Call& call) {
-  if (call.inter() || call.group->size() == 1 || mode.index() == off || call.group->has_remote_job_peers())
-    return false;
-  return mode.index() == always || (call.nodes != nullptr && runtime::rdma_netmod() != nullptr);
-}
-
-pt2pt::Request* make(comm::Comm& comm, const Call& call, bool persistent, Arguments arguments,
+pt2pt::Request& make(comm::Comm& comm, const Call& call, bool persistent, Arguments arguments,
                      AtomicBarrier* atomic_barrier = nullptr) {
   auto request = std::make_unique<AsyncRequest>(comm, call, std::move(arguments));
   request->atomic_barrier = atomic_barrier;
   persistent ? request->prepare() : request->launch();
-  return request.release();
-}
-
-template <class Arguments>
-pt2pt::Request* make_if(bool possible, comm::Comm& comm, const Call& call, bool persistent, Arguments& args) {
-  return possible && wanted(call) ? make(comm, call, persistent, std::move(args)) : nullptr;
+  return *request.release();
 }
 
 }  // namespace
@@ -143,34 +120,14 @@ void count_received(const pt2pt::Batch& batch) {
   copied_bytes.add_on(batch.channel.index, batch.received_bytes - batch.rdma_bytes);
 }
 
-pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Barrier& arguments) {
-  // Ranks may start persistent barriers in different orders, so those cannot take turns at the gate.
-  if (persistent || !wanted(call) || !AtomicBarrier::suits(call))
-    return make_if(true, comm, call, persistent, arguments);
+pt2pt::Request& make_request(comm::Comm& comm, const Call& call, bool persistent, Arguments arguments) {
+  return make(comm, call, persistent, std::move(arguments));
+}
+
+pt2pt::Request& start_atomic_barrier(comm::Comm& comm, const Call& call) {
   std::unique_ptr<Attachment>& atomic_barrier = State::of(comm).atomic_barrier;
   if (!atomic_barrier) atomic_barrier = std::make_unique<AtomicBarrier>();
-  return make(comm, call, false, arguments, static_cast<AtomicBarrier*>(atomic_barrier.get()));
-}
-
-pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Bcast& arguments) {
-  return make_if(true, comm, call, persistent, arguments);
-}
-
-pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Reduce& arguments) {
-  return make_if(!arguments.reducer.calls_user(), comm, call, persistent, arguments);
-}
-
-pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Allreduce& arguments) {
-  return make_if(!arguments.reducer.calls_user(), comm, call, persistent, arguments);
-}
-
-// A list means one of the forms whose blocks vary.
-pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Allgather& arguments) {
-  return make_if(arguments.receive.list.empty(), comm, call, persistent, arguments);
-}
-
-pt2pt::Request* attempt(comm::Comm& comm, const Call& call, bool persistent, Alltoall& arguments) {
-  return make_if(arguments.receive.list.empty(), comm, call, persistent, arguments);
+  return make(comm, call, false, Barrier{}, static_cast<AtomicBarrier*>(atomic_barrier.get()));
 }
 
 }  // namespace vb::coll::async

@@ -3,9 +3,10 @@
 #include <bitset>
 #include <random>
 
+#include "base/assert.hpp"
 #include "base/counter.hpp"
 #include "base/error.hpp"
-#include "coll/offload/vote.hpp"
+#include "coll/offload/min_max.hpp"
 #include "runtime/runtime.hpp"
 
 namespace vb::coll::offload {
@@ -25,7 +26,7 @@ Counter repairs{Category::coll, "multicast_repairs",
 Counter strays{Category::coll, "multicast_strays",
                "Datagrams from other communicators or jobs that were ignored."};
 
-struct Label {
+struct DatagramHeader {
   std::uint64_t key, number;
   std::uint32_t size, index;  // Of the whole message, and of this piece.
 };
@@ -37,25 +38,25 @@ std::size_t pieces_in(std::size_t size, std::size_t piece) {
 }  // namespace
 
 // Puts one broadcast together from its datagrams.
-class MulticastGroup::Assembly {
+class MulticastGroup::Reassembly {
  public:
-  Assembly(MulticastGroup& group, const Buffer& data, std::size_t missing)
+  Reassembly(MulticastGroup& group, const Buffer& data, std::size_t missing)
       : group_(group), data_(data), missing_(missing) {}
 
   // Takes what has arrived, and says whether the data is whole.
   bool collect() {
-    // The limit keeps a flood from remote-job peers from holding this rank.
+    // The limit keeps a flood of other jobs' datagrams from holding this rank here.
     for (int taken = 0; taken < 1024; ++taken) {
       const Bytes datagram = group_.network_->peek();
       if (datagram.empty()) break;
-      const auto label =
-          datagram.size() >= sizeof(Label) ? load<Label>(datagram.data()) : Label{~group_.key_};
-      if (label.key != group_.key_) {
+      const auto header = datagram.size() >= sizeof(DatagramHeader) ? load<DatagramHeader>(datagram.data())
+                                                                    : DatagramHeader{~group_.key_};
+      if (header.key != group_.key_) {
         strays.add();
-      } else if (label.number > group_.number_) {
-        break;  // It waits for its broadcast. Any of this one's behind it count as lost.
-      } else if (label.number == group_.number_ && label.size == data_.size && missing_ != 0) {
-        place(label.index, datagram.subspan(sizeof label));
+      } else if (header.number > group_.number_) {
+        break;  // It stays queued for its broadcast. Datagrams of this one behind it count as lost.
+      } else if (header.number == group_.number_ && header.size == data_.size && missing_ != 0) {
+        place(header.index, datagram.subspan(sizeof header));
       }
       group_.network_->pop();
     }
@@ -74,7 +75,7 @@ class MulticastGroup::Assembly {
   MulticastGroup& group_;
   const Buffer& data_;
   std::size_t missing_;
-  std::bitset<longest_message / (netmod::Multicast::least_datagram - sizeof(Label)) + 1> seen_;
+  std::bitset<longest_message / (netmod::Multicast::least_datagram - sizeof(DatagramHeader)) + 1> seen_;
 };
 
 MulticastGroup::~MulticastGroup() {
@@ -117,18 +118,20 @@ Task MulticastGroup::set_up(Team team, bool explain, std::unique_ptr<MulticastGr
     co_await made->join(*team.call->channel, explain);
     datagram = made->network_ ? made->network_->max_datagram() : 0;
   }
-  Votes votes{};
-  co_await vote(team, static_cast<std::int64_t>(datagram), votes);
-  if (votes.least == 0) co_return;
-  made->piece_ = static_cast<std::size_t>(votes.least) - sizeof(Label);
+  MinMax range{};
+  co_await min_max(team, static_cast<std::int64_t>(datagram), range);
+  if (range.least == 0) co_return;
+  made->piece_ = static_cast<std::size_t>(range.least) - sizeof(DatagramHeader);
   group = std::move(made);
   joins.add();
 }
 
+// The group is given up if some leader needed a repair for seven broadcasts in eight.
 Task MulticastGroup::review(Team team) {
-  Votes votes{};
-  co_await vote(team, static_cast<std::int64_t>(std::exchange(repairs_, 0)), votes);
-  useful_ = 8 * static_cast<std::uint64_t>(votes.most) < 7 * (number_ - reviewed_);
+  VB_ASSERT(number_ == next_review_ && repairs_ <= number_ - reviewed_);
+  MinMax range{};
+  co_await min_max(team, static_cast<std::int64_t>(std::exchange(repairs_, 0)), range);
+  useful_ = 8 * static_cast<std::uint64_t>(range.most) < 7 * (number_ - reviewed_);
   reviewed_ = number_;
   next_review_ = number_ + std::min<std::uint64_t>(3 * number_, 4096);
 }
@@ -137,11 +140,11 @@ Task MulticastGroup::send(runtime::Channel& channel, Buffer data) {
   for (std::uint32_t index = 0; index < pieces_in(data.size, piece_); ++index) {
     std::byte* room = nullptr;
     co_await Until(channel, [&] { return (room = network_->reserve()) != nullptr; });
-    const Label label{key_, number_, static_cast<std::uint32_t>(data.size), index};
+    const DatagramHeader header{key_, number_, static_cast<std::uint32_t>(data.size), index};
     const Buffer part = clip(data, index * piece_, piece_);
-    std::memcpy(room, &label, sizeof label);
-    part.pack(0, part.size, room + sizeof label);
-    network_->commit(sizeof label + part.size);
+    std::memcpy(room, &header, sizeof header);
+    part.pack(0, part.size, room + sizeof header);
+    network_->commit(sizeof header + part.size);
   }
   // Otherwise the notices would overtake the data.
   co_await Until(channel, [&] { return network_->drained(); });
@@ -149,20 +152,20 @@ Task MulticastGroup::send(runtime::Channel& channel, Buffer data) {
 
 Task MulticastGroup::bcast(Team leaders, Buffer data, int root) {
   runtime::Channel& channel = *leaders.call->channel;
-  const int place = (leaders.rank - root + leaders.size) % leaders.size;
+  const int position = (leaders.rank - root + leaders.size) % leaders.size;
   const auto at = [&](int other) { return (other + root) % leaders.size; };
-  const int children = std::clamp(leaders.size - (2 * place + 1), 0, 2);
-  Assembly assembly(*this, data, place == 0 ? 0 : pieces_in(data.size, piece_));
+  const int children = std::clamp(leaders.size - (2 * position + 1), 0, 2);
+  Reassembly reassembly(*this, data, position == 0 ? 0 : pieces_in(data.size, piece_));
   Exchange above(leaders), below(leaders);
   bool lacking = false;
 
-  if (place == 0) {
+  if (position == 0) {
     co_await send(channel, data);
   } else {
-    const int parent = at((place - 1) / 2);
+    const int parent = at((position - 1) / 2);
     above.receive(parent, {});
     co_await Until(channel, [&] {
-      lacking = !assembly.collect();
+      lacking = !reassembly.collect();
       return !lacking || above.pending == 0;
     });
     above.send(parent, Buffer::raw(&lacking, sizeof lacking));
@@ -176,13 +179,13 @@ Task MulticastGroup::bcast(Team leaders, Buffer data, int root) {
 
   std::array<bool, 2> wanted{};
   for (int i = 0; i < children; ++i) {
-    below.send(at(2 * place + 1 + i), {});
-    below.receive(at(2 * place + 1 + i), Buffer::raw(&wanted[i], sizeof(bool)));
+    below.send(at(2 * position + 1 + i), {});
+    below.receive(at(2 * position + 1 + i), Buffer::raw(&wanted[i], sizeof(bool)));
   }
-  if (place == 0) assembly.collect();  // Frees the buffers that its own datagrams have come back to.
+  if (position == 0) reassembly.collect();  // Frees the buffers that its own datagrams have come back to.
   co_await below;
   for (int i = 0; i < children; ++i) {
-    if (wanted[i]) below.send(at(2 * place + 1 + i), data);
+    if (wanted[i]) below.send(at(2 * position + 1 + i), data);
   }
   co_await below;
   co_await above;

@@ -21,20 +21,22 @@ class MulticastGroup {
   ~MulticastGroup();
 
   Task bcast(Team leaders, Buffer data, int root);
-  // All ranks count each broadcast. When this says so they call `review`, which ends `useful` if the
+  // All ranks count each broadcast. When this says so they call `review`, which clears `useful` if the
   // datagrams do not reach some leader.
   bool count_broadcast() { return ++number_ == next_review_; }
   Task review(Team team);
   bool useful() const { return useful_; }
 
  private:
-  class Assembly;
+  class Reassembly;
   Task join(runtime::Channel& channel, bool explain);
   Task send(runtime::Channel& channel, Buffer data);
 
   std::unique_ptr<netmod::Multicast> network_;  // On leaders only.
   std::uint64_t key_ = 0;                       // Random. It tells our datagrams from all others.
-  std::size_t piece_ = 0;                       // Data in one datagram.
+  std::size_t piece_ = 0;                       // The bytes of data in one datagram.
+  // `number_` counts broadcasts, alike on all ranks, and reviewed_ <= number_ <= next_review_. `repairs_`
+  // counts those since `reviewed_` for which this leader needed a reliable copy.
   std::uint64_t number_ = 0, reviewed_ = 0, next_review_ = 64, repairs_ = 0;
   bool useful_ = true;
 };

@@ -1,6 +1,11 @@
-// Hands a communicator's collectives to the switches: by multicast, or through UCC. One rank for each node,
-// its lowest, deals with the network. Every choice here comes out the same on all ranks.
+// Hands the step between nodes of a collective to the switches: by multicast, or through UCC. Each node's
+// lowest rank, its leader, deals with the network. select.cpp decides which calls come here. Every answer of
+// this class is the same on all ranks.
 #pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <memory>
 
 #include "coll/calls.hpp"
 
@@ -9,43 +14,57 @@ namespace vb::coll::offload {
 class MulticastGroup;
 class UccTeam;
 
+template <class Arguments>
+concept Offloadable =
+    std::same_as<Arguments, Barrier> || std::same_as<Arguments, Bcast> || std::same_as<Arguments, Allreduce>;
+
+// The multicast group and the UCC team of an intracommunicator that spans nodes.
 class Offload {
  public:
-  // For an intracommunicator that spans nodes. It acquires nothing until it has seen enough calls.
   explicit Offload(bool from_session);
   ~Offload();
 
-  // These replace `coll::run` in a blocking call. They may set things up, so call them without the guard.
-  Task run_blocking(Call& call, const Barrier& args);
-  Task run_blocking(Call& call, const Bcast& args);
-  Task run_blocking(Call& call, const Allreduce& args);
-  static Task run_blocking(Call& call, const auto& args) { return coll::run(call, args); }
+  // Counts a blocking broadcast, and says whether a group is ready for it; if so, `run_by_multicast` must
+  // follow. It joins a group after `warm_up` broadcasts, or at once if `forced`, and leaves one that loses
+  // most datagrams. Both are collective, so call it without the guard.
+  bool prepare_multicast(Call& call, bool forced, std::int64_t warm_up);
+  Task run_by_multicast(Call& call, const Bcast& args);
 
-  // Whether UCC is offered the call. If so, `run` must follow before the communicator's next collective.
-  bool takes(const Barrier& args) const;
-  bool takes(const Bcast& args) const;
-  bool takes(const Allreduce& args) const;
-  Task run(Call& call, const Barrier& args);
-  Task run(Call& call, const Bcast& args);
-  Task run(Call& call, const Allreduce& args);
+  // Returns how many blocking calls have been counted, this one included.
+  std::int64_t count_blocking_call() { return ++blocking_calls_; }
+  // A communicator tries only once to get a team. That is collective, so call it without the guard. With
+  // `switch_only`, the team declines what UCC would do in software.
+  bool may_set_up_ucc() const { return may_set_up_ucc_; }
+  void set_up_ucc(Call& call, bool switch_only);
+  bool has_ucc_team() const { return has_ucc_team_; }
+  // These fix the call's place in UCC's order of operations, so they must be called inside the user's call.
+  // If UCC declines an operation, the leaders run an ordinary algorithm.
+  Task run_by_ucc(Call& call, const Barrier& args);
+  Task run_by_ucc(Call& call, const Bcast& args);
+  Task run_by_ucc(Call& call, const Allreduce& args);
 
+  // The same as a task that owns its call.
   template <class Arguments>
-  Task perform(Call call, Arguments args) {
-    co_await run(call, args);
+  Task perform_by_ucc(Call call, Arguments args) {
+    co_await run_by_ucc(call, args);
     call.check();
   }
 
  private:
-  Task through_ucc(Call& call, const auto& args);
-  bool multicast_ready(Call& call, std::size_t size);
+  std::uint64_t take_ucc_turn();
 
   std::unique_ptr<MulticastGroup> group_;
-  std::int64_t broadcasts_ = 0, next_join_ = 0, blocking_calls_ = 0;
-  bool ucc_tried_, ucc_ready_ = false;
-  UccTeam* ucc_ = nullptr;  // On leaders only.
+  // While there is no group, the first broadcast whose count exceeds `next_join_` may try to join one.
+  std::int64_t broadcasts_ = 0, next_join_ = 0;
+  std::int64_t blocking_calls_ = 0;
+  bool may_set_up_ucc_, has_ucc_team_ = false;
+  UccTeam* ucc_ = nullptr;  // Set on the leaders only, if `has_ucc_team_`.
 };
 
-// MPI_Finalize's part. Collective over the job.
+// Whether UCC has the reduction's operation and datatype.
+bool ucc_can_reduce(const Reducer& reducer);
+
+// Destroys all UCC teams, for MPI_Finalize. It is collective over the job.
 void finish();
 
 }  // namespace vb::coll::offload

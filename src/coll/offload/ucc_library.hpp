@@ -17,7 +17,7 @@ struct Library : Functions {
   bool threads = false;
 };
 
-// As a TUNE setting of one of UCC's transports, takes away all that Verbena asks for.
+// As the TUNE setting of one of UCC's transports, this makes it decline every collective that Verbena offers.
 inline constexpr const char* no_collectives = "allreduce,barrier,bcast:0";
 
 }  // namespace vb::coll::offload::ucc

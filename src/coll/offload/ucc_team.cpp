@@ -2,9 +2,10 @@
 
 #include <mutex>
 
+#include "base/assert.hpp"
 #include "base/counter.hpp"
 #include "base/error.hpp"
-#include "coll/offload/vote.hpp"
+#include "coll/offload/min_max.hpp"
 #include "pt2pt/request.hpp"
 
 namespace vb::coll::offload {
@@ -23,15 +24,15 @@ Counter operations{Category::coll, "ucc_operations",
 Counter declined{Category::coll, "ucc_declined",
                  "Collectives that UCC declined on some rank, and Verbena carried out."};
 
-constinit std::atomic<int> places_taken{0};
+constinit std::atomic<int> teams_reserved{0};
 constinit std::mutex teams_mutex;
 // By the context id of the communicator that made them, which is an order that all ranks share.
 auto& teams = *new std::map<comm::ContextId, UccTeam*>;
 
-Votes vote_now(const Team& team, std::int64_t mine) {
-  Votes votes{};
-  pt2pt::run_task(*team.call->channel, vote(team, mine, votes));
-  return votes;
+MinMax min_max_now(const Team& team, std::int64_t mine) {
+  MinMax range{};
+  pt2pt::run_task(*team.call->channel, min_max(team, mine, range));
+  return range;
 }
 
 }  // namespace
@@ -59,23 +60,24 @@ UccTeam* UccTeam::claim_idle(const Team& leaders) {
 
 UccTeam* UccTeam::acquire(const Team& leaders, bool switch_only) {
   UccTeam* idle = claim_idle(leaders);
-  const Votes ids = vote_now(leaders, idle != nullptr ? static_cast<std::int64_t>(idle->call_.context) : -1);
-  if (idle != nullptr && ids.unanimous()) return idle;
+  const MinMax ids =
+      min_max_now(leaders, idle != nullptr ? static_cast<std::int64_t>(idle->call_.context) : -1);
+  if (idle != nullptr && ids.all_equal()) return idle;
   if (idle != nullptr) idle->release();
 
   const ucc::Library& library = ucc::Library::get(switch_only);
   std::string problem = library.problem;
   if (problem.empty() && threaded() && !library.threads) problem = "it was started before threads were";
-  if (++places_taken > most_teams && problem.empty())
+  if (++teams_reserved > most_teams && problem.empty())
     problem = fmt::format("{} communicators have had teams already", most_teams);
-  if (vote_now(leaders, problem.empty() ? 1 : 0).least == 0) {
-    --places_taken;
+  if (min_max_now(leaders, problem.empty() ? 1 : 0).least == 0) {
+    --teams_reserved;
   } else if (auto* team = new UccTeam(library, leaders); team->create()) {
     teams_made.add();
     const std::lock_guard lock(teams_mutex);
     return teams[team->call_.context] = team;
   } else {
-    // What is half made cannot be destroyed without the peers, so it stays and keeps its place.
+    // What is half made cannot be destroyed without the peers, so it stays and counts towards the limit.
     problem = "it could not make a team; check the UCC_ and UCX_ variables";
   }
   static constinit std::atomic<bool> explained{false};
@@ -85,21 +87,21 @@ UccTeam* UccTeam::acquire(const Team& leaders, bool switch_only) {
 }
 
 // UCC can fail on one rank while the others are in an allgather for it. So every allgather, and the end of
-// every stage, opens with a vote on what comes next. After one that is not unanimous, all fail at once.
-Task UccTeam::keep_step(std::int64_t step) {
+// every stage, opens with a comparison of what each rank is about to do. Once they differ, all fail at once.
+Task UccTeam::agree_on_step(std::int64_t step) {
   if (!in_step_) co_return;
-  Votes votes{};
-  co_await vote(leaders_, step, votes);
-  in_step_ = votes.unanimous();
+  MinMax range{};
+  co_await min_max(leaders_, step, range);
+  in_step_ = range.all_equal();
 }
 
 bool UccTeam::all_succeeded(bool succeeded) {
-  pt2pt::run_task(*call_.channel, keep_step(succeeded ? -1 : -2));
+  pt2pt::run_task(*call_.channel, agree_on_step(succeeded ? -1 : -2));
   return succeeded && in_step_;
 }
 
 Task UccTeam::allgather(void* mine, void* all, std::size_t size) {
-  co_await keep_step(static_cast<std::int64_t>(size));
+  co_await agree_on_step(static_cast<std::int64_t>(size));
   if (!in_step_) throw_mpi_error(MPI_ERR_OTHER, "UCC has failed on another rank");
   const Parts parts{Buffer::raw(all, size * members_.size()), size};
   co_await coll::allgather(leaders_, Buffer::raw(mine, size), parts);
@@ -147,15 +149,15 @@ bool UccTeam::create() {
   }
   {
     const Guard guard = call_.channel->guard();
-    pump().start();
+    keep_progressing().start();
   }
   if (all_succeeded(status == ucc::ok)) return true;
-  stop_pump();
+  stop_progress();
   return false;
 }
 
 // A peer may still need an answer from UCC here after this rank's own operation has ended.
-Task UccTeam::pump() {
+Task UccTeam::keep_progressing() {
   co_await Until(*call_.channel, [this] {
     const Guard guard(lock_);
     if (alive_) ucc_.context_progress(context_);
@@ -163,7 +165,7 @@ Task UccTeam::pump() {
   });
 }
 
-void UccTeam::stop_pump() {
+void UccTeam::stop_progress() {
   const Guard guard(lock_);
   alive_ = false;
 }
@@ -171,7 +173,7 @@ void UccTeam::stop_pump() {
 void UccTeam::destroy() {
   // UCC waits for its peers without polling for MPI, so they must all be here first.
   all_succeeded(true);
-  stop_pump();
+  stop_progress();
   while (ucc_.team_destroy(team_) == ucc::in_progress) ucc_.context_progress(context_);
   ucc_.context_destroy(context_);
 }
@@ -196,14 +198,16 @@ Task UccTeam::run(Team leaders, std::uint64_t turn, ucc::Arguments arguments, bo
   ucc::Request* request = nullptr;
   ucc::Status status = accepted ? locked(ucc_.collective_init, &arguments, &request, team_) : ucc::failed;
   if (accepted && is_new) {
-    Votes votes{};
-    co_await vote(leaders, status == ucc::ok ? static_cast<std::int64_t>(arguments.source.count) : -1, votes);
-    usable_ = votes.unanimous();
+    MinMax range{};
+    co_await min_max(leaders, status == ucc::ok ? static_cast<std::int64_t>(arguments.source.count) : -1,
+                     range);
+    usable_ = range.all_equal();
     if (accepted_.size() == most_shapes) accepted_.clear();
     accepted = accepted_[shape] = usable_ && status == ucc::ok;
     if (!accepted && status == ucc::ok) locked(ucc_.collective_finalize, request);
   }
   if (accepted && status == ucc::ok) status = locked(ucc_.collective_post, request);
+  VB_ASSERT(turn_ == turn);
   ++turn_;
   (accepted ? operations : declined).add_on(channel.index);
   if (!accepted) co_return;

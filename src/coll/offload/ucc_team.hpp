@@ -13,8 +13,8 @@ namespace vb::coll::offload {
 
 class UccTeam {
  public:
-  // Collective over the leaders, without the guard. Null on all of them unless it works on all. Unless
-  // `switch_only`, a rank that is the cause says so.
+  // Collective over the leaders; call it without the guard. It returns null on all of them if any fails. A
+  // rank that fails prints why, unless `switch_only`.
   static UccTeam* acquire(const Team& leaders, bool switch_only);
   void release() { in_use_ = false; }
   // Collective over the job.
@@ -30,10 +30,10 @@ class UccTeam {
   static UccTeam* claim_idle(const Team& leaders);
   bool create();
   void destroy();
-  Task pump();
-  void stop_pump();
+  Task keep_progressing();
+  void stop_progress();
   ucc::OutOfBand out_of_band();
-  Task keep_step(std::int64_t step);
+  Task agree_on_step(std::int64_t step);
   Task allgather(void* mine, void* all, std::size_t size);
   bool all_succeeded(bool succeeded);
 
@@ -44,15 +44,19 @@ class UccTeam {
   std::vector<int> members_;
   Team leaders_;
 
-  SpinLock lock_;  // Between the pump and a later communicator, which may be on another channel.
+  SpinLock lock_;  // Guards calls into UCC: `keep_progressing` and a later communicator may be on different
+                   // channels.
   ucc::Handle context_ = nullptr, team_ = nullptr;
   std::atomic<bool> in_use_{true};
   bool in_step_ = true;  // Whether all members have made the same out-of-band calls.
-  bool alive_ = false;   // From creation to destruction.
-  bool usable_ = true;  // Until members disagree about an operation, which leaves UCC's own tags out of step.
+  bool alive_ = false;   // Whether the context exists and must be polled.
+  // Cleared once members disagree about an operation, because that leaves UCC's own tags out of step.
+  bool usable_ = true;
+  // Operations are posted in the order of their turns. `turn_` is the next to post, and turn_ <=
+  // turns_given_.
   std::uint64_t turns_given_ = 0, turn_ = 0;
   using Shape = std::tuple<ucc::Collective, ucc::Operator, std::uint64_t, std::uint64_t>;
-  std::map<Shape, bool> accepted_;  // What the members have agreed on.
+  std::map<Shape, bool> accepted_;  // Whether UCC accepted each shape on all members.
 };
 
 }  // namespace vb::coll::offload

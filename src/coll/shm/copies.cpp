@@ -6,12 +6,13 @@
 namespace vb::coll {
 namespace {
 
-// Short rounds let readers copy while a lone writer does. When all ranks write, a round is only a wait.
+// With one writer, short rounds let the readers copy out while it copies in. When all ranks write there is no
+// such overlap, and each round only adds a wait, so the rounds are as long as possible.
 constexpr std::size_t lone_writer_round = 32 << 10, common_round = ShmCollSegment::round_capacity;
 
 void get(const std::byte* from, const Buffer& data) { data.unpack(0, data.size, from); }
 
-// What one rank may post for each of the others in a round.
+// How many bytes one rank may publish for each of the others in a round.
 std::size_t share(const Team& team, std::size_t round, std::size_t block) {
   const auto ranks = static_cast<std::size_t>(team.size);
   return block * ranks <= round
@@ -45,10 +46,10 @@ Task bcast_shm(Team team, Buffer data, int root) {
   } while (done < data.size);
 }
 
-// The root may be everyone.
+// The root may be `all_ranks`.
 Task gather_shm(Team team, Buffer mine, Parts all, int root) {
-  const bool reads = root == everyone || root == team.rank;
-  const std::size_t step = std::min(all.block, root == everyone ? common_round : lone_writer_round);
+  const bool reads = root == all_ranks || root == team.rank;
+  const std::size_t step = std::min(all.block, root == all_ranks ? common_round : lone_writer_round);
   std::size_t done = 0;
   do {
     const ShmCollSegment::Round round(team, step, all.all.size);
@@ -68,7 +69,7 @@ Task gather_shm(Team team, Buffer mine, Parts all, int root) {
   } while (done < all.block);
 }
 
-Task allgather_shm(Team team, Buffer mine, Parts all) { return gather_shm(team, mine, all, everyone); }
+Task allgather_shm(Team team, Buffer mine, Parts all) { return gather_shm(team, mine, all, all_ranks); }
 
 Task scatter_shm(Team team, Parts all, Buffer mine, int root) {
   const std::size_t step = share(team, lone_writer_round, all.block);

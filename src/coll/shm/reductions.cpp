@@ -1,4 +1,4 @@
-// Reductions through the segment, which combine the operands where they were posted. Needs one node, and
+// Reductions through the segment, which combine the operands where they were published. Needs one node, and
 // items small enough that a round holds one for each rank. One round while the data fits. A rank that wants
 // the whole result reads p n bytes; in reduce-scatter, n.
 #include "coll/algorithms.hpp"
@@ -7,9 +7,9 @@
 namespace vb::coll {
 namespace {
 
-// `mine` stands in for this rank's own post.
-void combine_posts(const Team& team, const ShmCollSegment::Round& round, std::size_t offset,
-                   const Reduction& mine) {
+// Reduces all ranks' operands at `offset` in the round into `mine.out`. This rank's own is `mine.in`.
+void combine_published(const Team& team, const ShmCollSegment::Round& round, std::size_t offset,
+                       const Reduction& mine) {
   if (team.size == 2) {
     const std::byte* other = round.of(1 - team.rank) + offset;
     return mine.reducer->combine(team.rank == 0 ? mine.in : other, team.rank == 0 ? other : mine.in, mine.out,
@@ -23,20 +23,21 @@ void combine_posts(const Team& team, const ShmCollSegment::Round& round, std::si
 
 constexpr std::size_t round_size = 32 << 10, most_read_by_all = 64 << 10;
 
-// out = the posts of the `width` ranks up to `last`, op right: bracketed as `scan_recursive_doubling` does
-// it.
-void prepend_posts(const ShmCollSegment::Round& round, int last, int width, const Reduction& right) {
+// Sets `right.out` to (the operands of the `width` ranks up to `last`) op `right.in`. The brackets are those
+// of `scan_recursive_doubling`, so that both algorithms round alike.
+void prepend_published(const ShmCollSegment::Round& round, int last, int width, const Reduction& right) {
   while (width > 1 && last < width / 2) width /= 2;
   if (width == 1) return right.reducer->combine(round.of(last), right.in, right.out, right.size);
   const Scratch window(right.size);
   const std::byte* partial = round.of(last);
   for (int distance = 1; distance < width; distance *= 2, partial = window.data)
-    prepend_posts(round, last - distance, distance, right.between(partial, window.data));
+    prepend_published(round, last - distance, distance, right.between(partial, window.data));
   right.reducer->combine(window.data, right.in, right.out, right.size);
 }
 
 // Each rank reduces one part, so it reads under 2 n bytes. It leaves each piece of the result in the place of
-// the next rank's operand, which it has just had in its cache, and its post of the next round says so.
+// the next rank's operand, which it has just had in its cache, and the others read it there once this rank
+// has published the next round.
 Task allreduce_in_parts(Team team, Reduction job) {
   const Parts in = Parts::even(job.at(job.in), team.size, job.reducer->unit());
   const Parts out{job.at(job.out), in.block};
@@ -64,7 +65,8 @@ Task allreduce_in_parts(Team team, Reduction job) {
       if (!last) results[rank] = round.of((rank + 1) % team.size) + step * rank;
     }
     if (const Buffer mine = clip(in[team.rank], done, step); mine.size != 0) {
-      combine_posts(team, round, step * team.rank, {job.reducer, mine.base, results[team.rank], mine.size});
+      combine_published(team, round, step * team.rank,
+                        {job.reducer, mine.base, results[team.rank], mine.size});
       out[team.rank].unpack(done, mine.size, results[team.rank]);
     }
     if (!last) round.keep();
@@ -73,7 +75,7 @@ Task allreduce_in_parts(Team team, Reduction job) {
 
 }  // namespace
 
-// The root may be everyone.
+// The root may be `all_ranks`.
 Task reduce_shm(Team team, Reduction job, int root) {
   const std::size_t step = job.size <= round_size ? job.size : job.piece(round_size);
   std::size_t done = 0;
@@ -85,16 +87,16 @@ Task reduce_shm(Team team, Reduction job, int root) {
       round.put(Buffer::raw(job.in + done, size));
       round.publish();
     }
-    if (root == everyone || root == team.rank) {
+    if (root == all_ranks || root == team.rank) {
       co_await round.wait_for_ranks(0, team.size);
-      combine_posts(team, round, 0, {job.reducer, job.in + done, job.out + done, size});
+      combine_published(team, round, 0, {job.reducer, job.in + done, job.out + done, size});
     }
     done += size;
   } while (done < job.size);
 }
 
 Task allreduce_shm(Team team, Reduction job) {
-  if (job.size * team.size <= most_read_by_all) return reduce_shm(team, job, everyone);
+  if (job.size * team.size <= most_read_by_all) return reduce_shm(team, job, all_ranks);
   return allreduce_in_parts(team, job);
 }
 
@@ -113,7 +115,7 @@ Task scan_shm(Team team, Reduction job, bool exclusive) {
     if (!exclusive || team.rank > 0) {
       Reduction part{job.reducer, exclusive ? round.of(team.rank - 1) : job.in + done, job.out + done, size};
       for (int distance = exclusive ? 2 : 1; distance <= team.rank; distance *= 2, part.in = part.out)
-        prepend_posts(round, team.rank - distance, distance, part);
+        prepend_published(round, team.rank - distance, distance, part);
       if (part.in != part.out) copy_bytes(part.out, part.in, size);
     }
     done += size;
@@ -132,7 +134,7 @@ Task reduce_scatter_shm(Team team, Reduction job, Parts in) {
     round.publish();
     if (const Buffer mine = clip(in[team.rank], done, step); mine.size != 0) {
       co_await round.wait_for_ranks(0, team.size);
-      combine_posts(team, round, step * team.rank, {job.reducer, mine.base, job.out + done, mine.size});
+      combine_published(team, round, step * team.rank, {job.reducer, mine.base, job.out + done, mine.size});
     }
     done += step;
   } while (done < in.block);

@@ -1,5 +1,6 @@
 #include "coll/shm/segment.hpp"
 
+#include "base/assert.hpp"
 #include "base/counter.hpp"
 #include "coll/algorithms.hpp"
 
@@ -13,7 +14,7 @@ constinit std::atomic<int> live_segments{0};
 Counter segments_made{Category::coll, "coll_shared_setups",
                       "Communicators that were given shared memory for their collectives."};
 
-// Null if the system refuses: messages do the same work.
+// Returns null if the system refuses. That is no error, because the algorithms over messages take over.
 std::unique_ptr<ShmCollSegment> try_to_open(const Team& node, auto memory) {
   try {
     if (live_segments.load(std::memory_order_relaxed) >= most_segments) return nullptr;
@@ -76,6 +77,7 @@ bool ShmCollSegment::others_have_finished(std::uint64_t slot) {
     if (rank != rank_)
       least = std::min(least, seen_[rank] = rings_[rank].finished.load(std::memory_order_acquire));
   }
+  VB_ASSERT(finished_ <= least);
   finished_ = least;
   return least >= slot;
 }

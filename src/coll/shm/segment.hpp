@@ -1,12 +1,16 @@
-// Memory in which the ranks of one node post data for each other, with no matching and no queue.
+// Shared memory in which the ranks of one node publish data for each other, with no matching and no queue.
 //
-// Each rank writes only its own ring of slots. The ranks go through the same rounds in the same order; a
-// round takes the same slots in every ring, and any rank may post in it. Only blocking calls use the segment,
-// since they alone are sure to run one at a time and in one order.
+// Each rank has a ring of slots to publish in. The ranks go through the same rounds in the same order; a
+// round takes the same slots in every ring, and any rank may publish in it. Only blocking calls use the
+// segment, since they alone are sure to run one at a time and in one order.
 #pragma once
 
+#include <array>
 #include <atomic>
+#include <memory>
+#include <vector>
 
+#include "base/assert.hpp"
 #include "base/shared_copy.hpp"
 #include "base/shared_memory.hpp"
 #include "coll/team.hpp"
@@ -18,8 +22,8 @@ class ShmCollSegment {
   static constexpr std::size_t slots = 128, slot_size = 16 << 10;
   // Short data shares the flag's cache line, or the one that is fetched with it.
   struct alignas(2 * cache_line) Header {
-    std::atomic<std::uint64_t> round_end;
-    std::uint64_t total;
+    std::atomic<std::uint64_t> round_end;  // The flag: it equals the round's end once the data is published.
+    std::uint64_t total;                   // The size of the whole operation, as the publisher knows it.
     std::array<std::byte, 2 * cache_line - 16> data;
   };
   struct alignas(4096) Ring {
@@ -44,24 +48,30 @@ class ShmCollSegment {
   bool others_have_finished(std::uint64_t slot);
   void put_long(const Buffer& data, std::byte* to);
   void prefault(std::size_t size) {
-    if (size > 4096) prefault_.count(size, rings_[rank_].data);  // Shorter posts touch few of the pages.
+    if (size > 4096) prefault_.count(size, rings_[rank_].data);  // Shorter data touches few of the pages.
   }
 
   SharedMemory memory_;
   Ring* rings_;
   int rank_, ranks_;
-  std::uint64_t next_ = 0;      // Slots are numbered without end.
-  std::uint64_t finished_ = 0;  // What every other rank is known to have finished.
+  // Slots are numbered from 0 without wrapping, and slot s lies at s % slots in a ring. Every counter only
+  // grows, and at all times
+  //
+  //   finished_ <= each other ring's `finished`,   finished_ <= next_,   this ring's `finished` <= next_.
+  //
+  // A rank writes in a round only if the round ends by finished_ + slots, so it overwrites nothing unread.
+  std::uint64_t next_ = 0;      // The end of this rank's latest round.
+  std::uint64_t finished_ = 0;  // Every other rank is known to be done with the slots below this.
   Prefault prefault_;
   CacheDistance distance_;
   int sampled_;                      // The other ranks take turns to have their distance measured.
-  std::vector<std::uint64_t> seen_;  // What each was last seen to have finished.
+  std::vector<std::uint64_t> seen_;  // Each ring's `finished` when this rank last read it.
 };
 
-// A rank that posts awaits `room()`, `put`s its data and calls `post()`. One that reads awaits `posts(...)`.
-// The data lasts until this goes, which it must before the next round begins.
+// A writer awaits `wait_for_space`, and then calls `put` and `publish`. A reader awaits `wait_for_ranks`, and
+// then reads at `of`. The data stays valid until the Round is destroyed, which must precede the next round.
 class ShmCollSegment::Round {
-  // An answer from another core takes less time than suspending and being polled.
+  // Spins briefly before it suspends, since another core usually answers sooner than a poll would come round.
   template <class Condition>
   auto until(Condition condition) const {
     struct Eager : runtime::Until<Condition> {
@@ -77,13 +87,17 @@ class ShmCollSegment::Round {
   }
 
  public:
-  // `capacity` is what a rank may post. `total` is the size of the whole operation, for readers to compare.
+  // `capacity` is the most that a rank may publish. `total` is the size of the whole operation, for readers
+  // to compare.
   Round(const Team& team, std::size_t capacity, std::size_t total)
       : segment_(*team.segment),
         call_(*team.call),
         total_(total),
         short_(capacity <= sizeof(Header::data)),
         start_(segment_.next_) {
+    call_.channel->assert_guarded();
+    VB_ASSERT(capacity <= round_capacity && segment_.finished_ <= start_);
+    // A round's slots are adjacent, so one that would wrap skips to the start of the ring.
     const std::size_t count = short_ ? 1 : (capacity + slot_size - 1) / slot_size;
     if (segment_.next_ % slots + count > slots) segment_.next_ = round_up(segment_.next_, slots);
     slot_ = segment_.next_ % slots;
@@ -92,38 +106,43 @@ class ShmCollSegment::Round {
   Round(const Round&) = delete;
   Round& operator=(const Round&) = delete;
   ~Round() {
+    VB_ASSERT(segment_.next_ == end_);
+    VB_ASSERT(segment_.rings_[segment_.rank_].finished.load(std::memory_order_relaxed) <= start_);
+    // This pairs with the acquire in `others_have_finished`: all reads of the slots come before their reuse.
     segment_.rings_[segment_.rank_].finished.store(kept_ ? start_ : end_, std::memory_order_release);
   }
   // Makes the data last through the next round too.
   void keep() { kept_ = true; }
 
   auto wait_for_space() const {
-    return until(
-        [this] { return end_ <= segment_.finished_ + slots || segment_.others_have_finished(end_ - slots); });
+    return until([this] { return has_space() || segment_.others_have_finished(end_ - slots); });
   }
   void put(const Buffer& data, std::size_t offset = 0) const {
+    VB_ASSERT(has_space() && offset + data.size <= reserved_bytes());
     std::byte* const to = of(segment_.rank_) + offset;
     short_ ? data.pack(0, data.size, to) : segment_.put_long(data, to);
   }
-  // The same for a place that this rank was the last to read, where streaming would be a loss.
+  // The same without streaming stores, for memory that this rank read last and so has in its cache.
   void put_back(const Buffer& data, std::size_t offset) const {
+    VB_ASSERT(has_space() && offset + data.size <= reserved_bytes());
     segment_.prefault(data.size);
     data.pack(0, data.size, of(segment_.rank_) + offset);
   }
   void publish() const {
+    VB_ASSERT(has_space());
     Header& mine = header(segment_.rank_);
     mine.total = total_;
     mine.round_end.store(end_, std::memory_order_release);
   }
 
-  // Of the other ranks from `low` up to `high`.
+  // Waits until ranks `low` to `high` - 1, other than this one, have published.
   auto wait_for_ranks(int low, int high) const {
     return until([this, low, high]() mutable {
       for (; low < high; ++low) {
         if (low == segment_.rank_) continue;
         if (header(low).round_end.load(std::memory_order_acquire) != end_) return false;
         if (header(low).total != total_) call_.mismatched = true;
-        // A rank that only posts runs ahead, and its later posts can be on their way meanwhile.
+        // A rank that only writes runs ahead of its readers, so its later headers are worth fetching early.
         __builtin_prefetch(&segment_.rings_[low].headers[(slot_ + 4) % slots]);
       }
       return true;
@@ -134,15 +153,19 @@ class ShmCollSegment::Round {
   }
 
  private:
+  bool has_space() const { return end_ <= segment_.finished_ + slots; }
+  std::size_t reserved_bytes() const {
+    return short_ ? sizeof(Header::data) : ((end_ - 1) % slots + 1 - slot_) * slot_size;
+  }
   Header& header(int rank) const { return segment_.rings_[rank].headers[slot_]; }
 
   ShmCollSegment& segment_;
   Call& call_;
   std::size_t total_;
   bool short_, kept_ = false;
-  std::uint64_t start_;
-  std::size_t slot_;
-  std::uint64_t end_;
+  std::uint64_t start_;  // The end of the round before.
+  std::size_t slot_;     // Where this round begins in a ring.
+  std::uint64_t end_;    // The number of the slot after its last.
 };
 
 }  // namespace vb::coll

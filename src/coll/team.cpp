@@ -1,0 +1,31 @@
+#include "coll/team.hpp"
+
+#include "base/error.hpp"
+#include "coll/creation_group.hpp"
+#include "mpi_types.h"
+#include "runtime/remote_jobs.hpp"
+#include "runtime/runtime.hpp"
+
+namespace vb::coll {
+
+void Call::report_mismatch() {
+  throw_mpi_error(
+      MPI_ERR_TRUNCATE,
+      "the ranks disagree about the amount of data; pass counts and datatypes that give the same size on "
+      "each");
+}
+
+netmod::Peer Exchange::process_of(int member) const {
+  return (*team_.call->creation)[team_.in_group(member)];
+}
+
+void Exchange::send_to_process(netmod::Peer peer, const Buffer& data) {
+  Batch::send(channel.vc(peer), team_.envelope(runtime::name_of(runtime::self(), peer)), data);
+}
+
+void Exchange::receive_from_process(netmod::Peer peer, const Buffer& data) {
+  expected_ += data.size;
+  Batch::receive(team_.envelope(runtime::name_of(peer, runtime::self())), data);
+}
+
+}  // namespace vb::coll
