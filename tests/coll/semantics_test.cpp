@@ -27,7 +27,7 @@ TEST(Semantics, NobodyLeavesABarrierBeforeAllHaveEntered) {
   }
 }
 
-// A root that has finished the reduction runs ahead, round all of its shared memory.
+// A root that has finished the reduction runs ahead, until it has used every slot of its shared memory.
 TEST(Semantics, ALongAllreduceIsNotOvertakenByABroadcast) {
   const Shared shared;
   std::vector<int> values(200'003), flood(600'000, -1);
@@ -120,7 +120,7 @@ TEST(Semantics, ARequestKeepsItsHandlesAndArrays) {
   EXPECT_EQ(result, sum_of_ranks());
 }
 
-// Of all magnitudes, so that any change in the order of additions shows.
+// The numbers have all magnitudes, so that any change in the order of additions shows.
 double awkward(int rank, int index) {
   return std::ldexp(std::sin(rank * 1000.0 + index), (rank * 7 + index) % 40);
 }
@@ -155,7 +155,7 @@ TEST(Semantics, ScansGiveTheSameBitsByEitherAlgorithm) {
       call(MPI_IN_PLACE, values.data(), 5000, MPI_DOUBLE, MPI_SUM, shared.comm);
       return values;
     };
-    EXPECT_EQ(by("shared"), by("doubling"));
+    EXPECT_EQ(by("shm"), by("recursive_doubling"));
   }
 }
 
@@ -177,7 +177,7 @@ TEST(Semantics, ReproducibleBitsAreThoseOfTheDocumentedTreeWhateverThePlacementA
   const Shared shared;
   Owned shuffled;
   OK(MPI_Comm_split(MPI_COMM_WORLD, 0, rank_in() * 7 % 5, &shuffled.comm));
-  for (const char* algorithm : {"auto", "shared", "direct", "doubling", "split"}) {
+  for (const char* algorithm : {"auto", "shm", "linear", "recursive_doubling", "rabenseifner"}) {
     const Override force("coll_allreduce", algorithm);
     for (MPI_Comm comm : {shared.comm, shuffled.comm})
       EXPECT_EQ(awkward_sum(comm, 100), expected) << algorithm;
@@ -214,7 +214,7 @@ TEST(EdgeCases, RanksDescribeABroadcastWithDifferentCountsAndTypes) {
   std::vector<long> expected(kind == 2 ? items / 3 * 5 : items, -1);
   for (long i = 0; i < items; ++i) expected[kind == 2 ? i / 3 * 5 + i % 3 : i] = 2 * i;
   const Shared shared;
-  for (const char* algorithm : {"auto", "tree", "split"}) {
+  for (const char* algorithm : {"auto", "binomial", "scatter_allgather"}) {
     const Override force("coll_bcast", algorithm);
     std::vector<long> data = rank_in() == root ? expected : std::vector<long>(expected.size(), -1);
     OK(MPI_Bcast(data.data(), kind == 2 ? 1 : kind == 0 ? items / 9 : items, type, root, shared.comm));
@@ -286,7 +286,7 @@ TEST(Errors, BadArgumentsGetTheirClassAndLeaveTheCommunicatorUsable) {
 TEST(Errors, ASizeThatDiffersIsReportedAndNothingIsWrittenPastTheBuffer) {
   const Shared shared;
   const bool odd_one = rank_in() > 0 && rank_in() == size_of() - 1;
-  for (const char* algorithm : {"auto", "tree"}) {
+  for (const char* algorithm : {"auto", "binomial"}) {
     const Override force("coll_bcast", algorithm);
     for (const int count : {1, 3}) {
       std::array<int, 4> data{};

@@ -52,7 +52,7 @@ TEST(SharedCopy, TheSettingDecidesForMessagesAndCollectives) {
     GTEST_SKIP();
   const Shared shared;
   std::vector<char> data(2 << 20);
-  for (const char* algorithm : {"shared", "tree"}) {
+  for (const char* algorithm : {"shm", "binomial"}) {
     for (const bool on : {true, false}) {
       const Override force("coll_bcast", algorithm), streaming("shm_streaming", on ? "on" : "off");
       OK(MPI_Bcast(data.data(), 2 << 20, MPI_CHAR, 0, shared.comm));  // The setting is read now and then.

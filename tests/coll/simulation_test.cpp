@@ -78,7 +78,7 @@ class Network : public netmod::Netmod {
   Peer ports_ = 0;
 };
 
-// The most bytes that one node sends to others.
+// `bytes` is the most that one node sends to others.
 struct Cost {
   int rounds;
   std::size_t bytes;
@@ -96,14 +96,14 @@ const auto noise = [] {
 }();
 
 // One rank, with vectors of one byte for each rank.
-struct Player : Task::Observer {
-  Player(Network& network, const comm::Group& group, int rank, const Nodes* nodes)
+struct SimulatedRank : Task::Observer {
+  SimulatedRank(Network& network, const comm::Group& group, int rank, const Nodes* nodes)
       : channel(1, group.size(), network, nullptr),
         call{&channel, &group, &group, 1, 0, rank, nodes},
         team(Team::of(call)),
         input(Buffer::raw(&noise[3 * static_cast<std::size_t>(rank)], group.size())),
         output(group.size()) {}
-  virtual ~Player() = default;
+  virtual ~SimulatedRank() = default;
   static std::uint8_t given(int rank, int index) { return noise[3 * rank + index]; }
   void task_ended(std::exception_ptr error) override { ended = !error && !call.mismatched; }
 
@@ -125,19 +125,21 @@ struct Player : Task::Observer {
 using Result = int (*)(int rank, int ranks, int index);
 int sum_below(int ranks, int index) {
   int sum = 0;
-  for (int rank = 0; rank < ranks; ++rank) sum += Player::given(rank, index);
+  for (int rank = 0; rank < ranks; ++rank) sum += SimulatedRank::given(rank, index);
   return sum % 256;
 }
 constexpr Result anything = [](int, int, int) { return -1; };
 constexpr Result roots_vector = [](int rank, int, int i) -> int {
-  return rank == 0 ? -1 : Player::given(0, i);
+  return rank == 0 ? -1 : SimulatedRank::given(0, i);
 };
-constexpr Result first_bytes = [](int, int, int i) -> int { return Player::given(i, 0); };
+constexpr Result first_bytes = [](int, int, int i) -> int { return SimulatedRank::given(i, 0); };
 constexpr Result first_bytes_at_root = [](int rank, int, int i) {
   return rank == 0 ? first_bytes(0, 0, i) : -1;
 };
-constexpr Result own_byte = [](int rank, int, int i) -> int { return i == 0 ? Player::given(0, rank) : -1; };
-constexpr Result transposed = [](int rank, int, int i) -> int { return Player::given(i, rank); };
+constexpr Result own_byte = [](int rank, int, int i) -> int {
+  return i == 0 ? SimulatedRank::given(0, rank) : -1;
+};
+constexpr Result transposed = [](int rank, int, int i) -> int { return SimulatedRank::given(i, rank); };
 constexpr Result sums = [](int, int ranks, int i) { return sum_below(ranks, i); };
 constexpr Result sums_at_root = [](int rank, int ranks, int i) {
   return rank == 0 ? sum_below(ranks, i) : -1;
@@ -145,41 +147,42 @@ constexpr Result sums_at_root = [](int rank, int ranks, int i) {
 constexpr Result own_sum = [](int rank, int ranks, int i) { return i == 0 ? sum_below(ranks, rank) : -1; };
 constexpr Result prefix_sums = [](int rank, int, int i) { return sum_below(rank + 1, i); };
 
-Cost simulate(int ranks, int per_node, Task (*start)(const Player&), Result result) {
+Cost simulate(int ranks, int per_node, Task (*start)(const SimulatedRank&), Result result) {
   Network network;
   const comm::Group group(0, 1, ranks);
   const Nodes nodes(ranks, [&](int rank) { return rank / per_node; });
-  std::deque<Player> players;
-  for (int rank = 0; rank < ranks; ++rank) players.emplace_back(network, group, rank, &nodes);
-  for (Player& player : players) start(player).start(&player);
+  std::deque<SimulatedRank> simulated;
+  for (int rank = 0; rank < ranks; ++rank) simulated.emplace_back(network, group, rank, &nodes);
+  for (SimulatedRank& one : simulated) start(one).start(&one);
 
   int rounds = 0;
   std::vector<std::size_t> sent(nodes.count());
   for (;; ++rounds) {
-    for (Player& player : players) {
-      while (player.channel.has_work()) player.channel.poll();
+    for (SimulatedRank& one : simulated) {
+      while (one.channel.has_work()) one.channel.poll();
     }
     if (network.in_flight.empty()) break;
     for (const Packet& packet : std::exchange(network.in_flight, {})) {
       if (packet.from / per_node != packet.to / per_node)
         sent[packet.from / per_node] += packet.payload.size();
-      runtime::Channel& channel = players[packet.to].channel;
+      runtime::Channel& channel = simulated[packet.to].channel;
       channel.handlers[packet.type](channel, packet.from, packet.header, packet.payload);
     }
   }
-  EXPECT_TRUE(std::all_of(players.begin(), players.end(), [](const Player& player) { return player.ended; }));
+  EXPECT_TRUE(
+      std::all_of(simulated.begin(), simulated.end(), [](const SimulatedRank& one) { return one.ended; }));
   for (int rank = 0; rank < ranks; rank += ranks / 15) {
     for (int i = 0; i < ranks; i += ranks / 15) {
       const int expected = result(rank, ranks, i);
-      EXPECT_TRUE(expected < 0 || players[rank].output[i] == expected) << "rank " << rank << ", byte " << i;
+      EXPECT_TRUE(expected < 0 || simulated[rank].output[i] == expected) << "rank " << rank << ", byte " << i;
     }
   }
   return {rounds, *std::max_element(sent.begin(), sent.end())};
 }
 
-#define COSTS(ranks, per_node, task, result, rounds, bytes)                     \
-  EXPECT_EQ(simulate(                                                           \
-                ranks, per_node, [](const Player& r) { return task; }, result), \
+#define COSTS(ranks, per_node, task, result, rounds, bytes)                            \
+  EXPECT_EQ(simulate(                                                                  \
+                ranks, per_node, [](const SimulatedRank& r) { return task; }, result), \
             (Cost{rounds, bytes}))
 
 constexpr int p = 4096, log_p = 12;
@@ -220,9 +223,10 @@ TEST(Simulation, NodesOf64) {
   COSTS(p, 64, allgather(r.team, r.in()[0], r.out()), first_bytes, 6 + 6 + 6, n - 64);
 }
 
-TEST(Simulation, SplitBroadcast) {
+TEST(Simulation, ScatterAllgatherBroadcast) {
   const Cost cost = simulate(
-      p, 1, [](const Player& r) { return bcast_scatter_allgather(r.team, r.bcast_data(), 0); }, roots_vector);
+      p, 1, [](const SimulatedRank& r) { return bcast_scatter_allgather(r.team, r.bcast_data(), 0); },
+      roots_vector);
   EXPECT_LE(cost.rounds, 2 * log_p);
   EXPECT_LE(cost.bytes, 2 * n);
 }

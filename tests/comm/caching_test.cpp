@@ -23,7 +23,7 @@ int note_delete(H /*object*/, int /*keyval*/, void* value, void* state) {
   return log.delete_result;
 }
 
-// Null if it is not set.
+// Returns null if the attribute is not set.
 template <class H>
 void* attribute(int (*get)(H, int, void*, int*), std::type_identity_t<H> object, int keyval) {
   void* value = nullptr;

@@ -49,7 +49,7 @@ TEST(Group, SetOperationsMatchPlainLists) {
   }
 }
 
-// As a list it would take gigabytes.
+// A list of its members would take gigabytes.
 TEST(Group, RangeOfAStridedGroupStaysStrided) {
   const Group huge(0, 1, 2'000'000'000);
   const int range[1][3] = {{1'999'999'999, 0, -3}};

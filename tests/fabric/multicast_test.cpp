@@ -16,7 +16,7 @@ std::uint64_t on_all(std::uint64_t mine) {
   return mine;
 }
 
-// Collective.
+// All ranks must call this.
 class Faults {
  public:
   explicit Faults(std::string_view damage, std::string_view disorder = "") {

@@ -34,7 +34,7 @@ void check_allreduce(MPI_Datatype type, MPI_Op op, int count = 5, MPI_Comm comm 
   EXPECT_TRUE(mine == expected);
 }
 
-// Four operations.
+// Runs four operations that UCC can take.
 void check_each_kind(MPI_Comm comm = MPI_COMM_WORLD) {
   OK(MPI_Barrier(comm));
   check_bcast(comm, 100, size_of() - 1, true);
@@ -114,7 +114,7 @@ TEST(Ucc, IsNotOfferedWhatItShouldNotDo) {
   set("coll_reproducible", "on");
   check_allreduce<double>(MPI_DOUBLE, MPI_SUM);
   set("coll_reproducible", "off");
-  set("coll_allreduce", "doubling");
+  set("coll_allreduce", "recursive_doubling");
   check_allreduce<double>(MPI_DOUBLE, MPI_SUM);
   set("coll_allreduce", "auto");
   counts.expect(0, 0);
@@ -184,7 +184,7 @@ TEST(Fallback, AutoWantsASwitch) {
   set("ucc", "auto");
   for (int round = 0; round < 1100; ++round) OK(MPI_Barrier(MPI_COMM_WORLD));
   expect_no_ucc();
-  // The argument counts only if the barriers have not loaded it.
+  // The argument matters only if the barriers have not loaded UCC already.
   EXPECT_EQ(is_leader() ? vb::coll::offload::ucc::Library::get(false).problem : "it was built without SHARP",
             "it was built without SHARP");
 }
