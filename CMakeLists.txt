@@ -1,8 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(Verbena VERSION 0.1.0 LANGUAGES C CXX Fortran)
 
-find_package(GTest QUIET)
-option(BUILD_TESTING "Build the tests" ${GTest_FOUND})
+option(BUILD_TESTING "Build the tests, which need GoogleTest" OFF)
 option(WERROR "Treat compiler warnings as errors" OFF)
 option(ASSERTIONS "Check the library's own invariants, which is slower" OFF)
 set(SANITIZE "" CACHE STRING "Sanitizers to build with, such as thread or address,undefined")
@@ -44,8 +43,13 @@ include(cmake/library.cmake)
 add_subdirectory(src/fortran)
 add_subdirectory(src/mpich_abi)
 add_subdirectory(src/tools)
+target_precompile_headers(mpiexec PRIVATE ${common_headers})
 add_subdirectory(bench)
 add_subdirectory(packaging)
+
+# All that it takes to compile and run a C program. As one target, Make builds its parts side by side.
+add_custom_target(minimal)
+add_dependencies(minimal mpi_abi mpiexec)
 
 if(BUILD_TESTING)
   enable_testing()
