@@ -28,9 +28,42 @@ set(least_device VERBENA_VERBS_MAX_INLINE=0 VERBENA_VERBS_MAX_SEGMENTS=1 VERBENA
                  VERBENA_VERBS_ATOMICS=off VERBENA_VERBS_QUEUE_DEPTH=2 VERBENA_VERBS_RECEIVE_BUFFERS=8
                  VERBENA_VERBS_SEND_BUFFERS=2)
 
-# The programs of the tests labelled "threads" or "memory", which are all that a sanitizer's build needs.
+# The programs of the tests labelled "threads", "memory" or "release", which are all that those stages build.
 add_custom_target(threads_tests)
 add_custom_target(memory_tests)
+add_custom_target(release_tests)
+
+# With no argument, scripts/test runs the host's tests that are not labelled "slow", and the lab's tests that are
+# labelled "smoke". These patterns give the labels; each must match the start of a test's name.
+set(slow_tests coll.simulation fortran.kinds project.install pt2pt.large soak tools.bench
+               # These start a Slurm cluster.
+               session.slurm tools.allocation tools.containers.slurm tools.launchers.slurm tools.slurm
+               # These need UCC, MPICH or prterun from conda-forge.
+               [a-z]+.ucc mpich_abi tools.containers.mpiexec tools.launchers.others ucx.newer)
+set(smoke_tests coll.verbs pt2pt.verbs.2 rma.verbs.2 tools.log_verbs)
+list(JOIN slow_tests | slow_tests)
+list(JOIN smoke_tests | smoke_tests)
+
+function(label_test name labels)
+  if(lab IN_LIST labels AND name MATCHES "^(${smoke_tests})")
+    list(APPEND labels smoke)
+  elseif(NOT lab IN_LIST labels AND name MATCHES "^(${slow_tests})")
+    list(APPEND labels slow)
+  endif()
+  set_tests_properties(${name} PROPERTIES LABELS "${labels}")
+endfunction()
+
+# The short tests on the host record which procedures they call, for project.coverage.
+set(call_record_file ${CMAKE_CURRENT_BINARY_DIR}/calls.txt)
+function(record_calls name program)
+  get_test_property(${name} LABELS labels)
+  if(SANITIZE OR lab IN_LIST labels OR slow IN_LIST labels)
+    return()
+  endif()
+  target_link_libraries(${program} PRIVATE call_record)
+  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT TEST_CALLS=${call_record_file})
+  set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED empty_call_record FIXTURES_SETUP full_call_record)
+endfunction()
 
 # verbena_test(NAME PROGRAM target RANKS n... [FILTER pattern | ARGUMENTS word...] [ENV VAR=value...]
 #              [LABELS label...] [LAB [LOSSY]])
@@ -65,8 +98,9 @@ function(verbena_test name)
   endforeach()
   foreach(ranks IN LISTS arg_RANKS)
     add_test(NAME ${name}.${ranks} COMMAND ${launcher} -n ${ranks} ${command})
-    set_tests_properties(${name}.${ranks} PROPERTIES TIMEOUT 300 ENVIRONMENT "${arg_ENV}" LABELS "${arg_LABELS}"
-                         RUN_SERIAL ${arg_LOSSY})
+    set_tests_properties(${name}.${ranks} PROPERTIES TIMEOUT 300 ENVIRONMENT "${arg_ENV}" RUN_SERIAL ${arg_LOSSY})
+    label_test(${name}.${ranks} "${arg_LABELS}")
+    record_calls(${name}.${ranks} ${arg_PROGRAM})
     if(arg_LAB OR ranks EQUAL 1 OR arg_ENV MATCHES "VERBENA_NETMOD|VERBENA_UCX")
       continue()
     endif()
@@ -90,7 +124,8 @@ function(verbena_command_test name case)
   endif()
   add_test(NAME ${name} COMMAND ${arg_WRAPPER} ${Python3_EXECUTABLE} -B -m unittest ${case})
   list(APPEND arg_ENV BUILD=${PROJECT_BINARY_DIR} PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}:${PROJECT_SOURCE_DIR}/tests/support)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT "${arg_ENV}" LABELS "${arg_LABELS}")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT "${arg_ENV}")
+  label_test(${name} "${arg_LABELS}")
 endfunction()
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)

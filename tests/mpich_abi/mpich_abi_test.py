@@ -16,7 +16,7 @@ HALO = SOURCE / "examples/halo.c"
 class BuiltForMpich(CommandTest):
     def setUp(self) -> None:
         if not (MPICH / "include/mpi.h").exists():
-            self.skipTest("no MPICH; scripts/test installs it if micromamba is there")
+            self.fail("no MPICH; `scripts/test host` installs it with micromamba")
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
         self.scratch = Path(folder.name)

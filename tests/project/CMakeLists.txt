@@ -1,7 +1,29 @@
 verbena_command_test(project.layers layers_test)
 verbena_command_test(project.released released_test)
-verbena_command_test(project.coverage coverage_test)
+verbena_command_test(project.index coverage_test.Index)
 verbena_command_test(project.install install_test ENV CMAKE=${CMAKE_COMMAND})
+verbena_command_test(project.assertions build_options_test.Assertions ENV ASSERTIONS=$<BOOL:${ASSERTIONS}> LABELS release)
+verbena_command_test(project.defaults build_options_test.Defaults ENV CMAKE=${CMAKE_COMMAND} LABELS slow)
+add_dependencies(release_tests verbena)
+
+# A program that links call_record has its calls of MPI_ names wrapped by the linker, so the library is unchanged.
+set(wrap_options ${CMAKE_CURRENT_BINARY_DIR}/wrap_options)
+add_custom_command(
+  OUTPUT call_wrappers.c ${wrap_options}
+  COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/call_wrappers.py ${PROJECT_BINARY_DIR}/include
+          call_wrappers.c ${wrap_options}
+  DEPENDS call_wrappers.py generated ${PROJECT_BINARY_DIR}/generated.stamp
+  VERBATIM)
+add_library(call_record STATIC call_record.c ${CMAKE_CURRENT_BINARY_DIR}/call_wrappers.c)
+target_include_directories(call_record PRIVATE ${PROJECT_BINARY_DIR}/include)
+target_compile_options(call_record PRIVATE -O0 -Wno-deprecated-declarations)
+target_link_options(call_record INTERFACE LINKER:@${wrap_options})
+if(NOT SANITIZE)
+  add_test(NAME project.empty_call_record COMMAND ${CMAKE_COMMAND} -E rm -f ${call_record_file})
+  set_tests_properties(project.empty_call_record PROPERTIES FIXTURES_SETUP empty_call_record)
+  verbena_command_test(project.coverage coverage_test.Calls ENV TEST_CALLS=${call_record_file})
+  set_tests_properties(project.coverage PROPERTIES FIXTURES_REQUIRED full_call_record)
+endif()
 
 add_library(thrower_standard STATIC thrower.cpp)
 target_include_directories(thrower_standard PRIVATE ${PROJECT_BINARY_DIR}/include)

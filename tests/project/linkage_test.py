@@ -51,8 +51,7 @@ class Linkage(CommandTest):
 
     def test_the_ucx_that_a_path_names_is_not_mixed_with_the_program_s(self) -> None:
         ucx = self.output("cc", "-print-file-name=libucp.so.0").strip()
-        if "/" not in ucx:
-            self.skipTest("UCX is not installed")
+        self.assertIn("/", ucx, "no UCX; `scripts/packages build` installs it")
         for name in "libucm.so.0", "libucs.so.0", "libuct.so.0":
             self.run_command("cc", "-shared", "-xc", "-", "-o", self.scratch / name, f"-Wl,-soname,{name}")
         program = self.scratch / "program"

@@ -21,6 +21,7 @@ verbena_test(session.departure.verbs PROGRAM lifetime_test RANKS 2 FILTER Depart
              ENV ${throttling} VERBENA_VERBS_ACK_TIMEOUT=15 LAB)
 verbena_command_test(session.slurm slurm_end_test WRAPPER ${PROJECT_SOURCE_DIR}/scripts/minislurm --nodes 3 --)
 add_test(NAME session.fatal COMMAND lifetime_test --gtest_filter=FatalDeathTest.*)
+record_calls(session.fatal lifetime_test)
 
 verbena_test_program(processes_test processes_test.cpp)
 # Spawning looks for mpiexec beside the library's folder, which here is the program's.

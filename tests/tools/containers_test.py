@@ -71,8 +71,7 @@ class Mpiexec(ContainerTest):
         self.expect_shared(MPIEXEC, *NOTHING_IN_COMMON, NEIGHBOURS, ":", NEIGHBOURS, ":", *APPTAINER, NEIGHBOURS)
 
     def test_hydra(self) -> None:
-        if not HYDRA.exists():
-            self.skipTest("no Hydra; scripts/test installs it if micromamba is there")
+        self.assertTrue(HYDRA.exists(), "no Hydra; `scripts/test host` installs it with micromamba")
         hydra = HYDRA, "-launcher", "fork", "-iface", "lo", "-n", 3
         self.expect_shared(*hydra, *DOCKER, NEIGHBOURS)
         self.expect_shared(*hydra, "-pmi-port", *APPTAINER, NEIGHBOURS)

@@ -1,4 +1,4 @@
-"""The short paths to the adapter stay short. Needs the lab."""
+"""The short paths to the adapter stay short. Needs the lab, and a build without assertions."""
 
 from commands import BUILD, MPIEXEC, SOURCE, CommandTest, environment
 

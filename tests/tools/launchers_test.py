@@ -99,8 +99,7 @@ class Slurm(LauncherTest):
 
 class Others(LauncherTest):
     def launcher(self, path: str, *options: str) -> tuple[object, ...]:
-        if not (PEERS / path).exists():
-            self.skipTest(f"no {path}; scripts/test installs it if micromamba is there")
+        self.assertTrue((PEERS / path).exists(), f"no {path}; `scripts/test host` installs it with micromamba")
         return PEERS / path, *options
 
     def expect_all(self, *launcher: object) -> None:

@@ -9,6 +9,10 @@ from commands import BUILD, MPIEXEC, SOURCE, CommandTest, environment
 
 FOOTPRINT = BUILD / "tests/tools/footprint"
 MIB = 1024
+# The most bytes for each rank, by the kinds of objects.c. A duplicate and an allreduce keep nothing for each rank, and
+# their limit is below one int. The others' limits are a little above what they take.
+BYTES_FOR_EACH_RANK = {"duplicate": 3, "shuffled": 11, "shuffled_after_allreduce": 34, "window": 76,
+                       "window_after_puts": 390, "iallreduce": 3, "ialltoall": 7}
 
 
 def first_rank_of(size: int, **variables: str) -> tuple[Counter[str], int, str]:
@@ -73,6 +77,29 @@ class Host(ScaleTest):
                 self.assertIn("Permission denied", self.complaint("head", "-c1", segment, user=65534, group=65534))
             finally:
                 job.terminate()
+
+
+class Objects(CommandTest):
+    """What a communicator, a window and a collective in progress keep for each of their ranks."""
+
+    def heap_of(self, kind: str, ranks: int) -> int:
+        nodes_of_four = ",".join(str(rank // 4) for rank in range(ranks))
+        # glibc counts the free blocks in its per-thread cache as in use.
+        variables = environment(VERBENA_NETMOD="shm", VERBENA_NODE_SPLIT=nodes_of_four,
+                                GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
+        return int(self.output(MPIEXEC, "-n", ranks, BUILD / "tests/tools/objects", kind, env=variables))
+
+    def bytes_for_each_rank(self, kind: str) -> float:
+        # The same algorithms are chosen at both sizes.
+        small, large = self.heap_of(kind, 20), self.heap_of(kind, 40)
+        self.assertGreater(small, 0)
+        print(f"{kind}: {small} bytes at 20 ranks, {large} at 40, so {(large - small) / 20} for each rank")
+        return (large - small) / 20
+
+    def test_bytes_for_each_rank(self) -> None:
+        for kind, limit in BYTES_FOR_EACH_RANK.items():
+            # Messages that happen to arrive early enlarge a pool in one run. A table that has grown shows in all.
+            self.assertTrue(any(self.bytes_for_each_rank(kind) <= limit for _ in range(3)), f"{kind} exceeds {limit}")
 
 
 class Verbs(ScaleTest):
