@@ -14,7 +14,7 @@ foreach(alias mpicxx=mpicc mpifort=mpicc mpif77=mpicc mpif90=mpicc mpirun=mpiexe
   file(CREATE_LINK ${page} ${CMAKE_CURRENT_BINARY_DIR}/${link} SYMBOLIC)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${link} DESTINATION share/man/man1)
 endforeach()
-install(FILES ../LICENSE ../README.md DESTINATION share/doc/verbena)
+install(FILES ../LICENSE ../README.md ../CONTRIBUTING.md DESTINATION share/doc/verbena)
 install(DIRECTORY ../docs ../examples DESTINATION share/doc/verbena)
 
 set(CPACK_GENERATOR DEB TGZ)
