@@ -16,28 +16,28 @@ using rma::TargetDesc;
 using rma::Window;
 
 template <class Action>
-[[gnu::always_inline]] inline void issue(Window& window, const TargetDesc& side, std::size_t size,
+[[gnu::always_inline]] inline void issue(Window& window, const TargetDesc& desc, std::size_t size,
                                          std::size_t unit, const Action& action, MPI_Request* request) {
-  const bool real = is_target(side.rank, window);
+  const bool real = is_target(desc.rank, window);
   if (request != nullptr) {
     *request = AnyHandle{
-        (real ? rma::request_access(window, side, size, unit, action) : pt2pt::finished_request()).handle()};
+        (real ? rma::request_access(window, desc, size, unit, action) : pt2pt::finished_request()).handle()};
   } else if (real) {
-    rma::access(window, side, size, unit, action);
+    rma::access(window, desc, size, unit, action);
   }
 }
 
-[[gnu::always_inline]] inline std::size_t size_of(const TargetDesc& side) {
+[[gnu::always_inline]] inline std::size_t size_of(const TargetDesc& desc) {
   Count size = 0;
-  if (!side.type.committed || __builtin_mul_overflow(side.count, side.type.size, &size)) [[unlikely]]
-    reject_buffer(nullptr, side.count, side.type, "the target's data");
+  if (!desc.type.committed || __builtin_mul_overflow(desc.count, desc.type.size, &size)) [[unlikely]]
+    reject_buffer(nullptr, desc.count, desc.type, "the target's data");
   return static_cast<std::size_t>(size);
 }
 
 // As with a send and a receive, the destination may be the longer.
-[[gnu::always_inline]] inline void check_fits(std::size_t size, std::size_t room, const TargetDesc& side,
+[[gnu::always_inline]] inline void check_fits(std::size_t size, std::size_t room, const TargetDesc& desc,
                                               const char* destination) {
-  if (size > room && side.rank != MPI_PROC_NULL) [[unlikely]] {
+  if (size > room && desc.rank != MPI_PROC_NULL) [[unlikely]] {
     throw_mpi_error(MPI_ERR_TRUNCATE,
                     "{} bytes would move, but the {} count and datatype hold {}; make the two sides match",
                     size, destination, room);
@@ -46,17 +46,17 @@ template <class Action>
 
 [[gnu::always_inline]] inline void put(const Buffer& origin, int rank, Count displacement, Count count,
                                        const Datatype& type, Window& window, MPI_Request* request = nullptr) {
-  const TargetDesc side{rank, displacement, count, type};
-  check_fits(origin.size, size_of(side), side, "target");
-  issue(window, side, origin.size, 1, rma::Put{origin}, request);
+  const TargetDesc desc{rank, displacement, count, type};
+  check_fits(origin.size, size_of(desc), desc, "target");
+  issue(window, desc, origin.size, 1, rma::Put{origin}, request);
 }
 
 [[gnu::always_inline]] inline void get(const Buffer& origin, int rank, Count displacement, Count count,
                                        const Datatype& type, Window& window, MPI_Request* request = nullptr) {
-  const TargetDesc side{rank, displacement, count, type};
-  const std::size_t size = size_of(side);
-  check_fits(size, origin.size, side, "origin");
-  issue(window, side, size, 1, rma::Get{origin}, request);
+  const TargetDesc desc{rank, displacement, count, type};
+  const std::size_t size = size_of(desc);
+  check_fits(size, origin.size, desc, "origin");
+  issue(window, desc, size, 1, rma::Get{origin}, request);
 }
 
 [[gnu::always_inline]] inline rma::AccOp acc_op_for(const Op& op, const Datatype& type) {
@@ -66,22 +66,23 @@ template <class Action>
   }
   const rma::AccOp acc_op{type.basic, op.operation};
   const dtype::Element element = type.basic->element;
-  const bool counts = op.operation == Operation::sum && element >= dtype::Element::signed_integer &&
-                      element <= dtype::Element::fortran_integer;
-  if (!counts && !acc_op.reads_only() && acc_op.kernel() == nullptr) [[unlikely]] {
+  const bool integer_sum = op.operation == Operation::sum && element >= dtype::Element::signed_integer &&
+                           element <= dtype::Element::fortran_integer;
+  if (!integer_sum && !acc_op.reads_only() && acc_op.kernel() == nullptr) [[unlikely]] {
     throw_mpi_error(MPI_ERR_OP, "{} cannot accumulate {}; use a predefined operation that is defined on it",
                     op.name, std::string_view(type.basic->name));
   }
   return acc_op;
 }
 
-// The origin's or the result's data, whose elements must be those of the target. MPI_PROC_NULL needs none.
-Buffer elements(const void* address, Count count, const Datatype& type, const TargetDesc& side,
+// Returns the origin's or the result's data, whose elements must be those of the target. MPI_PROC_NULL needs
+// none.
+Buffer elements(const void* address, Count count, const Datatype& type, const TargetDesc& desc,
                 const char* name) {
   const Buffer data =
-      checked_data(address, side.rank == MPI_PROC_NULL ? std::min<Count>(count, 0) : count, type, name);
+      checked_data(address, desc.rank == MPI_PROC_NULL ? std::min<Count>(count, 0) : count, type, name);
   const Datatype* mine = type.basic;
-  const Datatype* theirs = side.type.basic;
+  const Datatype* theirs = desc.type.basic;
   if (data.size != 0 && mine != theirs && theirs != nullptr &&
       (mine == nullptr || mine->size != theirs->size || mine->pair_value != theirs->pair_value ||
        (mine->element != theirs->element && !(rma::is_integer(*mine) && rma::is_integer(*theirs))))) {
@@ -93,14 +94,14 @@ Buffer elements(const void* address, Count count, const Datatype& type, const Ta
   return data;
 }
 
-// The first `size` bytes of `side`. Where no element is combined, any operation fits.
-void update(Window& window, const TargetDesc& side, std::size_t size, const Op& op, Buffer operands,
+// Accumulates into the first `size` bytes of `desc`. If no element is combined, any operation is accepted.
+void update(Window& window, const TargetDesc& desc, std::size_t size, const Op& op, Buffer operands,
             Buffer old, MPI_Request* request) {
-  if (size == 0 || side.rank == MPI_PROC_NULL) return issue(window, side, 0, 1, rma::Accumulate{}, request);
-  const bool only_fetches = operands.size == 0 && side.type.basic != nullptr;
+  if (size == 0 || desc.rank == MPI_PROC_NULL) return issue(window, desc, 0, 1, rma::Accumulate{}, request);
+  const bool only_fetches = operands.size == 0 && desc.type.basic != nullptr;
   const rma::AccOp acc_op =
-      only_fetches ? rma::AccOp{side.type.basic, Operation::no_op} : acc_op_for(op, side.type);
-  issue(window, side, size, acc_op.width(), rma::Accumulate{{acc_op, operands, old}}, request);
+      only_fetches ? rma::AccOp{desc.type.basic, Operation::no_op} : acc_op_for(op, desc.type);
+  issue(window, desc, size, acc_op.width(), rma::Accumulate{{acc_op, operands, old}}, request);
 }
 
 void accumulate(const void* origin, Count origin_count, const Datatype& origin_type, int rank,
@@ -110,31 +111,32 @@ void accumulate(const void* origin, Count origin_count, const Datatype& origin_t
     throw_mpi_error(MPI_ERR_OP,
                     "MPI_NO_OP is only for calls that fetch; use MPI_Get_accumulate or MPI_Fetch_and_op");
   }
-  const TargetDesc side{rank, displacement, count, type};
-  const Buffer operands = elements(origin, origin_count, origin_type, side, "origin_addr");
-  check_fits(operands.size, size_of(side), side, "target");
-  update(window, side, operands.size, op, operands, {}, request);
+  const TargetDesc desc{rank, displacement, count, type};
+  const Buffer operands = elements(origin, origin_count, origin_type, desc, "origin_addr");
+  check_fits(operands.size, size_of(desc), desc, "target");
+  update(window, desc, operands.size, op, operands, {}, request);
 }
 
 void get_accumulate(const void* origin, Count origin_count, MPI_Datatype origin_type, void* result,
                     Count result_count, const Datatype& result_type, int rank, Count displacement,
                     Count count, const Datatype& type, const Op& op, Window& window,
                     MPI_Request* request = nullptr) {
-  const TargetDesc side{rank, displacement, count, type};
-  const std::size_t size = size_of(side);
-  Buffer old = elements(result, result_count, result_type, side, "result_addr");
-  check_fits(size, old.size, side, "result");
+  const TargetDesc desc{rank, displacement, count, type};
+  const std::size_t size = size_of(desc);
+  Buffer old = elements(result, result_count, result_type, desc, "result_addr");
+  check_fits(size, old.size, desc, "result");
   old.size = size;
   Buffer operands;
   if (op.operation != Operation::no_op) {
     operands =
-        elements(origin, origin_count, object<Datatype>(origin_type, "origin_datatype"), side, "origin_addr");
-    check_fits(operands.size, size, side, "target");
+        elements(origin, origin_count, object<Datatype>(origin_type, "origin_datatype"), desc, "origin_addr");
+    check_fits(operands.size, size, desc, "target");
   }
-  update(window, side, size, op, operands, old, request);
+  update(window, desc, size, op, operands, old, request);
 }
 
-// The first element of a Fortran section serves, if it is in one piece.
+// The address of an element that is not given as plain memory. For a Fortran section that is its first
+// element, which must be contiguous.
 [[gnu::cold]] void* unusual_element(const void* address, const Datatype& type, const char* name) {
   iovec run{};
   checked_data(address, 1, type, name).iov(0, {&run, 1});
@@ -148,7 +150,8 @@ template <class Void>
     address = unusual_element(address, type, name);
 }
 
-// An atomic operation on MPI_PROC_NULL, whose buffers may be null and whose operation need not fit the type.
+// Finishes an atomic operation on MPI_PROC_NULL, whose buffers may be null and whose operation need not fit
+// the type.
 void skip(MPI_Request* request) {
   if (request != nullptr) *request = AnyHandle{pt2pt::finished_request().handle()};
 }

@@ -47,6 +47,7 @@ void win_free(MPI_Win& win) {
   auto& window = object<Window>(win, "win");
   window.epochs.check_none_open();
   comm::delete_attributes(window);
+  // The call that ended an epoch has reported its failures. They do not keep the window from being freed.
   window.epochs.quiesce();
   revoke<Window>(win, "win");
 }
@@ -70,10 +71,10 @@ void win_shared_query(Window& window, int rank, MPI_Aint& size, Count& unit, voi
                     "a dynamic window has no memory to query; use MPI_Win_allocate_shared");
   }
   is_target(rank, window);
-  const Window::Share share = window.share_of(rank);
-  size = share.size;
-  unit = share.unit;
-  base = share.base;
+  const Window::MappedMemory memory = window.shared_query(rank);
+  size = memory.size;
+  unit = memory.unit;
+  base = memory.base;
 }
 
 void win_get_group(Window& window, MPI_Group& group) { group = grant(*window.targets.comm->group); }
@@ -113,9 +114,8 @@ void win_lock(int lock_type, int rank, int assertion, Window& window) {
     throw_mpi_error(MPI_ERR_LOCKTYPE, "lock_type is {}; pass MPI_LOCK_EXCLUSIVE or MPI_LOCK_SHARED",
                     lock_type);
   }
-  const auto hold =
-      lock_type == MPI_LOCK_SHARED ? rma::Target::LockType::shared : rma::Target::LockType::exclusive;
-  if (is_target(rank, window)) window.epochs.lock(rank, hold, checked(assertion));
+  const auto type = lock_type == MPI_LOCK_SHARED ? rma::LockType::shared : rma::LockType::exclusive;
+  if (is_target(rank, window)) window.epochs.lock(rank, type, checked(assertion));
 }
 
 void win_unlock(int rank, Window& window) {

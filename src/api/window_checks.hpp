@@ -1,4 +1,4 @@
-// What the one-sided areas check alike.
+// The checks that one_sided.cpp and window.cpp share.
 #pragma once
 
 #include "api/checks.hpp"
@@ -6,7 +6,7 @@
 
 namespace vb::api {
 
-// False for MPI_PROC_NULL.
+// False for MPI_PROC_NULL. Throws for any other rank that is not in the window.
 inline bool is_target(int rank, const rma::Window& window) {
   if (window.has_rank(rank)) [[likely]]
     return true;

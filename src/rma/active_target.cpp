@@ -1,5 +1,7 @@
 // Fence, and post, start, complete and wait. Origins complete their operations at the target themselves, so
-// all that a target needs to hear is that they have: by a barrier, or by an empty message from each.
+// a target only has to learn that they have done so: by a barrier, or by an empty message from each.
+#include <exception>
+
 #include "base/error.hpp"
 #include "coll/collectives.hpp"
 #include "coll/launch.hpp"
@@ -13,14 +15,14 @@ namespace {
 enum Notice { posted, completed };
 
 // A window has at most one notice of each kind on its way to a rank, so notices need no flow control.
-void tell(comm::Comm& comm, const std::vector<int>& ranks, Notice notice) {
+void send_notices(comm::Comm& comm, const std::vector<int>& ranks, Notice notice) {
   for (const int rank : ranks) {
     const Guard guard = comm.channel->guard();
     protocol::notify(comm.vc(rank), {comm.context, comm.rank, notice});
   }
-  // The application may now compute for long, so the notices should have left. But MPI_Win_post must not
-  // block on a rank that leaves the application's messages in its queue; whatever completes those will also
-  // send the notice.
+  // The application may compute for long after this call, so it waits until the notices have left. But
+  // MPI_Win_post must not block on a rank that is not taking the application's messages. The call that
+  // completes those messages will also send the notice.
   for (const int rank : ranks) {
     runtime::wait_until(*comm.channel, [&] {
       const Guard guard = comm.channel->guard();
@@ -31,22 +33,30 @@ void tell(comm::Comm& comm, const std::vector<int>& ranks, Notice notice) {
   }
 }
 
-runtime::Task hear(comm::Comm& comm, std::vector<int> ranks, Notice notice) {
+runtime::Task receive_notices(comm::Comm& comm, std::vector<int> ranks, Notice notice) {
   pt2pt::Batch batch(*comm.channel);
   for (const int rank : ranks) batch.receive({comm.context, rank, notice}, {});
   co_await batch;
 }
 
-template <class Then>
-runtime::Task in_order(runtime::Task first, runtime::Task second, Then then) {
-  co_await first;
-  co_await second;
-  then();
+// The other ranks wait in the barrier, so a flush that fails is reported only after it.
+template <class OpenNext>
+runtime::Task run_fence(runtime::Task flush, runtime::Task barrier, OpenNext open_next) {
+  std::exception_ptr error;
+  try {
+    co_await flush;
+  } catch (...) {
+    error = std::current_exception();
+  }
+  co_await barrier;
+  open_next();
+  if (error) std::rethrow_exception(error);
 }
 
 }  // namespace
 
-// False if the fence neither ends an epoch nor opens one, which all ranks must then assert.
+// False if the assertion says that the fence neither ends an epoch nor opens one. All ranks must assert that
+// together, so they all skip the barrier.
 bool Epochs::begin_fence(int assertion) {
   const Guard guard(lock_);
   if (epoch() > Epoch::fence) reject("end it before a fence");
@@ -64,8 +74,9 @@ bool Epochs::begin_fence(int assertion) {
 
 void Epochs::fence(int assertion) {
   if (!begin_fence(assertion)) return;
-  quiesce();
+  const netmod::Status status = quiesce();
   epoch_.store((assertion & MPI_MODE_NOSUCCEED) != 0 ? Epoch::none : Epoch::fence, std::memory_order_relaxed);
+  check(status);
 }
 
 pt2pt::Request& Epochs::start_fence(int assertion) {
@@ -79,13 +90,14 @@ pt2pt::Request& Epochs::start_fence(int assertion) {
   };
   return pt2pt::start_task(
       *comm.channel, &owner_,
-      in_order(targets_.flush(targets_.busy(CompletionScope::remote)), coll::barrier(comm), open_next));
+      run_fence(targets_.flush(targets_.busy(CompletionScope::remote)), coll::barrier(comm), open_next));
 }
 
-void Epochs::quiesce() {
-  complete_all(CompletionScope::remote);
+netmod::Status Epochs::quiesce() {
+  const netmod::Status status = complete_all(CompletionScope::remote);
   coll::block(*targets_.comm, coll::Barrier{});
   order_mapped_accesses();
+  return status;
 }
 
 std::vector<int> Epochs::ranks_of(const comm::Group& group) const {
@@ -110,10 +122,10 @@ void Epochs::post(const comm::Group& group, int assertion) {
       throw_mpi_error(MPI_ERR_RMA_SYNC, "the window is posted already; call MPI_Win_wait first");
     if (epoch() == Epoch::fencing || (epoch() == Epoch::fence && accessing()))
       reject("end it before posting");
-    exposure_ = &pt2pt::start_task(*comm.channel, &owner_, hear(comm, origins, completed));
+    exposure_ = &pt2pt::start_task(*comm.channel, &owner_, receive_notices(comm, origins, completed));
   }
   order_mapped_accesses();
-  if ((assertion & MPI_MODE_NOCHECK) == 0) tell(comm, origins, posted);
+  if ((assertion & MPI_MODE_NOCHECK) == 0) send_notices(comm, origins, posted);
 }
 
 void Epochs::start(const comm::Group& group, int assertion) {
@@ -125,12 +137,12 @@ void Epochs::start(const comm::Group& group, int assertion) {
   }
   comm::Comm& comm = *targets_.comm;
   if ((assertion & MPI_MODE_NOCHECK) == 0)
-    pt2pt::run_task(*comm.channel, hear(comm, std::move(ranks), posted));
+    pt2pt::run_task(*comm.channel, receive_notices(comm, std::move(ranks), posted));
   order_mapped_accesses();
   const Guard guard(lock_);
   for (const int rank : started_) {
     open_.push_back(targets_[rank]);
-    targets_[rank].set_access(Target::Access::open);
+    targets_[rank].epoch.open();
   }
 }
 
@@ -143,8 +155,9 @@ void Epochs::complete() {
     ranks.swap(started_);
     epoch_.store(Epoch::none, std::memory_order_relaxed);
   }
-  complete_all(CompletionScope::remote);
-  tell(*targets_.comm, ranks, completed);
+  const netmod::Status status = complete_all(CompletionScope::remote);
+  send_notices(*targets_.comm, ranks, completed);
+  check(status);
 }
 
 bool Epochs::finish_exposure(bool block) {

@@ -18,7 +18,7 @@ struct Extent {
   netmod::Key key;
 };
 
-// What origins read first.
+// Origins read this first, from the target's Control, to find the records.
 struct LogHeader {
   netmod::Remote records;
   std::uint64_t count, generation;
@@ -52,7 +52,7 @@ class AttachedExtents {
     return address - extent.address < extent.size ? std::optional(extent) : std::nullopt;
   }
 
-  std::uint32_t detaches = 0;  // The target's count of them when the copy last caught up.
+  std::uint32_t detaches = 0;  // The target's count of detaches when the copy last caught up.
 
  private:
   std::map<std::uint64_t, Extent> by_address_;

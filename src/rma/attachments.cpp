@@ -1,17 +1,19 @@
-// An access with a stale key would kill the connection, so every access passes the target's gate. That word
-// counts the visitors, has a flag that the owner raises to change the log once they have left, and counts
-// the detaches, which tells a visitor whether its copy of the log still holds. A visitor's leaving is
-// queued behind its operations, so the owner never waits for an origin's next MPI call.
+// An access with a stale key would break the connection, so every access holds a reader-writer lock at the
+// target, Word::attachments. That word has the count of origins that are accessing, a flag that the owner
+// raises to change the log once they have left, and the count of detaches, which tells an origin whether its
+// copy of the log still holds. An origin's release is queued behind its operations, so the owner never waits
+// for that origin's next MPI call.
 #include "rma/attachments.hpp"
 
 #include "base/counter.hpp"
 #include "base/error.hpp"
+#include "mpi_types.h"
 #include "runtime/runtime.hpp"
 
 namespace vb::rma {
 namespace {
 
-constexpr std::uint64_t visitor = 1, closed = std::uint64_t{1} << 31, visitors = closed - 1;
+constexpr std::uint64_t reader = 1, writer = std::uint64_t{1} << 31, readers = writer - 1;
 constexpr std::uint64_t detach_step = std::uint64_t{1} << 32;
 
 Counter records_read{Category::rma, "rma_attachment_records_read",
@@ -22,27 +24,31 @@ constexpr std::size_t most_records(std::size_t extents) { return 2 * extents + 6
 
 }  // namespace
 
+// Calls `change` while no origin is accessing this rank. `count_step` is `detach_step` for a detach, else 0.
 template <class Change>
-void Attachments::change_log(std::uint64_t version_step, Change change) {
+void Attachments::change_log(std::uint64_t count_step, Change change) {
   Target& self = targets_.self();
   targets_.wait_until([&] { return !changing_.exchange(true, std::memory_order_acquire); });
-  if ((self.fetch_add(Word::gate, closed) & visitors) != 0) {
-    targets_.wait_until([&] { return (self.fetch_add(Word::gate, 0) & visitors) == 0; });
+  struct EndChange {
+    std::atomic<bool>& changing;
+    ~EndChange() { changing.store(false, std::memory_order_release); }
+  } const end_change{changing_};
+  if ((self.fetch_add(Word::attachments, writer) & readers) != 0) {
+    targets_.wait_until([&] { return (self.fetch_add(Word::attachments, 0) & readers) == 0; });
   }
-  const auto reopen = [&] {
-    self.mapped_control().log = {
+  const auto unlock = [&] {
+    self.route.mapped_control().log = {
         {address_of(log_.data()), log_region_ ? log_region_->remote_key : 0}, log_.size(), generation_};
     order_mapped_accesses();
-    self.fetch_add(Word::gate, version_step - closed);
-    changing_.store(false, std::memory_order_release);
+    self.fetch_add(Word::attachments, count_step - writer);
   };
   try {
     change();
   } catch (...) {
-    reopen();
+    unlock();
     throw;
   }
-  reopen();
+  unlock();
 }
 
 Attachments::Region Attachments::register_memory(const void* base, std::size_t size) const {
@@ -58,7 +64,7 @@ Attachments::Region Attachments::register_memory(const void* base, std::size_t s
   return region;
 }
 
-// Only an attach does this, so a detach cannot fail for want of memory.
+// Only an attach makes the log's buffer grow, so a detach cannot fail for want of memory.
 void Attachments::reserve_log(std::size_t extents) {
   if (log_.capacity() > most_records(extents)) return;
   std::vector<Extent> larger;
@@ -68,7 +74,7 @@ void Attachments::reserve_log(std::size_t extents) {
   log_ = std::move(larger);
 }
 
-// `attached_` has the change already.
+// Logs a change that `attached_` has already. A log that is full starts a new generation instead.
 void Attachments::record(const Extent& change) {
   if (log_.size() < most_records(attached_.size())) return log_.push_back(change);
   ++generation_;
@@ -109,52 +115,63 @@ void Attachments::detach(const void* base) {
   });
 }
 
-AttachGuard::AttachGuard(Target& target) : target_(target) {
-  std::uint64_t gate = 0;
-  while (((gate = target.fetch_add(Word::gate, visitor)) & closed) != 0) {
-    target.fetch_add(Word::gate, -visitor);
-    target.all.wait_until([&] { return (target.fetch_add(Word::gate, 0) & closed) == 0; });
+AttachGuard::AttachGuard(Attachments& attachments, Target& target)
+    : attachments_(attachments), target_(target) {
+  std::uint64_t state = 0;
+  while (((state = target.fetch_add(Word::attachments, reader)) & writer) != 0) {
+    target.fetch_add(Word::attachments, -reader);
+    if (!target.all.wait_unless_cancelled(
+            [&] { return (target.fetch_add(Word::attachments, 0) & writer) == 0; }))
+      runtime::Channel::throw_for(netmod::Status::cancelled);
   }
-  detaches_ = static_cast<std::uint32_t>(gate / detach_step);
+  detaches_ = static_cast<std::uint32_t>(state / detach_step);
   order_mapped_accesses();
 }
 
 AttachGuard::~AttachGuard() {
   order_mapped_accesses();
-  target_.accumulates->fetch_add(target_, Word::gate, -visitor, nullptr, target_);
+  target_.route.accumulates().fetch_add(target_, Word::attachments, -reader, nullptr, target_.completion());
 }
 
 std::optional<Extent> AttachGuard::find(std::uint64_t address) {
-  if (const Guard guard(target_.all.lock); target_.attached && target_.attached->detaches == detaches_) {
-    const std::optional<Extent> extent = target_.attached->around(address);
-    if (extent || fresh_) return extent;
+  {
+    const Guard guard(attachments_.copies_lock_);
+    if (const AttachedExtents& copy = attachments_.copies_[target_.rank]; copy.detaches == detaches_) {
+      const std::optional<Extent> extent = copy.around(address);
+      if (extent || log_read_) return extent;
+    }
   }
   read_log();  // It may have been attached since the copy was made.
   return find(address);
 }
 
-// The log stands still during a visit, so threads that read it at once read the same.
+// The log cannot change while a guard exists, so threads that read it at the same time read the same records.
 void AttachGuard::read_log() {
   const auto read = [&](void* to, netmod::Remote from, std::size_t size) {
     const TargetBuffer place{Buffer::raw(memory_at(from.address), size), from.key};
     if (size == 0) return;
-    target_.await(
-        [&](Completion& answer) { target_.transfers->get(target_, Buffer::raw(to, size), place, answer); });
+    target_.await([&](Completion& answer) {
+      target_.route.transfers().get(target_, Buffer::raw(to, size), place, answer);
+    });
   };
   LogHeader log{};
-  read(&log, {target_.control.address + offsetof(Control, log), target_.control.key}, sizeof log);
+  read(&log, {target_.bounds.control.address + offsetof(Control, log), target_.bounds.control.key},
+       sizeof log);
   std::uint64_t first = 0;
-  if (const Guard guard(target_.all.lock); target_.attached) first = target_.attached->first_missing(log);
+  {
+    const Guard guard(attachments_.copies_lock_);
+    first = attachments_.copies_[target_.rank].first_missing(log);
+  }
   std::vector<Extent> tail(log.count - first);
   read(tail.data(), {log.records.address + first * sizeof(Extent), log.records.key},
        tail.size() * sizeof(Extent));
   records_read.add(tail.size());
 
-  const Guard guard(target_.all.lock);
-  if (!target_.attached) target_.attached = std::make_unique<AttachedExtents>();
-  target_.attached->catch_up(log, tail);
-  target_.attached->detaches = detaches_;
-  fresh_ = true;
+  const Guard guard(attachments_.copies_lock_);
+  AttachedExtents& copy = attachments_.copies_[target_.rank];
+  copy.catch_up(log, tail);
+  copy.detaches = detaches_;
+  log_read_ = true;
 }
 
 }  // namespace vb::rma

@@ -7,7 +7,8 @@
 
 namespace vb::rma {
 
-using Access = Target::Access;
+using netmod::Status;
+using State = TargetEpoch::State;
 
 void Epochs::reject(std::string_view remedy) const {
   static constexpr std::array states{"no access epoch is open",
@@ -20,71 +21,90 @@ void Epochs::reject(std::string_view remedy) const {
                   remedy);
 }
 
-// A fence opens an epoch only if operations follow it.
 void Epochs::begin(Epoch kind) {
+  VB_ASSERT(!threaded() || lock_.held_by_this_thread());
   if (accessing()) reject("end it before opening another");
   epoch_.store(kind, std::memory_order_relaxed);
 }
 
+// Fences and MPI_Win_lock_all cover every rank, but a target is opened only at its first access.
 void Epochs::open_lazily(Target& target) {
   bool first = false;
   bool needs_lock = false;
   {
     const Guard guard(lock_);
-    first = target.access() == Access::closed;
+    first = target.epoch.state() == State::closed;
     if (first) {
       if (epoch() != Epoch::fence && epoch() != Epoch::lock_all) {
         reject(
             fmt::format("first open an epoch that covers rank {}, with a fence, start or lock", target.rank));
       }
       needs_lock = epoch() == Epoch::lock_all && lock_lazily_;
-      target.set_access(Access::opening);
+      target.epoch.begin_opening();
       open_.push_back(target);
     }
   }
-  if (!first) {  // Another thread is taking the lock.
-    return targets_.wait_until([&] { return target.access() != Access::opening; });
+  if (first) return needs_lock ? acquire_and_open(target, LockType::shared) : target.epoch.open();
+  // Another thread is acquiring the lock. If that fails, this thread tries for itself.
+  targets_.wait_until([&] { return target.epoch.state() != State::opening; });
+  ensure_open(target);
+}
+
+void Epochs::acquire_and_open(Target& target, LockType type) {
+  try {
+    acquire(target, type);
+  } catch (...) {
+    close(target);
+    throw;
   }
-  if (needs_lock) acquire(target, Target::LockType::shared);
-  target.set_access(Access::open);
+  target.epoch.open();
+}
+
+// An epoch of MPI_Win_lock ends with its last target.
+void Epochs::close(Target& target) {
+  const Guard guard(lock_);
+  target.epoch.close();
+  open_.remove(target);
+  if (open_.empty() && epoch() == Epoch::lock) epoch_.store(Epoch::none, std::memory_order_relaxed);
 }
 
 void Epochs::close_all() {
-  while (Target* target = open_.pop_front()) target->set_access(Access::closed);
+  VB_ASSERT(!threaded() || lock_.held_by_this_thread());
+  while (Target* target = open_.pop_front()) target->epoch.close();
 }
 
-void Epochs::lock(int rank, Target::LockType hold, int assertion) {
+void Epochs::lock(int rank, LockType type, int assertion) {
   Target& target = targets_[rank];
   {
     const Guard guard(lock_);
     if (epoch() != Epoch::lock) begin(Epoch::lock);
-    if (target.access() != Access::closed) {
+    if (target.epoch.state() != State::closed) {
       throw_mpi_error(MPI_ERR_RMA_SYNC, "this process has locked rank {} already; call MPI_Win_unlock first",
                       rank);
     }
-    target.set_access(Access::opening);
+    target.epoch.begin_opening();
     open_.push_back(target);
   }
-  (assertion & MPI_MODE_NOCHECK) == 0 ? acquire(target, hold) : __sync_synchronize();
-  target.set_access(Access::open);
+  if ((assertion & MPI_MODE_NOCHECK) == 0) return acquire_and_open(target, type);
+  __sync_synchronize();
+  target.epoch.open();
 }
 
 void Epochs::unlock(int rank) {
   Target& target = targets_[rank];
-  if (epoch() != Epoch::lock || target.access() != Access::open) {
+  if (epoch() != Epoch::lock || !target.epoch.is_open()) {
     reject(fmt::format("call MPI_Win_lock for rank {} before unlocking it", rank));
   }
-  if (target.hold == Target::LockType::none || !target.direct) __sync_synchronize();
-  if (target.hold != Target::LockType::none) target.wait();
+  const bool locked = target.epoch.lock() != LockType::none;
+  // A release by a CPU atomic is a full barrier already.
+  if (!locked || !target.route.direct()) __sync_synchronize();
+  // Gets have to finish before the release. A target keeps a bad status, so the second wait reports it.
+  if (locked) target.wait();
   start_release(target);
-  target.wait();
-  {
-    const Guard guard(lock_);
-    target.set_access(Access::closed);
-    open_.remove(target);
-    if (open_.empty()) epoch_.store(Epoch::none, std::memory_order_relaxed);
-  }
+  const Status status = target.wait();
+  close(target);
   keep_progress();
+  check(status);
 }
 
 void Epochs::lock_all(int assertion) {
@@ -95,59 +115,73 @@ void Epochs::lock_all(int assertion) {
   }
   if ((assertion & MPI_MODE_NOCHECK) != 0) return __sync_synchronize();
   // Memory that the user can load from and store to is locked now.
-  if (!loads_and_stores.load(std::memory_order_relaxed)) return open_lazily(targets_.self());
-  for (int rank = 0; rank < targets_.comm->size(); ++rank) {
-    if (targets_.on_node(rank)) open_lazily(targets_[rank]);
+  try {
+    if (!loads_and_stores.load(std::memory_order_relaxed)) return open_lazily(targets_.self());
+    for (int rank = 0; rank < targets_.comm->size(); ++rank) {
+      if (targets_.locality(rank) != Locality::other_node) open_lazily(targets_[rank]);
+    }
+  } catch (...) {
+    end_lock_all();
+    throw;
   }
 }
 
 void Epochs::unlock_all() {
   if (epoch() != Epoch::lock_all) reject("call MPI_Win_lock_all before MPI_Win_unlock_all");
+  const Status status = end_lock_all();
+  keep_progress();
+  check(status);
+}
+
+// The steps are those of `unlock`, for every open target.
+Status Epochs::end_lock_all() {
   if (lock_lazily_) complete_all(CompletionScope::local);
   __sync_synchronize();
   for (Target* target = open_.front(); target != nullptr; target = decltype(open_)::next(*target)) {
     start_release(*target);
   }
-  complete_all(CompletionScope::local);
-  {
-    const Guard guard(lock_);
-    close_all();
-    epoch_.store(Epoch::none, std::memory_order_relaxed);
-  }
-  keep_progress();
+  const Status status = complete_all(CompletionScope::local);
+  const Guard guard(lock_);
+  close_all();
+  epoch_.store(Epoch::none, std::memory_order_relaxed);
+  return status;
 }
 
-// Null if the epoch has not touched the rank.
+// Returns the target of a flush, or null if MPI_Win_lock_all covers the rank but nothing has accessed it.
 Target* Epochs::flushable(int rank) {
   Target* target = targets_.find(rank);
-  if (passive() && target != nullptr && target->access() == Access::open) {
+  if (passive() && target != nullptr && target->epoch.is_open()) {
     return target;
   }
   if (epoch() != Epoch::lock_all) reject(fmt::format("a flush needs a lock on rank {}", rank));
   return nullptr;
 }
 
-void Epochs::flush_slowly(int rank, CompletionScope reach) {
+void Epochs::flush_general(int rank, CompletionScope scope) {
   if (Target* target = flushable(rank)) {
-    if (reach == CompletionScope::remote) target->start_flush();
-    target->wait();
+    if (scope == CompletionScope::remote) target->start_flush();
+    check(target->wait());
   }
   sync();
 }
 
-void Epochs::complete_all(CompletionScope reach) {
+Status Epochs::complete_all(CompletionScope scope) {
   order_mapped_accesses();
-  if (targets_.all_direct) return;
-  const std::vector<Target*> busy = targets_.busy(reach);
-  if (reach == CompletionScope::remote) {
+  if (targets_.all_direct) return Status::ok;
+  const std::vector<Target*> busy = targets_.busy(scope);
+  if (scope == CompletionScope::remote) {
     for (Target* target : busy) target->start_flush();
   }
-  for (Target* target : busy) target->wait();
+  Status result = Status::ok;
+  for (Target* target : busy) {
+    if (const Status status = target->wait(); status != Status::ok) result = status;
+  }
+  return result;
 }
 
-void Epochs::flush_all(CompletionScope reach) {
+void Epochs::flush_all(CompletionScope scope) {
   if (!passive()) reject("a flush needs a lock");
-  complete_all(reach);
+  check(complete_all(scope));
   sync();
 }
 
@@ -163,8 +197,8 @@ pt2pt::Request& Epochs::start_flush(std::optional<int> rank) {
   return pt2pt::start_task(*targets_.comm->channel, &owner_, targets_.flush(flushed));
 }
 
-void Epochs::pause() {
-  calls_to_pause_ = runtime::oversubscribed() ? 16 : 256;
+void Epochs::poll_once() {
+  calls_until_poll_ = runtime::oversubscribed() ? 16 : 256;
   runtime::Channel& channel = *targets_.comm->channel;
   if (!runtime::progress(channel)) runtime::note_fruitless_test(channel);
 }

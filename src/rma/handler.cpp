@@ -1,6 +1,7 @@
-// Targets that only their own CPU can reach. Each request is one message on the service channel and stands
-// alone: a long or scattered operation is cut into pieces, each with its own short list of runs.
+// The path to memory that only the target's CPU can reach. Each request is one message on the service channel
+// and stands alone: a long or scattered operation is cut into pieces, each with its own short list of runs.
 #include "base/counter.hpp"
+#include "rma/sub_completion.hpp"
 #include "rma/target.hpp"
 
 namespace vb::rma {
@@ -12,27 +13,29 @@ using runtime::Message;
 Counter requests_sent{Category::rma, "rma_handler_requests",
                       "One-sided requests that needed the target's CPU."};
 
-// The header of a request, and of its reply. Both are the origin's addresses.
-struct Return {
+// The header of a request, and of its reply. Both pointers are addresses in the origin's process.
+struct ReplyAddress {
   Completion* completion;  // Null if no reply is wanted.
   std::byte* data;         // Null if the reply is empty.
 };
 
-// A request's payload: this, the runs, the operands, and what a compare-and-swap expects.
+// A request's payload consists of this struct, the runs, the operands, and what a compare-and-swap expects.
 struct Request {
   enum class Action : std::uint8_t { put, get, accumulate } action;
   Operation operation = Operation::no_op;
   bool by_lock = false, compares = false;
-  std::uint16_t type = 0;  // A portable code.
+  std::uint16_t type = 0;  // The datatype's portable code.
   std::uint16_t run_count = 0;
-  std::uint64_t control = 0;
+  std::uint64_t control = 0;  // The address of the target's Control.
 };
 
-// A target queues the replies that do not fit, so origins bound what they ask for. Under the channel's lock.
+// A target queues the replies that do not fit, so origins bound what they ask for. `reply_bytes_due` is the
+// sum, over the replies that have not arrived, of their size and the overhead. The service channel's lock
+// guards it.
 constexpr std::size_t most_reply_bytes = std::size_t{1} << 20, reply_overhead = 256;
 constinit std::size_t reply_bytes_due = 0;
 
-void on_request(runtime::Channel& channel, netmod::Peer from, Return reply, Bytes payload) {
+void on_request(runtime::Channel& channel, netmod::Peer from, ReplyAddress reply, Bytes payload) {
   const auto request = load<Request>(payload.data());
   const Runs runs(reinterpret_cast<const iovec*>(payload.data() + sizeof(Request)), request.run_count);
   const std::byte* operands = payload.data() + sizeof(Request) + runs.size_bytes();
@@ -61,7 +64,9 @@ void on_request(runtime::Channel& channel, netmod::Peer from, Return reply, Byte
   }
 }
 
-void on_reply(runtime::Channel& /*channel*/, netmod::Peer /*from*/, Return reply, Bytes payload) {
+void on_reply(runtime::Channel& channel, netmod::Peer /*from*/, ReplyAddress reply, Bytes payload) {
+  channel.assert_guarded();
+  VB_ASSERT(reply_bytes_due >= payload.size() + reply_overhead);
   reply_bytes_due -= payload.size() + reply_overhead;
   copy_bytes(reply.data, payload.data(), payload.size());
   reply.completion->finish();
@@ -70,29 +75,29 @@ void on_reply(runtime::Channel& /*channel*/, netmod::Peer /*from*/, Return reply
 const runtime::OnMessage<on_request> request_handler{Message::rma_request};
 const runtime::OnMessage<on_reply> reply_handler{Message::rma_reply};
 
-// `size` is the total of the runs.
+// Sends one request. `size` is the total length of the runs.
 void send(Target& target, Request request, Runs runs, std::size_t size, const Buffer& operands,
-          const std::byte* expected, Return reply) {
+          const std::byte* expected, ReplyAddress reply) {
   request.run_count = static_cast<std::uint16_t>(runs.size());
   request.compares = expected != nullptr;
   const std::size_t head = sizeof(Request) + runs.size_bytes();
   const std::size_t length = head + operands.size + (request.compares ? size : 0);
+  runtime::VirtualConnection& vc = target.route.vc();
   target.post([&] {
-    const bool answered = reply.completion != nullptr;
-    if (answered && reply_bytes_due >= most_reply_bytes) return Post::retry;
-    // A VC is not idle while it has replies to catch up with.
-    std::byte* room = target.vc->idle() ? target.vc->endpoint.reserve(length) : nullptr;
-    if (room == nullptr) return Post::retry;
+    const bool wants_reply = reply.completion != nullptr;
+    if (wants_reply && reply_bytes_due >= most_reply_bytes) return vc.endpoint.refusal();
+    // Replies that wait in the VC's backlog go first.
+    std::byte* room = vc.idle() ? vc.endpoint.reserve(length) : nullptr;
+    if (room == nullptr) return vc.endpoint.refusal();
     std::memcpy(room, &request, sizeof(Request));
     copy_bytes(room + sizeof(Request), runs.data(), runs.size_bytes());
     operands.pack(0, operands.size, room + head);
     if (request.compares) copy_bytes(room + head + size, expected, size);
-    target.vc->commit(Message::rma_request, reply, length);
+    if (!vc.commit(Message::rma_request, reply, length)) return Post::failed;
 
     requests_sent.add_on(runtime::Channel::service_index);
-    target.unanswered = !answered;
-    if (answered) {
-      target.written = false;
+    target.ordering().record_request(wants_reply);
+    if (wants_reply) {
       ++reply.completion->pending;
       reply_bytes_due += (reply.data != nullptr ? size : 0) + reply_overhead;
     }
@@ -104,7 +109,7 @@ void send(Target& target, Request request, Runs runs, std::size_t size, const Bu
 void send_pieces(Target& target, const Request& request, const Buffer& place, std::size_t unit,
                  const Buffer& operands, const std::byte* expected, const Buffer& old,
                  Completion& completion) {
-  const std::size_t most = target.vc->max_payload - sizeof(Request);
+  const std::size_t most = target.route.vc().max_payload - sizeof(Request);
   // A list of runs takes half of a small message at most.
   const std::size_t run_limit = place.contiguous() ? 1 : std::min(max_runs, most / 2 / sizeof(iovec));
   const auto send_piece = [&](std::size_t from, std::size_t size, Runs runs) {
@@ -122,8 +127,8 @@ void update_word(Target& target, Word word, Operation operation, std::uint64_t o
   const Request request{.action = Request::Action::accumulate,
                         .operation = operation,
                         .type = portable_code(dtype::predefined(MPI_UINT64_T)),
-                        .control = target.control.address};
-  const iovec run{memory_at(target.word_at(word).address), sizeof operand};
+                        .control = target.bounds.control.address};
+  const iovec run{memory_at(target.route.remote_word(word).address), sizeof operand};
   send(target, request, {&run, 1}, sizeof operand, Buffer::raw(&operand, sizeof operand),
        reinterpret_cast<const std::byte*>(expected), {&completion, reinterpret_cast<std::byte*>(old)});
 }
@@ -146,7 +151,7 @@ class Handler final : public Path {
                           .operation = acc_op.operation,
                           .by_lock = target.all.mechanism.by_lock,
                           .type = portable_code(*acc_op.type),
-                          .control = target.control.address};
+                          .control = target.bounds.control.address};
     send_pieces(target, request, place.data, acc_op.width(), update.operands, acc_op.expected, update.old,
                 completion);
   }
@@ -162,8 +167,8 @@ class Handler final : public Path {
   }
 
   void flush(Target& target) const override {
-    if (const Guard guard = target.channel.guard(); !target.unanswered) return;
-    send(target, {Request::Action::get}, {}, 0, {}, nullptr, {&target, nullptr});
+    if (const Guard guard = target.channel.guard(); !target.ordering().has_unconfirmed_request()) return;
+    send(target, {Request::Action::get}, {}, 0, {}, nullptr, {&target.completion(), nullptr});
   }
 };
 

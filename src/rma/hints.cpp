@@ -11,49 +11,50 @@
 namespace vb::rma {
 namespace {
 
-using Plain = std::optional<std::string>;
+// Each parser below returns a hint's value in canonical form, or nothing if the value is invalid.
+using Canonical = std::optional<std::string>;
 
-Plain flag(std::string_view text) {
+Canonical flag(std::string_view text) {
   const auto value = parse_flag(text);
-  return value ? Plain(*value ? "true" : "false") : std::nullopt;
+  return value ? Canonical(*value ? "true" : "false") : std::nullopt;
 }
 
-Plain natural(std::string_view text) {
+Canonical natural(std::string_view text) {
   const auto value = parse_size(trim(text));
-  return value && *value >= 0 ? Plain(std::to_string(*value)) : std::nullopt;
+  return value && *value >= 0 ? Canonical(std::to_string(*value)) : std::nullopt;
 }
 
-Plain orderings(std::string_view text) {
+Canonical orderings(std::string_view text) {
   const std::vector<std::string> words = split(lower(text));
   const bool known = std::all_of(words.begin(), words.end(), [&](const std::string& word) {
     return word == "rar" || word == "raw" || word == "war" || word == "waw" ||
            (word == "none" && words.size() == 1);
   });
-  return known && !words.empty() ? Plain(join(words, ",")) : std::nullopt;
+  return known && !words.empty() ? Canonical(join(words, ",")) : std::nullopt;
 }
 
-Plain operations(std::string_view text) {
+Canonical operations(std::string_view text) {
   const std::string word = lower(trim(text));
-  return word == "same_op" || word == "same_op_no_op" ? Plain(word) : std::nullopt;
+  return word == "same_op" || word == "same_op_no_op" ? Canonical(word) : std::nullopt;
 }
 
-Plain power_of_two(std::string_view text) {
+Canonical power_of_two(std::string_view text) {
   const auto value = parse_alignment(text);
-  return value ? Plain(std::to_string(*value)) : std::nullopt;
+  return value ? Canonical(std::to_string(*value)) : std::nullopt;
 }
 
 // The standard wants this one reported as it was given.
-Plain supported_kinds(std::string_view text) {
+Canonical supported_kinds(std::string_view text) {
   const std::vector<std::string> supported = split(comm::memory_kinds(lower(text)));
   const auto is_supported = [&](const std::string& kind) { return std::ranges::count(supported, kind) != 0; };
-  return std::ranges::all_of(split(lower(text)), is_supported) ? Plain(text) : std::nullopt;
+  return std::ranges::all_of(split(lower(text)), is_supported) ? Canonical(text) : std::nullopt;
 }
 
 struct Key {
   std::string_view name, initial;  // With no initial value, it is reported only once it is set.
-  Plain (*plain)(std::string_view);
-  std::string_view accepted;
-  bool fixed;  // At creation.
+  Canonical (*parse)(std::string_view);
+  std::string_view accepted;  // The valid values, for the warning.
+  bool fixed;                 // Whether it can be set only when the window is made.
 };
 
 constexpr std::array keys{
@@ -99,7 +100,7 @@ void Hints::take(const comm::Info& info, bool creating) {
         warn("ignoring the window hint {}, which does not exist; check its spelling", name);
       continue;
     }
-    const Plain value = key->plain(text);
+    const Canonical value = key->parse(text);
     if (!value) {
       warn("ignoring the window hint {}={}; give {}", name, text, key->accepted);
     } else if (creating || !key->fixed) {

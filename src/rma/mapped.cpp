@@ -1,4 +1,6 @@
-// Targets whose memory this process can address: itself, and its node's ranks in an allocated window.
+// The path to memory that this process can address: its own, and in an allocated window that of its node.
+#include "rma/mapped.hpp"
+
 #include "rma/target.hpp"
 
 namespace vb::rma {
@@ -6,11 +8,6 @@ namespace {
 
 // Bounds the time for which an accumulate holds the lock, and keeps packed operands in the cache.
 constexpr std::size_t piece_size = std::size_t{64} * 1024;
-
-Buffer mapped(const Target& target, Buffer data) {
-  data.base = target.mapped(data.base);
-  return data;
-}
 
 [[gnu::noinline]] void accumulate_pieces(Control& control, bool by_lock, const Update& update,
                                          const Buffer& place) {
@@ -29,37 +26,37 @@ Buffer mapped(const Target& target, Buffer data) {
 class Mapped final : public Path {
   void put(Target& target, const Buffer& from, const TargetBuffer& to,
            Completion& /*completion*/) const override {
-    dtype::copy(from, mapped(target, to.data));
+    mapped_put(target.route, from, to.data);
   }
 
   void get(Target& target, const Buffer& to, const TargetBuffer& from,
            Completion& /*completion*/) const override {
-    dtype::copy(mapped(target, from.data), to);
+    mapped_get(target.route, to, from.data);
   }
 
   void accumulate(Target& target, const Update& update, const TargetBuffer& place,
                   Completion& /*completion*/) const override {
     const bool by_lock = target.by_lock();
-    const Buffer data = mapped(target, place.data);
+    const Buffer data = target.route.mapped(place.data);
     if (data.size > piece_size || !data.contiguous() || !update.operands.contiguous() ||
         !update.old.contiguous()) {
-      return accumulate_pieces(target.mapped_control(), by_lock, update, data);
+      return accumulate_pieces(target.route.mapped_control(), by_lock, update, data);
     }
     const iovec run{data.base, data.size};
-    update_memory(target.mapped_control(), by_lock, update.acc_op, {&run, 1}, update.operands.base,
+    update_memory(target.route.mapped_control(), by_lock, update.acc_op, {&run, 1}, update.operands.base,
                   update.old.base);
   }
 
   void fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old,
                  Completion& /*completion*/) const override {
     const std::uint64_t seen =
-        add == 0 ? target.mapped_word(word).load() : target.mapped_word(word).fetch_add(add);
+        add == 0 ? target.route.mapped_word(word).load() : target.route.mapped_word(word).fetch_add(add);
     if (old != nullptr) *old = seen;
   }
 
   void compare_swap(Target& target, Word word, std::uint64_t expected, std::uint64_t desired,
                     std::uint64_t* old, Completion& /*completion*/) const override {
-    target.mapped_word(word).compare_exchange_strong(expected, desired);
+    target.route.mapped_word(word).compare_exchange_strong(expected, desired);
     if (old != nullptr) *old = expected;
   }
 

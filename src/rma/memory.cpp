@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/memory_limits.hpp"
 #include "coll/collectives.hpp"
+#include "pt2pt/request.hpp"
 #include "runtime/runtime.hpp"
 
 namespace vb::rma {
@@ -56,7 +58,7 @@ Layout lay_out(const comm::Comm& comm, const std::vector<WinArgs>& all_args, boo
   return layout;
 }
 
-// Why the node's ranks together could not fill the memory that they ask for, if so.
+// Returns why the node's ranks together could not fill the memory that they ask for, or an empty string.
 std::string shortfall(const MemoryHeadroom& room, const std::vector<WinArgs>& all_args,
                       const Layout& layout) {
   std::size_t on_node = 0, in_cgroup = 0;
@@ -69,7 +71,7 @@ std::string shortfall(const MemoryHeadroom& room, const std::vector<WinArgs>& al
   return room.shortfall(on_node, in_cgroup);
 }
 
-// The node's first rank creates the segment. Returns why this rank could not map it, if so.
+// The node's first rank creates the segment. Returns why this rank could not map it, or an empty string.
 std::string map_segment(comm::Comm& comm, const Layout& layout, SharedMemory& segment) {
   std::string trouble;
   const auto attempt = [&](auto source) {
@@ -87,11 +89,37 @@ std::string map_segment(comm::Comm& comm, const Layout& layout, SharedMemory& se
   return trouble;
 }
 
+// For the log: the mechanism that the ranks have agreed on, and the reason.
+std::string describe(const comm::Comm& comm, const Memory& memory, bool one_node) {
+  const auto first_without = [&](bool Bounds::*property) {
+    return std::ranges::find(memory.bounds, false, property) - memory.bounds.begin();
+  };
+  if (comm.size() == 1) return "loads and stores, because it has one rank";
+  if (one_node) {
+    return memory.mechanism.shared_memory
+               ? "shared memory, because the library allocated it on one node"
+               : "handlers, because its ranks are on one node and the memory is the program's";
+  }
+  if (comm.group->has_remote_job_peers()) return "handlers, because its ranks belong to several jobs";
+  if (runtime::rdma_netmod() == nullptr) return "handlers, because no netmod offers RDMA between its nodes";
+  const std::string_view netmod = runtime::rdma_netmod()->name();
+  if (const auto rank = first_without(&Bounds::registered); rank != comm.size())
+    return fmt::format("handlers, because rank {} could not register its memory with {}", rank, netmod);
+  if (memory.mechanism.nic_atomics)
+    return fmt::format("the NIC ({}), because every rank has registered its memory and has atomics", netmod);
+  const auto rank = first_without(&Bounds::has_atomics);
+  if (!memory.mechanism.rdma)
+    return fmt::format("handlers, because it is dynamic and rank {} has no atomics", rank);
+  return fmt::format(
+      "the NIC ({}) for puts and gets and handlers for the rest, because rank {} has no atomics", netmod,
+      rank);
+}
+
 }  // namespace
 
 Memory::Memory(comm::Comm& comm, WinArgs args) : base(args.base) {
   const bool allocated = args.allocates();
-  // Before the exchange, after which other ranks may begin to fill their memory.
+  // This is measured before the exchange, because afterwards other ranks may begin to fill their memory.
   const auto room = MemoryHeadroom::for_request(allocated ? static_cast<std::uint64_t>(args.size) : 0);
   args.cgroup_id = room.cgroup_id;
   const std::vector<WinArgs> all_args = exchange(comm, args);
@@ -141,11 +169,13 @@ Memory::Memory(comm::Comm& comm, WinArgs args) : base(args.base) {
   mechanism.shared_memory = allocated;
   mechanism.nic_atomics =
       registered && holds_for_all(bounds, [](const Bounds& other) { return other.has_atomics; });
-  // A dynamic window's gate must be passed on the same path as its data.
+  // The release of a dynamic window's attachment lock has to follow the data, so both must take one path.
   mechanism.rdma = args.flavor == MPI_WIN_FLAVOR_DYNAMIC ? mechanism.nic_atomics : registered;
-  // Where only the owner's process touches the memory, its lock is no dearer than one atomic.
+  // Where only the owner's process touches the memory, the accumulate lock costs no more than one atomic.
   mechanism.by_lock = lock_requested || (!allocated && !mechanism.nic_atomics);
   if (!mechanism.rdma) region = control_region = {};
+  VB_LOG(path, "window {:#x} uses {}; aligned integers are accumulated {}", comm.context,
+         describe(comm, *this, one_node), mechanism.by_lock ? "under a lock" : "by atomics");
 }
 
 }  // namespace vb::rma

@@ -1,8 +1,13 @@
 // A window's memory: how it is allocated, mapped and registered, and how the ranks agree on a mechanism.
 #pragma once
 
+#include <memory>
+#include <vector>
+
 #include "base/shared_memory.hpp"
-#include "rma/target.hpp"
+#include "comm/comm.hpp"
+#include "mpi_types.h"
+#include "rma/route.hpp"
 
 namespace vb::rma {
 
@@ -14,7 +19,7 @@ struct WinArgs {
   void* base = nullptr;
   Count size = 0, unit = 1;
   bool contiguous = false;  // Each rank's memory must start where the previous rank's ends.
-  bool by_lock = false;
+  bool by_lock = false;     // The hint verbena_accumulate_lock.
   std::size_t alignment = 1;
   std::uint64_t cgroup_id = 0;  // Ranks with the same one share a memory limit.
 };
@@ -23,13 +28,14 @@ struct Memory {
   // Collective. If it throws, it does so on all ranks.
   Memory(comm::Comm& comm, WinArgs args);
 
-  // One per node: every rank's Control, and then the memory of an allocated window.
+  // A node has one segment. It holds the Control of each of its ranks, and then the memory of an allocated
+  // window.
   SharedMemory segment;
   std::shared_ptr<const netmod::MemoryRegion> region, control_region;
   void* base;
   std::vector<Bounds> bounds;
   Mechanism mechanism;
-  bool contiguous = false, lock_requested = false;  // By any rank.
+  bool contiguous = false, lock_requested = false;  // Each is true if any rank asked for it.
 };
 
 }  // namespace vb::rma

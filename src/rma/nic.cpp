@@ -1,6 +1,7 @@
 #include "rma/nic.hpp"
 
 #include "protocol/registered_buffer.hpp"
+#include "rma/sub_completion.hpp"
 #include "runtime/runtime.hpp"
 
 namespace vb::rma {
@@ -10,17 +11,21 @@ using netmod::Remote;
 using Segments = std::span<const netmod::Segment>;
 
 constexpr std::size_t staging_size = std::size_t{64} * 1024;
-// A request names one run at the target. Short ones are cheaper to copy than to register and signal.
+// One put or get covers one run at the target. Runs shorter than this are cheaper to copy than to register
+// and signal.
 constexpr std::size_t least_direct_run = 512;
+
+// The size of one of the netmod's buffers.
+std::size_t max_copy(const Target& target) { return target.route.rdma_limits().max_payload; }
 
 // Calls `copy(offset, remote, size)` for pieces of `runs` that fit one of the netmod's buffers.
 template <class Copy>
 void for_each_copy(const Target& target, Runs runs, netmod::Key key, Copy copy) {
   std::size_t offset = 0;
   for (const iovec& run : runs) {
-    for (std::size_t at = 0; at < run.iov_len; at += target.max_copy) {
+    for (std::size_t at = 0; at < run.iov_len; at += max_copy(target)) {
       copy(offset + at, Remote{address_of(run.iov_base) + at, key},
-           std::min(target.max_copy, run.iov_len - at));
+           std::min(max_copy(target), run.iov_len - at));
     }
     offset += run.iov_len;
   }
@@ -31,15 +36,15 @@ void for_each_copy(const Target& target, Runs runs, netmod::Key key, Copy copy) 
 template <class Move>
 bool move_directly(Target& target, const Buffer& local, netmod::Access access, const TargetBuffer& place,
                    Completion& completion, Move move) {
-  if (local.size <= target.max_copy) return false;
+  if (local.size <= max_copy(target)) return false;
   if (!place.data.contiguous() && place.data.mean_run() < least_direct_run) return false;
-  netmod::Netmod& netmod = *runtime::rdma_netmod();
-  protocol::RegisteredBuffer registered = protocol::RegisteredBuffer::of(netmod, local, access);
+  protocol::RegisteredBuffer registered =
+      protocol::RegisteredBuffer::of(*runtime::rdma_netmod(), local, access);
   if (!registered) return false;
 
   SubCompletion part(target, completion);
   part.state().regions = std::move(registered.regions);
-  protocol::SegmentCursor cursor(registered.segments, netmod.capabilities());
+  protocol::SegmentCursor cursor(registered.segments, target.route.rdma_limits());
   for_each_piece(place.data, place.data.size, 1, [&](std::size_t /*from*/, std::size_t /*size*/, Runs runs) {
     for (const iovec& run : runs) {
       for (std::size_t at = 0, taken = 0; at < run.iov_len; at += taken) {
@@ -52,13 +57,13 @@ bool move_directly(Target& target, const Buffer& local, netmod::Access access, c
 }
 
 bool is_one_copy(const Target& target, const Buffer& local, const TargetBuffer& place) {
-  return local.contiguous() && place.data.contiguous() && local.size <= target.max_copy;
+  return local.contiguous() && place.data.contiguous() && local.size <= max_copy(target);
 }
 
 [[gnu::noinline]] void put_pieces(Target& target, const Buffer& from, const TargetBuffer& to,
                                   Completion& completion) {
   const auto put = [&](Segments segments, Remote remote, Completion& part) {
-    Nic::post_write(target, [&] { return target.rdma->put(segments, remote, part); });
+    Nic::post_write(target, [&] { return target.route.rdma().put(segments, remote, part); });
   };
   if (move_directly(target, from, netmod::Access::source, to, completion, put)) return;
   std::vector<std::byte> scratch;
@@ -70,7 +75,7 @@ bool is_one_copy(const Target& target, const Buffer& local, const TargetBuffer& 
 [[gnu::noinline]] void get_pieces(Target& target, const Buffer& to, const TargetBuffer& from,
                                   Completion& completion) {
   const auto get = [&](Segments segments, Remote remote, Completion& part) {
-    Nic::post_read(target, [&] { return target.rdma->get(segments, remote, part); });
+    Nic::post_read(target, [&] { return target.route.rdma().get(segments, remote, part); });
   };
   if (move_directly(target, to, netmod::Access::destination, from, completion, get)) return;
   for_each_piece(from.data, staging_size, 1, [&](std::size_t at, std::size_t size, Runs runs) {
@@ -87,47 +92,49 @@ constinit const Path& nic_path = instance;
 
 void Nic::write(Target& target, const std::byte* from, Runs runs, netmod::Key key) {
   for_each_copy(target, runs, key, [&](std::size_t offset, Remote remote, std::size_t size) {
-    post_write(target, [&] { return target.rdma->put_copy({from + offset, size}, remote); });
+    post_write(target, [&] { return target.route.rdma().put_copy({from + offset, size}, remote); });
   });
 }
 
 void Nic::read(Target& target, std::byte* to, Runs runs, netmod::Key key, Completion& completion) {
   for_each_copy(target, runs, key, [&](std::size_t offset, Remote remote, std::size_t size) {
-    post_read(target, [&] { return target.rdma->get_copy({to + offset, size}, remote, completion); });
+    post_read(target, [&] { return target.route.rdma().get_copy({to + offset, size}, remote, completion); });
   });
 }
 
 void Nic::put(Target& target, const Buffer& from, const TargetBuffer& to, Completion& completion) const {
   if (!is_one_copy(target, from, to)) return put_pieces(target, from, to, completion);
   const Remote remote{address_of(to.data.base), to.key};
-  post_write(target, [&] { return target.rdma->put_copy({from.base, from.size}, remote); });
+  post_write(target, [&] { return target.route.rdma().put_copy({from.base, from.size}, remote); });
 }
 
 void Nic::get(Target& target, const Buffer& to, const TargetBuffer& from, Completion& completion) const {
   if (!is_one_copy(target, to, from)) return get_pieces(target, to, from, completion);
   const Remote remote{address_of(from.data.base), from.key};
-  post_read(target, [&] { return target.rdma->get_copy({to.base, to.size}, remote, completion); });
+  post_read(target, [&] { return target.route.rdma().get_copy({to.base, to.size}, remote, completion); });
 }
 
+// An atomic on a control word may release a lock, so it must not overtake a get or another atomic.
 void Nic::fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old,
                     Completion& completion) const {
   post_read(target, [&] {
-    if (target.reading) target.rdma->fence();
-    return target.rdma->fetch_add(target.word_at(word), add, old, completion);
+    if (target.ordering().reads_in_flight()) target.route.rdma().fence();
+    return target.route.rdma().fetch_add(target.route.remote_word(word), add, old, completion);
   });
 }
 
 void Nic::compare_swap(Target& target, Word word, std::uint64_t expected, std::uint64_t desired,
                        std::uint64_t* old, Completion& completion) const {
   post_read(target, [&] {
-    if (target.reading) target.rdma->fence();
-    return target.rdma->compare_swap(target.word_at(word), expected, desired, old, completion);
+    if (target.ordering().reads_in_flight()) target.route.rdma().fence();
+    return target.route.rdma().compare_swap(target.route.remote_word(word), expected, desired, old,
+                                            completion);
   });
 }
 
 void Nic::flush(Target& target) const {
-  if (const Guard guard = target.channel.guard(); !target.written) return;
-  post_read(target, [&] { return target.rdma->flush(target); });
+  if (const Guard guard = target.channel.guard(); !target.ordering().has_unconfirmed_write()) return;
+  post_read(target, [&] { return target.route.rdma().flush(target.completion()); });
 }
 
 }  // namespace vb::rma

@@ -17,29 +17,18 @@ class Nic final : public Path {
                     std::uint64_t* old, Completion& completion) const override;
   void flush(Target& target) const override;
 
-  // Between packed bytes and runs at the target, through the netmod's buffers.
+  // These two copy between packed bytes and runs at the target, through the netmod's buffers.
   static void write(Target& target, const std::byte* from, Runs runs, netmod::Key key);
   static void read(Target& target, std::byte* to, Runs runs, netmod::Key key, Completion& completion);
 
-  // These two pass on the answer to a post, which they keep the target's books for.
-  static netmod::Post wrote(Target& target, netmod::Post result) {
-    if (result != netmod::Post::retry) target.written = true;
-    return result;
-  }
-  // For a get or an atomic. It cannot overtake a write, so its answer serves as a flush.
-  static netmod::Post asked(Target& target, netmod::Post result) {
-    if (result != netmod::Post::retry) target.written = false;
-    if (result == netmod::Post::posted) target.reading = true;
-    return result;
-  }
-
+  // `Target::post` for a put, and for a get, a flush or an atomic on a control word.
   template <class Attempt>
   static void post_write(Target& target, Attempt attempt) {
-    target.post([&] { return wrote(target, attempt()); });
+    target.post([&] { return target.ordering().record_write(attempt()); });
   }
   template <class Attempt>
   static void post_read(Target& target, Attempt attempt) {
-    target.post([&] { return asked(target, attempt()); });
+    target.post([&] { return target.ordering().record_read(attempt()); });
   }
 };
 

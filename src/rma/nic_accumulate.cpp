@@ -1,33 +1,35 @@
 // Accumulates by the NIC. Aligned 64-bit integers take its atomics; for anything else the origin takes the
-// target's accumulate lock, gets, combines and puts. No lock is held, and no loop unfinished, on return.
+// target's accumulate lock, gets, combines and puts. A call finishes every step that needs an answer before
+// it returns, so other origins never wait for this one's next MPI call.
+#include <optional>
+#include <vector>
+
+#include "base/counter.hpp"
 #include "rma/locks.hpp"
 #include "rma/nic.hpp"
+#include "rma/sub_completion.hpp"
 
 namespace vb::rma {
 namespace {
 
-using Atomics = Target::Atomics;
 using netmod::Remote;
 
 Counter software_updates{Category::rma, "rma_software_updates",
                          "Pieces of accumulates that went by get and put, not by the adapter's atomics."};
 
 constexpr std::size_t word_size = sizeof(std::uint64_t);
-constexpr std::size_t locked_piece = std::size_t{256} * 1024;  // Worth the round trips; stays in the cache.
+// A piece that is combined under the lock is long enough to be worth the round trips, and stays in the cache.
+constexpr std::size_t locked_piece = std::size_t{256} * 1024;
 constexpr std::size_t atomic_piece = 256 * word_size;
 
-// Atomics may overtake each other. So the first of an operation is fenced from those in flight, unless all
-// are sums that fetch nothing, whose order nobody can observe.
+// The atomics of one accumulate are on different elements, so only the `first` can need a fence.
 template <class Attempt>
 void post_atomic(Target& target, Atomics kind, bool first, Attempt attempt) {
-  Nic::post_read(target, [&] {
-    const bool fenced = first && target.atomics != Atomics::none &&
-                        std::max(kind, target.atomics) == Atomics::any &&
-                        target.all.ordered.load(std::memory_order_relaxed);
-    if (fenced) target.rdma->fence();
-    const netmod::Post result = attempt();
-    if (result == netmod::Post::posted) target.atomics = fenced ? kind : std::max(kind, target.atomics);
-    return result;
+  target.post([&] {
+    Ordering& ordering = target.ordering();
+    const bool fenced = first && ordering.accumulate_needs_fence(kind);
+    if (fenced) target.route.rdma().fence();
+    return ordering.record_atomic(attempt(), kind, fenced);
   });
 }
 
@@ -39,10 +41,11 @@ bool is_native(const AccOp& acc_op) {
 void post_native(Target& target, const AccOp& acc_op, bool first, Remote word, const std::byte* operand,
                  std::byte* old, Completion& completion) {
   const std::uint64_t value = operand != nullptr ? load<std::uint64_t>(operand) : 0;
-  post_atomic(target, old != nullptr ? Atomics::any : Atomics::blind_sums, first, [&] {
+  post_atomic(target, old != nullptr ? Atomics::any : Atomics::nonfetching_sums, first, [&] {
     return acc_op.expected != nullptr
-               ? target.rdma->compare_swap(word, load<std::uint64_t>(acc_op.expected), value, old, completion)
-               : target.rdma->fetch_add(word, value, old, completion);
+               ? target.route.rdma().compare_swap(word, load<std::uint64_t>(acc_op.expected), value, old,
+                                                  completion)
+               : target.route.rdma().fetch_add(word, value, old, completion);
   });
 }
 
@@ -77,7 +80,9 @@ void by_atomics(const Piece& piece, Completion& completion) {
   fetch_into(piece.target, piece.update.old.slice(piece.from, piece.size), completion, post_all);
 }
 
-// All elements go round together, each until its guess of the old value, at first 0, was right.
+// A compare-and-swap loop for all elements at once. Each round guesses an element's old value: at first 0,
+// and then what the last round saw. An element is done once its guess was right, or the operation would not
+// change it.
 void by_swapping(const Piece& piece) {
   struct Swap {
     Remote word;
@@ -96,7 +101,7 @@ void by_swapping(const Piece& piece) {
       for (Swap& swap : swaps) {
         const std::uint64_t desired = combined(swap, swap.guess);
         post_atomic(target, Atomics::any, &swap == swaps.data(), [&] {
-          return target.rdma->compare_swap(swap.word, swap.guess, desired, &swap.seen, answer);
+          return target.route.rdma().compare_swap(swap.word, swap.guess, desired, &swap.seen, answer);
         });
       }
     });
@@ -112,16 +117,16 @@ void by_swapping(const Piece& piece) {
   }
 }
 
-// With `alone`, no other origin or thread can be at the target, so the lock is not needed.
-void by_get_and_put(const Piece& piece, bool alone, std::vector<std::byte>& values) {
+// With `exclusive`, no other origin or thread can be accessing the target, so the lock is not needed.
+void by_get_and_put(const Piece& piece, bool exclusive, std::vector<std::byte>& values) {
   Target& target = piece.target;
   const AccOp& acc_op = piece.update.acc_op;
   software_updates.add();
-  std::optional<TicketLock> turn;
-  if (!alone) {
-    turn.emplace(target, Word::accumulates);
-  } else if (target.atomics != Atomics::none) {
-    target.rdma->fence();
+  std::optional<TicketLock> lock;
+  if (!exclusive) {
+    lock.emplace(target, Word::accumulates);
+  } else if (const Guard guard = target.channel.guard(); target.ordering().atomics_in_flight()) {
+    target.route.rdma().fence();
   }
   const Buffer& old = piece.update.old;
   if (acc_op.operation == Operation::replace && old.size == 0) {
@@ -138,10 +143,11 @@ void by_get_and_put(const Piece& piece, bool alone, std::vector<std::byte>& valu
 
 bool is_aligned(const void* address) { return address_of(address) % word_size == 0; }
 
+// `words` says that the elements are 64-bit integers, which take the NIC's atomics where they are aligned.
 [[gnu::noinline]] void accumulate_pieces(Target& target, const Update& update, const TargetBuffer& place,
                                          bool words, Completion& completion) {
-  const bool alone = target.hold == Target::LockType::exclusive && !threaded();
-  const bool atomic = words && !(alone && place.data.size > word_size);
+  const bool exclusive = target.epoch.lock() == LockType::exclusive && !threaded();
+  const bool atomic = words && !(exclusive && place.data.size > word_size);
   std::vector<std::byte> operands;
   std::vector<std::byte> values;
   const auto visit = [&](std::size_t from, std::size_t /*size*/, Runs runs) {
@@ -163,7 +169,7 @@ bool is_aligned(const void* address) { return address_of(address) % word_size ==
       if (atomic && aligned) {
         is_native(update.acc_op) ? by_atomics(piece, completion) : by_swapping(piece);
       } else {
-        by_get_and_put(piece, alone, values);
+        by_get_and_put(piece, exclusive, values);
       }
       from += size;
       runs = runs.subspan(count);

@@ -6,7 +6,7 @@
 namespace vb::rma {
 
 using netmod::Completion;
-struct Target;
+class Target;
 
 // Data at the target, in the target's own addresses.
 struct TargetBuffer {
@@ -14,8 +14,8 @@ struct TargetBuffer {
   netmod::Key key;
 };
 
-// Called with no lock held; a call may wait for room or for an answer. What it leaves unfinished it counts
-// in `completion`, or for a flush in the target itself. Both sides of an operation are of one size.
+// A path is called with no lock held, and may wait for room or for an answer. It counts what it leaves
+// unfinished in `completion`, or for a flush in the target's own. Both sides of an operation have one size.
 class Path {
  public:
   virtual void put(Target& target, const Buffer& from, const TargetBuffer& to,
@@ -24,12 +24,13 @@ class Path {
                    Completion& completion) const = 0;
   virtual void accumulate(Target& target, const Update& update, const TargetBuffer& place,
                           Completion& completion) const = 0;
-  // These take effect after everything that went down this path before. `old` may be null.
+  // These two take effect after every earlier operation on this path. `old` may be null.
   virtual void fetch_add(Target& target, Word word, std::uint64_t add, std::uint64_t* old,
                          Completion& completion) const = 0;
   virtual void compare_swap(Target& target, Word word, std::uint64_t expected, std::uint64_t desired,
                             std::uint64_t* old, Completion& completion) const = 0;
-  // Asks for proof that all that went down this path has taken effect, unless some is on its way.
+  // Posts an operation whose completion shows that the earlier ones on this path have taken effect at the
+  // target. It posts nothing if the last of them shows that already.
   virtual void flush(Target& target) const = 0;
 
  protected:
@@ -37,7 +38,7 @@ class Path {
 };
 
 extern const Path& mapped_path;   // Loads, stores and CPU atomics.
-extern const Path& nic_path;      // RDMA, with no code run at the target.
+extern const Path& nic_path;      // The netmod's Rdma, with no code of this folder run at the target.
 extern const Path& handler_path;  // Messages, which the target applies as `mapped_path` would.
 
 }  // namespace vb::rma

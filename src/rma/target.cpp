@@ -1,70 +1,11 @@
 #include "rma/target.hpp"
 
+#include <utility>
+
+#include "base/log.hpp"
 #include "runtime/runtime.hpp"
 
 namespace vb::rma {
-
-Target::Target(Targets& all, int rank)
-    : Bounds(all.bounds[static_cast<std::size_t>(rank)]), all(all), channel(all.channel), rank(rank) {
-  const Mechanism& mechanism = all.mechanism;
-  const bool on_node = all.on_node(rank);
-  const bool in_reach = rank == all.comm->rank || (on_node && mechanism.shared_memory);
-  if (on_node) shift = static_cast<Count>(address_of(all.segment + slot * sizeof(Control)) - control.address);
-  if (mechanism.nic_atomics) {
-    transfers = in_reach ? &mapped_path : &nic_path;
-    accumulates = words = &nic_path;
-  } else {
-    accumulates = in_reach ? &mapped_path : &handler_path;
-    transfers = mechanism.rdma && !on_node ? &nic_path : accumulates;
-    words = on_node ? &mapped_path : &handler_path;
-  }
-  direct = accumulates == &mapped_path;
-
-  on_zero = [](Completion& completion) {
-    auto& self = static_cast<Target&>(completion);
-    self.atomics = Atomics::none;
-    self.reading = false;
-    self.drains.store(self.drains.load(std::memory_order_relaxed) + 1, std::memory_order_release);
-  };
-  const netmod::Peer peer = (*all.comm->group)[rank];
-  const Guard guard = channel.guard();
-  if (transfers == &nic_path || accumulates == &nic_path) {
-    rdma = channel.rdma(peer);
-    max_copy = runtime::rdma_netmod()->capabilities().max_payload;
-    if (channel.index != runtime::Channel::service_index) {
-      if (transfers == &nic_path) unguarded_copy = max_copy;
-      if (accumulates == &nic_path && !mechanism.by_lock) nic_words_ = units_with_room(8);
-    }
-  }
-  if (accumulates == &handler_path) vc = &channel.vc(peer);
-}
-
-std::optional<std::uint32_t> Target::awaited_drain() {
-  const Guard guard = channel.guard();
-  if (pending == 0) return std::nullopt;
-  return drains.load(std::memory_order_relaxed);
-}
-
-void Target::wait_slowly() {
-  if (const auto drain = awaited_drain()) all.wait_until([&] { return drained_since(*drain); });
-}
-
-std::uint64_t Target::fetch_add(Word word, std::uint64_t add) {
-  std::uint64_t old = 0;
-  const auto issue = [&](Completion& answer) { words->fetch_add(*this, word, add, &old, answer); };
-  words == &mapped_path ? issue(*this) : await(issue);
-  return old;
-}
-
-std::uint64_t Target::compare_swap(Word word, std::uint64_t expected, std::uint64_t desired) {
-  std::uint64_t old = 0;
-  const auto issue = [&](Completion& answer) {
-    words->compare_swap(*this, word, expected, desired, &old, answer);
-  };
-  words == &mapped_path ? issue(*this) : await(issue);
-  return old;
-}
-
 namespace {
 
 bool on_one_node(const comm::Group& group) {
@@ -74,15 +15,81 @@ bool on_one_node(const comm::Group& group) {
   return true;
 }
 
-using Drains = std::vector<std::pair<Target*, std::uint32_t>>;
+const char* name_of(const Path& path) {
+  if (&path == &mapped_path) return "mapped memory";
+  return &path == &nic_path ? "the NIC" : "handlers";
+}
+
+const char* name_of(Locality locality) {
+  if (locality == Locality::self) return "this process";
+  return locality == Locality::same_node ? "on this node" : "on another node";
+}
+
+// Targets, each with the result of its `next_drain`.
+using Drains = std::vector<std::pair<Target*, std::optional<std::uint32_t>>>;
 
 runtime::Task await_drains(runtime::Channel& channel, Drains drains) {
   for (const auto& drain : drains) {
-    co_await runtime::Until(channel, [&drain] { return drain.first->drained_since(drain.second); });
+    if (!drain.second) continue;
+    co_await runtime::Until(channel, [&drain] { return drain.first->has_drained(*drain.second); });
   }
+  for (const auto& drain : drains) check(drain.first->drained_status());
 }
 
 }  // namespace
+
+Target::Target(Targets& all, int rank)
+    : all(all),
+      channel(all.channel),
+      rank(rank),
+      bounds(all.bounds[static_cast<std::size_t>(rank)]),
+      route(all.mechanism, bounds, all.locality(rank), all.segment, channel, (*all.comm->group)[rank]),
+      epoch(bounds.displacements_for(1),
+            route.has_unguarded_atomics() ? bounds.displacements_for(sizeof(std::uint64_t)) : 0),
+      ordering_(all.ordered) {
+  on_zero = [](Completion& completion) {
+    auto& self = static_cast<Target&>(completion);
+    self.ordering().record_drained();
+    self.drained_status_.store(self.status, std::memory_order_relaxed);
+    self.drains_.store(self.drains_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+  };
+  VB_LOG(path,
+         "window {:#x}, target {}, {}: puts and gets go through {}, accumulates through {}, locks through {}",
+         all.comm->context, rank, name_of(all.locality(rank)), name_of(route.transfers()),
+         name_of(route.accumulates()), name_of(route.control_words()));
+}
+
+std::optional<std::uint32_t> Target::next_drain() {
+  const Guard guard = channel.guard();
+  if (pending != 0) return drains_.load(std::memory_order_relaxed);
+  VB_ASSERT(!ordering_.reads_in_flight());
+  // A post that failed has changed the status without a drain.
+  drained_status_.store(status, std::memory_order_relaxed);
+  return std::nullopt;
+}
+
+netmod::Status Target::wait_for_drain() {
+  if (const auto drain = next_drain()) all.wait_until([&] { return has_drained(*drain); });
+  return drained_status();
+}
+
+std::uint64_t Target::fetch_add(Word word, std::uint64_t add) {
+  const Path& path = route.control_words();
+  std::uint64_t old = 0;
+  const auto issue = [&](Completion& answer) { path.fetch_add(*this, word, add, &old, answer); };
+  &path == &mapped_path ? issue(*this) : await(issue);
+  return old;
+}
+
+std::uint64_t Target::compare_swap(Word word, std::uint64_t expected, std::uint64_t desired) {
+  const Path& path = route.control_words();
+  std::uint64_t old = 0;
+  const auto issue = [&](Completion& answer) {
+    path.compare_swap(*this, word, expected, desired, &old, answer);
+  };
+  &path == &mapped_path ? issue(*this) : await(issue);
+  return old;
+}
 
 Targets::Targets(Ref<comm::Comm> comm, std::vector<Bounds> bounds, Mechanism mechanism, std::byte* segment)
     : comm(std::move(comm)),
@@ -91,40 +98,51 @@ Targets::Targets(Ref<comm::Comm> comm, std::vector<Bounds> bounds, Mechanism mec
       segment(segment),
       all_direct(this->comm->size() == 1 || (mechanism.shared_memory && on_one_node(*this->comm->group))),
       channel(all_direct || mechanism.nic_atomics ? *this->comm->channel : runtime::service_channel()),
-      table_(static_cast<std::atomic<Target*>*>(std::calloc(this->bounds.size(), sizeof(Target*)))) {
-  if (!table_) throw std::bad_alloc();
+      table_(this->bounds.size()) {
   if (&channel == &runtime::service_channel()) service_user_.emplace();
 }
 
-bool Targets::on_node(int rank) const {
-  return runtime::node_of((*comm->group)[rank]) == runtime::node_of(runtime::self());
+Locality Targets::locality(int rank) const {
+  if (rank == comm->rank) return Locality::self;
+  const bool on_node = runtime::node_of((*comm->group)[rank]) == runtime::node_of(runtime::self());
+  return on_node ? Locality::same_node : Locality::other_node;
 }
 
 Target& Targets::add(int rank) {
-  const Guard guard(lock);
+  const Guard guard(adding_);
   if (find(rank) == nullptr) {
-    made_.push_back(std::make_unique<Target>(*this, rank));
-    table_[rank].store(made_.back().get(), std::memory_order_release);
+    owned_.push_back(std::make_unique<Target>(*this, rank));
+    table_.set(static_cast<std::size_t>(rank), owned_.back().get());
   }
   return *find(rank);
 }
 
-std::vector<Target*> Targets::busy(CompletionScope reach) {
+bool Targets::is_cancelled() const {
+  const Guard guard = comm->channel->guard();
+  return comm->channel->is_cancelled(comm->context);
+}
+
+std::vector<Target*> Targets::busy(CompletionScope scope) {
   std::vector<Target*> found;
   const Guard guard = channel.guard();
-  if (reach == CompletionScope::remote) {
+  if (scope == CompletionScope::remote) {
     while (Target* target = unflushed_.pop_front()) {
-      target->unflushed = false;
+      target->in_unflushed_ = false;
       mark_busy(*target);
     }
   }
   for (Target *target = busy_.front(), *next = nullptr; target != nullptr; target = next) {
+    VB_ASSERT(target->in_busy_);
     next = decltype(busy_)::next(*target);
-    const bool needs_flush = target->written || target->unanswered;
-    target->busy = target->pending != 0 || (needs_flush && reach == CompletionScope::remote);
-    target->busy ? found.push_back(target) : busy_.remove(*target);
-    if (!target->busy && needs_flush && !std::exchange(target->unflushed, true))
-      unflushed_.push_back(*target);
+    const bool needs_flush = target->ordering().needs_flush();
+    if (target->pending != 0 || target->status != netmod::Status::ok ||
+        (needs_flush && scope == CompletionScope::remote)) {
+      found.push_back(target);
+      continue;
+    }
+    target->in_busy_ = false;
+    busy_.remove(*target);
+    if (needs_flush && !std::exchange(target->in_unflushed_, true)) unflushed_.push_back(*target);
   }
   return found;
 }
@@ -133,31 +151,9 @@ runtime::Task Targets::flush(const std::vector<Target*>& targets) {
   Drains drains;
   for (Target* target : targets) {
     target->start_flush();
-    if (const auto drain = target->awaited_drain()) drains.emplace_back(target, *drain);
+    drains.emplace_back(target, target->next_drain());
   }
   return await_drains(*comm->channel, std::move(drains));
-}
-
-SubCompletion::SubCompletion(Target& target, Completion& whole)
-    : channel_(target.channel), state_(new State{}) {
-  state_->whole = &whole;
-  state_->pending = 1;
-  state_->on_zero = [](Completion& completion) {
-    std::unique_ptr<State> state(static_cast<State*>(&completion));
-    state->destination.unpack(0, state->staged.size(), state->staged.data());
-    if (state->request != nullptr) state->request->complete();
-    // Once the whole is finished the user may unmap the memory, so registrations go first.
-    Completion& finished = *state->whole;
-    state.reset();
-    finished.finish();
-  };
-  const Guard guard = channel_.guard();
-  ++whole.pending;
-}
-
-SubCompletion::~SubCompletion() {
-  const Guard guard = channel_.guard();
-  state_->finish();
 }
 
 }  // namespace vb::rma

@@ -1,125 +1,108 @@
-// An origin's view of the ranks of a window: how each is reached, and what is in flight to it.
+// An origin's view of the ranks of a window, and the count of what is in flight to each.
 #pragma once
 
+#include <atomic>
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "base/sparse_table.hpp"
 #include "comm/comm.hpp"
-#include "pt2pt/request.hpp"
-#include "rma/path.hpp"
+#include "rma/ordering.hpp"
+#include "rma/route.hpp"
+#include "rma/target_epoch.hpp"
+#include "runtime/progress.hpp"
+#include "runtime/task.hpp"
 
 namespace vb::rma {
-
-// What every rank tells all others at creation.
-struct Bounds {
-  netmod::Remote memory, control;
-  Count size, unit;
-  std::uint32_t slot;  // Of its Control in its node's shared segment.
-  bool usable;         // False if it could not map that segment, or has no memory for it.
-  bool registered, has_atomics;
-};
-
-// What all ranks conclude from that.
-struct Mechanism {
-  bool shared_memory = false;  // Window memory lies in the node's segment.
-  bool rdma = false;           // Puts and gets between nodes are the NIC's.
-  bool nic_atomics = false;    // So are all accumulates and locks, from every origin.
-  bool by_lock = false;        // Integers are accumulated like any other element.
-};
 
 // Where an operation is to be complete: at the origin, or at the target too.
 enum class CompletionScope { local, remote };
 
+// Raises the error of an operation that has ended with a bad status.
+inline void check(netmod::Status status) {
+  if (status != netmod::Status::ok) [[unlikely]]
+    runtime::Channel::throw_for(status);
+}
+
 class Targets;
 
-// Made on first use. As a Completion it counts all that is unfinished, under the guard of `channel`.
-struct Target : Completion, Bounds {
+// One rank of a window, made on first use. Its parts are held by value, so that a quick access reaches them
+// all from one pointer.
+//
+// As a Completion, under the guard of `channel`, it counts the operations that are unfinished here; those
+// with a completion of their own count as one. The target drains each time that the count returns to 0. Its
+// status is never reset, since an endpoint that has failed stays so.
+class Target : private Completion {
+ public:
   Target(Targets& all, int rank);
+  Target(const Target&) = delete;
+  Target& operator=(const Target&) = delete;
+
+  // For operations that only a flush or the end of the epoch will wait for.
+  Completion& completion() { return *this; }
+  Ordering& ordering() {
+    channel.assert_guarded();
+    return ordering_;
+  }
+  // Whether this CPU accumulates integers under the lock in the target's Control, and not by atomics.
+  bool by_lock() const;
 
   // Calls `attempt` with the guard held until it answers something other than retry.
   template <class Attempt>
   void post(Attempt attempt);
-  // Whether a post was taken, which makes the target busy. Needs the guard.
-  bool note(netmod::Post result);
-  // Calls `issue(completion)`, and waits for just what that counts.
-  template <class Issue>
-  void await(Issue issue);
-  // The value of `drains` that will have passed once all that is now unfinished is done, if anything is.
-  std::optional<std::uint32_t> awaited_drain();
-  bool drained_since(std::uint32_t drain) const { return drains.load(std::memory_order_acquire) != drain; }
-  // Until everything issued so far is complete here.
-  void wait() {
-    if (!direct) wait_slowly();
-  }
-  void wait_slowly();
-  // `wait` then says that it is also complete at the target.
-  void start_flush() {
-    accumulates->flush(*this);
-    if (transfers != accumulates) transfers->flush(*this);
+  // Takes the result of one attempt, with the guard held. False if the attempt has to be repeated.
+  bool record_post(netmod::Post result);
+  // The status of operations that were counted in `own`, with the guard held. It includes the target's,
+  // because a post that fails is recorded only there.
+  netmod::Status status_of(const Completion& own) const {
+    channel.assert_guarded();
+    return own.status != netmod::Status::ok ? own.status : status;
   }
 
-  // These wait for the word's earlier value.
+  // Calls `issue(completion)` and waits for what that counts, but for nothing else. Then throws if it failed.
+  // The completion is on the stack, so `issue` must not throw once it has posted, and the wait is never
+  // cancelled.
+  template <class Issue>
+  void await(Issue issue);
+  // Atomics on a control word, which wait for its earlier value and return that.
   std::uint64_t fetch_add(Word word, std::uint64_t add);
   std::uint64_t compare_swap(Word word, std::uint64_t expected, std::uint64_t desired);
 
-  // Whether this CPU accumulates integers under the lock in the target's Control.
-  bool by_lock() const;
-  netmod::Remote word_at(Word word) const {
-    return {control.address + static_cast<std::uint64_t>(word) * sizeof(std::uint64_t), control.key};
+  // Waits until everything issued so far is complete at the origin, or has failed.
+  netmod::Status wait() { return route.direct() ? netmod::Status::ok : wait_for_drain(); }
+  // After this, `wait` also waits until those operations are complete at the target.
+  void start_flush() {
+    route.accumulates().flush(*this);
+    if (&route.transfers() != &route.accumulates()) route.transfers().flush(*this);
   }
-  std::byte* mapped(const void* address) const { return Buffer::offset(address, shift); }
-  Control& mapped_control() const { return *reinterpret_cast<Control*>(mapped(memory_at(control.address))); }
-
-  std::atomic_ref<std::uint64_t> mapped_word(Word word) const {
-    return std::atomic_ref(mapped_control().words[static_cast<std::size_t>(word)]);
-  }
+  // The three steps of `wait`, for a task. Only the first takes the guard. It returns the argument for the
+  // second, or nothing if no operation is unfinished.
+  std::optional<std::uint32_t> next_drain();
+  bool has_drained(std::uint32_t drain) const { return drains_.load(std::memory_order_acquire) != drain; }
+  netmod::Status drained_status() const { return drained_status_.load(std::memory_order_relaxed); }
 
   Targets& all;
   runtime::Channel& channel;
-  const Path *transfers, *accumulates, *words;
-  Count shift = 0;      // From the target's addresses to this process's, for what both have mapped.
-  bool direct = false;  // All three paths are mapped, so nothing is ever in flight.
   const int rank;
-
-  // The epoch's state; see Epochs.
-  enum class Access : std::uint8_t { closed, opening, open };
-  enum class LockType : std::uint8_t { none, shared, exclusive };
-  Access access() const { return access_.load(std::memory_order_acquire); }
-  void set_access(Access access) {
-    open_units_.store(access == Access::open ? units_ : 0, std::memory_order_release);
-    open_nic_words_.store(access == Access::open ? nic_words_ : 0, std::memory_order_release);
-    access_.store(access, std::memory_order_release);
-  }
-  // The displacements that lie in the window; none unless the target is open.
-  std::uint64_t open_units() const { return open_units_.load(std::memory_order_acquire); }
-  // Of those, the ones at which a whole 64-bit atomic may go straight to `rdma`.
-  std::uint64_t open_nic_words() const { return open_nic_words_.load(std::memory_order_acquire); }
-  LockType hold = LockType::none;
-  Hook<Target> open_hook;
-
-  netmod::Rdma* rdma = nullptr;
-  std::size_t max_copy = 0;        // Bytes in one of its buffers.
-  std::size_t unguarded_copy = 0;  // The same, or 0 if the guard is needed even without threads.
-  runtime::VirtualConnection* vc = nullptr;
-
-  // Under the guard.
-  bool written = false;     // By the NIC, with no read or atomic after it.
-  bool unanswered = false;  // The last message asked for no reply.
-  enum class Atomics : std::uint8_t { none, blind_sums, any } atomics = Atomics::none;  // In flight.
-  bool reading = false;                  // A get or an atomic may be in flight.
-  bool busy = false, unflushed = false;  // Whether it is on those lists of `all`.
-  Hook<Target> busy_hook, unflushed_hook;
-  std::atomic<std::uint32_t> drains{0};  // Counts the times that nothing was left unfinished.
-
-  std::unique_ptr<AttachedExtents> attached;  // Of a dynamic window, under the lock of `all`.
+  const Bounds bounds;
+  const Route route;
+  TargetEpoch epoch;
 
  private:
-  std::uint64_t units_with_room(Count bytes) const { return size >= bytes ? (size - bytes) / unit + 1 : 0; }
-  std::uint64_t units_ = units_with_room(1), nic_words_ = 0;
-  std::atomic<std::uint64_t> open_units_{0}, open_nic_words_{0};
-  std::atomic<Access> access_{Access::closed};
+  friend class Epochs;   // For `open_hook_`.
+  friend class Targets;  // For its two lists.
+  netmod::Status wait_for_drain();
+
+  Ordering ordering_;
+  // Written under the guard, for waiters that read them without it.
+  std::atomic<std::uint32_t> drains_{0};
+  std::atomic<netmod::Status> drained_status_{netmod::Status::ok};
+  bool in_busy_ = false, in_unflushed_ = false;  // Whether the hook of that name is in use.
+  Hook<Target> busy_hook_, unflushed_hook_, open_hook_;
 };
 
+// The targets of one window, and what they share.
 class Targets {
  public:
   Targets(Ref<comm::Comm> comm, std::vector<Bounds> bounds, Mechanism mechanism, std::byte* segment);
@@ -130,52 +113,66 @@ class Targets {
     Target* known = find(rank);
     return known != nullptr ? *known : add(rank);
   }
-  Target* find(int rank) const { return table_[rank].load(std::memory_order_acquire); }
+  // Null if the rank has not been used yet.
+  Target* find(int rank) const { return table_[static_cast<unsigned>(rank)]; }
   Target& self() { return (*this)[comm->rank]; }
-  bool on_node(int rank) const;
+  Locality locality(int rank) const;
 
-  // Those with operations that may be incomplete here, or with CompletionScope::remote at the target.
-  std::vector<Target*> busy(CompletionScope reach);
-  // Starts to flush them now. The task, for the communicator's channel, ends when that is done.
+  // The targets whose operations have failed, or may be incomplete in that scope.
+  std::vector<Target*> busy(CompletionScope scope);
+  // Starts to flush them now. The task, which is for the communicator's channel, ends when all have drained.
+  // It then throws if one has failed.
   runtime::Task flush(const std::vector<Target*>& targets);
-  void mark_busy(Target& target) {
-    if (target.busy) return;
-    target.busy = true;
-    busy_.push_back(target);
-  }
+
   template <class Done>
   void wait_until(Done done) {
     runtime::wait_until(*comm->channel, done);
+  }
+  // The same for a wait that depends on another process's lock. It gives up, and returns false, once the
+  // context id of `comm` is cancelled. That happens only between calls of `done`, which may therefore await.
+  template <class Done>
+  [[nodiscard]] bool wait_unless_cancelled(Done done) {
+    bool finished = false;
+    wait_until([&] {
+      finished = done();
+      return finished || is_cancelled();
+    });
+    return finished;
   }
 
   const Ref<comm::Comm> comm;  // The window's own.
   const std::vector<Bounds> bounds;
   const Mechanism mechanism;
   std::byte* const segment;
-  const bool all_direct;
-  runtime::Channel& channel;        // The service channel, if any rank needs handlers.
+  const bool all_direct;            // Whether every target's route is direct.
+  runtime::Channel& channel;        // The service channel if any rank needs handlers, else that of `comm`.
   std::atomic<bool> ordered{true};  // Whether accumulates keep their order.
-  SpinLock lock;
 
  private:
-  struct Free {
-    void operator()(void* table) const { std::free(table); }
-  };
+  friend class Target;
   Target& add(int rank);
+  bool is_cancelled() const;
+  void mark_busy(Target& target) {
+    channel.assert_guarded();
+    if (target.in_busy_) return;
+    target.in_busy_ = true;
+    busy_.push_back(target);
+  }
 
-  std::unique_ptr<std::atomic<Target*>[], Free> table_;  // Pages that no target reaches take no memory.
-  std::vector<std::unique_ptr<Target>> made_;
-  List<Target, &Target::busy_hook> busy_;
-  // Complete here but perhaps not at the target. They are kept apart so that local flushes need not visit
-  // them.
-  List<Target, &Target::unflushed_hook> unflushed_;
+  SpinLock adding_;  // Guards `owned_` and changes of `table_`. It is taken before the channel's lock.
+  SparseTable<Target> table_;
+  std::vector<std::unique_ptr<Target>> owned_;
+  // Under the channel's guard. Every post puts its target in `busy_`. A target that is found complete at the
+  // origin but still needs a flush moves to `unflushed_`, so that later local flushes need not visit it.
+  List<Target, &Target::busy_hook_> busy_;
+  List<Target, &Target::unflushed_hook_> unflushed_;
   std::optional<runtime::ServiceUser> service_user_;
 };
 
 // Under an exclusive lock no other origin's atomics can interfere, so integers may take the vector kernels.
-inline bool Target::by_lock() const { return all.mechanism.by_lock || hold == LockType::exclusive; }
+inline bool Target::by_lock() const { return all.mechanism.by_lock || epoch.lock() == LockType::exclusive; }
 
-[[gnu::always_inline]] inline bool Target::note(netmod::Post result) {
+[[gnu::always_inline]] inline bool Target::record_post(netmod::Post result) {
   if (!settles(result)) return false;
   all.mark_busy(*this);
   return true;
@@ -185,7 +182,7 @@ template <class Attempt>
 void Target::post(Attempt attempt) {
   const auto posted = [&] {
     const Guard guard = channel.guard();
-    return note(attempt());
+    return record_post(attempt());
   };
   if (!posted()) [[unlikely]]
     all.wait_until(posted);
@@ -196,14 +193,15 @@ void Target::await(Issue issue) {
   struct Answer : Completion {
     Target& target;
     std::atomic<bool> done{false};
-  } answer{{.pending = 1,
-            .on_zero =
-                [](Completion& completion) {
-                  auto& self = static_cast<Answer&>(completion);
-                  self.target.finish();
-                  self.done.store(true, std::memory_order_release);
-                }},
-           *this};
+  };
+  const auto finish_answer = [](Completion& completion) {
+    auto& self = static_cast<Answer&>(completion);
+    self.status = self.target.status_of(self);
+    self.target.completion().finish(self.status);
+    self.done.store(true, std::memory_order_release);
+  };
+  // It starts at 1, so that it cannot finish between two posts.
+  Answer answer{{.pending = 1, .on_zero = finish_answer}, *this};
   {
     const Guard guard = channel.guard();
     ++pending;
@@ -214,41 +212,7 @@ void Target::await(Issue issue) {
     answer.finish();
   }
   all.wait_until([&] { return answer.done.load(std::memory_order_acquire); });
-}
-
-// Operations that need something kept, or done, until they finish. Those posted against `state()`
-// while the Part exists count as one in `whole`.
-class SubCompletion {
- public:
-  struct State : Completion {
-    Completion* whole;
-    std::vector<std::shared_ptr<const netmod::MemoryRegion>> regions;
-    std::vector<std::byte> staged;  // Unpacked into `destination` at the end.
-    Buffer destination;
-    Ref<const dtype::Datatype> type;
-    pt2pt::Request* request = nullptr;
-  };
-  SubCompletion(Target& target, Completion& whole);
-  SubCompletion(const SubCompletion&) = delete;
-  SubCompletion& operator=(const SubCompletion&) = delete;
-  ~SubCompletion();
-  State& state() { return *state_; }
-
- private:
-  runtime::Channel& channel_;
-  State* state_;
-};
-
-// Calls `fetch(bytes, completion)` to fill `to`, through a staging buffer if it is not contiguous.
-template <class Fetch>
-void fetch_into(Target& target, const Buffer& to, Completion& completion, Fetch fetch) {
-  if (to.contiguous()) return fetch(to.base, completion);
-  SubCompletion part(target, completion);
-  SubCompletion::State& state = part.state();
-  state.staged.resize(to.size);
-  state.destination = to;
-  state.type = to.type;
-  fetch(state.staged.data(), state);
+  check(answer.status);
 }
 
 }  // namespace vb::rma

@@ -3,7 +3,7 @@
 namespace vb::rma {
 namespace {
 
-// `word` holds `count` elements.
+// Applies `kernel` to the `count` elements in `word` by compare-and-swap, and returns the old word.
 template <class T>
 T update_by_swapping(coll::Kernel kernel, T& word, const std::byte* operands, std::size_t count) {
   const std::atomic_ref<T> cell(word);
@@ -42,7 +42,7 @@ bool update_integers(const AccOp& acc_op, const iovec& run, const std::byte* ope
 
 [[gnu::noinline]] void update_with_lock(Control& control, const AccOp& acc_op, Runs runs,
                                         const std::byte* operands, std::byte* old) {
-  const Guard guard(control.combining, true);
+  const Guard guard(control.accumulate_lock, true);
   // Programs often let the result overwrite the value that they compare with, so the comparison comes first.
   const bool writes = !acc_op.reads_only() && acc_op.accepts(runs[0].iov_base);
   if (old != nullptr) gather(runs, old);

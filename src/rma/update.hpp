@@ -13,7 +13,7 @@ namespace vb::rma {
 
 using coll::Operation;
 using dtype::Buffer;
-using Runs = std::span<const iovec>;
+using Runs = std::span<const iovec>;  // A run is a contiguous range of bytes.
 
 // Gets and puts on mapped memory are plain loads and stores, which a weakly ordered CPU may perform after
 // later ones, or before earlier ones. Whatever completes them, or lets them begin, calls this. x86-64
@@ -26,11 +26,12 @@ using Runs = std::span<const iovec>;
 #endif
 }
 
-// Bytes and logicals too.
+// Bytes and logicals count as integers.
 inline bool is_integer(const dtype::Datatype& type) {
   return type.element >= dtype::Element::byte && type.element <= dtype::Element::logical;
 }
 
+// The operation of an accumulate, and the type of its elements.
 struct AccOp {
   const dtype::Datatype* type;  // Predefined.
   Operation operation;
@@ -43,6 +44,7 @@ struct AccOp {
     return operation == Operation::sum || operation == Operation::replace || reads_only();
   }
   coll::Kernel kernel() const { return coll::find_kernels(operation, *type).in_place; }
+  // Whether an element with this value is to be updated. Only a compare-and-swap can refuse.
   bool accepts(const void* value) const {
     return expected == nullptr || std::memcmp(value, expected, width()) == 0;
   }
@@ -50,13 +52,15 @@ struct AccOp {
   void combine(const std::byte* operands, std::byte* values, std::size_t size) const;
 };
 
+// The origin's side of an accumulate.
 struct Update {
   AccOp acc_op;
   Buffer operands;  // Buffer{} for MPI_NO_OP.
   Buffer old;       // Buffer{} if nothing is fetched.
 };
 
-// Part of `data`, packed: where it is, or in `scratch`. Null if `data` is empty.
+// Returns part of `data` in packed form: in place if it is contiguous, else in `scratch`. Null if it is
+// empty.
 inline const std::byte* packed(const Buffer& data, std::size_t from, std::size_t size,
                                std::vector<std::byte>& scratch) {
   if (data.size == 0) return nullptr;
@@ -66,13 +70,13 @@ inline const std::byte* packed(const Buffer& data, std::size_t from, std::size_t
   return scratch.data();
 }
 
-// Steps through bytes that may be absent.
+// Pointer arithmetic that leaves a null pointer null.
 template <class Byte>
 Byte* advanced(Byte* bytes, std::size_t by) {
   return bytes != nullptr ? bytes + by : nullptr;
 }
 
-// Applies a rule that is one instruction, and returns the old value.
+// Applies an operation that is one atomic instruction, and returns the old value.
 template <class T>
 [[gnu::always_inline]] inline T update_at_once(const AccOp& acc_op, T& element, const std::byte* operand) {
   const std::atomic_ref<T> cell(element);
@@ -97,17 +101,20 @@ template <class T>
   return as(std::uint64_t{}) || as(std::uint32_t{});
 }
 
-// `runs` hold whole elements. `operands` and `old` are packed, and either may be null. Aligned integers of 32
-// or 64 bits take CPU atomics unless `by_lock`; everything else takes the lock in `control`.
+// Accumulates into memory that this process can address. `runs` hold whole elements. `operands` and `old` are
+// packed, and either may be null. Aligned integers of 32 or 64 bits take CPU atomics unless `by_lock`;
+// everything else takes the lock in `control`.
 void update_memory(Control& control, bool by_lock, const AccOp& acc_op, Runs runs, const std::byte* operands,
                    std::byte* old);
 
+// These two copy between runs and packed bytes.
 void gather(Runs runs, std::byte* out);
 void scatter(const std::byte* in, Runs runs);
 
+inline constexpr std::size_t max_runs = 128;
+
 // Calls `visit(from, size, runs)` for successive pieces of `place`, each of whole `unit`s, at most
 // `most_bytes` long and in at most `most_runs` runs.
-inline constexpr std::size_t max_runs = 128;
 template <class Visit>
 void for_each_piece(const Buffer& place, std::size_t most_bytes, std::size_t unit, Visit visit,
                     std::size_t most_runs = max_runs) {
@@ -121,7 +128,8 @@ void for_each_piece(const Buffer& place, std::size_t most_bytes, std::size_t uni
       count = place.slice(from, size).iov(0, {runs.data(), most_runs});
       size = 0;
       for (const iovec& run : Runs(runs.data(), count)) size += run.iov_len;
-      // A pair with a hole inside it may have been cut there.
+      // The list may end at the padding inside a pair such as MPI_SHORT_INT. That element goes in the next
+      // piece.
       const std::size_t excess = size % unit;
       size -= excess;
       if ((runs[count - 1].iov_len -= excess) == 0) --count;

@@ -62,19 +62,20 @@ void Window::set_info(const comm::Info& info) {
   targets.ordered = !hints.is("accumulate_ordering", "none");
 }
 
-Window::Share Window::share_of(int rank) {
+Window::MappedMemory Window::shared_query(int rank) {
   if (rank == MPI_PROC_NULL) {
     const auto first =
         std::ranges::find_if(targets.bounds, [](const Bounds& each) { return each.size != 0; });
     rank = first != targets.bounds.end() ? static_cast<int>(first - targets.bounds.begin()) : comm_->rank;
   }
-  const bool in_reach = rank == comm_->rank || (memory_.mechanism.shared_memory && targets.on_node(rank));
-  // An empty share has an address only as a point in contiguous memory.
+  const bool is_mapped = targets.mechanism.maps(targets.locality(rank));
+  // A rank with no memory has an address only if the ranks' memory is contiguous.
   const Bounds& bounds = targets.bounds[static_cast<std::size_t>(rank)];
-  if (!in_reach || (bounds.size == 0 && !memory_.contiguous)) return {nullptr, 0, bounds.unit};
+  if (!is_mapped || (bounds.size == 0 && !memory_.contiguous)) return {nullptr, 0, bounds.unit};
   if (rank != comm_->rank) epochs.loads_and_stores = true;
   const Target& target = targets[rank];
-  return {target.mapped(memory_at(target.memory.address)), target.size, target.unit};
+  return {target.route.mapped(memory_at(target.bounds.memory.address)), target.bounds.size,
+          target.bounds.unit};
 }
 
 }  // namespace vb::rma

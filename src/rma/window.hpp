@@ -16,19 +16,19 @@ class Window : public comm::ErrorScope {
   // Collective over `parent`. `args` need not have the fields that come from `info`.
   Window(comm::Comm& parent, const WinArgs& args, const comm::Info* info);
 
-  // What MPI_Win_get_attr gives C for MPI_WIN_BASE and its kin; nothing for any other key.
+  // What MPI_Win_get_attr gives C for a predefined key such as MPI_WIN_BASE; nothing for any other key.
   std::optional<void*> predefined_attribute(int keyval);
   void set_info(const comm::Info& info);
   bool dynamic() const { return flavor == MPI_WIN_FLAVOR_DYNAMIC; }
   bool has_rank(int rank) const { return static_cast<unsigned>(rank) < ranks; }
 
-  // A rank's memory as this process can address it, or a size of 0. MPI_PROC_NULL means the lowest rank that
-  // has any, whether or not it is in reach.
-  struct Share {
+  // MPI_Win_shared_query: a rank's memory as this process addresses it, or a size of 0 if it cannot.
+  // MPI_PROC_NULL means the lowest rank that has any memory, whether or not this process can address it.
+  struct MappedMemory {
     void* base;
     Count size, unit;
   };
-  Share share_of(int rank);
+  MappedMemory shared_query(int rank);
 
   int flavor;
   const unsigned ranks;

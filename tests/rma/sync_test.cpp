@@ -2,6 +2,7 @@
 #include <atomic>
 #include <thread>
 
+#include "rma/locks.hpp"
 #include "rma/window.hpp"
 #include "windows.hpp"
 
@@ -28,6 +29,16 @@ int fetch(const TestWindow& win, int rank) {
   EXPECT_EQ(MPI_Fetch_and_op(nullptr, &value, MPI_INT, rank, win.at(rank), MPI_NO_OP, win), MPI_SUCCESS);
   EXPECT_EQ(MPI_Win_flush(rank, win), MPI_SUCCESS);
   return value;
+}
+
+vb::rma::Targets& targets_of(const TestWindow& win) {
+  return vb::find<vb::rma::Window>(reinterpret_cast<std::uintptr_t>(MPI_Win{win}))->targets;
+}
+
+void cancel_waits(const TestWindow& win) {
+  const vb::comm::Comm& comm = *targets_of(win).comm;
+  const vb::Guard guard = comm.channel->guard();
+  comm.channel->cancel(comm.context);
 }
 
 TEST_P(Sync, PostStartCompleteWait) {
@@ -107,8 +118,7 @@ TEST_P(Sync, OperationsWhoseRequestsWereFreedEndWithTheEpoch) {
 // Otherwise a put to each rank, each followed by a local flush, would take quadratic time.
 TEST_P(Sync, ALocalFlushLeavesItsTargetsToTheNextRemoteOne) {
   const TestWindow win(GetParam(), size_of() * sizeof(int));
-  vb::rma::Targets& targets =
-      vb::find<vb::rma::Window>(reinterpret_cast<std::uintptr_t>(MPI_Win{win}))->targets;
+  vb::rma::Targets& targets = targets_of(win);
   const int value = 7;
   OK(MPI_Win_lock_all(0, win));
   for (int rank = 0; rank < size_of(); ++rank) {
@@ -117,8 +127,11 @@ TEST_P(Sync, ALocalFlushLeavesItsTargetsToTheNextRemoteOne) {
     EXPECT_TRUE(targets.busy(vb::rma::CompletionScope::local).empty());
   }
   OK(MPI_Win_flush_all(win));
-  for (int rank = 0; rank < size_of(); ++rank)
-    EXPECT_FALSE(targets[rank].written || targets[rank].unanswered);
+  for (int rank = 0; rank < size_of(); ++rank) {
+    vb::rma::Target& target = targets[rank];
+    const vb::Guard guard = target.channel.guard();
+    EXPECT_FALSE(target.ordering().needs_flush());
+  }
   MPI_Barrier(MPI_COMM_WORLD);
   OK(MPI_Win_sync(win));
   EXPECT_EQ(win.contents<int>(size_of()), std::vector<int>(size_of(), value));
@@ -151,7 +164,7 @@ TEST_P(Sync, ExclusiveHandsOverToLockAll) {
   EXPECT_EQ(seen, (std::array{77, 78}));
 }
 
-// The readers' epochs overlap and outlast a reader's first deference. They end only once the writer has been.
+// The readers' epochs overlap and outlast a reader's first timeout. They end only after the writer's epoch.
 TEST_P(Sync, AWriterIsNotStarved) {
   const TestWindow win(GetParam(), sizeof(int));
   std::this_thread::sleep_for(rank_in() == 0 ? 15ms : 3ms * rank_in());
@@ -170,7 +183,7 @@ TEST_P(Sync, AWriterIsNotStarved) {
   }
 }
 
-// Ranks 0 and 1 hold themselves, a writer queues at each, and then each touches the other.
+// Ranks 0 and 1 lock their own memory, a writer queues at each, and then each accesses the other.
 TEST_P(Sync, LazyReadersPassQueuedWriters) {
   if (size_of() < 4) return;
   const TestWindow win(GetParam(), sizeof(int));
@@ -192,6 +205,74 @@ TEST_P(Sync, LazyReadersPassQueuedWriters) {
   }
   MPI_Barrier(MPI_COMM_WORLD);
   EXPECT_EQ(*win.memory<int>(), rank < 2 ? rank + 2 : 0);
+}
+
+// Rank 0 holds its own lock until rank 1 has given up, so only the cancellation can end those waits.
+TEST_P(Sync, ACancelledLockWaitFailsAndLeavesNoTrace) {
+  if (size_of() < 2) return;
+  using vb::rma::Word;
+  const TestWindow win(GetParam(), sizeof(int));
+  const int value = 4;
+  if (rank_in() == 0) {
+    OK(MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win));
+  }
+  vb::rma::Target& holder = targets_of(win)[0];
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank_in() == 1) {
+    const std::uint64_t held = holder.fetch_add(Word::lock, 0);
+    cancel_waits(win);
+    for (const int type : {int{MPI_LOCK_SHARED}, int{MPI_LOCK_EXCLUSIVE}}) {
+      const int code = MPI_Win_lock(type, 0, 0, win);
+      FAILS_WITH(MPI_ERR_OTHER, code);
+      EXPECT_NE(message_of(code).find("cancelled"), std::string::npos) << message_of(code);
+      FAILS_WITH(MPI_ERR_RMA_SYNC, MPI_Win_unlock(0, win));
+    }
+    OK(MPI_Win_lock_all(0, win));
+    FAILS_WITH(MPI_ERR_OTHER, put(win, 0, value));
+    OK(MPI_Win_unlock_all(win));
+    {
+      // This writer has to queue behind another one.
+      const vb::rma::TicketLock first_writer(holder, Word::writers);
+      const std::uint64_t queue = holder.fetch_add(Word::writers, 0);
+      FAILS_WITH(MPI_ERR_OTHER, MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win));
+      EXPECT_EQ(holder.fetch_add(Word::writers, 0), queue);
+    }
+    EXPECT_EQ(holder.fetch_add(Word::lock, 0), held);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank_in() == 0) {
+    EXPECT_EQ(*win.memory<int>(), 0);
+    OK(MPI_Win_unlock(0, win));
+  }
+}
+
+// Each rank gives a bad status to an operation on the next one, as a netmod does when its endpoint fails.
+TEST_P(Sync, AFailedOperationIsReportedByWhatCompletesIt) {
+  const TestWindow win(GetParam(), sizeof(int));
+  const int to = next_rank();
+  vb::rma::Target& target = targets_of(win)[to];
+  OK(MPI_Win_lock(MPI_LOCK_SHARED, to, MPI_MODE_NOCHECK, win));
+  const bool can_fail = !target.route.direct();
+  if (can_fail) {
+    const vb::Guard guard = target.channel.guard();
+    ++target.completion().pending;
+    EXPECT_TRUE(target.record_post(vb::netmod::Post::posted));
+    target.completion().finish(vb::netmod::Status::failed);
+  }
+  const int expected = can_fail ? MPI_ERR_PROC_ABORTED : MPI_SUCCESS;
+  FAILS_WITH(expected, MPI_Win_flush(to, win));
+  FAILS_WITH(expected, MPI_Win_flush_local_all(win));
+  MPI_Request request = MPI_REQUEST_NULL;
+  OK(MPIX_Win_iflush(to, win, &request));
+  FAILS_WITH(expected, MPI_Wait(&request, MPI_STATUS_IGNORE));
+  if (GetParam() != Flavor::dynamic) {  // There, the call itself has to wait for the target.
+    int value = 0;
+    OK(MPI_Rget(&value, 1, MPI_INT, to, 0, 1, MPI_INT, win, &request));
+    FAILS_WITH(expected, MPI_Wait(&request, MPI_STATUS_IGNORE));
+  }
+  FAILS_WITH(expected, MPI_Win_unlock(to, win));
+  // The unlock has ended its epoch all the same.
+  FAILS_WITH(expected, MPI_Win_fence(MPI_MODE_NOSUCCEED, win));
 }
 
 TEST_P(Sync, TheTargetNeedNotCallMpi) {

@@ -173,7 +173,7 @@ TEST(Window, DisplacementsPassFourGiB) {
   }
 }
 
-// An adapter cannot register read-only memory for remote writes. One such rank moves all to the handlers.
+// An adapter cannot register read-only memory for remote writes. One such rank makes all use handlers.
 TEST(Window, MemoryThatCannotBeRegistered) {
   auto* page =
       static_cast<int*>(mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));

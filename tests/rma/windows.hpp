@@ -1,4 +1,4 @@
-// Windows of every kind behind one face, so that a test runs on each of them.
+// Windows of every kind behind one interface, so that a test runs on each of them.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +20,7 @@ inline bool on_one_node() {
   return all;
 }
 
-// The lab's tests say so, since asking the library would let a silent fallback pass.
+// This reads the test's environment, since asking the library would let a silent fallback pass.
 inline bool over_verbs() { return std::getenv("VERBENA_DEVICE") != nullptr; }
 inline bool with_nic_atomics() { return over_verbs() && std::getenv("VERBENA_VERBS_ATOMICS") == nullptr; }
 // The lab is far slower than the host.
@@ -29,8 +29,8 @@ inline int scaled(int on_host, int in_lab) { return over_verbs() ? in_lab : on_h
 inline int next_rank() { return (rank_in() + 1) % size_of(); }
 inline int previous_rank() { return (rank_in() + size_of() - 1) % size_of(); }
 
-// What orders this thread's accesses and the service thread's passes through other processes, where
-// ThreadSanitizer cannot see it.
+// This thread and the service thread are synchronised through other processes, where ThreadSanitizer cannot
+// see it. Taking the service channel's lock shows it that order.
 inline void meet_service_thread() { const vb::Guard guard = vb::runtime::service_channel().guard(); }
 
 // Zeroed memory on every rank, addressed in bytes. Errors are returned.

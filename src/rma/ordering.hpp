@@ -1,0 +1,77 @@
+// What an origin remembers of its operations on one target, to know when it needs a fence or a flush.
+// netmod::Rdma defines the order: anything may overtake a get or an atomic, and nothing overtakes the rest.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+
+#include "netmod/netmod.hpp"
+
+namespace vb::rma {
+
+// Kinds of NIC atomics. Each kind includes those before it.
+enum class Atomics : std::uint8_t {
+  none,
+  nonfetching_sums,  // These commute and return nothing, so nobody can observe their order.
+  any,
+};
+
+// Used under the guard of the target's channel. `atomics_` and `reading_` cover all that may be in flight,
+// and are cleared together when nothing is. An atomic counts as a read, so `atomics_` implies `reading_`.
+class Ordering {
+ public:
+  // `ordered` is the window's: whether its accumulates have to keep their order.
+  explicit Ordering(const std::atomic<bool>& ordered) : ordered_(ordered) {}
+
+  // Whether an accumulate that begins with an atomic of this kind has to be fenced from earlier ones.
+  bool accumulate_needs_fence(Atomics kind) const {
+    return atomics_in_flight() && std::max(kind, atomics_) == Atomics::any &&
+           ordered_.load(std::memory_order_relaxed);
+  }
+  bool atomics_in_flight() const {
+    VB_ASSERT(atomics_ == Atomics::none || reading_);
+    return atomics_ != Atomics::none;
+  }
+  bool reads_in_flight() const { return reading_; }
+
+  // Whether an RDMA write, or a handler's request, has no later operation whose answer will confirm it.
+  bool has_unconfirmed_write() const { return unconfirmed_write_; }
+  bool has_unconfirmed_request() const { return unconfirmed_request_; }
+  bool needs_flush() const { return unconfirmed_write_ || unconfirmed_request_; }
+
+  // Each of these three records the result of a post to the NIC, and returns it.
+  netmod::Post record_write(netmod::Post result) {
+    if (result != netmod::Post::retry) unconfirmed_write_ = true;
+    return result;
+  }
+  // A get or an atomic cannot overtake a write, so its answer serves as a flush.
+  netmod::Post record_read(netmod::Post result) {
+    if (result != netmod::Post::retry) unconfirmed_write_ = false;
+    if (result == netmod::Post::posted) reading_ = true;
+    return result;
+  }
+  // For an accumulate's atomic. If it was `fenced`, nothing later can overtake the atomics before it.
+  netmod::Post record_atomic(netmod::Post result, Atomics kind, bool fenced) {
+    if (result == netmod::Post::posted) atomics_ = fenced ? kind : std::max(kind, atomics_);
+    return record_read(result);
+  }
+  // Messages share one order with RDMA writes, so a reply confirms both.
+  void record_request(bool wants_reply) {
+    unconfirmed_request_ = !wants_reply;
+    if (wants_reply) unconfirmed_write_ = false;
+  }
+  // Every operation that will be answered has been.
+  void record_drained() {
+    atomics_ = Atomics::none;
+    reading_ = false;
+  }
+
+ private:
+  const std::atomic<bool>& ordered_;
+  Atomics atomics_ = Atomics::none;
+  bool reading_ = false;
+  bool unconfirmed_write_ = false, unconfirmed_request_ = false;
+};
+
+}  // namespace vb::rma

@@ -1,0 +1,104 @@
+// How an origin reaches one target: the path of each kind of operation, and what those paths need.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "rma/path.hpp"
+#include "runtime/channel.hpp"
+
+namespace vb::rma {
+
+// One rank's part of a window, which it tells all other ranks when the window is made.
+struct Bounds {
+  // How many displacements, counting from 0, have at least `bytes` bytes of the window at them.
+  std::uint64_t displacements_for(Count bytes) const { return size >= bytes ? (size - bytes) / unit + 1 : 0; }
+
+  netmod::Remote memory, control;
+  Count size, unit;    // The size in bytes, and the displacement unit.
+  std::uint32_t slot;  // The index of its Control in its node's shared segment.
+  bool usable;         // False if it could not map that segment, or has no memory for it.
+  bool registered;     // Whether its memory and its Control are registered with the RDMA netmod.
+  bool has_atomics;    // Whether that netmod has atomics.
+};
+
+// Where a target is, as seen from the origin.
+enum class Locality : std::uint8_t { self, same_node, other_node };
+
+// How a window is accessed. Every rank derives the same one from the Bounds of all ranks.
+struct Mechanism {
+  // Whether this process can load from and store to the window memory of such a target.
+  bool maps(Locality locality) const {
+    return locality == Locality::self || (locality == Locality::same_node && shared_memory);
+  }
+
+  bool shared_memory = false;  // Window memory lies in the node's segment.
+  bool rdma = false;           // Puts and gets between nodes go through the NIC.
+  bool nic_atomics = false;    // So do all accumulates and locks, even those of the target's own node.
+  bool by_lock = false;        // Integers are accumulated under a lock, like any other element.
+};
+
+// A route never changes, so any thread may read it without a lock. The constructor asserts that:
+// - accumulates take the NIC only if the control words do too, since NIC and CPU atomics ignore each other;
+// - if accumulates are mapped, so is everything else, and the route is `direct`.
+class Route {
+ public:
+  // `segment` is this process's mapping of its node's segment. Takes the channel's guard, and may start to
+  // connect to the peer.
+  Route(const Mechanism& mechanism, const Bounds& bounds, Locality locality, std::byte* segment,
+        runtime::Channel& channel, netmod::Peer peer);
+
+  const Path& transfers() const { return *transfers_; }  // For puts and gets.
+  const Path& accumulates() const { return *accumulates_; }
+  const Path& control_words() const { return *control_words_; }  // For locks.
+  bool maps_transfers() const { return transfers_ == &mapped_path; }
+  // Whether all three paths are mapped, so that nothing is ever in flight.
+  bool direct() const { return direct_; }
+
+  // For the mapped path. This turns an address in the target's process into one in this process.
+  std::byte* mapped(const void* address) const { return Buffer::offset(address, shift_); }
+  Buffer mapped(Buffer data) const {
+    data.base = mapped(data.base);
+    return data;
+  }
+  Control& mapped_control() const { return *reinterpret_cast<Control*>(mapped(memory_at(control_.address))); }
+  std::atomic_ref<std::uint64_t> mapped_word(Word word) const {
+    return std::atomic_ref(mapped_control().words[static_cast<std::size_t>(word)]);
+  }
+
+  // For the other two paths.
+  netmod::Remote remote_word(Word word) const {
+    return {control_.address + static_cast<std::uint64_t>(word) * sizeof(std::uint64_t), control_.key};
+  }
+  netmod::Rdma& rdma() const {
+    VB_ASSERT(rdma_ != nullptr);
+    return *rdma_;
+  }
+  const netmod::Capabilities& rdma_limits() const {
+    VB_ASSERT(rdma_limits_ != nullptr);
+    return *rdma_limits_;
+  }
+  runtime::VirtualConnection& vc() const {
+    VB_ASSERT(vc_ != nullptr);
+    return *vc_;
+  }
+
+  // What a process with one thread may post to `rdma` without the channel's guard: puts and gets of up to so
+  // many bytes, and 64-bit atomics. Neither is allowed on the service channel, which has a thread of its own.
+  std::size_t max_unguarded_copy() const { return max_unguarded_copy_; }
+  bool has_unguarded_atomics() const { return unguarded_atomics_; }
+
+ private:
+  void connect(const Mechanism& mechanism, runtime::Channel& channel, netmod::Peer peer);
+
+  const Path *transfers_, *accumulates_, *control_words_;
+  netmod::Remote control_;
+  Count shift_ = 0;  // The node's segment lies this much higher in this process than in the target's.
+  netmod::Rdma* rdma_ = nullptr;
+  const netmod::Capabilities* rdma_limits_ = nullptr;
+  runtime::VirtualConnection* vc_ = nullptr;
+  std::size_t max_unguarded_copy_ = 0;
+  bool unguarded_atomics_ = false, direct_ = false;
+};
+
+}  // namespace vb::rma
