@@ -26,7 +26,7 @@ class Ordering {
 
   // Whether an accumulate that begins with an atomic of this kind has to be fenced from earlier ones.
   bool accumulate_needs_fence(Atomics kind) const {
-    return atomics_in_flight() && std::max(kind, atomics_) == Atomics::any &&
+    return atomics_in_flight() && in_flight_with(kind) == Atomics::any &&
            ordered_.load(std::memory_order_relaxed);
   }
   bool atomics_in_flight() const {
@@ -53,7 +53,7 @@ class Ordering {
   }
   // For an accumulate's atomic. If it was `fenced`, nothing later can overtake the atomics before it.
   netmod::Post record_atomic(netmod::Post result, Atomics kind, bool fenced) {
-    if (result == netmod::Post::posted) atomics_ = fenced ? kind : std::max(kind, atomics_);
+    if (result == netmod::Post::posted) atomics_ = fenced ? kind : in_flight_with(kind);
     return record_read(result);
   }
   // Messages share one order with RDMA writes, so a reply confirms both.
@@ -68,6 +68,11 @@ class Ordering {
   }
 
  private:
+  // The first test lets the compiler drop the rest where `kind` is a constant, as on the quick path.
+  Atomics in_flight_with(Atomics kind) const {
+    return kind == Atomics::any ? kind : std::max(kind, atomics_);
+  }
+
   const std::atomic<bool>& ordered_;
   Atomics atomics_ = Atomics::none;
   bool reading_ = false;

@@ -152,7 +152,7 @@ class Targets {
   friend class Target;
   Target& add(int rank);
   bool is_cancelled() const;
-  void mark_busy(Target& target) {
+  [[gnu::always_inline]] void mark_busy(Target& target) {
     channel.assert_guarded();
     if (target.in_busy_) return;
     target.in_busy_ = true;
