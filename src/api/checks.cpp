@@ -98,17 +98,25 @@ dtype::Buffer unusual_data(const void* address, Count count, const dtype::Dataty
   if (count < 0 || __builtin_mul_overflow(count, type.size, &bytes) || !type.committed)
     reject_buffer(address, count, type, name);
   if (auto* section = dtype::Section::behind(address))
-    return section->locate(Buffer::of(Buffer::offset(nullptr, offset), count, type), name);
-  // MPI_BOTTOM is null, and is told from a mistake by absolute addresses in the type or the offset.
+    return section->locate(Buffer::of(Buffer::offset(nullptr, offset), count, type), name).with_kind();
+  // MPI_BOTTOM is null. It differs from a null pointer passed by mistake only in that the type or the offset
+  // holds an absolute address.
   const bool sentinel = reinterpret_cast<std::uintptr_t>(address) <= 2;
   if (sentinel && bytes > 0 && (address != nullptr || (type.true_lb == 0 && offset == 0)))
     reject_buffer(address, count, type, name);
-  return Buffer::of(Buffer::offset(address, offset), count, type);
+  return Buffer::of(Buffer::offset(address, offset), count, type).with_kind();
 }
 
 void check_no_gaps(const void* address, const char* name) {
   if (dtype::Section::behind(address) != nullptr)
     throw_mpi_error(MPI_ERR_BUFFER, "{} is an array section with gaps; pass a contiguous array", name);
+}
+
+void check_host_memory(const void* address, const char* name) {
+  check_no_gaps(address, name);
+  if (const memory::MemoryKind* kind = memory::kind_of(address))
+    throw_mpi_error(MPI_ERR_BUFFER, "{} is {} memory, which this call cannot use; pass host memory", name,
+                    kind->name());
 }
 
 int copy_string(std::string_view text, char* out, std::size_t capacity) {

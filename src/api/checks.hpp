@@ -11,6 +11,7 @@
 #include "base/integers.hpp"
 #include "comm/comm.hpp"
 #include "dtype/buffer.hpp"
+#include "memory/kind.hpp"
 #include "mpi_types.h"
 #include "runtime/awaiting.hpp"
 
@@ -90,6 +91,7 @@ std::span<T> checked_array(T* items, Count length, const char* name) {
   return {items, static_cast<std::size_t>(length)};
 }
 
+// Returns MPI_UNDEFINED for a value that does not fit, as the standard wants of sizes and counts.
 template <class T>
 T narrow(Count value) {
   return value > std::numeric_limits<T>::max() ? T{MPI_UNDEFINED} : static_cast<T>(value);
@@ -97,8 +99,9 @@ T narrow(Count value) {
 
 // Data.
 
-// Not a sentinel, and not the token of a Fortran section.
-inline bool is_memory(const void* address) { return reinterpret_cast<std::intptr_t>(address) > 2; }
+// True only for an ordinary address in host memory. It is false for MPI_BOTTOM and the other sentinels, for
+// the token of a Fortran section, and for every address once another kind of memory is registered.
+inline bool is_memory(const void* address) { return memory::known_to_be_host(address); }
 
 // The size of `count` items of a named type without holes. It is 0 for another type, and at least 2 GiB for
 // a negative count.
@@ -111,7 +114,8 @@ template <class Int>
 [[noreturn]] void reject_buffer(const void* address, Count count, const dtype::Datatype& type,
                                 const char* name);
 
-// The rest of `checked_data`: MPI_BOTTOM, no data at no address, a Fortran section, or a mistake.
+// The slow path of `checked_data`, for MPI_BOTTOM, an empty buffer at a null address, a Fortran section,
+// memory that may be of another kind, or a bad argument.
 [[gnu::cold]] dtype::Buffer unusual_data(const void* address, Count count, const dtype::Datatype& type,
                                          const char* name, Count offset);
 
@@ -125,13 +129,15 @@ template <class Int>
   if (count < 0 || overflows || !type.committed || !is_memory(address)) [[unlikely]] {
     // Through a copy, so that the usual result can stay in registers.
     const dtype::Buffer found = unusual_data(address, count, type, name, offset);
-    return {found.base, found.size, found.type, found.first};
+    return {found.base, found.size, found.type, found.first, found.kind};
   }
   return dtype::Buffer::of(dtype::Buffer::offset(address, offset), count, type);
 }
 
 // Refuses a Fortran section where the library must have the memory in one piece.
 void check_no_gaps(const void* address, const char* name);
+// Refuses a Fortran section, and memory of another kind, where the CPU will access the memory directly.
+void check_host_memory(const void* address, const char* name);
 
 [[gnu::always_inline]] inline dtype::Buffer checked_buffer(const void* address, Count count,
                                                            MPI_Datatype datatype, const char* name) {

@@ -139,6 +139,7 @@ void get_accumulate(const void* origin, Count origin_count, MPI_Datatype origin_
   iovec run{};
   checked_data(address, 1, type, name).iov(0, {&run, 1});
   if (static_cast<Count>(run.iov_len) < type.size) check_no_gaps(address, name);
+  check_host_memory(run.iov_base, name);
   return run.iov_base;
 }
 

@@ -1,4 +1,4 @@
-// The collectives that reduce, each function serving all forms of its procedure; and operations.
+// The collectives that reduce, and the calls on operations. Each collective's function serves all its forms.
 #include "api/collective.hpp"
 
 namespace vb::api {
@@ -9,7 +9,7 @@ using comm::Comm;
 using dtype::Buffer;
 using dtype::Datatype;
 
-// One copy serves all the calls here.
+// `checked_data` is always inlined. This wrapper lets the calls in this file share one copy of it.
 Buffer checked(const void* address, Count count, const Datatype& type, const char* name) {
   return checked_data(address, count, type, name);
 }
@@ -98,13 +98,7 @@ void reduce_local(const void* inbuf, void* inoutbuf, Count count, const Datatype
     if (reducer.calls_user()) return reducer.call_user(inbuf, inoutbuf, count);
     if (type.predefined()) return op.kernel(type)(inbuf, inoutbuf, static_cast<std::size_t>(count));
   }
-  if (reducer.in_working_form(in) && reducer.in_working_form(inout))
-    return reducer.combine(in.base, inout.base, inout.base, in.size);
-  const coll::Scratch left(reducer.working_size(in.size)), right(left.size);
-  dtype::copy(in, reducer.stream(left.data, in.size));
-  dtype::copy(inout, reducer.stream(right.data, in.size));
-  reducer.combine(left.data, right.data, right.data, left.size);
-  dtype::copy(reducer.stream(right.data, in.size), inout);
+  reducer.reduce_local(in, inout);
 }
 
 template <class Length>

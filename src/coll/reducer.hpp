@@ -1,7 +1,8 @@
 // An operation bound to a datatype.
 //
 // Algorithms reduce plain arrays of `unit`-byte items, the working form: the packed data, except that a pair
-// keeps its padding. For a contiguous type that is the user's own memory.
+// keeps its padding. A contiguous buffer in host memory is in working form already; any other is
+// copied.
 #pragma once
 
 #include "coll/op.hpp"
@@ -18,7 +19,7 @@ class Reducer {
   Operation operation() const { return op_->operation; }
   const dtype::Datatype& type() const { return *type_; }
   bool commutative() const { return op_->commutative; }
-  // If so, it may run only on an application's thread.
+  // A user's function may run only on one of the application's threads.
   bool calls_user() const { return combiner_ == nullptr; }
 
   bool in_working_form(const Buffer& data) const { return data.contiguous() && padded_ == nullptr; }
@@ -39,10 +40,13 @@ class Reducer {
   void combine_all(std::span<const std::byte* const> operands, std::byte* out, std::size_t size) const {
     operands.size() == 2 ? combine(operands[0], operands[1], out, size) : combine_tree(operands, out, size);
   }
-  // inout = in op inout, on `count` items in the user's own layout. Only if `calls_user`.
+  // Sets inout = in op inout, for two buffers of the type in any kind of memory.
+  void reduce_local(const Buffer& in, const Buffer& inout) const;
+  // The same on `count` items in host memory, in the user's own layout. It requires `calls_user()`.
   void call_user(const void* in, void* inout, Count count) const;
 
  private:
+  bool reduce_in_kind(const Buffer& in, const Buffer& inout) const;
   void combine_by_user(const std::byte* left, const std::byte* right, std::byte* out, std::size_t size) const;
   void combine_tree(std::span<const std::byte* const> operands, std::byte* out, std::size_t size) const;
 

@@ -2,8 +2,10 @@
 
 #include <array>
 
+#include "base/assert.hpp"
 #include "base/shared_copy.hpp"
 #include "dtype/kernels.hpp"
+#include "mpi_types.h"
 
 namespace vb::dtype {
 namespace {
@@ -19,7 +21,7 @@ void move_strided(Address stream, Count stream_stride, Address user, Count strid
 
 // Walks one item and copies each of its runs for `count` items, so that a struct's field is a strided loop.
 template <Direction direction>
-struct Columns : Walk<Columns<direction>> {
+struct ColumnCopier : Walk<ColumnCopier<direction>> {
   Address stream;
   Count item_size, stride, count;
 
@@ -57,13 +59,14 @@ struct Copier : Walk<Copier<direction>> {
     const Count batch = std::clamp<Count>(8192 / std::max(item.size, std::abs(stride)), 8, 256);
     for (Count done = 0; done < count; done += batch) {
       const Count rows = std::min(batch, count - done);
-      Columns<direction>{{}, stream, item.size, stride, rows}.part(item, at + done * stride, 0, item.size);
+      ColumnCopier<direction>{{}, stream, item.size, stride, rows}.part(item, at + done * stride, 0,
+                                                                        item.size);
       stream += rows * item.size;
     }
     return true;
   }
 
-  bool flat_entries(const Node& node, Address at, Count first, Count last) {
+  bool flat_entries(const LayoutNode& node, Address at, Count first, Count last) {
     if (node.common_size == 0) return Walk<Copier>::flat_entries(node, at, first, last);
     copy_listed(direction, stream, at, std::span(node.offsets).subspan(first, last - first),
                 node.common_size);
@@ -72,7 +75,7 @@ struct Copier : Walk<Copier<direction>> {
   }
 };
 
-struct Lister : Walk<Lister> {
+struct IovBuilder : Walk<IovBuilder> {
   std::span<iovec> runs;
   std::size_t used = 0;
   Address end = 0;
@@ -109,13 +112,45 @@ void each_run(const Buffer& buffer, Visit visit) {
   }
 }
 
+[[gnu::noinline]] void pack_through_kind(const Buffer& buffer, void* out) {
+  each_run(buffer, [&](std::size_t at, iovec run) {
+    buffer.kind->copy_to_host(static_cast<std::byte*>(out) + at, run.iov_base, run.iov_len);
+  });
+}
+
+[[gnu::noinline]] void unpack_through_kind(const Buffer& buffer, const void* in) {
+  each_run(buffer, [&](std::size_t at, iovec run) {
+    buffer.kind->copy_from_host(run.iov_base, static_cast<const std::byte*>(in) + at, run.iov_len);
+  });
+}
+
+void copy_within_kind(const Buffer& from, const Buffer& to) {
+  each_run(from, [&](std::size_t at, iovec source) {
+    each_run(to.slice(at, source.iov_len), [&](std::size_t done, iovec run) {
+      to.kind->copy_within(run.iov_base, static_cast<const std::byte*>(source.iov_base) + done, run.iov_len);
+    });
+  });
+}
+
 }  // namespace
 
+Buffer Buffer::with_kind() const {
+  Buffer found = *this;
+  if (iovec run{}; slice(0, std::min<std::size_t>(size, 1)).iov(0, {&run, 1}) != 0)
+    found.kind = memory::kind_of(run.iov_base);
+  if (found.kind != nullptr && type == nullptr) found.type = &predefined(MPI_BYTE);
+  return found;
+}
+
 void Buffer::pack_typed(std::size_t from, std::size_t length, void* out) const {
+  if (kind != nullptr) [[unlikely]]
+    return pack_through_kind(slice(from, length), out);
   walk(Copier<Direction::pack>{{}, address(out)}, *this, from, length);
 }
 
 void Buffer::unpack_typed(std::size_t from, std::size_t length, const void* in) const {
+  if (kind != nullptr) [[unlikely]]
+    return unpack_through_kind(slice(from, length), in);
   walk(Copier<Direction::unpack>{{}, address(in)}, *this, from, length);
 }
 
@@ -131,23 +166,29 @@ void Buffer::stream(std::size_t from, std::size_t length, std::byte* out) const 
 
 std::size_t Buffer::iov(std::size_t from, std::span<iovec> runs) const {
   if (from >= size) return 0;
-  Lister lister{{}, runs};
+  IovBuilder builder{{}, runs};
   if (contiguous()) {
-    lister.run(address(base) + from, static_cast<Count>(size - from));
+    builder.run(address(base) + from, static_cast<Count>(size - from));
+  } else if (type->contiguous) {  // The walk would visit every item.
+    builder.run(address(base) + type->true_lb + first + from, static_cast<Count>(size - from));
   } else {
-    walk(lister, *this, from, size - from);
+    walk(builder, *this, from, size - from);
   }
-  return lister.used;
+  return builder.used;
 }
 
 std::size_t Buffer::mean_run() const {
+  VB_ASSERT(kind == nullptr || !contiguous());
+  if (kind != nullptr) return 0;
   return contiguous() ? size : std::min<std::size_t>(size, type->size / type->layout.runs);
 }
 
 void copy(const Buffer& from, const Buffer& to) {
   if (to.contiguous()) return from.pack(0, from.size, to.base);
   if (from.contiguous()) return to.unpack(0, from.size, from.base);
-  // Long runs on one side serve as the other side's stream. Short ones are not worth a seek each.
+  if (from.kind != nullptr && from.kind == to.kind) return copy_within_kind(from, to);
+  // If one side has long runs, the other is packed into them or unpacked from them directly. Each run costs a
+  // seek in the other side's layout, so short ones go through a staging buffer.
   constexpr std::size_t long_run = 512;
   const std::size_t from_run = from.mean_run(), to_run = to.mean_run();
   if (to_run >= std::max(from_run, long_run)) {

@@ -8,17 +8,23 @@
 
 #include "base/bytes.hpp"
 #include "dtype/datatype.hpp"
+#include "memory/kind.hpp"
 
 namespace vb::dtype {
 
 // Bytes `first` to `first + size` of the packed form of consecutive items of `type` at `base`. If `type` is
 // null they are simply the bytes at `base`. It owns nothing: to outlive the call, keep a Ref to `type`.
+//
+// A buffer that is not in host memory always has a type. So it is never `contiguous()`, and code that reads
+// `base` directly only for a contiguous buffer reaches it through `pack`, `unpack` and `copy` alone.
 struct Buffer {
   std::byte* base = nullptr;
   std::size_t size = 0;
   const Datatype* type = nullptr;
   std::size_t first = 0;
+  const memory::MemoryKind* kind = nullptr;  // Null for host memory.
 
+  // `raw` and `of` describe host memory. A buffer at a user's address goes through `with_kind` as well.
   static Buffer raw(const void* address, std::size_t size) {
     return {static_cast<std::byte*>(const_cast<void*>(address)), size};
   }
@@ -35,10 +41,14 @@ struct Buffer {
                                         static_cast<std::uintptr_t>(bytes));
   }
 
+  // The same bytes, with the kind of memory that the first of them lies in. The others must lie in it too.
+  Buffer with_kind() const;
+
+  // Whether the CPU can access the stream as the `size` bytes at `base`.
   bool contiguous() const { return type == nullptr; }
   [[gnu::always_inline]] Buffer slice(std::size_t from, std::size_t length) const {
     return contiguous() ? Buffer{offset(base, static_cast<Count>(from)), length}
-                        : Buffer{base, length, type, first + from};
+                        : Buffer{base, length, type, first + from, kind};
   }
 
   // Copies `length` bytes of the stream, starting at any byte `from`, out of or into the user's memory.
@@ -48,7 +58,7 @@ struct Buffer {
   [[gnu::always_inline]] void unpack(std::size_t from, std::size_t length, const void* in) const {
     contiguous() ? copy_bytes(base + from, in, length) : unpack_typed(from, length, in);
   }
-  // `pack` for another core to read: past the caches if `streaming`.
+  // Packs for another core to read. With `streaming`, the stores are non-temporal and bypass the caches.
   [[gnu::always_inline]] void share(std::size_t from, std::size_t length, std::byte* out,
                                     bool streaming) const {
     streaming ? stream(from, length, out) : pack(from, length, out);
@@ -56,9 +66,11 @@ struct Buffer {
 
   // Fills `runs` with the stream's pieces from byte `from` on, adjacent ones merged, and returns how many.
   std::size_t iov(std::size_t from, std::span<iovec> runs) const;
-  // The mean length of those pieces, in constant time.
+  // The mean length of those pieces, in constant time, by which callers choose between accessing them in
+  // place and copying them. It is 0 outside host memory, where they must be copied.
   std::size_t mean_run() const;
 
+  // The parts of `share`, `pack` and `unpack` that are not inlined.
   void stream(std::size_t from, std::size_t length, std::byte* out) const;
   void pack_typed(std::size_t from, std::size_t length, void* out) const;
   void unpack_typed(std::size_t from, std::size_t length, const void* in) const;

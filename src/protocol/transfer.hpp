@@ -59,6 +59,7 @@ class Transfer : public runtime::Outgoing, public FragmentTarget {
     data_.size = data.size;
     data_.type = data.type;
     data_.first = data.first;
+    data_.kind = data.kind;
     if (data.type != nullptr) type_ = data.type;
   }
   // `arrived` is the part of the stream that came before the match.

@@ -84,7 +84,7 @@ def bind(p: Parameter, large: bool, comm: str) -> Bound:
     if p.kind in ("buffer", "location"):
         return Bound([f"{const}void *{p.name}"], p.name)
     if p.kind == "memory":
-        return Bound([f"void *{p.name}"], p.name, [f'check_no_gaps({p.name}, "{p.name}");'])
+        return Bound([f"void *{p.name}"], p.name, [f'check_host_memory({p.name}, "{p.name}");'])
     if p.kind == "f08_status":
         return Bound([f"{const}MPI_F08_status *{p.name}"], f"*{p.name}", not_null)
     if p.kind == "address" or (p.kind == "attribute" and p.written):
