@@ -21,20 +21,20 @@ Value value_of(void* given) {
   return {integer.get(), integer};
 }
 
-// Returns what C sees, and leaves what Fortran sees in its cell.
-void* show(const Value& value) {
+// Returns the value as C sees it, and stores the value as Fortran sees it in MPIX_F_attribute.
+void* expose_value(const Value& value) {
   MPIX_F_attribute = value.integer ? *value.integer : reinterpret_cast<MPI_Aint>(value.pointer);
   return value.pointer;
 }
 
 // How C's callbacks are called, for objects with handles of type H.
 template <class H>
-struct InC {
+struct CCallbacks {
   using Copy = int(H, int, void*, void*, void*, int*);
   using Destroy = int(H, int, void*, void*);
 
   static int copy(Keyval& keyval, Handle object, const Value& value, std::optional<Value>& copied) {
-    // The ABI's MPI_*_DUP_FN are one number, and no function.
+    // The ABI's MPI_*_DUP_FN are all the same constant, and cannot be called.
     if (keyval.copy == reinterpret_cast<Keyval::Function>(MPI_COMM_DUP_FN)) {
       copied = value;
       return MPI_SUCCESS;
@@ -43,21 +43,21 @@ struct InC {
     int flag = 0;
     const int code =
         reinterpret_cast<Copy*>(keyval.copy)(AnyHandle{object}, static_cast<int>(keyval.handle()),
-                                             keyval.extra_state, show(value), &result, &flag);
+                                             keyval.extra_state, expose_value(value), &result, &flag);
     if (flag != 0) copied = result == value.pointer ? value : value_of(result);
     return code;
   }
   static int destroy(Keyval& keyval, Handle object, const Value& value) {
     return reinterpret_cast<Destroy*>(keyval.destroy)(AnyHandle{object}, static_cast<int>(keyval.handle()),
-                                                      show(value), keyval.extra_state);
+                                                      expose_value(value), keyval.extra_state);
   }
   static constexpr Keyval::Convention convention{copy, destroy};
 };
 
 template <class H>
-void create_keyval(typename InC<H>::Copy* copy, int (*destroy)(H, int, void*, void*), int& number,
+void create_keyval(typename CCallbacks<H>::Copy* copy, int (*destroy)(H, int, void*, void*), int& number,
                    void* extra_state) {
-  number = static_cast<int>(make<Keyval>(kind_of(H{}), InC<H>::convention,
+  number = static_cast<int>(make<Keyval>(kind_of(H{}), CCallbacks<H>::convention,
                                          reinterpret_cast<Keyval::Function>(copy),
                                          reinterpret_cast<Keyval::Function>(destroy), extra_state)
                                 ->grant());
@@ -118,7 +118,7 @@ void get_attr(Annotated& object, int number, void*& value, int& flag) {
   } else if (predefined && number != MPI_WIN_BASE) {
     MPIX_F_attribute = number == MPI_WIN_SIZE ? load<MPI_Aint>(*predefined) : load<int>(*predefined);
   } else {
-    show(*found);
+    expose_value(*found);
   }
 }
 

@@ -4,8 +4,9 @@
 namespace vb::api {
 namespace {
 
-// A communicator, a session, or this stand-in for the process.
-struct Process {
+// A buffer is attached to a communicator, a session or the process. This gives the process the same member as
+// the other two, so that one function serves all three.
+struct ProcessBuffer {
   pt2pt::BufferSlot& send_buffer = pt2pt::process_buffer();
 };
 
@@ -20,10 +21,10 @@ void detach_from(auto&& holder, void*& address, Count& size) {
 void iflush(auto&& holder, MPI_Request& request) { request = issue(pt2pt::flush_buffer(holder.send_buffer)); }
 void flush(auto&& holder) { wait_for(pt2pt::flush_buffer(holder.send_buffer)); }
 
-void buffer_attach(void* address, Count size) { attach_to(Process(), address, size); }
-void buffer_detach(void*& address, Count& size) { detach_from(Process(), address, size); }
-void buffer_iflush(MPI_Request& request) { iflush(Process(), request); }
-void buffer_flush() { flush(Process()); }
+void buffer_attach(void* address, Count size) { attach_to(ProcessBuffer(), address, size); }
+void buffer_detach(void*& address, Count& size) { detach_from(ProcessBuffer(), address, size); }
+void buffer_iflush(MPI_Request& request) { iflush(ProcessBuffer(), request); }
+void buffer_flush() { flush(ProcessBuffer()); }
 
 }  // namespace
 }  // namespace vb::api

@@ -10,8 +10,9 @@ using coll::Data;
 using comm::Comm;
 using dtype::Datatype;
 
-// One side of a call as the user gave it, checked only if this rank uses it.
-struct Equal {
+// These two hold the send or the receive arguments of a call as the user gave them. They are checked only if
+// this rank uses them.
+struct EqualBlocks {
   Data one(const char* name) const { return checked_buffer(address, count, datatype, name); }
   Blocks blocks(int ranks, const char* name) const {
     const auto& type = object<Datatype>(datatype, "the datatype");
@@ -25,7 +26,7 @@ struct Equal {
   MPI_Datatype datatype;
 };
 
-struct Varying {
+struct VaryingBlocks {
   Blocks blocks(int ranks, const char* name) const {
     Blocks result;
     if (ranks == 0) return result;
@@ -51,7 +52,7 @@ struct Varying {
 };
 
 // A rank's own data, in a call where `blocks` has a block for it too.
-Data own_data(const Equal& side, const Blocks& blocks, const Comm& comm, const char* name) {
+Data own_data(const EqualBlocks& side, const Blocks& blocks, const Comm& comm, const char* name) {
   if (comm.inter()) return side.one(name);
   const dtype::Buffer block = blocks.parts()[comm.rank];
   if (side.address == MPI_IN_PLACE) return block;
@@ -62,8 +63,8 @@ Data own_data(const Equal& side, const Blocks& blocks, const Comm& comm, const c
 
 // The root's side and every rank's side of a gather or a scatter.
 template <class Side>
-std::pair<Blocks, Data> rooted(const Side& all, const char* all_name, const Equal& one, const char* one_name,
-                               int root, const Comm& comm) {
+std::pair<Blocks, Data> rooted(const Side& all, const char* all_name, const EqualBlocks& one,
+                               const char* one_name, int root, const Comm& comm) {
   if (!is_root(root, comm)) return {{}, faces_root(root) ? one.one(one_name) : Data{}};
   Blocks blocks = all.blocks(comm.peers->size(), all_name);
   Data data = comm.inter() ? Data{} : own_data(one, blocks, comm, one_name);
@@ -71,19 +72,19 @@ std::pair<Blocks, Data> rooted(const Side& all, const char* all_name, const Equa
 }
 
 template <class Side>
-void gather_any(const Equal& send, const Side& receive, int root, Comm& comm, Form form) {
+void gather_any(const EqualBlocks& send, const Side& receive, int root, Comm& comm, Form form) {
   auto [blocks, data] = rooted(receive, "recvbuf", send, "sendbuf", root, comm);
   form.launch(comm, coll::Gather{std::move(data), std::move(blocks), root, Side::varying});
 }
 
 template <class Side>
-void scatter_any(const Side& send, const Equal& receive, int root, Comm& comm, Form form) {
+void scatter_any(const Side& send, const EqualBlocks& receive, int root, Comm& comm, Form form) {
   auto [blocks, data] = rooted(send, "sendbuf", receive, "recvbuf", root, comm);
   form.launch(comm, coll::Scatter{std::move(blocks), std::move(data), root, Side::varying});
 }
 
 template <class Side>
-void allgather_any(const Equal& send, const Side& receive, Comm& comm, Form form) {
+void allgather_any(const EqualBlocks& send, const Side& receive, Comm& comm, Form form) {
   Blocks blocks = receive.blocks(comm.peers->size(), "recvbuf");
   form.launch(comm, coll::Allgather{own_data(send, blocks, comm, "sendbuf"), std::move(blocks)});
 }
@@ -113,89 +114,92 @@ void barrier(Comm& comm, Form form) { form.launch(comm, coll::Barrier{}); }
 
 void bcast(void* buffer, Count count, MPI_Datatype datatype, int root, Comm& comm, Form form) {
   form.launch(
-      comm, coll::Bcast{root == MPI_PROC_NULL ? Data{} : Equal{buffer, count, datatype}.one("buffer"), root});
+      comm,
+      coll::Bcast{root == MPI_PROC_NULL ? Data{} : EqualBlocks{buffer, count, datatype}.one("buffer"), root});
 }
 
 void gather(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* recvbuf, Count recvcount,
             MPI_Datatype recvtype, int root, Comm& comm, Form form) {
-  gather_any({sendbuf, sendcount, sendtype}, Equal{recvbuf, recvcount, recvtype}, root, comm, form);
+  gather_any({sendbuf, sendcount, sendtype}, EqualBlocks{recvbuf, recvcount, recvtype}, root, comm, form);
 }
 
 void gatherv(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* recvbuf, Integers recvcounts,
              Integers displs, MPI_Datatype recvtype, int root, Comm& comm, Form form) {
-  gather_any({sendbuf, sendcount, sendtype}, Varying{recvbuf, recvcounts, displs, &recvtype}, root, comm,
-             form);
+  gather_any({sendbuf, sendcount, sendtype}, VaryingBlocks{recvbuf, recvcounts, displs, &recvtype}, root,
+             comm, form);
 }
 
 void scatter(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* recvbuf, Count recvcount,
              MPI_Datatype recvtype, int root, Comm& comm, Form form) {
-  scatter_any(Equal{sendbuf, sendcount, sendtype}, {recvbuf, recvcount, recvtype}, root, comm, form);
+  scatter_any(EqualBlocks{sendbuf, sendcount, sendtype}, {recvbuf, recvcount, recvtype}, root, comm, form);
 }
 
 void scatterv(const void* sendbuf, Integers sendcounts, Integers displs, MPI_Datatype sendtype, void* recvbuf,
               Count recvcount, MPI_Datatype recvtype, int root, Comm& comm, Form form) {
-  scatter_any(Varying{sendbuf, sendcounts, displs, &sendtype}, {recvbuf, recvcount, recvtype}, root, comm,
-              form);
+  scatter_any(VaryingBlocks{sendbuf, sendcounts, displs, &sendtype}, {recvbuf, recvcount, recvtype}, root,
+              comm, form);
 }
 
 void allgather(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* recvbuf, Count recvcount,
                MPI_Datatype recvtype, Comm& comm, Form form) {
-  allgather_any({sendbuf, sendcount, sendtype}, Equal{recvbuf, recvcount, recvtype}, comm, form);
+  allgather_any({sendbuf, sendcount, sendtype}, EqualBlocks{recvbuf, recvcount, recvtype}, comm, form);
 }
 
 void allgatherv(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* recvbuf,
                 Integers recvcounts, Integers displs, MPI_Datatype recvtype, Comm& comm, Form form) {
-  allgather_any({sendbuf, sendcount, sendtype}, Varying{recvbuf, recvcounts, displs, &recvtype}, comm, form);
+  allgather_any({sendbuf, sendcount, sendtype}, VaryingBlocks{recvbuf, recvcounts, displs, &recvtype}, comm,
+                form);
 }
 
 void alltoall(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* recvbuf, Count recvcount,
               MPI_Datatype recvtype, Comm& comm, Form form) {
-  alltoall_any<Equal>({sendbuf, sendcount, sendtype}, {recvbuf, recvcount, recvtype}, comm, form);
+  alltoall_any<EqualBlocks>({sendbuf, sendcount, sendtype}, {recvbuf, recvcount, recvtype}, comm, form);
 }
 
 void alltoallv(const void* sendbuf, Integers sendcounts, Integers sdispls, MPI_Datatype sendtype,
                void* recvbuf, Integers recvcounts, Integers rdispls, MPI_Datatype recvtype, Comm& comm,
                Form form) {
-  alltoall_any<Varying>({sendbuf, sendcounts, sdispls, &sendtype}, {recvbuf, recvcounts, rdispls, &recvtype},
-                        comm, form);
+  alltoall_any<VaryingBlocks>({sendbuf, sendcounts, sdispls, &sendtype},
+                              {recvbuf, recvcounts, rdispls, &recvtype}, comm, form);
 }
 
 void alltoallw(const void* sendbuf, Integers sendcounts, Integers sdispls, const MPI_Datatype* sendtypes,
                void* recvbuf, Integers recvcounts, Integers rdispls, const MPI_Datatype* recvtypes,
                Comm& comm, Form form) {
-  alltoall_any<Varying>({sendbuf, sendcounts, sdispls, sendtypes, true},
-                        {recvbuf, recvcounts, rdispls, recvtypes, true}, comm, form);
+  alltoall_any<VaryingBlocks>({sendbuf, sendcounts, sdispls, sendtypes, true},
+                              {recvbuf, recvcounts, rdispls, recvtypes, true}, comm, form);
 }
 
 void neighbor_allgather(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* recvbuf,
                         Count recvcount, MPI_Datatype recvtype, Comm& comm, Form form) {
-  with_neighbours(Equal{sendbuf, sendcount, sendtype}, Equal{recvbuf, recvcount, recvtype}, true, comm, form);
+  with_neighbours(EqualBlocks{sendbuf, sendcount, sendtype}, EqualBlocks{recvbuf, recvcount, recvtype}, true,
+                  comm, form);
 }
 
 void neighbor_allgatherv(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* recvbuf,
                          Integers recvcounts, Integers displs, MPI_Datatype recvtype, Comm& comm, Form form) {
-  with_neighbours(Equal{sendbuf, sendcount, sendtype}, Varying{recvbuf, recvcounts, displs, &recvtype}, true,
-                  comm, form);
+  with_neighbours(EqualBlocks{sendbuf, sendcount, sendtype},
+                  VaryingBlocks{recvbuf, recvcounts, displs, &recvtype}, true, comm, form);
 }
 
 void neighbor_alltoall(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* recvbuf,
                        Count recvcount, MPI_Datatype recvtype, Comm& comm, Form form) {
-  with_neighbours(Equal{sendbuf, sendcount, sendtype}, Equal{recvbuf, recvcount, recvtype}, false, comm,
-                  form);
+  with_neighbours(EqualBlocks{sendbuf, sendcount, sendtype}, EqualBlocks{recvbuf, recvcount, recvtype}, false,
+                  comm, form);
 }
 
 void neighbor_alltoallv(const void* sendbuf, Integers sendcounts, Integers sdispls, MPI_Datatype sendtype,
                         void* recvbuf, Integers recvcounts, Integers rdispls, MPI_Datatype recvtype,
                         Comm& comm, Form form) {
-  with_neighbours(Varying{sendbuf, sendcounts, sdispls, &sendtype},
-                  Varying{recvbuf, recvcounts, rdispls, &recvtype}, false, comm, form);
+  with_neighbours(VaryingBlocks{sendbuf, sendcounts, sdispls, &sendtype},
+                  VaryingBlocks{recvbuf, recvcounts, rdispls, &recvtype}, false, comm, form);
 }
 
 void neighbor_alltoallw(const void* sendbuf, Integers sendcounts, const MPI_Aint* sdispls,
                         const MPI_Datatype* sendtypes, void* recvbuf, Integers recvcounts,
                         const MPI_Aint* rdispls, const MPI_Datatype* recvtypes, Comm& comm, Form form) {
-  with_neighbours(Varying{sendbuf, sendcounts, Integers(sdispls), sendtypes, true},
-                  Varying{recvbuf, recvcounts, Integers(rdispls), recvtypes, true}, false, comm, form);
+  with_neighbours(VaryingBlocks{sendbuf, sendcounts, Integers(sdispls), sendtypes, true},
+                  VaryingBlocks{recvbuf, recvcounts, Integers(rdispls), recvtypes, true}, false, comm, form);
 }
 
 }  // namespace

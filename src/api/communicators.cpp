@@ -1,4 +1,4 @@
-// Communicators: inquiries, hints and their end.
+// Asking about communicators, setting their hints, and freeing them.
 #include "api/communicators.hpp"
 
 #include <algorithm>

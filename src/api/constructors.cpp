@@ -57,7 +57,7 @@ void comm_split(Comm& parent, int color, int key, MPI_Comm& handle) {
   });
 }
 
-Ref<Comm> noting_resource(Ref<Comm> made, const std::string& type) {
+Ref<Comm> with_resource_hint(Ref<Comm> made, const std::string& type) {
   if (made) made->hints = make<Info>(Info::Entries{{comm::resource_type_key, type}});
   return made;
 }
@@ -71,7 +71,7 @@ Ref<Comm> split_by_type(Comm& parent, int type, int key, Info* info) {
       std::string level;
       const Ref<Comm> made = topo::split_by_next_level(parent, key, level);
       if (made && info != nullptr && !info->predefined()) info->set(comm::resource_type_key, level);
-      return noting_resource(made, level);
+      return with_resource_hint(made, level);
     }
     case MPI_COMM_TYPE_RESOURCE_GUIDED:
       if (const auto name = hint("mpi_pset_name"); name && parent.session) {
@@ -82,7 +82,7 @@ Ref<Comm> split_by_type(Comm& parent, int type, int key, Info* info) {
       [[fallthrough]];
     case MPI_COMM_TYPE_HW_GUIDED:
       if (const auto resource = hint(comm::resource_type_key)) {
-        return noting_resource(topo::split_by_resource(parent, *resource, key), *resource);
+        return with_resource_hint(topo::split_by_resource(parent, *resource, key), *resource);
       }
       [[fallthrough]];
     case MPI_UNDEFINED:

@@ -13,7 +13,8 @@ namespace {
 using dtype::Contents;
 using dtype::Datatype;
 
-// The constructor has compiled the type already. Other threads may be reading a committed one.
+// The constructor has already computed the layout. A committed type is not written again, since other threads
+// may be reading it.
 void type_commit(MPI_Datatype& datatype) {
   auto& type = object<Datatype>(datatype, "datatype");
   if (!type.committed) type.committed = true;
@@ -50,7 +51,7 @@ void type_get_envelope_c(const Datatype& type, Count& integers, Count& addresses
   combiner = contents.combiner;
 }
 
-void check_small(const Datatype& type) {
+void check_not_large_count(const Datatype& type) {
   if (type.contents &&
       (!type.contents->large_counts.empty() || narrow<int>(std::ssize(type.contents->integers)) < 0))
     throw_mpi_error(MPI_ERR_TYPE,
@@ -58,7 +59,7 @@ void check_small(const Datatype& type) {
 }
 
 void type_get_envelope(const Datatype& type, int& integers, int& addresses, int& datatypes, int& combiner) {
-  check_small(type);
+  check_not_large_count(type);
   std::array<Count, 4> counts{};
   type_get_envelope_c(type, counts[0], counts[1], counts[2], counts[3], combiner);
   integers = narrow<int>(counts[0]);
@@ -72,15 +73,6 @@ void check_room(std::size_t needed, Count room, const void* array, const char* n
                     "{} has room for {} items, but needs {}; take the sizes from MPI_Type_get_envelope", name,
                     room, needed);
   if (needed > 0) check_pointer(array, name);
-}
-
-// A new object, so that freeing it leaves the original's attributes alone.
-Ref<Datatype> equivalent(Datatype& type) {
-  if (type.predefined()) return &type;
-  auto copy = make<Datatype>(static_cast<const dtype::Typemap&>(type));
-  copy->contents = type.contents;
-  copy->committed = type.committed;
-  return copy;
 }
 
 void type_get_contents_c(const Datatype& type, Count max_integers, Count max_addresses,
@@ -102,7 +94,7 @@ void type_get_contents_c(const Datatype& type, Count max_integers, Count max_add
 
 void type_get_contents(const Datatype& type, int max_integers, int max_addresses, int max_datatypes,
                        int* integers, MPI_Aint* addresses, MPI_Datatype* datatypes) {
-  check_small(type);
+  check_not_large_count(type);
   type_get_contents_c(type, max_integers, max_addresses, 0, max_datatypes, integers, addresses, nullptr,
                       datatypes);
 }
@@ -130,7 +122,7 @@ void status_set_elements(MPI_Status& status, const Datatype& type, Count count) 
 
 void get_address(const void* location, MPI_Aint& address) { address = reinterpret_cast<MPI_Aint>(location); }
 
-// Unsigned, since addresses wrap.
+// The arithmetic is unsigned, since addresses may wrap around.
 MPI_Aint aint_add(std::uintptr_t base, std::uintptr_t disp) { return static_cast<MPI_Aint>(base + disp); }
 MPI_Aint aint_diff(std::uintptr_t addr1, std::uintptr_t addr2) {
   return static_cast<MPI_Aint>(addr1 - addr2);

@@ -11,14 +11,14 @@
 namespace vb::api {
 namespace {
 
-struct Class {
+struct StandardClass {
   int code;
   const char* name;
   const char* meaning;
 };
 
 #define CLASS(name, meaning) \
-  Class { MPI_##name, "MPI_" #name, meaning }
+  StandardClass { MPI_##name, "MPI_" #name, meaning }
 constexpr std::array classes{
     CLASS(SUCCESS, "no error"),
     CLASS(ERR_BUFFER, "invalid buffer"),
@@ -110,28 +110,28 @@ constexpr int first_place = MPI_T_ERR_PVAR_NO_ATOMIC / class_limit + 1;
 constexpr int ring_size = (MPI_ERR_LASTCODE + 1) / class_limit - first_place;
 static_assert(MPI_ERR_ABI < MPI_ERR_LASTCODE % class_limit);
 
-const Class* predefined_class(int code) {
+const StandardClass* predefined_class(int code) {
   const auto* found =
-      std::find_if(classes.begin(), classes.end(), [code](const Class& c) { return c.code == code; });
+      std::find_if(classes.begin(), classes.end(), [code](const StandardClass& c) { return c.code == code; });
   return found != classes.end() ? found : nullptr;
 }
 
-struct Code {
+struct CodeInfo {
   int error_class;
   std::optional<std::string> text;
-  int codes = 0;  // Of a user's class: how many codes belong to it.
+  int codes = 0;  // If this is a user's class, how many codes belong to it.
 };
 
-struct Table {
+struct ErrorTable {
   std::mutex mutex;
-  std::map<int, Code> codes;
+  std::map<int, CodeInfo> codes;
   std::array<int, class_limit> next_place{};
   int last_class = MPI_ERR_LASTCODE;
 
   bool is_user_class(int code) const {
     return code > MPI_ERR_LASTCODE && codes.contains(code) && codes.at(code).error_class == code;
   }
-  Code& user_code(int code) {
+  CodeInfo& user_code(int code) {
     if (code <= MPI_ERR_LASTCODE || !codes.contains(code)) {
       throw_mpi_error(
           MPI_ERR_ARG,
@@ -141,8 +141,8 @@ struct Table {
   }
 };
 
-Table& table() {
-  static Table& the = *new Table;
+ErrorTable& table() {
+  static ErrorTable& the = *new ErrorTable;
   return the;
 }
 
@@ -161,7 +161,7 @@ int record_error(int error_class, std::string text) {
 
 std::optional<int> class_of_code(int code) {
   if (predefined_class(code) != nullptr) return code;
-  // By its bits, so that the code of another process has a class here too.
+  // The class is read from the code's bits, so that a code from another process has a class here too.
   if (code >= first_place * class_limit && code < MPI_ERR_LASTCODE && is_standard_class(code % class_limit)) {
     return code % class_limit;
   }
@@ -176,17 +176,17 @@ std::optional<std::string> error_text(int code) {
   const std::lock_guard lock(table().mutex);
   const auto found = table().codes.find(code);
   if (found != table().codes.end()) return found->second.text.value_or("");
-  const Class* known = predefined_class(*error_class);
+  const StandardClass* known = predefined_class(*error_class);
   return known != nullptr ? fmt::format("{}: {}", known->name, known->meaning) : "";
 }
 
 std::string error_name(int code) {
-  const Class* known = predefined_class(code);
+  const StandardClass* known = predefined_class(code);
   return known != nullptr ? known->name : fmt::format("error {}", code);
 }
 
 int add_user_code(std::optional<int> error_class) {
-  Table& all = table();
+  ErrorTable& all = table();
   const std::lock_guard lock(all.mutex);
   if (error_class && all.is_user_class(*error_class)) {
     ++all.codes.at(*error_class).codes;
@@ -202,9 +202,9 @@ int add_user_code(std::optional<int> error_class) {
 }
 
 void remove_user_code(int code, bool is_class) {
-  Table& all = table();
+  ErrorTable& all = table();
   const std::lock_guard lock(all.mutex);
-  const Code& entry = all.user_code(code);
+  const CodeInfo& entry = all.user_code(code);
   if (all.is_user_class(code) != is_class) {
     throw_mpi_error(MPI_ERR_ARG, "{0} is an error {1}; call MPI_Remove_error_{1}", code,
                     is_class ? "code" : "class");
@@ -220,7 +220,7 @@ void remove_user_code(int code, bool is_class) {
 
 void set_user_text(int code, std::optional<std::string_view> text) {
   const std::lock_guard lock(table().mutex);
-  Code& entry = table().user_code(code);
+  CodeInfo& entry = table().user_code(code);
   if (!text && !entry.text)
     throw_mpi_error(MPI_ERR_ARG, "{} has no string; remove only one that was added", code);
   entry.text = text;

@@ -14,10 +14,10 @@ bool is_standard_class(int code);
 // A new code of a standard class, for which `error_text` gives `text` until the ring has gone round.
 int record_error(int error_class, std::string text);
 
-// Nothing if `code` is no error code.
+// These return nothing if `code` is not an error code.
 std::optional<int> class_of_code(int code);
 std::optional<std::string> error_text(int code);
-// Such as "MPI_ERR_TAG", or "error 16384".
+// The name of a class, such as "MPI_ERR_TAG", or "error 16384".
 std::string error_name(int code);
 
 // Without a class, the new code is a class itself.

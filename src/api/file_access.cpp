@@ -1,9 +1,9 @@
-// Reading and writing, in every form. The work is done in the first call, also if another is to finish it.
-#include <numeric>
+// Reading and writing, in every form. Nonblocking and split calls do all their work in the first call.
+#include <optional>
+#include <utility>
 
 #include "api/files.hpp"
 #include "api/requests.hpp"
-#include "coll/collectives.hpp"
 #include "io/access.hpp"
 
 namespace vb::api {
@@ -12,11 +12,12 @@ namespace {
 using dtype::Datatype;
 using io::File;
 
+// The flags that make up `how`. `all` marks a collective call, and `shared` one that uses the shared pointer.
 constexpr int reads = 0, writes = 1, all = 2, shared = 4;
 
-class Finished final : public pt2pt::Request {
+class CompletedFileRequest final : public pt2pt::Request {
  public:
-  Finished(File& file, Count bytes) : Request(file.comm->channel) {
+  CompletedFileRequest(File& file, Count bytes) : Request(file.comm->channel) {
     owner = &file;
     status.bytes = bytes;
     complete();
@@ -25,18 +26,10 @@ class Finished final : public pt2pt::Request {
 };
 
 void report(File& /*file*/, Count bytes, MPI_Status* status) { pt2pt::Status{.bytes = bytes}.store(status); }
-void report(File& file, Count bytes, MPI_Request& request) { request = issue(*new Finished(file, bytes)); }
-void report(File& file, Count bytes) { file.split = bytes; }
-
-// Where this rank's part begins, if all ranks take theirs in turn from the shared pointer.
-Count take_turn(File& file, Count etypes) {
-  comm::Comm& comm = *file.comm;
-  std::vector<Count> each(comm.size());
-  pt2pt::run_task(*comm.channel, coll::allgather(comm, &etypes, each.data(), sizeof etypes));
-  Count first = comm.rank == 0 ? file.advance_shared(std::reduce(each.begin(), each.end())) : 0;
-  pt2pt::run_task(*comm.channel, coll::bcast(comm, &first, sizeof first, 0));
-  return std::reduce(each.begin(), each.begin() + comm.rank, first);
+void report(File& file, Count bytes, MPI_Request& request) {
+  request = issue(*new CompletedFileRequest(file, bytes));
 }
+void report(File& file, Count bytes) { file.split = bytes; }
 
 Count perform(int how, bool splits, File& file, std::optional<Count> offset, const void* address, Count count,
               const Datatype& type) {
@@ -56,7 +49,7 @@ Count perform(int how, bool splits, File& file, std::optional<Count> offset, con
   }
   if (const Count etypes = bytes / file.etype_size; !offset) {
     offset = (how & shared) == 0 ? file.position.fetch_add(etypes)
-             : (how & all) != 0  ? take_turn(file, etypes)
+             : (how & all) != 0  ? file.advance_shared_in_order(etypes)
                                  : file.advance_shared(etypes);
   }
   return io::transfer(file, *offset, items, (how & writes) != 0, (how & all) != 0);

@@ -17,7 +17,7 @@ void file_open(comm::Comm& comm, std::string_view name, int amode, const Info* i
   handle = grant(*file);
 }
 
-// The handle goes even if the data could not be stored.
+// The handle is freed even if the data could not be stored.
 void file_close(MPI_File& handle) {
   const Ref file(&object<File>(handle, "fh"));
   revoke<File>(handle, "fh");
@@ -56,12 +56,12 @@ void file_sync(File& file) {
   file.together([&] { file.storage.sync(); });
 }
 
-// In etypes of the view.
+// The end of the file, in etypes of the view.
 Count end_of(File& file) {
   return (file.view.before(io::file_size(file)) + file.etype_size - 1) / file.etype_size;
 }
 
-Count sought(File& file, Count offset, int whence, Count current) {
+Count seek_position(File& file, Count offset, int whence, Count current) {
   check_not_sequential(file);
   if (whence != MPI_SEEK_SET && whence != MPI_SEEK_CUR && whence != MPI_SEEK_END)
     throw_mpi_error(MPI_ERR_ARG, "whence is {}; use MPI_SEEK_SET, MPI_SEEK_CUR or MPI_SEEK_END", whence);
@@ -73,14 +73,14 @@ Count sought(File& file, Count offset, int whence, Count current) {
 }
 
 void file_seek(File& file, Count offset, int whence) {
-  file.position = sought(file, offset, whence, file.position);
+  file.position = seek_position(file, offset, whence, file.position);
 }
 
 void file_seek_shared(File& file, Count offset, int whence) {
-  file.check_same(offset, "offset");  // Which also waits for every rank's earlier accesses.
+  file.check_same(offset, "offset");  // This also waits for every rank's earlier accesses.
   Count position = 0;
   file.together([&] {
-    if (file.comm->rank == 0) position = sought(file, offset, whence, file.advance_shared(0));
+    if (file.comm->rank == 0) position = seek_position(file, offset, whence, file.advance_shared(0));
   });
   file.set_shared(position);
 }

@@ -1,8 +1,8 @@
 // What C programs and tools can learn of Fortran's data.
 #include "api/fortran.hpp"
 
-#include "api/datatype_recipe.hpp"
-#include "dtype/signature.hpp"
+#include "api/checks.hpp"
+#include "dtype/constructors.hpp"
 
 #pragma GCC visibility push(default)
 extern "C" {
@@ -22,28 +22,6 @@ namespace {
 
 using dtype::Datatype;
 
-// A struct with the signature of `count` items of `type`, at the places of `data` relative to its base.
-Ref<Datatype> describe(const dtype::Buffer& data, Count count, const Datatype& type) {
-  Recipe recipe(MPI_COMBINER_STRUCT, true);
-  dtype::Concatenation blocks;
-  std::vector<Count> lengths, displacements;
-  std::size_t at = 0;
-  dtype::each_element(type, count, [&](const Datatype& element, Count elements) {
-    const std::size_t end = at + static_cast<std::size_t>(elements * element.size);
-    for (iovec run{}; at < end; at += run.iov_len) {
-      data.slice(at, end - at).iov(0, {&run, 1});
-      if (run.iov_len % element.size != 0)
-        throw_mpi_error(MPI_ERR_TYPE,
-                        "an element lies across a gap of the section; use a datatype that fits the array");
-      lengths.push_back(static_cast<Count>(run.iov_len) / element.size);
-      displacements.push_back(static_cast<std::byte*>(run.iov_base) - data.base);
-      recipe.member(const_cast<Datatype&>(element), lengths.back());
-      blocks.add(consecutive(element, lengths.back()), displacements.back());
-    }
-  });
-  return recipe.counts(std::ssize(lengths), lengths).addresses(displacements).make(blocks.finish());
-}
-
 void buffer_translate(const void* buffer, Count count, MPI_Datatype datatype, void*& address, Count& newcount,
                       MPI_Datatype& newtype) {
   address = const_cast<void*>(buffer);
@@ -53,7 +31,7 @@ void buffer_translate(const void* buffer, Count count, MPI_Datatype datatype, vo
   const dtype::Buffer data = checked_buffer(buffer, count, datatype, "buffer");
   address = data.base;
   if (data.size == 0) return;
-  const Ref<Datatype> type = describe(data, count, object<Datatype>(datatype, "datatype"));
+  const Ref<Datatype> type = dtype::make_struct_at(data, count, object<Datatype>(datatype, "datatype"));
   type->committed = true;
   newcount = 1;
   newtype = grant(*type);

@@ -32,35 +32,37 @@ bool is_floating(const Datatype& basic) {
   return basic.element == Element::real || basic.element == Element::complex;
 }
 
-// Negative for an assumed-size array.
+// The result is negative for an assumed-size array.
 Count bytes_of(const CFI_cdesc_t& buffer) {
   auto bytes = static_cast<Count>(buffer.elem_len);
   for (int i = 0; i < buffer.rank; ++i) bytes *= buffer.dim[i].extent;
   return bytes;
 }
 
-bool computes(MPI_Op op) {
+bool is_arithmetic(MPI_Op op) {
   return handle_number(op) >= handle_number(MPI_SUM) && handle_number(op) <= handle_number(MPI_MAXLOC);
 }
 
-// Programs do move numbers as twice as many of half the size, so a mismatch alone is no fault.
+// Correct programs sometimes send their numbers as twice as many of half the size, so different sizes alone
+// are not an error.
 bool is_other_kind(const CFI_cdesc_t& buffer, Count count, const Datatype& type, const Datatype& basic,
                    MPI_Op op) {
-  const int sort = buffer.type & CFI_type_mask;
-  const bool floating = sort == CFI_type_Real || sort == CFI_type_Complex;
-  const bool integer = sort == CFI_type_Integer || sort == CFI_type_Logical;
-  const Count width = static_cast<Count>(buffer.elem_len) / (sort == CFI_type_Complex ? 2 : 1);
+  const int category = buffer.type & CFI_type_mask;
+  const bool floating = category == CFI_type_Real || category == CFI_type_Complex;
+  const bool integer = category == CFI_type_Integer || category == CFI_type_Logical;
+  const Count width = static_cast<Count>(buffer.elem_len) / (category == CFI_type_Complex ? 2 : 1);
   const Count bytes = bytes_of(buffer);
   // No flag makes a number of one or two bytes, and such arrays serve as raw memory.
   if (!(is_floating(basic) ? floating : integer) || width == basic.alignment || width < 4) return false;
   if (count == 0 || bytes == 0 || c_address(buffer.base_addr) != buffer.base_addr) return false;
-  if (floating && computes(op)) return true;
+  if (floating && is_arithmetic(op)) return true;
   Count described = -1;
   if (count < 0 || __builtin_mul_overflow(count, type.size, &described)) described = -1;
-  if (described == bytes && !computes(op)) return false;
+  if (described == bytes && !is_arithmetic(op)) return false;
   if ((floating ? &MPIX_F_promoted_reals : &MPIX_F_promoted_integers) != nullptr) return true;
-  // With the flags unknown, what gives it away is one number described for each in the array. The low half of
-  // a single integer is a value too.
+  // The compiler's flags are unknown here. The mistake then shows in that the call describes exactly one
+  // number for each number in the array. A single integer is let through, since its low half is a valid value
+  // too.
   const Count numbers = bytes / width;
   return described == numbers * basic.alignment && numbers > (floating ? 0 : 1);
 }
@@ -79,8 +81,7 @@ void reject_other_kind(const void* handle, const char* name) {
   throw_mpi_error(
       MPI_ERR_TYPE,
       "{} is made of {}, whose numbers have {} bytes, but the program's have another size, as under {}{}; "
-      "pass a "
-      "datatype that names their size, such as {}, or compile without the flag",
+      "pass a datatype that names their size, such as {}, or compile without the flag",
       name, basic->name, basic->alignment, flags,
       is_floating(*basic) ? ", -fdefault-real-8, -fdefault-real-10 or -fdefault-real-16" : "",
       is_floating(*basic) ? "MPI_REAL4 or MPI_REAL8" : "MPI_INTEGER8");

@@ -10,12 +10,12 @@
 namespace vb::api {
 namespace {
 
-// Kept so that a wrong address is an error, and no damage to the heap.
-struct Blocks {
+// The live blocks are recorded so that freeing a wrong address is an error and does not damage the heap.
+struct Allocations {
   std::mutex mutex;
   std::unordered_set<void*> live;
 };
-Blocks& blocks = *new Blocks;
+Allocations& allocations = *new Allocations;
 
 std::size_t alignment_for(const comm::Info* info) {
   const auto text = info != nullptr ? info->get(rma::alignment_key) : std::nullopt;
@@ -36,14 +36,14 @@ void alloc_mem(MPI_Aint size, const comm::Info* info, void*& base) {
     throw_mpi_error(MPI_ERR_NO_MEM, "{} bytes cannot be allocated; ask for less, or raise the memory limit",
                     size);
   }
-  const std::lock_guard lock(blocks.mutex);
-  blocks.live.insert(block);
+  const std::lock_guard lock(allocations.mutex);
+  allocations.live.insert(block);
   base = block;
 }
 
 void free_mem(void* base) {
-  const std::lock_guard lock(blocks.mutex);
-  if (base != nullptr && blocks.live.erase(base) == 0) {
+  const std::lock_guard lock(allocations.mutex);
+  if (base != nullptr && allocations.live.erase(base) == 0) {
     throw_mpi_error(MPI_ERR_BASE, "{} is not from MPI_Alloc_mem, or was freed; pass the address that it gave",
                     base);
   }

@@ -71,8 +71,8 @@ void isendrecv_replace(const Buffer& data, int dest, int send_tag, int source, i
   request = issue(pt2pt::start_exchange(comm, data, dest, send_tag, data, source, receive_tag, true));
 }
 
-// All four probes. With `message`, the probe is a matched one.
-bool look(bool block, int source, int tag, Comm& comm, MPI_Message* message, MPI_Status* status) {
+// Implements all four probes. If `message` is not null, the probe is a matched one.
+bool probe_any_form(bool block, int source, int tag, Comm& comm, MPI_Message* message, MPI_Status* status) {
   pt2pt::Status found{.source = MPI_PROC_NULL};
   Ref<pt2pt::Message> taken;
   const auto arrived = [&] {
@@ -91,16 +91,16 @@ bool look(bool block, int source, int tag, Comm& comm, MPI_Message* message, MPI
 }
 
 void probe(int source, int tag, Comm& comm, MPI_Status* status) {
-  look(true, source, tag, comm, nullptr, status);
+  probe_any_form(true, source, tag, comm, nullptr, status);
 }
 void iprobe(int source, int tag, Comm& comm, int& flag, MPI_Status* status) {
-  flag = look(false, source, tag, comm, nullptr, status) ? 1 : 0;
+  flag = probe_any_form(false, source, tag, comm, nullptr, status) ? 1 : 0;
 }
 void mprobe(int source, int tag, Comm& comm, MPI_Message& message, MPI_Status* status) {
-  look(true, source, tag, comm, &message, status);
+  probe_any_form(true, source, tag, comm, &message, status);
 }
 void improbe(int source, int tag, Comm& comm, int& flag, MPI_Message& message, MPI_Status* status) {
-  flag = look(false, source, tag, comm, &message, status) ? 1 : 0;
+  flag = probe_any_form(false, source, tag, comm, &message, status) ? 1 : 0;
 }
 
 Request& receive_matched(const Buffer& data, MPI_Message& message) {

@@ -17,7 +17,7 @@ std::string describe(int code, std::string_view call, std::string_view cause) {
   return fmt::format("{}: {}: {}", call, error_name(class_of_code(code).value_or(code)), cause);
 }
 
-// The handler that applies, and the handle that it is told.
+// The handler that applies, and the handle that is passed to it.
 std::pair<Ref<Errhandler>, Handle> choose_handler(Handle scope) {
   if (scope == handle_number(MPI_FILE_NULL)) return {default_file_scope().errhandler(), scope};
   Object* object = Object::find(scope);

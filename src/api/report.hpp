@@ -14,7 +14,7 @@ namespace vb::api {
 // A code of that class, for which MPI_Error_string gives the call, the rank and `cause`.
 int make_error_code(int error_class, const char* call, std::string_view cause);
 
-// Thrown by MPI_Comm_call_errhandler and its kin, for `report_error` to run the handler and return
+// Thrown by MPI_Comm_call_errhandler and its siblings, for `report_error` to run the handler and return
 // MPI_SUCCESS. Run inside the call, a handler's exception would be taken for the call's own failure.
 struct HandlerCall {
   Ref<comm::Errhandler> handler;  // Null stands for MPI_ERRORS_ARE_FATAL, which prints `text`.

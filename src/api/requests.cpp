@@ -1,4 +1,5 @@
-// Every completion call is one of three (any, all, some) in one of three manners (wait, test, look).
+// The completion calls. Each applies to one, any, all or some requests, and waits, tests or only gets the
+// status.
 #include "api/requests.hpp"
 
 #include <vector>
@@ -10,15 +11,15 @@ namespace {
 
 using pt2pt::Request;
 
-enum class Manner : std::uint8_t {
+enum class CompletionMode : std::uint8_t {
   wait,
   test,
-  look,  // MPI_Request_get_status: like test, but the request stays.
+  get_status,  // MPI_Request_get_status: like test, but the request stays.
 };
 
-// The look forms take the array as const, and never write to it.
+// The get_status forms take the array as const, and never write to it.
 using Handles = std::span<MPI_Request>;
-Handles unwritten(std::span<const MPI_Request> handles) {
+Handles without_const(std::span<const MPI_Request> handles) {
   return {const_cast<MPI_Request*>(handles.data()), handles.size()};
 }
 
@@ -39,15 +40,17 @@ bool is_finished_send(MPI_Request handle) {
   return request.done();
 }
 
+// Makes progress until `done()`, or only briefly unless the call is a wait. Returns whether it is done.
 template <class Done>
-bool settle(Manner manner, const Request& unfinished, Done done, runtime::ChannelSet others = 0) {
-  if (manner != Manner::wait) return runtime::test(*unfinished.channel, done, others);
+bool wait_or_test(CompletionMode mode, const Request& unfinished, Done done, runtime::ChannelSet others = 0) {
+  if (mode != CompletionMode::wait) return runtime::test(*unfinished.channel, done, others);
   runtime::wait_until(*unfinished.channel, done, others);
   return true;
 }
 
-[[gnu::always_inline]] inline bool settle(Manner manner, Request& request) {
-  return request.done() || settle(manner, request, [&] { return finished(request, manner == Manner::wait); });
+[[gnu::always_inline]] inline bool wait_or_test(CompletionMode mode, Request& request) {
+  return request.done() ||
+         wait_or_test(mode, request, [&] { return finished(request, mode == CompletionMode::wait); });
 }
 
 inline void store_empty(MPI_Status* status) {
@@ -62,10 +65,10 @@ Error failure_of(const Request& request) {
 }
 
 // Throws if the request failed.
-[[gnu::always_inline]] inline void report(Manner manner, Request& request, MPI_Request& handle,
+[[gnu::always_inline]] inline void report(CompletionMode mode, Request& request, MPI_Request& handle,
                                           MPI_Status* status) {
   if (!request.pooled) request.query();
-  if (manner == Manner::look) {
+  if (mode == CompletionMode::get_status) {
     request.status.store(status);
     if (request.status.error != MPI_SUCCESS) throw failure_of(request);
     return;
@@ -74,20 +77,20 @@ Error failure_of(const Request& request) {
   conclude(request, status);
 }
 
-// Reports several requests. If any failed, each status carries its own error, and the call's is
+// StatusReporter several requests. If any failed, each status carries its own error, and the call's is
 // MPI_ERR_IN_STATUS.
-class Reports {
+class StatusReporter {
  public:
-  Reports(Manner manner, MPI_Status* statuses) : manner_(manner), statuses_(statuses) {}
+  StatusReporter(CompletionMode mode, MPI_Status* statuses) : mode_(mode), statuses_(statuses) {}
 
   [[gnu::always_inline]] void add(MPI_Request& handle) {
     MPI_Status* status = statuses_ != MPI_STATUSES_IGNORE ? statuses_ + count_ : MPI_STATUS_IGNORE;
     // The standard asks for this only after a failure, but programs read it because other libraries set it.
     if (status != MPI_STATUS_IGNORE) status->MPI_ERROR = MPI_SUCCESS;
     try {
-      if (is_finished_send(handle) && manner_ != Manner::look) handle = MPI_REQUEST_NULL;
+      if (is_finished_send(handle) && mode_ != CompletionMode::get_status) handle = MPI_REQUEST_NULL;
       Request* request = active(handle);
-      request != nullptr ? report(manner_, *request, handle, status) : store_empty(status);
+      request != nullptr ? report(mode_, *request, handle, status) : store_empty(status);
     } catch (const Error& error) {
       failures_.emplace_back(count_, error);
     }
@@ -108,7 +111,7 @@ class Reports {
   }
 
  private:
-  Manner manner_;
+  CompletionMode mode_;
   MPI_Status* statuses_;
   std::size_t count_ = 0;
   std::vector<std::pair<std::size_t, Error>> failures_;
@@ -133,14 +136,15 @@ runtime::ChannelSet channels_of(Handles handles) {
   }
   return channels;
 }
-// The same without that of `request`. With one channel, it need not look.
+// The same, without the channel of `request`. If there is only one channel, the set is empty without a
+// search.
 runtime::ChannelSet other_channels(Handles handles, const Request& request) {
   if (runtime::channel_count() == 1) return 0;
   return channels_of(handles) & ~(runtime::ChannelSet{1} << request.channel->index);
 }
 
 // The index of a finished request; MPI_UNDEFINED if none is active; nothing if none has finished.
-std::optional<int> await_any(Manner manner, Handles handles) {
+std::optional<int> await_any(CompletionMode mode, Handles handles) {
   const Request* first = first_active(handles);
   if (first == nullptr) return MPI_UNDEFINED;
   std::optional<int> found;
@@ -151,30 +155,31 @@ std::optional<int> await_any(Manner manner, Handles handles) {
     }
     return found.has_value();
   };
-  if (!scan()) settle(manner, *first, scan, other_channels(handles, *first));
+  if (!scan()) wait_or_test(mode, *first, scan, other_channels(handles, *first));
   return found;
 }
 
-void any(Manner manner, Handles handles, int& index, int& flag, MPI_Status* status) {
-  const std::optional<int> found = await_any(manner, handles);
+void any(CompletionMode mode, Handles handles, int& index, int& flag, MPI_Status* status) {
+  const std::optional<int> found = await_any(mode, handles);
   index = found.value_or(MPI_UNDEFINED);
   flag = found ? 1 : 0;
   if (index != MPI_UNDEFINED) {
     MPI_Request& handle = handles[static_cast<std::size_t>(index)];
-    report(manner, *active(handle), handle, status);
+    report(mode, *active(handle), handle, status);
   } else if (found) {
     store_empty(status);
   }
 }
 
-[[gnu::always_inline]] inline void one(Manner manner, MPI_Request& handle, int& flag, MPI_Status* status) {
+[[gnu::always_inline]] inline void one(CompletionMode mode, MPI_Request& handle, int& flag,
+                                       MPI_Status* status) {
   Request* request = active(handle);
-  flag = request == nullptr || settle(manner, *request) ? 1 : 0;
+  flag = request == nullptr || wait_or_test(mode, *request) ? 1 : 0;
   if (request == nullptr) return store_empty(status);
-  if (flag != 0) report(manner, *request, handle, status);
+  if (flag != 0) report(mode, *request, handle, status);
 }
 
-void all(const char* call, Manner manner, Handles handles, int& flag, MPI_Status* statuses) {
+void all(const char* call, CompletionMode mode, Handles handles, int& flag, MPI_Status* statuses) {
   flag = 1;
   std::optional<runtime::ChannelSet> channels;
   for (MPI_Request handle : handles) {
@@ -183,27 +188,27 @@ void all(const char* call, Manner manner, Handles handles, int& flag, MPI_Status
     if (request == nullptr) continue;
     if (flag == 0) {
       finished(*request);
-    } else if (manner == Manner::wait || request->done()) {
-      settle(manner, *request);
+    } else if (mode == CompletionMode::wait || request->done()) {
+      wait_or_test(mode, *request);
     } else {
       // One request may finish only after another has made progress.
       if (!channels) channels = runtime::channel_count() > 1 ? channels_of(handles) : 0;
       const runtime::ChannelSet others = *channels & ~(runtime::ChannelSet{1} << request->channel->index);
-      flag = settle(
-                 manner, *request, [&] { return finished(*request); }, others)
+      flag = wait_or_test(
+                 mode, *request, [&] { return finished(*request); }, others)
                  ? 1
                  : 0;
     }
   }
   if (flag == 0) return;
-  Reports reports(manner, statuses);
-  for (MPI_Request& handle : handles) reports.add(handle);
-  reports.close(call);
+  StatusReporter reporter(mode, statuses);
+  for (MPI_Request& handle : handles) reporter.add(handle);
+  reporter.close(call);
 }
 
-void some(const char* call, Manner manner, Handles handles, int& count, std::span<int> indices,
+void some(const char* call, CompletionMode mode, Handles handles, int& count, std::span<int> indices,
           MPI_Status* statuses) {
-  const std::optional<int> found = await_any(manner, handles);
+  const std::optional<int> found = await_any(mode, handles);
   count = found == MPI_UNDEFINED ? MPI_UNDEFINED : 0;
   if (!found || count == MPI_UNDEFINED) return;
   // The call should report everything that has arrived, or a busy peer could starve the others.
@@ -214,54 +219,57 @@ void some(const char* call, Manner manner, Handles handles, int& count, std::spa
     if (request != nullptr && request->done())
       indices[static_cast<std::size_t>(count++)] = static_cast<int>(i);
   }
-  Reports reports(manner, statuses);
+  StatusReporter reporter(mode, statuses);
   for (const int i : indices.first(static_cast<std::size_t>(count)))
-    reports.add(handles[static_cast<std::size_t>(i)]);
-  reports.close(call);
+    reporter.add(handles[static_cast<std::size_t>(i)]);
+  reporter.close(call);
 }
 
 void wait_one(MPI_Request& handle, MPI_Status* status) {
   int flag = 0;
-  one(Manner::wait, handle, flag, status);
+  one(CompletionMode::wait, handle, flag, status);
 }
-void test_one(MPI_Request& handle, int& flag, MPI_Status* status) { one(Manner::test, handle, flag, status); }
+void test_one(MPI_Request& handle, int& flag, MPI_Status* status) {
+  one(CompletionMode::test, handle, flag, status);
+}
 void request_get_status(MPI_Request handle, int& flag, MPI_Status* status) {
-  one(Manner::look, handle, flag, status);
+  one(CompletionMode::get_status, handle, flag, status);
 }
 
 void waitany(int /*count*/, Handles handles, int& index, MPI_Status* status) {
   int flag = 0;
-  any(Manner::wait, handles, index, flag, status);
+  any(CompletionMode::wait, handles, index, flag, status);
 }
 void testany(int /*count*/, Handles handles, int& index, int& flag, MPI_Status* status) {
-  any(Manner::test, handles, index, flag, status);
+  any(CompletionMode::test, handles, index, flag, status);
 }
 void request_get_status_any(int /*count*/, std::span<const MPI_Request> handles, int& index, int& flag,
                             MPI_Status* status) {
-  any(Manner::look, unwritten(handles), index, flag, status);
+  any(CompletionMode::get_status, without_const(handles), index, flag, status);
 }
 
 void waitall(int /*count*/, Handles handles, MPI_Status* statuses) {
   int flag = 0;
-  all("MPI_Waitall", Manner::wait, handles, flag, statuses);
+  all("MPI_Waitall", CompletionMode::wait, handles, flag, statuses);
 }
 void testall(int /*count*/, Handles handles, int& flag, MPI_Status* statuses) {
-  all("MPI_Testall", Manner::test, handles, flag, statuses);
+  all("MPI_Testall", CompletionMode::test, handles, flag, statuses);
 }
 void request_get_status_all(int /*count*/, std::span<const MPI_Request> handles, int& flag,
                             MPI_Status* statuses) {
-  all("MPI_Request_get_status_all", Manner::look, unwritten(handles), flag, statuses);
+  all("MPI_Request_get_status_all", CompletionMode::get_status, without_const(handles), flag, statuses);
 }
 
 void waitsome(int /*count*/, Handles handles, int& count, std::span<int> indices, MPI_Status* statuses) {
-  some("MPI_Waitsome", Manner::wait, handles, count, indices, statuses);
+  some("MPI_Waitsome", CompletionMode::wait, handles, count, indices, statuses);
 }
 void testsome(int /*count*/, Handles handles, int& count, std::span<int> indices, MPI_Status* statuses) {
-  some("MPI_Testsome", Manner::test, handles, count, indices, statuses);
+  some("MPI_Testsome", CompletionMode::test, handles, count, indices, statuses);
 }
 void request_get_status_some(int /*count*/, std::span<const MPI_Request> handles, int& count,
                              std::span<int> indices, MPI_Status* statuses) {
-  some("MPI_Request_get_status_some", Manner::look, unwritten(handles), count, indices, statuses);
+  some("MPI_Request_get_status_some", CompletionMode::get_status, without_const(handles), count, indices,
+       statuses);
 }
 
 void start(MPI_Request& handle) { on_request(handle, &Request::start); }

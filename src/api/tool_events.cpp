@@ -11,17 +11,17 @@ using mpit::Instance;
 using mpit::Registration;
 using Data = MessageEvent::Data;
 
-struct Element {
+struct EventElement {
   std::string_view name;
   MPI_Datatype datatype;
   std::size_t offset, size;
 };
-const std::array<Element, 3> elements{{{"source", MPI_INT, offsetof(Data, source), sizeof(int)},
-                                       {"tag", MPI_INT, offsetof(Data, tag), sizeof(int)},
-                                       {"bytes", MPI_COUNT, offsetof(Data, bytes), sizeof(MPI_Count)}}};
+const std::array<EventElement, 3> elements{{{"source", MPI_INT, offsetof(Data, source), sizeof(int)},
+                                            {"tag", MPI_INT, offsetof(Data, tag), sizeof(int)},
+                                            {"bytes", MPI_COUNT, offsetof(Data, bytes), sizeof(MPI_Count)}}};
 const auto element_names = reinterpret_cast<MPI_T_enum>(Object::first_private_slot);
 
-const Element& element(int index) {
+const EventElement& element(int index) {
   if (index < 0 || index >= std::ssize(elements)) mpit::reject(MPI_T_ERR_INVALID_INDEX);
   return elements[static_cast<std::size_t>(index)];
 }
@@ -141,7 +141,7 @@ void copy_out(MPI_T_event_instance handle, std::size_t offset, std::size_t size,
 }
 
 void t_event_read(MPI_T_event_instance handle, int index, void* buffer) {
-  const Element& wanted = element(index);
+  const EventElement& wanted = element(index);
   copy_out(handle, wanted.offset, wanted.size, buffer);
 }
 void t_event_copy(MPI_T_event_instance handle, void* buffer) { copy_out(handle, 0, sizeof(Data), buffer); }

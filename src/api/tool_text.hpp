@@ -1,4 +1,4 @@
-// What the two halves of the tool interface share.
+// What tool_variables.cpp and tool_events.cpp share.
 #pragma once
 
 #include "api/strings.hpp"

@@ -1,4 +1,4 @@
-// Process topologies, and the hardware's.
+// Process topologies and hardware topology.
 #include <algorithm>
 
 #include "api/communicators.hpp"
@@ -18,7 +18,7 @@ using Ints = std::span<const int>;
 
 int count_of(Ints values) { return static_cast<int>(values.size()); }
 
-// As many as fit.
+// Copies as many items as fit.
 void copy_out(Ints values, int capacity, int* out, const char* name) {
   const std::span<int> fitting = checked_array(out, std::min(capacity, count_of(values)), name);
   std::copy_n(values.begin(), fitting.size(), fitting.begin());

@@ -30,13 +30,13 @@ enum class Element : std::uint8_t {
 struct Contents {
   struct Member {
     Ref<Datatype> type;
-    Count count;  // How many of it come next in the type signature.
+    Count count;  // How many items of it come next in the type signature.
   };
   int combiner;
   std::vector<int> integers;
   std::vector<Count> addresses, large_counts;
   std::vector<Member> members;
-  int depth = 1;  // Of constructors, this one included.
+  int depth = 1;  // How deeply the constructors are nested, this one included.
 };
 
 class Datatype : public Annotated, public Typemap {
@@ -59,21 +59,26 @@ class Datatype : public Annotated, public Typemap {
 // The object behind one of mpi.h's datatypes. They all exist once the library is loaded.
 inline Datatype& predefined(const void* handle) { return *find<Datatype>(handle_number(handle)); }
 
-// What the shortest paths know of a named type without its object. All 0 for any other handle.
-struct Plain {
-  std::uint8_t size;          // If it has no holes.
-  std::uint8_t integer_size;  // If it is an integer that MPI_SUM is defined on.
+// The sizes of the named types by handle, so that the fast paths need not look up the object. Both are 0 for
+// any other handle.
+struct PlainSizes {
+  std::uint8_t size;          // 0 if the type has holes.
+  std::uint8_t integer_size;  // 0 unless it is an integer that MPI_SUM is defined on.
 };
 inline constexpr std::uintptr_t first_named_handle = 0x200;
-inline constinit std::array<Plain, 256> plain_types{};
-inline Plain plain(const void* handle) {
+inline constinit std::array<PlainSizes, 256> plain_types{};
+inline PlainSizes plain(const void* handle) {
   const std::uintptr_t index = reinterpret_cast<std::uintptr_t>(handle) - first_named_handle;
-  return index < plain_types.size() ? plain_types[index] : Plain{};
+  return index < plain_types.size() ? plain_types[index] : PlainSizes{};
 }
 
-// Predefined types that may have no name. The same arguments give the same object.
-Datatype* value_index_pair(Datatype& value, Datatype& index);  // Null if they make no pair.
+// These return predefined types that may have no name. The same arguments give the same object.
+Datatype* value_index_pair(Datatype& value, Datatype& index);  // Null if the two cannot form a pair.
 Datatype& fortran_kind(const Contents& contents, const Datatype& equivalent);
+
+// A new object with the same type map and contents, but no attributes or name. A predefined type is returned
+// itself. The standard wants such a copy wherever a call hands back a type that the user may free.
+Ref<Datatype> equivalent(Datatype& type);
 
 // A number that means the same `basic` type in every process. The handle of an unnamed pair does not.
 std::uint16_t portable_code(const Datatype& basic);

@@ -5,15 +5,15 @@
 namespace vb::dtype {
 namespace {
 
-bool touch(const Placed& before, const Placed& after) {
+bool touch(const PlacedLayout& before, const PlacedLayout& after) {
   return before.offset + before.layout.end == after.offset;
 }
 
-bool all_alike(const std::vector<Placed>& parts) {
-  return std::ranges::all_of(parts, [&](const Placed& part) { return part.layout == parts[0].layout; });
+bool all_alike(const std::vector<PlacedLayout>& parts) {
+  return std::ranges::all_of(parts, [&](const PlacedLayout& part) { return part.layout == parts[0].layout; });
 }
 
-void merge_runs(std::vector<Placed>& parts) {
+void merge_runs(std::vector<PlacedLayout>& parts) {
   std::size_t last = 0;
   for (std::size_t i = 1; i < parts.size(); ++i) {
     if (!parts[last].layout.node && !parts[i].layout.node && touch(parts[last], parts[i])) {
@@ -26,21 +26,22 @@ void merge_runs(std::vector<Placed>& parts) {
 }
 
 // Short blocks of one size copy faster, having no branch, than slightly fewer blocks of mixed sizes.
-bool better_unmerged(const std::vector<Placed>& parts) {
+bool better_unmerged(const std::vector<PlacedLayout>& parts) {
   std::size_t touching = 0;
   for (std::size_t i = 1; i < parts.size(); ++i) touching += touch(parts[i - 1], parts[i]) ? 1 : 0;
   return parts.size() > 16 && parts[0].layout.size <= 32 && touching < parts.size() * 3 / 4 &&
          all_alike(parts);
 }
 
-Layout list(std::vector<Placed>& parts, bool alike) {
-  const bool nested = std::ranges::any_of(parts, [](const Placed& part) { return part.layout.runs > 1; });
+Layout list(std::vector<PlacedLayout>& parts, bool alike) {
+  const bool nested =
+      std::ranges::any_of(parts, [](const PlacedLayout& part) { return part.layout.runs > 1; });
   // Only lists can nest deeply, since each stride at least doubles the size.
-  auto node = nested ? make_shared_chain(Node{}) : std::make_shared<Node>();
+  auto node = nested ? make_shared_chain(LayoutNode{}) : std::make_shared<LayoutNode>();
   if (alike && !nested) node->common_size = parts[0].layout.size;
   for (auto* column : {&node->offsets, &node->starts, &node->first_runs}) column->reserve(parts.size() + 1);
   Layout whole;
-  for (Placed& part : parts) {
+  for (PlacedLayout& part : parts) {
     const Count offset = part.offset - parts[0].offset;
     if (whole.size > 0 && whole.end == offset) --whole.runs;
     node->offsets.push_back(offset);
@@ -63,22 +64,22 @@ Layout repeat(const Layout& item, Count count, Count stride) {
   if (count == 0 || item.size == 0) return {};
   if (count == 1) return item;
   if (!item.node && stride == item.size) return Layout::run(count * item.size);
-  const Node* inner = item.node.get();
+  const LayoutNode* inner = item.node.get();
   if (inner != nullptr && inner->strided() && stride % inner->count == 0 &&
       stride / inner->count == inner->stride)
     return repeat(inner->item, count * inner->count, inner->stride);
   return {count * item.size, (count - 1) * stride + item.end,
           (count - 1) * added_runs(item, stride) + item.runs,
-          std::make_shared<Node>(Node{count, stride, item})};
+          std::make_shared<LayoutNode>(LayoutNode{count, stride, item})};
 }
 
-Layout concatenate(std::vector<Placed> parts) {
+Layout concatenate(std::vector<PlacedLayout> parts) {
   if (parts.empty()) return {};
   if (!better_unmerged(parts)) merge_runs(parts);
   if (parts.size() == 1) return parts[0].layout;
   const bool alike = all_alike(parts);
   const Count stride = parts[1].offset - parts[0].offset;
-  const auto uneven = [&](const Placed& before, const Placed& after) {
+  const auto uneven = [&](const PlacedLayout& before, const PlacedLayout& after) {
     return after.offset - before.offset != stride;
   };
   if (alike && std::ranges::adjacent_find(parts, uneven) == parts.end())
@@ -89,7 +90,7 @@ Layout concatenate(std::vector<Placed> parts) {
 Count Layout::run_at(Count byte) const {
   if (byte == size) return runs;
   Count run = 0;
-  for (const Node* at = node.get(); at != nullptr;) {
+  for (const LayoutNode* at = node.get(); at != nullptr;) {
     if (at->strided()) {
       run += byte / at->item.size * added_runs(at->item, at->stride);
       byte %= at->item.size;

@@ -12,13 +12,13 @@
 
 namespace vb::dtype {
 
-struct Node;
+struct LayoutNode;
 
 struct Layout {
   Count size = 0;
   Count end = 0;  // The offset just past the stream's last byte.
   Count runs = 0;
-  std::shared_ptr<const Node> node;  // Null unless there are several runs.
+  std::shared_ptr<const LayoutNode> node;  // Null unless there are several runs.
 
   static Layout run(Count size) { return {size, size, size > 0 ? 1 : 0}; }
   bool operator==(const Layout&) const = default;
@@ -28,16 +28,17 @@ struct Layout {
   Count start_of(Count run) const;
 };
 
-// Either `count` times `item`, or a list of two or more entries.
-struct Node {
+// The inside of a layout of several runs: either `item` repeated `count` times, `stride` bytes apart, or (if
+// `count` is 0) a list of two or more entries.
+struct LayoutNode {
   Count count = 0, stride = 0;
   Layout item;
 
-  std::vector<Count> offsets;
-  std::vector<Count> starts;      // In the stream; one more than there are entries.
+  std::vector<Count> offsets;     // Where each entry begins in memory.
+  std::vector<Count> starts;      // Where each begins in the stream, and where the last one ends.
   std::vector<Count> first_runs;  // The index of the run that each entry begins in.
   std::vector<Layout> entries;    // Empty if each is one run.
-  Count common_size = 0;          // Of entries that are one run each, if they have one.
+  Count common_size = 0;          // If all entries are single runs of one size, that size.
 
   bool strided() const { return count != 0; }
   Count entry_at(Count byte) const {
@@ -48,11 +49,11 @@ struct Node {
 // The callers have checked that the result's size and span fit a Count.
 Layout repeat(const Layout& item, Count count, Count stride);
 
-struct Placed {
+struct PlacedLayout {
   Count offset;
   Layout layout;
 };
 // The parts are not empty, and the result's offsets count from the first one's.
-Layout concatenate(std::vector<Placed> parts);
+Layout concatenate(std::vector<PlacedLayout> parts);
 
 }  // namespace vb::dtype

@@ -11,12 +11,12 @@ namespace {
 
 static_assert(sizeof(long) == 8 && sizeof(long double) == 16 && sizeof(wchar_t) == 4 && sizeof(bool) == 1);
 
-struct Registry {
+struct UnnamedTypes {
   std::mutex mutex;
   std::map<std::pair<const Datatype*, const Datatype*>, Datatype*> pairs;
   std::map<std::pair<int, std::vector<int>>, Datatype*> fortran_kinds;
 };
-Registry& registry = *new Registry;
+UnnamedTypes& unnamed_types = *new UnnamedTypes;
 
 bool is_integer(Element element) {
   return element == Element::signed_integer || element == Element::unsigned_integer ||
@@ -44,7 +44,7 @@ Datatype& create_pair(const Datatype& value, const Datatype& index, MPI_Datatype
   Datatype& type = create(both.finish(), Element::pair, handle);
   type.pair_value = &value;
   type.pair_index = &index;
-  registry.pairs[{&value, &index}] = &type;
+  unnamed_types.pairs[{&value, &index}] = &type;
   return type;
 }
 
@@ -145,8 +145,8 @@ void define_pair(MPI_Datatype handle, const char* name, MPI_Datatype value, MPI_
 }  // namespace
 
 Datatype* value_index_pair(Datatype& value, Datatype& index) {
-  const std::lock_guard lock(registry.mutex);
-  if (const auto known = registry.pairs.find({&value, &index}); known != registry.pairs.end())
+  const std::lock_guard lock(unnamed_types.mutex);
+  if (const auto known = unnamed_types.pairs.find({&value, &index}); known != unnamed_types.pairs.end())
     return known->second;
   const bool ordered = is_integer(value.element) || value.element == Element::real ||
                        value.element == Element::bfloat16 || value.element == Element::long_double;
@@ -173,8 +173,8 @@ const Datatype& from_portable_code(std::uint16_t code) {
 }
 
 Datatype& fortran_kind(const Contents& contents, const Datatype& equivalent) {
-  const std::lock_guard lock(registry.mutex);
-  Datatype*& type = registry.fortran_kinds[{contents.combiner, contents.integers}];
+  const std::lock_guard lock(unnamed_types.mutex);
+  Datatype*& type = unnamed_types.fortran_kinds[{contents.combiner, contents.integers}];
   if (type == nullptr) {
     type = &create(equivalent, equivalent.element);
     type->basic = &equivalent;

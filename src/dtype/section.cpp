@@ -26,7 +26,7 @@ void check_inside(Count from, Count size, const Typemap& section, const char* na
       name, section.size, size, from);
 }
 
-struct Collector : Walk<Collector> {
+struct RunCollector : Walk<RunCollector> {
   Concatenation runs;
   bool run(Address at, Count size) {
     runs.add(bytes(size), static_cast<Count>(at));
@@ -35,10 +35,10 @@ struct Collector : Walk<Collector> {
 };
 
 // Follows each run of the user's datatype through the section.
-struct Composer : Walk<Composer> {
+struct SectionMapper : Walk<SectionMapper> {
   const Typemap& section;
   const char* name;
-  Collector found;
+  RunCollector found;
   bool run(Address at, Count size) {
     check_inside(static_cast<Count>(at), size, section, name);
     return found.part(section.layout, 0, static_cast<Count>(at), size);
@@ -63,9 +63,9 @@ Buffer Section::locate(const Buffer& in_copy, const char* name) {
     return Buffer::of(descriptor_.base_addr, 1, whole).slice(start, in_copy.size);
   }
   const Datatype& type = *in_copy.type;
-  Composer composer{{}, whole, name};
-  composer.repeated(type.layout, start + type.origin, type.extent, static_cast<Count>(in_copy.first), size);
-  types_->composed.push_back(make<Datatype>(composer.found.runs.finish()));
+  SectionMapper mapper{{}, whole, name};
+  mapper.repeated(type.layout, start + type.origin, type.extent, static_cast<Count>(in_copy.first), size);
+  types_->composed.push_back(make<Datatype>(mapper.found.runs.finish()));
   return Buffer::of(descriptor_.base_addr, 1, *types_->composed.back());
 }
 

@@ -27,8 +27,9 @@ class Section {
     return number >> 56 == mark >> 56 ? reinterpret_cast<Section*>(number - mark) : nullptr;
   }
 
-  // Where the bytes of `in_copy` really are, whose addresses count from the copy's start. Throws if any lies
-  // outside the section. The result's type lasts as long as this object, and can be kept longer.
+  // `in_copy` describes bytes of the imagined contiguous copy, with addresses that count from its start. This
+  // returns where they really are, and throws if any lies outside the section. The result's type lasts as
+  // long as this object, or as a Ref to it.
   Buffer locate(const Buffer& in_copy, const char* name);
 
  private:

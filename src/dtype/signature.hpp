@@ -9,7 +9,7 @@ namespace vb::dtype {
 
 // How many elements the first `bytes` of consecutive items hold; nothing if they end inside one.
 std::optional<Count> elements_in(const Datatype& type, Count bytes);
-// The reverse. The type is not empty, unless `elements` is 0.
+// How many bytes the first `elements` take. The type is not empty, unless `elements` is 0.
 Count bytes_in(const Datatype& type, Count elements);
 
 // Converts `count` items to or from `count * type.external_size` bytes of external32.

@@ -34,7 +34,7 @@ void cover(Count& lb, Count& extent, bool set, Count other_lb, Count other_exten
 }
 
 // Without markers, the bounds are the data's, padded to its strictest alignment.
-Typemap settle(Typemap map) {
+Typemap with_derived_fields(Typemap map) {
   if (!map.marked) {
     map.lb = map.true_lb;
     map.extent = sum(map.true_extent, -map.true_extent & (map.alignment - 1));
@@ -70,14 +70,14 @@ Typemap repeat(const Typemap& item, Count count, Count stride) {
   if (map.marked) stretch(map.lb, map.extent, distance);
   if (map.size > 0) stretch(map.true_lb, map.true_extent, distance);
   map.layout = repeat(item.layout, count, stride);
-  return settle(std::move(map));
+  return with_derived_fields(std::move(map));
 }
 
 Typemap resize(Typemap map, Count lb, Count extent) {
   map.marked = true;
   map.lb = lb;
   map.extent = extent;
-  return settle(std::move(map));
+  return with_derived_fields(std::move(map));
 }
 
 void Concatenation::add(const Typemap& part, Count displacement) {
@@ -100,7 +100,7 @@ void Concatenation::add(const Typemap& part, Count displacement) {
 Typemap Concatenation::finish() {
   if (!parts_.empty()) whole_.origin = parts_[0].offset;
   whole_.layout = concatenate(std::move(parts_));
-  return settle(std::move(whole_));
+  return with_derived_fields(std::move(whole_));
 }
 
 }  // namespace vb::dtype

@@ -15,7 +15,7 @@ struct Typemap {
   Count true_lb = 0, true_extent = 0;
   bool dense = true;       // One item is a single run of bytes, in order, at true_lb.
   bool contiguous = true;  // So is any number of items.
-  bool marked = false;     // The bounds come from markers, not from the data.
+  bool marked = false;     // The bounds were set by resizing (lb and ub markers), not by the data.
   // The one predefined type that this is made of, or null if there are several. A predefined type is made of
   // itself, except that one from MPI_Type_create_f90_* is made of its named equivalent.
   const Datatype* basic = nullptr;
@@ -42,7 +42,7 @@ class Concatenation {
 
  private:
   Typemap whole_;
-  std::vector<Placed> parts_;
+  std::vector<PlacedLayout> parts_;
 };
 
 }  // namespace vb::dtype

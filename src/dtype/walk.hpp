@@ -7,7 +7,7 @@
 
 namespace vb::dtype {
 
-// A number, since a layout may describe another process's memory, or a file.
+// An address is a number and no pointer, since a layout may describe another process's memory, or a file.
 using Address = std::uintptr_t;
 
 // `Visitor` derives from this and has `bool run(Address, Count size)`, which returns false to stop the walk.
@@ -17,7 +17,7 @@ class Walk {
  public:
   // Bytes `from` to `from + length` of a layout that begins at `at`. The length is not 0.
   bool part(const Layout& layout, Address at, Count from, Count length) {
-    const Node* node = layout.node.get();
+    const LayoutNode* node = layout.node.get();
     if (node == nullptr) return self().run(at + from, length);
     return node->strided() ? repeated(node->item, at, node->stride, from, length)
                            : list(*node, at, from, length);
@@ -48,7 +48,7 @@ class Walk {
   }
 
   // Entries `first` up to `last` of a list whose entries are one run each.
-  bool flat_entries(const Node& node, Address at, Count first, Count last) {
+  bool flat_entries(const LayoutNode& node, Address at, Count first, Count last) {
     for (Count i = first; i < last; ++i) {
       if (!self().run(at + node.offsets[i], node.starts[i + 1] - node.starts[i])) return false;
     }
@@ -58,7 +58,7 @@ class Walk {
  private:
   Visitor& self() { return static_cast<Visitor&>(*this); }
 
-  bool list(const Node& node, Address at, Count from, Count length) {
+  bool list(const LayoutNode& node, Address at, Count from, Count length) {
     const Count to = from + length;
     const Count first = from == 0 ? 0 : node.entry_at(from);
     const Count last = to == node.starts.back() ? std::ssize(node.offsets) - 1 : node.entry_at(to - 1);
@@ -84,15 +84,15 @@ class Walk {
 
   // Lists of lists keep their place on the heap from here on. Strides still recurse, but each at least
   // doubles the size, so there are fewer than 64 inside each other.
-  [[gnu::noinline]] bool deep_list(const Node& outermost, Address at, Count from, Count to) {
+  [[gnu::noinline]] bool deep_list(const LayoutNode& outermost, Address at, Count from, Count to) {
     struct Range {
-      const Node* node;
+      const LayoutNode* node;
       Address at;
       Count from, to;
     };
     for (std::vector<Range> pending{{&outermost, at, from, to}}; !pending.empty();) {
       const Range range = pending.back();
-      const Node& node = *range.node;
+      const LayoutNode& node = *range.node;
       const Count i = node.entry_at(range.from), stop = std::min(range.to, node.starts[i + 1]);
       stop == range.to ? pending.pop_back() : void(pending.back().from = stop);
       const Range inner{node.entries[i].node.get(), range.at + node.offsets[i], range.from - node.starts[i],
@@ -107,7 +107,7 @@ class Walk {
   }
 
   static constexpr int deepest_recursion = 16;
-  int depth_ = 0;  // Of the lists that are being walked by recursion.
+  int depth_ = 0;  // How many nested lists are being walked by recursion.
 };
 
 }  // namespace vb::dtype

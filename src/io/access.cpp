@@ -1,6 +1,8 @@
-// Independent access. A write touches only its own bytes, so it needs no lock and undoes no other's.
+// Independent access. A write touches only its own bytes, so it needs no lock and cannot undo another
+// rank's write.
 #include "io/access.hpp"
 
+#include "base/assert.hpp"
 #include "coll/parts.hpp"
 #include "dtype/signature.hpp"
 #include "mpi_types.h"
@@ -13,10 +15,12 @@ using dtype::Buffer;
 
 constexpr Count piece_size = 4 << 20;
 
-// Reading that much costs about a system call, or a round trip to the server.
+// Data sieving pays while reading a gap costs less than a system call, or than a round trip to the server.
 Count widest_sieved_step(const Storage& storage) { return storage.uncached() ? 128 << 10 : 16 << 10; }
 
-Count run_by_run(const Access& access) {
+// Makes one system call for each run of the view, directly on the data.
+Count run_by_run(const FileAccess& access) {
+  VB_ASSERT(access.data.contiguous());
   const Buffer place = access.file.view.bytes(access.from, static_cast<Count>(access.data.size));
   std::array<iovec, 64> runs{};
   std::size_t done = 0;
@@ -34,7 +38,7 @@ Count run_by_run(const Access& access) {
   return static_cast<Count>(done);
 }
 
-Count through_stage(const Access& access) {
+Count through_staging_buffer(const FileAccess& access) {
   const Scratch stage(std::min<std::size_t>(access.data.size, piece_size));
   Count done = 0;
   for (Buffer piece; (piece = coll::clip(access.data, done, stage.size)).size != 0;) {
@@ -48,8 +52,8 @@ Count through_stage(const Access& access) {
   return done;
 }
 
-// Reads the gaps too.
-Count through_sieve(const Access& access) {
+// Reads long ranges of the file, gaps included, and copies the wanted runs out of them.
+Count read_by_data_sieving(const FileAccess& access) {
   const View& view = access.file.view;
   const Count end = access.from + static_cast<Count>(access.data.size), last = view.offset_of(end - 1) + 1;
   const Scratch sieve(std::min(last - view.offset_of(access.from), piece_size));
@@ -94,7 +98,7 @@ Count file_size(File& file) {
   return file.storage.size();
 }
 
-Count alone(const Access& access) {
+Count access_independently(const FileAccess& access) {
   File& file = access.file;
   const auto size = static_cast<Count>(access.data.size);
   if (file.view.bytes(access.from, size).size == 0) return 0;
@@ -105,16 +109,16 @@ Count alone(const Access& access) {
                    view.ascending ? view.offset_of(access.from + size - 1) + 1 : 0, access.writing);
   }
   if (!access.writing && file.view.ascending && file.view.mean_step() <= widest_sieved_step(file.storage))
-    return through_sieve(access);
+    return read_by_data_sieving(access);
   // An uncached read that meets the end of the file would put the reply's padding into the user's buffer.
   const bool in_place = access.data.contiguous() && (access.writing || !file.storage.uncached());
-  return in_place ? run_by_run(access) : through_stage(access);
+  return in_place ? run_by_run(access) : through_staging_buffer(access);
 }
 
 Count transfer(File& file, Count etypes, const Items& items, bool writing, bool collective) {
   const auto move = [&](const Buffer& data) {
-    return (collective ? collectively
-                       : alone)({file, dtype::product(etypes, file.etype_size), data, writing});
+    return (collective ? access_collectively : access_independently)(
+        {file, dtype::product(etypes, file.etype_size), data, writing});
   };
   const Representation& representation = *file.representation;
   const Representation::Convert& convert = writing ? representation.write : representation.read;

@@ -6,7 +6,7 @@
 namespace vb::io {
 
 // One rank's part of a call: `data`, in the file's representation, and the byte of the view where it begins.
-struct Access {
+struct FileAccess {
   File& file;
   Count from;
   dtype::Buffer data;
@@ -14,10 +14,10 @@ struct Access {
 };
 
 // These return the bytes that were moved, which fall short only for a read at the end of the file.
-Count alone(const Access& access);
-Count collectively(const Access& access);
+Count access_independently(const FileAccess& access);
+Count access_collectively(const FileAccess& access);
 
-// In bytes. In atomic mode it shows no part of a write.
+// The size in bytes. In atomic mode it reflects each write wholly or not at all.
 Count file_size(File& file);
 
 // Converts as the representation needs, and returns the bytes of `items` that were moved.

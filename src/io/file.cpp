@@ -13,11 +13,12 @@
 namespace vb::io {
 namespace {
 
-constexpr int ways = MPI_MODE_RDONLY | MPI_MODE_RDWR | MPI_MODE_WRONLY;
+constexpr int access_modes = MPI_MODE_RDONLY | MPI_MODE_RDWR | MPI_MODE_WRONLY;
 
 int flags_for(int amode) {
   const auto has = [amode](int modes) { return (amode & modes) != 0; };
-  if (std::popcount(static_cast<unsigned>(amode & ways)) != 1 || amode < 0 || amode >= 2 * MPI_MODE_WRONLY)
+  if (std::popcount(static_cast<unsigned>(amode & access_modes)) != 1 || amode < 0 ||
+      amode >= 2 * MPI_MODE_WRONLY)
     throw_mpi_error(MPI_ERR_AMODE, "amode is {}; it needs exactly one of MPI_MODE_RDONLY, _RDWR and _WRONLY",
                     amode);
   if (has(MPI_MODE_RDONLY) && has(MPI_MODE_CREATE | MPI_MODE_EXCL))
@@ -110,21 +111,54 @@ void File::set_atomicity(bool on) {
   atomic = on;
 }
 
-// The standard asks for the same values on all ranks. Those of rank 0 count.
+// Nothing changes until every rank has accepted its arguments.
+void File::set_view(Count disp, dtype::Datatype& new_etype, dtype::Datatype& new_filetype,
+                    std::string_view datarep) {
+  together([] {});  // As a barrier, so that no rank still uses the shared pointer.
+  std::optional<View> new_view;
+  const Representation* new_representation = nullptr;
+  Count new_etype_size = 0;
+  together([&] {
+    if (((amode & MPI_MODE_SEQUENTIAL) != 0) != (disp == MPI_DISPLACEMENT_CURRENT) || disp < -1) {
+      throw_mpi_error(
+          MPI_ERR_ARG,
+          "disp is {}; it must be MPI_DISPLACEMENT_CURRENT with MPI_MODE_SEQUENTIAL, and otherwise 0 or more",
+          disp);
+    }
+    if (disp < 0) disp = view.offset_of(advance_shared(0) * etype_size);
+    if (!new_etype.committed || !new_filetype.committed)
+      throw_mpi_error(MPI_ERR_TYPE, "etype or filetype is not committed; call MPI_Type_commit first");
+    if (new_etype.size == 0 || new_filetype.size % new_etype.size != 0)
+      throw_mpi_error(MPI_ERR_TYPE, "filetype has {} bytes and etype {}; make it of whole etypes",
+                      new_filetype.size, new_etype.size);
+    new_representation = &Representation::named(datarep);
+    new_etype_size = new_representation->size_of(new_etype);
+    new_view.emplace(disp, *new_representation->type_in_file(new_filetype), (amode & MPI_MODE_RDONLY) == 0);
+  });
+  view = *new_view;
+  etype = &new_etype;
+  filetype = &new_filetype;
+  etype_size = new_etype_size;
+  representation = new_representation;
+  position = 0;
+  set_shared(0);
+}
+
+// The standard asks for the same values on all ranks. Where they differ, rank 0's are used.
 void File::set_info(const comm::Info* info) {
-  const Hints before = hints;
+  const FileHints before = hints;
   if (info != nullptr) hints.take(*info, comm->size(), comm->rank == 0);
   comm::set_hints(*comm, info);
-  const Hints own = hints;
+  const FileHints own = hints;
   pt2pt::run_task(*comm->channel, coll::bcast(*comm, &hints, sizeof hints, 0));
-  const auto compare = [&](const char* key, auto Hints::*hint) {
+  const auto compare = [&](const char* key, auto FileHints::*hint) {
     if (own.*hint != before.*hint && own.*hint != hints.*hint)
       warn_of_hint(key, fmt::format("{}", own.*hint),
                    "is ignored, since rank 0 has another value; give the same on all ranks");
   };
-  compare("collective_buffering", &Hints::collective_buffering);
-  compare("cb_buffer_size", &Hints::cb_buffer_size);
-  compare("cb_nodes", &Hints::cb_nodes);
+  compare("collective_buffering", &FileHints::collective_buffering);
+  compare("cb_buffer_size", &FileHints::cb_buffer_size);
+  compare("cb_nodes", &FileHints::cb_nodes);
 }
 
 Ref<comm::Info> File::info() const {

@@ -22,14 +22,20 @@ class File : public comm::ErrorScope {
   void close();
   void set_info(const comm::Info* info);
   void set_atomicity(bool on);
+  void set_view(Count disp, dtype::Datatype& new_etype, dtype::Datatype& new_filetype,
+                std::string_view datarep);
+  // Runs `action` on this rank, and then agrees with the others on whether any of them has thrown.
   void together(const std::function<void()>& action);
-  void check_same(Count value, const char* name);
+  void check_same(Count value, const char* name);  // Throws unless all ranks pass the same value.
 
   Ref<comm::Info> info() const;
-  // The shared pointer is at rank 0, which answers from inside MPI or from its service thread. Returns where
-  // it was.
+  // Moves the shared pointer and returns its old value. The pointer is at rank 0, which answers from inside
+  // MPI or from its service thread.
   Count advance_shared(Count etypes) { return fetch_add(shared_pointer, etypes); }
-  void set_shared(Count etypes);  // Collective; rank 0's value counts.
+  void set_shared(Count etypes);  // Collective. Only rank 0's argument is used.
+  // Collective. Moves the shared pointer past the parts of all ranks, in rank order, and returns where this
+  // rank's part begins.
+  Count advance_shared_in_order(Count etypes);
 
   // Locks the whole file against this open's other ranks, for its scope, by two counters at rank 0.
   class TicketLock {
@@ -47,23 +53,23 @@ class File : public comm::ErrorScope {
   const int amode;
   const Ref<comm::Comm> comm;
   Storage storage;
-  Hints hints;
-  bool one_page_cache = false;  // Whether all ranks access the file through the same one.
+  FileHints hints;
+  bool one_page_cache = false;  // Whether all ranks access the file through the same page cache.
   bool atomic = false;
   bool locks_reach_all = false;  // Whether each rank sees the others' byte-range locks. Known in atomic mode.
-  std::mutex atomic_mutex;       // The file's lock does not tell one process's threads apart.
+  std::mutex atomic_mutex;       // File locks do not exclude the threads of one process.
 
   View view;
   Ref<dtype::Datatype> etype, filetype;
-  Count etype_size = 1;  // In the file.
+  Count etype_size = 1;  // In bytes of the file.
   const Representation* representation = &Representation::named("native");
   std::atomic<Count> position{0};  // In etypes.
   std::optional<Count> split;      // The bytes that an unfinished split collective has moved.
 
  private:
   struct LockProbe {
-    bool held;  // Rank 0 could take a lock.
-    bool seen, seen_by_all;
+    bool held;               // Rank 0 could take a lock.
+    bool seen, seen_by_all;  // This rank, and every rank, found that lock.
   };
   // These four are collective.
   void open(int flags, const comm::Info* info);
@@ -79,7 +85,7 @@ class File : public comm::ErrorScope {
   std::uint64_t shared_address_ = 0;
 };
 
-// Without the prefix, such as "ufs:", by which other libraries are told the kind of file system.
+// The name without a prefix, such as "ufs:", by which other libraries are told the kind of file system.
 std::string path_of(std::string_view name);
 
 }  // namespace vb::io

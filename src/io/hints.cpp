@@ -12,8 +12,8 @@
 namespace vb::io {
 namespace {
 
-// How the keys begin that the standard reserves for files, and those of other MPI libraries. Any other key
-// belongs to a library above MPI, such as PnetCDF, which passes its whole info object down.
+// The prefixes of the keys that the standard reserves for files, and of those of other MPI libraries. Any
+// other key belongs to a library above MPI, such as PnetCDF, which passes its whole info object down.
 constexpr std::array prefixes{"access_style", "cb_",         "chunked", "collective_buf", "direct_",
                               "file_p",       "ind_",        "io_node", "nb_proc",        "num_io_",
                               "romio_",       "start_iodev", "strip"};
@@ -39,7 +39,7 @@ std::string take_flag(std::string_view text, bool& value) {
 
 }  // namespace
 
-void Hints::take(const comm::Info& info, int ranks, bool aloud) {
+void FileHints::take(const comm::Info& info, int ranks, bool warn) {
   for (const auto& [key, value] : info.entries()) {
     std::string outcome;
     if (key == "cb_buffer_size") {
@@ -51,7 +51,7 @@ void Hints::take(const comm::Info& info, int ranks, bool aloud) {
     } else if (key != "file_perm" && meant_for_mpi(key)) {
       outcome = "is ignored; files take collective_buffering, cb_buffer_size, cb_nodes and file_perm";
     }
-    if (aloud && !outcome.empty()) warn_of_hint(key, value, outcome);
+    if (warn && !outcome.empty()) warn_of_hint(key, value, outcome);
   }
 }
 

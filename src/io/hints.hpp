@@ -5,11 +5,11 @@
 
 namespace vb::io {
 
-struct Hints {
-  // Takes what `info` gives, for a file that `ranks` ranks have open. If `aloud`, it warns of each hint for
+struct FileHints {
+  // Takes what `info` gives, for a file that `ranks` ranks have open. If `warn`, it warns of each hint for
   // files that it does not follow.
-  void take(const comm::Info& info, int ranks, bool aloud);
-  bool operator==(const Hints&) const = default;
+  void take(const comm::Info& info, int ranks, bool warn);
+  bool operator==(const FileHints&) const = default;
 
   bool collective_buffering = true;
   Count cb_buffer_size = 4 << 20;

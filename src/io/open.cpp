@@ -29,10 +29,11 @@ bool both_on(FileSystem kind, const Attributes& a, const Attributes& b) {
   return a.file_system == kind && b.file_system == kind;
 }
 
-// Decides for two files that are not `alike`, or are both local, if one's lock has not shown on the other.
+// Guesses whether two ranks have opened the same file, when their attributes leave doubt and the lock that
+// one has tried to take was not seen by the other.
 bool same_without_lock(const Attributes& a, const Attributes& b, bool lock_was_held) {
   if (both_on(FileSystem::local, a, b)) return !lock_was_held && a.inode == b.inode;
-  // NFS may be mounted without locks, and another program may have written between the two looks.
+  // NFS may be mounted without locks, and another program may have written between the two calls of stat.
   if (a.file_system == FileSystem::nfs || b.file_system == FileSystem::nfs)
     return both_on(FileSystem::nfs, a, b) && a.inode == b.inode;
   // Some others, such as sshfs, number inodes for each client and keep times to the second.
@@ -84,7 +85,7 @@ File::LockProbe File::probe_locks() {
 void File::check_one_file(const Attributes& first) {
   Attributes own{};
   together([&] { own = comm->rank == 0 ? first : storage.attributes(); });
-  // Nodes that are installed alike give equal numbers and times to files on their own disks.
+  // Nodes that are installed alike give equal inode numbers and times to files on their own disks.
   const bool sure = comm->rank == 0 || (alike(first, own) && !both_on(FileSystem::local, first, own));
   if (!on_any_rank(!sure)) return;
   const LockProbe probe = probe_locks();
@@ -101,16 +102,17 @@ void File::open(int flags, const comm::Info* info) {
       (amode & MPI_MODE_CREATE) == 0 ? 0 : O_CREAT | ((amode & MPI_MODE_EXCL) != 0 ? O_EXCL : 0);
   std::error_code ignored;
   bool created = false;
-  unsigned lent =
-      0;  // Permissions that file_perm denies the owner, and that the other ranks need to open it.
+  // Permissions that file_perm denies the owner, but that the other ranks need until they have opened the
+  // file.
+  unsigned temporary_permissions = 0;
   Attributes first{};
   together([&] {
     const unsigned permissions = file_permissions(info);
     if (comm->rank != 0) return;
     Storage::revalidate(path_);
     created = creating != 0 && !std::filesystem::exists(path_, ignored);
-    if (created && comm->size() > 1) lent = ~permissions & (S_IRUSR | S_IWUSR);
-    storage = Storage(path_, flags | creating, permissions | lent);
+    if (created && comm->size() > 1) temporary_permissions = ~permissions & (S_IRUSR | S_IWUSR);
+    storage = Storage(path_, flags | creating, permissions | temporary_permissions);
     first = storage.attributes();
   });
   pt2pt::run_task(*comm->channel, coll::bcast(*comm, &first, sizeof first, 0));
@@ -123,11 +125,12 @@ void File::open(int flags, const comm::Info* info) {
       if ((amode & MPI_MODE_APPEND) != 0) shared_[shared_pointer] = position = storage.size();
       if ((amode & MPI_MODE_DELETE_ON_CLOSE) != 0) path_ = std::filesystem::absolute(path_);
     });
-    // For reading, each node may have a copy of its own. So it has of a device, such as /dev/null.
+    // Each node may have its own copy of a file that is only read, and has its own devices, such as
+    // /dev/null.
     if (!read_only && first.regular && comm->size() > 1) check_one_file(first);
     if (creating != 0) {
       together([&] {
-        if (lent != 0) storage.remove_permissions(lent);
+        if (temporary_permissions != 0) storage.remove_permissions(temporary_permissions);
       });
     }
   } catch (const Error&) {

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <deque>
 #include <mutex>
+#include <unordered_map>
+#include <vector>
 
 #include "base/error.hpp"
+#include "dtype/constructors.hpp"
 #include "dtype/signature.hpp"
 #include "mpi_types.h"
 
@@ -19,7 +22,7 @@ void write_external(const Items& items, Count /*elements*/, std::byte* in_file) 
                 Buffer::raw(in_file, items.count * items.type.external_size));
 }
 
-// Element by element, since the file may end inside an item.
+// This converts element by element, since the file may end inside an item.
 void read_external(const Items& items, Count elements, std::byte* in_file) {
   std::size_t at = 0;
   each_element(items.type, items.count, [&](const Datatype& element, Count count) {
@@ -71,6 +74,30 @@ Count Representation::size_of(const Datatype& type) const {
     size = dtype::sum(size, dtype::product(count, element_size(element)));
   });
   return size;
+}
+
+// Members are rebuilt before the types that hold them, each once, and without recursion.
+Ref<Datatype> Representation::type_in_file(Datatype& outermost) const {
+  if (!element_size) return &outermost;
+  std::unordered_map<const Datatype*, Ref<Datatype>> rebuilt;
+  for (std::vector<const Datatype*> pending{&outermost}; !pending.empty();) {
+    const Datatype& type = *pending.back();
+    Ref<Datatype>& result = rebuilt[&type];
+    if (result) {
+      pending.pop_back();
+    } else if (type.predefined() || type.contents->members.empty()) {
+      // Like a named type, this adds no level of nesting.
+      result = make<Datatype>(consecutive(dtype::predefined(MPI_BYTE), size_of(type)));
+    } else {
+      std::vector<Datatype*> members;
+      for (const auto& member : type.contents->members) {
+        const Ref<Datatype>& part = rebuilt[member.type.get()];
+        part ? members.push_back(part.get()) : pending.push_back(member.type.get());
+      }
+      if (members.size() == type.contents->members.size()) result = remake_with(*type.contents, members);
+    }
+  }
+  return rebuilt[&outermost];
 }
 
 Count elements_in(const Representation& representation, const Items& items, Count bytes) {

@@ -17,19 +17,21 @@ struct Items {
 };
 
 struct Representation {
-  // Throw for an unknown name, and for one that is taken.
+  // `named` throws for an unknown name, and `add` for one that is taken.
   static const Representation& named(std::string_view name);
   static void add(Representation added);
 
-  // Between the first `elements` of the items and their form in the file.
+  // Converts between the first `elements` of the items and their form in the file.
   using Convert = std::function<void(const Items& items, Count elements, std::byte* in_file)>;
 
-  // In the file, of one item of any type.
+  // The size in the file of one item of any type.
   Count size_of(const dtype::Datatype& type) const;
+  // The type as it lies in the file, where elements have the representation's sizes and need no alignment.
+  Ref<dtype::Datatype> type_in_file(dtype::Datatype& outermost) const;
 
   std::string name;
-  std::function<Count(const dtype::Datatype& element)> element_size;  // Empty if all are as in memory.
-  Convert read, write;                                                // Empty if the bytes are.
+  std::function<Count(const dtype::Datatype& element)> element_size;  // Empty if sizes are as in memory.
+  Convert read, write;  // Empty if the bytes need no conversion.
 };
 
 // How many whole elements of the items the first `bytes` of their form in the file hold.

@@ -1,7 +1,11 @@
 // The shared file pointer and the ticket lock: words in rank 0's memory, to which the others add by messages.
+#include <numeric>
 #include <thread>
+#include <vector>
 
+#include "coll/collectives.hpp"
 #include "io/file.hpp"
+#include "pt2pt/request.hpp"
 #include "runtime/progress.hpp"
 #include "runtime/runtime.hpp"
 
@@ -11,25 +15,25 @@ namespace {
 using runtime::Channel;
 using runtime::Message;
 
-struct Question {
+struct FetchAddRequest {
   std::atomic<Count>* pointer;
   Count amount;
 };
-struct Answer {
+struct FetchAddReply {
   std::atomic<Count>* place;
   Count before;
 };
 constexpr Count unanswered = -1;
 
-void on_question(Channel& channel, runtime::Peer from, Question question, Bytes place) {
-  channel.vc(from).send(Message::file_answer, Answer{load<std::atomic<Count>*>(place.data()),
-                                                     question.pointer->fetch_add(question.amount)});
+void on_request(Channel& channel, runtime::Peer from, FetchAddRequest request, Bytes place) {
+  channel.vc(from).send(Message::file_answer, FetchAddReply{load<std::atomic<Count>*>(place.data()),
+                                                            request.pointer->fetch_add(request.amount)});
 }
-void on_answer(Channel& /*channel*/, runtime::Peer /*from*/, Answer answer, Bytes /*none*/) {
-  *answer.place = answer.before;
+void on_reply(Channel& /*channel*/, runtime::Peer /*from*/, FetchAddReply reply, Bytes /*none*/) {
+  *reply.place = reply.before;
 }
-const runtime::OnMessage<on_question> question_handler(Message::file_question);
-const runtime::OnMessage<on_answer> answer_handler(Message::file_answer);
+const runtime::OnMessage<on_request> request_handler(Message::file_question);
+const runtime::OnMessage<on_reply> reply_handler(Message::file_answer);
 
 }  // namespace
 
@@ -42,7 +46,7 @@ Count File::fetch_add(SharedWord word, Count amount) {
     const Guard guard = channel.guard();
     channel.vc((*comm->group)[0])
         .send(Message::file_question,
-              Question{reinterpret_cast<std::atomic<Count>*>(shared_address_) + word, amount},
+              FetchAddRequest{reinterpret_cast<std::atomic<Count>*>(shared_address_) + word, amount},
               bytes_of(&before));
   }
   runtime::wait_until(*comm->channel, [&] { return before != unanswered; });
@@ -51,6 +55,14 @@ Count File::fetch_add(SharedWord word, Count amount) {
 
 void File::set_shared(Count etypes) {
   together([&] { shared_[shared_pointer] = etypes; });
+}
+
+Count File::advance_shared_in_order(Count etypes) {
+  std::vector<Count> each(comm->size());
+  pt2pt::run_task(*comm->channel, coll::allgather(*comm, &etypes, each.data(), sizeof etypes));
+  Count first = comm->rank == 0 ? advance_shared(std::reduce(each.begin(), each.end())) : 0;
+  pt2pt::run_task(*comm->channel, coll::bcast(*comm, &first, sizeof first, 0));
+  return std::reduce(each.begin(), each.begin() + comm->rank, first);
 }
 
 File::TicketLock::TicketLock(File& file) : file_(file) {

@@ -228,7 +228,7 @@ void Storage::remove_permissions(unsigned bits) const {
         "set the permissions of");
 }
 
-// A device has nothing to keep, and says so.
+// A device has nothing to flush, and returns an error that says so.
 void Storage::sync() const { check(fsync(file_.get()) == 0 || errno == EINVAL, "write to"); }
 
 // Network file systems report a full disk only now.

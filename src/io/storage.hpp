@@ -22,14 +22,15 @@ class Storage {
   // Makes the NFS client look the path up afresh. It would otherwise trust, for up to a minute, what it has
   // learnt of the names in each folder.
   static void revalidate(const std::string& path);
-  // For a path that seems absent. It tries to create the file, which no cache can answer, and undoes that.
+  // Checks a path that seems absent. It tries to create the file, which no cache can answer, and undoes that.
   static bool exists_on_server(const std::string& path);
 
   // An NFS client serves reads from its cache, and writes back whole pages, over the bytes that other nodes
   // have written to them. So every access goes to the server, until this says that nobody else writes while
   // the file is open.
   void use_nfs_cache();
-  // If so, each access costs a round trip, and a short read may change bytes past those that it returns.
+  // Without the cache each access costs a round trip, and a short read may change bytes past those that it
+  // returns.
   bool uncached() const { return uncached_; }
 
   struct Attributes {
@@ -42,7 +43,7 @@ class Storage {
   Attributes attributes() const;
 
   void write(std::span<const std::byte> data, Count offset) const;
-  // Short only at the end of the file.
+  // Returns how many bytes it read, which falls short only at the end of the file.
   std::size_t read(std::span<std::byte> data, Count offset) const;
   Count size() const;
   void resize(Count size) const;

@@ -17,13 +17,13 @@ constexpr Count largest = std::numeric_limits<Count>::max();
 // True if each run starts after the one before it has ended, or with `overlapping`, has started.
 bool ascends(const Layout& layout, bool overlapping) {
   // Nodes are nested deeply and shared often, so they wait in a list, and each is examined once.
-  std::vector<const dtype::Node*> pending;
-  std::unordered_set<const dtype::Node*> seen;
+  std::vector<const dtype::LayoutNode*> pending;
+  std::unordered_set<const dtype::LayoutNode*> seen;
   const auto add = [&](const Layout& part) {
     if (part.node && seen.insert(part.node.get()).second) pending.push_back(part.node.get());
   };
   for (add(layout); !pending.empty();) {
-    const dtype::Node& node = *pending.back();
+    const dtype::LayoutNode& node = *pending.back();
     pending.pop_back();
     if (node.strided() && node.stride < (overlapping ? 0 : node.item.end)) return false;
     add(node.item);

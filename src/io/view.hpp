@@ -11,12 +11,13 @@ class View {
   // file.
   View(Count displacement, const dtype::Datatype& tile, bool writable);
 
-  // Those bytes of the stream. Their addresses are offsets in the file. Throws if any is out of range.
+  // Describes `size` bytes of the stream by a Buffer whose addresses are offsets in the file. Throws if any
+  // is out of range.
   dtype::Buffer bytes(Count from, Count size) const;
   Count offset_of(Count byte) const;
   // How many bytes of the stream lie before that offset. Exact only if the view is `ascending`.
   Count before(Count offset) const;
-  // From the start of one run to that of the next, on average.
+  // The mean distance from the start of one run to the start of the next.
   Count mean_step() const;
 
   Count displacement;

@@ -1,4 +1,5 @@
 // Views, aggregation and data representations.
+#include <array>
 #include <random>
 
 #include "io/files.hpp"
@@ -108,6 +109,49 @@ TEST_F(Views, External32IsBigEndianWithFourByteLongs) {
   EXPECT_EQ(std::tuple(disp, etype, std::string(datarep)), std::tuple(1, MPI_LONG, "external32"));
   OK(MPI_Type_free(&filetype));
   MPI_Type_free(&spaced);
+}
+
+// A long has the size of an int in external32, so a file type of longs must lie as the same one of ints does.
+TEST_F(Views, EveryConstructorIsScaledToTheRepresentation) {
+  const std::array<int, 2> lengths{2, 1}, places{1, 5}, sizes{4, 6}, grid{2, 2};
+  const std::array<int, 2> distribs{MPI_DISTRIBUTE_BLOCK, MPI_DISTRIBUTE_CYCLIC}, dargs{3, 2};
+  const std::array<MPI_Count, 2> large_sizes{4, 6}, large_lengths{2, 1}, large_places{1, 5};
+  const std::array<MPI_Aint, 2> bytes{8, 40};
+  const auto construct = [&](int which, MPI_Datatype old, MPI_Datatype* made) {
+    switch (which) {
+      case 0:
+        return MPI_Type_vector(3, 2, 5, old, made);
+      case 1:
+        return MPI_Type_indexed(2, lengths.data(), places.data(), old, made);
+      case 2:
+        return MPI_Type_create_hindexed(2, lengths.data(), bytes.data(), old, made);
+      case 3:
+        return MPI_Type_create_indexed_block(2, 3, places.data(), old, made);
+      case 4:
+        return MPI_Type_create_subarray(2, sizes.data(), lengths.data(), places.data(), MPI_ORDER_FORTRAN,
+                                        old, made);
+      case 5:
+        return MPI_Type_create_subarray_c(2, large_sizes.data(), large_lengths.data(), large_places.data(),
+                                          MPI_ORDER_C, old, made);
+      case 6:
+        return MPI_Type_create_darray(4, 1, 2, sizes.data(), distribs.data(), dargs.data(), grid.data(),
+                                      MPI_ORDER_C, old, made);
+      default:
+        return MPI_Type_create_darray_c(4, 2, 2, large_sizes.data(), distribs.data(), dargs.data(),
+                                        grid.data(), MPI_ORDER_FORTRAN, old, made);
+    }
+  };
+  for (int which = 0; which < 8; ++which) {
+    std::array<std::array<MPI_Offset, 16>, 2> offsets{};
+    for (const bool longs : {false, true}) {
+      MPI_Datatype etype = longs ? MPI_LONG : MPI_INT, filetype = MPI_DATATYPE_NULL;
+      OK(construct(which, etype, &filetype));
+      OK(view(0, etype, filetype = committed(filetype), longs ? "external32" : "native"));
+      for (int i = 0; i < 16; ++i) OK(MPI_File_get_byte_offset(file, i, &offsets[longs ? 1 : 0][i]));
+      OK(MPI_Type_free(&filetype));
+    }
+    EXPECT_EQ(offsets[0], offsets[1]) << "constructor " << which;
+  }
 }
 
 // Ints are shorts in the file.
