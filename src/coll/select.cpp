@@ -212,7 +212,7 @@ ChoiceSetting use_background{Category::coll,
                              "coll_offload",
                              {"on", "off", "always"},
                              "Whether nonblocking and persistent collectives advance in the background: on "
-                             "communicators that span nodes over verbs, on none, or on all.",
+                             "communicators that span nodes over verbs or UCX, on none, or on all.",
                              Change::together};
 
 enum UccUse : std::size_t { ucc_auto, ucc_on, ucc_off };

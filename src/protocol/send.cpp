@@ -11,8 +11,8 @@ IntegerSetting eager_limit{
     "eager_limit",
     256 << 10,
     {0, 1 << 30},
-    "The longest message that is sent before its receive is posted. Over verbs, one that "
-    "exceeds a packet buffer waits in any case, to go by RDMA.",
+    "The longest message that is sent before its receive is posted. Over verbs or UCX, one that "
+    "exceeds 8 KiB waits in any case, to go by RDMA.",
     Change::any_time};
 Counter zero_copy_keys{Category::pt2pt, "zero_copy_keys",
                        "RTS messages that carried memory keys, for the receiver to read by RDMA."};

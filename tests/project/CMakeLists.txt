@@ -17,7 +17,8 @@ add_custom_command(
 add_library(call_record STATIC call_record.c ${CMAKE_CURRENT_BINARY_DIR}/call_wrappers.c)
 target_include_directories(call_record PRIVATE ${PROJECT_BINARY_DIR}/include)
 target_compile_options(call_record PRIVATE -O0 -Wno-deprecated-declarations)
-target_link_options(call_record INTERFACE LINKER:@${wrap_options})
+# The wrappers come after libmpi_abi on the link line, and only they refer to it.
+target_link_options(call_record INTERFACE LINKER:--no-as-needed,@${wrap_options})
 if(NOT SANITIZE)
   add_test(NAME project.empty_call_record COMMAND ${CMAKE_COMMAND} -E rm -f ${call_record_file})
   set_tests_properties(project.empty_call_record PROPERTIES FIXTURES_SETUP empty_call_record)
