@@ -1,4 +1,4 @@
-// Every netmod. The runtime knows them only by their rows here.
+// Every netmod. The runtime opens and chooses them by their rows here. Only `fabric` may have several rows.
 #pragma once
 
 #include <algorithm>

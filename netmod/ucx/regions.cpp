@@ -2,6 +2,7 @@
 // a peer asks for the real rkey on first use. The owner tells the peers that asked when it deregisters the
 // region.
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "netmod/ucx/worker.hpp"
 
 namespace vb::netmod::ucx {
@@ -19,7 +20,9 @@ std::shared_ptr<const MemoryRegion> Worker::register_memory(const void* start, s
   {
     const Guard held = guard();
     ucp_mem_h memory = nullptr;
-    if (ucp.mem_map(context, &shape, &memory) != UCS_OK) return {};
+    const ucs_status_t status = ucp.mem_map(context, &shape, &memory);
+    VB_LOG(memory, "ucp_mem_map of {} bytes at {}: {}", length, start, ucp.status_string(status));
+    if (status != UCS_OK) return {};
     void* packed = nullptr;
     std::size_t size = 0;
     if (ucp.rkey_pack(context, memory, &packed, &size) != UCS_OK) {

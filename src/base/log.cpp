@@ -35,9 +35,9 @@ class TopicsSetting final : public Setting {
     for (const std::string& name : split(listed)) {
       if (const auto* known = std::ranges::find(topic_names, name); known != topic_names.end()) {
         topics |= 1U << (known - topic_names.begin());
-      } else if (name == "all") {
+      } else if (name == "all" || name == "on" || name == "1") {
         topics = (1U << topic_names.size()) - 1;
-      } else if (name != "none") {
+      } else if (name != "none" && name != "off" && name != "0") {
         return false;
       }
     }

@@ -44,6 +44,15 @@ struct Condition {
   const char* text = nullptr;
 };
 
+const char* what_is_missing(Needs needs) {
+  if (needs == Needs::segment) {
+    return "the ranks have no shared-memory segment: it serves only blocking calls on one node, after "
+           "VERBENA_COLL_SHARED_AFTER of them";
+  }
+  return needs == Needs::nodes ? "the ranks do not span nodes of which some have several ranks"
+                               : "multicast has not taken this call";
+}
+
 const char* default_reason(Needs needs, const Condition& condition) {
   if (condition.text != nullptr) return condition.text;
   if (needs == Needs::segment) return "the ranks have a shared-memory segment";
@@ -102,8 +111,8 @@ class Table {
     if (const std::size_t index = setting_.index_for(bytes); index != 0) {
       const Row& wanted = rows_[index - 1];
       reason = &wanted == &row ? setting_.variable() + " forces it"
-                               : reason + "; " + setting_.variable() + " asks for " + wanted.name +
-                                     ", which is impossible here";
+                               : reason + "; " + setting_.variable() + " asks for " + wanted.name + ", but " +
+                                     what_is_missing(wanted.needs);
     }
     VB_LOG(algorithm, "{}, {} ranks, {} bytes: {}, because {}",
            setting_.name.substr(setting_.name.find('_') + 1), ranks, bytes, row.name, reason);

@@ -20,7 +20,7 @@ netmod::Peer Exchange::process_of(int member) const {
 }
 
 void Exchange::send_to_process(netmod::Peer peer, const Buffer& data) {
-  Batch::send(channel.vc(peer), team_.envelope(runtime::name_of(runtime::self(), peer)), data);
+  forward(channel.vc(peer), team_.envelope(runtime::name_of(runtime::self(), peer)), data);
 }
 
 void Exchange::receive_from_process(netmod::Peer peer, const Buffer& data) {

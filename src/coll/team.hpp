@@ -155,7 +155,9 @@ void count_received(const pt2pt::Batch& batch);
 // which records any error in the call.
 class Exchange : public pt2pt::Batch {
  public:
-  explicit Exchange(const Team& team) : Batch(*team.call->channel), team_(team) {}
+  explicit Exchange(const Team& team) : Batch(*team.call->channel), team_(team) {
+    status = team.call->status;
+  }
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
   ~Exchange() {
@@ -169,7 +171,7 @@ class Exchange : public pt2pt::Batch {
   void send(int to, const Buffer& data) {
     if (team_.call->creation != nullptr) [[unlikely]]
       return send_to_process(process_of(to), data);
-    Batch::send(team_.vc(to), team_.envelope(team_.call->rank), data);
+    forward(team_.vc(to), team_.envelope(team_.call->rank), data);
   }
   void receive(int from, const Buffer& data) {
     if (team_.call->creation != nullptr) [[unlikely]]

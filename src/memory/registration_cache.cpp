@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/counter.hpp"
+#include "base/log.hpp"
 #include "base/setting.hpp"
 #include "memory/window_pages.hpp"
 
@@ -62,7 +63,11 @@ std::shared_ptr<const MemoryRegion> RegistrationCache::register_memory(const voi
   const Pages bytes{start, start + length};
   if (access == Access::window) return keep_pages(make(bytes, access), address, length);
   MemoryWatch* watch = this->watch();
-  if (watch == nullptr) return make(bytes, access);
+  if (watch == nullptr) {
+    VB_LOG(memory, "{} bytes at {:#x} are not cached, because {}", length, start,
+           use_cache.get() ? "the system refuses userfaultfd" : "VERBENA_REGISTRATION_CACHE is off");
+    return make(bytes, access);
+  }
 
   const Pages pages = Pages::around(address, length);
   if (Shared region = look_up(*watch, pages, access, layout)) {
@@ -72,7 +77,13 @@ std::shared_ptr<const MemoryRegion> RegistrationCache::register_memory(const voi
 
   std::vector<Pages> areas;
   if (pages.size() <= cache_size.size()) areas = watch->watch(pages);
-  if (areas.empty()) return make(bytes, access);
+  if (areas.empty()) {
+    VB_LOG(memory, "{} bytes at {:#x} are not cached, because {}", length, start,
+           pages.size() > cache_size.size()
+               ? "they exceed VERBENA_REGISTRATION_CACHE_SIZE"
+               : "they cannot be watched, as only writable, private, anonymous memory can");
+    return make(bytes, access);
+  }
   std::unique_lock guard(watch->mutex);
   const std::uint64_t events_before = events_;
   guard.unlock();
@@ -132,6 +143,7 @@ bool RegistrationCache::evict() {
     watch->await_deregistration(guard);
     if (retired_.empty() && !retire_oldest()) return false;
   }
+  VB_LOG(memory, "the registration cache lets an idle region go, for want of locked memory");
   release_retired();
   return true;
 }

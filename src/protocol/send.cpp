@@ -36,6 +36,11 @@ const char* reason_for_rendezvous(const VirtualConnection& vc, std::size_t size,
   return size > vc.endpoint.capabilities.max_eager ? "it exceeds the endpoint's eager limit" : nullptr;
 }
 
+std::string purpose_of(Envelope envelope) {
+  return priority_of(envelope) == Priority::user ? fmt::format("with tag {}", envelope.tag)
+                                                 : "for a collective or another call of the library's";
+}
+
 Transfer& sender(Token token) { return *reinterpret_cast<Transfer*>(token); }
 
 void on_cts(Channel& /*channel*/, runtime::Peer /*from*/, Cts cts, Bytes length) {
@@ -68,8 +73,8 @@ void Transfer::start_send(VirtualConnection& vc, Envelope envelope, const dtype:
   if (const char* reason = reason_for_rendezvous(vc, size_, synchronous)) {
     stage_ = Stage::rts;
     if (!single && vc.endpoint.capabilities.max_segments != 0) register_source();
-    VB_LOG(protocol, "{} bytes to rank {} with tag {}: rendezvous, because {}; {}", size_, vc.peer,
-           envelope.tag, reason,
+    VB_LOG(protocol, "{} bytes to rank {} {}: rendezvous, because {}; {}", size_, vc.peer,
+           purpose_of(envelope), reason,
            registrations_
                ? fmt::format("it may be read by RDMA, in {} segments", registrations_->data.segments.size())
            : single || vc.endpoint.capabilities.max_segments == 0
@@ -78,7 +83,7 @@ void Transfer::start_send(VirtualConnection& vc, Envelope envelope, const dtype:
   } else {
     stage_ = single ? Stage::eager : Stage::stream_start;
     if (!single)
-      VB_LOG(protocol, "{} bytes to rank {} with tag {}: eager, in fragments", size_, vc.peer, envelope.tag);
+      VB_LOG(protocol, "{} bytes to rank {} {}: eager, in fragments", size_, vc.peer, purpose_of(envelope));
   }
   vc.submit(*this);
 }

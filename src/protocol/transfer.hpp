@@ -137,4 +137,9 @@ inline void confirm_cancel(VirtualConnection& vc, Cancel cancel) {
 // bound how many of these can be unexpected at the receiver.
 void notify(VirtualConnection& vc, Envelope envelope);
 
+// Stands in for a message, in its order, and fails the receive that it matches.
+inline void send_no_data(VirtualConnection& vc, Envelope envelope) {
+  vc.send(runtime::Message::no_data, envelope, {}, priority_of(envelope));
+}
+
 }  // namespace vb::protocol

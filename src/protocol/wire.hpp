@@ -9,6 +9,7 @@
 //
 // An RTS that no receive has matched is withdrawn by CANCEL(Cancel), which is answered by FIN.
 // THROTTLE(Throttle) asks a sender to use only the rendezvous, or releases it.
+// NO_DATA(Envelope) is matched in place of a message whose data its sender never got, because a peer failed.
 #pragma once
 
 #include <cstdint>

@@ -37,6 +37,10 @@ void Batch::send(VirtualConnection& vc, Envelope envelope, const dtype::Buffer& 
   if (!refuses(envelope) && !send_now(vc, envelope, data)) join(*this).start_send(vc, envelope, data, false);
 }
 
+void Batch::forward(VirtualConnection& vc, Envelope envelope, const dtype::Buffer& data) {
+  status == netmod::Status::ok ? send(vc, envelope, data) : protocol::send_no_data(vc, envelope);
+}
+
 void Batch::send_synchronous(VirtualConnection& vc, Envelope envelope, const dtype::Buffer& data) {
   if (!refuses(envelope)) join(*this).start_send(vc, envelope, data, true);
 }

@@ -37,6 +37,9 @@ class Batch : public runtime::Event {
   void send(runtime::VirtualConnection& vc, Envelope envelope, const dtype::Buffer& data);
   // Finishes only once a receive has matched it.
   void send_synchronous(runtime::VirtualConnection& vc, Envelope envelope, const dtype::Buffer& data);
+  // For data that may have come from a receive of this batch. After a failure it may be missing, so the
+  // receiver fails too, instead of getting whatever the buffer holds.
+  void forward(runtime::VirtualConnection& vc, Envelope envelope, const dtype::Buffer& data);
   void receive(Envelope envelope, const dtype::Buffer& data);
 
   // Throws if a message was longer than its receive, if a peer has failed, or if the context was cancelled.

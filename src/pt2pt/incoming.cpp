@@ -52,6 +52,11 @@ void on_stream_start(Channel& channel, Peer from, Envelope envelope, Bytes paylo
   on_unexpected.raise(envelope, size);
 }
 
+void on_no_data(Channel& channel, Peer from, Envelope envelope, Bytes /*none*/) {
+  if (TransferRequest* receive = take_receive(channel, envelope)) return receive->accept_no_data(envelope);
+  UnexpectedMessage::add(channel, from, envelope, UnexpectedMessage::Protocol::no_data, 0);
+}
+
 std::pair<Peer, Token> key_of(const UnexpectedMessage& rts) {
   return {rts.from, protocol::sender_in_rts(rts.stored())};
 }
@@ -100,6 +105,7 @@ void* allocate_unexpected(ChannelState& state, std::size_t size) {
 const runtime::OnMessage<on_eager> eager_handler(Message::eager);
 const runtime::OnMessage<on_stream_start> stream_handler(Message::stream_start);
 const runtime::OnMessage<on_rts> rts_handler(Message::rts);
+const runtime::OnMessage<on_no_data> no_data_handler(Message::no_data);
 const runtime::OnMessage<on_cancel> cancel_handler(Message::cancel);
 
 }  // namespace
@@ -115,12 +121,20 @@ void TransferRequest::take_from(UnexpectedMessage& unexpected) {
   on_taken.raise(unexpected.envelope(), unexpected.message_size());
   if (unexpected.protocol == UnexpectedMessage::Protocol::rendezvous) {
     accept_rts(home.vc(unexpected.from), unexpected.envelope(), unexpected.stored());
+  } else if (unexpected.protocol == UnexpectedMessage::Protocol::no_data) {
+    accept_no_data(unexpected.envelope());
   } else if (unexpected.filled == unexpected.room) {
     accept_eager(unexpected.envelope(), unexpected.stored());
   } else {
     accept_stream(home.vc(unexpected.from), unexpected.envelope(), unexpected.room, unexpected.stored());
   }
   unexpected.destroy(home);
+}
+
+void TransferRequest::accept_no_data(Envelope message) {
+  VB_ASSERT(batch != nullptr);  // Only collectives pass data on.
+  matched(message, 0);
+  ended(Outcome::peer_failed);
 }
 
 void TransferRequest::accept_stream(VirtualConnection& vc, Envelope message, std::size_t size,

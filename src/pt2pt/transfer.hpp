@@ -42,6 +42,7 @@ class TransferRequest : public Request, public PostedReceive, public protocol::T
   }
   void accept_stream(VirtualConnection& vc, Envelope message, std::size_t size, Bytes arrived);
   void accept_rts(VirtualConnection& vc, Envelope message, Bytes rts);
+  void accept_no_data(Envelope message);
 
   void cancel() override;
   // For the end of a communicator: cancels what the peer will never match. Nothing is asked of a peer that
@@ -97,7 +98,7 @@ class TransferRequest : public Request, public PostedReceive, public protocol::T
 
 // A message that came before its receive. Its data, or its RTS, follows it in memory.
 struct UnexpectedMessage final : WaitingMessage, protocol::FragmentTarget {
-  enum class Protocol : std::uint8_t { eager, stream, rendezvous };
+  enum class Protocol : std::uint8_t { eager, stream, rendezvous, no_data };
   // Enters it in the channel's matcher.
   static UnexpectedMessage& add(Channel& channel, runtime::Peer from, Envelope envelope, Protocol protocol,
                                 std::size_t room);

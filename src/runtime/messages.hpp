@@ -18,6 +18,7 @@ enum class Message : netmod::MessageType {
   fin,
   cancel,
   throttle,
+  no_data,
   // One-sided operations that need the target's CPU.
   rma_request,
   rma_reply,

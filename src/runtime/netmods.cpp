@@ -15,7 +15,17 @@ using netmod::Peer;
 using netmod::Role;
 using netmod::Row;
 
-TextSetting netmods{Category::runtime, "netmod", "shm,verbs,ucx", "a list of shm, verbs and ucx",
+// The netmods that a user can choose among.
+std::string choices(std::string_view separator, std::string_view last_separator) {
+  std::vector<std::string> names;
+  for (const Row& row : netmod::table) {
+    if (row.role != Role::remote_jobs) names.emplace_back(row.name);
+  }
+  return join({names.begin(), names.end() - 1}, separator) + std::string(last_separator) + names.back();
+}
+
+const std::string accepted_netmods = "a list of " + choices(", ", " and ");
+TextSetting netmods{Category::runtime, "netmod", choices(",", ","), accepted_netmods,
                     "The netmods that may be used. Without shm, every rank counts as a node of its own."};
 TextSetting node_split{
     Category::runtime, "node_split", "", "a list of labels, such as 0,0,1",

@@ -114,7 +114,7 @@ TEST(SelectOnOneNode, TheLogGivesTheReason) {
   EXPECT_TRUE(says(log_of("alltoallv", {fresh.comm}), "alltoallv, 4 ranks: pairwise"));
   const Override impossible("coll_allreduce", "hierarchical");
   EXPECT_TRUE(says(log_of("allreduce", {fresh.comm}),
-                   by_rule + "; VERBENA_COLL_ALLREDUCE asks for hierarchical, which is impossible here"));
+                   by_rule + "; VERBENA_COLL_ALLREDUCE asks for hierarchical, but the ranks do not span"));
 }
 
 TEST(SelectOnTwoNodes, TheLogGivesTheExecutor) {

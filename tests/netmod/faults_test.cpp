@@ -20,7 +20,7 @@ using runtime::Task;
 using Data = std::vector<std::byte>;
 
 constexpr std::uint64_t context = 0;
-constexpr int ranks = 3;
+constexpr int ranks = 5;
 int failures_seen = 0;
 
 Data pattern(std::size_t size, std::size_t seed) {
@@ -68,7 +68,7 @@ struct Rank final : Task::Observer {
 class Job {
  public:
   explicit Job(std::size_t fail_at) {
-    // Rank 2 has no RDMA and longer messages, so each rank talks to its two peers in different ways.
+    // Rank 2 has no RDMA and longer messages, so each other rank talks to its peers in different ways.
     network.capabilities = [](Peer from, Peer to) {
       return from == 2 || to == 2 ? netmod::Capabilities{.max_payload = 2048, .max_unfragmented = 1024}
                                   : netmod::Capabilities{256, 2, 4096, true, 256, 256};
@@ -88,8 +88,11 @@ class Job {
   void finish() {
     run_until_idle();
     if (failures_seen != 0) {
-      for (Rank& rank : members) rank.channel.cancel(context);
-      run_until_idle();
+      // One rank at a time, so that the others see whatever it sends afterwards.
+      for (Rank& rank : members) {
+        rank.channel.cancel(context);
+        run_until_idle();
+      }
     }
     int errors = 0;
     for (Rank& rank : members) {
@@ -259,18 +262,27 @@ Task allgather(Rank& rank, const comm::Group& group, std::size_t size) {
   const coll::Parts parts{Buffer::raw(all.data(), all.size()), size};
   co_await coll::allgather(coll::Team::of(call), Buffer::raw(mine.data(), size), parts);
   call.check();
-  // A rank whose own messages all arrived may still have been passed what another never got.
-  if (failures_seen != 0) co_return;
   for (int other = 0; other < ranks; ++other)
     EXPECT_TRUE(std::ranges::equal(std::span(all).subspan(other * size, size), pattern(size, other)));
 }
 
+// The inner ranks of the tree pass on what they receive.
+Task bcast(Rank& rank, const comm::Group& group, std::size_t size) {
+  coll::Call call{&rank.channel, &group, &group, context, 0, rank.rank};
+  Data data = rank.rank == 0 ? pattern(size, 7) : Data(size);
+  co_await coll::bcast_binomial(coll::Team::of(call), Buffer::raw(data.data(), size), 0);
+  call.check();
+  EXPECT_TRUE(data == pattern(size, 7));
+}
+
 TEST(Faults, Collectives) {
-  const auto group = make<comm::Group>(std::vector<Peer>{0, 1, 2});
+  const auto group = make<comm::Group>(0, 1, ranks);
   for (const std::size_t size : {8, 5000}) {
-    fail_each_step([&](Job& job) {
-      for (Rank& rank : job.members) rank.start(allgather(rank, *group, size));
-    });
+    for (const auto collective : {allgather, bcast}) {
+      fail_each_step([&](Job& job) {
+        for (Rank& rank : job.members) rank.start(collective(rank, *group, size));
+      });
+    }
   }
 }
 

@@ -44,7 +44,8 @@ Task AtomicBarrier::set_up(Team leaders) {
   if (region_) own.counter = {reinterpret_cast<std::uintptr_t>(&word_), region_->remote_key};
   const Parts all{Buffer::raw(cards.data(), cards.size() * sizeof(Card)), sizeof(Card)};
   co_await allgather(leaders, all[leaders.rank], all);
-  if (std::ranges::all_of(cards, &Card::atomics)) counter_ = cards[0].counter;
+  if (leaders.call->status == netmod::Status::ok && std::ranges::all_of(cards, &Card::atomics))
+    counter_ = cards[0].counter;
   agreed_ = true;
 }
 
@@ -58,14 +59,16 @@ Task AtomicBarrier::count(Team leaders) {
   co_await runtime::Until(*call.channel,
                           [&] { return event.settles(rdma.fetch_add(counter_, 1, &before, event)); });
   co_await event;
-  event.check();
   const int tag = call.tag + barrier_release;
-  if ((before + 1) % leaders.size != 0) {
+  const bool last = event.status == netmod::Status::ok && (before + 1) % leaders.size == 0;
+  if (event.status == netmod::Status::ok && !last) {
     event.receive({call.context, MPI_ANY_SOURCE, tag}, {});
     co_await event;
-    event.check();
-    co_return;
   }
+  // The call reports a failure at its end, so that the node's ranks hear of it and the next barrier gets its
+  // turn.
+  if (event.status != netmod::Status::ok) call.status = event.status;
+  if (!last) co_return;
   for (int distance = 1; distance < leaders.size; ++distance)
     protocol::notify(leaders.vc(leaders.neighbour(distance)), {call.context, call.rank, tag});
 }

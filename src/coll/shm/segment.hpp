@@ -71,6 +71,9 @@ class ShmCollSegment {
 // A writer awaits `wait_for_space`, and then calls `put` and `publish`. A reader awaits `wait_for_ranks`, and
 // then reads at `of`. The data stays valid until the Round is destroyed, which must precede the next round.
 class ShmCollSegment::Round {
+  // In place of the total, it says that a peer has failed and that the rank's data may be missing.
+  static constexpr std::uint64_t no_data = UINT64_MAX;
+
   // Spins briefly before it suspends, since another core usually answers sooner than a poll would come round.
   template <class Condition>
   auto until(Condition condition) const {
@@ -131,7 +134,7 @@ class ShmCollSegment::Round {
   void publish() const {
     VB_ASSERT(has_space());
     Header& mine = header(segment_.rank_);
-    mine.total = total_;
+    mine.total = call_.status == netmod::Status::ok ? total_ : no_data;
     mine.round_end.store(end_, std::memory_order_release);
   }
 
@@ -141,7 +144,10 @@ class ShmCollSegment::Round {
       for (; low < high; ++low) {
         if (low == segment_.rank_) continue;
         if (header(low).round_end.load(std::memory_order_acquire) != end_) return false;
-        if (header(low).total != total_) call_.mismatched = true;
+        if (const std::uint64_t total = header(low).total; total != total_) [[unlikely]] {
+          call_.mismatched = true;
+          if (total == no_data) call_.status = netmod::Status::failed;
+        }
         // A rank that only writes runs ahead of its readers, so its later headers are worth fetching early.
         __builtin_prefetch(&segment_.rings_[low].headers[(slot_ + 4) % slots]);
       }
