@@ -9,7 +9,7 @@ verbena_test(coll.uneven_nodes PROGRAM coll_test RANKS 3 6 7 FILTER ${general} E
 verbena_test(coll.block_nodes PROGRAM coll_test RANKS 9 FILTER ${general} ENV VERBENA_NODE_SPLIT=0,0,0,0,1,2,2,2,2)
 verbena_test(coll.many PROGRAM coll_test RANKS 16 33 FILTER Forms.*:Algorithms.* ENV VERBENA_NODE_SPLIT=0,0,0,1,2,2,3)
 verbena_test(coll.threads PROGRAM coll_test RANKS 3 FILTER Threads.* ENV TEST_THREADS=1 LABELS threads)
-verbena_test(coll.select_one_node PROGRAM coll_test RANKS 4 FILTER SelectOnOneNode.*)
+verbena_test(coll.select_one_node PROGRAM coll_test RANKS 4 FILTER SelectOnOneNode.* ENV VERBENA_NETMOD=shm)
 verbena_test(coll.select_two_nodes PROGRAM coll_test RANKS 4 FILTER SelectOnTwoNodes.* ENV VERBENA_NODE_SPLIT=0,0,1,1)
 verbena_test(coll.select_from_settings PROGRAM coll_test RANKS 4 FILTER SelectFromSettings.*
              ENV VERBENA_COLL_BCAST=split:16,tree VERBENA_SETTINGS_FILE=${CMAKE_CURRENT_SOURCE_DIR}/format_1.conf)
