@@ -2,9 +2,11 @@
 #pragma once
 
 #include <sched.h>
+#include <sys/random.h>
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 
 #include "base/assert.hpp"
 
@@ -30,18 +32,18 @@ class SpinLock {
   bool try_lock() {
     if (held_.load(std::memory_order_relaxed) || held_.exchange(true, std::memory_order_acquire))
       return false;
-    set_holder(&thread_identity);
+    set_held_by_this_thread(true);
     return true;
   }
   void lock() {
     VB_ASSERT(!held_by_this_thread());
     if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]]
       contend();
-    set_holder(&thread_identity);
+    set_held_by_this_thread(true);
   }
   void unlock() {
     VB_ASSERT(held_by_this_thread());
-    set_holder(nullptr);
+    set_held_by_this_thread(false);
     held_.store(false, std::memory_order_release);
   }
   // Only for VB_ASSERT: a release build does not record the holder.
@@ -57,19 +59,27 @@ class SpinLock {
       }
     }
   }
-  static inline constinit thread_local char thread_identity = 0;
   std::atomic<bool> held_{false};
 #ifdef VERBENA_ASSERTIONS
-  void set_holder(const char* holder) { holder_.store(holder, std::memory_order_relaxed); }
-  std::atomic<const char*> holder_{nullptr};
+  // It is random, because a lock may lie in memory that several processes share, and threads of two processes
+  // can have the same address and, in containers, the same id.
+  static std::uint64_t thread_identity() {
+    static constinit thread_local std::uint64_t identity = 0;
+    while (identity == 0 && getrandom(&identity, sizeof identity, 0) < 0) continue;
+    return identity;
+  }
+  void set_held_by_this_thread(bool held) {
+    holder_.store(held ? thread_identity() : 0, std::memory_order_relaxed);
+  }
+  std::atomic<std::uint64_t> holder_{0};
 #else
-  static void set_holder(const char* /*holder*/) {}
+  static void set_held_by_this_thread(bool /*held*/) {}
 #endif
 };
 
 inline bool SpinLock::held_by_this_thread() const {
 #ifdef VERBENA_ASSERTIONS
-  return holder_.load(std::memory_order_relaxed) == &thread_identity;
+  return holder_.load(std::memory_order_relaxed) == thread_identity();
 #else
   return false;
 #endif
