@@ -13,7 +13,7 @@ struct alignas(cache_line) Traffic {
 
   // Needs the channel's guard.
   struct Flow {
-    void add(std::size_t size) {
+    [[gnu::always_inline]] void add(std::size_t size) {
       messages.add(1);
       bytes.add(size);
     }

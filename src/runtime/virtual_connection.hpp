@@ -66,13 +66,13 @@ class VirtualConnection {
   // Whether a message of this priority waits for room.
   bool has_queued(Priority priority) { return !backlog_[priority].empty(); }
   template <class H>
-  bool try_send(Message type, const H& header, const void* payload, std::size_t size) {
+  [[gnu::always_inline]] bool try_send(Message type, const H& header, const void* payload, std::size_t size) {
     return endpoint.send(static_cast<netmod::MessageType>(type), std::bit_cast<netmod::Header>(header),
                          payload, size) == Post::done;
   }
   // Follows `endpoint.reserve`. False if the endpoint has failed.
   template <class H>
-  bool commit(Message type, const H& header, std::size_t size) {
+  [[gnu::always_inline]] bool commit(Message type, const H& header, std::size_t size) {
     ++commits_;
     return endpoint.commit(static_cast<netmod::MessageType>(type), std::bit_cast<netmod::Header>(header),
                            size) == Post::done;
