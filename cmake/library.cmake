@@ -35,7 +35,7 @@ set_target_properties(verbena PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBI
 # Merging neighbouring fields into vector loads defeats store forwarding, which the message paths live on.
 target_compile_options(verbena PRIVATE -fno-plt -ftls-model=initial-exec -fno-tree-slp-vectorize)
 set(common_headers <algorithm> <array> <atomic> <chrono> <coroutine> <deque> <functional> <map> <memory> <mutex>
-                   <optional> <set> <span> <string> <vector> <fmt/core.h>)
+                   <optional> <set> <span> <string> <vector> <filesystem> <fstream> <random> <fmt/core.h>)
 target_precompile_headers(verbena PRIVATE ${common_headers})
 target_compile_definitions(verbena PUBLIC VERBENA_VERSION="${PROJECT_VERSION}"
                                           $<$<BOOL:${ASSERTIONS}>:VERBENA_ASSERTIONS>)
