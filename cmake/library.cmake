@@ -34,10 +34,6 @@ set_target_properties(verbena PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBI
                                          VISIBILITY_INLINES_HIDDEN ON)
 # Merging neighbouring fields into vector loads defeats store forwarding, which the message paths live on.
 target_compile_options(verbena PRIVATE -fno-plt -ftls-model=initial-exec -fno-tree-slp-vectorize)
-# No message passes through these files, and they compile faster like this.
-file(GLOB cold_sources CONFIGURE_DEPENDS src/mpit/*.cpp src/runtime/bootstrap/*.cpp src/session/*.cpp src/base/setting*.cpp
-     src/api/tool_*.cpp src/api/processes.cpp src/api/sessions.cpp)
-set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 set(common_headers <algorithm> <array> <atomic> <chrono> <coroutine> <deque> <functional> <map> <memory> <mutex>
                    <optional> <set> <span> <string> <vector> <filesystem> <fstream> <random> <fmt/core.h>)
 target_precompile_headers(verbena PRIVATE ${common_headers})
