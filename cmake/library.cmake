@@ -34,6 +34,21 @@ set_target_properties(verbena PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBI
                                          VISIBILITY_INLINES_HIDDEN ON)
 # Merging neighbouring fields into vector loads defeats store forwarding, which the message paths live on.
 target_compile_options(verbena PRIVATE -fno-plt -ftls-model=initial-exec -fno-tree-slp-vectorize)
+# Each folder is one unit, so a name that is local to a file must be unique in its folder. The files on the path
+# of a short message stay apart, because GCC limits its inlining by the size of the unit. So does vectors.cpp,
+# which includes itself.
+set_target_properties(verbena PROPERTIES UNITY_BUILD ${UNITY} UNITY_BUILD_MODE GROUP)
+# GCC takes a file of a unit for a header, and would warn of the local types in its coroutine frames.
+target_compile_options(verbena PRIVATE $<$<AND:$<BOOL:${UNITY}>,$<CXX_COMPILER_ID:GNU>>:-Wno-subobject-linkage>)
+foreach(source IN LISTS sources)
+  file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${source})
+  if(NOT name MATCHES "^(netmod/(shm/|verbs/con(nection|text)\\.)|src/(protocol/|pt2pt/(incoming|operations)\\.|\
+api/(pt2pt|one_sided|requests)\\.|coll/vectors\\.))")
+    cmake_path(GET name PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER ${folder} folder)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+  endif()
+endforeach()
 set(common_headers <algorithm> <array> <atomic> <chrono> <coroutine> <deque> <functional> <map> <memory> <mutex>
                    <optional> <set> <span> <string> <vector> <filesystem> <fstream> <random> <fmt/core.h>)
 target_precompile_headers(verbena PRIVATE ${common_headers})

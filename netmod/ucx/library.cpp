@@ -18,7 +18,7 @@ TextSetting file{Category::ucx, "ucx_library", "libucp.so.0", "a library's name 
 
 constexpr unsigned oldest_minor_version = 13;
 
-Library load() {
+Library find_functions() {
   const std::string remedy =
       fmt::format("install UCX 1.{} or later, or set {} to the path of its libucp.so.0", oldest_minor_version,
                   file.variable());
@@ -44,7 +44,7 @@ Library load() {
 }  // namespace
 
 const Library& Library::get() {
-  static const Library& loaded = *new Library(load());
+  static const Library& loaded = *new Library(find_functions());
   return loaded;
 }
 

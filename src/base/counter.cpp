@@ -7,7 +7,7 @@
 namespace vb {
 namespace {
 
-std::vector<Counter*>& registry() {
+std::vector<Counter*>& all_counters() {
   static std::vector<Counter*> counters;
   return counters;
 }
@@ -17,10 +17,10 @@ std::vector<Counter*>& registry() {
 Counter::Counter(Category category, std::string_view name, std::string_view help,
                  std::uint64_t (*elsewhere)())
     : name(name), help(help), category(category), elsewhere_(elsewhere) {
-  registry().insert(std::ranges::upper_bound(registry(), name, {}, &Counter::name), this);
+  all_counters().insert(std::ranges::upper_bound(all_counters(), name, {}, &Counter::name), this);
 }
 
-const std::vector<Counter*>& Counter::all() { return registry(); }
+const std::vector<Counter*>& Counter::all() { return all_counters(); }
 
 const Counter& Counter::named(std::string_view name) {
   const auto found = std::ranges::find(all(), name, &Counter::name);

@@ -17,7 +17,7 @@ namespace {
 constexpr std::string_view prefix = "VERBENA_";
 constexpr std::string_view multiples = "KMG";
 
-std::vector<Setting*>& registry() {
+std::vector<Setting*>& all_settings() {
   static std::vector<Setting*> settings;
   return settings;
 }
@@ -68,10 +68,10 @@ std::string with_multiple(std::int64_t value) {
 
 Setting::Setting(Category category, std::string_view name, std::string_view help, Change change)
     : name(name), help(help), change(change), category(category) {
-  registry().insert(std::ranges::upper_bound(registry(), name, {}, &Setting::name), this);
+  all_settings().insert(std::ranges::upper_bound(all_settings(), name, {}, &Setting::name), this);
 }
 
-const std::vector<Setting*>& Setting::all() { return registry(); }
+const std::vector<Setting*>& Setting::all() { return all_settings(); }
 
 std::string Setting::variable() const { return std::string(prefix) + upper(name); }
 

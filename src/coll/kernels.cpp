@@ -191,7 +191,7 @@ Kernels replacement(const Datatype& type) {
   });
 }
 
-Kernels nothing(const Datatype& /*type*/) {
+Kernels no_kernels(const Datatype& /*type*/) {
   return {[](const void* /*in*/, void* /*inout*/, std::size_t /*count*/) {}};
 }
 
@@ -212,7 +212,7 @@ Kernels find_kernels(Operation operation, const Datatype& predefined) {
       located<minloc>,
       located<maxloc>,
       replacement,
-      nothing};
+      no_kernels};
   return operation == user ? Kernels{} : finders[static_cast<std::size_t>(operation)](predefined);
 }
 

@@ -13,7 +13,7 @@
 namespace vb::rma {
 namespace {
 
-constexpr std::uint64_t reader = 1, writer = std::uint64_t{1} << 31, readers = writer - 1;
+constexpr std::uint64_t one_reader = 1, writer = std::uint64_t{1} << 31, reader_mask = writer - 1;
 constexpr std::uint64_t detach_step = std::uint64_t{1} << 32;
 
 Counter records_read{Category::rma, "rma_attachment_records_read",
@@ -33,8 +33,8 @@ void Attachments::change_log(std::uint64_t count_step, Change change) {
     std::atomic<bool>& changing;
     ~EndChange() { changing.store(false, std::memory_order_release); }
   } const end_change{changing_};
-  if ((self.fetch_add(Word::attachments, writer) & readers) != 0) {
-    targets_.wait_until([&] { return (self.fetch_add(Word::attachments, 0) & readers) == 0; });
+  if ((self.fetch_add(Word::attachments, writer) & reader_mask) != 0) {
+    targets_.wait_until([&] { return (self.fetch_add(Word::attachments, 0) & reader_mask) == 0; });
   }
   const auto unlock = [&] {
     self.route.mapped_control().log = {
@@ -118,8 +118,8 @@ void Attachments::detach(const void* base) {
 AttachGuard::AttachGuard(Attachments& attachments, Target& target)
     : attachments_(attachments), target_(target) {
   std::uint64_t state = 0;
-  while (((state = target.fetch_add(Word::attachments, reader)) & writer) != 0) {
-    target.fetch_add(Word::attachments, -reader);
+  while (((state = target.fetch_add(Word::attachments, one_reader)) & writer) != 0) {
+    target.fetch_add(Word::attachments, -one_reader);
     if (!target.all.wait_unless_cancelled(
             [&] { return (target.fetch_add(Word::attachments, 0) & writer) == 0; }))
       runtime::Channel::throw_for(netmod::Status::cancelled);
@@ -130,7 +130,8 @@ AttachGuard::AttachGuard(Attachments& attachments, Target& target)
 
 AttachGuard::~AttachGuard() {
   order_mapped_accesses();
-  target_.route.accumulates().fetch_add(target_, Word::attachments, -reader, nullptr, target_.completion());
+  target_.route.accumulates().fetch_add(target_, Word::attachments, -one_reader, nullptr,
+                                        target_.completion());
 }
 
 std::optional<Extent> AttachGuard::find(std::uint64_t address) {

@@ -172,10 +172,10 @@ class Handler final : public Path {
   }
 };
 
-constexpr Handler instance;
+constexpr Handler handler;
 
 }  // namespace
 
-constinit const Path& handler_path = instance;
+constinit const Path& handler_path = handler;
 
 }  // namespace vb::rma

@@ -63,10 +63,10 @@ class Mapped final : public Path {
   void flush(Target& /*target*/) const override {}
 };
 
-constexpr Mapped instance;
+constexpr Mapped mapped;
 
 }  // namespace
 
-constinit const Path& mapped_path = instance;
+constinit const Path& mapped_path = mapped;
 
 }  // namespace vb::rma

@@ -84,11 +84,11 @@ bool is_one_copy(const Target& target, const Buffer& local, const TargetBuffer& 
   });
 }
 
-constexpr Nic instance;
+constexpr Nic nic;
 
 }  // namespace
 
-constinit const Path& nic_path = instance;
+constinit const Path& nic_path = nic;
 
 void Nic::write(Target& target, const std::byte* from, Runs runs, netmod::Key key) {
   for_each_copy(target, runs, key, [&](std::size_t offset, Remote remote, std::size_t size) {

@@ -7,7 +7,7 @@ namespace vb::runtime {
 namespace {
 
 // The last row is for a netmod that a test has made.
-constinit std::array<std::array<Traffic, max_channels>, netmod::table.size() + 1> table;
+constinit std::array<std::array<Traffic, max_channels>, netmod::table.size() + 1> traffic_table;
 constexpr std::size_t shm = netmod::row_number("shm"), verbs = netmod::row_number("verbs"),
                       ucx = netmod::row_number("ucx"), tcp = netmod::row_number("tcp"), all = SIZE_MAX;
 
@@ -17,7 +17,8 @@ constexpr auto messages = &Traffic::Flow::messages, bytes = &Traffic::Flow::byte
 template <auto protocol, auto unit, std::size_t row>
 std::uint64_t sum() {
   std::uint64_t total = 0;
-  for (const auto& channels : row == all ? std::span(table).subspan(0) : std::span(table).subspan(row, 1)) {
+  for (const auto& channels :
+       row == all ? std::span(traffic_table).subspan(0) : std::span(traffic_table).subspan(row, 1)) {
     for (const Traffic& traffic : channels) total += (traffic.*protocol.*unit).get();
   }
   return total;
@@ -58,7 +59,7 @@ Counter counters[]{
 }  // namespace
 
 Traffic& Traffic::of(const Channel& channel, std::string_view netmod) {
-  return table[netmod::row_number(netmod)][channel.index];
+  return traffic_table[netmod::row_number(netmod)][channel.index];
 }
 
 }  // namespace vb::runtime

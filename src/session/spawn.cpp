@@ -10,7 +10,7 @@
 namespace vb::session {
 namespace {
 
-IntegerSetting timeout{
+IntegerSetting spawn_timeout{
     Category::runtime, "spawn_timeout", 300, {1, 1'000'000}, "Seconds for a spawned job to reach MPI_Init.",
     Change::any_time};
 
@@ -37,7 +37,7 @@ Ref<comm::Comm> spawn(comm::Comm& comm, int root,
     } catch (const std::runtime_error& error) {
       throw_mpi_error(MPI_ERR_SPAWN, "{}", error.what());
     }
-    deadline = std::chrono::steady_clock::now() + std::chrono::seconds(timeout.get());
+    deadline = std::chrono::steady_clock::now() + std::chrono::seconds(spawn_timeout.get());
     return port.name;
   };
   return accept(comm, root, start, [&] {
@@ -49,7 +49,7 @@ Ref<comm::Comm> spawn(comm::Comm& comm, int root,
           MPI_ERR_SPAWN,
           "the new job has not called MPI_Init in {} s; under srun, allocate CPUs for it and export "
           "SLURM_OVERLAP=1, or raise {}",
-          timeout.get(), timeout.variable());
+          spawn_timeout.get(), spawn_timeout.variable());
     }
   });
 }

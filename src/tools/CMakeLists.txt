@@ -4,7 +4,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 file(GLOB mpiexec_sources CONFIGURE_DEPENDS mpiexec/*.cpp)
 add_executable(mpiexec ${mpiexec_sources} ../base/error.cpp ../base/text.cpp ../base/unix_socket.cpp)
 target_include_directories(mpiexec PRIVATE ..)
-target_precompile_headers(mpiexec PRIVATE ${common_headers})
+set_target_properties(mpiexec PROPERTIES UNITY_BUILD ${UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_compile_definitions(mpiexec PRIVATE VERBENA_VERSION="${PROJECT_VERSION}")
 target_link_libraries(mpiexec PRIVATE fmt::fmt PkgConfig::hwloc Threads::Threads)
 

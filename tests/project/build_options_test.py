@@ -10,7 +10,7 @@ from commands import BUILD, SOURCE, CommandTest
 class Assertions(CommandTest):
     def test_the_library_has_assertions_only_if_asked(self) -> None:
         objects = list((BUILD / "CMakeFiles/verbena.dir").rglob("*.o"))
-        self.assertGreater(len(objects), 100)
+        self.assertGreater(len(objects), 20)
         asserting = [line for line in self.output("nm", "-AuC", *objects).splitlines()
                      if "vb::assertion_failed" in line or "__assert_fail" in line]
         self.assertEqual(bool(asserting), os.environ["ASSERTIONS"] == "1", asserting)
