@@ -159,8 +159,7 @@ class Endpoint {
   virtual bool peer_exited() const { return false; }
 
   const Peer peer;
-  bool streaming = false;            // Whether to fill the last reservation with non-temporal stores.
-  const Capabilities& capabilities;  // The netmod keeps them; endpoints that are alike may share one.
+  bool streaming = false;  // Whether to fill the last reservation with non-temporal stores.
 
  private:
   friend class Context;
@@ -168,6 +167,10 @@ class Endpoint {
   // every post must return `failed`.
   virtual void release() = 0;
   bool usable_ = true;
+
+ public:
+  // The netmod keeps them; endpoints that are alike may share one. They stand last to avoid padding.
+  const Capabilities& capabilities;
 };
 
 class Context {
@@ -177,8 +180,9 @@ class Context {
   Context& operator=(const Context&) = delete;
   virtual ~Context() = default;
 
-  // Starts to connect if need be. The peer answers without the help of its application. A peer that cannot be
-  // reached gets an endpoint that fails; this throws only if the process is out of memory or descriptors.
+  // It connects now or at the first post that needs to. The peer answers without the help of its application.
+  // A peer that cannot be reached gets an endpoint that fails; this throws only if the process is out of
+  // memory or descriptors.
   virtual Endpoint& endpoint(Peer peer) = 0;
   // Whether that peer is known to have chosen this netmod for its messages to this channel.
   virtual bool called_by(Peer /*peer*/) { return false; }
@@ -200,6 +204,9 @@ class Context {
   // Whether everything sent would still arrive if this process ended now, leaving out the endpoints that are
   // not usable. Poll and ask again until it is.
   virtual bool drained() { return true; }
+  // From any thread. Whether a peer or a timer needs a poll even if the caller expects nothing, for instance
+  // to repeat a lost message. The netmod's service descriptor is readable after this has become true.
+  virtual bool wants_poll() const { return false; }
 
   // The rest is for the netmod, on the thread that is using the context.
 
@@ -228,7 +235,7 @@ class Netmod {
   virtual std::string_view name() const = 0;  // Of its row in netmod/table.hpp.
   // What every endpoint supports at least. A window needs to know that before it has any endpoint.
   virtual const Capabilities& capabilities() const = 0;
-  // What a peer needs to connect: any bytes, but at most 128 unless the netmod's role is `fallback`.
+  // What a peer needs to connect: any bytes, but at most 256 unless the netmod's role is `fallback`.
   virtual std::string address() const = 0;
   // For the role `fabric`, one of the words in netmod/table.hpp. Ports of different fabrics cannot talk.
   virtual std::string_view fabric() const { return {}; }

@@ -1,18 +1,18 @@
-// The data path of a connection.
+// The data path: an endpoint's posts, and what they do on its connection.
 #include "netmod/verbs/connection.hpp"
 
 #include <algorithm>
 #include <utility>
 
 #include "base/counter.hpp"
-#include "base/log.hpp"
+#include "base/setting.hpp"
 #include "netmod/verbs/connector.hpp"
 
 namespace vb::netmod::verbs {
 namespace {
 
 Counter messages{Category::verbs, "verbs_messages",
-                 "Messages sent over verbs, without those that only return credits."};
+                 "Messages sent over verbs, by RC or UD, without the netmod's own."};
 Counter bytes_copied{Category::verbs, "verbs_bytes_copied",
                      "Payload bytes sent or fetched through the verbs netmod's buffers."};
 Counter rdma_bytes{Category::verbs, "verbs_rdma_bytes",
@@ -22,6 +22,14 @@ Counter flush_reads{Category::verbs, "verbs_flush_reads", "Flushes that needed a
 Counter striped_bytes{Category::verbs, "verbs_striped_bytes",
                       "Bytes that were read through the second adapter."};
 Counter signaled{Category::verbs, "verbs_signalled", "Work requests that asked for a completion."};
+
+Counter fences{Category::verbs, "verbs_fences", "Times that the next work request was given IBV_SEND_FENCE."};
+ChoiceSetting fence_method{
+    Category::verbs,
+    "verbs_fence",
+    {"auto", "flag", "wait"},
+    "How a request is kept behind earlier reads and atomics: by IBV_SEND_FENCE, or by waiting "
+    "for them. auto waits only on Soft-RoCE."};
 
 void write_header(std::byte* message, Header header) {
   std::memcpy(message, &header.first, sizeof header.first);
@@ -74,7 +82,7 @@ inline void Connection::expect_reply(void* result, std::size_t size) {
 }
 
 inline bool Connection::post_send(ibv_send_wr& request) {
-  request.wr_id = id_ | static_cast<std::uint32_t>(posted_);
+  request.wr_id = posted_;
   const int error = ibv_post_send(qp_.get(), &request, &context_.bad_wr_);
   if (error != 0) [[unlikely]]
     post_refused(error);
@@ -82,12 +90,13 @@ inline bool Connection::post_send(ibv_send_wr& request) {
 }
 
 inline void Connection::check_invariants() const {
-  VB_ASSERT(completed_ <= posted_ && posted_ <= completed_ + depth_);
-  VB_ASSERT(first_error_.status != IBV_WC_SUCCESS || released_ ||
+  VB_ASSERT(completed_ <= posted_ && posted_ <= completed_ + context_.sizes_.depth);
+  VB_ASSERT(first_error_.status != IBV_WC_SUCCESS || phase_ == Phase::released ||
             (completed_ <= signaled_end_ && signaled_end_ <= posted_));
   VB_ASSERT(first_error_.status != IBV_WC_SUCCESS ||
             (unsignaled_buffers_ <= buffers_ && buffers_ <= most_buffers_));
-  VB_ASSERT(credits_ <= remote_qp_.credits && context_.unsignaled_allowance_ > 0);
+  VB_ASSERT(credits_ <= Immediate::most_credits && credits_to_return_ <= window_ &&
+            context_.unsignaled_allowance_ > 0);
 }
 
 inline void Connection::count_post(bool is_signaled) {
@@ -101,6 +110,7 @@ inline void Connection::count_post(bool is_signaled) {
     --context_.unsignaled_allowance_;
   }
   ++posted_;
+  note_use();
   check_invariants();
 }
 
@@ -123,7 +133,7 @@ inline bool Connection::post(ibv_wr_opcode opcode, unsigned flags) {
 }
 
 inline std::uint32_t Connection::immediate(MessageType type) const {
-  return sender_bits_ | Immediate::of(0, credits_to_return_, type).bits;
+  return index_bits_ | Immediate::of(0, credits_to_return_, type).bits;
 }
 
 inline void Connection::count_message(std::size_t size) {
@@ -154,10 +164,7 @@ inline Post Connection::post_read(ibv_wr_opcode opcode, Completion& completion) 
 
 // The fast path for the shortest messages. It calls no function before the post, so it has few registers to
 // save.
-[[gnu::flatten]] Post Connection::send(MessageType type, Header header, const void* payload,
-                                       std::size_t size) {
-  if (size >= short_end_ || credits_ == 0 || !may_post_unsignaled())
-    return send_any(type, header, payload, size);
+inline Post Connection::send_short(MessageType type, Header header, const void* payload, std::size_t size) {
   if (size > 32) __builtin_unreachable();
   VerbsContext& context = context_;
   context.short_message_.imm_data = immediate(type);
@@ -169,33 +176,29 @@ inline Post Connection::post_read(ibv_wr_opcode opcode, Completion& completion) 
   return Post::done;
 }
 
-[[gnu::noinline]] Post Connection::send_any(MessageType type, Header header, const void* payload,
-                                            std::size_t size) {
-  std::byte* place = reserve(size);
-  if (place == nullptr) return refusal();
-  copy_bytes(place, payload, size);
-  return commit(type, header, size);
-}
-
-std::byte* Connection::reserve(std::size_t size) {
+inline std::byte* Connection::reserve(std::size_t size) {
   const bool small = sizeof(Header) + size <= inline_size_;
   if (!has_room() || credits_ == 0 || !(small || has_buffer())) return nullptr;
   reserved_ = small ? context_.staging_.data() : take_buffer();
   return reserved_ + sizeof(Header);
 }
 
-[[gnu::flatten]] Post Connection::commit(MessageType type, Header header, std::size_t size) {
+inline Post Connection::commit(MessageType type, Header header, std::size_t size) {
   write_header(reserved_, header);
   set_sge(reserved_, sizeof(Header) + size);
   context_.wr_.imm_data = immediate(type);
-  if (!post(IBV_WR_SEND_WITH_IMM, reserved_ == context_.staging_.data() ? IBV_SEND_INLINE : 0))
-    return Post::failed;
+  unsigned flags = reserved_ == context_.staging_.data() ? unsigned{IBV_SEND_INLINE} : 0;
+  if (credits_ == 1) {
+    context_.wr_.imm_data |= Immediate::last_credit;
+    // While the window is still widening, a receiver that computes should not hold up its sender.
+    if (posted_ - unused_at_ < Immediate::most_credits) flags |= IBV_SEND_SOLICITED;
+  }
+  if (!post(IBV_WR_SEND_WITH_IMM, flags)) return Post::failed;
   count_message(size);
   return Post::done;
 }
 
-[[gnu::flatten]] Post Connection::put(std::span<const Segment> from, Remote to, Completion& completion) {
-  if (!has_room()) return refusal();
+inline Post Connection::put(std::span<const Segment> from, Remote to, Completion& completion) {
   set_remote(to);
   if (set_sge(from) <= inline_size_) return post_write(IBV_SEND_INLINE) ? Post::done : Post::failed;
   if (!post_write(IBV_SEND_SIGNALED)) return Post::failed;
@@ -204,37 +207,13 @@ std::byte* Connection::reserve(std::size_t size) {
   return Post::posted;
 }
 
-// Posts every second read on the second rail, if that is connected and both ends have registered the memory
-// on both adapters. Returns false if the caller must post it on this rail.
-[[gnu::noinline]] bool Connection::stripe(std::span<const Segment> to, Remote from, Completion& completion) {
-  const auto on_both_rails = [](const Segment& segment) { return second_rail_key(segment.key) != 0; };
-  if (!usable() || !std::ranges::all_of(to, on_both_rails) || !(second_rail_is_next_ = !second_rail_is_next_))
-    return false;
-  if (second_rail_ == nullptr) second_rail_ = &context_.second_rail_->connection(peer);
-  std::array<Segment, most_segments> segments;
-  std::size_t size = 0;
-  std::ranges::transform(to, segments.begin(), [&](const Segment& segment) {
-    size += segment.length;
-    return Segment{segment.address, segment.length, second_rail_key(segment.key)};
-  });
-  if (second_rail_->get({segments.data(), to.size()}, {from.address, second_rail_key(from.key)},
-                        completion) != Post::posted)
-    return false;
-  striped_bytes.add_on(context_.channel, size);
-  return true;
-}
-
-[[gnu::flatten]] Post Connection::get(std::span<const Segment> to, Remote from, Completion& completion) {
-  if (to.empty()) return Post::done;  // An empty read touches no memory, so it would flush nothing.
-  if (second_rail_key(from.key) != 0 && stripe(to, from, completion)) return Post::posted;
-  if (!has_room()) return refusal();
+inline Post Connection::get(std::span<const Segment> to, Remote from, Completion& completion) {
   set_remote(from);
   set_sge(to);
   return post_read(IBV_WR_RDMA_READ, completion);
 }
 
-[[gnu::flatten]] Post Connection::put_copy(Bytes from, Remote to) {
-  if (from.size() - 1 >= inline_size_ || !may_post_unsignaled()) return put_copy_any(from, to);
+inline Post Connection::put_short(Bytes from, Remote to) {
   context_.sge_.addr = address_of(from.data());
   context_.sge_.length = from.size();
   context_.short_write_.wr.rdma = {to.address, static_cast<std::uint32_t>(to.key)};
@@ -245,10 +224,9 @@ std::byte* Connection::reserve(std::size_t size) {
   return Post::done;
 }
 
-[[gnu::flatten, gnu::noinline]] Post Connection::put_copy_any(Bytes from, Remote to) {
-  if (from.empty()) return Post::done;
+inline Post Connection::put_copy(Bytes from, Remote to) {
   const bool small = from.size() <= inline_size_;
-  if (!has_room() || !(small || has_buffer())) return refusal();
+  if (!small && !has_buffer()) return Post::retry;
   set_remote(to);
   set_sge(small ? from.data() : std::memcpy(take_buffer(), from.data(), from.size()), from.size());
   bytes_copied.add_on(context_.channel, from.size());
@@ -256,9 +234,8 @@ std::byte* Connection::reserve(std::size_t size) {
   return post_write(small ? IBV_SEND_INLINE : 0) ? Post::done : Post::failed;
 }
 
-[[gnu::flatten]] Post Connection::get_copy(std::span<std::byte> to, Remote from, Completion& completion) {
-  if (to.empty()) return Post::done;
-  if (!has_room() || !has_buffer()) return refusal();
+inline Post Connection::get_copy(std::span<std::byte> to, Remote from, Completion& completion) {
+  if (!has_buffer()) return Post::retry;
   set_remote(from);
   expect_reply(to.data(), to.size());
   bytes_copied.add_on(context_.channel, to.size());
@@ -266,17 +243,18 @@ std::byte* Connection::reserve(std::size_t size) {
   return post_read(IBV_WR_RDMA_READ, completion);
 }
 
+// Returns false if there is no room.
+inline bool Connection::prepare_atomic(ibv_send_wr& request) {
+  if (posted_ < unsignaled_limit_ && context_.cq_room_ != 0 && !context_.free_buffers_.empty()) [[likely]]
+    return true;
+  if (!has_room() || !has_buffer()) return false;
+  request.send_flags |= std::exchange(next_flags_, 0);
+  return true;
+}
+
 inline Post Connection::atomic(ibv_send_wr& request, Remote word, std::uint64_t operand, void* old,
                                Completion& completion) {
-  VerbsContext& context = context_;
-  if (posted_ >= unsignaled_limit_ || context.cq_room_ == 0 || context.free_buffers_.empty()) [[unlikely]] {
-    if (!has_room_now() || !has_buffer()) {
-      try_open();
-      return refusal();
-    }
-    request.send_flags |= std::exchange(next_flags_, 0);
-  }
-  context.atomic_sge_.addr = address_of(context.free_buffers_.back());
+  context_.atomic_sge_.addr = address_of(context_.free_buffers_.back());
   request.wr.atomic.remote_addr = word.address;
   request.wr.atomic.rkey = word.key;
   request.wr.atomic.compare_add = operand;
@@ -293,31 +271,21 @@ inline Post Connection::atomic(ibv_send_wr& request, Remote word, std::uint64_t 
   return Post::posted;
 }
 
-[[gnu::flatten]] Post Connection::fetch_add(Remote word, std::uint64_t add, void* old,
-                                            Completion& completion) {
-  return atomic(context_.add_, word, add, old, completion);
-}
-
-[[gnu::flatten]] Post Connection::compare_swap(Remote word, std::uint64_t expected, std::uint64_t desired,
-                                               void* old, Completion& completion) {
-  context_.swap_.wr.atomic.swap = desired;
-  return atomic(context_.swap_, word, expected, old, completion);
-}
-
-void Connection::fence() {
+inline void Connection::fence() {
   if (completed_ >= reads_end_) return;
   // Soft-RoCE never sends a fenced request again after a lost packet: it counts the request's own read, and
   // later ones, among those to wait for. So there the next post waits instead.
-  if (constexpr std::uint32_t soft_roce = 0xffffff; context_.device.attributes.vendor_id == soft_roce) {
-    held_until_ = std::max(held_until_, reads_end_);
-  } else {
-    next_flags_ |= IBV_SEND_FENCE;
-  }
+  constexpr std::uint32_t soft_roce = 0xffffff;
+  if (fence_method.index() == 0 ? context_.device.attributes.vendor_id == soft_roce
+                                : fence_method.index() == 2)
+    return hold(std::max(held_until_, reads_end_));
+  next_flags_ |= IBV_SEND_FENCE;
+  fences.add_on(context_.channel);
   update_limits();
 }
 
-Post Connection::flush(Completion& completion) {
-  if (!unflushed_ && usable()) {
+inline Post Connection::flush(Completion& completion) {
+  if (!unflushed_) {
     if (completed_ >= flushed_by_) return Post::done;
     if (Slot& proof = slot(flushed_by_ - 1); proof.flush == nullptr) {
       proof.flush = &completion;
@@ -325,39 +293,151 @@ Post Connection::flush(Completion& completion) {
       return Post::posted;
     }
   }
-  if (!has_room() || !has_buffer()) return refusal();
+  if (!has_room() || !has_buffer()) return Post::retry;
   set_remote(remote_qp_.scratch);
   expect_reply(nullptr, sizeof(std::uint64_t));
   flush_reads.add_on(context_.channel);
   return post_read(IBV_WR_RDMA_READ, completion);
 }
 
-bool Connection::return_credits() {
-  // A message may have piggybacked the credits meanwhile.
-  const bool due = usable() && credits_to_return_ >= credit_return_threshold_;
-  credit_return_waits_ = due && !has_room();
-  if (due && !credit_return_waits_) {
-    slot(posted_).dispensable = true;
-    context_.wr_.num_sge = 0;
-    context_.wr_.imm_data = immediate(0);
-    post(IBV_WR_SEND_WITH_IMM, 0);
-    credits_to_return_ = 0;
+[[gnu::flatten]] Post VerbsEndpoint::send(MessageType type, Header header, const void* payload,
+                                          std::size_t size) {
+  Connection& connection = *connection_;
+  return connection.may_send_short(size) ? connection.send_short(type, header, payload, size)
+                                         : send_any(type, header, payload, size);
+}
+
+[[gnu::noinline]] Post VerbsEndpoint::send_any(MessageType type, Header header, const void* payload,
+                                               std::size_t size) {
+  std::byte* place = reserve(size);
+  if (place == nullptr) return refusal();
+  copy_bytes(place, payload, size);
+  return commit(type, header, size);
+}
+
+std::byte* VerbsEndpoint::reserve(std::size_t size) {
+  return connection_->receives() ? connection_->reserve(size) : reserve_datagram(size);
+}
+
+[[gnu::flatten]] Post VerbsEndpoint::commit(MessageType type, Header header, std::size_t size) {
+  if (connection_->receives()) [[likely]]
+    return connection_->commit(type, header, size);
+  messages.add_on(connection_->context().channel);
+  bytes_copied.add_on(connection_->context().channel, size);
+  commit_datagram(type, header, size);
+  return Post::done;
+}
+
+[[gnu::flatten]] Post VerbsEndpoint::put(std::span<const Segment> from, Remote to, Completion& completion) {
+  return connection_->has_room() ? connection_->put(from, to, completion) : refuse();
+}
+
+// Posts every second read on the second rail, if that is connected and both ends have registered the memory
+// on both adapters. Returns false if the caller must post it on this rail.
+[[gnu::noinline]] bool VerbsEndpoint::stripe(std::span<const Segment> to, Remote from,
+                                             Completion& completion) {
+  const auto on_both_rails = [](const Segment& segment) { return second_rail_key(segment.key) != 0; };
+  Connection& first = *connection_;
+  if (!first.receives() || first.context().second_rail_ == nullptr ||
+      !std::ranges::all_of(to, on_both_rails) || !(first.second_rail_is_next_ = !first.second_rail_is_next_))
+    return false;
+  VerbsEndpoint& second = first.context().second_rail_->endpoint(peer);
+  if (!second.connection_->has_room()) {
+    second.note_missed_read();
+    return false;
   }
-  return !credit_return_waits_;
+  std::array<Segment, most_segments> segments;
+  std::size_t size = 0;
+  std::ranges::transform(to, segments.begin(), [&](const Segment& segment) {
+    size += segment.length;
+    return Segment{segment.address, segment.length, second_rail_key(segment.key)};
+  });
+  if (second.connection_->get({segments.data(), to.size()}, {from.address, second_rail_key(from.key)},
+                              completion) != Post::posted)
+    return false;
+  striped_bytes.add_on(first.context().channel, size);
+  return true;
+}
+
+[[gnu::flatten]] Post VerbsEndpoint::get(std::span<const Segment> to, Remote from, Completion& completion) {
+  if (to.empty()) return Post::done;  // An empty read touches no memory, so it would flush nothing.
+  if (second_rail_key(from.key) != 0 && stripe(to, from, completion)) return Post::posted;
+  return connection_->has_room() ? connection_->get(to, from, completion) : refuse();
+}
+
+[[gnu::flatten]] Post VerbsEndpoint::put_copy(Bytes from, Remote to) {
+  Connection& connection = *connection_;
+  return from.size() - 1 < connection.inline_size_ && connection.may_post_unsignaled()
+             ? connection.put_short(from, to)
+             : put_copy_any(from, to);
+}
+
+[[gnu::flatten, gnu::noinline]] Post VerbsEndpoint::put_copy_any(Bytes from, Remote to) {
+  if (from.empty()) return Post::done;
+  return connection_->has_room() ? connection_->put_copy(from, to) : refuse();
+}
+
+[[gnu::flatten]] Post VerbsEndpoint::get_copy(std::span<std::byte> to, Remote from, Completion& completion) {
+  if (to.empty()) return Post::done;
+  return connection_->has_room() ? connection_->get_copy(to, from, completion) : refuse();
+}
+
+[[gnu::flatten]] Post VerbsEndpoint::fetch_add(Remote word, std::uint64_t add, void* old,
+                                               Completion& completion) {
+  Connection& connection = *connection_;
+  ibv_send_wr& request = connection.context().add_;
+  return connection.prepare_atomic(request) ? connection.atomic(request, word, add, old, completion)
+                                            : refuse();
+}
+
+[[gnu::flatten]] Post VerbsEndpoint::compare_swap(Remote word, std::uint64_t expected, std::uint64_t desired,
+                                                  void* old, Completion& completion) {
+  Connection& connection = *connection_;
+  ibv_send_wr& request = connection.context().swap_;
+  request.wr.atomic.swap = desired;
+  return connection.prepare_atomic(request) ? connection.atomic(request, word, expected, old, completion)
+                                            : refuse();
+}
+
+// A connection ends only when its reads are complete and its writes are flushed, so without one these two
+// have nothing to do.
+void VerbsEndpoint::fence() { connection_->fence(); }
+Post VerbsEndpoint::flush(Completion& completion) {
+  return usable() ? connection_->flush(completion) : Post::failed;
+}
+
+void Connection::post_control(Control type, std::uint32_t credits, unsigned flags) {
+  slot(posted_).dispensable = true;
+  context_.wr_.num_sge = 0;
+  context_.wr_.imm_data = index_bits_ | Immediate::of(0, credits, static_cast<MessageType>(type)).bits;
+  const std::uint64_t used = last_use.get();
+  ++unused_at_;
+  post(IBV_WR_SEND_WITH_IMM, flags);
+  last_use.set(used);
+}
+
+// It takes no credit and needs no help from the peer, and its completion proves that all before it has
+// arrived.
+void Connection::post_empty_write() {
+  slot(posted_).dispensable = true;
+  set_remote(remote_qp_.scratch);
+  context_.wr_.num_sge = 0;
+  post(IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED);
+}
+
+void Connection::post_last_flush() {
+  slot(posted_).dispensable = true;
+  set_remote(remote_qp_.scratch);
+  expect_reply(nullptr, sizeof(std::uint64_t));
+  if (post(IBV_WR_RDMA_READ, IBV_SEND_SIGNALED) && std::exchange(unflushed_, false)) flushed_by_ = posted_;
 }
 
 bool Connection::drained() {
+  if (!receives_) return true;
   std::uint64_t needed = posted_;
   while (needed != completed_ && slot(needed - 1).dispensable) --needed;
-  if (needed == completed_ || !usable()) return true;
-  if (needed > signaled_end_ && has_room()) {
-    // Only the completion of a signaled request proves that earlier ones have arrived. An empty RDMA write
-    // takes no credit and needs no help from the peer.
-    slot(posted_).dispensable = true;
-    set_remote(remote_qp_.scratch);
-    context_.wr_.num_sge = 0;
-    post(IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED);
-  }
+  if (needed == completed_) return true;
+  if (needed > signaled_end_ && has_room_for_control()) post_empty_write();
   return false;
 }
 
@@ -376,23 +456,22 @@ bool Connection::drained() {
 }
 
 void Connection::complete(const ibv_wc& completion) {
-  // The wr_id holds the low half of the request's number.
-  const std::uint64_t number = completed_ + static_cast<std::uint32_t>(completion.wr_id - completed_);
+  const std::uint64_t number = completion.wr_id;
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-    if (!qp_) return;  // Not every provider removes the completions of a queue pair that it destroys.
+    // Not every provider removes the completions of a queue pair that it destroys, and its index is reused.
+    if (number < completed_ || number >= posted_) return;
     const Status status = status_after_error(completion, slot(number));
     while (completed_ <= number) retire_oldest(status);
-    return;
+  } else {
+    VB_ASSERT(completed_ <= number && number < posted_);
+    while (completed_ <= number) retire_oldest(Status::ok);
   }
-  VB_ASSERT(number < posted_);
-  while (completed_ <= number) retire_oldest(Status::ok);
+  if (phase_ != Phase::open) [[unlikely]]
+    context_.has_follow_up_ = true;
 }
 
-void Connection::destroy_qp() {
-  qp_.reset();
+void Connection::fail_unfinished() {
   while (completed_ < posted_) retire_oldest(Status::failed);
-  VB_LOG(connect, "rank {} over {}, channel {}: closed, its queue pair is destroyed", peer,
-         context_.device.name, context_.channel);
 }
 
 }  // namespace vb::netmod::verbs

@@ -1,63 +1,64 @@
-// An RC queue pair to one peer. Messages and RDMA share it, and so share one order. connection.cpp has the
-// data path, and queue_pair.cpp has creation, connection, failure and destruction.
+// An RC queue pair that an endpoint has borrowed. Messages and RDMA share it, and so share one order.
+// connection.cpp has the data path, credits.cpp the flow control, and queue_pair.cpp the start and the end.
 #pragma once
 
 #include <algorithm>
-#include <optional>
 
 #include "netmod/verbs/connection_manager.hpp"
 #include "netmod/verbs/context.hpp"
 
 namespace vb::netmod::verbs {
 
-class Connection final : Rdma, public Endpoint {
+// What to add to the report of a lost message of that size.
+std::string mtu_advice(std::size_t size);
+
+class Connection {
  public:
-  Connection(VerbsContext& context, Peer peer);
+  static constexpr unsigned index_shift = 48;  // In a wr_id.
+  // The context's placeholder, which has no queue pair and never any room.
+  explicit Connection(VerbsContext& context);
 
-  Post send(MessageType type, Header header, const void* payload, std::size_t size) override;
-  std::byte* reserve(std::size_t size) override;
-  Post commit(MessageType type, Header header, std::size_t size) override;
-  Rdma* rdma() override { return this; }
-
-  // The following are for the connector, which holds its mutex. `create_qp` throws std::system_error, and may
-  // then be called again.
-  void create_qp();
+  // The following are for the connector, under the pool's mutex. The constructor throws std::system_error.
+  Connection(VerbsContext& context, VerbsEndpoint& endpoint, std::uint32_t index, std::uint32_t serial,
+             std::uint32_t psn);
+  Connection(const Connection&) = delete;
+  ~Connection();
   std::uint32_t qpn() const { return qp_->qp_num; }
   // Moves the queue pair to IBV_QPS_RTS and the stage to `connected`, or returns an error number.
-  int connect(const Path& path, const QpInfo& theirs);
+  int connect(const Path& path, const Location& location, const QpInfo& theirs);
   const QpInfo& remote_qp() const { return remote_qp_; }
-  bool abandoned = false;  // It has failed or is closed, and the connector no longer touches its queue pair.
-
-  // The following are for the context, on the data path. `peer_of` returns nothing for the wr_id of a
-  // receive.
-  static std::optional<Peer> peer_of(std::uint64_t wr_id) {
-    return wr_id >> 32 != 0 ? std::optional<Peer>((wr_id >> 32) - 1) : std::nullopt;
-  }
-  void complete(const ibv_wc& completion);
-  void add_credits(std::uint32_t credits) {
-    if (depth_ == 0) [[unlikely]]
-      open();
-    credits_ += credits;
-  }
-  void count_credit() {
-    if (++credits_to_return_ >= credit_return_threshold_ && !credit_return_waits_ && !return_credits())
-        [[unlikely]]
-      context_.credit_return_waits_.push_back(this);
-  }
-  bool return_credits();  // Returns false if that must wait for room in the send queue.
-  bool drained();
-  // Reports the endpoint as failed. The layers above know only the first rail's, so a second rail fails that
-  // one.
-  [[gnu::cold]] void fail(std::string reason);
-  // Call this only once the queue pair is in the error state, has taken its last receive from the shared
-  // queue, and has no completion left to poll.
-  void destroy_qp();
-  std::atomic<bool> last_wqe_reached{false};  // Set by the service thread.
-
   VerbsContext& context() const { return context_; }
-  std::atomic<Stage> stage{Stage::created};  // Publishes `remote_qp_` to the data path.
+  VerbsEndpoint& endpoint() const { return *endpoint_; }
+
+  // The following are for the thread that is using the context.
+  void open();
+  bool receives() const { return receives_; }
+  void complete(const ibv_wc& completion);
+  void add_credits(std::uint32_t credits) { credits_ += credits; }
+  void count_handled(Immediate immediate) {
+    note_use();
+    peer_flags_ |= immediate.bits;
+    ++credits_to_return_;
+    if (++handled_ == review_at_) [[unlikely]]
+      review_credits();
+  }
+  void handle_control(Immediate immediate);
+  bool send_controls();  // Returns false if some must wait.
+  void resume_after_datagrams();
+  bool drained();
+  // Takes the next steps towards the end, if the connection is closing. Returns true once it may be
+  // destroyed. `polled` is how many completions the context has taken since the last call, or more if it took
+  // them all.
+  bool advance_close(Clock::time_point now, std::uint32_t polled);
+  // Leaves the endpoint, and fails all requests in flight.
+  void release();
 
  private:
+  friend class VerbsEndpoint;
+  // A connection closes in order, so that nothing is lost. Each end stops posting, waits until its requests
+  // are complete, and then sends CLOSE. Once it has both sent and received one, it may destroy its queue
+  // pair.
+  enum class Phase : std::uint8_t { unopened, open, quiescing, close_sent, released };
   // What is left to do when a request has completed. All empty while the slot is free.
   struct Slot {
     Completion* completion;
@@ -68,23 +69,26 @@ class Connection final : Rdma, public Endpoint {
     bool dispensable;  // It carries no data, so it may fail harmlessly if the peer has exited.
   };
 
-  Post put(std::span<const Segment> from, Remote to, Completion& completion) override;
-  Post get(std::span<const Segment> to, Remote from, Completion& completion) override;
-  Post put_copy(Bytes from, Remote to) override;
-  Post get_copy(std::span<std::byte> to, Remote from, Completion& completion) override;
-  Post fetch_add(Remote word, std::uint64_t add, void* old, Completion& completion) override;
-  Post compare_swap(Remote word, std::uint64_t expected, std::uint64_t desired, void* old,
-                    Completion& completion) override;
-  void fence() override;
-  Post flush(Completion& completion) override;
+  // The endpoint calls these once it has seen that there is room.
+  bool may_send_short(std::size_t size) const {
+    return size < short_end_ && credits_ > 1 && may_post_unsignaled();
+  }
+  Post send_short(MessageType type, Header header, const void* payload, std::size_t size);
+  std::byte* reserve(std::size_t size);
+  Post commit(MessageType type, Header header, std::size_t size);
+  Post put(std::span<const Segment> from, Remote to, Completion& completion);
+  Post get(std::span<const Segment> to, Remote from, Completion& completion);
+  Post put_short(Bytes from, Remote to);
+  Post put_copy(Bytes from, Remote to);
+  Post get_copy(std::span<std::byte> to, Remote from, Completion& completion);
+  bool prepare_atomic(ibv_send_wr& request);
+  Post atomic(ibv_send_wr& request, Remote word, std::uint64_t operand, void* old, Completion& completion);
+  void fence();
+  Post flush(Completion& completion);
 
-  void release() override;
-  Post send_any(MessageType type, Header header, const void* payload, std::size_t size);
-  bool stripe(std::span<const Segment> to, Remote from, Completion& completion);
-  void open();
-  bool try_open();
-  bool has_room_now() const { return posted_ < post_limit_ && context_.cq_room_ != 0; }
-  bool has_room() { return has_room_now() || (try_open() && has_room_now()); }
+  bool has_room() const { return posted_ < post_limit_ && context_.cq_room_ != 0; }
+  // A request that moves none of the caller's data may pass a hold.
+  bool has_room_for_control() const { return posted_ < completed_ + depth_ && context_.cq_room_ != 0; }
   // Whether the next request has room, and needs neither a signal nor a fence.
   bool may_post_unsignaled() const {
     return posted_ < unsignaled_limit_ && context_.cq_room_ != 0 && context_.unsignaled_allowance_ > 1;
@@ -95,10 +99,13 @@ class Connection final : Rdma, public Endpoint {
                             ? std::min(post_limit_, signaled_end_ + signal_interval_ - 1)
                             : 0;
   }
+  void hold(std::uint64_t until) {
+    held_until_ = until;
+    update_limits();
+  }
+  void note_use() { last_use.set(context_.epoch_.load(std::memory_order_relaxed)); }
   bool has_buffer() const { return buffers_ < most_buffers_ && !context_.free_buffers_.empty(); }
   Slot& slot(std::uint64_t number) { return slots_[number & mask_]; }
-  Post put_copy_any(Bytes from, Remote to);
-  Post atomic(ibv_send_wr& request, Remote word, std::uint64_t operand, void* old, Completion& completion);
   // These fill in the context's request for the next slot.
   std::byte* take_buffer();
   void set_sge(const void* data, std::size_t size);
@@ -116,46 +123,88 @@ class Connection final : Rdma, public Endpoint {
   bool post_write(unsigned flags);
   void count_read(Completion& completion);
   Post post_read(ibv_wr_opcode opcode, Completion& completion);
+  void post_control(Control type, std::uint32_t credits, unsigned flags = 0);
+  void post_empty_write();
+  void post_last_flush();
   void retire_oldest(Status status);
+  void fail_unfinished();
   [[gnu::cold, gnu::noinline]] void post_refused(int error);
   [[gnu::cold, gnu::noinline]] Status status_after_error(const ibv_wc& completion, const Slot& request);
+  void fail_after_error(std::size_t size);
   void check_invariants() const;
+
+  [[gnu::noinline]] void review_credits();
+  void widen_window(bool starved);
+  void ask_others_for_credits();
+  bool grant_is_due() const;
+  void flush_controls();
+
+  void leave_endpoint();
+  bool close_in_order(Clock::time_point now);
 
   VerbsContext& context_;
   Owned<ibv_qp> qp_;
-  const std::uint64_t id_ = std::uint64_t{peer + 1} << 32;  // The high half of every wr_id.
-  // Work requests are numbered from 0. Those below `completed_` have been retired, those below
+  // Work requests are numbered by their wr_id. Those below `completed_` have been retired, those below
   // `signaled_end_` will be, and those below `posted_` are with the adapter:
   //   completed_ <= signaled_end_ <= posted_ <= completed_ + depth_
   // `update_limits` derives the two limits, below which a request may be posted at all, and unsignaled.
   std::uint64_t posted_ = 0, completed_ = 0;
   std::uint64_t post_limit_ = 0, unsignaled_limit_ = 0;
   std::uint64_t signaled_end_ = 0;
-  std::uint32_t depth_ = 0;  // 0 until the data path has seen Stage::ready.
-  // A credit lets one message be sent. Each that the peer granted is in `credits_`, with a message in flight,
-  // in the peer's `credits_to_return_`, or on its way back.
-  std::uint32_t credits_ = 0, credits_to_return_ = 0;
+  std::uint32_t depth_ = 0;  // 0 unless the phase is between `open` and `close_sent`.
   // The context's send buffers that requests hold, and those of them from `signaled_end_` on:
   //   unsignaled_buffers_ <= buffers_ <= most_buffers_
   std::uint32_t unsignaled_buffers_ = 0, buffers_ = 0;
   unsigned next_flags_ = 0;  // IBV_SEND_SIGNALED or IBV_SEND_FENCE, to be set on the next request.
   std::uint32_t inline_size_ = 0;
-  std::uint32_t short_end_ = 0;  // A payload shorter than this goes inline, and is copied without a call.
-  const std::uint32_t sender_bits_ = Immediate::of(context_.self_, 0, 0).bits;
-  const std::uint32_t mask_, signal_interval_, most_buffers_, credit_return_threshold_;
-  bool credit_return_waits_ = false;
+  std::uint32_t short_end_ = 0;   // A payload shorter than this goes inline, and is copied without a call.
+  std::uint32_t index_bits_ = 0;  // The peer's index, as it stands in an Immediate.
+  const std::uint32_t mask_ = 0, signal_interval_ = 0, most_buffers_ = 0;
+
+  // A credit lets one message be sent. This end has lent the peer `window_` of them. Each is with the peer,
+  // with a message that is not yet handled, in `credits_to_return_`, or on its way back.
+  std::uint32_t credits_ = 0, credits_to_return_ = 0, window_ = QueueSizes::least_credits;
+  // Credits that the peer has spent. Once this reaches `grant_seen_at_`, the peer has had the last GRANT.
+  std::uint32_t handled_ = 0, review_at_ = 1, grant_seen_at_ = 0;
+  std::uint32_t peer_flags_ = 0;    // The immediate data of all messages since the last review, ORed.
+  std::uint32_t surplus_ = 0;       // Other connections want this much of the window.
+  std::uint32_t refund_asked_ = 0;  // By the peer's RECALL.
+  std::uint32_t handled_when_asked_ = 0;
+  bool recalled_ = false;  // A RECALL has had no REFUND yet.
+
+  bool receives_ = false;
   bool unflushed_ = false;  // No read or atomic follows the last write.
   // Unless `unflushed_`, all writes are in the target's memory once `completed_` has reached this.
   std::uint64_t flushed_by_ = 0;
   std::uint64_t reads_end_ = 0;   // One past the last read or atomic.
-  std::uint64_t held_until_ = 0;  // Nothing is posted until `completed_` has reached this.
+  std::uint64_t held_until_ = 0;  // No data is posted until `completed_` has reached this.
   std::byte* reserved_ = nullptr;
-  Connection* second_rail_ = nullptr;  // To the same peer, on the second rail.
   bool second_rail_is_next_ = false;
   std::vector<Slot> slots_;
+  VerbsEndpoint* const endpoint_ = nullptr;
   QpInfo remote_qp_{};
   ibv_wc first_error_{};  // Later ones only say that the queue was flushed.
-  bool released_ = false;
+
+  Phase phase_ = Phase::unopened;
+  bool close_received_ = false;
+  // While `posted_` equals this, only control messages have been posted.
+  std::uint64_t unused_at_ = 0;
+  // If a post waits for it, it stays open until then or until it is used.
+  Clock::time_point kept_until_{};
+  Clock::time_point closing_since_{}, probed_at_{};
+  // After the last-WQE event, how many completions may still be ahead of this queue pair's last.
+  std::optional<std::uint32_t> left_to_poll_;
+
+ public:
+  const Peer peer = 0;
+  const std::uint32_t index = 0, serial = 0, psn = 0;
+  RelaxedCounter last_use;  // The pool's epoch at that time.
+  // These two change under the pool's mutex. A discarded connection is never opened.
+  Stage stage = Stage::created;
+  std::atomic<bool> discarded{false};
+  // It will be destroyed: the pool has evicted it, the peer has closed it, or it has been released.
+  std::atomic<bool> closing{false};
+  std::atomic<bool> peer_gone{false}, last_wqe_reached{false};  // Set by the service thread.
 };
 
 }  // namespace vb::netmod::verbs

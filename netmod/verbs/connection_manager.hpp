@@ -11,9 +11,9 @@ namespace vb::netmod::verbs {
 
 // How a queue pair reaches its peer.
 struct Path {
-  static Path between(const Device& device, const Address& own, const Address& theirs) {
-    return {device.path_to(theirs.location),
-            static_cast<ibv_mtu>(std::min(own.location.mtu, theirs.location.mtu)), own.psn, theirs.psn};
+  static Path between(const Device& device, const QpInfo& own, const Location& to, const QpInfo& theirs) {
+    return {device.path_to(to), static_cast<ibv_mtu>(std::min(device.location.mtu, to.mtu)), own.psn,
+            theirs.psn};
   }
   ibv_ah_attr route;
   ibv_mtu mtu;
@@ -32,7 +32,7 @@ class ConnectionManager {
   virtual ~ConnectionManager() = default;
   // Fills in where this process is reached.
   virtual void fill_address(Address& address) const = 0;
-  // An error number, or 0 if the handshake is on its way.
+  // An error number, or 0 if the handshake is on its way. It never blocks.
   virtual int send(Peer peer, const Address& to, const Handshake& handshake) = 0;
   // Call this until it returns nothing. After that, the next arrival makes `descriptor` readable.
   virtual std::optional<Delivery> receive() = 0;

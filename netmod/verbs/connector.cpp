@@ -1,11 +1,12 @@
+// The connector's endpoints and leases, and the device's events.
 #include "netmod/verbs/connector.hpp"
 
-#include <sys/timerfd.h>
+#include <sys/eventfd.h>
 
 #include <algorithm>
-#include <random>
 
 #include "base/log.hpp"
+#include "base/random.hpp"
 #include "base/setting.hpp"
 #include "netmod/verbs/rdma_cm.hpp"
 #include "netmod/verbs/ud_cm.hpp"
@@ -17,7 +18,7 @@ IntegerSetting connect_timeout{Category::verbs,
                                "verbs_connect_timeout",
                                120,
                                {1, 1000000},
-                               "Seconds for which a peer may leave a new connection unanswered."};
+                               "Seconds for which a peer may leave a handshake or a datagram unanswered."};
 
 ChoiceSetting method{
     Category::verbs,
@@ -26,12 +27,11 @@ ChoiceSetting method{
     "How connections are made. librdmacm needs an IPv4 address on the port, and takes each path "
     "from the routing table and the subnet administrator."};
 
-constexpr long ticks_per_second = 50;
-constexpr long second_rail_ticks = 5 * ticks_per_second;
+Counter evictions{Category::verbs, "verbs_evictions",
+                  "Connections that this process chose to close, in order to stay within its bound."};
 
 Address make_address(const Device& device, const ConnectionManager& cm) {
-  std::random_device random;
-  Address address{device.location, std::uint64_t{random()} << 32 | random(), 0, random() & 0xffffff};
+  Address address{device.location, random_number()};
   cm.fill_address(address);
   return address;
 }
@@ -39,191 +39,238 @@ Address make_address(const Device& device, const ConnectionManager& cm) {
 }  // namespace
 
 Connector::Connector(const Device& device, memory::RegistrationCache& cache, const Job& job,
-                     bool is_second_rail)
+                     ConnectionPool& pool, bool is_second_rail)
     : device_(device),
       cache_(cache),
       job_(job),
+      pool_(pool),
       is_second_rail_(is_second_rail),
       scratch_(device.pd.get(), sizeof(std::uint64_t), IBV_ACCESS_REMOTE_READ),
-      cm_(method.index() == 0 ? std::make_unique<UdCm>(device) : make_rdma_cm(device)),
+      handles_(device),
+      cm_(method.index() == 0 ? std::make_unique<UdCm>(device, handles_) : make_rdma_cm(device)),
       address_(make_address(device, *cm_)),
-      timer_(own(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "timerfd_create")),
-      service_(any_of({cm_->descriptor(), timer_.get(), device.context->async_fd})),
-      contexts_(job.channels) {}
+      wake_(own(eventfd(0, EFD_CLOEXEC), "eventfd")),
+      service_(any_of({cm_->descriptor(), alarm_.descriptor(), wake_.get(), handles_.descriptor(),
+                       device.context->async_fd})),
+      contexts_(job.channels),
+      random_(random_number()) {}
+
+Clock::duration Connector::timeout() { return std::chrono::seconds(connect_timeout.get()); }
+
+// The address, the number of channels, and each channel's UdAddress.
+std::string Connector::published_address() const {
+  std::string text;
+  const auto append = [&](Bytes bytes) {
+    text.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  };
+  append(bytes_of(address_));
+  text += static_cast<char>(carries_datagrams() ? contexts_.size() : 0);
+  for (const VerbsContext* context : contexts_) {
+    if (carries_datagrams()) append(bytes_of(context != nullptr ? context->ud_address() : UdAddress{}));
+  }
+  return text;
+}
+
+std::size_t Connector::published_size(std::string_view text) {
+  if (text.size() <= sizeof(Address)) return 0;
+  const std::size_t size =
+      sizeof(Address) + 1 + static_cast<unsigned char>(text[sizeof(Address)]) * sizeof(UdAddress);
+  return size <= text.size() ? size : 0;
+}
 
 void Connector::attach(VerbsContext& context) {
-  const std::lock_guard guard(mutex_);
+  const std::lock_guard guard(pool_.mutex);
+  for (const int descriptor : context.service_descriptors()) add_to(service_, descriptor);
   contexts_.at(context.channel) = &context;
 }
 
 void Connector::detach(VerbsContext& context) {
-  const std::lock_guard guard(mutex_);
+  const std::lock_guard guard(pool_.mutex);
   contexts_[context.channel] = nullptr;
-  std::erase_if(attempts_, [&](const auto& attempt) { return &attempt.first->context() == &context; });
+  std::erase_if(leases_, [&](auto& entry) {
+    if (&entry.second.context != &context) return false;
+    pool_.remove(const_cast<Lease&>(entry.second));
+    return true;
+  });
 }
 
-std::string Connector::why_unreachable(Peer peer, const std::string& text) const {
-  const std::string cannot = fmt::format("cannot connect to rank {} over {}", peer, device_.name);
-  if (text.size() != sizeof(Address))
-    return cannot + ": that rank has no RDMA device; run verbena-info on its host";
-  const auto address = load<Address>(text.data());
-  if (address.location.ethernet != address_.location.ethernet)
-    return cannot + ": one is on InfiniBand and the other on RoCE; set VERBENA_DEVICE";
-  if ((address.port == 0) != (address_.port == 0))
-    return fmt::format("rank {} has another {}; give all ranks the same", peer, method.variable());
-  return {};
+VerbsEndpoint& Connector::endpoint(VerbsContext& context, Peer peer, const Address& address) {
+  VerbsEndpoint* known = context.find(peer);
+  return known != nullptr ? *known : context.add(peer, &handles_.port_of(address), address);
 }
 
-// If the connection has an attempt under way, `retransmit` drops that.
-void Connector::fail(Connection& connection, std::string reason) {
-  connection.abandoned = true;
-  connection.context().defer_failure({connection.peer, std::move(reason)});
+VerbsEndpoint& Connector::add(VerbsContext& context, Peer peer, const Address& address) {
+  const std::lock_guard guard(pool_.mutex);
+  return endpoint(context, peer, address);
+}
+
+VerbsEndpoint& Connector::look_up(VerbsContext& context, Peer peer) {
+  if (peer == job_.self) return add(context, peer, address_);
+  // The launcher may be slow or busy, so it is asked outside the mutex.
+  const std::string text = job_.address_of(peer);
+  const std::size_t size = published_size(text);
+  Address address = size != 0 ? load<Address>(text.data()) : Address{};
+  if (const std::size_t at = sizeof address + 1 + context.channel * sizeof address.ud; at < size)
+    address.ud = load<UdAddress>(&text[at]);
+  const std::string reason =
+      size == 0 ? "that rank has no RDMA device; run verbena-info on its host"
+      : address.location.ethernet != address_.location.ethernet
+          ? "one is on InfiniBand and the other on RoCE; set VERBENA_DEVICE"
+      : (address.port == 0) != (address_.port == 0)
+          ? fmt::format("that rank has another {}; give all ranks the same", method.variable())
+          : "";
+  VerbsEndpoint& made = add(context, peer, address);
+  if (reason.empty()) return made;
+  is_second_rail_
+      ? made.close()
+      : made.fail(fmt::format("cannot connect to rank {} over {}: {}", peer, device_.name, reason));
+  return made;
+}
+
+Connector::Lease& Connector::lease_for(VerbsContext& context, VerbsEndpoint& endpoint) {
+  return leases_.try_emplace(&endpoint, *this, context, endpoint).first->second;
+}
+
+Connector::Lease* Connector::find(const VerbsEndpoint& endpoint) {
+  const auto found = leases_.find(&endpoint);
+  return found != leases_.end() ? &found->second : nullptr;
+}
+
+void Connector::request(VerbsContext& context, VerbsEndpoint& endpoint, Demand demand) {
+  const std::lock_guard guard(pool_.mutex);
+  Lease& lease = lease_for(context, endpoint);
+  lease.needed |= demand == Demand::needed;
+  VB_LOG(connect, "rank {} over {}, channel {}: a connection is {}", endpoint.peer, device_.name,
+         context.channel, demand == Demand::needed ? "needed" : "wanted for speed");
+  // The loopback is outside the pool, unless the adapter has no queue pair left for it.
+  if (lease.connection || (endpoint.peer == job_.self && !pool_.knows(lease) && start(lease))) return;
+  if (demand == Demand::needed) {
+    pool_.call(lease);
+  } else if (!pool_.knows(lease) && !pool_.offer(lease, Clock::now())) {
+    return settle(lease);
+  }
+  rebalance();
+}
+
+bool Connector::start(Lease& lease) {
+  VB_ASSERT(!lease.connection);
+  while (!lease.connection) {
+    try {
+      last_serial_ = last_serial_ % UINT32_MAX + 1;
+      lease.connection = lease.context.make_connection(lease.endpoint, last_serial_, random_() & 0xffffff);
+    } catch (const std::system_error& error) {
+      lease.error = error.code().value();
+      if (is_memlock_error(lease.error) && cache_.evict()) continue;
+      VB_LOG(connect, "rank {} over {}, channel {}: {}", lease.endpoint.peer, device_.name,
+             lease.context.channel, error.what());
+      return false;
+    }
+  }
+  lease.connection->last_use.set(pool_.epoch);
+  lease.after_closing = closing;
+  lease.timer = {};
+  lease.error = 0;
+  if (lease.endpoint.peer != job_.self) {
+    try_handshake(lease, Clock::now());
+  } else if (connect(lease, {{.address = address_, .qp_info = qp_info(*lease.connection)}})) {
+    mark_ready(lease);
+  }
+  return true;
+}
+
+void Connector::Lease::evict() {
+  VB_LOG(connect, "rank {} over {}, channel {}: the least recently used of {} connections", endpoint.peer,
+         connector.device_.name, context.channel, connector.pool_.holders().size());
+  evictions.add();
+  connection->closing = true;
+  context.announce_deferred();
+}
+
+void Connector::mark_ready(Lease& lease) {
+  if (lease.connection->discarded || lease.connection->stage == Stage::ready) return;
+  lease.connection->stage = Stage::ready;
+  lease.context.pass(*lease.connection);
+}
+
+void Connector::confirm(Connection& connection) {
+  const std::lock_guard guard(pool_.mutex);
+  mark_ready(*find(connection.endpoint()));
+  rebalance();
+}
+
+std::vector<Connection*> Connector::hand_over(VerbsContext& context) {
+  const std::lock_guard guard(pool_.mutex);
+  std::vector<Connection*> passed = context.take_passed();
+  for (const Connection* each : passed) {
+    Lease& lease = *find(each->endpoint());
+    if (!each->discarded) lease.needed = lease.called = false;
+  }
+  return passed;
+}
+
+// A queue pair that can receive may have taken buffers from the shared queue, so the context must drain it.
+void Connector::give_up(Lease& lease) {
+  Connection& connection = *lease.connection;
+  VB_LOG(connect, "rank {} over {}, channel {}: the handshake is given up", lease.endpoint.peer, device_.name,
+         lease.context.channel);
+  lease.called = false;
+  if (connection.stage == Stage::created) return settle(lease);
+  connection.closing = connection.discarded = true;
+  lease.context.pass(connection);
+}
+
+void Connector::settle(Lease& lease) {
+  if (lease.connection) send_gone(lease);
+  lease.connection.reset();
+  pool_.remove(lease);
+  if (!lease.endpoint.abandoned()) {
+    if (lease.called) pool_.answer(lease);
+    if (lease.needed) pool_.call(lease);
+  }
+  if (!pool_.knows(lease)) leases_.erase(&lease.endpoint);
+}
+
+void Connector::retire(Connection& connection) {
+  const std::lock_guard guard(pool_.mutex);
+  settle(*find(connection.endpoint()));
+  rebalance();
+}
+
+void Connector::abandon(VerbsEndpoint& endpoint) {
+  const std::lock_guard guard(pool_.mutex);
+  Lease* lease = find(endpoint);
+  if (lease == nullptr) return;
+  if (!lease->connection || lease->connection->stage == Stage::created) {
+    settle(*lease);
+  } else {
+    lease->connection->discarded = true;
+    lease->connection->release();
+  }
+  rebalance();
+}
+
+void Connector::rebalance() {
+  pool_.rebalance(Clock::now());
+  alarm_.set(pool_.retry_at());
+}
+
+bool Connector::is_acceptable(std::uint64_t secret, Peer from, const Address& sender) const {
+  return secret == address_.secret && from < job_.size && from != job_.self && is_valid(sender) &&
+         sender.location.ethernet == address_.location.ethernet;
+}
+
+std::string Connector::why_silent(Peer peer, int error) const {
+  return fmt::format(
+      "rank {} has not answered over {} for {} s{}; check that it runs and that both are on one network "
+      "(VERBENA_DEVICE), or raise {}",
+      peer, device_.name, connect_timeout.get(),
+      error != 0 && error != EINPROGRESS ? " (" + errno_text(error) + ")" : "", connect_timeout.variable());
 }
 
 void Connector::fail_all(const std::string& reason) {
   for (VerbsContext* context : contexts_) {
     if (context != nullptr) context->defer_failure({Failure::all_peers, reason});
   }
-}
-
-void Connector::abandon(Connection& connection) {
-  const std::lock_guard guard(mutex_);
-  connection.abandoned = true;
-}
-
-Connection& Connector::connection(VerbsContext& context, Peer peer) {
-  if (Connection* known = context.find(peer)) return *known;
-  for (Connection& added = context.add(peer);;) {
-    try {
-      added.create_qp();
-    } catch (const std::system_error& error) {
-      const bool memlock = is_memlock_error(error.code().value());
-      if (memlock && cache_.evict()) continue;
-      fail(added, fmt::format("cannot connect to rank {} over {}: {}; {}", peer, device_.name, error.what(),
-                              memlock ? memlock_remedy() : "see the kernel's log"));
-    }
-    return added;
-  }
-}
-
-QpInfo Connector::qp_info(const Connection& connection) const {
-  return {address_,
-          {address_of(scratch_.data()), scratch_.mr().rkey},
-          connection.qpn(),
-          connection.context().credits_per_peer()};
-}
-
-int Connector::send_handshake(const Connection& connection, const Address& to) {
-  const int error = cm_->send(connection.peer, to,
-                              {to.secret, Handshake::current_version, connection.stage, job_.self,
-                               connection.context().channel, qp_info(connection)});
-  VB_LOG(connect, "rank {} over {}, channel {}: handshake sent by {}: {}", connection.peer, device_.name,
-         connection.context().channel, method.value_text(), errno_text(error));
-  return error;
-}
-
-Connection& Connector::connect(VerbsContext& context, Peer peer) {
-  std::unique_lock guard(mutex_);
-  Connection& wanted = connection(context, peer);
-  if (wanted.stage == Stage::ready || wanted.abandoned || attempts_.contains(&wanted)) return wanted;
-  if (peer == job_.self) {
-    if (const int error = wanted.connect(Path::between(device_, address_, address_), qp_info(wanted))) {
-      fail(wanted, fmt::format("cannot connect {} to itself: {}", device_.name, errno_text(error)));
-    } else {
-      wanted.stage = Stage::ready;
-    }
-    return wanted;
-  }
-  // The launcher may be slow or busy, so it is asked outside the mutex, and never about a peer whose
-  // handshake has already brought its address.
-  Address to = wanted.remote_qp().address;
-  if (wanted.stage == Stage::created) {
-    guard.unlock();
-    const std::string address = job_.address_of(peer);
-    guard.lock();
-    if (std::string reason = why_unreachable(peer, address); !reason.empty()) {
-      fail(wanted, std::move(reason));
-      return wanted;
-    }
-    to = load<Address>(address.data());
-  }
-  begin(wanted, to);
-  return wanted;
-}
-
-void Connector::begin(Connection& wanted, const Address& to) {
-  if (wanted.stage == Stage::ready || wanted.abandoned || attempts_.contains(&wanted)) return;
-  if (attempts_.empty()) set_timer(true);
-  attempts_.emplace(&wanted,
-                    Attempt{.to = to, .error = send_handshake(wanted, to), .after_closing = closing});
-}
-
-bool Connector::is_acceptable(const Handshake& handshake) const {
-  return handshake.secret == address_.secret && handshake.version == Handshake::current_version &&
-         handshake.stage <= Stage::ready && handshake.from < job_.size && handshake.from != job_.self &&
-         handshake.channel < contexts_.size() && contexts_[handshake.channel] != nullptr &&
-         is_valid(handshake.qp_info) &&
-         handshake.qp_info.address.location.ethernet == address_.location.ethernet;
-}
-
-void Connector::answer(const ConnectionManager::Delivery& delivery) {
-  const Handshake& handshake = delivery.handshake;
-  VerbsContext& context = *contexts_[handshake.channel];
-  Connection& accepted = connection(context, handshake.from);
-  if (accepted.abandoned) return;
-  if (delivery.path && handshake.stage == Stage::created) {
-    if (handshake.from > job_.self) return begin(accepted, handshake.qp_info.address);
-    if (accepted.stage != Stage::created) return;
-  }
-  if (accepted.stage == Stage::created) {
-    const Path path = delivery.path.value_or(Path::between(device_, address_, handshake.qp_info.address));
-    // On RoCE this resolves the peer's MAC address, which can time out. The peer then repeats its handshake.
-    if (const int error = accepted.connect(path, handshake.qp_info)) {
-      VB_LOG(connect, "rank {} over {}, channel {}: ibv_modify_qp: {}", accepted.peer, device_.name,
-             context.channel, errno_text(error));
-      if (error == ETIMEDOUT || error == EHOSTUNREACH || is_second_rail_) return;
-      return fail(
-          accepted,
-          fmt::format(
-              "cannot connect to rank {} over {}: ibv_modify_qp: {}; check VERBENA_VERBS_GID_INDEX on both",
-              handshake.from, device_.name, errno_text(error)));
-    }
-  }
-  if (handshake.stage != Stage::created && accepted.stage.exchange(Stage::ready) != Stage::ready) {
-    attempts_.erase(&accepted);
-    context.wake();
-  }
-  if (handshake.stage != Stage::ready) send_handshake(accepted, accepted.remote_qp().address);
-}
-
-void Connector::retransmit() {
-  std::erase_if(attempts_, [this](const auto& attempt) {
-    return attempt.first->stage == Stage::ready || attempt.first->abandoned ||
-           (is_second_rail_ && attempt.second.ticks >= second_rail_ticks);
-  });
-  if (attempts_.empty()) set_timer(false);
-  for (auto& [connection, attempt] : attempts_) {
-    if (++attempt.ticks > connect_timeout.get() * ticks_per_second && !is_second_rail_ &&
-        attempt.after_closing == closing) {
-      fail(*connection, fmt::format("rank {} has not answered over {} for {} s{}; check that it runs and "
-                                    "that both are on one network "
-                                    "(VERBENA_DEVICE), or raise {}",
-                                    connection->peer, device_.name, connect_timeout.get(),
-                                    attempt.error != 0 ? " (" + errno_text(attempt.error) + ")" : "",
-                                    connect_timeout.variable()));
-      continue;
-    }
-    if (attempt.ticks <= attempt.next_try) continue;
-    attempt.error = send_handshake(*connection, attempt.to);
-    if (attempt.error != ENOBUFS)
-      attempt.next_try = attempt.ticks + std::min(attempt.ticks, ticks_per_second);
-  }
-}
-
-void Connector::set_timer(bool running) const {
-  const timespec tick{0, running ? 1'000'000'000 / ticks_per_second : 0};
-  const itimerspec period{tick, tick};
-  timerfd_settime(timer_.get(), 0, &period, nullptr);
 }
 
 void Connector::handle_async_events() {
@@ -237,7 +284,7 @@ void Connector::handle_async_events() {
       case IBV_EVENT_SRQ_ERR:
         fail_all(fmt::format("{} has failed: {}; see the kernel's log", device_.name, cause));
         break;
-      // The queue pair, and so its connection, cannot be destroyed before the event is acknowledged.
+      // A connection is destroyed only under the mutex, so it still exists.
       case IBV_EVENT_QP_LAST_WQE_REACHED: {
         auto& connection = *static_cast<Connection*>(event.element.qp->qp_context);
         connection.last_wqe_reached = true;
@@ -259,17 +306,27 @@ void Connector::handle_async_events() {
   }
 }
 
+void Connector::wake_service_thread() const { eventfd_write(wake_.get(), 1); }
+
 void Connector::serve() {
-  const std::lock_guard guard(mutex_);
-  handle_async_events();
-  try {
-    while (const auto delivery = cm_->receive()) {
-      if (is_acceptable(delivery->handshake)) answer(*delivery);
+  const std::lock_guard guard(pool_.mutex);
+  std::array<epoll_event, 64> events;
+  const int count = epoll_wait(service_.get(), events.data(), events.size(), 0);
+  bool may_have_handshakes = false;
+  for (const epoll_event& event : std::span(events.data(), std::max(count, 0))) {
+    const int ready = event.data.fd;
+    eventfd_t unused = 0;
+    if (ready == device_.context->async_fd) handle_async_events();
+    if (ready == handles_.descriptor() && eventfd_read(ready, &unused) == 0) resume_after_look_up();
+    if (ready == alarm_.descriptor()) run_timers(Clock::now());
+    may_have_handshakes |=
+        ready == cm_->descriptor() || (ready == wake_.get() && eventfd_read(ready, &unused) == 0);
+    for (VerbsContext* context : contexts_) {
+      if (context != nullptr) context->serve(ready);
     }
-  } catch (const std::runtime_error& error) {
-    fail_all(fmt::format("{} can accept no more connections: {}", device_.name, error.what()));
   }
-  if (std::uint64_t ticks = 0; read(timer_.get(), &ticks, sizeof ticks) > 0) retransmit();
+  if (may_have_handshakes) receive_handshakes();
+  rebalance();
 }
 
 }  // namespace vb::netmod::verbs

@@ -1,69 +1,129 @@
-// Connects queue pairs on first use. The service thread answers and repeats handshakes, under a mutex that
-// the data path never takes.
+// Connects the queue pairs of one rail. The service thread answers and repeats handshakes, under the pool's
+// mutex, which a post or a poll takes only to get or give back a connection.
 #pragma once
 
-#include <mutex>
 #include <unordered_map>
 
 #include "memory/registration_cache.hpp"
 #include "netmod/verbs/connection.hpp"
+#include "netmod/verbs/connection_pool.hpp"
 
 namespace vb::netmod::verbs {
 
+enum class Demand : std::uint8_t {
+  optional,  // A connection would only add speed. The request may come to nothing, with no word.
+  needed,    // The request ends with a connection or with the endpoint's failure.
+};
+
 class Connector {
  public:
-  // The connections of a second rail only add speed, so one that is not answered is given up.
-  Connector(const Device& device, memory::RegistrationCache& cache, const Job& job, bool is_second_rail);
+  Connector(const Device& device, memory::RegistrationCache& cache, const Job& job, ConnectionPool& pool,
+            bool is_second_rail);
+  // How long a peer may be silent.
+  static Clock::duration timeout();
 
+  // Without `ud`, which differs by channel.
   const Address& address() const { return address_; }
+  AddressHandles& handles() { return handles_; }
+  const ConnectionPool& pool() const { return pool_; }
+  // What this rail publishes through the launcher, and the length of that at the start of `text`.
+  std::string published_address() const;
+  static std::size_t published_size(std::string_view text);
+  bool carries_datagrams() const { return address_.ip == 0 && !is_second_rail_; }
   void attach(VerbsContext& context);
   void detach(VerbsContext& context);
-  // The context is woken when the connection is ready, or has failed.
-  Connection& connect(VerbsContext& context, Peer peer);
-  // From then on no handshake is sent or answered for it.
-  void abandon(Connection& connection);
 
+  // The following are for the thread that is using the context.
+
+  // These make the endpoint unless it exists. The first asks the launcher for its address.
+  VerbsEndpoint& look_up(VerbsContext& context, Peer peer);
+  VerbsEndpoint& add(VerbsContext& context, Peer peer, const Address& address);
+  void request(VerbsContext& context, VerbsEndpoint& endpoint, Demand demand);
+  // A message proves the peer ready even if its last handshake was lost.
+  void confirm(Connection& connection);
+  // Returns the context's connections that have become ready or been discarded.
+  std::vector<Connection*> hand_over(VerbsContext& context);
+  // Destroys a connection that has nothing left in the completion queue.
+  void retire(Connection& connection);
+  // From then on no handshake is sent or answered for that peer.
+  void abandon(VerbsEndpoint& endpoint);
+
+  bool is_acceptable(std::uint64_t secret, Peer from, const Address& sender) const;
+  std::string why_silent(Peer peer, int error) const;
+  void wake_service_thread() const;
   int descriptor() const { return service_.get(); }
   void serve();
 
   std::atomic<bool> closing{false};  // Peers may end at any time.
 
  private:
-  // A connection that this process has asked for and that is not ready. Time is counted in the timer ticks
-  // that the service thread has handled, so a stop in a debugger does not cause a timeout.
-  struct Attempt {
-    Address to;
-    std::int64_t ticks = 0, next_try = 1;
-    int error = 0;  // Of the last try.
-    // Whether it began after `closing` was set. One that began earlier no longer times out then, because it
-    // has nothing left to send and its peer may have exited.
+  using Delivery = ConnectionManager::Delivery;
+  // It exists while the endpoint has a queue pair or waits for one.
+  struct Lease final : Claim {
+    Lease(Connector& connector, VerbsContext& context, VerbsEndpoint& endpoint)
+        : connector(connector), context(context), endpoint(endpoint) {}
+    bool grant() override { return connector.start(*this); }
+    void evict() override;
+    bool established() const override { return connection->stage == Stage::ready || closing(); }
+    bool closing() const override { return connection->closing; }
+    std::uint64_t last_use() const override { return connection->last_use.get(); }
+
+    Connector& connector;
+    VerbsContext& context;
+    VerbsEndpoint& endpoint;
+    std::unique_ptr<Connection> connection;
+    bool needed = false, called = false;  // Whether this process, and whether the peer, waits for it.
+    // Whether the handshake began after the connector's `closing` was set. One that began earlier no longer
+    // fails then, because it has nothing left to send and its peer may have exited.
     bool after_closing = false;
+    int error = 0;  // Of the last try.
+    RetryTimer timer;
   };
-  // Returns the reason why a peer with this address cannot be reached, or an empty string.
-  std::string why_unreachable(Peer peer, const std::string& address) const;
-  void fail(Connection& connection, std::string reason);
+
+  // The rest needs the pool's mutex. connector.cpp has the leases, and handshake.cpp the protocol.
+  VerbsEndpoint& endpoint(VerbsContext& context, Peer peer, const Address& address);
+  Lease& lease_for(VerbsContext& context, VerbsEndpoint& endpoint);
+  Lease* find(const VerbsEndpoint& endpoint);
+  bool start(Lease& lease);
+  void mark_ready(Lease& lease);
+  void give_up(Lease& lease);
+  // Destroys the lease's connection, if any, and then queues the lease again or destroys it too.
+  void settle(Lease& lease);
+  void rebalance();
   void fail_all(const std::string& reason);
   void handle_async_events();
-  Connection& connection(VerbsContext& context, Peer peer);
+
+  Handshake handshake(const VerbsContext& context, const VerbsEndpoint& to, Stage stage) const;
   QpInfo qp_info(const Connection& connection) const;
-  int send_handshake(const Connection& connection, const Address& to);
-  bool is_acceptable(const Handshake& handshake) const;
-  void begin(Connection& wanted, const Address& to);
-  void answer(const ConnectionManager::Delivery& delivery);
-  void retransmit();
-  void set_timer(bool running) const;
+  void send_handshake(Lease& lease);
+  void send_gone(const Lease& lease);
+  void try_handshake(Lease& lease, Clock::time_point now);
+  bool connect(Lease& lease, const Delivery& delivery);
+  void answer(const Delivery& delivery);
+  void answer_request(VerbsContext& context, VerbsEndpoint& from, const Delivery& delivery);
+  void receive_handshakes();
+  void resume_after_look_up();
+  std::vector<Lease*> handshakes_under_way() const;
+  void run_timers(Clock::time_point now);
+  void time_out(Lease& lease);
 
   const Device& device_;
   memory::RegistrationCache& cache_;
   const Job& job_;
+  ConnectionPool& pool_;
   const bool is_second_rail_;
-  std::mutex mutex_;
   RegisteredArena scratch_;
+  AddressHandles handles_;
   std::unique_ptr<ConnectionManager> cm_;
   Address address_;
-  Descriptor timer_, service_;
+  Alarm alarm_;
+  Descriptor wake_, service_;
   std::vector<VerbsContext*> contexts_;
-  std::unordered_map<Connection*, Attempt> attempts_;
+  std::unordered_map<const VerbsEndpoint*, Lease> leases_;
+  std::vector<Delivery> unresolved_;  // Handshakes that wait for their sender's address handle.
+  const Lease* answering_ = nullptr;  // It needs no first handshake, since the peer's is at hand.
+  std::uint32_t last_serial_ = 0;
+  std::minstd_rand random_;
 };
 
 }  // namespace vb::netmod::verbs

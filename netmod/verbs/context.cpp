@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/log.hpp"
 #include "netmod/verbs/connection.hpp"
 #include "netmod/verbs/connector.hpp"
 
@@ -11,14 +12,38 @@ namespace vb::netmod::verbs {
 namespace {
 
 constexpr int poll_batch = 16;
+// The top 16 bits of a wr_id are 0 for a receive of the shared queue, this for a datagram's, and otherwise a
+// connection's index plus 1.
+constexpr std::uint64_t datagram_tag = 0xffff;
 
-// Drivers add one entry and round up to a power of two.
+std::uint32_t most_receives(QueueSizes sizes) {
+  return sizes.receives + sizes.connections * QueueSizes::receives_per_connection;
+}
+std::uint32_t all_receives(QueueSizes sizes) {
+  return most_receives(sizes) + sizes.of_datagrams(IBV_MTU_4096).receives;
+}
 std::uint32_t cq_entries(const Device& device, QueueSizes sizes) {
-  return std::min<std::uint32_t>(std::max(16 * sizes.receives, 2 * sizes.depth) - 1,
+  return std::min<std::uint32_t>(all_receives(sizes) + std::max(8 * sizes.receives, 2 * sizes.depth),
                                  device.attributes.max_cqe);
+}
+// A quarter of the first buffers is set aside, so that the first few connections register nothing.
+std::uint32_t first_indices(QueueSizes sizes) {
+  return std::clamp(sizes.receives / 4 / QueueSizes::receives_per_connection, 1U, sizes.connections);
+}
+// The ranks of a node and their channels take the device's interrupt vectors in turn.
+int interrupt_vector(const Device& device, const Job& job, unsigned channel) {
+  const auto local_rank = std::ranges::lower_bound(job.neighbours, job.self) - job.neighbours.begin();
+  return static_cast<int>((local_rank + channel * job.neighbours.size()) %
+                          std::max(device.context->num_comp_vectors, 1));
 }
 
 }  // namespace
+
+UdTransport::Sizes QueueSizes::of_datagrams(ibv_mtu mtu) const {
+  // Queues this small are short of locked memory.
+  const ibv_mtu longest = receives > 2 * fewest_receives ? IBV_MTU_4096 : IBV_MTU_1024;
+  return {std::clamp(sends / 2, 2U, 64U), std::min(receives, 128U), std::min(mtu, longest)};
+}
 
 VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job& job, unsigned channel,
                            QueueSizes sizes, Receiver& receiver, VerbsContext* second)
@@ -28,89 +53,157 @@ VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job
       connector_(connector),
       second_rail_(second),
       self_(job.self),
-      peers_(job.size),
       sizes_(sizes),
-      cq_room_(cq_entries(device, sizes) - sizes.receives),
+      epoch_(connector.pool().epoch),
+      cq_room_(cq_entries(device, sizes) - all_receives(sizes)),
       unsignaled_allowance_(std::max(cq_room_ / 2, 1U)),
       sges_(device.capabilities.max_segments),
       batch_(std::min<std::size_t>(sizes.receives / 8, poll_batch)),
-      arena_(device.pd.get(), sizes.bytes(), IBV_ACCESS_LOCAL_WRITE),
+      spare_credits_(sizes.receives - batch_.size() -
+                     first_indices(sizes) * QueueSizes::receives_per_connection),
+      all_spare_credits_(spare_credits_),
+      provided_indices_(first_indices(sizes)),
+      arena_(device.pd.get(), (sizes.receives + sizes.sends) * QueueSizes::buffer_bytes,
+             IBV_ACCESS_LOCAL_WRITE),
       events_(own(ibv_create_comp_channel(device.context.get()), "ibv_create_comp_channel")),
       cq_(own(ibv_create_cq(device.context.get(), static_cast<int>(cq_entries(device, sizes)), nullptr,
-                            events_.get(), 0),
+                            events_.get(), interrupt_vector(device, job, channel)),
               "ibv_create_cq")),
       wake_fd_(own(eventfd(0, EFD_CLOEXEC), "eventfd")),
-      epoll_fd_(second != nullptr ? any_of({events_->fd, wake_fd_.get(), second->descriptor()})
-                                  : any_of({events_->fd, wake_fd_.get()})),
-      table_(job.size) {
-  if (second != nullptr) second->first_rail_ = this;
-  ibv_srq_init_attr init_attr{.attr = {.max_wr = sizes.receives, .max_sge = 1}};
+      epoll_fd_(any_of({events_->fd, wake_fd_.get()})),
+      placeholder_(std::make_unique<Connection>(*this)),
+      table_(job.size),
+      connections_(sizes.connections) {
+  ibv_srq_init_attr init_attr{.attr = {.max_wr = most_receives(sizes), .max_sge = 1}};
   srq_ = own(ibv_create_srq(device.pd.get(), &init_attr), "ibv_create_srq");
+  if (connector.carries_datagrams()) {
+    ud_.emplace(*this, cq_.get(), sizes.of_datagrams(static_cast<ibv_mtu>(device.location.mtu)),
+                datagram_tag << Connection::index_shift);
+  }
 
   sge_.lkey = staging_sge_.lkey = atomic_sge_.lkey = arena_.mr().lkey;
   staging_sge_.addr = address_of(staging_.data());
   ibv_recv_wr* next = nullptr;
-  for (auto each = batch_.rbegin(); each != batch_.rend(); next = &each++->request) {
-    *each = {{.next = next, .sg_list = &each->sge, .num_sge = 1}, {0, QueueSizes::buffer_bytes, sge_.lkey}};
+  for (auto each = batch_.rbegin(); each != batch_.rend(); next = &*each++)
+    *each = {.next = next, .num_sge = 1};
+  receives_.reserve(most_receives(sizes));
+  add_receives(arena_, sizes.receives);
+  for (std::uint32_t i = 0; i < sizes.sends; ++i)
+    free_buffers_.push_back(arena_.data() + (sizes.receives + i) * QueueSizes::buffer_bytes);
+  check(ibv_req_notify_cq(cq_.get(), 1), "ibv_req_notify_cq");
+  VB_LOG(device, "{}, channel {}: interrupt vector {} of {}", device.name, channel,
+         interrupt_vector(device, job, channel), device.context->num_comp_vectors);
+  if (second != nullptr) {
+    add_to(epoll_fd_, second->descriptor());
+    second->first_rail_ = this;
   }
-  for (std::uint32_t i = 0; i < sizes.receives; ++i) release_receive(i);
-  for (std::uint32_t i = 0; i < sizes.sends; ++i) free_buffers_.push_back(buffer(sizes.receives + i));
   connector_.attach(*this);
 }
 
-VerbsContext::~VerbsContext() {
-  connector_.detach(*this);
-  // The service thread may be announcing an event of a queue pair until that is destroyed.
-  connections_.clear();
+VerbsContext::~VerbsContext() { connector_.detach(*this); }
+
+void VerbsContext::add_receives(const RegisteredArena& arena, std::uint32_t count) {
+  for (std::uint32_t i = 0; i < count; ++i) {
+    receives_.push_back(
+        {address_of(arena.data() + i * QueueSizes::buffer_bytes), QueueSizes::buffer_bytes, arena.mr().lkey});
+    ibv_recv_wr request{.wr_id = receives_.size() - 1, .sg_list = &receives_.back(), .num_sge = 1};
+    ibv_recv_wr* refused = nullptr;
+    check(ibv_post_srq_recv(srq_.get(), &request, &refused), "ibv_post_srq_recv");
+  }
 }
 
-std::uint32_t VerbsContext::credits_per_peer() const {
-  return std::min(sizes_.receives / 2, Immediate::most_credits);
+VerbsEndpoint& VerbsContext::endpoint(Peer peer) {
+  VerbsEndpoint* known = find(peer);
+  return known != nullptr ? *known : connector_.look_up(*this, peer);
 }
 
-Endpoint& VerbsContext::endpoint(Peer peer) { return connection(peer); }
-
-Connection& VerbsContext::connection(Peer peer) {
-  Connection* known = find(peer);
-  return known != nullptr && known->stage == Stage::ready ? *known : connector_.connect(*this, peer);
-}
-
-Connection& VerbsContext::add(Peer peer) {
-  Connection& added = *connections_.emplace_back(std::make_unique<Connection>(*this, peer));
+VerbsEndpoint& VerbsContext::add(Peer peer, RemotePort* port, const Address& address) {
+  VerbsEndpoint& added = endpoints_.emplace_back(*this, peer, port, address);
   table_.set(peer, &added);
   return added;
+}
+
+std::unique_ptr<Connection> VerbsContext::make_connection(VerbsEndpoint& endpoint, std::uint32_t serial,
+                                                          std::uint32_t psn) {
+  std::uint32_t index = 0;
+  while (connections_[index] != nullptr) ++index;
+  if (index == provided_indices_) {
+    constexpr std::uint32_t count = QueueSizes::receives_per_connection;
+    add_receives(
+        extra_.emplace_back(device.pd.get(), count * QueueSizes::buffer_bytes, IBV_ACCESS_LOCAL_WRITE),
+        count);
+    ++provided_indices_;
+  }
+  return std::make_unique<Connection>(*this, endpoint, index, serial, psn);
+}
+
+void VerbsContext::pass(Connection& connection) {
+  passed_.push_back(&connection);
+  has_passed_ = true;
+  announce_deferred();
+}
+
+std::vector<Connection*> VerbsContext::take_passed() {
+  has_passed_ = false;
+  return std::exchange(passed_, {});
+}
+
+void VerbsContext::open_ready_connections() {
+  if (!has_passed_) return;
+  for (Connection* connection : connector_.hand_over(*this))
+    connection->discarded ? connection->release() : connection->open();
 }
 
 bool VerbsContext::progress() {
   const bool second =
       second_rail_ != nullptr &&
-      (!second_rail_->opened_.empty() || second_rail_->has_deferred_.load(std::memory_order_relaxed)) &&
+      (!second_rail_->active_.empty() || second_rail_->has_deferred_.load(std::memory_order_relaxed)) &&
       second_rail_->poll_own();
   return poll_own() || second;
 }
 
 bool VerbsContext::poll_own() {
+  // The flag is cleared first, since it may stand for a completion that this poll is too early to find.
+  const bool deferred = has_deferred_.load(std::memory_order_relaxed) && has_deferred_.exchange(false);
   std::array<ibv_wc, poll_batch> completions;
   const int count = ibv_poll_cq(cq_.get(), poll_batch, completions.data());
   if (count <= 0) {
     if (count < 0) report_device_failure("its completion queue cannot be read");
-    return has_deferred_.load(std::memory_order_relaxed) && run_deferred();
+    if (deferred) run_deferred(true);
+    return deferred;
   }
+  bool has_datagrams = false;
   for (const ibv_wc& completion : std::span(completions.data(), count)) {
-    if (const auto peer = Connection::peer_of(completion.wr_id)) {
-      find(*peer)->complete(completion);
-    } else {
+    if (const std::uint64_t tag = completion.wr_id >> Connection::index_shift; tag == 0) [[likely]] {
       receive(completion);
+    } else if (tag == datagram_tag) {
+      has_datagrams = true;
+      ud_->receive(completion);
+    } else if (Connection* connection = connections_[tag - 1]) {
+      connection->complete(completion);
     }
   }
-  if (!credit_return_waits_.empty()) [[unlikely]]
-    std::erase_if(credit_return_waits_, [](Connection* connection) { return connection->return_credits(); });
+  if (has_datagrams) ud_->send_acks();
+  if (!control_waits_.empty()) [[unlikely]]
+    std::erase_if(control_waits_, [](Connection* connection) { return connection->send_controls(); });
+  if (deferred || has_follow_up_) [[unlikely]] {
+    if (deferred && count == poll_batch) announce_deferred();
+    run_deferred(count < poll_batch);
+  }
   return true;
 }
 
+bool VerbsContext::admit(Connection* connection) {
+  if (connection == nullptr) {
+    report_device_failure("it has received a message on no known connection");
+    return false;
+  }
+  connector_.confirm(*connection);
+  open_ready_connections();
+  return connection->receives();
+}
+
 [[gnu::always_inline]] inline void VerbsContext::receive(const ibv_wc& completion) {
-  const Immediate immediate{completion.imm_data};
-  const Peer from = immediate.sender();
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
     // A queue pair that closes flushes the receive that it was filling. The sender, if alive, gets an error
     // of its own.
@@ -118,29 +211,30 @@ bool VerbsContext::poll_own() {
       report_device_failure(fmt::format("a receive has ended with {}", ibv_wc_status_str(completion.status)));
     return release_receive(completion.wr_id);
   }
-  Connection* connection = from < peers_ ? find(from) : nullptr;
-  if (connection == nullptr || !connection->usable()) [[unlikely]] {
-    if (connection == nullptr) report_device_failure("it has received a message from no known rank");
+  const Immediate immediate{completion.imm_data};
+  Connection* connection = immediate.index() < sizes_.connections ? connections_[immediate.index()] : nullptr;
+  if ((connection == nullptr || !connection->receives()) && !admit(connection)) [[unlikely]]
     return release_receive(completion.wr_id);
+  if (completion.byte_len < sizeof(Header)) [[unlikely]] {
+    release_receive(completion.wr_id);
+    return connection->handle_control(immediate);
   }
   connection->add_credits(immediate.credits());
-  if (completion.byte_len < sizeof(Header)) return release_receive(completion.wr_id);
-
-  const std::byte* message = buffer(completion.wr_id);
-  receiver.handlers[immediate.type()](receiver, from, load<Header>(message),
+  const auto* message = reinterpret_cast<const std::byte*>(receives_[completion.wr_id].addr);
+  receiver.handlers[immediate.type()](receiver, connection->peer, load<Header>(message),
                                       {message + sizeof(Header), completion.byte_len - sizeof(Header)});
   release_receive(completion.wr_id);
-  connection->count_credit();
+  connection->count_handled(immediate);
 }
 
 void VerbsContext::release_receive(std::uint64_t index) {
-  Receive& next = batch_[batched_];
-  next.request.wr_id = index;
-  next.sge.addr = address_of(buffer(index));
+  ibv_recv_wr& next = batch_[batched_];
+  next.wr_id = index;
+  next.sg_list = &receives_[index];
   if (++batched_ < batch_.size()) return;
   batched_ = 0;
   ibv_recv_wr* refused = nullptr;
-  if (const int error = ibv_post_srq_recv(srq_.get(), &batch_.front().request, &refused)) {
+  if (const int error = ibv_post_srq_recv(srq_.get(), batch_.data(), &refused)) {
     report_device_failure("it has refused a receive buffer: " + errno_text(error));
   }
 }
@@ -154,20 +248,30 @@ void VerbsContext::defer_failure(Failure failure) {
 }
 
 void VerbsContext::announce_deferred() {
-  has_deferred_ = true;
-  wake();
+  if (has_deferred_.exchange(true)) return;
+  eventfd_write(wake_fd_.get(), 1);
+  connector_.wake_service_thread();
 }
 
-// Called only right after a poll has found the completion queue empty.
-bool VerbsContext::run_deferred() {
-  has_deferred_ = false;
-  for (Connection* connection : std::exchange(flushed_, {})) connection->destroy_qp();
-  std::erase_if(closing_, [this](Connection* connection) {
-    const bool reached = connection->last_wqe_reached;
-    if (reached) flushed_.push_back(connection);
-    return reached;
-  });
-  if (!flushed_.empty()) announce_deferred();
+bool VerbsContext::wants_poll() const {
+  return has_deferred_ || (second_rail_ != nullptr && second_rail_->has_deferred_);
+}
+
+void VerbsContext::run_deferred(bool queue_was_empty) {
+  has_follow_up_ = false;
+  const Clock::time_point now = Clock::now();
+  alarm_.expire(now);
+  open_ready_connections();
+  // A connection that ends moves the last one to its place, and a callback may add others.
+  for (std::size_t place = active_.size(); place-- > 0;) {
+    Connection& connection = *active_[place];
+    if (!connection.advance_close(now, queue_was_empty ? UINT32_MAX : poll_batch)) continue;
+    active_[place] = active_.back();
+    active_.pop_back();
+    std::erase(control_waits_, &connection);
+    connector_.retire(connection);
+  }
+  if (ud_) ud_->run_timers(now);
   std::unique_lock guard(failures_mutex_);
   std::vector<Failure> failures = std::exchange(failures_, {});
   guard.unlock();
@@ -175,11 +279,29 @@ bool VerbsContext::run_deferred() {
     failure.peer == Failure::all_peers ? report_failure_of_all(std::move(failure.reason))
                                        : find(failure.peer)->fail(std::move(failure.reason));
   }
-  return true;
 }
 
 void VerbsContext::report_device_failure(std::string reason) {
   report_failure_of_all(fmt::format("{} has failed: {}; see the kernel's log", device.name, reason));
+}
+
+// The completion queue of an application's channel is always armed for solicited messages and errors, which
+// ask for a poll. The service thread sleeps on its own channel anyway.
+std::vector<int> VerbsContext::service_descriptors() const {
+  return channel != 0 ? std::vector{alarm_.descriptor(), events_->fd} : std::vector{alarm_.descriptor()};
+}
+
+void VerbsContext::serve(int descriptor) {
+  if (descriptor == events_->fd) return take_events();
+  if (descriptor != alarm_.descriptor()) return;
+  alarm_.silence();
+  announce_deferred();
+}
+
+void VerbsContext::take_events() {
+  if (!consume_events(*events_) || channel == 0) return;
+  ibv_req_notify_cq(cq_.get(), 1);
+  announce_deferred();
 }
 
 void VerbsContext::arm() {
@@ -191,16 +313,14 @@ void VerbsContext::arm() {
 
 void VerbsContext::disarm() {
   if (second_rail_ != nullptr) second_rail_->disarm();
-  consume_events(*events_);
+  take_events();
   eventfd_t unused = 0;
   eventfd_read(wake_fd_.get(), &unused);
 }
 
-void VerbsContext::wake() const { eventfd_write(wake_fd_.get(), 1); }
-
 bool VerbsContext::drained() {
-  bool all = true;
-  for (Connection* connection : opened_) all &= connection->drained();
+  bool all = !ud_ || ud_->drained();
+  for (std::size_t place = 0; place < active_.size(); ++place) all &= active_[place]->drained();
   return all;
 }
 

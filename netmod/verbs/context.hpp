@@ -1,13 +1,17 @@
-// One channel's queues: a completion queue, a shared receive queue, and the buffers of both directions.
+// One channel's queues on one rail: a completion queue, a shared receive queue, and the buffers of both
+// directions.
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <mutex>
+#include <optional>
 #include <vector>
 
-#include "base/lock.hpp"
+#include "base/counter.hpp"
 #include "base/sparse_table.hpp"
-#include "netmod/verbs/device.hpp"
+#include "netmod/verbs/alarm.hpp"
+#include "netmod/verbs/ud_transport.hpp"
 
 namespace vb::netmod::verbs {
 
@@ -16,14 +20,17 @@ class Connector;
 
 struct QueueSizes {
   static constexpr std::size_t buffer_bytes = round_up(sizeof(Header) + max_payload, cache_line);
-  // Enough for one peer's credits, its two credit-only messages, and a batch of buffers that waits to be
-  // reposted.
-  static constexpr std::uint32_t fewest_receives = 8;
-  static constexpr std::uint32_t fewest_sends = 2;
+  // Every connection has receive buffers set aside for its least credits, and one each for a GRANT, a RECALL
+  // and a CLOSE. credits.cpp shows that no more can be in flight.
+  static constexpr std::uint32_t least_credits = 2, receives_per_connection = least_credits + 3;
+  static constexpr std::uint32_t fewest_receives = 8, fewest_sends = 2;
 
-  std::size_t bytes() const { return (receives + sends) * buffer_bytes; }
+  UdTransport::Sizes of_datagrams(ibv_mtu mtu) const;
+  // The locked memory that a context starts with.
+  std::size_t bytes() const { return (receives + sends) * buffer_bytes + of_datagrams(IBV_MTU_4096).bytes(); }
   std::uint32_t receives, sends;  // Buffers.
   std::uint32_t depth;            // Requests in flight on one connection.
+  std::uint32_t connections;      // The most that the context can have, with its loopback.
 };
 
 class VerbsContext final : public Context {
@@ -32,44 +39,62 @@ class VerbsContext final : public Context {
                Receiver& receiver, VerbsContext* second);
   ~VerbsContext() override;
 
-  Endpoint& endpoint(Peer peer) override;
-  Connection& connection(Peer peer);
+  VerbsEndpoint& endpoint(Peer peer) override;
   bool called_by(Peer peer) override { return find(peer) != nullptr; }
   void arm() override;
   void disarm() override;
   int descriptor() const override { return epoll_fd_.get(); }
   bool drained() override;
+  bool wants_poll() const override;
 
-  // For the connector, from any thread. `add` needs its mutex.
-  Connection* find(Peer peer) const { return table_[peer]; }
-  Connection& add(Peer peer);
-  // Queues a failure, which the next poll that finds no completion reports.
+  // For the connector, from any thread.
+  VerbsEndpoint* find(Peer peer) const { return table_[peer]; }
+  UdAddress ud_address() const { return ud_ ? ud_->address() : UdAddress{}; }
+  // Queues a failure for the next poll to report.
   void defer_failure(Failure failure);
-  // Makes such a poll report the queued failures and look at the queue pairs that are closing.
+  // Asks for a poll that sees to failures, timers and the connections that open or close.
   void announce_deferred();
-  void wake() const;
-  std::uint32_t credits_per_peer() const;
+  // The service thread calls `serve` with any of these that is readable.
+  std::vector<int> service_descriptors() const;
+  void serve(int descriptor);
+  // These need the pool's mutex. `make_connection` throws std::system_error.
+  VerbsEndpoint& add(Peer peer, RemotePort* port, const Address& address);
+  std::unique_ptr<Connection> make_connection(VerbsEndpoint& endpoint, std::uint32_t serial,
+                                              std::uint32_t psn);
+  // Gives the data path a connection that has become ready or been discarded.
+  void pass(Connection& connection);
+  std::vector<Connection*> take_passed();
 
   const Device& device;
   const unsigned channel;
 
  private:
   friend class Connection;
-  std::byte* buffer(std::size_t index) const { return arena_.data() + index * QueueSizes::buffer_bytes; }
+  friend class UdTransport;
+  friend class VerbsEndpoint;
+
   bool progress() override;
   bool poll_own();
-  [[gnu::cold, gnu::noinline]] bool run_deferred();
+  [[gnu::cold, gnu::noinline]] void run_deferred(bool queue_was_empty);
   [[gnu::cold, gnu::noinline]] void report_device_failure(std::string reason);
+  [[gnu::cold, gnu::noinline]] bool admit(Connection* connection);
   void receive(const ibv_wc& completion);
   void release_receive(std::uint64_t index);
+  void add_receives(const RegisteredArena& arena, std::uint32_t count);
+  void open_ready_connections();
+  void poll_at(Clock::time_point time) { alarm_.set(time); }
+  void take_events();
+  Connection& placeholder() { return *placeholder_; }
 
   Connector& connector_;
   // The channel's context on a second rail, which only reads. This one polls it.
   VerbsContext* const second_rail_;
   VerbsContext* first_rail_ = nullptr;  // Set in the second rail's context.
-  std::atomic<bool> has_deferred_{false};
-  const Peer self_, peers_;
+  std::atomic<bool> has_deferred_{false}, has_passed_{false};
+  bool has_follow_up_ = false;  // A completion of this poll has left a connection something to do.
+  const Peer self_;
   const QueueSizes sizes_;
+  const std::atomic<std::uint64_t>& epoch_;  // The connection pool's.
 
   // Shared by the connections. A request counts as unsignaled until a later one on its queue pair is
   // signaled, because until then no completion will give back its slot and its buffer. So that the
@@ -99,25 +124,32 @@ class VerbsContext final : public Context {
   std::vector<ibv_sge> sges_;
   alignas(cache_line) std::array<std::byte, most_inline> staging_;  // Where an inline message is built.
 
-  struct alignas(cache_line) Receive {
-    ibv_recv_wr request;
-    ibv_sge sge;
-  };
-  std::vector<Receive> batch_;  // Linked, so that one call posts them all.
+  // Each receive buffer is in exactly one of four places: in `batch_`, set aside for a connection's index,
+  // lent to a connection as a credit beyond its least, or counted in `spare_credits_`.
+  std::vector<ibv_recv_wr> batch_;  // Linked, so that one call posts them all.
   std::size_t batched_ = 0;
+  std::uint32_t spare_credits_;
+  const std::uint32_t all_spare_credits_;
+  std::size_t next_lender_ = 0;  // In `active_`: the next to be asked for credits.
+  // These three change under the pool's mutex.
+  std::vector<ibv_sge> receives_;      // By wr_id. Its capacity is fixed, so that polls may read it.
+  std::uint32_t provided_indices_;     // Connections below this index have their buffers.
+  std::deque<RegisteredArena> extra_;  // The buffers of indices that `arena_` does not cover.
 
   RegisteredArena arena_;
   Owned<ibv_comp_channel> events_;
   Owned<ibv_cq> cq_;
   Owned<ibv_srq> srq_;
+  std::optional<UdTransport> ud_;
+  Alarm alarm_;
   Descriptor wake_fd_, epoll_fd_;
-  SparseTable<Connection> table_;                         // By peer.
-  std::vector<std::unique_ptr<Connection>> connections_;  // All of them; changed under the connector's mutex.
-  std::vector<Connection*> opened_;                       // Those that the data path has seen ready.
-  std::vector<Connection*> credit_return_waits_;          // Those that had no room to return credits.
-  // A queue pair that was released is `closing_` until its last-WQE event, and then `flushed_` until a poll
-  // has found the completion queue empty.
-  std::vector<Connection*> closing_, flushed_;
+  std::unique_ptr<Connection> placeholder_;
+  SparseTable<VerbsEndpoint> table_;        // By peer.
+  std::deque<VerbsEndpoint> endpoints_;     // It grows under the pool's mutex.
+  SparseTable<Connection> connections_;     // By index. The connector owns them.
+  std::vector<Connection*> passed_;         // Under the pool's mutex.
+  std::vector<Connection*> active_;         // Those that the data path has opened or released.
+  std::vector<Connection*> control_waits_;  // Those that have a control message to send, and had no room.
   std::mutex failures_mutex_;
   std::vector<Failure> failures_;
 };

@@ -59,22 +59,25 @@ inline std::string memlock_remedy() {
                      memlock_limit() / 1024);
 }
 
+// Adds a member to the result of `any_of`. Its events carry the member's descriptor.
+inline void add_to(const Descriptor& all, int member) {
+  epoll_event event{.events = EPOLLIN, .data = {.fd = member}};
+  fcntl(member, F_SETFL, fcntl(member, F_GETFL) | O_NONBLOCK);
+  if (epoll_ctl(all.get(), EPOLL_CTL_ADD, member, &event) != 0) check(errno, "epoll_ctl");
+}
 // One descriptor that is readable whenever one of `members` is. Those are made nonblocking.
 inline Descriptor any_of(std::initializer_list<int> members) {
   Descriptor all = own(epoll_create1(EPOLL_CLOEXEC), "epoll_create1");
-  for (const int member : members) {
-    epoll_event event{.events = EPOLLIN};
-    fcntl(member, F_SETFL, fcntl(member, F_GETFL) | O_NONBLOCK);
-    if (epoll_ctl(all.get(), EPOLL_CTL_ADD, member, &event) != 0) check(errno, "epoll_ctl");
-  }
+  for (const int member : members) add_to(all, member);
   return all;
 }
 
-// Makes a nonblocking completion channel unreadable again.
-inline void consume_events(ibv_comp_channel& channel) {
+// Makes a nonblocking completion channel unreadable again. Returns whether it had an event.
+inline bool consume_events(ibv_comp_channel& channel) {
   ibv_cq* cq = nullptr;
   void* unused = nullptr;
   while (ibv_get_cq_event(&channel, &cq, &unused) == 0) ibv_ack_cq_events(cq, 1);
+  return cq != nullptr;
 }
 
 // Registered pages of the netmod's own.

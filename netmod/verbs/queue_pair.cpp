@@ -1,4 +1,4 @@
-// A connection's queue pair: its creation, its state transitions, its failure and its release.
+// A connection's queue pair: its creation, its state transitions, its failure and its end.
 #include <algorithm>
 #include <bit>
 
@@ -11,18 +11,26 @@
 namespace vb::netmod::verbs {
 namespace {
 
-IntegerSetting ack_timeout{
-    Category::verbs,
-    "verbs_ack_timeout",
-    18,
-    {8, 31},
-    "A packet is sent again after 4.096 microseconds times 2 to this power, six times."};
+IntegerSetting ack_timeout{Category::verbs,
+                           "verbs_ack_timeout",
+                           18,
+                           {8, 31},
+                           "A packet is sent again after 4.096 microseconds times 2 to this power."};
+// Soft-RoCE takes 7 to mean for ever.
+IntegerSetting retry_count{Category::verbs,
+                           "verbs_retry_count",
+                           6,
+                           {0, 7},
+                           "How often a packet is sent again before its connection counts as broken."};
 Counter connections{Category::verbs, "verbs_connections", "Queue pairs that have been connected to a peer."};
 
 constexpr std::uint32_t longest_unsignaled_run = 32;
-constexpr std::uint8_t retries = 6;  // Soft-RoCE takes 7 to mean for ever.
 constexpr std::uint8_t rnr_retry_for_ever = 7;
 constexpr std::uint8_t rnr_pause = 12;  // 0.64 ms.
+// How long an evicted connection waits for the post that asked for it. Without that, two ranks could take
+// each other's connections for ever.
+constexpr std::chrono::milliseconds first_use_limit{100};
+constexpr std::chrono::seconds probe_interval{1};
 
 const char* advice(ibv_wc_status status) {
   switch (status) {
@@ -38,19 +46,31 @@ const char* advice(ibv_wc_status status) {
 
 }  // namespace
 
-Connection::Connection(VerbsContext& context, Peer peer)
-    : Endpoint(peer, context.device.capabilities),
-      context_(context),
+std::string mtu_advice(std::size_t size) {
+  return size <= 1024
+             ? ""
+             : "; if shorter messages arrive, a switch port's MTU is smaller than the adapters', so raise "
+               "that or set VERBENA_VERBS_MTU=1024";
+}
+
+Connection::Connection(VerbsContext& context) : context_(context) {}
+
+Connection::Connection(VerbsContext& context, VerbsEndpoint& endpoint, std::uint32_t index,
+                       std::uint32_t serial, std::uint32_t psn)
+    : context_(context),
       mask_(std::bit_ceil(context.sizes_.depth) - 1),
       signal_interval_(std::min(context.sizes_.depth / 2, longest_unsignaled_run)),
       most_buffers_(context.sizes_.sends / 2),  // A peer that stalls must not hold up the others.
-      credit_return_threshold_((context.credits_per_peer() + 1) / 2),
-      slots_(mask_ + 1) {}
-
-void Connection::create_qp() {
-  const VerbsContext& context = context_;
+      slots_(mask_ + 1),
+      endpoint_(&endpoint),
+      peer(endpoint.peer),
+      index(index),
+      serial(serial),
+      psn(psn) {
+  // Part of the serial number tells its requests from those of the last connection with this index.
+  posted_ = completed_ = signaled_end_ = unused_at_ =
+      std::uint64_t{index + 1} << index_shift | std::uint64_t{serial % 16} << 43;
   const Device& device = context.device;
-  qp_.reset();
   // Devices do not report their inline limit, so the request is halved until it is accepted.
   for (std::uint32_t asked = device.inline_size; !qp_; asked /= 2) {
     ibv_qp_init_attr init_attr{
@@ -77,10 +97,18 @@ void Connection::create_qp() {
         "ibv_modify_qp");
   VB_LOG(connect, "rank {} over {}, channel {}: created, queue pair {:#x}, depth {}, inline {} bytes", peer,
          device.name, context.channel, qpn(), context.sizes_.depth, inline_size_);
+  context.connections_.set(index, this);
 }
 
-int Connection::connect(const Path& path, const QpInfo& theirs) {
-  const std::uint8_t reads = std::min(context_.device.location.reads, theirs.address.location.reads);
+Connection::~Connection() {
+  if (!qp_) return;
+  context_.connections_.set(index, nullptr);
+  VB_LOG(connect, "rank {} over {}, channel {}: closed, its queue pair is destroyed", peer,
+         context_.device.name, context_.channel);
+}
+
+int Connection::connect(const Path& path, const Location& location, const QpInfo& theirs) {
+  const std::uint8_t reads = std::min(context_.device.location.reads, location.reads);
   ibv_qp_attr to{.qp_state = IBV_QPS_RTR,
                  .path_mtu = path.mtu,
                  .rq_psn = path.receive_psn,
@@ -91,7 +119,7 @@ int Connection::connect(const Path& path, const QpInfo& theirs) {
                  .max_dest_rd_atomic = reads,
                  .min_rnr_timer = rnr_pause,
                  .timeout = static_cast<std::uint8_t>(ack_timeout.get()),
-                 .retry_cnt = retries,
+                 .retry_cnt = static_cast<std::uint8_t>(retry_count.get()),
                  .rnr_retry = rnr_retry_for_ever};
   if (const int error = ibv_modify_qp(qp_.get(), &to,
                                       IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
@@ -109,37 +137,31 @@ int Connection::connect(const Path& path, const QpInfo& theirs) {
   stage = Stage::connected;
   VB_LOG(connect,
          "rank {} over {}, channel {}: connected to queue pair {:#x}, LID {}, {}, MTU {}, SL {}, {} reads in "
-         "flight, {} credits",
+         "flight",
          peer, context_.device.name, context_.channel, theirs.qpn, path.route.dlid,
          path.route.is_global != 0 ? fmt::format("GID index {}, traffic class {}", path.route.grh.sgid_index,
                                                  path.route.grh.traffic_class)
                                    : "no GRH",
-         128 << path.mtu, path.route.sl, reads, theirs.credits);
+         128 << path.mtu, path.route.sl, reads);
   return 0;
 }
 
 void Connection::open() {
-  // A message proves the peer ready even if its last handshake was lost.
-  stage.exchange(Stage::ready);
-  credits_ = remote_qp_.credits;
+  phase_ = Phase::open;
+  receives_ = true;
+  index_bits_ = Immediate::of(remote_qp_.index, 0, 0).bits;
+  credits_ = QueueSizes::least_credits;
   depth_ = context_.sizes_.depth;
-  update_limits();
-  context_.opened_.push_back(this);
+  if (endpoint_->waits_) kept_until_ = Clock::now() + first_use_limit;
+  endpoint_->waits_ = false;
+  endpoint_->connection_ = this;
+  hold(endpoint_->unacknowledged_ != 0 ? UINT64_MAX : 0);
+  context_.active_.push_back(this);
   VB_LOG(connect, "rank {} over {}, channel {}: ready", peer, context_.device.name, context_.channel);
 }
 
-bool Connection::try_open() {
-  if (depth_ != 0 || stage != Stage::ready || released_) return false;
-  open();
-  return true;
-}
-
-void Connection::fail(std::string reason) {
-  // If this is a second rail, the first may have no connection to the peer, because the peer may have
-  // connected to this rail alone.
-  VerbsContext& owner = context_.first_rail_ != nullptr ? *context_.first_rail_ : context_;
-  if (Connection* first = owner.find(peer)) owner.report_failure(*first, std::move(reason));
-  close();
+void Connection::resume_after_datagrams() {
+  if (phase_ == Phase::open) hold(0);
 }
 
 // The request was not posted, so its slot is free again.
@@ -151,44 +173,111 @@ void Connection::post_refused(int error) {
     --context_.unsignaled_buffers_;
   }
   context_.add_.send_flags = context_.swap_.send_flags = IBV_SEND_SIGNALED;
-  fail(fmt::format(
+  endpoint_->fail(fmt::format(
       "the connection to rank {} over {} is broken: ibv_post_send: {}; see the kernel's log on both hosts",
       peer, context_.device.name, errno_text(error)));
 }
 
+void Connection::fail_after_error(std::size_t size) {
+  endpoint_->fail(fmt::format("the connection to rank {} over {} is broken: {} (vendor code {:#x}); {}{}",
+                              peer, context_.device.name, ibv_wc_status_str(first_error_.status),
+                              first_error_.vendor_err, advice(first_error_.status),
+                              first_error_.status == IBV_WC_RETRY_EXC_ERR ? mtu_advice(size) : ""));
+}
+
 Status Connection::status_after_error(const ibv_wc& completion, const Slot& request) {
   if (first_error_.status == IBV_WC_SUCCESS) first_error_ = completion;
-  if (!usable()) return Status::failed;
+  if (phase_ == Phase::released) return Status::failed;
   // A peer may finish once it has what it needs, and is then not there to repeat a lost acknowledgement.
   const bool departed =
       context_.connector_.closing && first_error_.status == IBV_WC_RETRY_EXC_ERR && completed_ >= reads_end_;
   if (request.dispensable || departed) return Status::ok;
-  fail(fmt::format("the connection to rank {} over {} is broken: {} (vendor code {:#x}); {}", peer,
-                   context_.device.name, ibv_wc_status_str(first_error_.status), first_error_.vendor_err,
-                   advice(first_error_.status)));
+  // A slot does not keep the length of a message or a transfer, so one that was not inline counts as long.
+  const bool is_short =
+      request.result != nullptr || (request.buffer == nullptr && request.completion == nullptr);
+  fail_after_error(is_short ? request.size : max_payload);
   return Status::failed;
+}
+
+void Connection::leave_endpoint() {
+  if (endpoint_->connection_ == this) endpoint_->connection_ = &context_.placeholder();
+  if (phase_ == Phase::unopened) context_.active_.push_back(this);
+  phase_ = Phase::released;
+  receives_ = false;
+  closing = true;
+  depth_ = 0;
+  update_limits();
+  context_.unsignaled_allowance_ += posted_ - signaled_end_;
+  context_.unsignaled_buffers_ -= std::exchange(unsignaled_buffers_, 0);
+  signaled_end_ = posted_;
 }
 
 // In the error state the adapter flushes every request with a completion. The queue pair may be destroyed
 // only after IBV_EVENT_QP_LAST_WQE_REACHED, or the shared receive queue would lose the buffers that it has
 // taken.
 void Connection::release() {
-  if (std::exchange(released_, true)) return;
+  if (phase_ == Phase::released) return;
   VB_LOG(connect, "rank {} over {}, channel {}: closing", peer, context_.device.name, context_.channel);
-  held_until_ = UINT64_MAX;
-  update_limits();
-  context_.unsignaled_allowance_ += posted_ - signaled_end_;
-  context_.unsignaled_buffers_ -= std::exchange(unsignaled_buffers_, 0);
-  signaled_end_ = posted_;
-  context_.connector_.abandon(*this);
-  if (context_.second_rail_ != nullptr) {
-    if (Connection* second = context_.second_rail_->find(peer)) second->close();
-  }
-  if (!qp_) return;
+  leave_endpoint();
   ibv_qp_attr to{.qp_state = IBV_QPS_ERR};
   if (ibv_modify_qp(qp_.get(), &to, IBV_QP_STATE) != 0) last_wqe_reached = true;  // No event will come.
-  context_.closing_.push_back(this);
   context_.announce_deferred();
+}
+
+// Returns true if both ends have closed, and nothing of this queue pair is left in any queue.
+bool Connection::close_in_order(Clock::time_point now) {
+  if (phase_ == Phase::open) {
+    closing_since_ = probed_at_ = now;
+    if (posted_ == unused_at_ && now < kept_until_) return false;
+    VB_LOG(connect, "rank {} over {}, channel {}: closing in order, at the wish of {}", peer,
+           context_.device.name, context_.channel, close_received_ ? "that rank" : "this one");
+    phase_ = Phase::quiescing;
+    hold(UINT64_MAX);
+  }
+  // Only the last acknowledgement may be lost without harm, since the peer is free to go once it has sent
+  // that.
+  const bool broken = first_error_.status != IBV_WC_SUCCESS;
+  if (phase_ == Phase::close_sent && close_received_) {
+    if (completed_ == posted_ && !broken) return true;
+    if (broken || peer_gone) release();
+  } else if (broken) {
+    context_.connector_.closing ? endpoint_->close() : fail_after_error(0);
+  } else if (!has_room_for_control()) {
+    return false;
+  } else if (phase_ == Phase::close_sent) {
+    // A peer that dies now would otherwise keep this queue pair for ever.
+    if (completed_ == posted_ && now - probed_at_ >= probe_interval) probed_at_ = now, post_empty_write();
+  } else if (unflushed_) {
+    if (has_buffer()) post_last_flush();
+  } else if (signaled_end_ < posted_) {
+    post_empty_write();
+  } else if (completed_ == posted_) {
+    phase_ = Phase::close_sent;
+    ++endpoint_->closes_sent_;
+    post_control(Control::close, 0, IBV_SEND_SIGNALED | IBV_SEND_SOLICITED);
+  }
+  return false;
+}
+
+bool Connection::advance_close(Clock::time_point now, std::uint32_t polled) {
+  if (!closing) return false;
+  if (phase_ != Phase::released) {
+    if (!close_in_order(now)) {
+      // Its completions wake nobody, and the application may be computing.
+      context_.poll_at(now + std::clamp<Clock::duration>((now - closing_since_) / 4,
+                                                         std::chrono::microseconds(500), probe_interval));
+      return false;
+    }
+    leave_endpoint();
+  } else if (!left_to_poll_ || *left_to_poll_ > polled) {
+    if (!last_wqe_reached) return false;
+    left_to_poll_ = left_to_poll_ ? *left_to_poll_ - polled : context_.cq_->cqe;
+    context_.announce_deferred();
+    return false;
+  }
+  fail_unfinished();
+  context_.spare_credits_ += window_ - QueueSizes::least_credits;
+  return true;
 }
 
 }  // namespace vb::netmod::verbs

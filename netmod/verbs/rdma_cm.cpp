@@ -2,7 +2,7 @@
 //
 // The CM's REQ, REP and RTU messages carry the three stages. The CM cannot merge two requests that cross, so
 // only the lower rank of a pair makes a real one. The higher rank's request merely asks for that, and is
-// rejected.
+// rejected. A REJ also stands for Stage::busy, and a DREQ for Stage::gone.
 #include "netmod/verbs/rdma_cm.hpp"
 
 #include <ifaddrs.h>
@@ -17,13 +17,16 @@ constexpr int backlog = 1024;
 
 // The fields of a Handshake that librdmacm does not carry itself.
 struct PrivateData {
-  std::uint64_t secret, own_secret;
-  Remote scratch;
+  std::uint64_t secret, own_secret, scratch_address;
+  std::uint32_t scratch_key;
   Peer from;
-  std::uint32_t channel, credits, version, ip;
-  std::uint16_t port, reads;
+  std::uint32_t serial, index, ip;
+  std::uint16_t port, version, channel, reads;
+  std::uint32_t insists;
 };
 static_assert(sizeof(PrivateData) == 56, "the most that a request carries");
+// The reason in a REJ if the peer's program, and not its kernel, has refused.
+constexpr int consumer_reject = 28;
 
 class RdmaCm final : public ConnectionManager {
  public:
@@ -41,12 +44,19 @@ class RdmaCm final : public ConnectionManager {
   int descriptor() const override { return events_->fd; }
 
   int send(Peer peer, const Address& to, const Handshake& handshake) override {
+    if (handshake.stage == Stage::busy) return 0;  // `receive` rejects the request.
+    if (handshake.stage == Stage::gone) {
+      connections_.erase({peer, handshake.channel});
+      return 0;
+    }
     CmConnection& connection = connections_[{peer, handshake.channel}];
     connection.peer = peer;
+    connection.to = to;
     connection.handshake = handshake;
     if (handshake.stage == Stage::created) return connection.id ? 0 : resolve_address(connection, to);
     if (handshake.stage == Stage::ready) return rdma_establish(connection.id.get()) == 0 ? 0 : errno;
-    if (!unanswered_) return 0;  // The kernel repeats a reply.
+    if (!unanswered_ || unanswered_from_ != std::pair(peer, handshake.channel))
+      return 0;  // The kernel repeats a reply.
     connection.id = std::move(unanswered_);
     connection.id->context = &connection;
     return send_private_data(rdma_accept, connection, handshake.qp_info.qpn);
@@ -70,6 +80,7 @@ class RdmaCm final : public ConnectionManager {
   struct CmConnection {
     RdmaCmOwned<rdma_cm_id> id;
     Peer peer;
+    Address to;
     Handshake handshake;  // The last from this end.
     int error = 0;
   };
@@ -92,44 +103,62 @@ class RdmaCm final : public ConnectionManager {
 
   static int send_private_data(int (*action)(rdma_cm_id*, rdma_conn_param*), CmConnection& connection,
                                std::uint32_t qpn) {
-    const auto& [secret, version, stage, from, channel, qp_info] = connection.handshake;
-    const Address& own = qp_info.address;
-    const PrivateData private_data{secret,
+    const Handshake& handshake = connection.handshake;
+    const Address& own = handshake.address;
+    const QpInfo& qp_info = handshake.qp_info;
+    const PrivateData private_data{handshake.secret,
                                    own.secret,
-                                   qp_info.scratch,
-                                   from,
-                                   channel,
-                                   qp_info.credits,
-                                   version,
+                                   qp_info.scratch.address,
+                                   static_cast<std::uint32_t>(qp_info.scratch.key),
+                                   handshake.from,
+                                   qp_info.serial,
+                                   qp_info.index,
                                    own.ip,
                                    static_cast<std::uint16_t>(own.port),
-                                   own.location.reads};
+                                   handshake.version,
+                                   static_cast<std::uint16_t>(handshake.channel),
+                                   own.location.reads,
+                                   handshake.insists};
     rdma_conn_param parameters{
         .private_data = &private_data, .private_data_len = sizeof private_data, .srq = 1, .qp_num = qpn};
     return action(connection.id.get(), &parameters) == 0 ? 0 : errno;
   }
 
-  std::optional<Delivery> deliver(const rdma_cm_event& event, const PrivateData& private_data,
-                                  Stage stage) const {
+  std::optional<Delivery> deliver(const rdma_cm_event& event, const PrivateData& private_data, Stage stage,
+                                  std::uint32_t own_serial = 0) const {
     ibv_qp_attr receiving{.qp_state = IBV_QPS_RTR}, sending{.qp_state = IBV_QPS_RTS};
     int fields = 0;
     if (rdma_init_qp_attr(event.id, &receiving, &fields) != 0 ||
         rdma_init_qp_attr(event.id, &sending, &fields) != 0)
       return std::nullopt;
-    Address address{device_.location, private_data.own_secret, 0, 0, private_data.ip, private_data.port};
+    Address address{device_.location, private_data.own_secret, 0, {}, private_data.ip, private_data.port};
     address.location.reads = static_cast<std::uint8_t>(private_data.reads);
-    return Delivery{{private_data.secret,
-                     private_data.version,
-                     stage,
-                     private_data.from,
-                     private_data.channel,
-                     {address, private_data.scratch, receiving.dest_qp_num, private_data.credits}},
-                    Path{receiving.ah_attr, receiving.path_mtu, sending.sq_psn, receiving.rq_psn}};
+    const QpInfo qp_info{{private_data.scratch_address, private_data.scratch_key},
+                         receiving.dest_qp_num,
+                         0,
+                         private_data.serial,
+                         private_data.index};
+    return Delivery{
+        {private_data.secret, private_data.version, static_cast<std::uint16_t>(private_data.insists), stage,
+         private_data.from, private_data.channel, address, qp_info, own_serial},
+        Path{receiving.ah_attr, receiving.path_mtu, sending.sq_psn, receiving.rq_psn}};
+  }
+
+  // What the peer would have answered to this end's last handshake.
+  static Delivery answer_to(const CmConnection& connection, Stage stage) {
+    Handshake answer = connection.handshake;
+    answer.secret = answer.address.secret;
+    answer.stage = stage;
+    answer.from = connection.peer;
+    answer.address = connection.to;
+    answer.qp_info.serial = std::exchange(answer.peer_serial, answer.qp_info.serial);
+    return {answer};
   }
 
   std::optional<Delivery> handle(const rdma_cm_event& event, const PrivateData& private_data) {
     if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
       unanswered_.reset(event.id);
+      unanswered_from_ = {private_data.from, private_data.channel};
       return deliver(event, private_data, Stage::created);
     }
     auto* connection = static_cast<CmConnection*>(event.id->context);
@@ -147,17 +176,18 @@ class RdmaCm final : public ConnectionManager {
                                       (connection->peer < connection->handshake.from ? 0x800000 : 0));
         break;
       case RDMA_CM_EVENT_CONNECT_RESPONSE:
-        return deliver(event, private_data, Stage::connected);
-      case RDMA_CM_EVENT_ESTABLISHED: {
-        Handshake done = connection->handshake;
-        done.secret = done.qp_info.address.secret;
-        done.stage = Stage::ready;
-        done.from = connection->peer;
-        return Delivery{done};
+        return deliver(event, private_data, Stage::connected, connection->handshake.qp_info.serial);
+      case RDMA_CM_EVENT_ESTABLISHED:
+        return answer_to(*connection, Stage::ready);
+      case RDMA_CM_EVENT_DISCONNECTED:
+        return answer_to(*connection, Stage::gone);
+      case RDMA_CM_EVENT_REJECTED: {
+        // If this end has sent a reply, the peer has given the connection up.
+        const bool replied = connection->handshake.stage != Stage::created;
+        const Delivery answer = answer_to(*connection, replied ? Stage::gone : Stage::busy);
+        *connection = {.error = ECONNREFUSED};
+        return replied || event.status == consumer_reject ? std::optional(answer) : std::nullopt;
       }
-      case RDMA_CM_EVENT_REJECTED:
-        error = ECONNREFUSED;
-        break;
       case RDMA_CM_EVENT_ADDR_ERROR:
       case RDMA_CM_EVENT_ROUTE_ERROR:
       case RDMA_CM_EVENT_CONNECT_ERROR:
@@ -175,6 +205,7 @@ class RdmaCm final : public ConnectionManager {
   RdmaCmOwned<rdma_event_channel> events_;
   RdmaCmOwned<rdma_cm_id> listener_;
   RdmaCmOwned<rdma_cm_id> unanswered_;  // The request that was delivered last.
+  std::pair<Peer, std::uint32_t> unanswered_from_;
   std::map<std::pair<Peer, std::uint32_t>, CmConnection> connections_;  // By peer and channel.
 };
 

@@ -1,35 +1,27 @@
-// The process's datagram queue pair. It carries handshakes, and may lose, repeat or reorder them.
+// Handshakes in datagrams, over one UD queue pair for each process and rail.
 #pragma once
 
+#include "netmod/verbs/address_handles.hpp"
 #include "netmod/verbs/connection_manager.hpp"
+#include "netmod/verbs/ud_queue_pair.hpp"
 
 namespace vb::netmod::verbs {
 
 class UdCm final : public ConnectionManager {
  public:
-  explicit UdCm(const Device& device);
+  static constexpr UdQueuePair::Sizes sizes{.sends = 32, .receives = 128, .datagram = sizeof(Handshake)};
+  UdCm(const Device& device, AddressHandles& handles);
 
-  void fill_address(Address& address) const override { address.qpn = qp_->qp_num; }
+  void fill_address(Address& address) const override { address.qpn = qp_.qpn(); }
   int send(Peer peer, const Address& to, const Handshake& handshake) override;
   std::optional<Delivery> receive() override;
   int descriptor() const override { return events_->fd; }
 
  private:
-  static constexpr std::uint32_t sends = 32, receives = 224;
-  struct CmPacket {
-    ibv_grh route;  // Room for it comes first in every received datagram.
-    Handshake handshake;
-  };
-  CmPacket& packet(std::size_t index) const { return reinterpret_cast<CmPacket*>(arena_.data())[index]; }
-  void post_receive(std::uint64_t index);
-
-  const Device& device_;
-  RegisteredArena arena_;
-  std::array<Owned<ibv_ah>, sends> paths_;  // Each lives until its send has completed.
-  std::uint64_t posted_ = 0, completed_ = 0;
+  AddressHandles& handles_;
   Owned<ibv_comp_channel> events_;
-  Owned<ibv_cq> sent_, received_;
-  Owned<ibv_qp> qp_;
+  Owned<ibv_cq> received_;
+  UdQueuePair qp_;
 };
 
 }  // namespace vb::netmod::verbs

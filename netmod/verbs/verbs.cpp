@@ -25,6 +25,19 @@ IntegerSetting send_buffers{Category::verbs,
 IntegerSetting queue_depth{
     Category::verbs, "verbs_queue_depth", 128, {2, 4096}, "Work requests in flight to one peer."};
 
+IntegerSetting max_connections{
+    Category::verbs,
+    "verbs_max_connections",
+    0,
+    {0, 65000},
+    "The most RC queue pairs that a process holds, over all channels and rails, besides its loopback. It is "
+    "at "
+    "least 2. 0 takes half of the process's share of the adapter's, or what fits in memory if that is less."};
+
+// A process should hold at most 32 MiB. This much of that is for its peers and its connections.
+constexpr std::size_t memory_for_peers = 18 << 20, bytes_per_peer = 136;
+constexpr std::size_t fewest_default_connections = 32;
+
 // Further channels make each one's queues smaller, so that together they take the memory of this many.
 constexpr unsigned full_size_channels = 2;
 // The service channel has this many times fewer buffers than the others.
@@ -33,7 +46,7 @@ constexpr std::uint32_t enough_receives = 32;  // With fewer, a stream of messag
 
 QueueSizes divided(QueueSizes sizes, std::uint32_t divisor) {
   return {std::max(sizes.receives / divisor, QueueSizes::fewest_receives),
-          std::max(sizes.sends / divisor, QueueSizes::fewest_sends), sizes.depth};
+          std::max(sizes.sends / divisor, QueueSizes::fewest_sends), sizes.depth, sizes.connections};
 }
 
 bool can_shrink(QueueSizes sizes) { return divided(sizes, 2).bytes() < sizes.bytes(); }
@@ -45,11 +58,38 @@ bool can_shrink(QueueSizes sizes) { return divided(sizes, 2).bytes() < sizes.byt
 
 // An address has a part for each adapter.
 Job job_on_rail(Job job, bool second) {
-  job.address_of = [whole = job.address_of, second](Peer peer) {
+  if (!second) return job;
+  job.address_of = [whole = job.address_of](Peer peer) {
     const std::string address = whole(peer);
-    return address.substr(std::min(second ? sizeof(Address) : 0, address.size()), sizeof(Address));
+    return address.substr(Connector::published_size(address));
   };
   return job;
+}
+
+std::uint32_t connection_bound(const Job& job, const Device& device) {
+  if (max_connections.get() == 1) {
+    throw_setup_error(
+        "{} is 1, but a process needs one queue pair to call and one to answer; set it to 2 or more",
+        max_connections.variable());
+  }
+  // An mlx5 send slot takes 256 bytes, and its driver makes twice as many as were asked for.
+  const std::size_t bytes_per_connection =
+      queue_depth.size() * (512 + 40) + QueueSizes::receives_per_connection * QueueSizes::buffer_bytes;
+  const std::size_t memory = memory_for_peers - std::min(memory_for_peers, job.size * bytes_per_peer);
+  std::size_t bound =
+      std::min({std::max(memory / bytes_per_connection, fewest_default_connections),
+                memlock_limit() / 4 / bytes_per_connection,
+                device.attributes.max_qp / 2 / std::max<std::size_t>(job.neighbours.size(), 1)});
+  if (max_connections.get() != 0) bound = max_connections.size();
+  // The connections' receive buffers may take half of a shared receive queue, and a quarter of a completion
+  // queue.
+  for (const Device* rail = &device; rail != nullptr; rail = rail->second_rail.get()) {
+    const std::size_t receives = std::min(rail->attributes.max_srq_wr / 2, rail->attributes.max_cqe / 4);
+    bound = std::min(bound, receives / QueueSizes::receives_per_connection - 1);
+  }
+  bound = std::max<std::size_t>(bound, ConnectionPool::least_bound);
+  VB_LOG(device, "this process holds at most {} connections", bound);
+  return bound;
 }
 
 struct StripedRegion : MemoryRegion {
@@ -58,24 +98,25 @@ struct StripedRegion : MemoryRegion {
 
 class Verbs final : public Netmod {
  public:
-  Verbs(const Job& job, const std::shared_ptr<const Device>& device, bool is_second_rail = false)
-      : job_(job_on_rail(job, is_second_rail)),
+  // A second rail is given the first one's pool.
+  Verbs(const Job& job, const std::shared_ptr<const Device>& device,
+        std::shared_ptr<ConnectionPool> pool = {})
+      : job_(job_on_rail(job, pool != nullptr)),
         device_(device),
+        pool_(pool ? pool : std::make_shared<ConnectionPool>(connection_bound(job, *device))),
         registrar_(device),
         cache_(registrar_),
-        connector_(*device, cache_, job_, is_second_rail) {
-    if (device->second_rail) {
-      second_rail_ = std::make_unique<Verbs>(job, device->second_rail, true);
-      both_ = any_of({connector_.descriptor(), second_rail_->service_descriptor()});
-    }
+        connector_(*device, cache_, job_, *pool_, pool != nullptr) {
+    const bool is_second_rail = pool != nullptr;
     const ibv_device_attr& most = device->attributes;
     const unsigned users = std::max(job_.channels, 2U) - 1;
-    sizes_ = divided({std::min<std::uint32_t>({static_cast<std::uint32_t>(receive_buffers.get()),
-                                               static_cast<std::uint32_t>(most.max_srq_wr),
-                                               static_cast<std::uint32_t>(most.max_cqe / 2)}),
-                      static_cast<std::uint32_t>(send_buffers.get()),
-                      std::min<std::uint32_t>(queue_depth.size(), most.max_qp_wr)},
-                     (users + full_size_channels - 1) / full_size_channels);
+    sizes_ = divided(
+        {std::min<std::uint32_t>({static_cast<std::uint32_t>(receive_buffers.get()),
+                                  static_cast<std::uint32_t>(most.max_srq_wr / 2),
+                                  static_cast<std::uint32_t>(most.max_cqe / 4)}),
+         static_cast<std::uint32_t>(send_buffers.get()),
+         std::min<std::uint32_t>(queue_depth.size(), most.max_qp_wr), std::min(pool_->bound() + 1, job.size)},
+        (users + full_size_channels - 1) / full_size_channels);
     if (is_second_rail) sizes_ = divided(sizes_, UINT32_MAX);  // It carries no messages.
     // Half of the locked memory is left for queue pairs and the application's buffers.
     const QueueSizes asked = sizes_;
@@ -87,6 +128,8 @@ class Verbs final : public Netmod {
     VB_LOG(device, "{}: each channel gets {} receive and {} send buffers, under a memlock limit of {}",
            device_->name, sizes_.receives, sizes_.sends,
            memlock_limit() == RLIM_INFINITY ? "none" : std::to_string(memlock_limit()));
+    if (device->second_rail)
+      add_second_rail(job, users * sizes_.bytes() + divided(sizes_, service_share).bytes());
   }
 
   std::string_view name() const override { return "verbs"; }
@@ -98,8 +141,7 @@ class Verbs final : public Netmod {
   }
   const Capabilities& capabilities() const override { return device_->capabilities; }
   std::string address() const override {
-    return std::string(reinterpret_cast<const char*>(&connector_.address()), sizeof(Address)) +
-           (second_rail_ ? second_rail_->address() : "");
+    return connector_.published_address() + (second_rail_ ? second_rail_->address() : "");
   }
   std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) override {
     Context* other_rail =
@@ -134,12 +176,25 @@ class Verbs final : public Netmod {
     connector_.serve();
     if (second_rail_) second_rail_->serve();
   }
-  void expect_departures() override { connector_.closing = true; }
+  void expect_departures() override {
+    connector_.closing = true;
+    if (second_rail_) second_rail_->expect_departures();
+  }
   std::unique_ptr<Multicast> join_multicast(std::uint64_t choice) override {
     return join_group(*device_, choice);
   }
 
  private:
+  // A rail that the user has not asked for must not take the locked memory that the first one needs.
+  void add_second_rail(const Job& job, std::size_t first_rail_bytes) {
+    const std::size_t bytes = job.channels * divided(sizes_, UINT32_MAX).bytes();
+    if (!Device::named() && first_rail_bytes + bytes > memlock_limit() / 4 * 3) {
+      VB_LOG(device, "{} is not used as a second rail; {}", device_->second_rail->name, memlock_remedy());
+      return;
+    }
+    second_rail_ = std::make_unique<Verbs>(job, device_->second_rail, pool_);
+    both_ = any_of({connector_.descriptor(), second_rail_->service_descriptor()});
+  }
   void warn_of_small_queues() {
     if (std::exchange(warned_, true)) return;
     warn("{} gets smaller queues, which is slower; {}", device_->name, memlock_remedy());
@@ -147,6 +202,7 @@ class Verbs final : public Netmod {
 
   const Job job_;
   std::shared_ptr<const Device> device_;
+  std::shared_ptr<ConnectionPool> pool_;
   VerbsRegistrar registrar_;
   memory::RegistrationCache cache_;
   Connector connector_;
@@ -164,10 +220,6 @@ std::unique_ptr<Netmod> open_verbs(Job job, bool need, std::string& why_not) {
   const auto device = need || verbs::Device::named() ? verbs::Device::open(why_not) : nullptr;
   if (!need) why_not = "the job does not need it";
   if (!need || !device) return nullptr;
-  if (job.size > verbs::Immediate::most_peers) {
-    throw_setup_error("the job has {} ranks, and verbs can join at most {}", job.size,
-                      verbs::Immediate::most_peers);
-  }
   try {
     return std::make_unique<verbs::Verbs>(job, device);
   } catch (const std::system_error& error) {

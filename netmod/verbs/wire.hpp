@@ -6,66 +6,108 @@
 
 namespace vb::netmod::verbs {
 
-// Published through the launcher.
+// The UD queue pair of one channel, for messages. It is all zeros if the channel has none.
+struct UdAddress {
+  std::uint32_t qpn : 24;
+  std::uint32_t mtu : 8;  // An ibv_mtu: the size of its receive buffers.
+};
+
+// Where one channel of a process is reached, on one rail.
 struct Address {
   Location location;
-  std::uint64_t secret;  // Random, and known only to the job. A handshake must carry its receiver's.
-  std::uint32_t qpn;     // Of the datagram queue pair.
-  std::uint32_t psn;     // The first packet sequence number on each of its connections.
-  // With librdmacm, where it listens, in network order. `qpn` and `psn` are then unused.
+  std::uint64_t secret;  // Random, and known only to the job. A datagram must carry its receiver's.
+  std::uint32_t qpn;     // Of the queue pair for handshakes.
+  UdAddress ud;
+  // With librdmacm, where it listens, in network order. `qpn` and `ud` are then unused.
   std::uint32_t ip, port;
 };
 
+// Whether the adapter would take these numbers.
+inline bool is_valid(const Address& address) {
+  const Location& location = address.location;
+  return address.qpn >> 24 == 0 && address.ud.mtu <= IBV_MTU_4096 && location.mtu >= IBV_MTU_256 &&
+         location.mtu <= IBV_MTU_4096 && location.reads > 0;
+}
+
 // What one end of a connection must know of the other.
 struct QpInfo {
-  Address address;
   Remote scratch;  // A word that the peer reads in order to flush its writes.
   std::uint32_t qpn;
-  std::uint32_t credits;  // Messages that may be sent to it and not yet handled.
+  std::uint32_t psn;  // The first packet sequence number. It is random, since queue pair numbers are reused.
+  std::uint32_t serial;  // Never 0, and different for each queue pair that the process makes.
+  std::uint32_t index;   // Messages on the connection carry this, so that their receiver finds it.
 };
+
+inline bool is_valid(const QpInfo& qp_info) {
+  return (qp_info.qpn | qp_info.psn) >> 24 == 0 && qp_info.qpn > 1 && qp_info.serial != 0 &&
+         qp_info.index >> 16 == 0;
+}
 
 enum class Stage : std::uint32_t {
   created,    // The queue pair exists.
   connected,  // It can receive.
   ready,      // The peer's can receive too, so this end may send.
+  // The other two are only answers.
+  busy,  // There is no queue pair to spare. The sender may call back when it has one.
+  gone,  // The sender's queue pair of that serial number does not exist any more.
 };
 
-// Each end repeats a handshake with its stage until it is ready, and replies to every handshake of a peer
-// that is not yet ready.
+// Each end repeats a handshake with its stage until it is ready, and answers every handshake of a peer that
+// is not yet ready.
 struct Handshake {
-  static constexpr std::uint32_t current_version = 1;
+  static constexpr std::uint16_t current_version = 2;
   std::uint64_t secret;
-  std::uint32_t version;
+  std::uint16_t version;
+  // Whether the sender will repeat the request until it is granted. Otherwise it gives up at the first
+  // `busy`.
+  std::uint16_t insists;
   Stage stage;
   Peer from;
   std::uint32_t channel;
+  Address address;
   QpInfo qp_info;
+  std::uint64_t peer_serial;  // Of the receiver's queue pair, or 0 if the sender does not know that.
 };
-static_assert(sizeof(Handshake) == 96, "no padding may leak, and the smallest MTU must hold it");
+static_assert(sizeof(Handshake) == 112, "no padding may leak, and the smallest MTU must hold it");
 
-// Whether the adapter would take these numbers.
-inline bool is_valid(const QpInfo& qp_info) {
-  const auto& [location, secret, qpn, psn, ip, port] = qp_info.address;
-  return (qp_info.qpn | qpn | psn) >> 24 == 0 && qp_info.qpn > 1 && qp_info.credits > 0 &&
-         qp_info.credits <= 127 && location.mtu >= IBV_MTU_256 && location.mtu <= IBV_MTU_4096 &&
-         location.reads > 0;
-}
-
-// A message is a Header and a payload, with this as its immediate data. An empty one only returns credits.
+// A message on a connection is a Header and a payload, with this as its immediate data.
 struct Immediate {
-  static constexpr unsigned type_bits = 5, credit_bits = 7, sender_shift = type_bits + credit_bits;
+  static constexpr unsigned type_bits = 5, credit_bits = 7, index_shift = 16;
   static constexpr std::uint32_t most_credits = (1U << credit_bits) - 1;
-  static constexpr std::uint32_t most_peers = 1U << (32 - sender_shift);
+  static constexpr std::uint32_t last_credit = 1U << (type_bits + credit_bits);  // The sender has no more.
   static_assert(message_types <= 1U << type_bits);
 
-  static Immediate of(Peer sender, std::uint32_t credits, MessageType type) {
-    return {sender << sender_shift | credits << type_bits | type};
+  static Immediate of(std::uint32_t index, std::uint32_t credits, MessageType type) {
+    return {index << index_shift | credits << type_bits | type};
   }
   MessageType type() const { return bits & ((1U << type_bits) - 1); }
   std::uint32_t credits() const { return bits >> type_bits & most_credits; }
-  Peer sender() const { return bits >> sender_shift; }
+  std::uint32_t index() const { return bits >> index_shift; }
 
   std::uint32_t bits;
 };
+
+// The types of the empty messages, which the netmod sends for itself. credits.cpp has the first three.
+enum class Control : MessageType {
+  grant,   // Here are so many credits.
+  recall,  // Give up so many credits, if you have them.
+  refund,  // So many credits are given up. This message spends one more.
+  close,   // Everything that the sender has posted is complete, and it will post no more data.
+};
+
+// Begins each datagram of ud_transport.hpp. A Header and a payload follow, unless it only acknowledges.
+struct DatagramHeader {
+  std::uint64_t secret;
+  Location location;  // This and the next three fields let the receiver answer without asking the launcher.
+  std::uint64_t own_secret;
+  std::uint32_t qpn;
+  UdAddress ud;
+  Peer from;
+  std::uint32_t sequence;
+  std::uint32_t ack;     // The sequence number that the sender expects next.
+  std::uint16_t closes;  // How many Control::close messages it has sent to this receiver.
+  std::uint16_t type;
+};
+static_assert(sizeof(DatagramHeader) == 64, "no padding may leak, and the payload must be aligned");
 
 }  // namespace vb::netmod::verbs

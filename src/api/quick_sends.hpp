@@ -1,4 +1,4 @@
-// Short sends of a named type, from a program that has no threads in MPI.
+// Short sends of a named type, on a channel whose lock is free.
 #pragma once
 
 #include "api/checks.hpp"
@@ -10,9 +10,11 @@ template <class Int>
 [[gnu::always_inline]] inline bool standard_send(const void* address, Int count, MPI_Datatype datatype,
                                                  int dest, int tag, MPI_Comm handle) {
   const std::size_t size = plain_bytes(count, datatype);
-  if (threaded() || size - 1 >= INT32_MAX || !is_memory(address) || tag < 0) return false;
+  if (size - 1 >= INT32_MAX || !is_memory(address) || tag < 0) return false;
   const auto* comm = find<comm::Comm>(reinterpret_cast<std::uintptr_t>(handle));
   if (comm == nullptr || !is_peer(dest, *comm)) return false;
+  const std::unique_lock guard(comm->channel->lock, std::try_to_lock);
+  if (!guard) return false;
   runtime::VirtualConnection* vc = comm->channel->known_vc((*comm->peers)[dest]);
   return vc != nullptr &&
          protocol::send_now(*vc, {comm->context, comm->rank, tag}, dtype::Buffer::raw(address, size));

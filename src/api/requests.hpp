@@ -18,7 +18,7 @@ inline AnyHandle issue(pt2pt::Request& request) { return {request.handle()}; }
   if (request.status.error != MPI_SUCCESS) [[unlikely]]
     throw_failure(request);
   if (!request.pooled) return request.retire();
-  const Guard guard(request.channel->lock);
+  const Guard guard = request.channel->guard();
   static_cast<pt2pt::TransferRequest&>(request).recycle();
 }
 

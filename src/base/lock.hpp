@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 
 #include "base/assert.hpp"
 
@@ -43,13 +44,22 @@ class SpinLock {
   }
   void unlock() {
     VB_ASSERT(held_by_this_thread());
-    set_held_by_this_thread(false);
-    held_.store(false, std::memory_order_release);
+    clear();
   }
   // Only for VB_ASSERT: a release build does not record the holder.
   bool held_by_this_thread() const;
 
  private:
+  friend class BiasedLock;
+  bool held() const { return held_.load(std::memory_order_acquire); }
+  void set() {
+    held_.store(true, std::memory_order_relaxed);
+    set_held_by_this_thread(true);
+  }
+  void clear() {
+    set_held_by_this_thread(false);
+    held_.store(false, std::memory_order_release);
+  }
   [[gnu::noinline]] void contend() {
     for (unsigned tries = 0; !try_lock(); ++tries) {
       if (tries < 64) {
@@ -91,6 +101,7 @@ class [[nodiscard]] Guard {
   explicit Guard(SpinLock& lock, bool needed = threaded()) : lock_(needed ? &lock : nullptr) {
     if (needed) lock.lock();
   }
+  Guard(SpinLock& lock, std::adopt_lock_t /*held*/) : lock_(&lock) {}
   Guard(const Guard&) = delete;
   Guard& operator=(const Guard&) = delete;
   ~Guard() {

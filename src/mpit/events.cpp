@@ -4,6 +4,7 @@
 
 #include "runtime/hooks.hpp"
 #include "runtime/progress.hpp"
+#include "runtime/service.hpp"
 
 namespace vb::mpit {
 namespace {
@@ -29,7 +30,8 @@ constinit thread_local const CallbackFrame* innermost_frame = nullptr;
 constinit thread_local bool raising = false;  // Then this thread holds a channel's lock.
 
 MPI_T_cb_safety needed_while_raising() {
-  return threaded() ? MPI_T_CB_REQUIRE_THREAD_SAFE : MPI_T_CB_REQUIRE_MPI_RESTRICTED;
+  return threaded() || runtime::is_service_thread ? MPI_T_CB_REQUIRE_THREAD_SAFE
+                                                  : MPI_T_CB_REQUIRE_MPI_RESTRICTED;
 }
 
 void listen(const MessageEvent& probe, std::uint64_t context, MessageEvent::Data data) {

@@ -15,7 +15,7 @@ Request* start_send_slowly(comm::Comm& comm, const dtype::Buffer& data, int dest
 [[gnu::always_inline]] inline Request* start_send(comm::Comm& comm, const dtype::Buffer& data, int dest,
                                                   int tag, Mode mode) {
   if (dest == MPI_PROC_NULL) return nullptr;
-  const Guard guard(comm.channel->lock);
+  const Guard guard = comm.channel->guard();
   if (mode == Mode::standard && send_now(comm.vc(dest), {comm.context, comm.rank, tag}, data)) return nullptr;
   return start_send_slowly(comm, data, dest, tag, mode);
 }
@@ -23,7 +23,7 @@ Request* start_send_slowly(comm::Comm& comm, const dtype::Buffer& data, int dest
 [[gnu::always_inline]] inline Request& start_receive(comm::Comm& comm, const dtype::Buffer& data, int source,
                                                      int tag) {
   if (source == MPI_PROC_NULL) return null_peer_request();
-  const Guard guard(comm.channel->lock);
+  const Guard guard = comm.channel->guard();
   TransferRequest& transfer = TransferRequest::take(*comm.channel);
   transfer.owner = &comm;
   transfer.start_receive({comm.context, source, tag}, data);

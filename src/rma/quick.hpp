@@ -27,8 +27,10 @@ namespace vb::rma::quick {
                                             auto by_cpu) {
   if (!may_access(target, displacement, size)) return false;
   const netmod::Remote remote = remote_at(target, displacement);
-  if (size - 1 < target.route.max_unguarded_copy() && !threaded()) [[likely]]
-    return target.record_post(by_nic(remote));
+  if (size - 1 < target.route.max_unguarded_copy()) [[likely]] {
+    const std::unique_lock guard(target.channel.lock, std::try_to_lock);
+    return guard && target.record_post(by_nic(remote));
+  }
   if (size - 1 >= INT32_MAX || !target.route.maps_transfers()) return false;
   by_cpu(Buffer::raw(memory_at(remote.address), size));
   return true;
@@ -61,8 +63,10 @@ namespace vb::rma::quick {
 // With any size but 4 or 8 it does nothing.
 [[gnu::always_inline]] inline bool atomic(Target& target, Count displacement, unsigned size,
                                           const AccOp& acc_op, const void* operand, void* old, auto by_nic) {
-  if (size == 8 && static_cast<std::uint64_t>(displacement) < target.epoch.open_atomic_displacements() &&
-      !threaded()) [[likely]] {
+  if (size == 8 && static_cast<std::uint64_t>(displacement) < target.epoch.open_atomic_displacements())
+      [[likely]] {
+    const std::unique_lock guard(target.channel.lock, std::try_to_lock);
+    if (!guard) return false;
     const netmod::Remote word = remote_at(target, displacement);
     Ordering& ordering = target.ordering();
     if (ordering.accumulate_needs_fence(Atomics::any) || word.address % 8 != 0) return false;

@@ -22,7 +22,9 @@ Channel::Channel(unsigned index, std::uint32_t peers, netmod::Netmod& local, net
   on_failure = [](Receiver& self, const netmod::Failure& failure) noexcept {
     static_cast<Channel&>(self).handle(failure);
   };
+  if (threaded() || index == service_index) lock.remove_bias();
   if (remote != nullptr) add(*remote);
+  fabric_ = rdma_;
 }
 
 void Channel::add(netmod::Netmod& remote) {
@@ -64,7 +66,7 @@ VirtualConnection& Channel::open_vc(Peer peer) {
 
 netmod::Rdma* Channel::rdma(Peer peer) { return rdma_ != nullptr ? rdma_->endpoint(peer).rdma() : nullptr; }
 
-bool Channel::run_work() noexcept try {
+bool Channel::drain_backlogs() {
   bool progressed = false;
   // Draining one VC can stall another, which then joins the end of the list.
   for (VirtualConnection* vc = stalled_.front(); vc != nullptr;) {
@@ -75,6 +77,23 @@ bool Channel::run_work() noexcept try {
     drained.listed_ = false;
     stalled_.remove(drained);
   }
+  return progressed;
+}
+
+void Channel::poll_in_background() noexcept try {
+  lock.try_borrow([this] {
+    // The bound keeps an application that returns to MPI from waiting behind a stream of messages.
+    for (int round = 0; round < 16; ++round) {
+      const bool polled = poll_netmods();
+      if (!drain_backlogs() && !polled) break;
+    }
+  });
+} catch (...) {
+  abort_for_exception();
+}
+
+bool Channel::run_work() noexcept try {
+  bool progressed = drain_backlogs();
   // A condition may post an operation, so each waiter resumes before the next one's condition is evaluated.
   for (List<Waiter> asked = std::exchange(polled_, {}); Waiter* waiter = asked.pop_front();) {
     if (waiter->may_resume(*waiter)) {

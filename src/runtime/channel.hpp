@@ -9,8 +9,8 @@
 #include <set>
 #include <vector>
 
+#include "base/biased_lock.hpp"
 #include "base/list.hpp"
-#include "base/lock.hpp"
 #include "base/object.hpp"
 #include "base/sparse_table.hpp"
 #include "runtime/failure.hpp"
@@ -47,11 +47,15 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   // Adds a netmod before the channel is first used. It becomes the RDMA netmod, and so must reach every peer.
   void add(netmod::Netmod& remote);
 
-  bool needs_lock() const { return threaded() || index == service_index; }
-  Guard guard() { return Guard(lock, needs_lock()); }
+  [[gnu::always_inline]] Guard guard() { return lock.guard(); }
   // Peers from this number on belong to other jobs.
   std::uint32_t job_size() const { return peers_; }
-  void assert_guarded() const { VB_ASSERT(!needs_lock() || lock.held_by_this_thread()); }
+  void assert_guarded() const { VB_ASSERT(lock.held_by_this_thread()); }
+  // Whether a netmod needs a poll soon, even if the application is not waiting. From any thread.
+  bool wants_poll() const { return fabric_ != nullptr && fabric_->wants_poll(); }
+  // For the service thread: runs handlers, completions and queued sends, unless another thread holds the
+  // lock. It resumes no task, since a task may call the user's code.
+  void poll_in_background() noexcept;
 
   // The rest needs the guard.
 
@@ -114,7 +118,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   void disarm();
 
   const unsigned index;
-  SpinLock lock;
+  BiasedLock lock;  // Below MPI_THREAD_MULTIPLE it is biased to the application, except on channel 0.
   // Counts the polls by application threads, so that other threads can tell whether anybody is polling the
   // channel.
   std::atomic<std::uint32_t> visits{0};
@@ -132,6 +136,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   };
   netmod::Netmod& choose(Peer peer);
   VirtualConnection& open_vc(Peer peer);
+  bool drain_backlogs();
   bool run_work() noexcept;
   void handle(const netmod::Failure& failure) noexcept;
   // Applies the failure policy and schedules the clean-up. It is called again when a new transfer finds that
@@ -145,7 +150,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   List<VirtualConnection> stalled_;
   List<Waiter> runnable_, polled_;
   netmod::Netmod& local_netmod_;
-  netmod::Context* rdma_ = nullptr;
+  netmod::Context *rdma_ = nullptr, *fabric_ = nullptr;
   const std::uint32_t peers_;
   netmod::Netmod& (*route_)(Peer);
   std::vector<std::unique_ptr<VirtualConnection>> opened_;

@@ -25,7 +25,6 @@ bool poll_service_channel();
 
 // Polls `channel` unless another thread holds its lock.
 [[gnu::always_inline]] inline bool try_poll(Channel& channel) {
-  if (!channel.needs_lock()) return channel.poll();
   if (!channel.lock.try_lock()) return false;
   const bool progressed = channel.poll();
   channel.lock.unlock();

@@ -187,6 +187,9 @@ void acquire(bool threads) {
   const std::lock_guard lock(holders_mutex);
   if (threads) threads_enabled = true;
   start(threads);
+  if (threads) {
+    for (const auto& each : state->channels) each->lock.remove_bias();
+  }
   const std::lock_guard launcher_lock(state->directory.mutex);
   launcher->set_in_use(true);
   ++holders;

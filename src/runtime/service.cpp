@@ -17,12 +17,28 @@ using namespace std::chrono_literals;
 
 Counter wakeups{Category::runtime, "service_wakeups", "Times that the service thread woke."};
 
+Counter background_polls{Category::runtime, "service_background_polls",
+                         "Times that the service thread tried to poll a channel of the application's."};
+
 int wake_descriptor = -1;
 pthread_t service_thread;
 std::atomic<bool> stopping{false};
 std::atomic<bool> served_by_application{false};
 
+// Polls the application's channels whose netmods ask for it. Returns true if one still does.
+bool serve_application_channels() {
+  bool unserved = false;
+  for (unsigned index = 1; index <= channel_count(); ++index) {
+    if (!channel(index).wants_poll()) continue;
+    background_polls.add();
+    channel(index).poll_in_background();
+    unserved |= channel(index).wants_poll();
+  }
+  return unserved;
+}
+
 void serve(Channel& channel, netmod::Netmod* remote) {
+  is_service_thread = true;
   const int connections = remote != nullptr ? remote->service_descriptor() : -1;
   bool woken = false;
   auto last_progress = std::chrono::steady_clock::now();
@@ -51,6 +67,7 @@ void serve(Channel& channel, netmod::Netmod* remote) {
         limit = std::min<std::chrono::nanoseconds>((now - last_progress) / 4, 1ms);
       }
     }
+    if (serve_application_channels()) limit = std::min<std::chrono::nanoseconds>(limit.value_or(1ms), 200us);
     woken = false;
     for (const int readable : sleep_on(descriptors, limit)) {
       eventfd_t count = 0;
@@ -70,6 +87,9 @@ void serve(Channel& channel, netmod::Netmod* remote) {
 
 void start_service_thread(Channel& channel, netmod::Netmod* remote) {
   wake_descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  if (remote != nullptr && !BiasedLock::enable_borrowing()) {
+    for (unsigned index = 1; index <= channel_count(); ++index) runtime::channel(index).lock.remove_bias();
+  }
   service_thread = start_thread("verbena-service", [&channel, remote] { serve(channel, remote); });
 }
 

@@ -1,5 +1,6 @@
-verbena_test_program(runtime_test node_map_test.cpp ../base/base_test.cpp)
+verbena_test_program(runtime_test node_map_test.cpp ../base/base_test.cpp ../base/biased_lock_test.cpp)
 verbena_test(runtime PROGRAM runtime_test RANKS 1)
+verbena_test(runtime.lock PROGRAM runtime_test RANKS 1 FILTER BiasedLock.* LABELS threads)
 
 # A setting that cannot work stops the job with its cause.
 function(refusal name pattern)

@@ -1,6 +1,6 @@
 # The netmod by itself, with no MPI above it. Suites whose names start with Lab need its two devices.
-add_executable(verbs_netmod_test addressing_test.cpp connect_test.cpp registry_test.cpp transfer_test.cpp
-                                 watch_test.cpp)
+add_executable(verbs_netmod_test addressing_test.cpp connect_test.cpp pool_test.cpp registry_test.cpp
+                                 scale_test.cpp transfer_test.cpp watch_test.cpp)
 target_link_libraries(verbs_netmod_test PRIVATE verbena GTest::gtest_main)
 target_include_directories(verbs_netmod_test PRIVATE ..)
 target_compile_options(verbs_netmod_test PRIVATE -O0)
@@ -34,3 +34,15 @@ verbena_test_program(verbs_costs_test costs_test.cpp)
 verbena_test(verbs.costs PROGRAM verbs_costs_test RANKS 2 LAB)
 # Serial, because it reads the devices' packet counters.
 set_tests_properties(verbs.costs.2 PROPERTIES RUN_SERIAL ON)
+
+verbena_test_program(verbs_bound_test bound_test.cpp)
+foreach(bound 2 4)
+  set(bounded VERBENA_VERBS_MAX_CONNECTIONS=${bound} VERBENA_NETMOD=verbs VERBENA_OVERSUBSCRIBED=1)
+  verbena_test(verbs.bound${bound} PROGRAM verbs_bound_test RANKS 16 LAB FILTER Bound.* ENV ${bounded})
+  verbena_test(verbs.bound${bound}.lossy PROGRAM verbs_bound_test RANKS 16 LAB LOSSY FILTER Bound.* ENV ${bounded})
+endforeach()
+set(bounded VERBENA_VERBS_MAX_CONNECTIONS=2 VERBENA_NETMOD=verbs VERBENA_OVERSUBSCRIBED=1)
+verbena_test(verbs.bound2.rdmacm PROGRAM verbs_bound_test RANKS 5 LAB ENV ${bounded} VERBENA_VERBS_CONNECT=rdmacm)
+verbena_test(verbs.bound2.threads PROGRAM verbs_bound_test RANKS 5 LAB
+             ENV ${bounded} TEST_THREADS=1 TEST_ALL_DEVICES=1 VERBENA_VERBS_STRIPE_SIZE=16K)
+verbena_test(verbs.computing PROGRAM verbs_bound_test RANKS 5 LAB FILTER Computing.* ENV ${bounded})

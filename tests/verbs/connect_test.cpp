@@ -71,9 +71,9 @@ TEST_F(LabConnect, OnlyTheCallerAsksTheLauncher) {
   start(3);
   EXPECT_EQ(connections(), 0U);
   node(1).attentive = false;
-  send(0, 1, 1);
-  send(1, 0, 2);
-  receive(0, 1, 2);
+  send(0, 1, 1, 8192);
+  send(1, 0, 2, 8192);
+  receive(0, 1, 2, 8192);
   send(2, 2, 3);
   receive(2, 2, 3);
   EXPECT_EQ(look_ups, 1);
@@ -101,9 +101,13 @@ TEST_P(AnyMethod, CrossingCallsMakeOneConnection) {
   const auto each_pair = [](const auto& action) {
     for (Peer i = 0; i < 16; ++i) action(i / 4, i % 4);
   };
-  each_pair([&](Peer a, Peer b) { node(a).to(b), node(b).to(a); });
-  each_pair([&](Peer a, Peer b) { send(a, b, 4 * a + b); });
-  each_pair([&](Peer a, Peer b) { receive(b, a, 4 * a + b); });
+  each_pair([&](Peer a, Peer b) {
+    Data word(8);
+    // It cannot be posted yet, and so only asks for the connection.
+    EXPECT_EQ(node(a).to(b).rdma()->get_copy(word, {}, completion), Post::retry);
+  });
+  each_pair([&](Peer a, Peer b) { send(a, b, 4 * a + b, 8192); });
+  each_pair([&](Peer a, Peer b) { receive(b, a, 4 * a + b, 8192); });
   EXPECT_EQ(connections(), 16U);
 }
 
@@ -121,40 +125,43 @@ TEST_F(LabConnect, StrayDatagramsAreDropped) {
   const Tally connections("verbs_connections");
   std::string why_not;
   const auto device = verbs::Device::open(why_not);
-  verbs::UdCm stranger(*device);
+  verbs::AddressHandles handles(*device);
+  verbs::UdCm stranger(*device, handles);
   const auto to = load<verbs::Address>(addresses[1].data());
-  const verbs::Handshake good{to.secret,      verbs::Handshake::current_version, verbs::Stage::created, 0, 1,
-                              {to, {}, 17, 8}};
+  until([&] { return handles.handle(handles.port_of(to)) != nullptr; });
+  const verbs::Handshake good{
+      to.secret, verbs::Handshake::current_version, 1, verbs::Stage::created, 2, 1, to, {{}, 17, 8, 1, 0}};
   std::vector bad(10, good);
   bad[0].secret ^= 1;
   bad[1].version += 1;
-  bad[2].stage = verbs::Stage{3};
+  bad[2].stage = verbs::Stage{5};
   bad[3].from = 100000;
   bad[4].from = 1;
   bad[5].channel = 2;
-  bad[6].qp_info.address.location.mtu = 9;
+  bad[6].address.location.mtu = 9;
   bad[7].qp_info.qpn = 1 << 24;
-  bad[8].qp_info.credits = 0;
-  bad[9].qp_info.address.location.ethernet = 0;
+  bad[8].qp_info.serial = 0;
+  bad[9].address.location.ethernet = 0;
   for (const auto& each : bad) EXPECT_EQ(stranger.send(1, to, each), 0);
-  send(0, 1, 1);
-  receive(1, 0, 1);
+  reach(0, 1);
   EXPECT_EQ(connections(), 2U);
+  EXPECT_EQ(stranger.send(1, to, good), 0);
+  until([&] { return connections() == 3; });
 }
 
 TEST_F(LabConnect, ASleeperIsWokenByConnectionsMessagesAndCompletions) {
   start(2);
   const Exposed word(node(1), Data(8));
   const auto wakes = [](Context& sleeper, const std::function<void()>& cause) {
-    sleeper.disarm();
-    sleeper.arm();
-    EXPECT_FALSE(sleeper.poll());
-    EXPECT_FALSE(readable(sleeper.descriptor(), 0));
+    do {
+      sleeper.disarm();
+      sleeper.arm();
+    } while (sleeper.poll() || readable(sleeper.descriptor(), 100));
     cause();
     return readable(sleeper.descriptor(), 60000);
   };
-  EXPECT_TRUE(wakes(*node(0).context, [&] { node(0).to(1); }));
-  ASSERT_TRUE(readable(node(1).context->descriptor(), 60000));
+  EXPECT_TRUE(wakes(*node(0).context, [&] { EXPECT_EQ(node(0).to(1).reserve(8192), nullptr); }));
+  reach(0, 1);
   EXPECT_TRUE(wakes(*node(1).context, [&] { EXPECT_EQ(node(0).to(1).send(1, {}, nullptr, 0), Post::done); }));
   EXPECT_TRUE(wakes(*node(0).context, [&] {
     EXPECT_EQ(node(0).to(1).rdma()->fetch_add(word.at(0), 1, nullptr, completion), Post::posted);
@@ -165,13 +172,17 @@ TEST_F(LabConnect, ASleeperIsWokenByConnectionsMessagesAndCompletions) {
 TEST_F(LabConnect, HandshakesAreRepeated) {
   start(2);
   reach(0, 1);  // Neighbours are resolved while that still works.
+  const Data payload(8192);
+  const auto send_long = [&] {
+    return node(0).service_context->endpoint(1).send(1, {}, payload.data(), payload.size());
+  };
   {
     const Netem silence("loss 100%");
-    EXPECT_EQ(node(0).service_context->endpoint(1).send(1, {}, nullptr, 0), Post::retry);
+    EXPECT_EQ(send_long(), Post::retry);
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
-    EXPECT_EQ(node(0).service_context->endpoint(1).send(1, {}, nullptr, 0), Post::retry);
+    EXPECT_EQ(send_long(), Post::retry);
   }
-  insist([&] { return node(0).service_context->endpoint(1).send(1, {}, nullptr, 0); });
+  insist(send_long);
 }
 
 TEST_F(LabConnect, DataSurvivesABadNetwork) {
@@ -193,14 +204,16 @@ TEST_F(LabConnect, DataSurvivesABadNetwork) {
 
 TEST_F(LabConnect, CreditsForAFinishedPeerDoNoHarm) {
   start(2, {{"verbs_ack_timeout", "14"}, {"verbs_receive_buffers", "8"}, {"verbs_queue_depth", "4"}});
-  node(1).attentive = false;
-  for (std::uint64_t i = 0; i < 4; ++i) send(0, 1, i);
+  reach(0, 1);
+  for (std::uint64_t i = 0; i < 2; ++i) send(0, 1, i);
   until([&] { return node(0).context->drained(); });
   nodes[0].reset();
   node(1).attentive = true;
-  for (std::uint64_t i = 0; i < 4; ++i) receive(1, 0, i);
+  for (std::uint64_t i = 0; i < 2; ++i) receive(1, 0, i);
   EXPECT_TRUE(node(1).context->drained());
-  until([&] { return node(1).context->poll(); });  // The failure of the credits.
+  // The credits fail after seven tries of 67 ms.
+  const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  until([&] { return std::chrono::steady_clock::now() > end; });
   EXPECT_TRUE(node(1).context->drained());
 }
 
@@ -216,15 +229,6 @@ class LabFailure : public Rig {
   }
 };
 
-// As the kernel lists them.
-int queue_pairs() {
-  const std::unique_ptr<FILE, decltype(&pclose)> listing(
-      popen("rdma resource show qp | grep -c 'type RC'", "r"), pclose);
-  int count = -1;
-  EXPECT_EQ(fscanf(listing.get(), "%d", &count), 1);
-  return count;
-}
-
 TEST_F(LabFailure, AClosedEndpointGivesItsQueuePairBack) {
   start(2);
   reach(0, 1);
@@ -236,7 +240,14 @@ TEST_F(LabFailure, AClosedEndpointGivesItsQueuePairBack) {
 TEST_F(LabFailure, ASilentPeer) {
   ends_with("rank 1 has not answered over rxe0:1 for 1 s", {{"verbs_connect_timeout", "1"}}, [&] {
     nodes[1].reset();
-    node(0).to(1);
+    node(0).to(1).reserve(8192);
+  });
+}
+
+TEST_F(LabFailure, APeerThatLeavesADatagramUnanswered) {
+  ends_with("rank 1 has not answered over rxe0:1 for 1 s", {{"verbs_connect_timeout", "1"}}, [&] {
+    nodes[1].reset();
+    send(0, 1, 1);
   });
 }
 
@@ -244,7 +255,7 @@ TEST_F(LabFailure, ASilentPeerOfLibrdmacm) {
   ends_with("rank 1 has not answered over rxe0:1 for 1 s",
             {{"verbs_connect_timeout", "1"}, {"verbs_connect", "rdmacm"}}, [&] {
               nodes[1].reset();
-              node(0).to(1);
+              node(0).to(1).reserve(8);
             });
 }
 

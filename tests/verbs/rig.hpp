@@ -56,6 +56,15 @@ inline bool readable(int descriptor, int milliseconds) {
   return poll(&one, 1, milliseconds) == 1;
 }
 
+// The RC queue pairs of this machine, as the kernel lists them.
+inline int queue_pairs() {
+  const std::unique_ptr<FILE, decltype(&pclose)> listing(
+      popen("rdma resource show qp | grep -c 'type RC'", "r"), pclose);
+  int count = -1;
+  EXPECT_EQ(fscanf(listing.get(), "%d", &count), 1);
+  return count;
+}
+
 struct Message {
   Peer from;
   MessageType type;
@@ -95,6 +104,7 @@ struct Node : Receiver {
   std::deque<Message> inbox;
   std::vector<Failure> failures;
   bool attentive = true;  // Whether `Rig::until` polls it.
+  bool served = false;    // Whether it does so at least on the netmod's request, as the service thread would.
   std::jthread service;
 };
 
@@ -133,7 +143,10 @@ class Rig : public testing::Test {
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
     while (!done()) {
       bool busy = false;
-      for (const auto& each : nodes) busy |= each && each->attentive && each->context->poll();
+      for (const auto& each : nodes) {
+        if (each && (each->attentive || (each->served && each->context->wants_poll())))
+          busy |= each->context->poll();
+      }
       if (!busy) std::this_thread::sleep_for(std::chrono::microseconds(100));
       if (std::chrono::steady_clock::now() > deadline) throw std::runtime_error("no progress");
     }
@@ -163,8 +176,8 @@ class Rig : public testing::Test {
   // Connects, and leaves the target unattended: whatever follows runs no code there.
   Rdma& reach(Peer from, Peer to) {
     node(to).attentive = true;
-    send(from, to, 0);
-    receive(to, from, 0);
+    send(from, to, 0, 8192);  // No datagram is that long.
+    receive(to, from, 0, 8192);
     node(to).attentive = from == to;
     return *node(from).to(to).rdma();
   }

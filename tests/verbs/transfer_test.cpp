@@ -41,7 +41,7 @@ TEST_P(AnyQueues, ALoneFloodStallsAndLetsRdmaPass) {
     while (node(0).to(1).send(sent % message_types, {sent, 0}, nullptr, 0) == Post::done) ++sent;
     stalled = sent == before;
   }
-  EXPECT_GE(sent, 3U);
+  EXPECT_GE(sent, 2U);
   Data copy(64);
   insist([&] { return rdma.get_copy(copy, window.at(0), completion); });
   finish();
@@ -120,23 +120,9 @@ TEST_F(LabTransfer, SettingsShrinkTheLimits) {
             std::tuple(1, 4096, false));
 }
 
-TEST_F(LabTransfer, SeveralFloodsOutlastAnEmptyReceiveQueue) {
-  start(5, {{"verbs_receive_buffers", "8"}});
-  for (Peer from = 1; from < 5; ++from) reach(from, 0);
-  for (std::uint64_t i = 0; i < 30; ++i) {
-    for (Peer from = 1; from < 5; ++from) send(from, 0, i, 500);
-    if (i != 2) continue;
-    // Twelve messages now want eight buffers. Wait through more refusals than any finite retry count.
-    std::this_thread::sleep_for(std::chrono::milliseconds(200));
-    node(0).attentive = true;
-  }
-  for (std::uint64_t i = 0; i < 30; ++i) {
-    for (Peer from = 1; from < 5; ++from) receive(0, from, i, 500);
-  }
-}
-
 TEST_F(LabTransfer, QuietPeersCannotKeepAllSendBuffers) {
   start(7, {{"verbs_send_buffers", "12"}, {"verbs_receive_buffers", "16"}});
+  for (Peer to = 1; to < 7; ++to) reach(0, to), node(to).attentive = true;
   for (std::uint64_t i = 0; i < 5; ++i) {
     for (Peer to = 1; to < 7; ++to) send(0, to, i, 1000), receive(to, 0, i, 1000);
   }
@@ -144,6 +130,8 @@ TEST_F(LabTransfer, QuietPeersCannotKeepAllSendBuffers) {
 
 TEST_F(LabTransfer, AStreamSignalsOneSendInSixteenAtMost) {
   start(2);
+  reach(0, 1);
+  node(1).attentive = true;
   for (const std::size_t size : {8, 1000}) {
     const Tally signalled("verbs_signalled"), messages("verbs_messages"), registered("verbs_registrations");
     for (std::uint64_t i = 0; i < 320; ++i) send(0, 1, i, size);
@@ -154,9 +142,13 @@ TEST_F(LabTransfer, AStreamSignalsOneSendInSixteenAtMost) {
   }
 }
 
+class AnyFence : public Rig, public testing::WithParamInterface<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Lab, AnyFence, testing::Values("auto", "flag"));
+
 // Soft-RoCE's responder keeps the order by itself, so the fence shows only in what a later put picks up.
-TEST_F(LabTransfer, AFenceKeepsAPutBehindAGet) {
-  start(2);
+TEST_P(AnyFence, AFenceKeepsAPutBehindAGet) {
+  start(2, {{"verbs_fence", GetParam()}});
+  const Tally fences("verbs_fences");
   constexpr std::size_t size = 64 << 10, tail = 1024;
   Rdma& rdma = reach(0, 1);
   for (std::uint64_t round = 0; round < 8; ++round) {
@@ -170,6 +162,7 @@ TEST_F(LabTransfer, AFenceKeepsAPutBehindAGet) {
     finish();
     EXPECT_TRUE(std::equal(echo.data.begin(), echo.data.end(), original.data.end() - tail));
   }
+  EXPECT_EQ(fences(), GetParam() == "flag" ? 8U : 0U);
 }
 
 TEST_F(LabTransfer, AFlushReadsOnlyWhenNothingElseWill) {

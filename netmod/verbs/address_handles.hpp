@@ -1,0 +1,61 @@
+// The remote ports that one rail sends to, each with its address handle. The ranks of a port share one.
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <map>
+#include <mutex>
+
+#include "netmod/verbs/device.hpp"
+#include "netmod/verbs/retry_timer.hpp"
+#include "netmod/verbs/wire.hpp"
+
+namespace vb::netmod::verbs {
+
+struct RemotePort {
+  Location location;
+  std::uint32_t ip;  // With librdmacm.
+  std::atomic<ibv_ah*> handle{nullptr};
+  std::atomic<int> error{0};  // Of the last look-up.
+  // The rest needs the mutex of its AddressHandles. No look-up starts before `next_look_up`.
+  Owned<ibv_ah> owner;
+  Clock::time_point next_look_up{};
+};
+
+// On RoCE, making an address handle resolves a MAC address, which blocks for a second if nobody answers. So
+// threads of its own do that. Any thread may call it.
+class AddressHandles {
+ public:
+  explicit AddressHandles(const Device& device);
+  AddressHandles(const AddressHandles&) = delete;
+  ~AddressHandles();
+
+  RemotePort& port_of(const Address& address);
+  // Never blocks. If it returns null, a look-up is under way or has just failed.
+  ibv_ah* handle(RemotePort& port) {
+    ibv_ah* known = port.handle.load(std::memory_order_acquire);
+    return known != nullptr ? known : start_look_up(port);
+  }
+  // An eventfd that counts the look-ups that have succeeded in the background.
+  int descriptor() const { return resolved_.get(); }
+
+ private:
+  ibv_ah* start_look_up(RemotePort& port);
+  void look_up(RemotePort& port, std::unique_lock<std::mutex>& guard);
+  void work();
+
+  const Device& device_;
+  const Descriptor resolved_;
+  std::mutex mutex_;
+  std::map<std::array<std::byte, sizeof(Location) + sizeof(std::uint32_t)>, RemotePort> ports_;
+  std::deque<RemotePort*> queue_;
+  std::condition_variable wake_;
+  std::vector<pthread_t> workers_;
+  std::size_t idle_workers_ = 0;
+  bool stopping_ = false;
+};
+
+}  // namespace vb::netmod::verbs

@@ -1,0 +1,79 @@
+// What a channel keeps for each peer on one rail. A rank may have 100,000 of these, so it is small, and only
+// borrows a connection while it needs one. Without one, short messages go in datagrams.
+//
+// The two paths keep one order. A new connection posts nothing until all datagrams are acknowledged, which
+// the peer does as it handles them. After a connection, the peer takes no datagram until it has handled that
+// connection's last message, the CLOSE.
+#pragma once
+
+#include "netmod/verbs/address_handles.hpp"
+
+namespace vb::netmod::verbs {
+
+class Connection;
+class VerbsContext;
+
+class VerbsEndpoint final : Rdma, public Endpoint {
+ public:
+  VerbsEndpoint(VerbsContext& context, Peer peer, RemotePort* port, const Address& address);
+
+  // The posts are in connection.cpp, where they can inline the connection's.
+  Post send(MessageType type, Header header, const void* payload, std::size_t size) override;
+  std::byte* reserve(std::size_t size) override;
+  Post commit(MessageType type, Header header, std::size_t size) override;
+  Rdma* rdma() override { return this; }
+
+  // From any thread.
+  Address address() const;
+  bool abandoned() const { return abandoned_.load(std::memory_order_relaxed); }
+
+  // Reports the endpoint as failed. The layers above know only the first rail's, so a second rail fails that
+  // one.
+  [[gnu::cold]] void fail(std::string reason);
+
+ private:
+  friend class Connection;
+  friend class UdTransport;
+
+  Post put(std::span<const Segment> from, Remote to, Completion& completion) override;
+  Post get(std::span<const Segment> to, Remote from, Completion& completion) override;
+  Post put_copy(Bytes from, Remote to) override;
+  Post get_copy(std::span<std::byte> to, Remote from, Completion& completion) override;
+  Post fetch_add(Remote word, std::uint64_t add, void* old, Completion& completion) override;
+  Post compare_swap(Remote word, std::uint64_t expected, std::uint64_t desired, void* old,
+                    Completion& completion) override;
+  void fence() override;
+  Post flush(Completion& completion) override;
+  void release() override;
+
+  VerbsContext& context() const;
+  bool has_connection() const;
+  Post send_any(MessageType type, Header header, const void* payload, std::size_t size);
+  Post put_copy_any(Bytes from, Remote to);
+  bool stripe(std::span<const Segment> to, Remote from, Completion& completion);
+  // The answer to a post that has found no room. If that is for lack of a connection, it asks for one.
+  [[gnu::noinline]] Post refuse();
+  std::byte* reserve_datagram(std::size_t size);
+  void commit_datagram(MessageType type, Header header, std::size_t size);
+  void note_missed_read();
+
+  // The context's placeholder unless a connection is open. That has no room, so posts need no other check.
+  Connection* connection_;
+  RemotePort* const port_;
+  const std::uint64_t secret_;
+  const std::uint32_t cm_number_;  // Address::qpn, or with librdmacm Address::port.
+  const UdAddress ud_;
+  // Datagrams below `next_sequence_ - unacknowledged_` are acknowledged.
+  std::uint32_t next_sequence_ = 0, expected_sequence_ = 0;
+  // The peer has had `recent_` datagrams since the context's count of them was `recent_since_`. On a second
+  // rail, `recent_` counts the reads that found no connection.
+  std::uint16_t recent_since_ = 0;
+  std::uint8_t recent_ = 0;
+  std::uint8_t closes_sent_ = 0, closes_received_ = 0;
+  std::uint8_t unacknowledged_ = 0;
+  bool owes_ack_ : 1 = false;
+  bool waits_ : 1 = false;  // A post needs a connection, and the connector knows.
+  std::atomic<bool> abandoned_{false};
+};
+
+}  // namespace vb::netmod::verbs
