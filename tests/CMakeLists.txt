@@ -89,7 +89,7 @@ function(verbena_test name)
   set(launcher $<TARGET_FILE:mpiexec>)
   if(arg_LOSSY)
     list(PREPEND launcher ${PROJECT_SOURCE_DIR}/tests/support/lossy)
-    list(APPEND arg_ENV VERBENA_VERBS_ACK_TIMEOUT=14 VERBENA_VERBS_MAX_TRANSFER=4K) # support/netem says why.
+    list(PREPEND arg_ENV VERBENA_VERBS_ACK_TIMEOUT=14 VERBENA_VERBS_MAX_TRANSFER=4K) # support/netem says why.
   endif()
   foreach(label threads memory)
     if(label IN_LIST arg_LABELS)

@@ -98,6 +98,7 @@ class Connector {
   void send_handshake(Lease& lease);
   void send_gone(const Lease& lease);
   void try_handshake(Lease& lease, Clock::time_point now);
+  void postpone(Lease& lease);
   bool connect(Lease& lease, const Delivery& delivery);
   void answer(const Delivery& delivery);
   void answer_request(VerbsContext& context, VerbsEndpoint& from, const Delivery& delivery);

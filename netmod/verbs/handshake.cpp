@@ -55,6 +55,11 @@ void Connector::try_handshake(Lease& lease, Clock::time_point now) {
   alarm_.set(lease.timer.deadline());
 }
 
+void Connector::postpone(Lease& lease) {
+  lease.timer.postpone(Clock::now(), random_);
+  alarm_.set(lease.timer.deadline());
+}
+
 bool Connector::connect(Lease& lease, const Delivery& delivery) {
   const Handshake& theirs = delivery.handshake;
   Connection& connection = *lease.connection;
@@ -131,7 +136,7 @@ void Connector::answer(const Delivery& delivery) {
     // With librdmacm the lower rank rejects every request of the higher, so that says nothing of its room.
     const bool only_asked = address_.ip != 0 && theirs.from < job_.self;
     if (names_ours && ours->stage == Stage::created && (lease->insists || !only_asked))
-      lease->insists ? lease->timer.heard() : give_up(*lease);
+      lease->insists ? postpone(*lease) : give_up(*lease);
   } else if (theirs.stage == Stage::gone) {
     if (is_partner && ours->stage != Stage::ready) return give_up(*lease);
     if (is_partner && !ours->peer_gone.exchange(true)) context.announce_deferred();

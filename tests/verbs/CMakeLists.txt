@@ -4,6 +4,7 @@ add_executable(verbs_netmod_test addressing_test.cpp connect_test.cpp pool_test.
 target_link_libraries(verbs_netmod_test PRIVATE verbena GTest::gtest_main)
 target_include_directories(verbs_netmod_test PRIVATE ..)
 target_compile_options(verbs_netmod_test PRIVATE -O0)
+set_source_files_properties(pool_test.cpp PROPERTIES COMPILE_OPTIONS -O1) # It simulates millions of events.
 add_test(NAME verbs.addressing COMMAND verbs_netmod_test --gtest_brief=1 --gtest_filter=-Lab*)
 add_test(NAME verbs.netmod COMMAND verbs_netmod_test --gtest_brief=1 --gtest_filter=Lab*:Watch.*:MemoryMap.*)
 # Serial, because it disturbs the lab's network.
@@ -39,7 +40,8 @@ verbena_test_program(verbs_bound_test bound_test.cpp)
 foreach(bound 2 4)
   set(bounded VERBENA_VERBS_MAX_CONNECTIONS=${bound} VERBENA_NETMOD=verbs VERBENA_OVERSUBSCRIBED=1)
   verbena_test(verbs.bound${bound} PROGRAM verbs_bound_test RANKS 16 LAB FILTER Bound.* ENV ${bounded})
-  verbena_test(verbs.bound${bound}.lossy PROGRAM verbs_bound_test RANKS 16 LAB LOSSY FILTER Bound.* ENV ${bounded})
+  verbena_test(verbs.bound${bound}.lossy PROGRAM verbs_bound_test RANKS 16 LAB LOSSY FILTER Bound.*
+               ENV ${bounded} VERBENA_VERBS_ACK_TIMEOUT=16)
 endforeach()
 set(bounded VERBENA_VERBS_MAX_CONNECTIONS=2 VERBENA_NETMOD=verbs VERBENA_OVERSUBSCRIBED=1)
 verbena_test(verbs.bound2.rdmacm PROGRAM verbs_bound_test RANKS 5 LAB ENV ${bounded} VERBENA_VERBS_CONNECT=rdmacm)

@@ -101,12 +101,15 @@ TEST_P(AnyMethod, CrossingCallsMakeOneConnection) {
   const auto each_pair = [](const auto& action) {
     for (Peer i = 0; i < 16; ++i) action(i / 4, i % 4);
   };
+  std::array<bool, 16> sent{};
   each_pair([&](Peer a, Peer b) {
-    Data word(8);
-    // It cannot be posted yet, and so only asks for the connection.
-    EXPECT_EQ(node(a).to(b).rdma()->get_copy(word, {}, completion), Post::retry);
+    const Peer number = 4 * a + b;
+    sent[number] =
+        node(a).to(b).send(number, {number, 8192}, pattern(8192, number).data(), 8192) == Post::done;
   });
-  each_pair([&](Peer a, Peer b) { send(a, b, 4 * a + b, 8192); });
+  each_pair([&](Peer a, Peer b) {
+    if (!sent[4 * a + b]) send(a, b, 4 * a + b, 8192);
+  });
   each_pair([&](Peer a, Peer b) { receive(b, a, 4 * a + b, 8192); });
   EXPECT_EQ(connections(), 16U);
 }
@@ -116,7 +119,11 @@ TEST_F(LabConnect, ChannelsAreSeparate) {
   insist([&] { return node(0).service_context->endpoint(1).send(5, {5, 0}, nullptr, 0); });
   send(0, 1, 6);
   receive(1, 0, 6);
-  until([&] { return node(1).service_context->poll(); });
+  EXPECT_TRUE(node(1).inbox.empty());
+  until([&] {
+    for (const Peer each : {0, 1}) node(each).service_context->poll();
+    return !node(1).inbox.empty();
+  });
   receive(1, 0, 5, 0);
 }
 

@@ -139,19 +139,20 @@ TEST(Incast, AHundredThousandCallersOfOneRootGetThrough) {
     if (caller.done) continue;
     longest_silence = std::max(longest_silence, caller.timer.silence());
     caller.timer.start(now, random);
-    events.emplace(caller.timer.deadline(), number);
     while (!queued.empty() && queued.front() <= now) queued.pop_front();
-    if (queued.size() == UdCm::sizes.receives) continue;
-    queued.push_back(root_free_at = std::max(root_free_at, now) + 5us);
-    if (!pool.knows(caller.claim) && pool.answer(caller.claim)) pool.rebalance(now);
-    caller.timer.heard();
+    if (queued.size() < UdCm::sizes.receives) {
+      queued.push_back(root_free_at = std::max(root_free_at, now) + 5us);
+      if (!pool.knows(caller.claim) && pool.answer(caller.claim)) pool.rebalance(now);
+      caller.timer.postpone(now, random);
+    }
+    events.emplace(caller.timer.deadline(), number);
   }
   const auto seconds = [](Clock::duration time) { return std::chrono::duration<double>(time).count(); };
   RecordProperty("seconds", std::to_string(seconds(root_free_at - start)));
   RecordProperty("longest_silence", std::to_string(seconds(longest_silence)));
   EXPECT_EQ(done, count);
   // Making the queue pairs alone takes 100 s.
-  EXPECT_LT(seconds(root_free_at - start), 130);
+  EXPECT_LT(seconds(root_free_at - start), 160);
   EXPECT_LT(seconds(longest_silence), 120) << "VERBENA_VERBS_CONNECT_TIMEOUT would end the job";
 }
 

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <random>
 
+#include "base/log.hpp"
 #include "netmod/verbs/wire.hpp"
 #include "support/netem.hpp"
 #include "verbs/rig.hpp"
@@ -204,11 +205,10 @@ TEST_F(LabScale, NoLookUpOfAnAddressBlocksAPostOrTheServiceThread) {
   addresses[2] = addresses[1];
   std::memcpy(addresses[2].data(), &absent, sizeof absent);
   testing::internal::CaptureStderr();
-  {
-    const With log(Values{{"log", "connect"}});
-    EXPECT_EQ(node(0).to(2).send(0, {}, nullptr, 0), Post::done);
-    EXPECT_EQ(node(0).to(2).reserve(8192), nullptr);
-  }
+  logged_topics = 1U << static_cast<unsigned>(Topic::connect);
+  EXPECT_EQ(node(0).to(2).send(0, {}, nullptr, 0), Post::done);
+  EXPECT_EQ(node(0).to(2).reserve(8192), nullptr);
+  logged_topics = 0;
   const std::string said = testing::internal::GetCapturedStderr();
   EXPECT_NE(said.find(errno_text(EINPROGRESS)), std::string::npos) << said;
   reach(0, 1);
