@@ -35,7 +35,7 @@ IntegerSetting max_connections{
     "least 2. 0 takes half of the process's share of the adapter's, or what fits in memory if that is less."};
 
 // A process should hold at most 32 MiB. This much of that is for its peers and its connections.
-constexpr std::size_t memory_for_peers = 18 << 20, bytes_per_peer = 136;
+constexpr std::size_t memory_for_peers = 18 << 20, bytes_per_peer = 144;
 constexpr std::size_t fewest_default_connections = 32;
 
 // Further channels make each one's queues smaller, so that together they take the memory of this many.

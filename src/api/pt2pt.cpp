@@ -18,11 +18,24 @@ template <Mode mode>
 constexpr auto standard_send = send_in<Mode::standard>, ssend = send_in<Mode::synchronous>,
                bsend = send_in<Mode::buffered>;
 
+[[gnu::noinline]] void continue_in_background(Request& request) {
+  auto* transfer = dynamic_cast<pt2pt::TransferRequest*>(&request);
+  if (transfer == nullptr) return;
+  const Guard guard = request.channel->guard();
+  transfer->continue_in_background();
+}
+
+[[gnu::always_inline]] inline AnyHandle issue_transfer(Request& request, const Buffer& data) {
+  if (data.size >= pt2pt::TransferRequest::least_in_background) [[unlikely]]
+    continue_in_background(request);
+  return issue(request);
+}
+
 template <Mode mode>
 [[gnu::always_inline]] inline void isend_in(const Buffer& data, int dest, int tag, Comm& comm,
                                             MPI_Request& request) {
   Request* unfinished = pt2pt::start_send(comm, data, dest, tag, mode);
-  request = unfinished != nullptr ? issue(*unfinished) : AnyHandle{pt2pt::finished_handle};
+  request = unfinished != nullptr ? issue_transfer(*unfinished, data) : AnyHandle{pt2pt::finished_handle};
 }
 constexpr auto isend = isend_in<Mode::standard>, issend = isend_in<Mode::synchronous>,
                ibsend = isend_in<Mode::buffered>;
@@ -41,7 +54,7 @@ constexpr auto send_init = init_in<Mode::standard>, ssend_init = init_in<Mode::s
 
 [[gnu::always_inline]] inline void irecv(const Buffer& data, int source, int tag, Comm& comm,
                                          MPI_Request& request) {
-  request = issue(pt2pt::start_receive(comm, data, source, tag));
+  request = issue_transfer(pt2pt::start_receive(comm, data, source, tag), data);
 }
 
 void recv_init(const Buffer& data, int source, int tag, Comm& comm, MPI_Request& request) {

@@ -42,7 +42,7 @@ void renew_eager_budget(VirtualConnection& vc) {
   if (PeerState::of(vc).has_eager_budget()) return;
   // A THROTTLE from the peer may be queued behind many of its other messages.
   constexpr int most_polls = 1024;
-  for (int polls = 0; polls < most_polls && vc.channel.poll_netmods();) ++polls;
+  for (int polls = 0; polls < most_polls && vc.channel().poll_netmods();) ++polls;
   PeerState::of(vc).eager_spent = 0;
 }
 

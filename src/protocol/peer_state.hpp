@@ -29,8 +29,15 @@ struct PeerState {
   std::uint32_t eager_spent;
   std::uint8_t throttled;   // A bit for each priority in which the peer has asked for rendezvous only.
   std::uint8_t throttling;  // The same for what this process has asked of the peer.
-  // Where the remaining fragments of each priority's incoming stream go.
-  runtime::ByPriority<FragmentTarget*> streams;
+};
+
+// Where the remaining fragments of each priority's incoming stream go.
+struct IncomingStreams : Attachment, runtime::ByPriority<FragmentTarget*> {
+  static IncomingStreams& of(VirtualConnection& vc) {
+    if (!vc.protocol_attachment) [[unlikely]]
+      vc.protocol_attachment = std::make_unique<IncomingStreams>();
+    return static_cast<IncomingStreams&>(*vc.protocol_attachment);
+  }
 };
 
 // If the budget is spent, handles the messages that have arrived and restores it. Not from a handler or a

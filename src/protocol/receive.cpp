@@ -15,7 +15,7 @@ void on_data(runtime::Channel& channel, runtime::Peer from, DataHeader header, B
   FragmentTarget* target =
       header.receiver >= runtime::priorities
           ? reinterpret_cast<FragmentTarget*>(header.receiver)
-          : PeerState::of(channel.vc(from)).streams[static_cast<Priority>(header.receiver)];
+          : IncomingStreams::of(channel.vc(from))[static_cast<Priority>(header.receiver)];
   target->store_fragment(header.offset, fragment);
 }
 const runtime::OnMessage<on_data> data_handler(Message::data);
@@ -48,11 +48,12 @@ void Transfer::receive_rendezvous(VirtualConnection& vc, Bytes message) {
     return end(Outcome::done);
   }
   if (rts.form != Rts::Form::bare) {
-    if (auto local = RegisteredBuffer::of(vc.netmod, data_.slice(0, length_), netmod::Access::destination)) {
+    if (auto local =
+            RegisteredBuffer::of(vc.netmod(), data_.slice(0, length_), netmod::Access::destination)) {
       std::vector<Segment> remote(rest.size() / sizeof(Segment));
       std::memcpy(remote.data(), rest.data(), rest.size());
       stage_ = Stage::reading;
-      return read(rts, std::move(remote), std::move(local)).start();
+      return read(rts, std::move(remote), std::move(local)).start_on_any_thread();
     }
     VB_LOG(protocol,
            "{} bytes from rank {}: CTS instead of RDMA, since the receive's blocks are short or cannot be "
@@ -69,14 +70,14 @@ void Transfer::receive_rendezvous(VirtualConnection& vc, Bytes message) {
 runtime::Task Transfer::read(Rts rts, std::vector<Segment> remote, RegisteredBuffer local) {
   VirtualConnection& vc = *vc_;
   netmod::Rdma& rdma = *vc.endpoint.rdma();
-  runtime::Event reads(vc.channel);
+  runtime::Event reads(vc.channel());
   if (rts.form == Rts::Form::with_list) {
     const Segment list = remote[0];
     remote.resize(rts.segments);
-    for (std::size_t at = 0; at < list.length; at += vc.max_payload) {
+    for (std::size_t at = 0; at < list.length; at += vc.max_payload()) {
       const auto part =
-          std::as_writable_bytes(std::span(remote)).subspan(at, std::min(vc.max_payload, list.length - at));
-      co_await runtime::Until(vc.channel, [&] {
+          std::as_writable_bytes(std::span(remote)).subspan(at, std::min(vc.max_payload(), list.length - at));
+      co_await runtime::Until(vc.channel(), [&] {
         return reads.settles(rdma.get_copy(part, {list.address + at, list.key}, reads));
       });
     }
@@ -88,7 +89,7 @@ runtime::Task Transfer::read(Rts rts, std::vector<Segment> remote, RegisteredBuf
     while (from.length > 0 && left > 0 && reads.status == netmod::Status::ok) {
       std::size_t taken = 0;
       const auto into = cursor.take(std::min(from.length, left), taken);
-      co_await runtime::Until(vc.channel, [&] {
+      co_await runtime::Until(vc.channel(), [&] {
         return reads.settles(rdma.get(into, {from.address, from.key}, reads));
       });
       from.address += taken;
@@ -98,7 +99,7 @@ runtime::Task Transfer::read(Rts rts, std::vector<Segment> remote, RegisteredBuf
   }
   co_await reads;
   const bool arrived = reads.status == netmod::Status::ok;
-  if (arrived) zero_copy_bytes.add_on(vc.channel.index, length_);
+  if (arrived) zero_copy_bytes.add_on(vc.channel().index, length_);
   vc.send(Message::fin, Fin{rts.sender, 0});  // After a failure this is dropped.
   local = {};                                 // The user may unmap the buffer as soon as the request is done.
   end(arrived ? Outcome::read_by_rdma : Outcome::peer_failed);

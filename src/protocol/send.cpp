@@ -26,7 +26,7 @@ Counter pipelined_bytes{Category::pt2pt, "pipelined_bytes",
                         "Bytes of long messages that were sent by copying, in fragments."};
 
 std::size_t single_limit(const VirtualConnection& vc) {
-  return std::min(vc.max_single_message, eager_limit.size());
+  return std::min<std::size_t>(vc.max_single_message, eager_limit.size());
 }
 
 // Null if the message may go before its receive is posted.
@@ -56,7 +56,7 @@ const runtime::OnMessage<on_fin> fin_handler(Message::fin);
 
 void notify(VirtualConnection& vc, Envelope envelope) {
   vc.send(Message::eager, envelope);
-  vc.traffic.eager.add(0);
+  vc.traffic().eager.add(0);
 }
 
 void Transfer::start_send(VirtualConnection& vc, Envelope envelope, const dtype::Buffer& from,
@@ -89,19 +89,19 @@ void Transfer::start_send(VirtualConnection& vc, Envelope envelope, const dtype:
 }
 
 void Transfer::register_source() {
-  RegisteredBuffer data = RegisteredBuffer::of(vc_->netmod, data_, netmod::Access::source);
+  RegisteredBuffer data = RegisteredBuffer::of(vc_->netmod(), data_, netmod::Access::source);
   if (!data) return;
   for (std::size_t i = 0; i < data.segments.size(); ++i) data.segments[i].key = data.remote_keys[i];
   RegisteredBuffer list;
   if (const Bytes bytes = std::as_bytes(std::span(data.segments));
-      sizeof(Rts) + bytes.size() > vc_->max_payload) {
-    list = RegisteredBuffer::of(vc_->netmod, dtype::Buffer::raw(bytes.data(), bytes.size()),
+      sizeof(Rts) + bytes.size() > vc_->max_payload()) {
+    list = RegisteredBuffer::of(vc_->netmod(), dtype::Buffer::raw(bytes.data(), bytes.size()),
                                 netmod::Access::source);
     if (!list) return;
     list.segments[0].key = list.remote_keys[0];
   }
   registrations_ = std::make_unique<Registrations>(Registrations{std::move(data), std::move(list)});
-  zero_copy_keys.add_on(vc_->channel.index);
+  zero_copy_keys.add_on(vc_->channel().index);
 }
 
 bool Transfer::advance(VirtualConnection& vc) {
@@ -124,7 +124,7 @@ bool Transfer::send_eagerly() {
     stage_ = Stage::sending;
   }
   PeerState::of(*vc_).charge_eager(size_);
-  vc_->traffic.eager.add(size_);
+  vc_->traffic().eager.add(size_);
   return stage_ == Stage::eager || send_fragments();
 }
 
@@ -154,7 +154,7 @@ bool Transfer::send_rts() {
   std::memcpy(place, &rts, sizeof(rts));
   rest.pack(0, rest.size, place + sizeof(rts));
   if (!vc_->commit(Message::rts, sent_envelope_, sizeof(rts) + rest.size)) return false;
-  vc_->traffic.rendezvous.add(size_);
+  vc_->traffic().rendezvous.add(size_);
   if (rts.form == Rts::Form::with_data) peer.charge_eager(size_);
   return true;
 }
@@ -163,8 +163,8 @@ bool Transfer::send_fragments() {
   VB_ASSERT(moved_ <= length_ && length_ <= size_);
   // The sender's and the receiver's copies overlap except for one fragment, which favours short fragments;
   // but each fragment costs a message. So a message goes in about four.
-  const std::size_t usual =
-      std::min(std::max(std::bit_floor(length_ / 4), vc_->max_single_message), vc_->max_payload);
+  const std::size_t usual = std::min(
+      std::max<std::size_t>(std::bit_floor(length_ / 4), vc_->max_single_message), vc_->max_payload());
   while (moved_ < length_) {
     const std::size_t size = std::min(usual, length_ - moved_);
     std::byte* place = vc_->endpoint.reserve(size);
@@ -173,7 +173,7 @@ bool Transfer::send_fragments() {
     if (!vc_->commit(Message::data, DataHeader{receiver_, moved_}, size)) return false;
     moved_ += size;
   }
-  pipelined_bytes.add_on(vc_->channel.index, length_);
+  pipelined_bytes.add_on(vc_->channel().index, length_);
   return true;
 }
 

@@ -112,7 +112,7 @@ inline std::size_t size_in_rts(Bytes rts) { return load<Rts>(rts.data()).size; }
 inline Token sender_in_rts(Bytes rts) { return load<Rts>(rts.data()).sender; }
 // The fragments of the stream that has just started go to `target`.
 inline void direct_stream(VirtualConnection& vc, Envelope envelope, FragmentTarget& target) {
-  PeerState::of(vc).streams[priority_of(envelope)] = &target;
+  IncomingStreams::of(vc)[priority_of(envelope)] = &target;
 }
 // Answers a CANCEL whose RTS has been taken out of matching.
 inline void confirm_cancel(VirtualConnection& vc, Cancel cancel) {
@@ -129,7 +129,7 @@ inline void confirm_cancel(VirtualConnection& vc, Cancel cancel) {
     return false;
   }
   peer.charge_eager(data.size);
-  vc.traffic.eager.add(data.size);
+  vc.traffic().eager.add(data.size);
   return true;
 }
 

@@ -42,7 +42,7 @@ runtime::Task deliver(Ref<comm::Comm> comm, VirtualConnection& vc, Envelope enve
   // A long message is sent synchronously, so that it stays charged to the attached buffer and takes no memory
   // at the receiver.
   const auto data = dtype::Buffer::raw(copy.data(), copy.size());
-  data.size > vc.max_payload ? batch.send_synchronous(vc, envelope, data) : batch.send(vc, envelope, data);
+  data.size > vc.max_payload() ? batch.send_synchronous(vc, envelope, data) : batch.send(vc, envelope, data);
   co_await batch;
   const Guard guard(buffers_lock);
   usage->used -= copy.size();

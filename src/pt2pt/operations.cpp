@@ -27,11 +27,13 @@ class PersistentTransfer final : public TransferRequest {
     if (peer_ == MPI_PROC_NULL) {
       status.source = MPI_PROC_NULL;
     } else if (!mode_) {
-      return start_receive({comm_.context, peer_, tag_}, buffer_);
+      start_receive({comm_.context, peer_, tag_}, buffer_);
+      return continue_in_background();
     } else if (mode_ == Mode::buffered) {
       send_buffered(comm_, buffer_, peer_, tag_);
     } else if (mode_ == Mode::synchronous || !send_now(comm_.vc(peer_), outgoing, buffer_)) {
-      return start_send(vc_for_send(comm_, peer_), outgoing, buffer_, mode_ == Mode::synchronous);
+      start_send(vc_for_send(comm_, peer_), outgoing, buffer_, mode_ == Mode::synchronous);
+      return continue_in_background();
     }
     complete();
   }

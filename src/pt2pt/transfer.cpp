@@ -11,6 +11,10 @@
 namespace vb::pt2pt {
 namespace {
 
+FlagSetting background_rendezvous{
+    Category::pt2pt, "background_rendezvous", true,
+    "Over verbs, a nonblocking send or receive of 64 KiB or more advances while the application computes."};
+
 runtime::Task hold_until_next_poll(Channel& channel, Ref<Object> /*object*/) {
   co_await runtime::Until(channel, [asked = false]() mutable { return std::exchange(asked, true); });
 }
@@ -68,6 +72,11 @@ void TransferRequest::dispose() {
   if (runtime::is_service_thread && channel->index != Channel::service_index)
     hold_until_next_poll(*channel, owner).start();
   pooled ? recycle() : ChannelState::of(*channel).destroy(*this);
+}
+
+void TransferRequest::continue_in_background() {
+  if (data_.size >= least_in_background && !done() && background_rendezvous.get())
+    watched_ = channel->watch();
 }
 
 void TransferRequest::cancel() {

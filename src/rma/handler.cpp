@@ -109,7 +109,7 @@ void send(Target& target, Request request, Runs runs, std::size_t size, const Bu
 void send_pieces(Target& target, const Request& request, const Buffer& place, std::size_t unit,
                  const Buffer& operands, const std::byte* expected, const Buffer& old,
                  Completion& completion) {
-  const std::size_t most = target.route.vc().max_payload - sizeof(Request);
+  const std::size_t most = target.route.vc().max_payload() - sizeof(Request);
   // A list of runs takes half of a small message at most.
   const std::size_t run_limit = place.contiguous() ? 1 : std::min(max_runs, most / 2 / sizeof(iovec));
   const auto send_piece = [&](std::size_t from, std::size_t size, Runs runs) {

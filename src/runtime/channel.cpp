@@ -51,8 +51,11 @@ VirtualConnection& Channel::open_vc(Peer peer) {
   netmod::Netmod& netmod = choose(peer);
   const auto found = std::ranges::find(remote_, &netmod, &RemoteContext::netmod);
   netmod::Context& context = found != remote_.end() ? *found->context : *local_;
-  opened_.push_back(std::make_unique<VirtualConnection>(*this, netmod, context.endpoint(peer)));
-  VirtualConnection& vc = *opened_.back();
+  const auto known = std::ranges::find_if(shared_, [&](const auto& each) { return &each.netmod == &netmod; });
+  VirtualConnection::Shared& shared =
+      known != shared_.end() ? *known
+                             : shared_.emplace_back(Traffic::of(*this, netmod.name()), *this, netmod);
+  VirtualConnection& vc = opened_.emplace_back(shared, context.endpoint(peer));
   vcs_.set(peer, &vc);
   const netmod::Capabilities& can = vc.endpoint.capabilities;
   VB_LOG(path,
@@ -69,45 +72,74 @@ netmod::Rdma* Channel::rdma(Peer peer) { return rdma_ != nullptr ? rdma_->endpoi
 bool Channel::drain_backlogs() {
   bool progressed = false;
   // Draining one VC can stall another, which then joins the end of the list.
-  for (VirtualConnection* vc = stalled_.front(); vc != nullptr;) {
-    vc->prepare_retry();
-    progressed |= vc->drain();
-    VirtualConnection& drained = *std::exchange(vc, List<VirtualConnection>::next(*vc));
-    if (!drained.idle()) continue;
-    drained.listed_ = false;
+  for (Backlog* backlog = stalled_.front(); backlog != nullptr;) {
+    if (backlog->queued != 0) backlog->vc->prepare_retry();
+    if (backlog->queued != 0) progressed |= backlog->vc->drain();
+    Backlog& drained = *std::exchange(backlog, List<Backlog>::next(*backlog));
+    if (drained.queued != 0) continue;
     stalled_.remove(drained);
+    spare_backlogs_.push_back(drained);
   }
   return progressed;
 }
 
-void Channel::poll_in_background() noexcept try {
-  lock.try_borrow([this] {
-    // The bound keeps an application that returns to MPI from waiting behind a stream of messages.
-    for (int round = 0; round < 16; ++round) {
-      const bool polled = poll_netmods();
-      if (!drain_backlogs() && !polled) break;
-    }
-  });
-} catch (...) {
-  abort_for_exception();
-}
-
-bool Channel::run_work() noexcept try {
-  bool progressed = drain_backlogs();
+[[gnu::always_inline]] inline bool Channel::resume_tasks(bool in_background) {
+  bool progressed = false;
   // A condition may post an operation, so each waiter resumes before the next one's condition is evaluated.
   for (List<Waiter> asked = std::exchange(polled_, {}); Waiter* waiter = asked.pop_front();) {
-    if (waiter->may_resume(*waiter)) {
+    if ((!in_background || waiter->on_any_thread) && waiter->may_resume(*waiter)) {
       waiter->coroutine.resume();
       progressed = true;
     } else {
       polled_.push_back(*waiter);
     }
   }
+  List<Waiter> left;
   while (Waiter* waiter = runnable_.pop_front()) {
+    if (in_background && !waiter->on_any_thread) {
+      left.push_back(*waiter);
+      continue;
+    }
     waiter->coroutine.resume();
     progressed = true;
   }
+  if (in_background) runnable_ = left;
   return progressed;
+}
+
+bool Channel::run_work() noexcept try {
+  const bool drained = drain_backlogs();
+  return resume_tasks(false) || drained;
+} catch (...) {
+  abort_for_exception();
+}
+
+bool Channel::watch() {
+  assert_guarded();
+  if (fabric_ == nullptr) return false;
+  watchers_.add(1);
+  if (!watched_.exchange(true)) wake_service_thread();
+  return true;
+}
+
+bool Channel::is_watched() {
+  // The exchange pairs with that in `watch`: either that wakes this thread, or the new count is visible here.
+  if (watchers_.get() == 0 && (!watched_.exchange(false) || watchers_.get() == 0)) return false;
+  watched_ = true;
+  return true;
+}
+
+bool Channel::poll_in_background(bool arm) noexcept try {
+  bool idle = false;
+  lock.try_borrow([&] {
+    // The bound keeps an application that returns to MPI from waiting behind a stream of messages.
+    for (int round = 0; round < 16 && !idle; ++round) {
+      if (arm) fabric_->arm();
+      const bool polled = poll_netmods(), drained = drain_backlogs();
+      idle = !resume_tasks(true) && !polled && !drained;
+    }
+  });
+  return idle;
 } catch (...) {
   abort_for_exception();
 }

@@ -4,12 +4,14 @@
 
 #include <atomic>
 #include <coroutine>
+#include <deque>
 #include <map>
 #include <memory>
 #include <set>
 #include <vector>
 
 #include "base/biased_lock.hpp"
+#include "base/counter.hpp"
 #include "base/list.hpp"
 #include "base/object.hpp"
 #include "base/sparse_table.hpp"
@@ -23,6 +25,7 @@ struct Waiter {
   std::coroutine_handle<> coroutine;
   bool (*may_resume)(Waiter&) = nullptr;  // Set only for `resume_when_ready`.
   Hook<Waiter> hook;
+  bool on_any_thread = false;
 };
 
 class Task;
@@ -53,13 +56,20 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   void assert_guarded() const { VB_ASSERT(lock.held_by_this_thread()); }
   // Whether a netmod needs a poll soon, even if the application is not waiting. From any thread.
   bool wants_poll() const { return fabric_ != nullptr && fabric_->wants_poll(); }
-  // For the service thread: runs handlers, completions and queued sends, unless another thread holds the
-  // lock. It resumes no task, since a task may call the user's code.
-  void poll_in_background() noexcept;
+  // For the service thread: runs handlers, completions, queued sends and the tasks that may run on any
+  // thread. With `arm`, the next completion will ask for another poll. Returns false if it must be called
+  // again, as when another thread holds the lock.
+  bool poll_in_background(bool arm) noexcept;
+  // For the service thread. Whether it should advance the channel once the application stops doing so.
+  bool is_watched();
 
   // The rest needs the guard.
 
   void add_for_remote_jobs(netmod::Netmod& netmod);
+  // The channel is watched while a transfer that the application has left running needs polls. If `watch`
+  // returns true, `unwatch` must follow when that has ended.
+  bool watch();
+  void unwatch() { watchers_.subtract(1); }
   // Returns the VC to that peer, and on first use opens it over the best netmod.
   VirtualConnection& vc(Peer peer) {
     VirtualConnection* known = known_vc(peer);
@@ -137,6 +147,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   netmod::Netmod& choose(Peer peer);
   VirtualConnection& open_vc(Peer peer);
   bool drain_backlogs();
+  bool resume_tasks(bool in_background);
   bool run_work() noexcept;
   void handle(const netmod::Failure& failure) noexcept;
   // Applies the failure policy and schedules the clean-up. It is called again when a new transfer finds that
@@ -147,13 +158,18 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   SparseTable<VirtualConnection> vcs_;  // By peer.
   std::unique_ptr<netmod::Context> local_;
   std::vector<RemoteContext> remote_;
-  List<VirtualConnection> stalled_;
+  // A backlog is stalled from its first entry until a poll has found it empty, and is spare otherwise.
+  List<Backlog> stalled_, spare_backlogs_;
   List<Waiter> runnable_, polled_;
   netmod::Netmod& local_netmod_;
   netmod::Context *rdma_ = nullptr, *fabric_ = nullptr;
   const std::uint32_t peers_;
   netmod::Netmod& (*route_)(Peer);
-  std::vector<std::unique_ptr<VirtualConnection>> opened_;
+  std::deque<Backlog> backlogs_;
+  std::deque<VirtualConnection::Shared> shared_;  // One for each netmod in use.
+  std::deque<VirtualConnection> opened_;
+  RelaxedCounter watchers_;
+  std::atomic<bool> watched_{false};  // Unless it is set, the service thread must be woken to watch.
   std::map<Peer, FailedPeer> failed_;
   std::set<std::uint64_t> cancelled_;
 

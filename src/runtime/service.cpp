@@ -25,16 +25,21 @@ pthread_t service_thread;
 std::atomic<bool> stopping{false};
 std::atomic<bool> served_by_application{false};
 
-// Polls the application's channels whose netmods ask for it. Returns true if one still does.
-bool serve_application_channels() {
-  bool unserved = false;
+// Polls the application's channels whose netmods ask for it, and those that are watched and that the
+// application has left. Returns how soon it must be called again, unless a descriptor will say.
+std::optional<std::chrono::nanoseconds> serve_application_channels() {
+  static std::array<std::uint32_t, max_channels> last_visits{};
+  std::optional<std::chrono::nanoseconds> again;
   for (unsigned index = 1; index <= channel_count(); ++index) {
-    if (!channel(index).wants_poll()) continue;
+    Channel& each = channel(index);
+    const std::uint32_t visits = each.visits.load(std::memory_order_relaxed);
+    const bool attended = std::exchange(last_visits[index], visits) != visits, watched = each.is_watched();
+    if (watched && attended) again = again.value_or(1ms);
+    if (!each.wants_poll() && (!watched || attended)) continue;
     background_polls.add();
-    channel(index).poll_in_background();
-    unserved |= channel(index).wants_poll();
+    if (!each.poll_in_background(watched && !attended) || each.wants_poll()) again = 200us;
   }
-  return unserved;
+  return again;
 }
 
 void serve(Channel& channel, netmod::Netmod* remote) {
@@ -67,7 +72,7 @@ void serve(Channel& channel, netmod::Netmod* remote) {
         limit = std::min<std::chrono::nanoseconds>((now - last_progress) / 4, 1ms);
       }
     }
-    if (serve_application_channels()) limit = std::min<std::chrono::nanoseconds>(limit.value_or(1ms), 200us);
+    if (const auto again = serve_application_channels()) limit = std::min(*again, limit.value_or(*again));
     woken = false;
     for (const int readable : sleep_on(descriptors, limit)) {
       eventfd_t count = 0;

@@ -41,6 +41,7 @@ class [[nodiscard]] Task {
     std::coroutine_handle<> parent;
     Observer* observer = nullptr;
     std::exception_ptr error;
+    bool on_any_thread = false;
   };
 
   Task(Task&& other) noexcept : coroutine_(std::exchange(other.coroutine_, {})) {}
@@ -52,6 +53,13 @@ class [[nodiscard]] Task {
   void start(Observer* observer = nullptr) && {
     coroutine_.promise().observer = observer;
     std::exchange(coroutine_, {}).resume();
+  }
+
+  // The same for a task that awaits no other and runs none of the user's code. The service thread may resume
+  // it while the application computes.
+  void start_on_any_thread() && {
+    coroutine_.promise().on_any_thread = true;
+    std::move(*this).start();
   }
 
   static bool await_ready() { return false; }
@@ -88,8 +96,9 @@ class Event : public netmod::Completion {
   struct Awaiter {
     Event& event;
     bool await_ready() const { return event.pending == 0; }
-    void await_suspend(std::coroutine_handle<> coroutine) const {
+    void await_suspend(Task::Coroutine coroutine) const {
       event.waiter_.coroutine = coroutine;
+      event.waiter_.on_any_thread = coroutine.promise().on_any_thread;
       event.on_zero = [](netmod::Completion& completion) {
         auto& self = static_cast<Event&>(completion);
         self.on_zero = nullptr;
@@ -115,8 +124,9 @@ class Until : Waiter {
   Until(Channel& channel, Condition condition, std::optional<std::uint64_t> context = std::nullopt)
       : channel_(channel), condition_(std::move(condition)), context_(context) {}
   bool await_ready() { return condition_(); }
-  void await_suspend(std::coroutine_handle<> suspended) {
+  void await_suspend(Task::Coroutine suspended) {
     coroutine = suspended;
+    on_any_thread = suspended.promise().on_any_thread;
     may_resume = [](Waiter& waiter) -> bool {
       auto& self = static_cast<Until&>(waiter);
       self.cancelled_ = self.context_ && self.channel_.is_cancelled(*self.context_);

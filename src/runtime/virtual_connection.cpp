@@ -27,44 +27,48 @@ void VirtualConnection::submit_copy(Message type, netmod::Header header, Bytes p
 }
 
 Outgoing* VirtualConnection::next_queued() const {
-  for (const List<Outgoing>& backlog : backlog_) {
-    if (!backlog.empty()) return backlog.front();
-  }
-  return nullptr;
+  if (idle()) return nullptr;
+  return std::ranges::find(backlog_->sends, false, &List<Outgoing>::empty)->front();
 }
 
 void VirtualConnection::submit(Outgoing& outgoing) {
-  channel.assert_guarded();
+  Channel& owner = channel();
+  owner.assert_guarded();
+  // This may throw, so it comes before any part of the message has left.
+  if (owner.spare_backlogs_.empty()) [[unlikely]]
+    owner.spare_backlogs_.push_back(owner.backlogs_.emplace_back());
   const bool first = idle() || outgoing.priority < next_queued()->priority;
   if (first && outgoing.advance(*this)) return outgoing.sent();
-  if (!std::exchange(listed_, true)) {
-    channel.stalled_.push_back(*this);
-    if (channel.index == Channel::service_index) wake_service_thread();
+  if (idle()) {
+    backlog_ = owner.spare_backlogs_.pop_front();
+    backlog_->vc = this;
+    owner.stalled_.push_back(*backlog_);
+    if (owner.index == Channel::service_index) wake_service_thread();
   }
-  backlog_[outgoing.priority].push_back(outgoing);
-  ++queued_;
+  backlog_->sends[outgoing.priority].push_back(outgoing);
+  ++backlog_->queued;
   check_peer();
 }
 
 void VirtualConnection::check_peer() {
   if (!endpoint.usable()) [[unlikely]]
-    channel.revisit_failure(peer);
+    channel().revisit_failure(peer);
 }
 
 void VirtualConnection::withdraw(Outgoing& outgoing) {
-  backlog_[outgoing.priority].remove(outgoing);
-  VB_ASSERT(queued_ > 0 && listed_);
-  --queued_;
+  VB_ASSERT(!idle() && backlog_->queued > 0);
+  backlog_->sends[outgoing.priority].remove(outgoing);
+  if (--backlog_->queued == 0) backlog_ = nullptr;
 }
 
 bool VirtualConnection::drain() {
-  const std::uint32_t before = commits_;
+  const std::uint32_t before = shared_.commits;
   bool finished = false;
   for (Outgoing* next = nullptr; (next = next_queued()) != nullptr && next->advance(*this); finished = true) {
     withdraw(*next);
     next->sent();
   }
-  return finished || commits_ != before;
+  return finished || shared_.commits != before;
 }
 
 void VirtualConnection::prepare_retry() {

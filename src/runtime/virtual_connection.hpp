@@ -7,6 +7,7 @@
 #include <new>
 
 #include "base/list.hpp"
+#include "base/object.hpp"
 #include "runtime/messages.hpp"
 #include "runtime/traffic.hpp"
 
@@ -48,23 +49,40 @@ class Outgoing {
   ~Outgoing() = default;
 };
 
-// Used with the channel's lock held.
+// The sends that wait for room on one VC. A VC has one only while it is not empty.
+struct Backlog {
+  ByPriority<List<Outgoing>> sends{};
+  std::uint32_t queued = 0;  // The sum of their lengths.
+  VirtualConnection* vc = nullptr;
+  Hook<Backlog> hook;
+};
+
+// Used with the channel's lock held. A rank may have 100,000 of these, so it keeps little for an idle peer.
 class VirtualConnection {
  public:
-  VirtualConnection(Channel& channel, netmod::Netmod& netmod, netmod::Endpoint& endpoint)
+  // What the VCs of one channel and netmod have in common.
+  struct Shared {
+    Traffic& traffic;
+    Channel& channel;
+    netmod::Netmod& netmod;
+    std::uint32_t commits = 0;  // Tells `drain` that a long message has advanced.
+  };
+  VirtualConnection(Shared& shared, netmod::Endpoint& endpoint)
       : endpoint(endpoint),
         max_single_message(
             std::min(endpoint.capabilities.max_payload, endpoint.capabilities.max_unfragmented)),
-        traffic(Traffic::of(channel, netmod.name())),
-        channel(channel),
-        netmod(netmod),
-        max_payload(endpoint.capabilities.max_payload),
-        peer(endpoint.peer) {}
+        peer(endpoint.peer),
+        shared_(shared) {}
+
+  Traffic& traffic() const { return shared_.traffic; }
+  Channel& channel() const { return shared_.channel; }
+  netmod::Netmod& netmod() const { return shared_.netmod; }
+  std::size_t max_payload() const { return endpoint.capabilities.max_payload; }
 
   // With nothing waiting, a message may go straight to the endpoint and still keep its order.
-  bool idle() const { return queued_ == 0; }
+  bool idle() const { return backlog_ == nullptr; }
   // Whether a message of this priority waits for room.
-  bool has_queued(Priority priority) { return !backlog_[priority].empty(); }
+  bool has_queued(Priority priority) { return !idle() && !backlog_->sends[priority].empty(); }
   template <class H>
   [[gnu::always_inline]] bool try_send(Message type, const H& header, const void* payload, std::size_t size) {
     return endpoint.send(static_cast<netmod::MessageType>(type), std::bit_cast<netmod::Header>(header),
@@ -73,7 +91,7 @@ class VirtualConnection {
   // Follows `endpoint.reserve`. False if the endpoint has failed.
   template <class H>
   [[gnu::always_inline]] bool commit(Message type, const H& header, std::size_t size) {
-    ++commits_;
+    ++shared_.commits;
     return endpoint.commit(static_cast<netmod::MessageType>(type), std::bit_cast<netmod::Header>(header),
                            size) == Post::done;
   }
@@ -101,8 +119,9 @@ class VirtualConnection {
   }
 
   netmod::Endpoint& endpoint;
-  const std::size_t max_single_message;  // The most data that is sent without fragments.
-  Traffic& traffic;
+  const std::uint32_t max_single_message;  // The most data that is sent without fragments.
+  const Peer peer;
+  std::unique_ptr<Attachment> protocol_attachment;  // For state that few peers need.
 
  private:
   friend class Channel;
@@ -119,18 +138,9 @@ class VirtualConnection {
   bool drain();
   void abandon_backlog();
 
-  std::uint32_t queued_ = 0;   // The sum of the backlogs' lengths. If it is not 0, the VC is `listed_`.
-  std::uint32_t commits_ = 0;  // Tells `drain` that a long message has advanced.
-  alignas(8) std::array<std::byte, 32> protocol_state_{};
-  ByPriority<List<Outgoing>> backlog_{};
-  bool listed_ = false;  // Whether `hook` is in use.
-
- public:
-  Hook<VirtualConnection> hook;  // Among the channel's stalled VCs.
-  Channel& channel;
-  netmod::Netmod& netmod;
-  const std::size_t max_payload;
-  const Peer peer;
+  Shared& shared_;
+  Backlog* backlog_ = nullptr;
+  alignas(8) std::array<std::byte, 8> protocol_state_{};
 };
 
 }  // namespace vb::runtime

@@ -1,12 +1,14 @@
 # The netmod by itself, with no MPI above it. Suites whose names start with Lab need its two devices.
-add_executable(verbs_netmod_test addressing_test.cpp connect_test.cpp pool_test.cpp registry_test.cpp
-                                 scale_test.cpp transfer_test.cpp watch_test.cpp)
+add_executable(verbs_netmod_test addressing_test.cpp connect_test.cpp footprint_test.cpp pool_test.cpp
+                                 registry_test.cpp scale_test.cpp transfer_test.cpp watch_test.cpp)
 target_link_libraries(verbs_netmod_test PRIVATE verbena GTest::gtest_main)
 target_include_directories(verbs_netmod_test PRIVATE ..)
 target_compile_options(verbs_netmod_test PRIVATE -O0)
 set_source_files_properties(pool_test.cpp PROPERTIES COMPILE_OPTIONS -O1) # It simulates millions of events.
-add_test(NAME verbs.addressing COMMAND verbs_netmod_test --gtest_brief=1 --gtest_filter=-Lab*)
+add_test(NAME verbs.addressing COMMAND verbs_netmod_test --gtest_brief=1 --gtest_filter=-Lab*:LargeJob.*)
 add_test(NAME verbs.netmod COMMAND verbs_netmod_test --gtest_brief=1 --gtest_filter=Lab*:Watch.*:MemoryMap.*)
+add_test(NAME verbs.footprint COMMAND verbs_netmod_test --gtest_filter=LargeJob.*)
+set_tests_properties(verbs.footprint PROPERTIES LABELS lab TIMEOUT 300)
 # Serial, because it disturbs the lab's network.
 set_tests_properties(verbs.netmod PROPERTIES LABELS lab TIMEOUT 300 RUN_SERIAL ON)
 

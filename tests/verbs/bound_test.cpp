@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "pt2pt/common.hpp"
+#include "pt2pt/request.hpp"
 
 namespace {
 
@@ -115,6 +116,29 @@ TEST(Computing, ATargetMakesRoomForEveryOrigin) {
     OK(MPI_Win_unlock(0, window));
   }
   OK(MPI_Win_free(&window));
+}
+
+// Neither rank calls MPI between the start and the end. The receive is posted before the RTS comes in one
+// round, and after it in the other.
+TEST(Computing, ALongMessageMovesWhileBothEndsCompute) {
+  constexpr int size = 1 << 20;
+  for (const int late_rank : {0, 1}) {
+    const Data expected = pattern(size, late_rank + 1);
+    Data data = rank_in() == 0 ? expected : Data(size);
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Barrier(WORLD);
+    if (rank_in() == late_rank) std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    const Tally read("zero_copy_bytes");
+    if (rank_in() <= 1) {
+      OK(rank_in() == 0 ? MPI_Isend(data.data(), size, MPI_BYTE, 1, 0, WORLD, &request)
+                        : MPI_Irecv(data.data(), size, MPI_BYTE, 0, 0, WORLD, &request));
+      const auto& transfer = *vb::find<vb::pt2pt::Request>(vb::handle_number(request));
+      while (!transfer.done()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      EXPECT_TRUE(data == expected);
+      EXPECT_EQ(read(), rank_in() == 1 ? size : 0);
+    }
+    OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+  }
 }
 
 }  // namespace
