@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <memory>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/setting.hpp"
 #include "base/text.hpp"
 #include "netmod/ucx/loader.hpp"
@@ -41,6 +43,42 @@ Library find_functions() {
   return ucp;
 }
 
+// Returns the lines that `print(stream)` writes.
+std::vector<std::string> lines_of(auto print) {
+  char* text = nullptr;
+  std::size_t size = 0;
+  FILE* stream = open_memstream(&text, &size);
+  if (stream == nullptr) throw std::bad_alloc();
+  print(stream);
+  std::fclose(stream);
+  const std::unique_ptr<char, decltype(&std::free)> owned(text, std::free);
+  return split(text, '\n');
+}
+
+struct Default {
+  const char *name, *older_name, *of_ucx, *ours;
+};
+// Long messages go by ucp_get_nbx, which would use one rail. Every version has room for 16 lanes.
+constexpr Default all_rails{"MAX_RMA_RAILS", "MAX_RMA_LANES", "1", "16"};
+constexpr Default no_rendezvous{"RNDV_THRESH", "RNDV_THRESH", "intra:auto,inter:auto", "inf"};
+
+// Changes a setting unless this version lacks it, or a variable or ucx.conf has chosen it. Says if it did.
+bool replace(const Library& ucp, ucp_config_t* config, const Default& setting) {
+  for (const char* name : {setting.name, setting.older_name}) {
+    if (std::getenv(fmt::format("UCX_{}", name).c_str()) != nullptr) return false;
+  }
+  const auto present =
+      lines_of([&](FILE* stream) { ucp.config_print(config, stream, "", UCS_CONFIG_PRINT_CONFIG); });
+  if (std::ranges::count(present, fmt::format("UCX_{}={}", setting.name, setting.of_ucx)) == 0) return false;
+  ucp.check(ucp.config_modify(config, setting.name, setting.ours), "ucp_config_modify");
+  VB_LOG(device, "UCX_{} is {}, because nothing has set it", setting.name, setting.ours);
+  return true;
+}
+
+bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes) {
+  return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return text.starts_with(prefix); });
+}
+
 }  // namespace
 
 const Library& Library::get() {
@@ -54,30 +92,42 @@ void Library::check(ucs_status_t status, const char* call) const {
                     status_string(status));
 }
 
-ucp_context_h Library::make_context() const {
+ucp_context_h Library::make_context(std::size_t ranks, std::size_t ranks_on_host) const {
   ucp_config_t* config = nullptr;
   check(config_read(nullptr, nullptr, &config), "ucp_config_read");
-  const ucp_params_t wanted{.field_mask = UCP_PARAM_FIELD_FEATURES,
-                            .features = UCP_FEATURE_AM | UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP};
-  ucp_context_h context = nullptr;
-  const ucs_status_t status = init_version(1, oldest_minor_version, &wanted, config, &context);
-  config_release(config);
-  check(status, "ucp_init");
-  return context;
+  const std::unique_ptr<ucp_config_t, decltype(config_release)> owned(config, config_release);
+  // UCX itself lets UCX_NUM_EPS and UCX_NUM_PPN override the two estimates.
+  const ucp_params_t wanted{.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS |
+                                          UCP_PARAM_FIELD_ESTIMATED_NUM_PPN,
+                            .features = UCP_FEATURE_AM | UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP,
+                            .estimated_num_eps = ranks,
+                            .estimated_num_ppn = ranks_on_host};
+  const auto init = [&] {
+    ucp_context_h context = nullptr;
+    check(init_version(1, oldest_minor_version, &wanted, config, &context), "ucp_init");
+    return context;
+  };
+  replace(*this, config, all_rails);
+  ucp_context_h context = init();
+  // While its own rendezvous is on, UCX gives an endpoint that reports errors RDMA lanes only on adapters
+  // that can revoke a key, which are those of mlx5. On others it would emulate gets by messages on one rail.
+  // This netmod never uses that rendezvous. Without an adapter it stays on, so that TCP keeps to one
+  // interface.
+  const auto is_mlx5 = [](std::string_view resource) {
+    return starts_with_any(resource, {"rc_mlx5/", "dc_mlx5/"});
+  };
+  if (!has_adapter(context) || std::ranges::any_of(resources(context), is_mlx5) ||
+      !replace(*this, config, no_rendezvous))
+    return context;
+  cleanup(context);
+  return init();
 }
 
 std::vector<std::string> Library::resources(ucp_context_h context) const {
-  char* text = nullptr;
-  std::size_t size = 0;
-  FILE* stream = open_memstream(&text, &size);
-  if (stream == nullptr) throw std::bad_alloc();
-  context_print_info(context, stream);
-  std::fclose(stream);
   std::vector<std::string> resources;
-  for (const std::string& line : split(text, '\n')) {
+  for (const std::string& line : lines_of([&](FILE* stream) { context_print_info(context, stream); })) {
     if (line.find(" resource ") != std::string::npos) resources.push_back(split(line, ' ').back());
   }
-  std::free(text);
   return resources;
 }
 
@@ -87,7 +137,23 @@ std::string Library::describe(ucp_context_h context) const {
 
 bool Library::has_adapter(ucp_context_h context) const {
   return std::ranges::any_of(resources(context), [](const std::string& resource) {
-    return resource.starts_with("rc_") || resource.starts_with("dc_") || resource.starts_with("srd/");
+    return starts_with_any(resource, {"rc_", "dc_", "srd/"});
+  });
+}
+
+// UCP does not tell which transports have events, and ucp_worker_arm passes over those without, such as EFA's
+// SRD. So only those count that are known to have events or to bring no messages from another process. UD has
+// events on adapters that also have RC or DC, but not on EFA.
+bool Library::needs_polling(ucp_context_h context) const {
+  const std::vector<std::string> all = resources(context);
+  return !std::ranges::all_of(all, [&](std::string_view resource) {
+    if (!resource.starts_with("ud_")) {
+      return starts_with_any(resource, {"tcp/", "rc_", "dc_", "gga_", "posix/", "sysv/", "xpmem/", "self/",
+                                        "cma/", "knem/", "cuda_", "gdr_", "rocm_", "ze_"});
+    }
+    return std::ranges::any_of(all, [&](std::string_view other) {
+      return starts_with_any(other, {"rc_", "dc_"}) && other.ends_with(resource.substr(resource.find('/')));
+    });
   });
 }
 

@@ -17,7 +17,8 @@ namespace vb::netmod {
 namespace ucx {
 namespace {
 
-constexpr itimerspec stand_by_time{.it_value = {0, 1'000'000}};
+// These are nanoseconds.
+constexpr long stand_by_time = 1'000'000, shortest_poll_interval = 32'000, longest_poll_interval = 1'000'000;
 constexpr std::size_t largest_idle_queue = 512 << 10;
 
 Descriptor own(int descriptor) {
@@ -26,9 +27,9 @@ Descriptor own(int descriptor) {
   return Descriptor(descriptor);
 }
 
-Descriptor either(int one, int other) {
+Descriptor any_of(std::initializer_list<int> members) {
   Descriptor set = own(epoll_create1(EPOLL_CLOEXEC));
-  for (const int member : {one, other}) {
+  for (const int member : members) {
     epoll_event event{.events = EPOLLIN};
     if (epoll_ctl(set.get(), EPOLL_CTL_ADD, member, &event) != 0)
       throw_setup_error("epoll_ctl: {}", errno_text(errno));
@@ -41,10 +42,10 @@ class UcxContext final : public Context {
   UcxContext(Worker& worker, unsigned channel, Receiver& receiver)
       : Context(receiver), worker_(worker), queue_(worker.receive_queues[channel]), channel_(channel) {
     queue_.wake_fd = own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    watch_ = either(queue_.wake_fd.get(), worker.descriptor);
-    if (channel != 0) return;
-    timer_ = own(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
-    stand_by_ = either(queue_.wake_fd.get(), timer_.get());
+    if (channel == 0 || worker.needs_polling) timer_ = own(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
+    watch_ = worker.needs_polling ? any_of({queue_.wake_fd.get(), worker.descriptor, timer_.get()})
+                                  : any_of({queue_.wake_fd.get(), worker.descriptor});
+    if (channel == 0) stand_by_ = any_of({queue_.wake_fd.get(), timer_.get()});
   }
 
   Connection& endpoint(Peer peer) override {
@@ -59,6 +60,7 @@ class UcxContext final : public Context {
     if (!guard) return false;
     if (channel_ != 0) worker_.attend();
     const bool progressed = worker_.progress() || has_news();
+    if (progressed) poll_interval_ = shortest_poll_interval;
     frames_.swap(queue_.frames);
     completions_.swap(queue_.completions);
     std::vector<Failure> failures = std::move(queue_.failures);
@@ -90,7 +92,12 @@ class UcxContext final : public Context {
     } else {
       worker_.attend();
     }
-    if (standing_by_) timerfd_settime(timer_.get(), 0, &stand_by_time, nullptr);
+    if (standing_by_) {
+      start_timer(stand_by_time);
+    } else if (worker_.needs_polling) {
+      // Requests tend to follow each other, so the sleeps after one begin short.
+      start_timer(std::exchange(poll_interval_, std::min(2 * poll_interval_, longest_poll_interval)));
+    }
     queue_.armed = true;
     if (has_news() || (!standing_by_ && !worker_.arm())) queue_.wake();
   }
@@ -110,6 +117,11 @@ class UcxContext final : public Context {
   }
 
  private:
+  // This also clears an earlier expiry.
+  void start_timer(long nanoseconds) {
+    const itimerspec once{.it_value = {0, nanoseconds}};
+    timerfd_settime(timer_.get(), 0, &once, nullptr);
+  }
   bool has_news() const {
     return !queue_.frames.empty() || !queue_.completions.empty() || !queue_.failures.empty();
   }
@@ -123,11 +135,16 @@ class UcxContext final : public Context {
   std::vector<std::pair<Completion*, Status>> completions_;
   Descriptor watch_, timer_, stand_by_;
   bool standing_by_ = false;
+  long poll_interval_ = longest_poll_interval;
 };
 
 class Ucx final : public Netmod {
  public:
-  explicit Ucx(Job job) : worker_(std::move(job)) { VB_LOG(device, "opened {}", device_text()); }
+  explicit Ucx(Job job) : worker_(std::move(job)) {
+    VB_LOG(device, "opened {}", device_text());
+    if (worker_.needs_polling)
+      VB_LOG(device, "UCX is polled by a timer, because a transport may raise no events");
+  }
 
   std::string_view name() const override { return "ucx"; }
   std::string device_text() const override { return worker_.ucp.describe(worker_.context); }

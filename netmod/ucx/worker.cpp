@@ -52,7 +52,8 @@ void ReceiveQueue::wake() {
 
 Worker::Worker(Job given) : ucp(Library::get()), job(std::move(given)), receive_queues(job.channels) {
   const SignalsBlocked for_its_thread;
-  context = ucp.make_context();
+  context = ucp.make_context(job.size, job.neighbours.size());
+  needs_polling = ucp.needs_polling(context);
   const ucp_worker_params_t attributes{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                        .thread_mode = UCS_THREAD_MODE_SERIALIZED};
   const std::set<int> older_sockets = tcp_sockets();

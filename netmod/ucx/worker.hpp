@@ -124,9 +124,10 @@ class Worker {
   ucp_context_h context = nullptr;
   std::string address;
   int descriptor = -1;
+  bool needs_polling = false;                // Some messages do not make `descriptor` readable.
   std::vector<ReceiveQueue> receive_queues;  // By channel.
   bool attended = false;  // `attend` was called since the service thread last went to sleep.
-  bool watched = false;   // That thread sleeps on `descriptor`, with no timeout.
+  bool watched = false;   // That thread sleeps on `descriptor`.
   bool closing = false;   // Peers may end at any time.
 
  private:
