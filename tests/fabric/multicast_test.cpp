@@ -1,7 +1,9 @@
 // These run with VERBENA_COLL_BCAST=multicast. The suite Multicast needs the lab.
 #include <array>
 #include <optional>
+#include <thread>
 
+#include "coll/offload/multicast.hpp"
 #include "fabric/common.hpp"
 #include "support/netem.hpp"
 
@@ -99,14 +101,49 @@ TEST(Multicast, AllFallBackIfOneCannotJoin) {
   EXPECT_EQ(counts.setups() + counts.arrivals() + counts.repairs(), 0);
 }
 
-TEST(Multicast, AllGiveUpIfOneHearsNothing) {
-  set("multicast_group", rank_in() == 1 ? "239.192.7.8" : "239.192.7.9");
+// Whether the lab's switch sends multicast on to the odd ranks' adapter. All ranks must call this.
+void let_switch_forward(bool forward) {
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank_in() == 0) {
+    const std::string command = fmt::format(
+        "PATH=$PATH:/usr/sbin ip link set port1 type bridge_slave mcast_flood {}", forward ? "on" : "off");
+    EXPECT_EQ(std::system(command.c_str()), 0);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+// Returns how many of the broadcasts were tried by multicast, and how many of those reached rank 1 that way.
+std::pair<std::uint64_t, std::uint64_t> tried_and_arrived(MPI_Comm comm, int broadcasts) {
   const Counts counts;
-  const Duplicate world;
-  for (int round = 0; round < 70; ++round) check_bcast(world.comm, 10, 0);
-  set("multicast_group", "");
-  EXPECT_EQ(counts.arrivals() + counts.repairs(), is_leader() && rank_in() != 0 ? 63 : 0);
-  EXPECT_EQ(rank_in() == 1 ? counts.arrivals() : 0, 0);
+  for (int round = 0; round < broadcasts; ++round) check_bcast(comm, 10, 0);
+  const bool mine = rank_in() == 1;
+  return {on_all(mine ? counts.arrivals() + counts.repairs() : 0), on_all(mine ? counts.arrivals() : 0)};
+}
+
+// The first trial is broadcasts 1 to 63, and the second 256 to 319.
+TEST(Multicast, IsGivenUpOnlyAfterTheSwitchesHaveHadTime) {
+  const Counts counts;
+  const Duplicate late, never;
+  let_switch_forward(false);
+  const auto late_at_first = tried_and_arrived(late.comm, 255);
+  const auto never_at_first = tried_and_arrived(never.comm, 255);
+  let_switch_forward(true);
+  for (const auto& [tried, arrived] : {late_at_first, never_at_first}) {
+    EXPECT_EQ(tried, 63);
+    EXPECT_EQ(arrived, 0);
+  }
+  const auto [tried, arrived] = tried_and_arrived(late.comm, 100);
+  EXPECT_EQ(tried, 100);
+  EXPECT_GT(arrived, 50);
+
+  std::this_thread::sleep_for(vb::coll::offload::MulticastGroup::settling_time);
+  let_switch_forward(false);
+  EXPECT_EQ(tried_and_arrived(never.comm, 100).first, 64);
+  let_switch_forward(true);
+  // Of a process's four groups, only that of `late` is still taken.
+  const std::array<Duplicate, 3> others;
+  for (const Duplicate& each : others) check_bcast(each.comm, 10, 0);
+  EXPECT_EQ(counts.setups(), 2 + 3);
 }
 
 TEST(Multicast, GroupsAreBoundedAndGivenBack) {

@@ -6,6 +6,7 @@
 #include "base/assert.hpp"
 #include "base/counter.hpp"
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "coll/offload/min_max.hpp"
 #include "runtime/runtime.hpp"
 
@@ -122,18 +123,33 @@ Task MulticastGroup::set_up(Team team, bool explain, std::unique_ptr<MulticastGr
   co_await min_max(team, static_cast<std::int64_t>(datagram), range);
   if (range.least == 0) co_return;
   made->piece_ = static_cast<std::size_t>(range.least) - sizeof(DatagramHeader);
+  made->settled_at_ = std::chrono::steady_clock::now() + settling_time;
   group = std::move(made);
   joins.add();
 }
 
-// The group is given up if some leader needed a repair for seven broadcasts in eight.
+bool MulticastGroup::count_broadcast() {
+  if (++number_ == period_start_) period_is_early_ = std::chrono::steady_clock::now() < settled_at_;
+  return number_ == next_review_;
+}
+
+// A period fails if some leader needed a repair for seven broadcasts in eight. Repairs are slower than the
+// other algorithms, so those take over until the next trial, while the leaders stay in the group.
 Task MulticastGroup::review(Team team) {
-  VB_ASSERT(number_ == next_review_ && repairs_ <= number_ - reviewed_);
-  MinMax range{};
-  co_await min_max(team, static_cast<std::int64_t>(std::exchange(repairs_, 0)), range);
-  useful_ = 8 * static_cast<std::uint64_t>(range.most) < 7 * (number_ - reviewed_);
-  reviewed_ = number_;
-  next_review_ = number_ + std::min<std::uint64_t>(3 * number_, 4096);
+  VB_ASSERT(number_ == next_review_ && repairs_ <= number_ - period_start_);
+  enum : std::int64_t { passed, failed_early, failed };
+  const std::int64_t if_lost = period_is_early_ ? failed_early : failed;
+  const bool lost = 8 * std::exchange(repairs_, 0) >= 7 * (number_ - period_start_);
+  MinMax verdict{};
+  co_await min_max(team, lost ? if_lost : passed, verdict);
+  useful_ = verdict.most != failed;
+  const std::uint64_t later = number_ + std::min<std::uint64_t>(3 * number_, 4096);
+  period_start_ = verdict.most == passed ? number_ : later;
+  next_review_ = verdict.most == passed ? later : later + first_period;
+  period_is_early_ = std::chrono::steady_clock::now() < settled_at_;
+  if (verdict.most == passed) co_return;
+  VB_LOG(algorithm, "multicast does not reach every node, so the group is {}",
+         useful_ ? "paused while the switches may not have been programmed" : "given up");
 }
 
 Task MulticastGroup::send(runtime::Channel& channel, Buffer data) {
