@@ -55,24 +55,15 @@ std::vector<std::string> lines_of(auto print) {
   return split(text, '\n');
 }
 
-struct Default {
-  const char *name, *older_name, *of_ucx, *ours;
-};
-// Long messages go by ucp_get_nbx, which would use one rail. Every version has room for 16 lanes.
-constexpr Default all_rails{"MAX_RMA_RAILS", "MAX_RMA_LANES", "1", "16"};
-constexpr Default no_rendezvous{"RNDV_THRESH", "RNDV_THRESH", "intra:auto,inter:auto", "inf"};
-
-// Changes a setting unless this version lacks it, or a variable or ucx.conf has chosen it. Says if it did.
-bool replace(const Library& ucp, ucp_config_t* config, const Default& setting) {
-  for (const char* name : {setting.name, setting.older_name}) {
-    if (std::getenv(fmt::format("UCX_{}", name).c_str()) != nullptr) return false;
-  }
-  const auto present =
+// Long messages go by ucp_get_nbx, which would use one rail. UCX 1.13 lacks the setting, and every later
+// version has room for 16 lanes.
+void use_all_rails(const Library& ucp, ucp_config_t* config) {
+  if (std::getenv("UCX_MAX_RMA_RAILS") != nullptr || std::getenv("UCX_MAX_RMA_LANES") != nullptr) return;
+  const auto settings =
       lines_of([&](FILE* stream) { ucp.config_print(config, stream, "", UCS_CONFIG_PRINT_CONFIG); });
-  if (std::ranges::count(present, fmt::format("UCX_{}={}", setting.name, setting.of_ucx)) == 0) return false;
-  ucp.check(ucp.config_modify(config, setting.name, setting.ours), "ucp_config_modify");
-  VB_LOG(device, "UCX_{} is {}, because nothing has set it", setting.name, setting.ours);
-  return true;
+  if (std::ranges::count(settings, "UCX_MAX_RMA_RAILS=1") == 0) return;  // Another value is from ucx.conf.
+  ucp.check(ucp.config_modify(config, "MAX_RMA_RAILS", "16"), "ucp_config_modify");
+  VB_LOG(device, "UCX may use all rails, because UCX_MAX_RMA_RAILS is not set");
 }
 
 bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes) {
@@ -96,31 +87,16 @@ ucp_context_h Library::make_context(std::size_t ranks, std::size_t ranks_on_host
   ucp_config_t* config = nullptr;
   check(config_read(nullptr, nullptr, &config), "ucp_config_read");
   const std::unique_ptr<ucp_config_t, decltype(config_release)> owned(config, config_release);
+  use_all_rails(*this, config);
   // UCX itself lets UCX_NUM_EPS and UCX_NUM_PPN override the two estimates.
   const ucp_params_t wanted{.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS |
                                           UCP_PARAM_FIELD_ESTIMATED_NUM_PPN,
                             .features = UCP_FEATURE_AM | UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP,
                             .estimated_num_eps = ranks,
                             .estimated_num_ppn = ranks_on_host};
-  const auto init = [&] {
-    ucp_context_h context = nullptr;
-    check(init_version(1, oldest_minor_version, &wanted, config, &context), "ucp_init");
-    return context;
-  };
-  replace(*this, config, all_rails);
-  ucp_context_h context = init();
-  // While its own rendezvous is on, UCX gives an endpoint that reports errors RDMA lanes only on adapters
-  // that can revoke a key, which are those of mlx5. On others it would emulate gets by messages on one rail.
-  // This netmod never uses that rendezvous. Without an adapter it stays on, so that TCP keeps to one
-  // interface.
-  const auto is_mlx5 = [](std::string_view resource) {
-    return starts_with_any(resource, {"rc_mlx5/", "dc_mlx5/"});
-  };
-  if (!has_adapter(context) || std::ranges::any_of(resources(context), is_mlx5) ||
-      !replace(*this, config, no_rendezvous))
-    return context;
-  cleanup(context);
-  return init();
+  ucp_context_h context = nullptr;
+  check(init_version(1, oldest_minor_version, &wanted, config, &context), "ucp_init");
+  return context;
 }
 
 std::vector<std::string> Library::resources(ucp_context_h context) const {
