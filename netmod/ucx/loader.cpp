@@ -1,6 +1,7 @@
 #include "netmod/ucx/loader.hpp"
 
 #include <dlfcn.h>
+#include <ucp/api/ucp.h>
 
 #include <array>
 #include <csignal>
@@ -37,6 +38,15 @@ void* load_without_memory_hooks(const std::string& file) {
 }  // namespace
 
 bool memory_hooks_are_chosen() { return std::getenv(hooks_variable) != nullptr; }
+
+bool loaded_ucx_has_threads() {
+  void* library = dlopen("libucp.so.0", RTLD_LAZY | RTLD_NOLOAD);
+  if (library == nullptr) return false;
+  const auto query = reinterpret_cast<decltype(&ucp_lib_query)>(dlsym(library, "ucp_lib_query"));
+  ucp_lib_attr_t attributes{.field_mask = UCP_LIB_ATTR_FIELD_MAX_THREAD_LEVEL};
+  return query != nullptr && query(&attributes) == UCS_OK &&
+         attributes.max_thread_level == UCS_THREAD_MODE_MULTI;
+}
 
 // Loading UCX installs its handlers for these signals, so the process would even survive SIGHUP. This
 // restores the application's.

@@ -97,6 +97,7 @@ pt2pt::Request& make_request(comm::Comm& comm, Form form, Arguments arguments) {
     if (executor == Executor::background)
       return async::make_request(comm, call, form == Form::persistent, std::move(arguments));
     if constexpr (offload::Offloadable<Arguments>) {
+      if (executor == Executor::background_ucc) return async::start_by_ucc(comm, call, std::move(arguments));
       if (executor == Executor::ucc)
         return pt2pt::start_task(*comm.channel, &comm,
                                  state.offload->perform_by_ucc(call, std::move(arguments)));

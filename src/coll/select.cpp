@@ -237,7 +237,7 @@ constexpr int atomic_least_nodes = 3, atomic_most_nodes = 64;
 constexpr int multicast_least_nodes = 16;
 constexpr int ucc_least_nodes = 4;
 // Setting up takes milliseconds for a multicast group and far longer for UCC, which a short-lived
-// communicator would never win back. So each waits for this many blocking calls.
+// communicator would never win back. So each waits for this many calls.
 constexpr std::int64_t multicast_after = 256, ucc_after = 1024;
 constexpr std::size_t ucc_longest = 1 << 30;
 
@@ -288,7 +288,7 @@ Verdict multicast_rule(const Query& query) {
   if (!forced && query.call.nodes->count() < multicast_least_nodes) return {false, "there are too few nodes"};
   if (query.summary.bytes > offload::MulticastGroup::longest_message) return {false, "the data is too long"};
   if (!query.offload->prepare_multicast(query.call, forced, multicast_after))
-    return {false, "the communicator has no multicast group at present"};
+    return {false, "the communicator has no working multicast group at present"};
   return {true, forced ? "VERBENA_COLL_BCAST forces it" : "there are many nodes, and the data is short"};
 }
 
@@ -300,7 +300,7 @@ Verdict ucc_rule(const Query& query) {
   offload::Offload& offload = *query.offload;
   const bool forced = use_ucc.index() == ucc_on;
   if (query.form == Form::blocking && offload.may_set_up_ucc() &&
-      (forced || (offload.count_blocking_call() > ucc_after && query.call.nodes->count() >= ucc_least_nodes)))
+      (forced || (offload.count_call() > ucc_after && query.call.nodes->count() >= ucc_least_nodes)))
     offload.set_up_ucc(query.call, /*switch_only=*/!forced);
   if (!offload.has_ucc_team()) return {false, "the communicator has no UCC team at present"};
 
@@ -315,6 +315,14 @@ Verdict ucc_rule(const Query& query) {
   if (summary.reducer != nullptr && !offload::ucc_can_reduce(*summary.reducer))
     return {false, "UCC lacks the operation or the datatype"};
   return {true, forced ? "VERBENA_UCC forces it" : "the communicator has a UCC team"};
+}
+
+// A nonblocking call counts towards `ucc_after` too, so that the next blocking call sets UCC up.
+Verdict background_ucc_rule(const Query& query) {
+  if (query.offload != nullptr) query.offload->count_call();
+  if (const Verdict verdict = ucc_rule(query); !verdict.taken) return verdict;
+  if (!query.offload->ucc_has_threads()) return {false, "UCC's UCX was built without support for threads"};
+  return background_rule(query);
 }
 
 template <class Enum>
@@ -335,7 +343,10 @@ struct ExecutorRow {
 // Ranks may start persistent calls in different orders, so those cannot use the atomic barrier or UCC, which
 // both need one order.
 // clang-format off
-constexpr std::array<ExecutorRow, 4> executors{{
+constexpr std::array<ExecutorRow, 5> executors{{
+    {"background_ucc", Executor::background_ucc, background_ucc_rule,
+     set_of({Form::nonblocking}),
+     set_of({CallSummary::barrier, CallSummary::bcast, CallSummary::allreduce})},
     {"atomic_barrier", Executor::atomic_barrier, atomic_barrier_rule,
      set_of({Form::nonblocking}),
      set_of({CallSummary::barrier})},
@@ -360,7 +371,7 @@ constexpr std::array collective_names{"barrier", "bcast", "reduce", "allreduce",
 Executor choose_executor(Call& call, Form form, const CallSummary& summary, offload::Offload* offload) {
   const Query query{call, form, summary, offload};
   // Unrolled, the rows' sets become constants and their rules direct calls.
-#pragma GCC unroll 4
+#pragma GCC unroll 5
   for (const ExecutorRow& row : executors) {
     if ((row.forms & set_of({form})) == 0 || (row.collectives & set_of({summary.collective})) == 0) continue;
     const Verdict verdict = row.rule(query);

@@ -21,6 +21,7 @@ enum class Executor : std::uint8_t {
   atomic_barrier,  // In the background too, with the nodes counted by RDMA atomics.
   multicast,       // The step between nodes goes by hardware multicast.
   ucc,             // The step between nodes is offered to UCC.
+  background_ucc,  // The same, on the service channel.
 };
 
 // What the rules need to know of a call's arguments. Collectives that have no `summarize` always run in the

@@ -24,6 +24,10 @@ set(ucc VERBENA_UCC=on VERBENA_UCC_LIBRARY=${UCC_LIBRARY} VERBENA_NETMOD=shm VER
 verbena_test(fabric.ucc PROGRAM fabric_test RANKS 2 7 FILTER Ucc.* ENV ${ucc})
 verbena_test(fabric.ucc_locked PROGRAM fabric_test RANKS 3 FILTER Ucc.* ENV ${ucc} TEST_THREADS=1)
 verbena_test(fabric.ucc_setup PROGRAM fabric_test RANKS 3 FILTER Setup.* ENV ${ucc})
-foreach(case AllDecline OneKindIsDeclined OneRankDeclines OneRankLacksIt OneRankHasNoTransport AutoWantsASwitch)
+verbena_test(fabric.ucc_background PROGRAM fabric_test RANKS 5 FILTER Ucc.*:Background.* ENV ${ucc} VERBENA_COLL_OFFLOAD=always)
+verbena_test(fabric.ucc_verbs PROGRAM fabric_test RANKS 3 FILTER Background.* LAB
+             ENV ${ucc} VERBENA_NETMOD=shm,verbs VERBENA_NODE_SPLIT=0,1,2)
+foreach(case AllDecline OneKindIsDeclined OneRankDeclines OneRankLacksIt OneRankHasNoTransport AutoWantsASwitch
+             AllDeclinePosts OneRankDeclinesAPost OneRankHasNoThreads)
   verbena_test(fabric.ucc_${case} PROGRAM fabric_test RANKS 5 FILTER Fallback.${case} ENV ${ucc})
 endforeach()

@@ -18,6 +18,7 @@ static_assert(major_version == UCC_API_MAJOR && minor_version <= UCC_API_MINOR);
 SAME_SIZE(Status, ucc_status_t);
 SAME_VALUE(ok, UCC_OK);
 SAME_VALUE(in_progress, UCC_INPROGRESS);
+SAME_VALUE(not_supported, UCC_ERR_NOT_SUPPORTED);
 SAME_VALUE(failed, UCC_ERR_NO_MESSAGE);
 SAME_FIELD(Request, status, ucc_coll_req_t, status);
 

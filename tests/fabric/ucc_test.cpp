@@ -2,11 +2,14 @@
 #include <array>
 #include <numeric>
 #include <optional>
+#include <thread>
 
 #include "coll/offload/ucc_library.hpp"
 #include "fabric/common.hpp"
 
 namespace {
+
+namespace ucc = vb::coll::offload::ucc;
 
 struct Counts {
   Tally teams{"ucc_teams"}, operations{"ucc_operations"}, declined{"ucc_declined"};
@@ -131,6 +134,30 @@ TEST(Ucc, TeamsAreReusedAndBounded) {
   counts.expect((6 + 3) * 4, 0);
 }
 
+// Starts a barrier, a broadcast and an allreduce, and sleeps until the service thread has finished them.
+void check_each_kind_asleep() {
+  const Tally finished("coll_offloaded");
+  const int root = size_of() - 1;
+  std::vector<int> copy(1000, rank_in()), sum(1000, rank_in());
+  std::array<MPI_Request, 3> requests{};
+  OK(MPI_Ibarrier(MPI_COMM_WORLD, requests.data()));
+  OK(MPI_Ibcast(copy.data(), 1000, MPI_INT, root, MPI_COMM_WORLD, &requests[1]));
+  OK(MPI_Iallreduce(MPI_IN_PLACE, sum.data(), 1000, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &requests[2]));
+  for (int naps = 0; naps < 60000 && finished() < 3; ++naps)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  EXPECT_EQ(finished(), 3);
+  OK(MPI_Waitall(3, requests.data(), MPI_STATUSES_IGNORE));
+  EXPECT_TRUE(copy == std::vector<int>(1000, root));
+  EXPECT_TRUE(sum == std::vector<int>(1000, root * size_of() / 2));
+}
+
+TEST(Background, UccFinishesWhileEveryRankSleeps) {
+  OK(MPI_Barrier(MPI_COMM_WORLD));
+  const Counts counts;
+  for (int round = 0; round < 3; ++round) check_each_kind_asleep();
+  counts.expect(3 * 3, 0);
+}
+
 // Rank 1 cannot reach the first collective until rank 0, which is inside it, has matched its message.
 TEST(Setup, KeepsMessagesMoving) {
   const Counts counts;
@@ -143,7 +170,7 @@ TEST(Setup, KeepsMessagesMoving) {
 }
 
 TEST(Fallback, AllDecline) {
-  setenv("UCC_TL_UCP_TUNE", vb::coll::offload::ucc::no_collectives, 1);
+  setenv("UCC_TL_UCP_TUNE", ucc::no_collectives, 1);
   const Counts counts;
   check_each_kind();
   counts.expect(0, 4);
@@ -161,6 +188,65 @@ TEST(Fallback, OneRankDeclines) {
   const Counts counts;
   check_each_kind();
   counts.expect(1, 3);
+}
+
+ucc::Library& loaded_ucc() { return const_cast<ucc::Library&>(ucc::Library::get(false)); }
+
+// For a scope, this rank's UCC accepts operations at their init and declines them at their post, as its SHARP
+// component may. The software transport never does.
+class DeclinedPosts {
+ public:
+  DeclinedPosts() {
+    loaded_ucc().collective_post = [](ucc::Request* /*request*/) {
+      ++count;
+      return ucc::not_supported;
+    };
+  }
+  DeclinedPosts(const DeclinedPosts&) = delete;
+  DeclinedPosts& operator=(const DeclinedPosts&) = delete;
+  ~DeclinedPosts() { loaded_ucc().collective_post = real_; }
+  static inline int count = 0;
+
+ private:
+  decltype(ucc::Functions::collective_post) real_ = loaded_ucc().collective_post;
+};
+
+TEST(Fallback, AllDeclinePosts) {
+  const Counts counts;
+  OK(MPI_Barrier(MPI_COMM_WORLD));
+  {
+    // UCC has carried out a barrier before, but no broadcast or allreduce. Each is offered only once more.
+    const DeclinedPosts declining;
+    for (int round = 0; round < 2; ++round) check_each_kind();
+    counts.expect(1, 8);
+    EXPECT_EQ(DeclinedPosts::count, counts.leader ? 3 : 0);
+    for (int size = 1; size <= 20; ++size) check_bcast(MPI_COMM_WORLD, size, 0);
+    EXPECT_EQ(DeclinedPosts::count, counts.leader ? 2 + 8 : 0);
+  }
+  check_allreduce<long>(MPI_LONG, MPI_MAX);
+  counts.expect(1 + 2, 8 + 20);
+}
+
+// The other leaders' UCC has begun to combine their data by the time that they hear of it.
+TEST(Fallback, OneRankDeclinesAPost) {
+  const Counts counts;
+  OK(MPI_Barrier(MPI_COMM_WORLD));
+  {
+    std::optional<DeclinedPosts> declining;
+    if (rank_in() == 1) declining.emplace();
+    check_allreduce<int>(MPI_INT, MPI_SUM, 20001);
+  }
+  check_each_kind();
+  counts.expect(1, 2 + 4);
+}
+
+TEST(Fallback, OneRankHasNoThreads) {
+  set("coll_offload", "always");
+  if (rank_in() == 1) loaded_ucc().threads = false;
+  const Counts counts;
+  OK(MPI_Barrier(MPI_COMM_WORLD));
+  check_each_kind_asleep();
+  counts.expect(1, 0);
 }
 
 void expect_no_ucc() {
@@ -182,10 +268,16 @@ TEST(Fallback, OneRankHasNoTransport) {
 
 TEST(Fallback, AutoWantsASwitch) {
   set("ucc", "auto");
-  for (int round = 0; round < 1100; ++round) OK(MPI_Barrier(MPI_COMM_WORLD));
+  // Neither form alone makes enough calls.
+  for (int round = 0; round < 550; ++round) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    OK(MPI_Ibarrier(MPI_COMM_WORLD, &request));
+    OK(MPI_Barrier(MPI_COMM_WORLD));
+    OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+  }
   expect_no_ucc();
   // The argument matters only if the barriers have not loaded UCC already.
-  EXPECT_EQ(is_leader() ? vb::coll::offload::ucc::Library::get(false).problem : "it was built without SHARP",
+  EXPECT_EQ(is_leader() ? ucc::Library::get(false).problem : "it was built without SHARP",
             "it was built without SHARP");
 }
 

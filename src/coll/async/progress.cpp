@@ -30,8 +30,15 @@ std::vector<Buffer*> buffers_of(Allreduce& args) { return {&args.send, &args.rec
 std::vector<Buffer*> buffers_of(Allgather& args) { return {&args.send, &args.receive.all}; }
 std::vector<Buffer*> buffers_of(Alltoall& args) { return {&args.send.all, &args.receive.all}; }
 
-Task run_any(Call& call, const Arguments& arguments) {
-  return std::visit([&](const auto& args) { return run(call, args); }, arguments);
+// With `ucc`, the step between nodes is offered to that communicator's team.
+Task run_any(Call& call, const Arguments& arguments, offload::Offload* ucc) {
+  const auto task_for = [&]<class Kind>(const Kind& args) {
+    if constexpr (offload::Offloadable<Kind>) {
+      if (ucc != nullptr) return ucc->run_by_ucc(call, args);
+    }
+    return run(call, args);
+  };
+  return std::visit(task_for, arguments);
 }
 
 // Its task runs on the service channel, but the application waits on the communicator's, as a ServiceUser:
@@ -79,6 +86,7 @@ class AsyncRequest final : public pt2pt::Request, Task::Observer {
   void abandon() override { abandon_collective(); }
 
   AtomicBarrier* atomic_barrier = nullptr;
+  offload::Offload* ucc = nullptr;
 
  private:
   std::vector<Buffer*> buffers() {
@@ -88,7 +96,7 @@ class AsyncRequest final : public pt2pt::Request, Task::Observer {
   static bool is_long(const Buffer& buffer) { return buffer.size > netmod::Capabilities{}.max_unfragmented; }
 
   Task perform() {
-    Task task = atomic_barrier != nullptr ? atomic_barrier->pass(call_) : run_any(call_, arguments_);
+    Task task = atomic_barrier != nullptr ? atomic_barrier->pass(call_) : run_any(call_, arguments_, ucc);
     co_await task;
     call_.check();
   }
@@ -106,9 +114,10 @@ class AsyncRequest final : public pt2pt::Request, Task::Observer {
 };
 
 pt2pt::Request& make(comm::Comm& comm, const Call& call, bool persistent, Arguments arguments,
-                     AtomicBarrier* atomic_barrier = nullptr) {
+                     AtomicBarrier* atomic_barrier = nullptr, offload::Offload* ucc = nullptr) {
   auto request = std::make_unique<AsyncRequest>(comm, call, std::move(arguments));
   request->atomic_barrier = atomic_barrier;
+  request->ucc = ucc;
   persistent ? request->prepare() : request->launch();
   return *request.release();
 }
@@ -128,6 +137,10 @@ pt2pt::Request& start_atomic_barrier(comm::Comm& comm, const Call& call) {
   std::unique_ptr<Attachment>& atomic_barrier = State::of(comm).atomic_barrier;
   if (!atomic_barrier) atomic_barrier = std::make_unique<AtomicBarrier>();
   return make(comm, call, false, Barrier{}, static_cast<AtomicBarrier*>(atomic_barrier.get()));
+}
+
+pt2pt::Request& start_by_ucc(comm::Comm& comm, const Call& call, Arguments arguments) {
+  return make(comm, call, false, std::move(arguments), nullptr, State::of(comm).offload.get());
 }
 
 }  // namespace vb::coll::async

@@ -60,7 +60,7 @@ Task bcast_by_ucc(UccTeam& ucc, std::uint64_t turn, Team leaders, Buffer data, i
       .source = {packed.size != 0 ? packed.data : data.base, data.size, ucc::uint8},
       .root = static_cast<std::uint64_t>(root)};
   bool done = false;
-  co_await ucc.run(leaders, turn, arguments, done);
+  co_await ucc.run(leaders, turn, arguments, data.size, done);
   if (!done) co_await bcast(leaders, data, root);
   if (done && packed.size != 0 && leaders.rank != root) data.unpack(0, packed.size, packed.data);
 }
@@ -68,7 +68,7 @@ Task bcast_by_ucc(UccTeam& ucc, std::uint64_t turn, Team leaders, Buffer data, i
 Task barrier_by_ucc(UccTeam& ucc, std::uint64_t turn, Team leaders) {
   const ucc::Arguments arguments{.collective = ucc::Collective::barrier};
   bool done = false;
-  co_await ucc.run(leaders, turn, arguments, done);
+  co_await ucc.run(leaders, turn, arguments, 0, done);
   if (!done) co_await barrier(leaders);
 }
 
@@ -81,7 +81,7 @@ Task allreduce_by_ucc(UccTeam& ucc, std::uint64_t turn, Team leaders, Reduction 
                                  .op = *ucc_operator(job.reducer->operation()),
                                  .flags = ucc::Arguments::in_place};
   bool done = false;
-  co_await ucc.run(leaders, turn, arguments, done);
+  co_await ucc.run(leaders, turn, arguments, job.size, done);
   if (!done) co_await allreduce(leaders, job);
 }
 
@@ -115,7 +115,7 @@ bool Offload::prepare_multicast(Call& call, bool forced, std::int64_t warm_up) {
       postpone_join();
     }
   }
-  return group_ != nullptr;
+  return group_ && !group_->paused();
 }
 
 Task Offload::run_by_multicast(Call& call, const Bcast& args) {
@@ -130,12 +130,12 @@ void Offload::set_up_ucc(Call& call, bool switch_only) {
   may_set_up_ucc_ = false;
   const Team team = Team::by_nodes(call);
   if (team.node().rank == 0) ucc_ = UccTeam::acquire(team.leaders(), switch_only);
-  has_ucc_team_ = ucc_ != nullptr;
-  pt2pt::run_task(*call.channel, bcast(team.node(), Buffer::raw(&has_ucc_team_, sizeof has_ucc_team_), 0));
+  if (ucc_ != nullptr) ucc_level_ = ucc_->has_threads() ? UccLevel::threads : UccLevel::one_thread;
+  pt2pt::run_task(*call.channel, bcast(team.node(), Buffer::raw(&ucc_level_, sizeof ucc_level_), 0));
 }
 
 std::uint64_t Offload::take_ucc_turn() {
-  VB_ASSERT(has_ucc_team_);
+  VB_ASSERT(has_ucc_team());
   return ucc_ != nullptr ? ucc_->take_turn() : 0;
 }
 

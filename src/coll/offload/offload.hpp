@@ -30,13 +30,15 @@ class Offload {
   bool prepare_multicast(Call& call, bool forced, std::int64_t warm_up);
   Task run_by_multicast(Call& call, const Bcast& args);
 
-  // Returns how many blocking calls have been counted, this one included.
-  std::int64_t count_blocking_call() { return ++blocking_calls_; }
+  // Counts a call that could go to UCC, and returns how many there have been.
+  std::int64_t count_call() { return ++calls_; }
   // A communicator tries only once to get a team. That is collective, so call it without the guard. With
   // `switch_only`, the team declines what UCC would do in software.
   bool may_set_up_ucc() const { return may_set_up_ucc_; }
   void set_up_ucc(Call& call, bool switch_only);
-  bool has_ucc_team() const { return has_ucc_team_; }
+  bool has_ucc_team() const { return ucc_level_ != UccLevel::none; }
+  // Whether the service thread may call UCC on every leader.
+  bool ucc_has_threads() const { return ucc_level_ == UccLevel::threads; }
   // These fix the call's place in UCC's order of operations, so they must be called inside the user's call.
   // If UCC declines an operation, the leaders run an ordinary algorithm.
   Task run_by_ucc(Call& call, const Barrier& args);
@@ -51,14 +53,16 @@ class Offload {
   }
 
  private:
+  enum class UccLevel : std::uint8_t { none, one_thread, threads };
   std::uint64_t take_ucc_turn();
 
   std::unique_ptr<MulticastGroup> group_;
   // While there is no group, the first broadcast whose count exceeds `next_join_` may try to join one.
   std::int64_t broadcasts_ = 0, next_join_ = 0;
-  std::int64_t blocking_calls_ = 0;
-  bool may_set_up_ucc_, has_ucc_team_ = false;
-  UccTeam* ucc_ = nullptr;  // Set on the leaders only, if `has_ucc_team_`.
+  std::int64_t calls_ = 0;
+  bool may_set_up_ucc_;
+  UccLevel ucc_level_ = UccLevel::none;
+  UccTeam* ucc_ = nullptr;  // Set on the leaders only, if there is a team.
 };
 
 // Whether UCC has the reduction's operation and datatype.

@@ -11,7 +11,7 @@ namespace vb::coll::offload::ucc {
 inline constexpr unsigned major_version = 1, minor_version = 3;
 
 using Handle = void*;
-enum Status : int { ok = 0, in_progress = 1, failed = -6 };  // Every error is negative.
+enum Status : int { ok = 0, in_progress = 1, not_supported = -1, failed = -6 };  // Every error is negative.
 
 struct LibraryParameters {
   static constexpr std::uint64_t has_threads = 1;

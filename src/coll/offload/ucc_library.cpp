@@ -36,11 +36,13 @@ void start(Library& ucc, bool switch_only) {
     if (status != ok)
       throw_setup_error("it did not start: {}; check the UCC_ variables", ucc.status_string(status));
   };
-  ucc.threads = threaded();
-  const LibraryParameters parameters{.threads = ucc.threads ? LibraryParameters::many_threads
-                                                            : LibraryParameters::one_thread};
   Handle config = nullptr;
   check(ucc.lib_config_read(nullptr, nullptr, &config));
+  // That has loaded UCC's components, and with them its UCX. The service thread needs the mode for threads,
+  // but asking for it would leave a UCX that lacks it with no team at all.
+  ucc.threads = threaded() || netmod::ucx::loaded_ucx_has_threads();
+  const LibraryParameters parameters{.threads = ucc.threads ? LibraryParameters::many_threads
+                                                            : LibraryParameters::one_thread};
   const Status started = ucc.init_version(major_version, minor_version, &parameters, config, &ucc.handle);
   ucc.lib_config_release(config);
   check(started);

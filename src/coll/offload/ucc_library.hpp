@@ -14,7 +14,7 @@ struct Library : Functions {
 
   std::string problem;  // Why it cannot be used; empty if it can.
   Handle handle = nullptr, context_config = nullptr;
-  bool threads = false;
+  bool threads = false;  // Whether several threads may call it.
 };
 
 // As the TUNE setting of one of UCC's transports, this makes it decline every collective that Verbena offers.

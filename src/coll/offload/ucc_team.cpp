@@ -1,5 +1,6 @@
 #include "coll/offload/ucc_team.hpp"
 
+#include <memory>
 #include <mutex>
 
 #include "base/assert.hpp"
@@ -16,7 +17,9 @@ using runtime::Until;
 
 constexpr int most_teams = 4;  // Each has a UCX worker, and one of the switch's few groups.
 constexpr std::size_t most_shapes = 1024;
-constexpr auto longest_creation = 60s;
+constexpr auto longest_creation = 60s, longest_agreement = 60s;
+// The SHARP component prints an error and leaks a registration for each post that it declines.
+constexpr int most_declined_posts = 8;
 
 Counter teams_made{Category::coll, "ucc_teams", "UCC teams that this rank has made."};
 Counter operations{Category::coll, "ucc_operations",
@@ -33,6 +36,17 @@ MinMax min_max_now(const Team& team, std::int64_t mine) {
   MinMax range{};
   pt2pt::run_task(*team.call->channel, min_max(team, mine, range));
   return range;
+}
+
+// Ends the job unless its owner drops `waiting` in time.
+Task limit_wait(runtime::Channel& channel, std::weak_ptr<void> waiting) {
+  const auto deadline = std::chrono::steady_clock::now() + longest_agreement;
+  co_await Until(channel, [&] { return waiting.expired() || std::chrono::steady_clock::now() > deadline; });
+  if (waiting.expired()) co_return;
+  abort_job(
+      "UCC has declined a collective that it accepted earlier, and not every node has reported the same "
+      "within {} s; set VERBENA_UCC=off",
+      longest_agreement.count());
 }
 
 }  // namespace
@@ -70,10 +84,14 @@ UccTeam* UccTeam::acquire(const Team& leaders, bool switch_only) {
   if (problem.empty() && threaded() && !library.threads) problem = "it was started before threads were";
   if (++teams_reserved > most_teams && problem.empty())
     problem = fmt::format("{} communicators have had teams already", most_teams);
-  if (min_max_now(leaders, problem.empty() ? 1 : 0).least == 0) {
+  enum : std::int64_t { unfit, one_thread, threads };
+  const std::int64_t mine = library.threads ? threads : one_thread;
+  const std::int64_t level = min_max_now(leaders, problem.empty() ? mine : unfit).least;
+  if (level == unfit) {
     --teams_reserved;
   } else if (auto* team = new UccTeam(library, leaders); team->create()) {
     teams_made.add();
+    team->has_threads_ = level == threads;
     const std::lock_guard lock(teams_mutex);
     return teams[team->call_.context] = team;
   } else {
@@ -159,14 +177,14 @@ bool UccTeam::create() {
 // A peer may still need an answer from UCC here after this rank's own operation has ended.
 Task UccTeam::keep_progressing() {
   co_await Until(*call_.channel, [this] {
-    const Guard guard(lock_);
+    const Guard held = guard();
     if (alive_) ucc_.context_progress(context_);
     return !alive_;
   });
 }
 
 void UccTeam::stop_progress() {
-  const Guard guard(lock_);
+  const Guard held = guard();
   alive_ = false;
 }
 
@@ -174,6 +192,7 @@ void UccTeam::destroy() {
   // UCC waits for its peers without polling for MPI, so they must all be here first.
   all_succeeded(true);
   stop_progress();
+  if (abandoned_) return;  // UCC cannot cancel an operation, nor destroy a team that has one.
   while (ucc_.team_destroy(team_) == ucc::in_progress) ucc_.context_progress(context_);
   ucc_.context_destroy(context_);
 }
@@ -183,45 +202,94 @@ void UccTeam::destroy_all() {
   for (const auto& [id, team] : teams) team->destroy();
 }
 
-Task UccTeam::run(Team leaders, std::uint64_t turn, ucc::Arguments arguments, bool& done) {
+void UccTeam::abort_for(ucc::Status status) const {
+  abort_job("UCC failed in a collective: {}; set VERBENA_UCC=off", ucc_.status_string(status));
+}
+
+// UCC can decline at the init, and its SHARP component also at the post, so the members compare its answers
+// to both. A member that has posted cannot take that back, so UCC gets a copy of the data.
+Task UccTeam::post_first(Team leaders, Attempt& attempt, std::size_t size) {
+  ucc::Arguments arguments = attempt.arguments;
+  attempt.copy.reset(new (std::nothrow) std::byte[size]);
+  ucc::Status status = ucc::failed;
+  if (attempt.copy) {
+    copy_bytes(attempt.copy.get(), arguments.source.address, size);
+    arguments.source.address = arguments.destination.address = attempt.copy.get();
+    status = locked(ucc_.collective_init, &arguments, &attempt.request, team_);
+  }
+  MinMax range{};
+  co_await min_max(leaders, status == ucc::ok ? static_cast<std::int64_t>(arguments.source.count) : -1,
+                   range);
+  usable_ = range.all_equal();
+  if (usable_ && status == ucc::ok) {
+    co_await agree_on_post(leaders, attempt, locked(ucc_.collective_post, attempt.request));
+  } else {
+    if (status == ucc::ok) locked(ucc_.collective_finalize, attempt.request);
+    attempt.request = nullptr;
+  }
+}
+
+// Members whose post succeeds do not compare, which would cost more than the operation. So a refusal can be
+// survived only if all get it, and nothing but silence shows that some did not.
+Task UccTeam::post_again(Team leaders, Attempt& attempt) {
+  ucc::Status status = locked(ucc_.collective_init, &attempt.arguments, &attempt.request, team_);
+  if (status != ucc::ok) abort_for(status);
+  status = locked(ucc_.collective_post, attempt.request);
+  if (status >= 0) co_return;
+  if (status != ucc::not_supported) abort_for(status);
+  const auto waiting = std::make_shared<bool>();
+  limit_wait(*leaders.call->channel, waiting).start();
+  co_await agree_on_post(leaders, attempt, status);
+}
+
+Task UccTeam::agree_on_post(Team leaders, Attempt& attempt, ucc::Status status) {
+  MinMax posted{};
+  co_await min_max(leaders, status >= 0 ? 1 : 0, posted);
+  if (posted.least == 1) co_return;
+  ++declined_posts_[attempt.arguments.collective];
+  abandoned_ = !posted.all_equal();
+  usable_ = !abandoned_;
+  if (status < 0) {
+    locked(ucc_.collective_finalize, attempt.request);
+  } else {
+    abandoned_copy_ = std::move(attempt.copy);
+  }
+  attempt.request = nullptr;
+}
+
+Task UccTeam::run(Team leaders, std::uint64_t turn, ucc::Arguments arguments, std::size_t size, bool& done) {
   runtime::Channel& channel = *leaders.call->channel;
-  const auto locked = [this](auto* function, auto... values) {
-    const Guard guard(lock_);
-    return function(values...);
-  };
-  co_await Until(channel, [&] { return turn_ == turn; });
-  // UCC chooses by an operation's shape alone, so the members compare its answers once for each.
+  co_await Until(channel, [&] { return turn_.load(std::memory_order_acquire) == turn; });
+  // UCC chooses by an operation's shape, so its answer to the first of each shape stands for the later ones.
   const Shape shape{arguments.collective, arguments.op, arguments.source.type, arguments.source.count};
   const auto known = accepted_.find(shape);
-  const bool is_new = known == accepted_.end();
-  bool accepted = usable_ && (is_new || known->second);
-  ucc::Request* request = nullptr;
-  ucc::Status status = accepted ? locked(ucc_.collective_init, &arguments, &request, team_) : ucc::failed;
-  if (accepted && is_new) {
-    MinMax range{};
-    co_await min_max(leaders, status == ucc::ok ? static_cast<std::int64_t>(arguments.source.count) : -1,
-                     range);
-    usable_ = range.all_equal();
+  Attempt attempt{arguments};
+  if (usable_ && known != accepted_.end() && known->second) {
+    co_await post_again(leaders, attempt);
+    known->second = attempt.request != nullptr;
+  } else if (usable_ && known == accepted_.end() &&
+             declined_posts_[arguments.collective] < most_declined_posts) {
+    co_await post_first(leaders, attempt, size);
     if (accepted_.size() == most_shapes) accepted_.clear();
-    accepted = accepted_[shape] = usable_ && status == ucc::ok;
-    if (!accepted && status == ucc::ok) locked(ucc_.collective_finalize, request);
+    accepted_[shape] = attempt.request != nullptr;
   }
-  if (accepted && status == ucc::ok) status = locked(ucc_.collective_post, request);
   VB_ASSERT(turn_ == turn);
-  ++turn_;
-  (accepted ? operations : declined).add_on(channel.index);
-  if (!accepted) co_return;
-  if (status >= 0) {
-    co_await Until(channel, [&] {
-      const Guard guard(lock_);
-      ucc_.context_progress(context_);
-      return (status = request->status) <= ucc::ok;
-    });
-  }
+  turn_.store(turn + 1, std::memory_order_release);
+  (attempt.request != nullptr ? operations : declined).add_on(channel.index);
+  if (attempt.request == nullptr) co_return;
+  ucc::Status status = ucc::in_progress;
+  co_await Until(channel, [&] {
+    const Guard held = guard();
+    ucc_.context_progress(context_);
+    return (status = attempt.request->status) <= ucc::ok;
+  });
   // The other members are inside the operation, and nothing can call them back.
-  if (status < 0)
-    abort_job("UCC failed in a collective: {}; set VERBENA_UCC=off", ucc_.status_string(status));
-  locked(ucc_.collective_finalize, request);
+  if (status < 0) abort_for(status);
+  locked(ucc_.collective_finalize, attempt.request);
+  // The buffer of a broadcast's root may be read-only.
+  const bool is_root = arguments.collective == ucc::Collective::bcast &&
+                       arguments.root == static_cast<std::uint64_t>(leaders.rank);
+  if (attempt.copy && !is_root) copy_bytes(arguments.source.address, attempt.copy.get(), size);
   done = true;
 }
 
