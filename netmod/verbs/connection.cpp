@@ -81,8 +81,8 @@ inline void Connection::expect_reply(void* result, std::size_t size) {
   slot(posted_).size = size;
 }
 
+// The caller sets the wr_id, and does so first, while `posted_` is still in a register.
 inline bool Connection::post_send(ibv_send_wr& request) {
-  request.wr_id = posted_;
   const int error = ibv_post_send(qp_.get(), &request, &context_.bad_wr_);
   if (error != 0) [[unlikely]]
     post_refused(error);
@@ -124,6 +124,7 @@ inline bool Connection::post(ibv_wr_opcode opcode, unsigned flags) {
   flags |= std::exchange(next_flags_, 0);
   if (context_.unsignaled_allowance_ == 1 || posted_ + 1 - signaled_end_ >= signal_interval_)
     flags |= IBV_SEND_SIGNALED;
+  context_.wr_.wr_id = posted_;
   context_.wr_.opcode = opcode;
   context_.wr_.send_flags = flags;
   if (!post_send(context_.wr_)) return false;
@@ -167,6 +168,7 @@ inline Post Connection::post_read(ibv_wr_opcode opcode, Completion& completion) 
 inline Post Connection::send_short(MessageType type, Header header, const void* payload, std::size_t size) {
   if (size > 32) __builtin_unreachable();
   VerbsContext& context = context_;
+  context.short_message_.wr_id = posted_;
   context.short_message_.imm_data = immediate(type);
   context.staging_sge_.length = sizeof(Header) + size;
   write_header(context.staging_.data(), header);
@@ -214,6 +216,7 @@ inline Post Connection::get(std::span<const Segment> to, Remote from, Completion
 }
 
 inline Post Connection::put_short(Bytes from, Remote to) {
+  context_.short_write_.wr_id = posted_;
   context_.sge_.addr = address_of(from.data());
   context_.sge_.length = from.size();
   context_.short_write_.wr.rdma = {to.address, static_cast<std::uint32_t>(to.key)};
@@ -254,6 +257,7 @@ inline bool Connection::prepare_atomic(ibv_send_wr& request) {
 
 inline Post Connection::atomic(ibv_send_wr& request, Remote word, std::uint64_t operand, void* old,
                                Completion& completion) {
+  request.wr_id = posted_;
   context_.atomic_sge_.addr = address_of(context_.free_buffers_.back());
   request.wr.atomic.remote_addr = word.address;
   request.wr.atomic.rkey = word.key;

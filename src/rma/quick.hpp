@@ -11,6 +11,12 @@
 
 namespace vb::rma::quick {
 
+// It finds the lock through the target, so that the quick path has one pointer less to keep.
+struct Unlock {
+  const Target& target;
+  [[gnu::always_inline]] ~Unlock() { target.channel.lock.unlock(); }
+};
+
 // Whether the target is open, and `size` bytes at `displacement` lie in its window.
 [[gnu::always_inline]] inline bool may_access(const Target& target, Count displacement, std::size_t size) {
   return static_cast<std::uint64_t>(displacement) < target.epoch.open_displacements() &&
@@ -28,8 +34,9 @@ namespace vb::rma::quick {
   if (!may_access(target, displacement, size)) return false;
   const netmod::Remote remote = remote_at(target, displacement);
   if (size - 1 < target.route.max_unguarded_copy()) [[likely]] {
-    const std::unique_lock guard(target.channel.lock, std::try_to_lock);
-    return guard && target.record_post(by_nic(remote));
+    if (!target.channel.lock.try_lock()) return false;
+    const Unlock unlock{target};
+    return target.record_post(by_nic(remote));
   }
   if (size - 1 >= INT32_MAX || !target.route.maps_transfers()) return false;
   by_cpu(Buffer::raw(memory_at(remote.address), size));
@@ -65,8 +72,8 @@ namespace vb::rma::quick {
                                           const AccOp& acc_op, const void* operand, void* old, auto by_nic) {
   if (size == 8 && static_cast<std::uint64_t>(displacement) < target.epoch.open_atomic_displacements())
       [[likely]] {
-    const std::unique_lock guard(target.channel.lock, std::try_to_lock);
-    if (!guard) return false;
+    if (!target.channel.lock.try_lock()) return false;
+    const Unlock unlock{target};
     const netmod::Remote word = remote_at(target, displacement);
     Ordering& ordering = target.ordering();
     if (ordering.accumulate_needs_fence(Atomics::any) || word.address % 8 != 0) return false;

@@ -1,8 +1,9 @@
 // Counts the instructions that an MPI library runs around the verbs provider, by single-stepping on x86-64.
 //
-//   mpiexec -n 2 instructions librxe
+//   mpiexec -n 2 instructions librxe [threads]
 //
 // The ranks must be joined by verbs. The argument is part of the file name of the device's provider.
+// A second one asks for MPI_THREAD_MULTIPLE.
 #define _GNU_SOURCE
 #include <link.h>
 #include <mpi.h>
@@ -76,19 +77,23 @@ static void report(const char* name, const char* goal, Counts counts) {
 }
 
 int main(int argc, char** argv) {
-  int rank = 0;
-  MPI_Init(&argc, &argv);
+  int rank = 0, provided = 0;
+  MPI_Init_thread(&argc, &argv, argc > 2 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   static int64_t cell, value = 1, old;
   MPI_Win win;
   MPI_Win_create(&cell, sizeof(cell), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
   dl_iterate_phdr(find_code, &program);
   provider.name = argv[1];
-  if (argc != 2 || !dl_iterate_phdr(find_code, &provider)) {
+  if (argc < 2 || !dl_iterate_phdr(find_code, &provider)) {
     fprintf(stderr, "instructions: name a loaded verbs provider, such as librxe\n");
     MPI_Abort(MPI_COMM_WORLD, 2);
   }
   sigaction(SIGTRAP, &(struct sigaction){.sa_sigaction = on_step, .sa_flags = SA_SIGINFO}, NULL);
+
+  // A peer's first messages may take another path than its later ones.
+  for (int i = 0; i < 100; ++i)
+    MPI_Sendrecv_replace(&old, 1, MPI_INT64_T, 1 - rank, 1, 1 - rank, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 
   Counts sends, receives, puts, fetches;
   for (int i = 0; i < rounds; ++i) {

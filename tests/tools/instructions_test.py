@@ -7,10 +7,14 @@ TARGETS = {"isend": 150, "put": 100, "fetch-op": 100, "completion": 150}
 
 
 class Instructions(CommandTest):
-    def test_budgets(self) -> None:
+    def counts(self, *arguments: str) -> dict[str, int]:
         report = self.output(MPIEXEC, "-n", 2, SOURCE / "tests/support/two-nodes", BUILD / "tests/tools/instructions",
-                             "librxe", env=environment(VERBENA_NETMOD="shm,verbs"))
+                             "librxe", *arguments, env=environment(VERBENA_NETMOD="shm,verbs"))
         print(report)
-        counts = {name: int(count) for name, count, *_ in map(str.split, report.splitlines())}
+        return {name: int(count) for name, count, *_ in map(str.split, report.splitlines())}
+
+    def test_budgets(self) -> None:
+        single, multiple = self.counts(), self.counts("threads")
         for name, target in TARGETS.items():
-            self.assertTrue(0 < counts[name] <= 1.2 * target, report)
+            self.assertTrue(0 < single[name] <= 1.2 * target, single)
+            self.assertTrue(0 < multiple[name] <= single[name] + 30, multiple)
