@@ -2,10 +2,15 @@
 
 #include "base/counter.hpp"
 #include "base/log.hpp"
+#include "base/setting.hpp"
 
 namespace vb::netmod::verbs {
 namespace {
 
+FlagSetting relaxed_ordering{
+    Category::verbs, "verbs_relaxed_ordering", false,
+    "Let PCIe reorder the adapter's accesses to the buffers of long messages, which is "
+    "faster on some CPUs. It never applies to windows or control words."};
 Counter registrations{Category::verbs, "verbs_registrations",
                       "Buffers and windows registered with the adapter."};
 
@@ -21,6 +26,9 @@ memory::Registrar::Result VerbsRegistrar::try_register(memory::Pages range, Acce
   if (access != Access::destination) rights |= IBV_ACCESS_REMOTE_READ;
   if (access == Access::window)
     rights |= IBV_ACCESS_REMOTE_WRITE | (device_->capabilities.atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+  // The order of writes matters only where a CPU reads without a completion, which is in windows and control
+  // words. Both are registered as windows.
+  if (access != Access::window && relaxed_ordering.get()) rights |= IBV_ACCESS_RELAXED_ORDERING;
   Owned<ibv_mr> mr(ibv_reg_mr(device_->pd.get(), range.address(), range.size(), rights));
   const int error = mr ? 0 : errno;
   VB_LOG(memory, "{}: ibv_reg_mr of {} bytes at {:#x} with access {:#x}: {}", device_->name, range.size(),
