@@ -1,10 +1,12 @@
-// MPI_Alloc_mem. Any memory can be registered, so this is ordinary memory, aligned as asked.
+// MPI_Alloc_mem. Any memory can be registered, so this is ordinary memory, aligned as asked. The registration
+// cache is told of its lifetime.
 #include <cstdlib>
 #include <mutex>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "api/checks.hpp"
 #include "base/memory_limits.hpp"
+#include "memory/long_lived.hpp"
 #include "rma/hints.hpp"
 
 namespace vb::api {
@@ -13,7 +15,7 @@ namespace {
 // The live blocks are recorded so that freeing a wrong address is an error and does not damage the heap.
 struct Allocations {
   std::mutex mutex;
-  std::unordered_set<void*> live;
+  std::unordered_map<void*, memory::LongLived::Declaration> live;
 };
 Allocations& allocations = *new Allocations;
 
@@ -36,8 +38,9 @@ void alloc_mem(MPI_Aint size, const comm::Info* info, void*& base) {
     throw_mpi_error(MPI_ERR_NO_MEM, "{} bytes cannot be allocated; ask for less, or raise the memory limit",
                     size);
   }
+  auto declaration = memory::LongLived::declare(memory::LongLived::Kind::allocation, block, bytes);
   const std::lock_guard lock(allocations.mutex);
-  allocations.live.insert(block);
+  allocations.live.emplace(block, std::move(declaration));
   base = block;
 }
 

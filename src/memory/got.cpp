@@ -81,17 +81,18 @@ class LoadedObject {
 
 }  // namespace
 
-void redirect_imports(std::span<const Redirection> redirections) {
+void redirect_imports(std::span<const Redirection> redirections, std::atomic<std::uint64_t>& loads_covered) {
   struct Walk {
     std::span<const Redirection> redirections;
+    std::atomic<std::uint64_t>& loads_covered;
     bool begun = false;
-  } walk{redirections};
+  } walk{redirections, loads_covered};
   // The dynamic linker admits one walk at a time, and unloads nothing meanwhile.
   dl_iterate_phdr(
       [](dl_phdr_info* info, std::size_t /*size*/, void* context) {
-        static std::atomic<std::uint64_t> loads_covered;
         Walk& walk = *static_cast<Walk*>(context);
-        if (!std::exchange(walk.begun, true) && loads_covered.exchange(info->dlpi_adds) == info->dlpi_adds)
+        if (!std::exchange(walk.begun, true) &&
+            walk.loads_covered.exchange(info->dlpi_adds) == info->dlpi_adds)
           return 1;
         LoadedObject(*info).redirect(walk.redirections);
         return 0;

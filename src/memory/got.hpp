@@ -3,6 +3,8 @@
 // a process alone until it is needed.
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <span>
 
 namespace vb::memory {
@@ -13,8 +15,8 @@ struct Redirection {
   void* replacement;
 };
 
-// Covers the objects that are loaded now, and costs little if none has come since the last call. An entry
-// that another tool has rewritten stays as it is.
-void redirect_imports(std::span<const Redirection> redirections);
+// Covers the objects that are loaded now, and costs little if none has come since the last call with this
+// `loads_covered`. An entry that another tool has rewritten stays as it is.
+void redirect_imports(std::span<const Redirection> redirections, std::atomic<std::uint64_t>& loads_covered);
 
 }  // namespace vb::memory

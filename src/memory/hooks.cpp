@@ -28,9 +28,40 @@ int (*next_ioctl)(int, unsigned long, ...);
 void* (*next_shmat)(int, const void*, int);
 int (*next_madvise)(void*, std::size_t, int);
 long (*next_syscall)(long, ...);
+void* (*next_mmap)(void*, std::size_t, int, int, int, off_t);
+int (*next_munmap)(void*, std::size_t);
 
 void report(Pages gone) {
   if (MemoryWatch* watch = MemoryWatch::running()) watch->report(gone);
+}
+
+void report_unless_watched(Pages gone) {
+  MemoryWatch* const watch = MemoryWatch::running();
+  if (watch != nullptr && !watch->has_events() && gone.size() != 0) watch->report(gone);
+}
+
+// Makes a call that replaces `pages`. They are reported before it, since another thread may reuse their
+// address at once, and after it, since another thread may register the whole block that they are part of
+// meanwhile.
+template <class Call>
+auto replacing(Pages pages, Call call) {
+  report_unless_watched(pages);
+  const auto result = call();
+  report_unless_watched(pages);
+  return result;
+}
+
+Pages replaced_by_mmap(const void* address, std::size_t length, long flags) {
+  return (flags & MAP_FIXED) != 0 ? Pages::around(address, length) : Pages{};
+}
+
+void* hooked_mmap(void* address, std::size_t length, int protection, int flags, int file, off_t offset) {
+  return replacing(replaced_by_mmap(address, length, flags),
+                   [&] { return next_mmap(address, length, protection, flags, file, offset); });
+}
+
+int hooked_munmap(void* address, std::size_t length) {
+  return replacing(Pages::around(address, length), [&] { return next_munmap(address, length); });
 }
 
 // If `pages` spans several VMAs that the kernel could have merged but for the watch, returns the start of the
@@ -88,7 +119,11 @@ void* hooked_mremap(void* address, std::size_t old_size, std::size_t new_size, i
     va_end(rest);
   }
   const auto as_asked = [&] { return next_mremap(address, old_size, new_size, flags, target); };
-  if (MemoryWatch::running() == nullptr) return as_asked();
+  if (const MemoryWatch* watch = MemoryWatch::running(); watch == nullptr || !watch->has_events()) {
+    void* const result = replacing(Pages::around(address, old_size), as_asked);
+    if (result != MAP_FAILED) report_unless_watched(Pages::around(result, new_size));
+    return result;
+  }
   // With MREMAP_FIXED the kernel may unmap or move some of the memory before it fails, so the call is not
   // tried unchanged first.
   const bool fixed = (flags & MREMAP_FIXED) != 0;
@@ -129,13 +164,19 @@ void* hooked_shmat(int segment, const void* address, int flags) {
 
 int hooked_madvise(void* address, std::size_t length, int advice) {
   if (advice == guard_install) report(Pages::around(address, length));
-  return advise_around_windows(address, length, advice, next_madvise);
+  return replacing(advice_drops_pages(advice) ? Pages::around(address, length) : Pages{},
+                   [&] { return advise_around_windows(address, length, advice, next_madvise); });
 }
 
 // Like the C library's, it takes six arguments however many were passed.
 long hooked_syscall(long number, long a, long b, long c, long d, long e, long f) {
   const auto pointer = [](long value) { return std::bit_cast<void*>(value); };
+  const auto as_asked = [&] { return next_syscall(number, a, b, c, d, e, f); };
   switch (number) {
+    case SYS_mmap:
+      return replacing(replaced_by_mmap(pointer(a), b, d), as_asked);
+    case SYS_munmap:
+      return replacing(Pages::around(pointer(a), b), as_asked);
     case SYS_mremap:
       return std::bit_cast<long>(hooked_mremap(pointer(a), b, c, static_cast<int>(d), pointer(e)));
     case SYS_ioctl:
@@ -145,7 +186,7 @@ long hooked_syscall(long number, long a, long b, long c, long d, long e, long f)
     case SYS_madvise:
       return hooked_madvise(pointer(a), b, static_cast<int>(c));
     default:
-      return next_syscall(number, a, b, c, d, e, f);
+      return as_asked();
   }
 }
 
@@ -163,7 +204,17 @@ void install_memory_hooks() {
       redirection("mremap", next_mremap, hooked_mremap), redirection("ioctl", next_ioctl, hooked_ioctl),
       redirection("shmat", next_shmat, hooked_shmat), redirection("madvise", next_madvise, hooked_madvise),
       redirection("syscall", next_syscall, hooked_syscall)};
-  redirect_imports(all);
+  static constinit std::atomic<std::uint64_t> loads_covered{0};
+  redirect_imports(all, loads_covered);
+}
+
+void install_mapping_hooks() {
+  // With 64-bit offsets, mmap64 is another name for mmap.
+  static const std::array all{redirection("mmap", next_mmap, hooked_mmap),
+                              redirection("mmap64", next_mmap, hooked_mmap),
+                              redirection("munmap", next_munmap, hooked_munmap)};
+  static constinit std::atomic<std::uint64_t> loads_covered{0};
+  redirect_imports(all, loads_covered);
 }
 
 }  // namespace vb::memory

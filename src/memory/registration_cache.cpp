@@ -7,6 +7,7 @@
 #include "base/counter.hpp"
 #include "base/log.hpp"
 #include "base/setting.hpp"
+#include "memory/page_faults.hpp"
 #include "memory/window_pages.hpp"
 
 namespace vb::memory {
@@ -24,14 +25,26 @@ Counter cache_hits{Category::verbs, "verbs_registration_cache_hits",
 
 constexpr std::size_t most_entries = 4096;
 
+constinit std::atomic<unsigned> caches{0};
+
 }  // namespace
 
 struct RegistrationCache::Registration : MemoryRegion {
+  bool is_allocation() const { return memory && memory->kind == LongLived::Kind::allocation && memory->live; }
+
   std::shared_ptr<const MemoryRegion> owner;
-  std::vector<Pages> areas;  // The VMAs that held a cached range when it was registered.
+  Pages pages;
+  std::uint64_t layout;
+  std::vector<Pages> areas;           // The VMAs that held a cached range when it was registered.
+  std::shared_ptr<LongLived> memory;  // Never null if the watch has no events.
+  // Without events, the page faults at the last moment when all its pages were known to be in place.
+  mutable std::atomic<std::uint64_t> faults;
 };
 
+RegistrationCache::RegistrationCache(Registrar& registrar) : registrar_(registrar) { ++caches; }
+
 RegistrationCache::~RegistrationCache() {
+  --caches;
   if (MemoryWatch* watch = watch_) {
     const std::lock_guard guard(watch->mutex);
     watch->listeners.remove(*this);
@@ -65,50 +78,110 @@ std::shared_ptr<const MemoryRegion> RegistrationCache::register_memory(const voi
   MemoryWatch* watch = this->watch();
   if (watch == nullptr) {
     VB_LOG(memory, "{} bytes at {:#x} are not cached, because {}", length, start,
-           use_cache.get() ? "the system refuses userfaultfd" : "VERBENA_REGISTRATION_CACHE is off");
+           use_cache.get() ? "no thread can be started" : "VERBENA_REGISTRATION_CACHE is off");
     return make(bytes, access);
   }
 
   const Pages pages = Pages::around(address, length);
-  if (Shared region = look_up(*watch, pages, access, layout)) {
+  Shared region = look_up(*watch, pages, access, layout);
+  if (region) {
     cache_hits.add();
+  } else {
+    region = add(*watch, bytes, access, layout);
+  }
+  if (!region || watch->has_events() || !region->memory || region->is_allocation() ||
+      region->pages.size() != pages.size() || region->layout != layout)
     return region;
-  }
+  // The program leaves a buffer's pages alone while it is in use. So if this transfer uses all the pages, the
+  // faults up to its end cannot have replaced any.
+  return {region.get(), [region](const MemoryRegion* /*keys*/) { region->faults = page_faults(); }};
+}
 
-  std::vector<Pages> areas;
-  if (pages.size() <= cache_size.size()) areas = watch->watch(pages);
-  if (areas.empty()) {
-    VB_LOG(memory, "{} bytes at {:#x} are not cached, because {}", length, start,
-           pages.size() > cache_size.size()
-               ? "they exceed VERBENA_REGISTRATION_CACHE_SIZE"
-               : "they cannot be watched, as only writable, private, anonymous memory can");
-    return make(bytes, access);
+bool RegistrationCache::would_not_keep(const void* address, std::size_t length) {
+  if (caches == 0) return false;
+  MemoryWatch* const watch = use_cache.get() ? MemoryWatch::get() : nullptr;
+  const Pages pages = Pages::around(address, length);
+  if (watch == nullptr || pages.size() > cache_size.size() || watch->refusals.skips(pages)) return true;
+  const auto start = reinterpret_cast<std::uintptr_t>(address);
+  return !watch->has_events() && !LongLived::find({start, start + length}, 0, true);
+}
+
+// Registers the bytes, and makes an entry for them if it can.
+RegistrationCache::Shared RegistrationCache::add(MemoryWatch& watch, Pages bytes, Access access,
+                                                 std::uint64_t layout) {
+  std::shared_ptr<LongLived> memory = LongLived::find(bytes, layout);
+  Pages pages = Pages::around(bytes.address(), bytes.size());
+  // A block of MPI_Alloc_mem is registered whole, for both directions, unless it would crowd out all else.
+  // With userfaultfd that is not safe: its event for madvise comes before the pages drop, so another thread's
+  // call on another part of the block could be missed.
+  if (!watch.has_events() && memory && memory->kind == LongLived::Kind::allocation &&
+      memory->bytes.size() <= std::min(registrar_.limit(), cache_size.size()) / 4) {
+    pages = Pages::around(memory->bytes.address(), memory->bytes.size());
+    access = Access::source;
+    layout = 0;
   }
-  std::unique_lock guard(watch->mutex);
+  const bool fits = pages.size() <= cache_size.size(), followed = watch.has_events() || memory;
+  std::vector<Pages> areas = fits && followed ? watch.watch(pages) : std::vector<Pages>();
+  if (areas.empty()) {
+    VB_LOG(memory, "{} bytes at {:#x} are not cached, because {}", bytes.size(), bytes.start,
+           !fits       ? "they exceed VERBENA_REGISTRATION_CACHE_SIZE"
+           : !followed ? "the system refuses userfaultfd, and they are neither from MPI_Alloc_mem nor of a "
+                         "persistent request"
+                       : "they cannot be watched, as only writable, private, anonymous memory can");
+    const auto made = make(bytes, access);
+    return made ? Shared(new Registration{*made, made}) : nullptr;
+  }
+  if (memory) memory->cached = true;
+  std::unique_lock guard(watch.mutex);
   const std::uint64_t events_before = events_;
   guard.unlock();
   // Pinned for writing even as a source: a page still shared copy-on-write would be replaced, with no event,
   // by the application's next store.
   const auto made = make(pages, access, true);
   if (!made) return nullptr;
-  const auto region = std::make_shared<const Registration>(Registration{*made, made, std::move(areas)});
+  Shared region(new Registration{*made, made, pages, layout, std::move(areas), memory,
+                                 watch.has_events() ? 0 : page_faults()});
   // The range may span gaps between a datatype's blocks, which another thread is free to unmap meanwhile.
   // Events that are not read yet will find the entry.
   guard.lock();
-  if (events_ == events_before) insert(pages, access, layout, region);
+  if (const std::lock_guard no_lookups(watch.lookups); events_ == events_before && (!memory || memory->live))
+    insert({pages, region, watch.clock += 2, layout, access});
   guard.unlock();
-  release_retired();
+  watch.release_retired();
   return region;
 }
 
-// An entry is valid if the kernel says that its pages are still watched, and if it is still in the table
-// after that, when all earlier unmap events have been handled.
+// Finds an entry's region, and records the use as later than every entry's making.
+RegistrationCache::Shared RegistrationCache::touch(MemoryWatch& watch, Pages pages, Access access,
+                                                   std::uint64_t layout) {
+  const std::lock_guard guard(watch.lookups.for_reading());
+  Entry* entry = find(pages, access, layout);
+  if (entry == nullptr) return nullptr;
+  const std::atomic_ref last_use(entry->last_use);
+  if (last_use.load(std::memory_order_relaxed) <= watch.clock)
+    last_use.store(watch.clock + 1, std::memory_order_relaxed);
+  return entry->region;
+}
+
 RegistrationCache::Shared RegistrationCache::look_up(MemoryWatch& watch, Pages pages, Access access,
                                                      std::uint64_t layout) {
-  Shared region;
-  if (const std::lock_guard guard(watch.mutex); const Entry* entry = find(pages, access, layout))
-    region = entry->region;
-  if (!region) return nullptr;
+  Shared region = touch(watch, pages, access, layout);
+  // No other thread can have unmapped a live block of the library's, and a call that drops its pages has been
+  // reported by the time that it returns. So the kernel need not be asked.
+  if (!region || region->is_allocation()) return region;
+  if (!watch.has_events()) {
+    if (region->memory->live && unchanged_since(pages, region->faults)) return region;
+    {
+      const std::lock_guard guard(watch.mutex);
+      const std::lock_guard no_lookups(watch.lookups);
+      retire_if([&](const Entry& entry) { return entry.region == region; });
+    }
+    watch.release_retired();
+    return nullptr;
+  }
+  // The event for munmap comes after the range is free, so this thread may have mapped the address again
+  // before the watch hears of it, and only the kernel knows that an event is on its way. The entry is valid
+  // if the kernel says that its pages are still watched, and if it is still in the table after that.
   const auto first =
       std::ranges::partition_point(region->areas, [&](Pages area) { return area.end <= pages.start; });
   for (auto area = first; area != region->areas.end() && area->overlaps(pages); ++area) {
@@ -117,11 +190,7 @@ RegistrationCache::Shared RegistrationCache::look_up(MemoryWatch& watch, Pages p
     if (state == MemoryWatch::State::unwatched) watch.report(part);
     if (state != MemoryWatch::State::watched) return nullptr;
   }
-  const std::lock_guard guard(watch.mutex);
-  Entry* entry = find(pages, access, layout);
-  if (entry == nullptr || entry->region != region) return nullptr;
-  entry->last_use = ++clock_;
-  return region;
+  return touch(watch, pages, access, layout) == region ? region : nullptr;
 }
 
 std::shared_ptr<const MemoryRegion> RegistrationCache::make(Pages range, Access access, bool writable) {
@@ -136,25 +205,10 @@ std::shared_ptr<const MemoryRegion> RegistrationCache::make(Pages range, Access 
 }
 
 bool RegistrationCache::evict() {
-  MemoryWatch* watch = watch_;
-  if (watch == nullptr) return false;
-  {
-    std::unique_lock guard(watch->mutex);
-    watch->await_deregistration(guard);
-    if (retired_.empty() && !retire_oldest()) return false;
-  }
+  MemoryWatch* watch = MemoryWatch::running();
+  if (watch == nullptr || !watch->evict()) return false;
   VB_LOG(memory, "the registration cache lets an idle region go, for want of locked memory");
-  release_retired();
   return true;
-}
-
-void RegistrationCache::release_retired() {
-  for (;;) {
-    std::shared_ptr<const void> last;  // Declared first, so that it is deregistered after the unlock.
-    const std::lock_guard guard(watch_.load()->mutex);
-    last = take_retired();
-    if (!last) return;
-  }
 }
 
 std::shared_ptr<const void> RegistrationCache::take_retired() {
@@ -180,7 +234,10 @@ RegistrationCache::Entry* RegistrationCache::find(Pages pages, Access access, st
   return alike != gapped_.end() ? &*alike : nullptr;
 }
 
-void RegistrationCache::insert(Pages pages, Access access, std::uint64_t layout, const Shared& region) {
+void RegistrationCache::insert(const Entry& added) {
+  const Pages pages = added.pages;
+  const Access access = added.access;
+  const std::uint64_t layout = added.layout;
   if (find(pages, access, layout) != nullptr) return;  // Another thread was faster.
   // Entries that merely overlap stay: merging them would register a buffer sent in pieces over and over.
   const auto covered = [&](const Entry& entry) { return layout == 0 && pages.contains(entry.pages); };
@@ -188,25 +245,32 @@ void RegistrationCache::insert(Pages pages, Access access, std::uint64_t layout,
   if (access == Access::source) retire_if(sources_, covered);
   // Half of the capacity is left for entries that are retired and not yet released.
   while (bytes_ + pages.size() > cache_size.size() || entries() >= most_entries / 2) {
-    if (!retire_oldest()) return;
+    if (!forget_idle(oldest_idle())) return;
   }
   if (entries() + retired_.size() == most_entries) return;
   bytes_ += pages.size();
   VB_ASSERT(bytes_ <= cache_size.size());
-  if (layout != 0) return gapped_.push_back({pages, region, ++clock_, layout, access});
+  if (layout != 0) return gapped_.push_back(added);
   Table& table = access == Access::source ? sources_ : destinations_;
   table.insert(std::ranges::partition_point(table, [&](const Entry& e) { return e.pages.end < pages.end; }),
-               {pages, region, ++clock_});
+               added);
 }
 
-bool RegistrationCache::retire_oldest() {
+std::uint64_t RegistrationCache::oldest_idle() const {
   std::uint64_t oldest = UINT64_MAX;
   for (const Table* table : {&sources_, &destinations_, &gapped_}) {
     for (const Entry& entry : *table) {
       if (entry.region.use_count() == 1) oldest = std::min(oldest, entry.last_use);
     }
   }
-  return retire_if([&](const Entry& entry) { return entry.last_use == oldest; });
+  return oldest;
+}
+
+bool RegistrationCache::forget_idle(std::uint64_t last_use) {
+  bool found = false;
+  return retire_if([&](const Entry& entry) {
+    return entry.last_use == last_use && entry.region.use_count() == 1 && !std::exchange(found, true);
+  });
 }
 
 template <class Predicate>

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <vector>
 
+#include "memory/long_lived.hpp"
 #include "memory/region.hpp"
 #include "memory/watch.hpp"
 
@@ -30,14 +31,17 @@ class Registrar {
 
 class RegistrationCache final : MemoryWatch::Listener {
  public:
-  explicit RegistrationCache(Registrar& registrar) : registrar_(registrar) {}
+  explicit RegistrationCache(Registrar& registrar);
   ~RegistrationCache();
 
-  // Any thread may call these two.
+  // Any thread may call these three.
   std::shared_ptr<const MemoryRegion> register_memory(const void* address, std::size_t length, Access access,
                                                       std::uint64_t layout = 0);
-  // Gives some locked memory back; false if the cache has none that is idle.
-  bool evict();
+  // Gives some locked memory back, from any cache of the process; false if none has any that is idle.
+  static bool evict();
+  // Whether the process has a cache, and that is known not to keep these bytes. They then cost a registration
+  // for each transfer.
+  static bool would_not_keep(const void* address, std::size_t length);
 
  private:
   struct Registration;
@@ -45,7 +49,7 @@ class RegistrationCache final : MemoryWatch::Listener {
   struct Entry {
     Pages pages;
     Shared region;
-    std::uint64_t last_use;
+    std::uint64_t last_use;  // By the watch's clock. Lookups store it atomically.
     std::uint64_t layout = 0;
     Access access = Access::source;
   };
@@ -54,12 +58,12 @@ class RegistrationCache final : MemoryWatch::Listener {
 
   std::shared_ptr<const MemoryRegion> make(Pages range, Access access, bool writable = false);
   Shared look_up(MemoryWatch& watch, Pages pages, Access access, std::uint64_t layout);
+  Shared add(MemoryWatch& watch, Pages bytes, Access access, std::uint64_t layout);
+  Shared touch(MemoryWatch& watch, Pages pages, Access access, std::uint64_t layout);
   MemoryWatch* watch();
-  void release_retired();
-  // These need the watch's mutex. They stay within the vectors' capacity, and destroy no region.
-  Entry* find(Pages pages, Access access, std::uint64_t layout);
-  void insert(Pages pages, Access access, std::uint64_t layout, const Shared& region);
-  bool retire_oldest();
+  Entry* find(Pages pages, Access access, std::uint64_t layout);  // Needs a shard of the watch's `lookups`.
+  // These need both of the watch's locks. They stay within the vectors' capacity, and destroy no region.
+  void insert(const Entry& added);
   std::size_t entries() const { return sources_.size() + destinations_.size() + gapped_.size(); }
   template <class Predicate>
   bool retire_if(Table& table, Predicate doomed);
@@ -67,6 +71,8 @@ class RegistrationCache final : MemoryWatch::Listener {
   bool retire_if(Predicate doomed);
   bool forget(Pages gone) override;
   bool forget_unmapped(std::size_t least_size) override;
+  bool forget_idle(std::uint64_t last_use) override;
+  std::uint64_t oldest_idle() const override;
   std::shared_ptr<const void> take_retired() override;
 
   Registrar& registrar_;
@@ -80,7 +86,6 @@ class RegistrationCache final : MemoryWatch::Listener {
   Table gapped_;
   std::vector<Shared> retired_;  // Out of the tables, to be released outside the mutex.
   std::size_t bytes_ = 0;     // The sum of the pages of the three tables, which is at most the cache's size.
-  std::uint64_t clock_ = 0;   // Counts uses, for `last_use`.
   std::uint64_t events_ = 0;  // Counts the times that pages were reported gone.
 };
 

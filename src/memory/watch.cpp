@@ -58,15 +58,16 @@ MemoryWatch* MemoryWatch::start() {
   uffdio_api api{.api = UFFD_API,
                  .features = UFFD_FEATURE_PAGEFAULT_FLAG_WP | UFFD_FEATURE_EVENT_UNMAP |
                              UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP};
-  if (!events || ioctl(events.get(), UFFDIO_API, &api) != 0) return nullptr;
-  std::unique_ptr<MemoryWatch> made(new MemoryWatch(std::move(events)));
+  auto* const watch = new MemoryWatch(std::move(events));
   // A kernel that lacks the request of `state_of` would call all memory watched.
-  if (made->state_of(Pages::around(&most_areas, 1)) != State::unwatched) return nullptr;
+  if (ioctl(watch->descriptor(), UFFDIO_API, &api) != 0 ||
+      watch->state_of(Pages::around(&most_areas, 1)) != State::unwatched)
+    watch->events_ = {};
 
-  MemoryWatch* const watch = made.release();
   const auto read = [](void* self) -> void* { static_cast<MemoryWatch*>(self)->read_events(); };
   const auto deregister = [](void* self) -> void* { static_cast<MemoryWatch*>(self)->deregister_retired(); };
-  if (!start_detached("verbena-unmap", read, watch) || !start_detached("verbena-dereg", deregister, watch))
+  if ((watch->has_events() && !start_detached("verbena-unmap", read, watch)) ||
+      !start_detached("verbena-dereg", deregister, watch))
     return nullptr;
   std::unique_lock guard(watch->mutex);
   watch->await_deregistration(guard);
@@ -74,22 +75,29 @@ MemoryWatch* MemoryWatch::start() {
 }
 
 std::vector<Pages> MemoryWatch::watch(Pages pages) {
+  if (refusals.skips(pages)) return {};
   MemoryMap map;
   std::vector<Pages> areas;
   std::optional<Vma> below;
   for (std::uintptr_t at = pages.start; at < pages.end; at = areas.back().end) {
     const std::optional<Vma> vma = map.at(at);
-    if (!vma || !vma->private_anonymous || !is_writable(*vma)) return {};
+    if (!vma || !vma->private_anonymous || !is_writable(*vma)) {
+      refusals.add(vma ? vma->pages : pages);
+      return {};
+    }
     if (areas.empty()) below = map.at(vma->pages.start - 1);
     areas.push_back(vma->pages);
   }
   const std::optional<Vma> above = map.at(areas.back().end);
 
   install_memory_hooks();
+  if (!has_events()) install_mapping_hooks();
   // Whole areas are watched, since watching a part would split one.
   for (const Pages area : areas) {
-    if (!add(area, map)) return {};
+    if (has_events() && !add(area, map)) return {};
   }
+  refusals.remove(pages);
+  if (!has_events()) return areas;
   // A buffer that grows by mprotect stays one VMA only if the neighbouring VMA is watched too. Unlike `add`,
   // this does not call `state_of`, which would give an untouched VMA an anon_vma and so also prevent the
   // merge.
@@ -106,10 +114,12 @@ bool MemoryWatch::add(Pages area, MemoryMap& map) {
   if (state == State::unsettled) return false;
   if (state == State::unwatched) {
     if (++new_areas_ % areas_between_counts == 0) too_many_areas_ = map.count() > most_areas;
-    if (too_many_areas_) return false;
     report(area);  // Once it is watched, nothing would show that an older registration here is stale.
   }
-  return register_range(area);  // This fails if the area is watched by another userfaultfd.
+  // Registering fails if the area is watched by another userfaultfd.
+  if ((state == State::watched || !too_many_areas_) && register_range(area)) return true;
+  refusals.add(area);
+  return false;
 }
 
 bool MemoryWatch::register_range(Pages pages) const {
@@ -126,7 +136,7 @@ MemoryWatch::State MemoryWatch::state_of(Pages pages) const {
   return error == EINVAL ? State::watched : error == EAGAIN ? State::unsettled : State::unwatched;
 }
 
-// Needs `mutex`.
+// Needs `mutex` and `lookups`.
 template <class Forget>
 bool MemoryWatch::retire(Forget forget) {
   bool any = false;
@@ -139,6 +149,7 @@ bool MemoryWatch::retire(Forget forget) {
 void MemoryWatch::report(Pages gone) {
   if (getpid() != owner_) return;
   const std::lock_guard guard(mutex);
+  const std::lock_guard no_lookups(lookups);
   retire([&](Listener& listener) { return listener.forget(gone); });
 }
 
@@ -148,6 +159,44 @@ void MemoryWatch::give_up(Pages pages) {
   uffdio_range range{pages.start, pages.size()};
   ioctl(events_.get(), UFFDIO_UNREGISTER, &range);
   report(pages);
+}
+
+bool MemoryWatch::evict() {
+  if (release_retired()) return true;
+  {
+    std::unique_lock guard(mutex);
+    await_deregistration(guard);
+    const std::lock_guard no_lookups(lookups);
+    Listener* owner = nullptr;
+    std::uint64_t oldest = UINT64_MAX;
+    for (Listener* each = listeners.front(); each != nullptr; each = List<Listener>::next(*each)) {
+      if (const std::uint64_t last_use = each->oldest_idle(); last_use < oldest) {
+        owner = each;
+        oldest = last_use;
+      }
+    }
+    if (owner == nullptr) return false;
+    owner->forget_idle(oldest);
+  }
+  release_retired();
+  return true;
+}
+
+// Needs `mutex`.
+std::shared_ptr<const void> MemoryWatch::take_retired() const {
+  std::shared_ptr<const void> retired;
+  for (Listener* each = listeners.front(); each != nullptr && !retired; each = List<Listener>::next(*each))
+    retired = each->take_retired();
+  return retired;
+}
+
+bool MemoryWatch::release_retired() {
+  for (bool any = false;; any = true) {
+    std::shared_ptr<const void> retired;  // Declared first, so that it is deregistered after the unlock.
+    const std::lock_guard guard(mutex);
+    retired = take_retired();
+    if (!retired) return any;
+  }
 }
 
 void MemoryWatch::await_deregistration(std::unique_lock<std::mutex>& guard) {
@@ -161,11 +210,15 @@ void MemoryWatch::read_events() {
   for (;;) {
     pollfd readable{events_.get(), POLLIN, 0};
     poll(&readable, 1, -1);
-    // Reading the event lets the unmapping thread continue. So before that, the mutex is taken and the large
+    // Reading the event lets the unmapping thread continue. So before that, the locks are taken and the large
     // registrations that it has unmapped are released.
     std::unique_lock guard(mutex);
-    if (retire([](Listener& listener) { return listener.forget_unmapped(large_registration); }))
+    std::unique_lock no_lookups(lookups);
+    if (retire([](Listener& listener) { return listener.forget_unmapped(large_registration); })) {
+      no_lookups.unlock();
       deregistering_changed_.wait_for(guard, longest_deregistration, [this] { return !deregistering_; });
+      no_lookups.lock();
+    }
     uffd_msg event{};
     if (read(events_.get(), &event, sizeof event) != sizeof event) continue;
     if (event.event == UFFD_EVENT_REMAP) {
@@ -186,8 +239,7 @@ void MemoryWatch::deregister_retired() {
   for (;;) {
     std::shared_ptr<const void> retired;  // Declared first, so that it is deregistered after the unlock.
     std::unique_lock guard(mutex);
-    for (Listener* each = listeners.front(); each != nullptr && !retired; each = List<Listener>::next(*each))
-      retired = each->take_retired();
+    retired = take_retired();
     if (retired) continue;
     deregistering_ = false;
     deregistering_changed_.notify_all();

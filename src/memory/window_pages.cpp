@@ -73,12 +73,15 @@ std::shared_ptr<const MemoryRegion> keep_pages(const std::shared_ptr<const Memor
   return {std::make_shared<WindowRegistration>(region, Pages::around(address, length)), region.get()};
 }
 
+bool advice_drops_pages(int advice) {
+  return advice == MADV_DONTNEED || advice == dontneed_locked || advice == MADV_FREE || advice == MADV_REMOVE;
+}
+
 int advise_around_windows(void* address, std::size_t length, int advice,
                           int (*kernel)(void*, std::size_t, int)) {
-  const bool drops =
-      advice == MADV_DONTNEED || advice == dontneed_locked || advice == MADV_FREE || advice == MADV_REMOVE;
   Pages rest = Pages::around(address, length);
-  if (!drops || rest.address() != address || rest.end <= rest.start || owner == 0 || owner != getpid())
+  if (!advice_drops_pages(advice) || rest.address() != address || rest.end <= rest.start || owner == 0 ||
+      owner != getpid())
     return kernel(address, length, advice);
 
   int result = 0;

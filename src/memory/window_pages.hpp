@@ -10,6 +10,8 @@ namespace vb::memory {
 std::shared_ptr<const MemoryRegion> keep_pages(const std::shared_ptr<const MemoryRegion>& region,
                                                const void* address, std::size_t length);
 
+bool advice_drops_pages(int advice);
+
 // Carries out the program's madvise. Whatever would not discard a window's pages is passed to `kernel`.
 int advise_around_windows(void* address, std::size_t length, int advice,
                           int (*kernel)(void*, std::size_t, int));

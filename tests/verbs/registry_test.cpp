@@ -1,4 +1,5 @@
 // The registration cache by itself. memory_test.cpp meets it through MPI.
+#include "memory/registration_cache.hpp"
 #include "verbs/mapping.hpp"
 #include "verbs/rig.hpp"
 
@@ -147,6 +148,70 @@ TEST_F(LabRegistry, DropsTheLeastRecentlyUsedAtItsBound) {
   std::string hits;
   for (const int i : {0, 1, 0, 2, 0, 1}) hits += cached(memory.data + i * page, page) ? 'y' : 'n';
   EXPECT_EQ(hits, "nnynyn");
+}
+
+TEST_F(LabRegistry, EvictsTheOldestIdleRegionOfAnyAdapter) {
+  start(2);
+  const Mapping memory(3 * page);
+  const auto on = [&](Peer adapter, std::size_t index) {
+    return node(adapter).netmod->register_memory(memory.data + index * page, page, Access::source);
+  };
+  const auto in_use = on(0, 0);
+  const std::array<std::weak_ptr<const MemoryRegion>, 3> idle{on(1, 0), on(0, 1), on(1, 2)};
+  for (const auto& region : idle) {
+    EXPECT_FALSE(region.expired());
+    EXPECT_TRUE(memory::RegistrationCache::evict());
+    EXPECT_TRUE(region.expired());
+  }
+  EXPECT_FALSE(memory::RegistrationCache::evict());
+}
+
+TEST_F(LabRegistry, AHitTakesNoLockThatAnotherThreadsHitTakes) {
+  start(1);
+  const Mapping memory(page);
+  EXPECT_FALSE(cached(memory.data, page));
+  memory::MemoryWatch& watch = *memory::MemoryWatch::running();
+  // The holder of these locks may not allocate, so the threads exist before. Two threads in a row have
+  // different shards, so one of them differs from this thread's.
+  std::atomic<int> ready = 0, hits = 0;
+  std::atomic<bool> locked = false;
+  const auto look_up = [&] {
+    watch.lookups.for_reading();
+    ++ready;
+    locked.wait(false);
+    hits += register_memory(memory.data, page) ? 1 : 0;
+  };
+  std::mutex& own_shard = watch.lookups.for_reading();
+  const std::array threads{std::jthread(look_up), std::jthread(look_up)};
+  while (ready < 2) std::this_thread::yield();
+  std::unique_lock writers(watch.mutex), reader(own_shard);
+  locked = true;
+  locked.notify_all();
+  for (int naps = 0; hits == 0 && naps < 10000; ++naps)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  const int seen = hits;
+  reader.unlock();
+  writers.unlock();
+  EXPECT_GT(seen, 0);
+}
+
+TEST_F(LabRegistry, AHitInAnAllocationOfTheLibrarysMakesNoSystemCall) {
+  start(1);
+  const Mapping memory(4 * page);
+  auto declaration =
+      memory::LongLived::declare(memory::LongLived::Kind::allocation, memory.data, memory.size);
+  const auto region = register_memory(memory.data, memory.size);
+  const auto hits_without_the_kernel = [&] {
+    bool same = false;
+    std::jthread([&] {
+      ASSERT_TRUE(deny_system_call(SYS_ioctl, EAGAIN) && deny_system_call(SYS_pread64, EIO));
+      same = register_memory(memory.data + page, page) == region;
+    }).join();
+    return same;
+  };
+  EXPECT_TRUE(hits_without_the_kernel());
+  declaration.reset();
+  EXPECT_FALSE(hits_without_the_kernel());
 }
 
 TEST_F(LabRegistry, ThreadsThatTradeAddressesSeeTheirOwnData) {

@@ -18,12 +18,12 @@ constexpr int read_write = PROT_READ | PROT_WRITE;
 class Watch : public testing::Test, MemoryWatch::Listener {
  protected:
   void SetUp() override {
-    if (watch == nullptr) GTEST_SKIP() << "the system refuses userfaultfd";
+    if (!watch->has_events()) GTEST_SKIP() << "the system refuses userfaultfd";
     const std::lock_guard guard(watch->mutex);
     watch->listeners.push_back(*this);
   }
   void TearDown() override {
-    if (watch == nullptr) return;
+    if (!watch->has_events()) return;
     const std::lock_guard guard(watch->mutex);
     watch->listeners.remove(*this);
   }
@@ -58,6 +58,8 @@ class Watch : public testing::Test, MemoryWatch::Listener {
     return false;
   }
   bool forget_unmapped(std::size_t /*least_size*/) override { return false; }
+  bool forget_idle(std::uint64_t /*last_use*/) override { return false; }
+  std::uint64_t oldest_idle() const override { return UINT64_MAX; }
   std::shared_ptr<const void> take_retired() override { return nullptr; }
   Pages followed_{};
   bool forgotten_ = false;
@@ -171,8 +173,25 @@ TEST_F(Watch, LeavesRoomForTheProgramsOwnMappings) {
 
   munmap(memory.data, memory.size);
   const Mapping other(4096, MAP_PRIVATE | MAP_NORESERVE);
-  for (int i = 0; i < 1024; ++i) watch->watch(Pages::around(other.data, other.size));
+  // The areas are counted again at every 1,024th examination, which a refused area rarely gets.
+  for (int i = 0; i < 1 << 21 && watch->watch(Pages::around(other.data, other.size)).empty(); ++i) continue;
   follow(other.data, other.size);
+}
+
+TEST_F(Watch, ExaminesWhatItHasRefusedLessAndLessOften) {
+  const Mapping memory(half);
+  const auto watches = [&](std::size_t page) {
+    return !watch->watch(Pages::around(memory.data + page % 16 * 4096, 1)).empty();
+  };
+  mprotect(memory.data, memory.size, PROT_READ);
+  for (std::size_t i = 0; i < 300; ++i) ASSERT_FALSE(watches(i));
+  // Only an examination can find this change.
+  mprotect(memory.data, memory.size, read_write);
+  std::size_t unexamined = 0;
+  while (unexamined <= 300 && !watches(unexamined)) ++unexamined;
+  EXPECT_GT(unexamined, 100U);
+  EXPECT_LT(unexamined, 300U);
+  EXPECT_TRUE(watches(0));
 }
 
 TEST(WindowPages, StayWhileTheirNeighboursAreDropped) {
