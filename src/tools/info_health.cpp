@@ -84,14 +84,14 @@ void print_health() {
   fmt::print("\nLimits\n");
   show("Locked memory", amount(limit(RLIMIT_MEMLOCK), 1024, " KiB"));
   show("Open files", amount(limit(RLIMIT_NOFILE), 1, ""));
-  const bool watches = memory::MemoryWatch::get() != nullptr;
+  const bool watches = memory::MemoryWatch::get() != nullptr && memory::MemoryWatch::get()->has_events();
   show("userfaultfd", watches ? "yes" : "no");
   if (rdma && limit(RLIMIT_MEMLOCK) < enough_memlock)
     health.problems.push_back("Large messages may be copied: " + netmod::verbs::memlock_remedy());
   if (rdma && !watches) {
     health.problems.emplace_back(
-        "Large messages are registered every time: use Linux 5.11 or later, and allow userfaultfd in the "
-        "container's seccomp profile");
+        "Large messages are registered every time, except from MPI_Alloc_mem or in persistent requests: use "
+        "Linux 5.13 or later, and allow userfaultfd in the container's seccomp profile");
   }
   if (limit(RLIMIT_NOFILE) < enough_files)
     health.problems.emplace_back("Jobs may run out of file descriptors: raise the limit with ulimit -n 1024");
