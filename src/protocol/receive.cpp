@@ -20,6 +20,14 @@ void on_data(runtime::Channel& channel, runtime::Peer from, DataHeader header, B
 }
 const runtime::OnMessage<on_data> data_handler(Message::data);
 
+// Replaces the two segments of an RTS with chunks by all the chunks, which have the first one's key so far.
+void list_chunks(const Rts& rts, std::vector<Segment>& remote) {
+  const Segment first = remote[0];
+  remote.clear();
+  for (std::size_t at = 0; at < rts.size; at += first.length)
+    remote.push_back({first.address + at, std::min<std::size_t>(first.length, rts.size - at), first.key});
+}
+
 }  // namespace
 
 void Transfer::receive_stream(VirtualConnection& vc, Envelope envelope, Bytes arrived) {
@@ -48,25 +56,34 @@ void Transfer::receive_rendezvous(VirtualConnection& vc, Bytes message) {
     return end(Outcome::done);
   }
   if (rts.form != Rts::Form::bare) {
-    if (auto local = RegisteredBuffer::of(vc.netmod, data_.slice(0, length_), netmod::Access::destination)) {
+    const std::size_t chunk = registration_chunk(data_.slice(0, length_));
+    if (auto local = RegisteredBuffer::of(vc.netmod, data_.slice(0, chunk), netmod::Access::destination)) {
       std::vector<Segment> remote(rest.size() / sizeof(Segment));
       std::memcpy(remote.data(), rest.data(), rest.size());
       stage_ = Stage::reading;
-      return read(rts, std::move(remote), std::move(local)).start();
+      return read(rts, std::move(remote), std::move(local), chunk).start();
     }
     VB_LOG(protocol,
            "{} bytes from rank {}: CTS instead of RDMA, since the receive's blocks are short or cannot be "
            "registered",
            length_, vc.peer);
   }
+  request_fragments(rts.sender);
+}
+
+void Transfer::request_fragments(Token sender) {
+  stage_ = Stage::receiving;
   expected_ = length_;
-  vc.send(Message::cts, Cts{rts.sender, reinterpret_cast<Token>(static_cast<FragmentTarget*>(this))},
-          bytes_of(length_));
+  vc_->send(Message::cts, Cts{sender, reinterpret_cast<Token>(static_cast<FragmentTarget*>(this))},
+            bytes_of(length_));
 }
 
 // An RDMA read scatters locally but is contiguous at the sender, so each of the sender's segments takes at
 // least one read. After a failure, the reads in flight must still complete before their buffers are released.
-runtime::Task Transfer::read(Rts rts, std::vector<Segment> remote, RegisteredBuffer local) {
+// `first` is the first `chunk` bytes of the receive. Each later chunk is registered while the reads of those
+// before it are in flight.
+runtime::Task Transfer::read(Rts rts, std::vector<Segment> remote, RegisteredBuffer first,
+                             std::size_t chunk) {
   VirtualConnection& vc = *vc_;
   netmod::Rdma& rdma = *vc.endpoint.rdma();
   runtime::Event reads(vc.channel);
@@ -82,25 +99,54 @@ runtime::Task Transfer::read(Rts rts, std::vector<Segment> remote, RegisteredBuf
     }
     co_await reads;
   }
-  SegmentCursor cursor(local.segments, vc.endpoint.capabilities);
-  std::size_t left = length_;
-  for (Segment from : remote) {
-    while (from.length > 0 && left > 0 && reads.status == netmod::Status::ok) {
+  const Segment key_list = remote.back();
+  std::vector<ChunkKey> keys(rts.form == Rts::Form::with_chunks ? rts.segments : 0);
+  if (!keys.empty()) list_chunks(rts, remote);
+
+  std::vector<RegisteredBuffer> local;
+  std::optional<SegmentCursor> cursor(std::in_place, local.emplace_back(std::move(first)).segments,
+                                      vc.endpoint.capabilities);
+  std::size_t posted = 0, registered = chunk;
+  bool refused = false;
+  for (std::size_t i = 0; posted < length_ && reads.status == netmod::Status::ok && !refused;) {
+    Segment& from = remote[i];
+    if (posted == registered) {
+      const dtype::Buffer next = data_.slice(registered, std::min(chunk, length_ - registered));
+      refused = !local.emplace_back(RegisteredBuffer::of(vc.netmod, next, netmod::Access::destination));
+      cursor.emplace(local.back().segments, vc.endpoint.capabilities);
+      registered += next.size;
+    } else if (i > 0 && i < keys.size() && !keys[i].ready()) {
+      co_await runtime::Until(vc.channel, [&] {
+        return reads.settles(
+            rdma.get_copy(std::as_writable_bytes(std::span(keys)), {key_list.address, key_list.key}, reads));
+      });
+      co_await reads;
+      refused = std::ranges::any_of(keys, &ChunkKey::refused);
+    } else {
+      if (i > 0 && i < keys.size()) from.key = keys[i].key;
       std::size_t taken = 0;
-      const auto into = cursor.take(std::min(from.length, left), taken);
+      const auto into = cursor->take(std::min<std::size_t>(from.length, registered - posted), taken);
       co_await runtime::Until(vc.channel, [&] {
         return reads.settles(rdma.get(into, {from.address, from.key}, reads));
       });
       from.address += taken;
       from.length -= taken;
-      left -= taken;
+      posted += taken;
+      if (from.length == 0) ++i;
     }
   }
   co_await reads;
   const bool arrived = reads.status == netmod::Status::ok;
+  if (arrived && refused) {
+    VB_LOG(protocol, "{} bytes from rank {}: CTS after all, since a chunk cannot be registered", length_,
+           vc.peer);
+    request_fragments(rts.sender);
+    vc.check_peer();
+    co_return;
+  }
   if (arrived) zero_copy_bytes.add_on(vc.channel.index, length_);
   vc.send(Message::fin, Fin{rts.sender, 0});  // After a failure this is dropped.
-  local = {};                                 // The user may unmap the buffer as soon as the request is done.
+  local.clear();                              // The user may unmap the buffer as soon as the request is done.
   end(arrived ? Outcome::read_by_rdma : Outcome::peer_failed);
 }
 

@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "base/setting.hpp"
+#include "memory/registration_cache.hpp"
+#include "protocol/wire.hpp"
 
 namespace vb::protocol {
 namespace {
@@ -17,6 +19,15 @@ IntegerSetting smallest_block{
     "The mean block length from which noncontiguous data goes by RDMA as an IOV list, "
     "instead of being packed.",
     Change::any_time};
+
+IntegerSetting chunk_size{Category::pt2pt,
+                          "registration_chunk_size",
+                          512 << 10,
+                          {4096, std::int64_t{1} << 40},
+                          "A longer message whose memory cannot be cached is registered in up to 16 chunks, "
+                          "each while the one before "
+                          "it is transferred.",
+                          Change::any_time};
 
 // A registration costs about as much as copying this many bytes, or as pinning them for nothing.
 constexpr std::size_t registration_cost = 65536;
@@ -41,20 +52,19 @@ std::vector<netmod::Segment> list_runs(const dtype::Buffer& data) {
   return segments;
 }
 
-}  // namespace
+bool is_better_copied(const dtype::Buffer& data) {
+  return data.size == 0 || (!data.contiguous() && data.mean_run() < smallest_block.size());
+}
 
-RegisteredBuffer RegisteredBuffer::of(netmod::Netmod& netmod, const dtype::Buffer& data,
-                                      netmod::Access access) {
-  if (data.size == 0 || (!data.contiguous() && data.mean_run() < smallest_block.size())) return {};
-  RegisteredBuffer registered{list_runs(data)};
-  auto& segments = registered.segments;
-  registered.remote_keys.resize(segments.size());
-
-  // Neighbouring runs share a region, gaps included, unless that would pin far more than the data.
+// Calls `visit(address, length, layout, indices of the segments)` for each range to register, and gives up if
+// that returns false or if the ranges are too many for `size` bytes. Neighbouring segments share a range,
+// gaps included, unless that would pin far more than the data.
+template <class Visit>
+bool for_each_range(const std::vector<netmod::Segment>& segments, std::size_t size, Visit visit) {
   std::vector<std::size_t> order(segments.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](std::size_t i) { return segments[i].address; });
-  std::size_t budget = 1 + data.size / registration_cost;
+  std::size_t budget = 1 + size / registration_cost;
   for (std::size_t first = 0, last = 0; first < order.size(); first = last) {
     const std::uint64_t start = segments[order[first]].address;
     std::uint64_t end = start;
@@ -65,16 +75,59 @@ RegisteredBuffer RegisteredBuffer::of(netmod::Netmod& netmod, const dtype::Buffe
       if (run.address / page > (end + page - 1) / page) layout = mix(mix(layout, end), run.address);
       end = std::max(end, run.address + run.length);
     }
-    if (budget-- == 0) return {};
-    auto region = netmod.register_memory(reinterpret_cast<const void*>(start), end - start, access, layout);
-    if (!region) return {};
-    for (std::size_t i = first; i < last; ++i) {
-      segments[order[i]].key = region->local_key;
-      registered.remote_keys[order[i]] = region->remote_key;
+    if (budget-- == 0 || !visit(reinterpret_cast<const void*>(start), end - start, layout,
+                                std::span(order).subspan(first, last - first)))
+      return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+RegisteredBuffer RegisteredBuffer::of(netmod::Netmod& netmod, const dtype::Buffer& data,
+                                      netmod::Access access) {
+  if (is_better_copied(data)) return {};
+  RegisteredBuffer registered{list_runs(data)};
+  registered.remote_keys.resize(registered.segments.size());
+  const auto add = [&](const void* address, std::size_t length, std::uint64_t layout, auto members) {
+    auto region = netmod.register_memory(address, length, access, layout);
+    if (!region) return false;
+    for (const std::size_t i : members) {
+      registered.segments[i].key = region->local_key;
+      registered.remote_keys[i] = region->remote_key;
     }
     registered.regions.push_back(std::move(region));
-  }
+    return true;
+  };
+  if (!for_each_range(registered.segments, data.size, add)) return {};
   return registered;
+}
+
+// The first block stands for the others.
+bool is_uncached(const dtype::Buffer& data) {
+  if (is_better_copied(data)) return false;
+  iovec first{data.base, data.size};
+  if (!data.contiguous()) data.iov(0, {&first, 1});
+  return memory::RegistrationCache::would_not_keep(first.iov_base, first.iov_len);
+}
+
+std::size_t registration_chunk(const dtype::Buffer& data) {
+  const std::size_t most = chunk_size.size();
+  if (data.size <= most || !is_uncached(data)) return data.size;
+  const std::size_t chunks = std::min((data.size + most - 1) / most, ChunkKey::most_chunks);
+  return (data.size + chunks - 1) / chunks;
+}
+
+PersistentBuffer declare_persistent(const dtype::Buffer& data) {
+  PersistentBuffer declared;
+  if (data.size <= netmod::Capabilities{}.max_unfragmented || is_better_copied(data)) return declared;
+  for_each_range(list_runs(data), data.size,
+                 [&](const void* address, std::size_t length, std::uint64_t layout, auto /*members*/) {
+                   declared.push_back(
+                       memory::LongLived::declare(memory::LongLived::Kind::request, address, length, layout));
+                   return true;
+                 });
+  return declared;
 }
 
 std::span<const netmod::Segment> SegmentCursor::take(std::size_t most, std::size_t& taken) {

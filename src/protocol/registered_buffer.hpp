@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "dtype/buffer.hpp"
+#include "memory/long_lived.hpp"
 #include "netmod/netmod.hpp"
 
 namespace vb::protocol {
@@ -18,6 +19,15 @@ struct RegisteredBuffer {
   std::vector<netmod::Key> remote_keys;   // Of the same segments.
   std::vector<std::shared_ptr<const netmod::MemoryRegion>> regions;
 };
+
+// Whether each transfer of this buffer by RDMA would have to register it.
+bool is_uncached(const dtype::Buffer& data);
+// How much of the buffer to register at a time: all of it, unless it is long and uncached.
+std::size_t registration_chunk(const dtype::Buffer& data);
+
+// Tells the registration cache that the buffer belongs to a persistent request, while the result is held.
+using PersistentBuffer = std::vector<memory::LongLived::Declaration>;
+PersistentBuffer declare_persistent(const dtype::Buffer& data);
 
 // Cuts a list of segments into scatter/gather lists that each fit one put or get.
 class SegmentCursor {

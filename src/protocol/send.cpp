@@ -6,14 +6,14 @@
 
 namespace vb::protocol {
 
-IntegerSetting eager_limit{
-    Category::pt2pt,
-    "eager_limit",
-    256 << 10,
-    {0, 1 << 30},
-    "The longest message that is sent before its receive is posted. Over verbs or UCX, one that "
-    "exceeds 8 KiB waits in any case, to go by RDMA.",
-    Change::any_time};
+IntegerSetting eager_limit{Category::pt2pt,
+                           "eager_limit",
+                           256 << 10,
+                           {0, 1 << 30},
+                           "The longest message that is sent before its receive is posted. Over verbs or "
+                           "UCX, VERBENA_RENDEZVOUS_THRESHOLD "
+                           "applies too.",
+                           Change::any_time};
 Counter zero_copy_keys{Category::pt2pt, "zero_copy_keys",
                        "RTS messages that carried memory keys, for the receiver to read by RDMA."};
 
@@ -22,6 +22,15 @@ namespace {
 using runtime::Channel;
 using runtime::Message;
 
+constexpr std::size_t usual_threshold = 8192;
+IntegerSetting rendezvous_threshold{Category::pt2pt,
+                                    "rendezvous_threshold",
+                                    usual_threshold,
+                                    {usual_threshold, 1 << 30},
+                                    "Over verbs or UCX, a longer message waits for its receive and goes by "
+                                    "RDMA. Memory that cannot be cached is "
+                                    "copied up to VERBENA_EAGER_LIMIT in any case.",
+                                    Change::any_time};
 Counter pipelined_bytes{Category::pt2pt, "pipelined_bytes",
                         "Bytes of long messages that were sent by copying, in fragments."};
 
@@ -30,10 +39,16 @@ std::size_t single_limit(const VirtualConnection& vc) {
 }
 
 // Null if the message may go before its receive is posted.
-const char* reason_for_rendezvous(const VirtualConnection& vc, std::size_t size, bool synchronous) {
+const char* reason_for_rendezvous(const VirtualConnection& vc, const dtype::Buffer& data, bool synchronous) {
   if (synchronous) return "the send is synchronous";
-  if (size > eager_limit.size()) return "it exceeds VERBENA_EAGER_LIMIT";
-  return size > vc.endpoint.capabilities.max_eager ? "it exceeds the endpoint's eager limit" : nullptr;
+  if (data.size > eager_limit.size()) return "it exceeds VERBENA_EAGER_LIMIT";
+  // The setting can only raise the endpoint's own threshold.
+  const std::size_t threshold = rendezvous_threshold.size();
+  if (data.size <= vc.endpoint.capabilities.max_eager ||
+      (threshold > usual_threshold && data.size <= threshold))
+    return nullptr;
+  // Fragments are copied while earlier ones travel, whereas a registration would delay the whole message.
+  return is_uncached(data) ? nullptr : "it exceeds VERBENA_RENDEZVOUS_THRESHOLD";
 }
 
 std::string purpose_of(Envelope envelope) {
@@ -70,7 +85,7 @@ void Transfer::start_send(VirtualConnection& vc, Envelope envelope, const dtype:
   priority = priority_of(envelope);
   receiver_ = static_cast<Token>(priority);
   const bool single = size_ <= single_limit(vc);
-  if (const char* reason = reason_for_rendezvous(vc, size_, synchronous)) {
+  if (const char* reason = reason_for_rendezvous(vc, data_, synchronous)) {
     stage_ = Stage::rts;
     if (!single && vc.endpoint.capabilities.max_segments != 0) register_source();
     VB_LOG(protocol, "{} bytes to rank {} {}: rendezvous, because {}; {}", size_, vc.peer,
@@ -85,23 +100,52 @@ void Transfer::start_send(VirtualConnection& vc, Envelope envelope, const dtype:
     if (!single)
       VB_LOG(protocol, "{} bytes to rank {} {}: eager, in fragments", size_, vc.peer, purpose_of(envelope));
   }
+  // An eager send may be gone once it is submitted, but an RTS is answered only in a later poll.
+  const bool in_chunks = registrations_ && !registrations_->keys.empty();
   vc.submit(*this);
+  if (in_chunks) register_later_chunks();
 }
 
 void Transfer::register_source() {
-  RegisteredBuffer data = RegisteredBuffer::of(vc_->netmod, data_, netmod::Access::source);
+  const std::size_t chunk = data_.contiguous() ? registration_chunk(data_) : size_;
+  RegisteredBuffer data = RegisteredBuffer::of(vc_->netmod, data_.slice(0, chunk), netmod::Access::source);
   if (!data) return;
   for (std::size_t i = 0; i < data.segments.size(); ++i) data.segments[i].key = data.remote_keys[i];
+  std::vector<ChunkKey> keys(chunk < size_ ? (size_ + chunk - 1) / chunk : 0);
   RegisteredBuffer list;
-  if (const Bytes bytes = std::as_bytes(std::span(data.segments));
-      sizeof(Rts) + bytes.size() > vc_->max_payload) {
+  if (const Bytes bytes = keys.empty() ? Bytes(std::as_bytes(std::span(data.segments)))
+                                       : Bytes(std::as_bytes(std::span(keys)));
+      !keys.empty() || sizeof(Rts) + bytes.size() > vc_->max_payload) {
     list = RegisteredBuffer::of(vc_->netmod, dtype::Buffer::raw(bytes.data(), bytes.size()),
                                 netmod::Access::source);
     if (!list) return;
     list.segments[0].key = list.remote_keys[0];
   }
-  registrations_ = std::make_unique<Registrations>(Registrations{std::move(data), std::move(list)});
+  if (!keys.empty()) list.segments.insert(list.segments.begin(), data.segments[0]);
+  registrations_ =
+      std::make_unique<Registrations>(Registrations{std::move(data), std::move(list), std::move(keys)});
   zero_copy_keys.add_on(vc_->channel.index);
+}
+
+void Transfer::register_later_chunks() {
+  auto& [data, list, keys] = *registrations_;
+  const std::size_t chunk = data.segments[0].length;
+  for (std::size_t i = 1, at = chunk; i < keys.size(); ++i, at += chunk) {
+    ChunkKey settled{UINT64_MAX, UINT64_MAX};
+    // The RTS has left, so the receiver must learn of any failure.
+    try {
+      if (auto region = vc_->netmod.register_memory(data_.base + at, std::min(chunk, size_ - at),
+                                                    netmod::Access::source)) {
+        const netmod::Key key = data.regions.emplace_back(std::move(region))->remote_key;
+        settled = {key, ~key};
+      }
+    } catch (const std::bad_alloc&) {
+      VB_LOG(memory, "a chunk of a long message is not registered, for lack of memory");
+    }
+    std::atomic_ref(keys[i].key).store(settled.key, std::memory_order_release);
+    std::atomic_ref(keys[i].complement).store(settled.complement, std::memory_order_release);
+    if (settled.refused()) return;
+  }
 }
 
 bool Transfer::advance(VirtualConnection& vc) {
@@ -144,6 +188,10 @@ bool Transfer::send_rts() {
     const auto& segments = (registrations_->list ? registrations_->list : registrations_->data).segments;
     rts.form = registrations_->list ? Rts::Form::with_list : Rts::Form::with_segments;
     rts.segments = registrations_->data.segments.size();
+    if (!registrations_->keys.empty()) {
+      rts.form = Rts::Form::with_chunks;
+      rts.segments = registrations_->keys.size();
+    }
     rest = dtype::Buffer::raw(segments.data(), std::span(segments).size_bytes());
   } else if (peer.throttled == 0 && peer.has_eager_budget() && size_ + sizeof(Rts) <= single_limit(*vc_)) {
     rts.form = Rts::Form::with_data;

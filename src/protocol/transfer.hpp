@@ -79,7 +79,8 @@ class Transfer : public runtime::Outgoing, public FragmentTarget {
  private:
   // What an RTS keeps registered until it is answered.
   struct Registrations {
-    RegisteredBuffer data, list;
+    RegisteredBuffer data, list;  // With chunks, `data` lists only the first, and `list` holds `keys`.
+    std::vector<ChunkKey> keys;
   };
 
   bool advance(VirtualConnection& vc) final;
@@ -87,10 +88,12 @@ class Transfer : public runtime::Outgoing, public FragmentTarget {
   void abandoned() final { end(Outcome::peer_failed); }
   void prepare_retry(VirtualConnection& vc) final { renew_eager_budget(vc); }
   void register_source();
+  void register_later_chunks();
   bool send_eagerly();
   bool send_rts();
   bool send_fragments();
-  runtime::Task read(Rts rts, std::vector<netmod::Segment> remote, RegisteredBuffer local);
+  void request_fragments(Token sender);
+  runtime::Task read(Rts rts, std::vector<netmod::Segment> remote, RegisteredBuffer first, std::size_t chunk);
   void end(Outcome outcome) {
     VB_ASSERT(stage_ != Stage::idle);
     stage_ = Stage::idle;

@@ -7,6 +7,9 @@
 //               - has the data from the RTS, or reads it by RDMA, and answers FIN(Fin), or
 //               - answers CTS(Cts, length), for which the sender sends DATA(DataHeader, fragment)...
 //
+// If the sender's memory must be registered for each transfer, the RTS leaves as soon as the first chunk of
+// it is registered, and the receiver reads that while the sender registers the others; see ChunkKey.
+//
 // An RTS that no receive has matched is withdrawn by CANCEL(Cancel), which is answered by FIN.
 // THROTTLE(Throttle) asks a sender to use only the rendezvous, or releases it.
 // NO_DATA(Envelope) is matched in place of a message whose data its sender never got, because a peer failed.
@@ -36,12 +39,23 @@ struct Rts {
     with_data,      // The data follows.
     with_segments,  // `segments` remote segments follow.
     with_list,      // One segment follows, which holds `segments` more.
+    with_chunks,    // The first of `segments` chunks follows, and a segment that holds a ChunkKey for each.
   };
   std::uint64_t size;
   Token sender;
   std::uint64_t segments;
   Form form;
   std::uint32_t unused = 0;
+};
+
+// The key of one chunk of a contiguous buffer. All chunks but the last are as long as the first. The receiver
+// reads this by RDMA until it is settled, so the sender need not call the library again. It begins as zeros,
+// and a read that meets only some bytes of the sender's stores finds it neither ready nor refused.
+struct ChunkKey {
+  static constexpr std::size_t most_chunks = 16;
+  bool ready() const { return key == ~complement; }
+  bool refused() const { return (key & complement) != 0; }  // The chunk cannot be registered.
+  std::uint64_t key = 0, complement = 0;
 };
 
 struct Cts {

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "pt2pt/buffered.hpp"
+#include "runtime/runtime.hpp"
 
 namespace vb::pt2pt {
 namespace {
@@ -19,6 +20,8 @@ class PersistentTransfer final : public TransferRequest {
         mode_(mode) {
     owner = &comm;
     make_persistent();
+    if (runtime::rdma_netmod() != nullptr && peer != MPI_PROC_NULL)
+      declared_ = protocol::declare_persistent(data);
   }
 
  private:
@@ -41,6 +44,7 @@ class PersistentTransfer final : public TransferRequest {
   const Ref<const dtype::Datatype> buffer_type_;
   const int peer_, tag_;
   const std::optional<Mode> mode_;
+  protocol::PersistentBuffer declared_;
 };
 
 Request& make_persistent_transfer(comm::Comm& comm, const dtype::Buffer& data, int peer, int tag,

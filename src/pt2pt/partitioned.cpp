@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "pt2pt/transfer.hpp"
+#include "runtime/runtime.hpp"
 
 namespace vb::pt2pt {
 namespace {
@@ -26,6 +27,8 @@ class Partitioned : public Request, protected runtime::Task::Observer {
         setup_(comm) {
     owner = &comm;
     make_persistent();
+    if (runtime::rdma_netmod() != nullptr && peer != MPI_PROC_NULL)
+      declared_ = protocol::declare_persistent(data);
   }
 
   std::size_t checked(int partition) const {
@@ -47,7 +50,10 @@ class Partitioned : public Request, protected runtime::Task::Observer {
   Batch setup_;
 
  private:
+  protocol::PersistentBuffer declared_;
+
   void dispose() override {
+    declared_.clear();
     renew_handle();
     linger(this).start();
   }
