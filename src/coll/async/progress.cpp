@@ -55,9 +55,10 @@ class AsyncRequest final : public pt2pt::Request, Task::Observer {
     // This leaves each buffer in the registration cache as a whole, where all its steps will find it. The
     // request holds no registration, because the user may replace the pages between runs.
     for (const Buffer* buffer : buffers()) {
-      if (netmod != nullptr && is_long(*buffer) && buffer->contiguous() && buffer->base != nullptr &&
-          netmod->register_memory(buffer->base, buffer->size, netmod::Access::source))
-        planned_keys.add();
+      if (netmod == nullptr || !is_long(*buffer) || !buffer->contiguous() || buffer->base == nullptr)
+        continue;
+      declared_.push_back(protocol::declare_persistent(*buffer));
+      if (netmod->register_memory(buffer->base, buffer->size, netmod::Access::source)) planned_keys.add();
     }
   }
 
@@ -101,6 +102,7 @@ class AsyncRequest final : public pt2pt::Request, Task::Observer {
   Call call_;
   Arguments arguments_;
   ScratchPool scratch_;
+  std::vector<protocol::PersistentBuffer> declared_;
   bool has_long_buffer_ = false;
   std::optional<runtime::ServiceUser> running_;
 };
