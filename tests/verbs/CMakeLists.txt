@@ -9,12 +9,15 @@ add_test(NAME verbs.netmod COMMAND verbs_netmod_test --gtest_brief=1 --gtest_fil
 # Serial, because it disturbs the lab's network.
 set_tests_properties(verbs.netmod PROPERTIES LABELS lab TIMEOUT 300 RUN_SERIAL ON)
 
-verbena_test_program(verbs_memory_test memory_test.cpp pages_test.cpp)
+verbena_test_program(verbs_memory_test registration_test.cpp memory_test.cpp pages_test.cpp)
 verbena_test(pages PROGRAM verbs_memory_test RANKS 2 FILTER Pages.* ENV VERBENA_COLL_OFFLOAD=always VERBENA_NODE_SPLIT=0,1)
-verbena_test(verbs.cached PROGRAM verbs_memory_test RANKS 2 LAB FILTER Memory.*:Blocks.*:Pages.*)
+verbena_test(verbs.cached PROGRAM verbs_memory_test RANKS 2 LAB FILTER Memory.*:Blocks.*:Pages.*:LongLived.ABlock*:Settings.*)
 verbena_test(verbs.uncached PROGRAM verbs_memory_test RANKS 2 LAB FILTER Memory.*:Pages.OfAWindow*
-             ENV VERBENA_REGISTRATION_CACHE=off)
-verbena_test(verbs.no_userfaultfd PROGRAM verbs_memory_test RANKS 2 LAB FILTER Memory.* ENV TEST_DENY=userfaultfd)
+             ENV VERBENA_REGISTRATION_CACHE=off VERBENA_EAGER_LIMIT=8K)
+verbena_test(verbs.no_userfaultfd PROGRAM verbs_memory_test RANKS 2 LAB
+             FILTER Memory.*:Pages.May*:LongLived.*:Uncached.* ENV TEST_DENY=userfaultfd VERBENA_EAGER_LIMIT=8K)
+verbena_test(verbs.two_caches PROGRAM verbs_memory_test RANKS 2 LAB FILTER TwoAdapters.*:Settings.Relaxed*
+             ENV TEST_DENY=memlock8 TEST_ALL_DEVICES=1 VERBENA_VERBS_RELAXED_ORDERING=on)
 verbena_test(verbs.low_memlock PROGRAM verbs_memory_test RANKS 2 LAB FILTER LowMemlock.* ENV TEST_DENY=memlock)
 
 # One has a read-only table of imports and a fixed address; the other binds lazily.

@@ -1,5 +1,6 @@
 // Large MPI messages from rank 0 to rank 1, whatever happens to the memory that holds them.
-// TEST_DENY takes something from the process before MPI starts: userfaultfd, or memlock beyond 4 MiB.
+// TEST_DENY takes something from the process before MPI starts: userfaultfd, memlock beyond 4 MiB, or
+// (memlock8) beyond 8 MiB.
 #include <linux/capability.h>
 #include <malloc.h>
 #include <sys/resource.h>
@@ -24,19 +25,20 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-bool limit_memlock() {
+bool limit_memlock(std::size_t bytes) {
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   std::array<__user_cap_data_struct, 2> sets{};
   syscall(SYS_capget, &header, sets.data());
   sets[0].effective &= ~(1U << CAP_IPC_LOCK);  // With it, root ignores the limit.
-  const rlimit limit{memlock, memlock};
+  const rlimit limit{bytes, bytes};
   return syscall(SYS_capset, &header, sets.data()) == 0 && setrlimit(RLIMIT_MEMLOCK, &limit) == 0;
 }
 
 // As Docker's default profile does.
 const bool no_userfaultfd =
     variable("TEST_DENY") == "userfaultfd" && deny_system_call(SYS_userfaultfd, EPERM);
-const bool low_memlock = variable("TEST_DENY") == "memlock" && limit_memlock();
+const bool low_memlock = variable("TEST_DENY").starts_with("memlock") &&
+                         limit_memlock(variable("TEST_DENY") == "memlock8" ? 2 * memlock : memlock);
 const bool caching = !no_userfaultfd && variable("VERBENA_REGISTRATION_CACHE") != "off";
 
 // What one transfer cost this rank.
@@ -160,6 +162,23 @@ TEST(LowMemlock, AMessageThatCannotBeRegisteredIsCopiedWithOneWarning) {
     EXPECT_NE(said.find("ulimit -l"), std::string::npos) << said;
     EXPECT_EQ(std::ranges::count(said, '\n'), 1) << said;
   }
+}
+
+TEST(TwoAdapters, AWindowTakesTheLockedMemoryOfBothCaches) {
+  ASSERT_TRUE(low_memlock);
+  MPI_Win window = MPI_WIN_NULL;
+  OK(MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &window));
+  std::deque<Mapping> buffers;
+  const Tally registrations("verbs_registrations");
+  for (int i = 0; i < 8; ++i)
+    OK(MPI_Bcast(buffers.emplace_back(256 << 10).data, 256 << 10, MPI_BYTE, 0, MPI_COMM_WORLD));
+  EXPECT_GE(registrations(), 16U);
+  const Mapping memory(3 << 20);
+  const Tally attached("verbs_registrations");
+  OK(MPI_Win_attach(window, memory.data, static_cast<MPI_Aint>(memory.size)));
+  EXPECT_GE(attached(), 1U);
+  OK(MPI_Win_detach(window, memory.data));
+  OK(MPI_Win_free(&window));
 }
 
 // 16 MiB as `count` blocks with a gap after each. Every 4 KiB of the stream starts with its number.
