@@ -2,16 +2,18 @@
 
 import math
 import re
+import statistics
 import subprocess
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
-from jobs import Benchmark, curves, size_text
+from jobs import Benchmark, Times, curves, family_and_size, size_text
 
 MARGIN = 0.9  # Another choice must take less than this share of the default's time.
 COLLECTIVES = ["bcast", "reduce", "allreduce", "gather", "allgather", "scatter", "alltoall", "reduce-scatter", "scan"]
 PROTOCOLS = {"eager_limit": ["16K", "64K", "1M"], "shm_pool_size": ["256K", "2M", "8M"]}
+THRESHOLDS = [16 << 10, 32 << 10, 64 << 10, 128 << 10, 256 << 10]  # Above the default, up to the eager limit.
 
 
 def ladder(choices: dict[str, dict[int, float]], scale: int) -> str:
@@ -27,6 +29,17 @@ def ladder(choices: dict[str, dict[int, float]], scale: int) -> str:
     return ",".join([*(f"{name}:{size_text(1 << (size * scale - 1).bit_length())}" for name, size in steps), "auto"])
 
 
+def rendezvous_threshold(usual: Times, eager: Times) -> int | None:
+    """The size up to which sending eagerly is clearly faster, going up from the default threshold."""
+    best = None
+    for size in THRESHOLDS:
+        ratios = [eager[row] / usual[row] for row in usual if family_and_size(row)[1] == size]
+        if not ratios or statistics.geometric_mean(ratios) >= MARGIN:
+            break
+        best = size
+    return best
+
+
 def settings(benchmark: Benchmark, info: Path, pair: str, group: str) -> Iterator[str]:
     for name, values in PROTOCOLS.items():
         variants = [{f"VERBENA_{name.upper()}": value} for value in ["", *values]]
@@ -34,6 +47,12 @@ def settings(benchmark: Benchmark, info: Path, pair: str, group: str) -> Iterato
         ratio, value = min((math.prod(times[row] / usual[row] for row in usual) ** (1 / len(usual)), value)
                            for times, value in zip(others, values))
         yield f"{name} = {value}" if ratio < MARGIN else f"# {name}: the default is as good"
+    name = "rendezvous_threshold"
+    rows = [f"{family}-{size >> 10}k" for family in ("pingpong", "stream") for size in THRESHOLDS
+            if size <= benchmark.largest]
+    variants = [{f"VERBENA_{name.upper()}": size_text(size)} for size in (THRESHOLDS[0] // 2, THRESHOLDS[-1])]
+    threshold = rendezvous_threshold(*benchmark.run(pair, rows, name, variants)) if rows else None
+    yield f"{name} = {size_text(threshold)}" if threshold else f"# {name}: no higher one was found faster"
     manual = subprocess.check_output([info, "--markdown"], text=True)
     ranks = benchmark.ranks(group)
     for family in COLLECTIVES:

@@ -63,6 +63,13 @@ class Bench(Scratch):
             print(ladder({"auto": curve(*[10] * 7), "a": curve(5, 5, 9.5, 9.5, 11, 11, 1)}, 3))"""
         self.assertEqual(self.output(sys.executable, "-Bc", script, cwd=SOURCE / "bench"), "a:64,auto\n")
 
+    def test_the_rendezvous_threshold_ends_at_the_first_size_that_does_not_gain(self) -> None:
+        script = """if True:
+            from tune import rendezvous_threshold
+            def rows(*times): return {f"pingpong-{16 << i}k": time for i, time in enumerate(times)}
+            print(*(rendezvous_threshold(rows(10, 10, 10, 10), rows(*t)) for t in [(5, 8, 9.5, 5), (11, 5, 5, 5)]))"""
+        self.assertEqual(self.output(sys.executable, "-Bc", script, cwd=SOURCE / "bench"), "32768 None\n")
+
 
 class SettingsFile(Scratch):
     def test_format_1_however_it_is_typed(self) -> None:
