@@ -7,6 +7,7 @@
 
 #include "coll/algorithms.hpp"
 #include "dtype/typemap.hpp"
+#include "memory/registration_cache.hpp"
 #include "netmod/faulty_netmod.hpp"
 #include "pt2pt/transfer.hpp"
 
@@ -201,6 +202,22 @@ TEST(Faults, ListsOfSegments) {
   const std::uint64_t before = read.get();
   exchange({{400, 4}, {2400, 24}});
   EXPECT_GT(read.get(), before);
+}
+
+TEST(Faults, ChunksOfUncachedMemory) {
+  // The protocols register in chunks only in a process that has a cache.
+  struct Unused final : memory::Registrar {
+    Result try_register(memory::Pages /*range*/, memory::Access /*access*/, bool /*writable*/) override {
+      return {};
+    }
+    std::size_t limit() const override { return 0; }
+    void report_over_limit(std::size_t /*size*/) override {}
+  } registrar;
+  const memory::RegistrationCache cache(registrar);
+  const With off("registration_cache", "off"), chunk("registration_chunk_size", "4K"),
+      limit("eager_limit", "256"), least("iov_min_block", "64");
+  const Counter& read = Counter::named("zero_copy_bytes");
+  exchange({{9001}, {9000, 5}}, [&, before = read.get()](Job& /*job*/) { EXPECT_GT(read.get(), before); });
 }
 
 TEST(Faults, Throttles) {
