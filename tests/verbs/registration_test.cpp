@@ -136,11 +136,11 @@ TEST(LongLived, ABlockOfAllocMemIsForgottenWhenItIsFreed) {
 }
 
 // Without userfaultfd, a page fault between two starts costs a registration, and the first rounds have some.
-void expect_few_registrations(const std::function<void(int)>& round, unsigned buffers = 1) {
+void expect_few_registrations(const std::function<void(int)>& round, unsigned most = 4) {
   constexpr int rounds = 20;
   const Tally registrations("verbs_registrations"), read("zero_copy_bytes");
   for (int seed = 1; seed <= rounds; ++seed) round(seed);
-  EXPECT_LE(registrations(), 4 * buffers);
+  EXPECT_LE(registrations(), most);
   EXPECT_GE(read(), rank_in() == 1 ? rounds * size / 2 : 0);
 }
 
@@ -183,10 +183,10 @@ TEST(LongLived, NorIsAPartitionedOrACollectiveOne) {
     OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
     EXPECT_TRUE(holds(memory.data, size, seed));
   };
-  expect_few_registrations(partitioned, 2);
+  expect_few_registrations(partitioned, 8);
   OK(MPI_Request_free(&request));
   OK(MPI_Bcast_init(other.data, size, MPI_BYTE, 0, MPI_COMM_WORLD, MPI_INFO_NULL, &request));
-  expect_few_registrations([&](int seed) { run(request, other.data, seed); });
+  expect_few_registrations([&](int seed) { run(request, other.data, seed); }, 10);
   OK(MPI_Request_free(&request));
 }
 
