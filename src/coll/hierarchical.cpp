@@ -14,7 +14,7 @@ Task barrier_hierarchical(Team team) {
 Task bcast_hierarchical(Team team, Buffer data, int root) {
   const Team node = team.node();
   const int leader = team.leader_in_node(root);
-  if (node.rank == leader) co_await bcast(team.leaders(root), data, team.nodes->locations[root].node);
+  if (node.rank == leader) co_await bcast(team.leaders(root), data, team.nodes->node_of(root));
   co_await bcast(node, data, leader);
 }
 
@@ -25,7 +25,7 @@ Task reduce_hierarchical(Team team, Reduction job, int root) {
   std::byte* partial = team.rank == root ? job.out : scratch.data;
   co_await reduce(node, job.between(job.in, partial), leader);
   if (node.rank != leader) co_return;
-  co_await reduce(team.leaders(root), job.between(partial, partial), team.nodes->locations[root].node);
+  co_await reduce(team.leaders(root), job.between(partial, partial), team.nodes->node_of(root));
 }
 
 Task allreduce_hierarchical(Team team, Reduction job) {
@@ -38,18 +38,20 @@ Task allgather_hierarchical(Team team, Buffer mine, Parts all) {
   const Team node = team.node();
   // Each node's parts must be adjacent while they travel. If its ranks are not, they travel in a sorted copy.
   const Scratch scratch(nodes.consecutive ? 0 : all.all.size, team.call->scratch);
-  const Starts by_member(team.size, [&](int member) { return all[nodes.members[member]].size; });
+  const std::vector<int> members = nodes.consecutive ? std::vector<int>() : nodes.members();
+  const Starts by_member(team.size,
+                         [&](int member) { return all[nodes.consecutive ? member : members[member]].size; });
   const Parts sorted = by_member.of(nodes.consecutive ? all.all : scratch.buffer());
   const Starts by_node(nodes.count(), [&](int n) { return sorted.size(nodes.first[n], nodes.first[n + 1]); });
   const Starts within(node.size, [&](int member) { return all[node.members[member]].size; });
 
   const Parts of_nodes = by_node.of(sorted.all);
-  const Buffer ours = of_nodes[nodes.locations[team.rank].node];
+  const Buffer ours = of_nodes[nodes.own];
   co_await gather(node, mine, within.of(ours), 0);
   if (node.rank == 0) co_await allgather(team.leaders(), ours, of_nodes);
   co_await bcast(node, sorted.all, 0);
   if (nodes.consecutive) co_return;
-  for (int member = 0; member < team.size; ++member) team.copy(sorted[member], all[nodes.members[member]]);
+  for (int member = 0; member < team.size; ++member) team.copy(sorted[member], all[members[member]]);
 }
 
 }  // namespace vb::coll

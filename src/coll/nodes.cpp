@@ -8,24 +8,34 @@
 
 namespace vb::coll {
 
-Nodes::Nodes(int ranks, const std::function<std::uint32_t(int)>& label) : members(ranks), first{0} {
+Nodes::Nodes(int ranks, Label label, std::uint32_t own_label) : first{0}, label_(std::move(label)) {
   std::unordered_map<std::uint32_t, int> numbers;
   for (int rank = 0; rank < ranks; ++rank) {
-    const auto [entry, added] = numbers.try_emplace(label(rank), count());
+    const auto [entry, added] = numbers.try_emplace(label_(rank), count());
+    const auto [its_label, node] = *entry;
     if (added) {
       leaders.push_back(rank);
       first.push_back(0);
+      by_label_.push_back({its_label, node});
     }
-    locations.push_back({entry->second, first[entry->second + 1]++});
+    ++first[node + 1];
+    if (node != count() - 1) consecutive = false;
+    if (its_label == own_label) local.push_back(rank);
   }
+  own = numbers[own_label];
   std::partial_sum(first.begin(), first.end(), first.begin());
-  for (int rank = 0; rank < ranks; ++rank)
-    members[first[locations[rank].node] + locations[rank].rank_in_node] = rank;
-  consecutive = std::is_sorted(members.begin(), members.end());
+  std::ranges::sort(by_label_, {}, &Entry::label);
+}
+
+std::vector<int> Nodes::members() const {
+  std::vector<int> all(first.back());
+  std::vector<int> next = first;
+  for (int rank = 0; rank < first.back(); ++rank) all[consecutive ? rank : next[node_of(rank)]++] = rank;
+  return all;
 }
 
 std::shared_ptr<const Nodes> Nodes::of(const Ref<comm::Group>& group) {
-  const auto label = [&](int rank) { return runtime::node_of((*group)[rank]); };
+  const auto label = [members = group.get()](int rank) { return runtime::node_of((*members)[rank]); };
   int together = 1;
   while (together < group->size() && label(together) == label(0)) ++together;
   if (together == group->size()) return nullptr;
@@ -36,12 +46,13 @@ std::shared_ptr<const Nodes> Nodes::of(const Ref<comm::Group>& group) {
   auto nodes = known[group.get()].lock();
   if (nodes) return nodes;
   // The deleter holds the group, so that no other takes its address while the entry exists.
-  nodes.reset(new Nodes(group->size(), label), [group](const Nodes* unused) {
-    delete unused;
-    const Guard erasing(lock);
-    if (const auto entry = known.find(group.get()); entry != known.end() && entry->second.expired())
-      known.erase(entry);
-  });
+  nodes.reset(
+      new Nodes(group->size(), label, runtime::node_of(runtime::self())), [group](const Nodes* unused) {
+        delete unused;
+        const Guard erasing(lock);
+        if (const auto entry = known.find(group.get()); entry != known.end() && entry->second.expired())
+          known.erase(entry);
+      });
   known[group.get()] = nodes;
   return nodes;
 }

@@ -75,26 +75,15 @@ struct Team {
   // except that `root` leads its own node, which saves a copy.
   Team node() const {
     VB_ASSERT(nodes != nullptr);
-    const auto [number, rank_in_node] = nodes->locations[rank];
-    const int begin = nodes->first[number];
-    return {call,    rank_in_node,  nodes->first[number + 1] - begin,
-            nullptr, call->segment, &nodes->members[begin]};
+    const auto local_size = static_cast<int>(nodes->local.size());
+    return {call, nodes->rank_in_node(rank), local_size, nullptr, call->segment, nodes->local.data()};
   }
   // The rank in `node()` of this node's leader.
-  int leader_in_node(int root = 0) const {
-    return nodes->locations[root].node == nodes->locations[rank].node ? nodes->locations[root].rank_in_node
-                                                                      : 0;
-  }
+  int leader_in_node(int root = 0) const { return nodes->rank_in_node(root); }
   // One leader for each node. Only a leader may use the result.
   Team leaders(int root = 0) const {
-    return {call,
-            nodes->locations[rank].node,
-            nodes->count(),
-            nullptr,
-            nullptr,
-            nodes->leaders.data(),
-            nodes->locations[root].node,
-            root};
+    const int home = root == 0 ? 0 : nodes->node_of(root);
+    return {call, nodes->own, nodes->count(), nullptr, nullptr, nodes->leaders.data(), home, root};
   }
   // The team less one member, for the remaining ranks to use. A team records only one excluded member, so the
   // result cannot lose another.

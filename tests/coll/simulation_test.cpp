@@ -150,13 +150,19 @@ constexpr Result prefix_sums = [](int rank, int, int i) { return sum_below(rank 
 Cost simulate(int ranks, int per_node, Task (*start)(const SimulatedRank&), Result result) {
   Network network;
   const comm::Group group(0, 1, ranks);
-  const Nodes nodes(ranks, [&](int rank) { return rank / per_node; });
+  // Ranks that are alone on their nodes use only the count of nodes, and so can share one object.
+  std::deque<Nodes> nodes;
+  const int node_count = (ranks + per_node - 1) / per_node;
+  for (int node = 0; node < (per_node == 1 ? 1 : node_count); ++node)
+    nodes.emplace_back(
+        ranks, [&](int rank) { return rank / per_node; }, node);
   std::deque<SimulatedRank> simulated;
-  for (int rank = 0; rank < ranks; ++rank) simulated.emplace_back(network, group, rank, &nodes);
+  for (int rank = 0; rank < ranks; ++rank)
+    simulated.emplace_back(network, group, rank, &nodes[per_node == 1 ? 0 : rank / per_node]);
   for (SimulatedRank& one : simulated) start(one).start(&one);
 
   int rounds = 0;
-  std::vector<std::size_t> sent(nodes.count());
+  std::vector<std::size_t> sent(node_count);
   for (;; ++rounds) {
     for (SimulatedRank& one : simulated) {
       while (one.channel.has_work()) one.channel.poll();

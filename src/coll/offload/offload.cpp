@@ -45,8 +45,8 @@ std::optional<std::uint64_t> ucc_type(const dtype::Datatype& type) {
 // node.
 Task bcast_by_leaders(Team team, Buffer data, int root, auto across) {
   const Team node = team.node();
-  const auto [home, place] = team.nodes->locations[root];
-  const bool leader_lacks_it = place != 0 && team.nodes->locations[team.rank].node == home;
+  const int home = team.nodes->node_of(root), place = team.leader_in_node(root);
+  const bool leader_lacks_it = place != 0;
   if (leader_lacks_it) co_await bcast(node, data, place);
   if (node.rank == 0) co_await across(team.leaders(), home);
   if (!leader_lacks_it) co_await bcast(node, data, 0);
