@@ -1,5 +1,7 @@
 #include "coll/construct.hpp"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "coll/creation_group.hpp"
@@ -172,15 +174,20 @@ Ref<Comm> split(Comm& parent, Count color, int key) {
   std::vector<SplitArguments> all(members.size());
   all[members.me] = {color, key, proposal};
   run(members, gather_all(members, std::as_writable_bytes(std::span(all))));
-  if (color == MPI_UNDEFINED) return {};
   const auto part = [&](const Group& group) {
     return members_of_color(group,
                             std::span(all).subspan(&group == members.first.get() ? 0 : members.first->size()),
                             color, proposal);
   };
-  const Ref<Group> local = part(*parent.group);
-  const Ref<Group> remote = parent.inter() ? part(*parent.peers) : nullptr;
-  if (remote && remote->size() == 0) return {};
+  const Ref<Group> local = color != MPI_UNDEFINED ? part(*parent.group) : nullptr;
+  const Ref<Group> remote = local && parent.inter() ? part(*parent.peers) : nullptr;
+  // glibc would keep the megabytes that a large split has used, since the new group lies above them in its
+  // heap.
+  if (constexpr std::size_t many = 8192; all.size() > many) {
+    all = std::vector<SplitArguments>();
+    malloc_trim(0);
+  }
+  if (!local || (remote && remote->size() == 0)) return {};
   return inherit(parent, build(proposal, local, remote));
 }
 

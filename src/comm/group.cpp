@@ -5,6 +5,7 @@
 
 #include "mpi_types.h"
 #include "runtime/remote_jobs.hpp"
+#include "runtime/runtime.hpp"
 
 namespace vb::comm {
 namespace {
@@ -45,8 +46,7 @@ int checked_length(const Group& group, const int (&range)[3]) {
 
 bool Group::has_remote_job_peers() const {
   if (size_ == 0) return false;
-  return runtime::in_remote_job(members_.empty() ? std::max((*this)[0], (*this)[size_ - 1])
-                                                 : members_[by_peer_.back()]);
+  return runtime::in_remote_job(members_.empty() ? std::max((*this)[0], (*this)[size_ - 1]) : highest_);
 }
 
 Group::Group(std::vector<Peer> members) : Object(object_kind), size_(static_cast<int>(members.size())) {
@@ -55,9 +55,11 @@ Group::Group(std::vector<Peer> members) : Object(object_kind), size_(static_cast
   const auto uneven = [this](Peer left, Peer right) { return static_cast<int>(right - left) != stride_; };
   if (std::adjacent_find(members.begin(), members.end(), uneven) == members.end()) return;
   members_ = std::move(members);
-  by_peer_.resize(members_.size());
-  std::iota(by_peer_.begin(), by_peer_.end(), 0);
-  std::sort(by_peer_.begin(), by_peer_.end(), [this](int a, int b) { return members_[a] < members_[b]; });
+  members_.shrink_to_fit();
+  highest_ = std::ranges::max(members_);
+  rising_ = std::ranges::is_sorted(members_);
+  const auto own = std::ranges::find(members_, runtime::self());
+  own_rank_ = own != members_.end() ? static_cast<int>(own - members_.begin()) : MPI_UNDEFINED;
 }
 
 int Group::rank_of(Peer peer) const {
@@ -66,6 +68,17 @@ int Group::rank_of(Peer peer) const {
     const int rank = distance / stride_;
     return distance % stride_ == 0 && rank >= 0 && rank < size_ ? rank : MPI_UNDEFINED;
   }
+  if (peer == runtime::self()) return own_rank_;
+  if (rising_) {
+    const auto place = std::ranges::lower_bound(members_, peer);
+    return place != members_.end() && *place == peer ? static_cast<int>(place - members_.begin())
+                                                     : MPI_UNDEFINED;
+  }
+  std::call_once(indexed_, [this] {
+    by_peer_.resize(members_.size());
+    std::iota(by_peer_.begin(), by_peer_.end(), 0);
+    std::ranges::sort(by_peer_, {}, [this](int rank) { return members_[rank]; });
+  });
   const auto found =
       std::partition_point(by_peer_.begin(), by_peer_.end(), [&](int rank) { return members_[rank] < peer; });
   return found != by_peer_.end() && members_[*found] == peer ? *found : MPI_UNDEFINED;

@@ -1,6 +1,7 @@
 // An ordered set of processes. Immutable; evenly spaced ones take constant memory.
 #pragma once
 
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -42,7 +43,14 @@ class Group : public Object {
   int stride_ = 1;
   int size_ = 0;
   std::vector<Peer> members_;  // Empty if evenly spaced.
-  std::vector<int> by_peer_;   // The ranks of `members_`, in rising order of their peers.
+  // The rest is for a group that lists its members.
+  Peer highest_ = 0;
+  int own_rank_ = 0;    // This process's, or MPI_UNDEFINED.
+  bool rising_ = true;  // Whether `members_` is sorted.
+  // If it is not, the ranks in rising order of their peers. Most programs only ever look for their own rank,
+  // so this is made at the first search for another.
+  mutable std::vector<int> by_peer_;
+  mutable std::once_flag indexed_;
 };
 
 Group& empty_group();
