@@ -15,7 +15,7 @@ namespace vb::netmod::shm {
 
 // Processors fetch lines in aligned pairs, so words with different writers stay this far apart.
 inline constexpr std::size_t separation = 2 * cache_line;
-inline constexpr std::size_t chunk_size = 32768;
+inline constexpr std::size_t largest_chunk = 32768;
 
 // The location of a payload that does not fit its slot.
 struct PayloadRef {
@@ -32,7 +32,7 @@ struct alignas(cache_line) Slot {
   Header header;
   std::array<std::byte, 40> payload;
 };
-static_assert(sizeof(Slot) == cache_line && chunk_size <= UINT16_MAX);
+static_assert(sizeof(Slot) == cache_line && largest_chunk <= UINT16_MAX);
 
 struct Ring {
   // The count of messages that the receiver has handled. It tells the sender which slots and chunks are free.
@@ -55,6 +55,7 @@ struct Doorbell {
 // The sizes of a segment's parts. They are stored at its start, because neighbours may have other settings.
 struct Geometry {
   std::size_t neighbours, channels, slots, chunks, shuttles;
+  std::size_t chunk_size;  // The same on the whole node, since shuttles go both ways.
 
   std::size_t ring_bytes() const { return sizeof(Ring) + slots * sizeof(Slot); }
   std::size_t rings_offset() const { return round_up(sizeof(Doorbell) + 4 * neighbours, separation); }

@@ -29,6 +29,7 @@ void prefetch_for_write(const Slot* slot) {
 Pool::Pool(const Area& area, unsigned channel)
     : channel(channel),
       memory(area.pool()),
+      chunk_size(area.geometry.chunk_size),
       common(area.geometry.chunks - area.geometry.neighbours),
       quota(std::max<std::size_t>(common / 4, 1)),
       chunks(area.geometry.chunks),
@@ -43,9 +44,10 @@ void Pool::give_back(Chunk& chunk) {
   chunk.offset < common* chunk_size ? free.push_back(chunk) : spare.push_back(&chunk);
 }
 
-Sender::Sender(Peer peer, const Area& target, std::size_t index, const SharedMemory::Name& own, Pool& pool,
-               Shuttles& shuttles, int socket, bool target_has_no_timeout)
-    : Endpoint(peer, shm_capabilities),
+Sender::Sender(Peer peer, const Capabilities& capabilities, const Area& target, std::size_t index,
+               const SharedMemory::Name& own, Pool& pool, Shuttles& shuttles, int socket,
+               bool target_has_no_timeout)
+    : Endpoint(peer, capabilities),
       slots_(target.ring(index).slots()),
       mask_(static_cast<std::uint32_t>(target.geometry.slots - 1)),
       target_has_no_timeout_(target_has_no_timeout),
@@ -110,7 +112,7 @@ std::byte* Sender::reserve(std::size_t size) {
   if (size >= Shuttles::least_payload) {
     if (std::byte* shuttle = take_shuttle()) return shuttle;
   }
-  if (fill_ + size > chunk_size && !take_chunk(size)) return nullptr;
+  if (fill_ + size > chunk_size_ && !take_chunk(size)) return nullptr;
   reserved_ = {static_cast<std::uint32_t>(current_->offset + fill_), PayloadRef::pool_chunk};
   streaming = distance_.calls_for_streaming(size, [this] {
     const std::uint32_t now = ring_.consumed.load(std::memory_order_acquire);
@@ -144,7 +146,7 @@ std::byte* Sender::take_shuttle() {
   } else if (shuttles_given_ < Shuttles::most_given && pool_.shuttles_left != 0) {
     ++shuttles_given_;
     const std::size_t chunk = pool_.chunks.size() + --pool_.shuttles_left;
-    reserved_ = {static_cast<std::uint32_t>(chunk * chunk_size), PayloadRef::senders_shuttle};
+    reserved_ = {static_cast<std::uint32_t>(chunk * chunk_size_), PayloadRef::senders_shuttle};
   } else {
     return nullptr;
   }
@@ -166,7 +168,7 @@ bool Sender::take_chunk(std::size_t size) {
     for (Sender* sender : pool_.senders) sender->reclaim();
   }
   if (held_count_ >= pool_.quota || (held_count_ > 0 && pool_.free.empty())) return false;
-  if (cycles_pool) pool_.prefault.count(chunk_size, {pool_.memory, pool_.common * chunk_size});
+  if (cycles_pool) pool_.prefault.count(chunk_size_, {pool_.memory, pool_.common * chunk_size_});
   current_ = pool_.free.pop_front();
   if (current_ == nullptr) {
     current_ = pool_.spare.back();
@@ -185,7 +187,7 @@ void Sender::reclaim() {
     --held_count_;
   }
   VB_ASSERT(held_.empty() == (held_count_ == 0));
-  if (held_.empty()) fill_ = chunk_size;
+  if (held_.empty()) fill_ = chunk_size_;
   if (!usable()) refuse_sends();
 }
 

@@ -9,8 +9,6 @@
 
 namespace vb::netmod::shm {
 
-inline constexpr Capabilities shm_capabilities{.max_payload = chunk_size};
-
 class Sender;
 
 struct Chunk {
@@ -27,6 +25,7 @@ struct Pool {
 
   const unsigned channel;
   std::byte* const memory;
+  const std::size_t chunk_size;
   const std::size_t common;  // The number of ordinary chunks; the rest go in `spare`.
   const std::size_t quota;   // The most chunks that one receiver may hold.
   std::vector<Chunk> chunks;
@@ -42,8 +41,9 @@ struct Pool {
 class Sender final : public Endpoint {
  public:
   // Enters this process, neighbour `index`, in the sender list of `target`. `socket` is any datagram socket.
-  Sender(Peer peer, const Area& target, std::size_t index, const SharedMemory::Name& own, Pool& pool,
-         Shuttles& shuttles, int socket, bool target_has_no_timeout);
+  Sender(Peer peer, const Capabilities& capabilities, const Area& target, std::size_t index,
+         const SharedMemory::Name& own, Pool& pool, Shuttles& shuttles, int socket,
+         bool target_has_no_timeout);
 
   Post send(MessageType type, Header header, const void* payload, std::size_t size) override;
   std::byte* reserve(std::size_t size) override;
@@ -88,7 +88,8 @@ class Sender final : public Endpoint {
   List<Chunk> held_;
   std::size_t held_count_ = 0;
   Chunk* current_ = nullptr;
-  std::size_t fill_ = chunk_size;
+  const std::size_t chunk_size_ = pool_.chunk_size;
+  std::size_t fill_ = chunk_size_;
   CacheDistance distance_;
   const int socket_;
 };

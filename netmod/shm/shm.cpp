@@ -18,31 +18,46 @@ namespace {
 IntegerSetting ring_slots{
     Category::shm,
     "shm_ring_slots",
-    256,
-    {2, 65536},
+    0,
+    {0, 65536},
     "Messages that one rank can have in flight to another on its node. Rounded up to a power "
-    "of two; each takes 64 bytes."};
+    "of two; each takes 64 bytes. 0 means 256, but 128 on a node of over 32 ranks and 64 on one of over 64."};
 IntegerSetting pool_size{
     Category::shm,
     "shm_pool_size",
     2 << 20,
     {0, 1 << 30},
     "Shared memory from which a rank sends payloads over 40 bytes, per channel. Fastest at "
-    "twice the size of the L2 cache. Half as much again goes back and forth between pairs of ranks."};
+    "twice the size of the L2 cache. Up to half as much again goes back and forth between pairs of ranks."};
+
+// A rank has a ring and a spare chunk for each neighbour. On a node of many ranks both are smaller, so that
+// up to 128 ranks they take 1.5 MiB at most.
+Geometry geometry_for(const Job& job) {
+  const std::size_t neighbours = job.neighbours.size();
+  const std::size_t divisor = std::clamp<std::size_t>(std::bit_ceil(neighbours) / 32, 1, 4);
+  const std::size_t chunk_size = largest_chunk / divisor;
+  const std::size_t slots =
+      ring_slots.size() != 0 ? std::max<std::size_t>(ring_slots.size(), 2) : 256 / divisor;
+  return {.neighbours = neighbours,
+          .channels = job.channels,
+          .slots = std::bit_ceil(slots),
+          .chunks = pool_size.size() / chunk_size + neighbours,
+          .shuttles = pool_size.size() / largest_chunk / 2,
+          .chunk_size = chunk_size};
+}
 
 class Shm final : public Netmod {
  public:
   explicit Shm(Job given) : job(std::move(given)), own_index(index_of(job.self)) {
-    const std::size_t neighbours = job.neighbours.size();
-    const Geometry geometry{neighbours, job.channels, std::bit_ceil(ring_slots.size()),
-                            pool_size.size() / chunk_size + neighbours, pool_size.size() / chunk_size / 2};
+    const Geometry geometry = geometry_for(job);
+    capabilities_.max_payload = geometry.chunk_size;
     SharedMemory& own = segments_[own_index] = SharedMemory(geometry.channel_offset(job.channels));
     std::memcpy(own.data(), &geometry, sizeof(geometry));
     own_name = own.name();
   }
 
   std::string_view name() const override { return "shm"; }
-  const Capabilities& capabilities() const override { return shm_capabilities; }
+  const Capabilities& capabilities() const override { return capabilities_; }
   std::string address() const override {
     return {reinterpret_cast<const char*>(&own_name), sizeof(own_name)};
   }
@@ -70,6 +85,7 @@ class Shm final : public Netmod {
   SharedMemory::Name own_name;
 
  private:
+  Capabilities capabilities_;
   std::mutex mutex_;
   std::map<std::size_t, SharedMemory> segments_;
 };
@@ -77,7 +93,7 @@ class Shm final : public Netmod {
 // Stands for a neighbour whose segment cannot be mapped.
 class Unreachable final : public Endpoint {
  public:
-  explicit Unreachable(Peer peer) : Endpoint(peer, shm_capabilities) {}
+  using Endpoint::Endpoint;
   Post send(MessageType, Header, const void* /*payload*/, std::size_t /*size*/) override {
     return Post::failed;
   }
@@ -104,9 +120,9 @@ class ShmContext final : public Context {
   Endpoint& endpoint(Peer peer) override {
     if (const auto known = endpoints_.find(peer); known != endpoints_.end()) return *known->second;
     try {
-      Endpoint& made =
-          add(std::make_unique<Sender>(peer, shm_.attach(shm_.index_of(peer), channel_), shm_.own_index,
-                                       shm_.own_name, pool_, shuttles_[peer], socket_.get(), channel_ == 0));
+      Endpoint& made = add(std::make_unique<Sender>(
+          peer, shm_.capabilities(), shm_.attach(shm_.index_of(peer), channel_), shm_.own_index,
+          shm_.own_name, pool_, shuttles_[peer], socket_.get(), channel_ == 0));
       VB_LOG(connect, "rank {} over shm, channel {}: ready, its segment is mapped", peer, channel_);
       return made;
     } catch (const std::runtime_error& error) {
@@ -206,8 +222,9 @@ class ShmContext final : public Context {
   }
 
   Endpoint& fail(Peer peer, const std::runtime_error& error) {
-    Endpoint& failed =
-        endpoints_.contains(peer) ? *endpoints_[peer] : add(std::make_unique<Unreachable>(peer));
+    Endpoint& failed = endpoints_.contains(peer)
+                           ? *endpoints_[peer]
+                           : add(std::make_unique<Unreachable>(peer, shm_.capabilities()));
     report_failure(failed, fmt::format("cannot reach rank {} over shm: {}", peer, error.what()));
     return failed;
   }

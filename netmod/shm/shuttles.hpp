@@ -1,5 +1,5 @@
-// A shuttle is a 32 KiB payload buffer that two ranks of a node pass back and forth: whichever rank has last
-// received a message in it uses it for its own next message to the other.
+// A shuttle is a chunk-sized payload buffer that two ranks of a node pass back and forth: whichever rank has
+// last received a message in it uses it for its own next message to the other.
 //
 // This saves cache misses. A core that refills a buffer which another core has just read must first
 // invalidate every line in that core's cache, whereas the reader can write it at no such cost. If traffic
