@@ -69,9 +69,7 @@ Runtime::Runtime(bool threads) {
   netmods.emplace(directory);
 
   nodes = directory.find_hosts();
-  for (Peer peer = 0; peer < launcher->size; ++peer) {
-    if (nodes[peer] == nodes[launcher->rank]) neighbours.push_back(peer);
-  }
+  neighbours = nodes.ranks_on(nodes[launcher->rank], launcher->size);
   oversubscribed = oversubscribed_setting.get() || std::ssize(neighbours) > sysconf(_SC_NPROCESSORS_ONLN);
   if (oversubscribed) Backoff::free_spins = 0;
   if (!netmods->parts.empty()) nodes = nodes.split(netmods->parts, launcher->size);
@@ -230,6 +228,7 @@ std::uint32_t node_of(Peer peer) {
   if (in_remote_job(peer)) return node_of_remote_job_peer(peer);
   return state->netmods->use_local ? state->nodes[peer] : peer;
 }
+std::size_t ranks_on_host() { return state->neighbours.size(); }
 bool oversubscribed() { return state != nullptr && state->oversubscribed; }
 unsigned channel_count() { return state != nullptr ? static_cast<unsigned>(state->channels.size()) - 1 : 0; }
 Channel& channel(unsigned index) { return *state->channels[index]; }

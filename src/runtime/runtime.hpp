@@ -31,6 +31,8 @@ class Launcher;
 void with_launcher(const std::function<void(Launcher&)>& use);
 // Equal for processes that share memory. Below job_size() for those of this job.
 std::uint32_t node_of(Peer peer);
+// How many ranks of the job this host has.
+std::size_t ranks_on_host();
 // Whether this host has more ranks than cores. Hosts may differ.
 bool oversubscribed();
 

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
+
 namespace {
 
 using vb::runtime::NodeMap;
@@ -29,6 +31,20 @@ TEST(NodeMap, RefusesWhatItCannotRead) {
        {"", "(vector,)", "(vector,(0,0,1))", "(vector,(0,1))", "(vector,(0,x,1))", "(vector,(0,1,2),(1,"}) {
     EXPECT_EQ(nodes(mapping, 1), "unreadable") << mapping;
   }
+}
+
+TEST(NodeMap, ListsTheRanksOfOneNode) {
+  for (const char* mapping : {"(vector,(0,2,3))", "(vector,(0,3,1))", "(vector,(0,1,3),(1,2,2))",
+                              "(vector,(0,2,1),(0,3,2),(0,1,1))"}) {
+    const NodeMap map = NodeMap::parse(mapping).value_or(NodeMap());
+    for (unsigned ranks = 1; ranks < 24; ++ranks) {
+      std::array<std::vector<std::uint32_t>, 4> expected;
+      for (unsigned rank = 0; rank < ranks; ++rank) expected.at(map[rank]).push_back(rank);
+      for (unsigned node = 0; node < expected.size(); ++node)
+        EXPECT_EQ(map.ranks_on(node, ranks), expected[node]) << mapping << ", " << ranks << " ranks";
+    }
+  }
+  EXPECT_EQ(nodes(NodeMap::from_sizes({2, 2, 1, 3}), 8), "00112333");
 }
 
 TEST(NodeMap, GroupsEqualLabelsAndSplitsNodes) {

@@ -5,14 +5,17 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdlib>
+#include <map>
 #include <set>
 #include <span>
 #include <thread>
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/setting.hpp"
 #include "base/tcp_sockets.hpp"
 #include "base/text.hpp"
@@ -119,27 +122,25 @@ class Pmix final : public Launcher {
   }
 
   std::optional<std::string> find(const std::string& key) override {
-    const auto value = look_up(PMIX_RANK_UNDEF, key.c_str(), true);
+    const auto value = look_up(PMIX_RANK_UNDEF, key.c_str(), std::array{flag(PMIX_IMMEDIATE, true)});
     if (!value || value->type != PMIX_STRING) return std::nullopt;
     return Allocated<char>(value->data.string).get();
   }
 
-  // Not from each rank's PMIX_NODEID, which Slurm 22.05 gets wrong.
+  // Takes the first source that works, since each costs more than the one before. None is each rank's
+  // PMIX_NODEID, which Slurm 22.05 gets wrong.
   std::optional<std::string> process_mapping() override {
+    const auto value = look_up(PMIX_RANK_WILDCARD, PMIX_ANL_MAP, std::array{flag(PMIX_OPTIONAL, true)});
+    if (value && value->type == PMIX_STRING) {
+      const Allocated<char> text(value->data.string);
+      if (NodeMap::parse(text.get())) return logged(text.get(), "its process mapping");
+    }
     char* names = nullptr;
     if (PMIX(Resolve_nodes)(self_.nspace, &names) != PMIX_SUCCESS || names == nullptr) return std::nullopt;
-    std::vector<std::string> hosts(size);
-    for (const std::string& host : split(Allocated<char>(names).get())) {
-      pmix_proc_t* peers = nullptr;
-      std::size_t count = 0;
-      if (PMIX(Resolve_peers)(host.c_str(), self_.nspace, &peers, &count) != PMIX_SUCCESS) continue;
-      const Allocated<pmix_proc_t> owner(peers);
-      for (const pmix_proc_t& peer : std::span(peers, count)) {
-        if (peer.rank < size) hosts[peer.rank] = host;
-      }
-    }
-    if (std::ranges::count(hosts, "") > 0) return std::nullopt;
-    return NodeMap::from_labels(hosts).text();
+    const std::vector<std::string> hosts = split(Allocated<char>(names).get());
+    if (const auto map = map_of_blocks(hosts)) return logged(map->text(), "each node's lowest rank and size");
+    if (const auto map = map_of_lists(hosts)) return logged(map->text(), "each node's list of ranks");
+    return std::nullopt;
   }
 
   std::function<bool()> spawn(std::span<const Program> /*programs*/, const std::string& /*port*/) override {
@@ -167,24 +168,67 @@ class Pmix final : public Launcher {
       throw_setup_error("{} failed with {}; {}", call, PMIX(Error_string)(status), remedy);
   }
 
+  static std::string logged(std::string mapping, const char* source) {
+    VB_LOG(device, "PMIx tells which ranks share a node by {}", source);
+    return mapping;
+  }
+
+  // If each node's lowest rank is the sum of the sizes of the nodes with lower ones, then the last node can
+  // only have the last ranks, the one before it those before them, and so on.
+  std::optional<NodeMap> map_of_blocks(const std::vector<std::string>& hosts) const {
+    std::map<std::uint32_t, std::uint32_t> sizes_by_leader;
+    for (const std::string& host : hosts) {
+      std::array<pmix_info_t, 3> about{flag(PMIX_NODE_INFO, true), flag(PMIX_OPTIONAL, true),
+                                       flag(PMIX_HOSTNAME, true)};
+      about[2].value = {PMIX_STRING, {.string = const_cast<char*>(host.c_str())}};
+      const auto leader = number(PMIX_RANK_WILDCARD, PMIX_LOCALLDR, about);
+      const auto ranks = number(PMIX_RANK_WILDCARD, PMIX_LOCAL_SIZE, about);
+      if (!leader || ranks.value_or(0) == 0 || !sizes_by_leader.emplace(*leader, *ranks).second)
+        return std::nullopt;
+    }
+    std::vector<std::uint32_t> sizes;
+    std::uint64_t total = 0;
+    for (const auto& [leader, ranks] : sizes_by_leader) {
+      if (leader != std::exchange(total, total + ranks)) return std::nullopt;
+      sizes.push_back(ranks);
+    }
+    return total == size ? std::optional(NodeMap::from_sizes(sizes)) : std::nullopt;
+  }
+
+  std::optional<NodeMap> map_of_lists(const std::vector<std::string>& hosts) const {
+    std::vector<std::string> labels(size);
+    for (const std::string& host : hosts) {
+      pmix_proc_t* peers = nullptr;
+      std::size_t count = 0;
+      if (PMIX(Resolve_peers)(host.c_str(), self_.nspace, &peers, &count) != PMIX_SUCCESS) continue;
+      const Allocated<pmix_proc_t> owner(peers);
+      const std::string label = std::to_string(&host - hosts.data());
+      for (const pmix_proc_t& peer : std::span(peers, count)) {
+        if (peer.rank < size) labels[peer.rank] = label;
+      }
+    }
+    return std::ranges::count(labels, "") == 0 ? std::optional(NodeMap::from_labels(labels)) : std::nullopt;
+  }
+
   static pmix_info_t flag(std::string_view name, bool value) {
     pmix_info_t info{.value = {PMIX_BOOL, {.flag = value}}};
     name.copy(info.key, sizeof info.key - 1);
     return info;
   }
 
-  Allocated<pmix_value_t> look_up(pmix_rank_t owner, const char* key, bool immediate = false) const {
+  Allocated<pmix_value_t> look_up(pmix_rank_t owner, const char* key,
+                                  std::span<const pmix_info_t> qualifiers = {}) const {
     pmix_proc_t process = self_;
     process.rank = owner;
-    const pmix_info_t now = flag(PMIX_IMMEDIATE, true);
     pmix_value_t* value = nullptr;
-    const pmix_status_t status =
-        PMIX(Get)(&process, key, immediate ? &now : nullptr, immediate ? 1 : 0, &value);
+    const pmix_status_t status = PMIX(Get)(&process, key, qualifiers.data(), qualifiers.size(), &value);
     return Allocated<pmix_value_t>(status == PMIX_SUCCESS ? value : nullptr);
   }
 
-  std::optional<std::uint32_t> number(pmix_rank_t owner, const char* key) const {
-    const auto value = look_up(owner, key);
+  std::optional<std::uint32_t> number(pmix_rank_t owner, const char* key,
+                                      std::span<const pmix_info_t> qualifiers = {}) const {
+    const auto value = look_up(owner, key, qualifiers);
+    if (value && value->type == PMIX_PROC_RANK) return value->data.rank;
     return value && value->type == PMIX_UINT32 ? std::optional(value->data.uint32) : std::nullopt;
   }
 

@@ -77,6 +77,12 @@ NodeMap NodeMap::from_labels(const std::vector<std::string>& labels) {
   return map;
 }
 
+NodeMap NodeMap::from_sizes(const std::vector<std::uint32_t>& sizes) {
+  NodeMap map;
+  for (std::uint32_t node = 0; node < sizes.size(); ++node) map.append(node, 1, sizes[node]);
+  return map;
+}
+
 void NodeMap::append(std::uint32_t first_node, std::uint32_t nodes, std::uint32_t ranks_per_node) {
   const bool continues = !blocks_.empty() && blocks_.back().ranks_per_node == ranks_per_node &&
                          blocks_.back().first_node + nodes_in(blocks_.back()) == first_node;
@@ -110,6 +116,21 @@ std::uint32_t NodeMap::operator[](std::uint32_t rank) const {
   const std::uint64_t place = rank % period_;
   const Block& block = *(std::ranges::upper_bound(blocks_, place, {}, &Block::first_rank) - 1);
   return block.first_node + static_cast<std::uint32_t>((place - block.first_rank) / block.ranks_per_node);
+}
+
+std::vector<std::uint32_t> NodeMap::ranks_on(std::uint32_t node, std::uint32_t ranks) const {
+  std::vector<std::uint32_t> found;
+  for (const Block& block : blocks_) {
+    if (node < block.first_node || node - block.first_node >= nodes_in(block)) continue;
+    const std::uint64_t first =
+        block.first_rank + std::uint64_t{node - block.first_node} * block.ranks_per_node;
+    for (std::uint64_t run = first; run < ranks; run += period_) {
+      const std::uint64_t end = std::min<std::uint64_t>(run + block.ranks_per_node, ranks);
+      for (std::uint64_t rank = run; rank < end; ++rank) found.push_back(static_cast<std::uint32_t>(rank));
+    }
+  }
+  std::ranges::sort(found);
+  return found;
 }
 
 }  // namespace vb::runtime

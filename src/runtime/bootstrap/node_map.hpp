@@ -18,11 +18,15 @@ class NodeMap {
   static std::optional<NodeMap> parse(std::string_view mapping);
   // From a label for each rank. Nodes are numbered in the order of their first rank.
   static NodeMap from_labels(const std::vector<std::string>& labels);
+  // From the number of ranks on each node, if every node has consecutive ranks.
+  static NodeMap from_sizes(const std::vector<std::uint32_t>& sizes);
 
   // Each node cut into parts: its ranks take `labels` in turn, and those with equal labels stay together.
   NodeMap split(const std::vector<std::string>& labels, std::uint32_t ranks) const;
 
   std::uint32_t operator[](std::uint32_t rank) const;
+  // Those of the first `ranks` that are on that node, in rising order. It visits no other rank.
+  std::vector<std::uint32_t> ranks_on(std::uint32_t node, std::uint32_t ranks) const;
   // In the form that `parse` reads.
   std::string text() const;
 
