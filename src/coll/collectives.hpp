@@ -23,4 +23,14 @@ runtime::Task allgather(comm::Comm& comm, const void* mine, void* all, std::size
 // The results replace `values`.
 runtime::Task allreduce(comm::Comm& comm, std::span<std::int64_t> values, Operation operation);
 
+// Keeps the communicator from taking shared memory that the collectives of others could use for long data.
+void expect_only_short_data(comm::Comm& comm);
+
+// All members call these two, but the data stays within each node. The root is the node's lowest rank.
+runtime::Task bcast_in_node(comm::Comm& comm, void* data, std::size_t size);
+runtime::Task allgather_in_node(comm::Comm& comm, const void* mine, void* all, std::size_t size);
+// An allgather into memory that the ranks of each node share, so that only one of them receives the data.
+// `table` has `size` bytes for each rank. The node's own entries must be there before any of its ranks calls.
+runtime::Task complete_shared_table(comm::Comm& comm, void* table, std::size_t size);
+
 }  // namespace vb::coll

@@ -29,7 +29,7 @@ void State::set_up_segment(Call& call) {
   // In alltoall a rank publishes a part for every other in one round, which has a fixed capacity.
   constexpr int most_ranks = 4096;
   if (node.size == 1 || node.size > most_ranks) return;
-  pt2pt::run_task(*call.channel, ShmCollSegment::set_up(node, segment));
+  pt2pt::run_task(*call.channel, ShmCollSegment::set_up(node, only_short_data, segment));
   // Try again later, when other communicators may have freed their segments.
   if (!segment) segment_due = 4 * blocking_calls;
 }

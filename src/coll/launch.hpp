@@ -47,6 +47,7 @@ struct State : Attachment {
   std::array<std::uint32_t, 3> calls{};  // How many calls of each form have begun.
   std::int64_t blocking_calls = 0;
   std::int64_t segment_due = 0;  // The blocking call that tries to set up `segment`; negative for none.
+  bool only_short_data = false;
   std::shared_ptr<const Nodes> nodes;
   std::unique_ptr<ShmCollSegment> segment;
   std::unique_ptr<offload::Offload> offload;   // Only on an intracommunicator that spans nodes.

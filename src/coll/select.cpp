@@ -47,7 +47,7 @@ struct Condition {
 const char* what_is_missing(Needs needs) {
   if (needs == Needs::segment) {
     return "the ranks have no shared-memory segment: it serves only blocking calls on one node, after "
-           "VERBENA_COLL_SHARED_AFTER of them";
+           "VERBENA_COLL_SHARED_AFTER of them, and long data only within VERBENA_COLL_SHARED_SIZE";
   }
   return needs == Needs::nodes ? "the ranks do not span nodes of which some have several ranks"
                                : "multicast has not taken this call";
@@ -190,15 +190,23 @@ FlagSetting reproducible{Category::coll, "coll_reproducible", false,
                          "Make the bits of a reduction independent of how ranks are placed on nodes.",
                          Change::together};
 
+// Hides from the tables a segment that is too small for a call in which a rank would publish so many bytes.
+// The algorithms count on that: their rounds for one writer would not fit.
+Team for_publishing(Team team, std::size_t bytes) {
+  if (team.segment != nullptr && !team.segment->suits(bytes)) team.segment = nullptr;
+  return team;
+}
+
 // Hides from the tables what a reduction must not use. Reducing node by node reorders the operands unless
 // each node's ranks are consecutive, and a round in shared memory must hold one item for each rank.
 Team for_reduction(Team team, const Reduction& job) {
   if (team.nodes != nullptr &&
       (reproducible.get() || !(job.reducer->commutative() || team.nodes->consecutive)))
     team.nodes = nullptr;
-  if (job.reducer->unit() * static_cast<std::size_t>(team.size) > ShmCollSegment::round_capacity)
+  if (team.segment != nullptr &&
+      job.reducer->unit() * static_cast<std::size_t>(team.size) > team.segment->round_capacity())
     team.segment = nullptr;
-  return team;
+  return for_publishing(team, job.size);
 }
 
 // On a team of one rank, a collective is a copy.
@@ -377,11 +385,12 @@ Task nothing() { co_return; }
 Task barrier(Team team) { return barriers.choose(team, 0)(team); }
 
 Task bcast(Team team, Buffer data, int root) {
-  return team.size == 1 ? nothing() : bcasts.choose(team, data.size)(team, data, root);
+  return team.size == 1 ? nothing()
+                        : bcasts.choose(for_publishing(team, data.size), data.size)(team, data, root);
 }
 
 Task gather(Team team, Buffer mine, Parts all, int root) {
-  return gathers.choose(team, all.block)(team, mine, all, root);
+  return gathers.choose(for_publishing(team, all.block), all.block)(team, mine, all, root);
 }
 
 Task gatherv(Team team, Buffer mine, Parts all, int root) {
@@ -391,7 +400,7 @@ Task gatherv(Team team, Buffer mine, Parts all, int root) {
 }
 
 Task scatter(Team team, Parts all, Buffer mine, int root) {
-  return scatters.choose(team, all.block)(team, all, mine, root);
+  return scatters.choose(for_publishing(team, all.block * team.size), all.block)(team, all, mine, root);
 }
 
 Task scatterv(Team team, Parts all, Buffer mine, int root) {
@@ -402,10 +411,12 @@ Task scatterv(Team team, Parts all, Buffer mine, int root) {
 
 Task allgather(Team team, Buffer mine, Parts all) {
   if (team.size == 1) return local_copy(team, mine, all[0]);
-  return allgathers.choose(team, all.all.size)(team, mine, all);
+  return allgathers.choose(for_publishing(team, all.block), all.all.size)(team, mine, all);
 }
 
-Task alltoall(Team team, Parts out, Parts in) { return alltoalls.choose(team, out.block)(team, out, in); }
+Task alltoall(Team team, Parts out, Parts in) {
+  return alltoalls.choose(for_publishing(team, out.block * team.size), out.block)(team, out, in);
+}
 
 Task alltoallv(Team team, Parts out, Parts in) {
   VB_LOG(algorithm, "alltoallv, {} ranks: pairwise, because no rank knows all sizes", team.size);

@@ -1,9 +1,13 @@
-verbena_test_program(coll_test model.cpp forms_test.cpp op_test.cpp select_test.cpp semantics_test.cpp
+verbena_test_program(coll_test model.cpp forms_test.cpp nodes_test.cpp op_test.cpp select_test.cpp semantics_test.cpp
                      shared_copy_test.cpp simulation_test.cpp)
 
-set(general "-Select*:Simulation.*:Threads.*")
+set(general "-Select*:Simulation.*:LargeJob.*:Threads.*")
 verbena_test(coll.one_node PROGRAM coll_test RANKS 1 2 3 4 5 8 FILTER ${general})
 verbena_test(coll.streaming PROGRAM coll_test RANKS 3 FILTER ${general} ENV VERBENA_SHM_STREAMING=on)
+# The smallest rings, which long data does not suit, and the smallest that take any data.
+verbena_test(coll.least_shared PROGRAM coll_test RANKS 3 FILTER Forms.*:Algorithms.* ENV VERBENA_COLL_SHARED_SIZE=0)
+verbena_test(coll.less_shared PROGRAM coll_test RANKS 3 FILTER Forms.*:Algorithms.* ENV VERBENA_COLL_SHARED_SIZE=3M)
+verbena_test(coll.large_job PROGRAM coll_test RANKS 1 FILTER LargeJob.*)
 verbena_test(coll.uneven_nodes PROGRAM coll_test RANKS 3 6 7 FILTER ${general} ENV VERBENA_NODE_SPLIT=0,1,0,2,0)
 # Nodes of consecutive ranks, on which an operation need not commute to be reduced node by node.
 verbena_test(coll.block_nodes PROGRAM coll_test RANKS 9 FILTER ${general} ENV VERBENA_NODE_SPLIT=0,0,0,0,1,2,2,2,2)

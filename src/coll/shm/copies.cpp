@@ -8,7 +8,7 @@ namespace {
 
 // With one writer, short rounds let the readers copy out while it copies in. When all ranks write there is no
 // such overlap, and each round only adds a wait, so the rounds are as long as possible.
-constexpr std::size_t lone_writer_round = 32 << 10, common_round = ShmCollSegment::round_capacity;
+constexpr std::size_t lone_writer_round = 32 << 10;
 
 void get(const std::byte* from, const Buffer& data) { data.unpack(0, data.size, from); }
 
@@ -17,7 +17,7 @@ std::size_t share(const Team& team, std::size_t round, std::size_t block) {
   const auto ranks = static_cast<std::size_t>(team.size);
   return block * ranks <= round
              ? block
-             : std::min(ShmCollSegment::round_capacity / ranks, std::max<std::size_t>(round / ranks, 4096));
+             : std::min(team.segment->round_capacity() / ranks, std::max<std::size_t>(round / ranks, 4096));
 }
 
 }  // namespace
@@ -49,7 +49,8 @@ Task bcast_shm(Team team, Buffer data, int root) {
 // The root may be `all_ranks`.
 Task gather_shm(Team team, Buffer mine, Parts all, int root) {
   const bool reads = root == all_ranks || root == team.rank;
-  const std::size_t step = std::min(all.block, root == all_ranks ? common_round : lone_writer_round);
+  const std::size_t step =
+      std::min(all.block, root == all_ranks ? team.segment->round_capacity() : lone_writer_round);
   std::size_t done = 0;
   do {
     const ShmCollSegment::Round round(team, step, all.all.size);
@@ -92,7 +93,7 @@ Task scatter_shm(Team team, Parts all, Buffer mine, int root) {
 }
 
 Task alltoall_shm(Team team, Parts out, Parts in) {
-  const std::size_t step = share(team, common_round, out.block);
+  const std::size_t step = share(team, team.segment->round_capacity(), out.block);
   std::size_t done = 0;
   do {
     const ShmCollSegment::Round round(team, step * team.size, out.all.size);

@@ -41,7 +41,7 @@ void prepend_published(const ShmCollSegment::Round& round, int last, int width, 
 Task allreduce_in_parts(Team team, Reduction job) {
   const Parts in = Parts::even(job.at(job.in), team.size, job.reducer->unit());
   const Parts out{job.at(job.out), in.block};
-  const std::size_t step = std::min(in.block, job.piece(ShmCollSegment::round_capacity / team.size));
+  const std::size_t step = std::min(in.block, job.piece(team.segment->round_capacity() / team.size));
   Array<std::byte*> results(team.size);
   for (std::size_t done = 0; done < in.block + step; done += step) {
     const bool last = done >= in.block;
@@ -123,7 +123,7 @@ Task scan_shm(Team team, Reduction job, bool exclusive) {
 }
 
 Task reduce_scatter_shm(Team team, Reduction job, Parts in) {
-  const std::size_t step = std::min(in.block, job.piece(ShmCollSegment::round_capacity / team.size));
+  const std::size_t step = std::min(in.block, job.piece(team.segment->round_capacity() / team.size));
   std::size_t done = 0;
   do {
     const ShmCollSegment::Round round(team, step * team.size, job.size);

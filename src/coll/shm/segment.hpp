@@ -19,41 +19,55 @@
 namespace vb::coll {
 
 class ShmCollSegment {
-  static constexpr std::size_t slots = 128, slot_size = 16 << 10;
+  static constexpr std::size_t slots = 128;
   // Short data shares the flag's cache line, or the one that is fetched with it.
   struct alignas(2 * cache_line) Header {
     std::atomic<std::uint64_t> round_end;  // The flag: it equals the round's end once the data is published.
     std::uint64_t total;                   // The size of the whole operation, as the publisher knows it.
     std::array<std::byte, 2 * cache_line - 16> data;
   };
-  struct alignas(4096) Ring {
-    std::array<std::byte, slots * slot_size> data;
+  // The segment has every rank's Ring, and then every rank's data. So a barrier touches few page tables.
+  struct Ring {
     std::array<Header, slots> headers;
     std::atomic<std::uint64_t> finished;  // The end of the last round that this rank has no more use for.
   };
 
  public:
-  static constexpr std::size_t round_capacity = slots * slot_size / 8;
+  // The bytes of data in one rank's ring are a power of two between these.
+  static constexpr std::size_t least_data = 16 << 10, most_data = 2 << 20;
 
   // Collective over one node's ranks. Either all of them get a segment or none does.
-  static Task set_up(Team node, std::unique_ptr<ShmCollSegment>& segment);
-  ShmCollSegment(SharedMemory memory, int rank, int ranks);
+  static Task set_up(Team node, bool only_short_data, std::unique_ptr<ShmCollSegment>& segment);
+  ShmCollSegment(SharedMemory memory, int rank, int ranks, std::size_t data_size);
   ShmCollSegment(const ShmCollSegment&) = delete;
   ShmCollSegment& operator=(const ShmCollSegment&) = delete;
   ~ShmCollSegment();
 
+  // The most that a rank can publish in one round.
+  std::size_t round_capacity() const { return slots / 8 << slot_shift_; }
+  // Whether to use it for a call in which a rank publishes so many bytes. Messages beat many short rounds.
+  bool suits(std::size_t bytes) const { return round_capacity() >= 64 << 10 || bytes <= round_capacity(); }
+
   class Round;
 
  private:
+  static std::size_t data_offset(int ranks) { return round_up(ranks * sizeof(Ring), 64 << 10); }
+  std::byte* data_of(int rank, std::size_t slot) const {
+    return data_ + ((rank * slots + slot) << slot_shift_);
+  }
   bool others_have_finished(std::uint64_t slot);
   void put_long(const Buffer& data, std::byte* to);
   void prefault(std::size_t size) {
-    if (size > 4096) prefault_.count(size, rings_[rank_].data);  // Shorter data touches few of the pages.
+    if (size > 4096)
+      prefault_.count(size,
+                      {data_of(rank_, 0), slots << slot_shift_});  // Shorter data touches few of the pages.
   }
 
   SharedMemory memory_;
   Ring* rings_;
+  std::byte* data_;
   int rank_, ranks_;
+  int slot_shift_;  // The logarithm of a slot's size.
   // Slots are numbered from 0 without wrapping, and slot s lies at s % slots in a ring. Every counter only
   // grows, and at all times
   //
@@ -99,9 +113,9 @@ class ShmCollSegment::Round {
         short_(capacity <= sizeof(Header::data)),
         start_(segment_.next_) {
     call_.channel->assert_guarded();
-    VB_ASSERT(capacity <= round_capacity && segment_.finished_ <= start_);
+    VB_ASSERT(capacity <= segment_.round_capacity() && segment_.finished_ <= start_);
     // A round's slots are adjacent, so one that would wrap skips to the start of the ring.
-    const std::size_t count = short_ ? 1 : (capacity + slot_size - 1) / slot_size;
+    const std::size_t count = short_ ? 1 : ((capacity - 1) >> segment_.slot_shift_) + 1;
     if (segment_.next_ % slots + count > slots) segment_.next_ = round_up(segment_.next_, slots);
     slot_ = segment_.next_ % slots;
     end_ = segment_.next_ += count;
@@ -154,14 +168,12 @@ class ShmCollSegment::Round {
       return true;
     });
   }
-  std::byte* of(int rank) const {
-    return short_ ? header(rank).data.data() : &segment_.rings_[rank].data[slot_ * slot_size];
-  }
+  std::byte* of(int rank) const { return short_ ? header(rank).data.data() : segment_.data_of(rank, slot_); }
 
  private:
   bool has_space() const { return end_ <= segment_.finished_ + slots; }
   std::size_t reserved_bytes() const {
-    return short_ ? sizeof(Header::data) : ((end_ - 1) % slots + 1 - slot_) * slot_size;
+    return short_ ? sizeof(Header::data) : ((end_ - 1) % slots + 1 - slot_) << segment_.slot_shift_;
   }
   Header& header(int rank) const { return segment_.rings_[rank].headers[slot_]; }
 
