@@ -117,6 +117,30 @@ void by_swapping(const Piece& piece) {
   }
 }
 
+// Between two writes under the accumulate lock, the origin awaits an atomic, which keeps them in order.
+// Without that lock, a write that may overlap an earlier one is fenced behind a read.
+void write_in_order(const Piece& piece, const std::byte* values, bool exclusive) {
+  Target& target = piece.target;
+  if (!exclusive) return Nic::write(target, values, piece.runs, piece.key);
+  std::uint64_t low = UINT64_MAX, high = 0;
+  for (const iovec& run : piece.runs) {
+    low = std::min<std::uint64_t>(low, address_of(run.iov_base));
+    high = std::max<std::uint64_t>(high, address_of(run.iov_base) + run.iov_len);
+  }
+  const bool overlaps = [&] {
+    const Guard guard = target.channel.guard();
+    return target.ordering().replace_needs_flush(low, high);
+  }();
+  if (overlaps) {
+    nic_path.flush(target);
+    const Guard guard = target.channel.guard();
+    target.route.rdma().fence();
+  }
+  Nic::write(target, values, piece.runs, piece.key);
+  const Guard guard = target.channel.guard();
+  target.ordering().record_accumulate_write(low, high, overlaps);
+}
+
 // With `exclusive`, no other origin or thread can be accessing the target, so the lock is not needed.
 void by_get_and_put(const Piece& piece, bool exclusive, std::vector<std::byte>& values) {
   Target& target = piece.target;
@@ -130,7 +154,7 @@ void by_get_and_put(const Piece& piece, bool exclusive, std::vector<std::byte>& 
   }
   const Buffer& old = piece.update.old;
   if (acc_op.operation == Operation::replace && old.size == 0) {
-    return Nic::write(target, piece.operands, piece.runs, piece.key);
+    return write_in_order(piece, piece.operands, exclusive);
   }
   values.resize(piece.size);
   target.await([&](Completion& answer) { Nic::read(target, values.data(), piece.runs, piece.key, answer); });
@@ -138,7 +162,7 @@ void by_get_and_put(const Piece& piece, bool exclusive, std::vector<std::byte>& 
   if (old.size != 0) old.unpack(piece.from, piece.size, values.data());
   if (!writes) return;
   acc_op.combine(piece.operands, values.data(), piece.size);
-  Nic::write(target, values.data(), piece.runs, piece.key);
+  write_in_order(piece, values.data(), exclusive);
 }
 
 bool is_aligned(const void* address) { return address_of(address) % word_size == 0; }

@@ -1,5 +1,6 @@
 // What an origin remembers of its operations on one target, to know when it needs a fence or a flush.
 // netmod::Rdma defines the order: anything may overtake a get or an atomic, and nothing overtakes the rest.
+// Accumulates trust that less. With adaptive routing, an adapter may place two writes in either order.
 #pragma once
 
 #include <algorithm>
@@ -40,6 +41,17 @@ class Ordering {
   bool has_unconfirmed_request() const { return unconfirmed_request_; }
   bool needs_flush() const { return unconfirmed_write_ || unconfirmed_request_; }
 
+  // Whether an accumulate that writes these addresses could be placed before an earlier one that did.
+  bool replace_needs_flush(std::uint64_t low, std::uint64_t high) const {
+    return low < written_high_ && written_low_ < high && ordered_.load(std::memory_order_relaxed);
+  }
+  // For an accumulate's writes. If it was `flushed`, nothing later can overtake the writes before it.
+  void record_accumulate_write(std::uint64_t low, std::uint64_t high, bool flushed) {
+    const bool alone = flushed || written_high_ == 0;
+    written_low_ = alone ? low : std::min(low, written_low_);
+    written_high_ = alone ? high : std::max(high, written_high_);
+  }
+
   // Each of these three records the result of a post to the NIC, and returns it.
   netmod::Post record_write(netmod::Post result) {
     if (result != netmod::Post::retry) unconfirmed_write_ = true;
@@ -65,6 +77,7 @@ class Ordering {
   void record_drained() {
     atomics_ = Atomics::none;
     reading_ = false;
+    if (!unconfirmed_write_) written_high_ = 0;
   }
 
  private:
@@ -74,6 +87,8 @@ class Ordering {
   }
 
   const std::atomic<bool>& ordered_;
+  // The addresses between which accumulates' writes may not have been placed yet. None if the second is 0.
+  std::uint64_t written_low_ = 0, written_high_ = 0;
   Atomics atomics_ = Atomics::none;
   bool reading_ = false;
   bool unconfirmed_write_ = false, unconfirmed_request_ = false;

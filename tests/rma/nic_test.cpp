@@ -119,6 +119,33 @@ TEST(NicAtomics, TheLockHintSavesAnAtomicPerElement) {
   }
 }
 
+TEST(NicAtomics, AReplaceWaitsOnlyForOneThatItOverlaps) {
+  for (const bool ordered : {true, false}) {
+    const TestWindow win(Flavor::created, 48);
+    if (!ordered) MPI_Win_set_info(win, Hint("accumulate_ordering", "none"));
+    at_origin([&] {
+      const std::array<std::array<double, 2>, 4> values{{{1, 1}, {2, 2}, {3, 3}, {4, 4}}};
+      const auto replace = [&](int which, MPI_Aint byte) {
+        const Tally reads("verbs_flush_reads");
+        EXPECT_EQ(
+            MPI_Accumulate(values[which].data(), 2, MPI_DOUBLE, 1, byte, 2, MPI_DOUBLE, MPI_REPLACE, win),
+            MPI_SUCCESS);
+        return reads();
+      };
+      OK(MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, win));
+      EXPECT_EQ(replace(0, 0), 0);
+      EXPECT_EQ(replace(1, 16), 0);
+      EXPECT_EQ(replace(2, 8), ordered ? 1 : 0);
+      OK(MPI_Win_flush(1, win));
+      EXPECT_EQ(replace(3, 16), 0);
+      OK(MPI_Win_unlock(1, win));
+    });
+    if (rank_in() == 1 && ordered) {
+      EXPECT_EQ(win.contents<double>(4), (std::vector<double>{1, 3, 4, 4}));
+    }
+  }
+}
+
 // How many RoCE packets of each opcode passed between the nodes during `work`.
 template <class Work>
 std::map<int, int> capture(Work work) {
