@@ -117,9 +117,7 @@ void Epochs::lock_all(int assertion) {
   // Memory that the user can load from and store to is locked now.
   try {
     if (!loads_and_stores.load(std::memory_order_relaxed)) return open_lazily(targets_.self());
-    for (int rank = 0; rank < targets_.comm->size(); ++rank) {
-      if (targets_.locality(rank) != Locality::other_node) open_lazily(targets_[rank]);
-    }
+    for (const int rank : targets_.local_ranks) open_lazily(targets_[rank]);
   } catch (...) {
     end_lock_all();
     throw;

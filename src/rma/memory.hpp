@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "base/shared_memory.hpp"
@@ -28,12 +29,13 @@ struct Memory {
   // Collective. If it throws, it does so on all ranks.
   Memory(comm::Comm& comm, WinArgs args);
 
-  // A node has one segment. It holds the Control of each of its ranks, and then the memory of an allocated
-  // window.
+  // A node has one segment. It holds the Control of each of its ranks, the Bounds of every rank of the
+  // window, and then the memory of an allocated window.
   SharedMemory segment;
   std::shared_ptr<const netmod::MemoryRegion> region, control_region;
   void* base;
-  std::vector<Bounds> bounds;
+  std::vector<int> local_ranks;  // Those of this node, in rising order, which is that of their Controls.
+  std::span<const Bounds> bounds;
   Mechanism mechanism;
   bool contiguous = false, lock_requested = false;  // Each is true if any rank asked for it.
 };

@@ -4,13 +4,12 @@
 
 namespace vb::rma {
 
-Route::Route(const Mechanism& mechanism, const Bounds& bounds, Locality locality, std::byte* segment,
+Route::Route(const Mechanism& mechanism, const Bounds& bounds, Locality locality, const Control* control,
              runtime::Channel& channel, netmod::Peer peer)
     : control_(bounds.control) {
   const bool on_node = locality != Locality::other_node;
   const bool is_mapped = mechanism.maps(locality);
-  if (on_node)
-    shift_ = static_cast<Count>(address_of(segment + bounds.slot * sizeof(Control)) - control_.address);
+  if (on_node) shift_ = static_cast<Count>(address_of(control) - control_.address);
   if (mechanism.nic_atomics) {
     transfers_ = is_mapped ? &mapped_path : &nic_path;
     accumulates_ = control_words_ = &nic_path;

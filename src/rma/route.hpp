@@ -9,23 +9,19 @@
 
 namespace vb::rma {
 
-// One rank's part of a window, which it tells all other ranks when the window is made.
+// One rank's part of a window. Each node keeps one table of these for all its ranks, in shared memory.
 struct Bounds {
   // How many displacements, counting from 0, have at least `bytes` bytes of the window at them.
   std::uint64_t displacements_for(Count bytes) const { return size >= bytes ? (size - bytes) / unit + 1 : 0; }
 
   netmod::Remote memory, control;
-  Count size, unit;    // The size in bytes, and the displacement unit.
-  std::uint32_t slot;  // The index of its Control in its node's shared segment.
-  bool usable;         // False if it could not map that segment, or has no memory for it.
-  bool registered;     // Whether its memory and its Control are registered with the RDMA netmod.
-  bool has_atomics;    // Whether that netmod has atomics.
+  Count size, unit;  // The size in bytes, and the displacement unit.
 };
 
 // Where a target is, as seen from the origin.
 enum class Locality : std::uint8_t { self, same_node, other_node };
 
-// How a window is accessed. Every rank derives the same one from the Bounds of all ranks.
+// How a window is accessed. All ranks agree on it.
 struct Mechanism {
   // Whether this process can load from and store to the window memory of such a target.
   bool maps(Locality locality) const {
@@ -43,9 +39,9 @@ struct Mechanism {
 // - if accumulates are mapped, so is everything else, and the route is `direct`.
 class Route {
  public:
-  // `segment` is this process's mapping of its node's segment. Takes the channel's guard, and may start to
-  // connect to the peer.
-  Route(const Mechanism& mechanism, const Bounds& bounds, Locality locality, std::byte* segment,
+  // `control` is this process's mapping of the target's Control, or null on another node. Takes the channel's
+  // guard, and may start to connect to the peer.
+  Route(const Mechanism& mechanism, const Bounds& bounds, Locality locality, const Control* control,
         runtime::Channel& channel, netmod::Peer peer);
 
   const Path& transfers() const { return *transfers_; }  // For puts and gets.

@@ -8,13 +8,6 @@
 namespace vb::rma {
 namespace {
 
-bool on_one_node(const comm::Group& group) {
-  for (int rank = 1; rank < group.size(); ++rank) {
-    if (runtime::node_of(group[rank]) != runtime::node_of(group[0])) return false;
-  }
-  return true;
-}
-
 const char* name_of(const Path& path) {
   if (&path == &mapped_path) return "mapped memory";
   return &path == &nic_path ? "the NIC" : "handlers";
@@ -43,7 +36,8 @@ Target::Target(Targets& all, int rank)
       channel(all.channel),
       rank(rank),
       bounds(all.bounds[static_cast<std::size_t>(rank)]),
-      route(all.mechanism, bounds, all.locality(rank), all.segment, channel, (*all.comm->group)[rank]),
+      route(all.mechanism, bounds, all.locality(rank), all.control_of(rank), channel,
+            (*all.comm->group)[rank]),
       epoch(bounds.displacements_for(1),
             route.has_unguarded_atomics() ? bounds.displacements_for(sizeof(std::uint64_t)) : 0),
       ordering_(all.ordered) {
@@ -91,21 +85,26 @@ std::uint64_t Target::compare_swap(Word word, std::uint64_t expected, std::uint6
   return old;
 }
 
-Targets::Targets(Ref<comm::Comm> comm, std::vector<Bounds> bounds, Mechanism mechanism, std::byte* segment)
+Targets::Targets(Ref<comm::Comm> comm, const Memory& memory)
     : comm(std::move(comm)),
-      bounds(std::move(bounds)),
-      mechanism(mechanism),
-      segment(segment),
-      all_direct(this->comm->size() == 1 || (mechanism.shared_memory && on_one_node(*this->comm->group))),
+      bounds(memory.bounds),
+      local_ranks(memory.local_ranks),
+      mechanism(memory.mechanism),
+      controls(reinterpret_cast<const Control*>(memory.segment.data())),
+      all_direct(bounds.size() == 1 || (mechanism.shared_memory && local_ranks.size() == bounds.size())),
       channel(all_direct || mechanism.nic_atomics ? *this->comm->channel : runtime::service_channel()),
-      table_(this->bounds.size()) {
+      table_(bounds.size()) {
   if (&channel == &runtime::service_channel()) service_user_.emplace();
 }
 
 Locality Targets::locality(int rank) const {
   if (rank == comm->rank) return Locality::self;
-  const bool on_node = runtime::node_of((*comm->group)[rank]) == runtime::node_of(runtime::self());
-  return on_node ? Locality::same_node : Locality::other_node;
+  return control_of(rank) != nullptr ? Locality::same_node : Locality::other_node;
+}
+
+const Control* Targets::control_of(int rank) const {
+  const auto found = std::ranges::lower_bound(local_ranks, rank);
+  return found != local_ranks.end() && *found == rank ? &controls[found - local_ranks.begin()] : nullptr;
 }
 
 Target& Targets::add(int rank) {

@@ -8,6 +8,7 @@
 
 #include "base/sparse_table.hpp"
 #include "comm/comm.hpp"
+#include "rma/memory.hpp"
 #include "rma/ordering.hpp"
 #include "rma/route.hpp"
 #include "rma/target_epoch.hpp"
@@ -105,7 +106,8 @@ class Target : private Completion {
 // The targets of one window, and what they share.
 class Targets {
  public:
-  Targets(Ref<comm::Comm> comm, std::vector<Bounds> bounds, Mechanism mechanism, std::byte* segment);
+  // `memory` must outlive it.
+  Targets(Ref<comm::Comm> comm, const Memory& memory);
   Targets(const Targets&) = delete;
   Targets& operator=(const Targets&) = delete;
 
@@ -117,6 +119,8 @@ class Targets {
   Target* find(int rank) const { return table_[static_cast<unsigned>(rank)]; }
   Target& self() { return (*this)[comm->rank]; }
   Locality locality(int rank) const;
+  // Null for a rank on another node.
+  const Control* control_of(int rank) const;
 
   // The targets whose operations have failed, or may be incomplete in that scope.
   std::vector<Target*> busy(CompletionScope scope);
@@ -141,9 +145,10 @@ class Targets {
   }
 
   const Ref<comm::Comm> comm;  // The window's own.
-  const std::vector<Bounds> bounds;
+  const std::span<const Bounds> bounds;
+  const std::span<const int> local_ranks;  // Those of this node, in rising order.
   const Mechanism mechanism;
-  std::byte* const segment;
+  const Control* const controls;    // One for each of `local_ranks`.
   const bool all_direct;            // Whether every target's route is direct.
   runtime::Channel& channel;        // The service channel if any rank needs handlers, else that of `comm`.
   std::atomic<bool> ordered{true};  // Whether accumulates keep their order.

@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "base/error.hpp"
+#include "coll/collectives.hpp"
 #include "coll/construct.hpp"
 
 namespace vb::rma {
@@ -16,7 +17,8 @@ Window::Window(comm::Comm& parent, const WinArgs& args, const comm::Info* info)
       memory_(*comm_, with_hints(args)),
       size_(args.size),
       unit_(args.unit <= INT_MAX ? static_cast<int>(args.unit) : MPI_UNDEFINED),
-      targets(comm_, std::move(memory_.bounds), memory_.mechanism, memory_.segment.data()) {
+      targets(comm_, memory_) {
+  coll::expect_only_short_data(*comm_);  // From here on it runs only barriers.
   targets.ordered = !hints.is("accumulate_ordering", "none");
   epochs.loads_and_stores = flavor == MPI_WIN_FLAVOR_SHARED;
   // These two report what all ranks agreed on.

@@ -3,6 +3,8 @@ set(host "-Threads.*:Nic*:Cgroup.*")
 verbena_test(rma PROGRAM rma_test RANKS 1 2 5 FILTER ${host} LABELS memory)
 # Nodes with no device between them: handlers for the far ranks, shared memory for the near ones.
 verbena_test(rma.nodes PROGRAM rma_test RANKS 4 FILTER ${host} ENV VERBENA_NODE_SPLIT=0,1)
+# Nodes of consecutive ranks, between which the table of bounds travels in place.
+verbena_test(rma.block_nodes PROGRAM rma_test RANKS 5 FILTER Bounds.* ENV VERBENA_NODE_SPLIT=0,0,1,2,2)
 verbena_test(rma.threads PROGRAM rma_test RANKS 3 FILTER Threads.* ENV TEST_THREADS=1 LABELS threads)
 verbena_test(rma.threads.nodes PROGRAM rma_test RANKS 3 FILTER Threads.* ENV TEST_THREADS=1 VERBENA_NODE_SPLIT=0,1
              LABELS threads)
