@@ -139,6 +139,10 @@ class Slurm(ContainerTest):
         for wrapper in container("--net"), DOCKER, NO_PROC, ONLY_DEV_SHM_IN_COMMON:
             self.expect(["3 shm"] * 3, "srun", "--mpi=pmi2", "-N1", "-n3", *wrapper, NEIGHBOURS)
 
+    def test_pmix_without_the_nodes_store(self) -> None:
+        hidden = container("--mount", setup='mount -t tmpfs tmpfs "${PMIX_DSTORE_21_BASE_PATH%/*}"')
+        self.assertEqual(self.run_command("srun", "--mpi=pmix", "-N1", "-n2", *hidden, FATES).stderr, "")
+
     def test_pmix_needs_the_launchers_network_and_says_so(self) -> None:
         self.assertIn("--mpi=pmi2", self.complaint("srun", "--mpi=pmix", "-n2", *container("--net"), NEIGHBOURS))
 

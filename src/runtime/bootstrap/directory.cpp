@@ -3,6 +3,7 @@
 #include <sys/utsname.h>
 
 #include <charconv>
+#include <cmath>
 #include <fstream>
 
 #include "base/error.hpp"
@@ -71,12 +72,39 @@ void Directory::publish(const BusinessCard& card) {
                 join({encode(card.layout), encode(card.local_address), encode(card.fabric_address),
                       encode(card.fabric), encode(card.job_nonce)},
                      "-"));
-  if (!card.fabric.empty()) launcher->put(mark_key(card.fabric), std::to_string(launcher->rank));
+  if (launcher->has_common_keys() && !card.fabric.empty())
+    launcher->put(mark_key(card.fabric), std::to_string(launcher->rank));
   launcher->fence();
+  if (!launcher->has_common_keys()) collect_fabrics();
+}
+
+// One more fence. The first of each batch of ranks sums up the batch, and all ranks read the sums. Batches
+// are long because a node's ranks share one server, and few nodes have a rank that sums up.
+void Directory::collect_fabrics() {
+  const std::uint32_t size = launcher->size, rank = launcher->rank;
+  const std::uint32_t batch = std::max<std::uint32_t>(2048, static_cast<std::uint32_t>(std::sqrt(size)));
+  std::map<std::string, std::uint32_t> seen;
+  for (std::uint32_t peer = rank; rank % batch == 0 && peer < std::min(size, rank + batch); ++peer)
+    seen.try_emplace(read_card(peer).fabric, peer);
+  std::string sum;
+  for (const auto& [fabric, peer] : seen) sum += fmt::format("{} {},", peer, fabric);
+  // Every rank puts, because a fence carries data only for ranks that have.
+  launcher->put(key("fabrics", rank), encode(sum));
+  launcher->fence();
+  for (std::uint32_t first = 0; first < size; first += batch) {
+    for (const std::string& entry : split(decode(launcher->get(key("fabrics", first))))) {
+      if (const std::size_t space = entry.find(' '); space != std::string::npos)
+        fabrics_.try_emplace(entry.substr(space + 1), entry.substr(0, space));
+    }
+  }
 }
 
 BusinessCard Directory::look_up(std::uint32_t peer) {
   const std::lock_guard lock(mutex);
+  return read_card(peer);
+}
+
+BusinessCard Directory::read_card(std::uint32_t peer) {
   const std::vector<std::string> fields = split(launcher->get(key("card", peer)), '-');
   if (fields.size() != 5)
     throw_setup_error("rank {} runs another MPI library; link every program of the job to this one", peer);
@@ -90,6 +118,7 @@ void Directory::mark(std::string_view word) {
 
 std::optional<std::string> Directory::someone_with(std::string_view word) {
   const std::lock_guard lock(mutex);
+  if (const auto known = fabrics_.find(word); known != fabrics_.end()) return known->second;
   return launcher->find(mark_key(word));
 }
 

@@ -2,6 +2,7 @@
 // launcher's key-value store, and looks up a peer's on first use.
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -34,7 +35,7 @@ class Directory {
   void publish(const BusinessCard& card);
   BusinessCard look_up(std::uint32_t peer);
   // Publishes a flag named `word`, which the job sees after the next fence. Publishing a business card also
-  // sets the flag named by its `fabric`.
+  // sets the flag named by its `fabric`. Under PMIx those are the only flags.
   void mark(std::string_view word);
   // Returns any one rank that has set that flag. It takes one look-up, however large the job.
   std::optional<std::string> someone_with(std::string_view word);
@@ -48,6 +49,13 @@ class Directory {
   NodeMap hosts;  // What `find_hosts` found.
   const std::unique_ptr<Launcher> launcher;
   std::mutex mutex;  // Guards the launcher.
+
+ private:
+  BusinessCard read_card(std::uint32_t peer);
+  void collect_fabrics();
+
+  // If the launcher has no common keys: a rank of each fabric. It does not change after `publish`.
+  std::map<std::string, std::string, std::less<>> fabrics_;
 };
 
 }  // namespace vb::runtime

@@ -42,6 +42,8 @@ class Launcher {
   virtual void put(const std::string& key, const std::string& value) = 0;
   virtual void fence() = 0;
   virtual std::string get(const std::string& key) = 0;
+  // Whether there can be keys that belong to no rank. If not, `find` finds nothing.
+  virtual bool has_common_keys() const { return true; }
   // For a key that belongs to no rank: any number of ranks may have put it, or none. Gives the value of any
   // one of them, and does not wait for an absent key.
   virtual std::optional<std::string> find(const std::string& key) {

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <pmix.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -72,7 +73,10 @@ class Pmix final : public Launcher {
  public:
   Pmix() {
     const auto initialize = PMIX(Init);
-    setenv("PMIX_MCA_gds", "hash", 1);  // The stores in shared memory cannot find a key without its rank.
+    // A container may hide the store that the node shares. PMIx would print errors before it took its own.
+    if (const char* store = std::getenv("PMIX_DSTORE_21_BASE_PATH");
+        store != nullptr && access(store, R_OK) != 0)
+      setenv("PMIX_MCA_gds", "hash", 0);
     const std::set<int> older_sockets = tcp_sockets();
     // Its thread inherits this mask, so the application's signals go to its own threads.
     const pmix_status_t status = [&] {
@@ -121,11 +125,10 @@ class Pmix final : public Launcher {
     return Allocated<char>(value->data.string).get();
   }
 
-  std::optional<std::string> find(const std::string& key) override {
-    const auto value = look_up(PMIX_RANK_UNDEF, key.c_str(), std::array{flag(PMIX_IMMEDIATE, true)});
-    if (!value || value->type != PMIX_STRING) return std::nullopt;
-    return Allocated<char>(value->data.string).get();
-  }
+  // Only PMIx's store "hash" finds a key without its rank, and that keeps 2 KB for each rank in every
+  // process.
+  bool has_common_keys() const override { return false; }
+  std::optional<std::string> find(const std::string& /*key*/) override { return std::nullopt; }
 
   // Takes the first source that works, since each costs more than the one before. None is each rank's
   // PMIX_NODEID, which Slurm 22.05 gets wrong.
