@@ -1,6 +1,7 @@
 """What a rank costs in a large job. Verbs needs the lab."""
 
 import os
+import re
 import socket
 import subprocess
 from collections import Counter
@@ -11,8 +12,8 @@ FOOTPRINT = BUILD / "tests/tools/footprint"
 MIB = 1024
 # The most bytes for each rank, by the kinds of objects.c. A duplicate and an allreduce keep nothing for each rank, and
 # their limit is below one int. The others' limits are a little above what they take.
-BYTES_FOR_EACH_RANK = {"duplicate": 3, "shuffled": 11, "shuffled_after_allreduce": 34, "window": 76,
-                       "window_after_puts": 390, "iallreduce": 3, "ialltoall": 7}
+BYTES_FOR_EACH_RANK = {"duplicate": 3, "shuffled": 7, "shuffled_after_allreduce": 15, "window": 11,
+                       "window_after_puts": 350, "iallreduce": 3, "ialltoall": 7}
 
 
 def first_rank_of(size: int, **variables: str) -> tuple[Counter[str], int, str]:
@@ -55,6 +56,30 @@ class ScaleTest(CommandTest):
 
 
 class Host(ScaleTest):
+    def start_under_pmix(self, layout: str, nodes: int) -> tuple[int, int]:
+        """Gives the look-ups that rank 0 makes, and the ranks that PMIx lists for it."""
+        variables = environment(VERBENA_PMIX_LIBRARY=str(BUILD / "tests/tools/libplayed_pmix.so"), PMIX_RANK="0",
+                                PMIX_NAMESPACE="played", PLAYED_LAYOUT=layout, PLAYED_NODES=str(nodes),
+                                VERBENA_NETMOD="shm,ucx", VERBENA_PRINT_NETMODS="on")
+        report = self.run_command("prlimit", "--cpu=3", FOOTPRINT, "alone", env=variables).stderr
+        self.assertIn("within its node of 128 ranks", report)
+        counts = re.search(r"played: (\d+) look-ups, (\d+) ranks listed", report)
+        assert counts, report
+        return int(counts[1]), int(counts[2])
+
+    def test_start_under_pmix(self) -> None:
+        # Rank 0 sums up a batch of 2,048 ranks, as one rank in so many does, and reads the sum of each batch.
+        one_batch, _ = self.start_under_pmix("mapping", 16)
+        look_ups = one_batch + 782 * 128 // 2048
+        print(f"{look_ups} look-ups by rank 0 of 100,096")
+        self.assertLess(one_batch, 2048 + 16)
+        self.assertEqual(self.start_under_pmix("mapping", 782), (look_ups, 0))
+        self.assertEqual(self.start_under_pmix("block", 782), (look_ups + 2 * 782, 0))
+        # Nothing but the lists describes this layout.
+        self.assertEqual(self.start_under_pmix("cyclic", 782), (look_ups + 2 * 782, 782 * 128))
+        # One step for each of two billion ranks would exceed the limit on processor time.
+        self.assertLess(self.start_under_pmix("mapping", 16_000_000)[0], 100_000)
+
     def test_idle_peers_over_ucx(self) -> None:
         self.expect_idle_peers_are_free(2, VERBENA_NETMOD="ucx")
 
@@ -100,6 +125,15 @@ class Objects(CommandTest):
         for kind, limit in BYTES_FOR_EACH_RANK.items():
             # Messages that happen to arrive early enlarge a pool in one run. A table that has grown shows in all.
             self.assertTrue(any(self.bytes_for_each_rank(kind) <= limit for _ in range(3)), f"{kind} exceeds {limit}")
+
+
+class FullNode(CommandTest):
+    def test_a_rank_among_128_with_20_communicators_and_10_windows(self) -> None:
+        variables = environment(VERBENA_NETMOD="shm", VERBENA_COLL_SHARED_AFTER="0")
+        figures = self.output(MPIEXEC, "-n", 128, FOOTPRINT, "objects", env=variables, timeout=500).split()
+        print(f"{figures[2]} KiB a rank, and {figures[3]} KiB of page tables")
+        self.assertTrue(3 * MIB < int(figures[2]) < 7 * MIB, figures)
+        self.assertLess(int(figures[3]), 3 * MIB)
 
 
 class Verbs(ScaleTest):
