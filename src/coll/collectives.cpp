@@ -1,5 +1,6 @@
 #include "coll/collectives.hpp"
 
+#include "coll/algorithms.hpp"
 #include "coll/launch.hpp"
 
 namespace vb::coll {
