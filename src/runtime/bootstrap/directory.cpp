@@ -94,10 +94,14 @@ std::optional<std::string> Directory::someone_with(std::string_view word) {
 }
 
 void Directory::publish(std::string_view what, const std::string& bytes) {
+  put(what, bytes);
+  fence();
+}
+
+void Directory::put(std::string_view what, const std::string& bytes) {
   const std::lock_guard lock(mutex);
   for (std::size_t at = 0; at <= bytes.size(); at += chunk_size)
     launcher->put(key(fmt::format("{}{}", what, at), launcher->rank), encode(bytes.substr(at, chunk_size)));
-  launcher->fence();
 }
 
 void Directory::fence() {

@@ -41,6 +41,8 @@ class Directory {
   // Publishes any bytes under the name `what`. It includes one fence, so a rank with nothing to publish must
   // call `fence`.
   void publish(std::string_view what, const std::string& bytes);
+  // The same without the fence.
+  void put(std::string_view what, const std::string& bytes);
   void fence();
   std::string look_up(std::string_view what, std::uint32_t peer);
   Descriptor socket_from_launcher();
