@@ -1,5 +1,6 @@
 #include "netmod/verbs/addressing.hpp"
 
+#include <arpa/inet.h>
 #include <fmt/core.h>
 #include <netinet/in.h>
 
@@ -7,6 +8,7 @@
 #include <array>
 #include <bit>
 #include <charconv>
+#include <numeric>
 #include <tuple>
 #include <vector>
 
@@ -22,18 +24,79 @@ bool is_named(const Port& port, std::string_view wanted) {
   return colon == std::string_view::npos || parse_integer(wanted.substr(colon + 1)) == port.number;
 }
 
-// A higher value is better. Locality comes last, so that ranks on different sockets do not choose different
-// kinds of network.
-auto preference(const Port& port) { return std::tuple(!port.ethernet(), port.gigabits(), port.near); }
+bool is_ipv4(const ibv_gid& gid) {
+  const auto address = load<in6_addr>(gid.raw);
+  return IN6_IS_ADDR_V4MAPPED(&address);
+}
 
+bool is_link_local(const ibv_gid& gid) {
+  const auto address = load<in6_addr>(gid.raw);
+  return is_ipv4(gid) ? gid.raw[12] == 169 && gid.raw[13] == 254 : IN6_IS_ADDR_LINKLOCAL(&address);
+}
+
+ibv_gid masked(ibv_gid gid, unsigned bits) {
+  for (unsigned bit = bits; bit < 128; ++bit) gid.raw[bit / 8] &= ~(0x80U >> bit % 8);
+  return gid;
+}
+
+// A higher value is better.
 int preference(const ibv_gid_entry& entry) {
   if (entry.gid_type != IBV_GID_TYPE_ROCE_V2) return 0;
-  const auto address = load<in6_addr>(entry.gid.raw);
-  if (IN6_IS_ADDR_V4MAPPED(&address)) return address.s6_addr[12] == 169 && address.s6_addr[13] == 254 ? 1 : 3;
-  return IN6_IS_ADDR_LINKLOCAL(&address) ? 1 : 2;
+  if (is_link_local(entry.gid)) return 1;
+  return is_ipv4(entry.gid) ? 3 : 2;
+}
+
+// Locality is no part of this, so that ranks on different sockets do not choose different kinds of network.
+auto preference(const Port& port) {
+  return std::tuple(!port.ethernet(), port.has_address(), port.gigabits(), preference(port.gid));
+}
+
+// The ports of one network that a rank may take: the near ones if there are any. Its own choice comes first.
+std::vector<const Port*> in_turn(std::span<const Port* const> pool, const std::string& network,
+                                 std::size_t local_rank) {
+  std::vector<const Port*> ports(pool.begin(), pool.end());
+  std::erase_if(ports, [&](const Port* port) { return port->network != network; });
+  const std::size_t all = ports.size();
+  if (std::ranges::any_of(ports, &Port::near))
+    std::erase_if(ports, [](const Port* port) { return !port->near; });
+  // Launchers fill one socket after another, or go round the sockets. In the second case the ranks that are
+  // near these ports are `sockets` apart, and without the quotient they could all take the same port.
+  const std::size_t sockets = all / ports.size();
+  const std::size_t turn = local_rank + local_rank / std::lcm(sockets, ports.size());
+  std::ranges::rotate(ports, ports.begin() + static_cast<std::ptrdiff_t>(turn % ports.size()));
+  return ports;
 }
 
 }  // namespace
+
+std::optional<Subnet> Subnet::parse(std::string_view text) {
+  const std::size_t slash = text.find('/');
+  const std::string address(trim(text.substr(0, slash)));
+  const bool ipv4 = address.find(':') == std::string::npos;
+  const int most = ipv4 ? 32 : 128;
+  const auto bits = slash == std::string_view::npos ? most : parse_integer(text.substr(slash + 1));
+  Subnet subnet;
+  if (!bits || *bits < 0 || *bits > most ||
+      inet_pton(AF_INET6, ((ipv4 ? "::ffff:" : "") + address).c_str(), subnet.address.raw) != 1 ||
+      (ipv4 && !is_ipv4(subnet.address)))
+    return std::nullopt;
+  subnet.bits = *bits + 128 - most;
+  return subnet;
+}
+
+bool Subnet::contains(const ibv_gid& gid) const {
+  return std::ranges::equal(masked(gid, bits).raw, masked(address, bits).raw);
+}
+
+std::string Subnet::text() const {
+  const ibv_gid first = masked(address, bits);
+  const bool ipv4 = is_ipv4(first);
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  inet_ntop(ipv4 ? AF_INET : AF_INET6, &first.raw[ipv4 ? 12 : 0], text.data(), text.size());
+  return bits == 128 ? text.data() : fmt::format("{}/{}", text.data(), ipv4 ? bits - 96 : bits);
+}
+
+bool Port::has_address() const { return !ethernet() || !is_link_local(gid.gid); }
 
 double Port::gigabits() const {
   // Both fields have one bit set.
@@ -55,7 +118,8 @@ const Port* choose_port(std::span<const Port> ports, std::string_view wanted, st
     if (!wanted.empty() && !is_named(port, wanted)) continue;
     if (!port.problem.empty()) {
       problems.push_back(port.name() + " " + port.problem);
-    } else if (best == nullptr || preference(port) > preference(*best)) {
+    } else if (best == nullptr ||
+               std::pair(preference(port), port.near) > std::pair(preference(*best), best->near)) {
       best = &port;
     }
   }
@@ -70,11 +134,32 @@ const Port* choose_port(std::span<const Port> ports, std::string_view wanted, st
   return nullptr;
 }
 
-const Port* choose_second_rail(std::span<const Port> ports, const Port& first) {
-  const auto other_rail = std::ranges::find_if(ports, [&](const Port& port) {
-    return port.problem.empty() && port.device != first.device && preference(port) == preference(first);
-  });
-  return other_rail != ports.end() ? &*other_rail : nullptr;
+std::vector<const Port*> best_ports(std::span<const Port> ports) {
+  std::string unused;
+  const Port* best = choose_port(ports, "", unused);
+  std::vector<const Port*> pool;
+  for (const Port& port : ports) {
+    if (port.problem.empty() && preference(port) == preference(*best)) pool.push_back(&port);
+  }
+  // Hosts agree on this order even if they number their adapters differently.
+  std::ranges::sort(pool, {},
+                    [](const Port* port) { return std::tie(port->network, port->device, port->number); });
+  return pool;
+}
+
+Rails deal_rails(std::span<const Port* const> pool, std::size_t local_rank) {
+  const std::string& network = pool.front()->network;
+  std::vector<const Port*> ports = in_turn(pool, network, local_rank);
+  const Port* first = ports.front();
+  // Half way round, a second rail is no other rank's first while there are ports to spare.
+  std::ranges::rotate(ports, ports.begin() + std::ssize(ports) / 2);
+  // A third network would add nothing: the first carries half of each long message in any case, and second
+  // rails on different networks could not talk.
+  const auto next = std::ranges::find_if(pool, [&](const Port* port) { return port->network != network; });
+  if (next != pool.end()) ports = in_turn(pool, (*next)->network, local_rank);
+  const auto second =
+      std::ranges::find_if(ports, [&](const Port* port) { return port->device != first->device; });
+  return {first, second != ports.end() ? *second : nullptr};
 }
 
 bool shares_cpu(std::string_view mask, const cpu_set_t& cpus) {
@@ -92,13 +177,28 @@ bool shares_cpu(std::string_view mask, const cpu_set_t& cpus) {
   return false;
 }
 
-const ibv_gid_entry* choose_gid(std::span<const ibv_gid_entry> table, unsigned port, int wanted) {
+const ibv_gid_entry* choose_gid(std::span<const ibv_gid_entry> table, unsigned port, int wanted,
+                                std::span<const Subnet> subnets) {
   const ibv_gid_entry* best = nullptr;
   for (const ibv_gid_entry& entry : table) {
     if (entry.port_num != port || (wanted >= 0 && entry.gid_index != static_cast<unsigned>(wanted))) continue;
+    const auto holds_it = [&](const Subnet& subnet) { return subnet.contains(entry.gid); };
+    if (!subnets.empty() && std::ranges::none_of(subnets, holds_it)) continue;
     if (best == nullptr || preference(entry) > preference(*best)) best = &entry;
   }
   return best;
+}
+
+std::string network_of(const Port& port, std::span<const Subnet> listed, const Subnet& own) {
+  // Separate InfiniBand subnets often keep the default prefix. Their managers' LIDs may still tell them
+  // apart.
+  if (!port.ethernet())
+    return fmt::format("{} with SM LID {}", Subnet{port.gid.gid, 64}.text(), port.attributes.sm_lid);
+  for (const Subnet& subnet : listed) {
+    if (subnet.contains(port.gid.gid)) return subnet.text();
+  }
+  // All links have the same link-local prefix, so it says nothing.
+  return port.has_address() ? own.text() : "the link of " + port.name();
 }
 
 std::optional<std::uint16_t> choose_pkey(std::span<const std::uint16_t> table, std::uint16_t wanted) {

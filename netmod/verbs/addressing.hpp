@@ -10,8 +10,20 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace vb::netmod::verbs {
+
+// A range of GIDs. RoCE's GIDs are IPv6 addresses, or IPv4 addresses mapped into IPv6.
+struct Subnet {
+  // Reads ADDRESS/BITS of either family. An address alone stands for itself.
+  static std::optional<Subnet> parse(std::string_view text);
+  bool contains(const ibv_gid& gid) const;
+  std::string text() const;
+
+  ibv_gid address{};
+  unsigned bits = 128;
+};
 
 struct Port {
   std::string device;
@@ -19,21 +31,38 @@ struct Port {
   ibv_port_attr attributes{};
   bool near = false;    // Whether the device is local to a core that this process may run on.
   std::string problem;  // Why it cannot be used; empty if it can.
+  ibv_gid_entry gid{};
+  // Ports with the same text, on any host, are taken to reach each other, and others are not.
+  std::string network;
 
   bool ethernet() const { return attributes.link_layer == IBV_LINK_LAYER_ETHERNET; }
+  // False for a RoCE port with only the link-local address that it gave itself.
+  bool has_address() const;
   double gigabits() const;
   std::string name() const;
 };
 
 // `wanted` is empty, a device or device:port. Returns null and sets `why_not` if no port is usable.
 const Port* choose_port(std::span<const Port> ports, std::string_view wanted, std::string& why_not);
-// A port of another device that is as good as `first`, if there is one.
-const Port* choose_second_rail(std::span<const Port> ports, const Port& first);
+// The usable ports that are equal to the best in all but locality, in the order of their networks.
+std::vector<const Port*> best_ports(std::span<const Port> ports);
+
+struct Rails {
+  const Port *first = nullptr, *second = nullptr;
+};
+// Deals the ports of `pool`, which is not empty, out to the ranks of a host. Every first rail is on the
+// network of the pool's first port. If there are more networks, every second rail is on the next one.
+Rails deal_rails(std::span<const Port* const> pool, std::size_t local_rank);
 // Whether a mask as sysfs writes it ("ff00,0000ff00") names one of `cpus`. This does not use hwloc, because a
 // copy loaded at start-up would displace the one that a program brings (tests/project/linkage_test.py).
 bool shares_cpu(std::string_view mask, const cpu_set_t& cpus);
-// `wanted` is an index, or -1 for the best entry. Returns null if the port has no such entry.
-const ibv_gid_entry* choose_gid(std::span<const ibv_gid_entry> table, unsigned port, int wanted);
+// `wanted` is an index, or -1 for the best entry. Unless `subnets` is empty, the entry must lie in one of
+// them. Returns null if the port has no such entry.
+const ibv_gid_entry* choose_gid(std::span<const ibv_gid_entry> table, unsigned port, int wanted,
+                                std::span<const Subnet> subnets = {});
+// The value for Port::network. `listed` are the subnets that the user has named, and `own` is that of the
+// port's IP interface.
+std::string network_of(const Port& port, std::span<const Subnet> listed, const Subnet& own);
 // An index into `table`, which is in host order. `wanted` is a partition, or 0 for any.
 std::optional<std::uint16_t> choose_pkey(std::span<const std::uint16_t> table, std::uint16_t wanted);
 

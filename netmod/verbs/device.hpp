@@ -21,8 +21,8 @@ struct Device {
   // Whether the user has asked for a device by name.
   static bool named();
   // Returns null and sets `why_not` if no device is usable. Throws if the settings name one that is not
-  // there.
-  static std::shared_ptr<Device> open(std::string& why_not);
+  // there. `local_rank` is this process's place among the job's on this host.
+  static std::shared_ptr<Device> open(std::string& why_not, std::size_t local_rank = 0);
 
   ibv_ah_attr path_to(const Location& peer) const { return path_between(location, peer, route); }
 
@@ -31,6 +31,7 @@ struct Device {
   std::string name;  // With the port.
   ibv_device_attr attributes{};
   Location location{};
+  std::size_t port_mtu = 0;  // The longest datagram that can arrive. A setting may make `location.mtu` less.
   Route route{};
   std::uint16_t pkey_index = 0;
   Capabilities capabilities;

@@ -4,6 +4,7 @@
 #include <arpa/inet.h>
 #include <gtest/gtest.h>
 
+#include <map>
 #include <vector>
 
 namespace {
@@ -25,19 +26,6 @@ std::string chosen(const std::vector<Port>& ports, std::string_view wanted = "")
   return best != nullptr ? best->name() : why_not;
 }
 
-TEST(Addressing, TheSecondAdapterIsAnotherDeviceThatIsAsGood) {
-  constexpr int ib = IBV_LINK_LAYER_INFINIBAND;
-  std::vector ports{port("a", 1, ib, true),
-                    port("a", 2, ib, true),
-                    port("far", 1, ib, false),
-                    port("slow", 1, ib, true, 16),
-                    port("roce", 1, IBV_LINK_LAYER_ETHERNET, true),
-                    port("down", 1, ib, true, 32, "is down")};
-  EXPECT_EQ(choose_second_rail(ports, ports[0]), nullptr);
-  ports.push_back(port("b", 1, ib, true));
-  EXPECT_EQ(choose_second_rail(ports, ports[0]), &ports.back());
-}
-
 ibv_gid gid(const char* text) {
   ibv_gid made{};
   inet_pton(AF_INET6, text, made.raw);
@@ -52,6 +40,109 @@ TEST(Addressing, PrefersInfiniBandThenSpeedThenNearness) {
   EXPECT_EQ(chosen({port("a", 1, infiniband, true), port("b", 1, infiniband, false, 64)}), "b:1");
   EXPECT_EQ(chosen({port("a", 1, infiniband, false), port("b", 1, infiniband, true)}), "b:1");
   EXPECT_EQ(chosen({port("a", 1, infiniband, true, 64, "is down"), port("a", 2, ethernet, false)}), "a:2");
+}
+
+Port roce(std::string device, const char* address, int speed = 32) {
+  Port made = port(std::move(device), 1, ethernet, true, speed);
+  made.gid = {.gid = gid(address), .gid_type = IBV_GID_TYPE_ROCE_V2};
+  return made;
+}
+
+TEST(Addressing, PrefersAnAddressToSpeed) {
+  for (const char* own_making : {"fe80::1", "::ffff:169.254.0.1"}) {
+    EXPECT_EQ(chosen({roce("a", own_making, 64), roce("b", "::ffff:10.0.0.1")}), "b:1");
+    EXPECT_EQ(chosen({roce("a", own_making)}), "a:1");
+  }
+  EXPECT_EQ(chosen({roce("a", "2001:db8::1"), roce("b", "::ffff:10.0.0.1")}), "b:1");
+  EXPECT_EQ(chosen({roce("a", "2001:db8::1", 64), roce("b", "::ffff:10.0.0.1")}), "a:1");
+}
+
+std::string dealt(const std::vector<Port>& ports, std::size_t local_rank) {
+  const Rails rails = deal_rails(best_ports(ports), local_rank);
+  return rails.first->device + (rails.second != nullptr ? rails.second->device : "");
+}
+
+TEST(Addressing, TheSecondAdapterIsAnotherDeviceThatIsAsGood) {
+  std::vector ports{port("a", 1, infiniband, true),    port("a", 2, infiniband, true),
+                    port("far", 1, infiniband, false), port("slow", 1, infiniband, true, 16),
+                    port("roce", 1, ethernet, true),   port("down", 1, infiniband, true, 32, "is down")};
+  EXPECT_EQ(dealt(ports, 0), "a");
+  ports.push_back(port("b", 1, infiniband, true));
+  EXPECT_EQ(dealt(ports, 0), "ab");
+}
+
+// How often each adapter is a first and a second rail. No rank may get one that is far from it.
+std::map<std::string, std::pair<int, int>> uses(int sockets, int adapters_each, int ranks_each, bool cyclic) {
+  std::map<std::string, std::pair<int, int>> counts;
+  for (int rank = 0; rank < sockets * ranks_each; ++rank) {
+    const int socket = cyclic ? rank % sockets : rank / ranks_each;
+    std::vector<Port> ports;
+    ports.reserve(std::size_t{1} * sockets * adapters_each);
+    for (int i = 0; i < sockets * adapters_each; ++i)
+      ports.push_back(port(std::to_string(i), 1, infiniband, i / adapters_each == socket));
+    const Rails rails = deal_rails(best_ports(ports), rank);
+    EXPECT_TRUE(rails.first->near);
+    ++counts[rails.first->device].first;
+    if (rails.second == nullptr) continue;
+    EXPECT_TRUE(rails.second->near && rails.second != rails.first);
+    ++counts[rails.second->device].second;
+  }
+  return counts;
+}
+
+TEST(Addressing, DealsAdaptersEvenlyHoweverRanksArePlaced) {
+  for (const auto& [sockets, each] :
+       {std::pair{1, 8}, {1, 3}, {2, 1}, {2, 2}, {2, 3}, {2, 4}, {4, 2}, {8, 1}}) {
+    for (const int ranks_for_adapter : {1, 3, 16}) {
+      for (const bool cyclic : {false, true}) {
+        const auto counts = uses(sockets, each, each * ranks_for_adapter, cyclic);
+        EXPECT_EQ(std::ssize(counts), sockets * each);
+        for (const auto& [device, count] : counts) {
+          EXPECT_EQ(count, std::pair(ranks_for_adapter, each > 1 ? ranks_for_adapter : 0))
+              << sockets << " sockets with " << each << ", cyclic " << cyclic;
+        }
+      }
+    }
+  }
+  EXPECT_EQ(uses(1, 8, 4, false).size(), 8U);  // Four ranks use eight adapters.
+}
+
+TEST(Addressing, KeepsEachRailOnOneNetwork) {
+  std::vector<Port> ports;
+  for (const auto& [device, network] : {std::pair{"a", "2"}, {"b", "1"}, {"c", "3"}, {"d", "1"}, {"e", "2"}})
+    ports.emplace_back(port(device, 1, infiniband, true)).network = network;
+  EXPECT_EQ(dealt(ports, 0) + dealt(ports, 1) + dealt(ports, 2), "badeba");
+  // A rank on the other socket crosses over, since it could not reach the others otherwise.
+  for (Port& each : ports) each.near = each.device == "c" || each.device == "e";
+  EXPECT_EQ(dealt(ports, 0) + dealt(ports, 1), "bede");
+}
+
+TEST(Addressing, ReadsSubnets) {
+  EXPECT_EQ(Subnet::parse(" 10.1.255.3 / 17")->text(), "10.1.128.0/17");
+  EXPECT_EQ(Subnet::parse("FD00:2::1/64")->text(), "fd00:2::/64");
+  EXPECT_EQ(Subnet::parse("10.1.2.3")->text(), "10.1.2.3");
+  EXPECT_TRUE(Subnet::parse("10.1.128.0/17")->contains(gid("::ffff:10.1.200.9")));
+  EXPECT_FALSE(Subnet::parse("10.1.128.0/17")->contains(gid("::ffff:10.1.127.9")));
+  EXPECT_FALSE(Subnet::parse("0.0.0.0/0")->contains(gid("fe80::1")));
+  for (const char* wrong : {"", "10", "10.1/16", "10.0.0.0/33", "10.0.0.0/", "10.0.0.0/-1", "::/129", "eth0"})
+    EXPECT_FALSE(Subnet::parse(wrong)) << wrong;
+}
+
+TEST(Addressing, TellsNetworksApart) {
+  const Subnet own = *Subnet::parse("10.1.2.3/24");
+  const std::vector routed{*Subnet::parse("10.9.0.0/16"), *Subnet::parse("10.0.0.0/8")};
+  EXPECT_EQ(network_of(roce("a", "::ffff:10.1.2.3"), {}, own), "10.1.2.0/24");
+  EXPECT_EQ(network_of(roce("a", "::ffff:10.1.2.3"), routed, own), "10.0.0.0/8");
+  EXPECT_NE(network_of(roce("a", "fe80::1"), {}, own), network_of(roce("b", "fe80::2"), {}, own));
+  const auto of = [](const char* address, int manager) {
+    Port made = port("a", 1, infiniband, true);
+    made.gid.gid = gid(address);
+    made.attributes.sm_lid = manager;
+    return network_of(made, {}, {});
+  };
+  EXPECT_EQ(of("fe80::1", 1), of("fe80::2", 1));
+  EXPECT_NE(of("fe80::1", 1), of("fe80::2", 7));
+  EXPECT_NE(of("fe80::1", 1), of("fe80:0:0:1::2", 1));
 }
 
 TEST(Addressing, FindsANamedPortOrSaysWhyNot) {
@@ -84,6 +175,9 @@ TEST(Addressing, RanksGids) {
                                    {gid("::ffff:10.0.0.1"), 7, 1, IBV_GID_TYPE_ROCE_V2}};
   EXPECT_EQ(choose_gid(table, 1, 1)->gid_index, 1U);
   EXPECT_EQ(choose_gid(table, 1, 9), nullptr);
+  const std::vector subnets{*Subnet::parse("2001:db8::/32")};
+  EXPECT_EQ(choose_gid(table, 1, -1, subnets)->gid_index, 4U);
+  EXPECT_EQ(choose_gid(table, 1, 7, subnets), nullptr);
   for (const unsigned best : {7, 4, 1, 0}) {
     EXPECT_EQ(choose_gid(table, 1, -1)->gid_index, best);
     table.pop_back();
