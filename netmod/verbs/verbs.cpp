@@ -161,7 +161,8 @@ class Verbs final : public Netmod {
 }  // namespace verbs
 
 std::unique_ptr<Netmod> open_verbs(Job job, bool need, std::string& why_not) {
-  const auto device = need || verbs::Device::named() ? verbs::Device::open(why_not) : nullptr;
+  const auto local_rank = std::ranges::lower_bound(job.neighbours, job.self) - job.neighbours.begin();
+  const auto device = need || verbs::Device::named() ? verbs::Device::open(why_not, local_rank) : nullptr;
   if (!need) why_not = "the job does not need it";
   if (!need || !device) return nullptr;
   if (job.size > verbs::Immediate::most_peers) {
