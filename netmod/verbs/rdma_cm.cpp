@@ -116,6 +116,7 @@ class RdmaCm final : public ConnectionManager {
     if (rdma_init_qp_attr(event.id, &receiving, &fields) != 0 ||
         rdma_init_qp_attr(event.id, &sending, &fields) != 0)
       return std::nullopt;
+    receiving.path_mtu = std::min(receiving.path_mtu, static_cast<ibv_mtu>(device_.location.mtu));
     Address address{device_.location, private_data.own_secret, 0, 0, private_data.ip, private_data.port};
     address.location.reads = static_cast<std::uint8_t>(private_data.reads);
     return Delivery{{private_data.secret,
