@@ -39,7 +39,7 @@ class UdMulticast final : public Multicast {
   UdMulticast(const Device& device, sockaddr_in group)
       : device_(device),
         mtu_(std::size_t{128} << device.location.mtu),
-        receives_(static_cast<std::uint32_t>(receive_bytes / std::max(mtu_, least_datagram))),
+        receives_(static_cast<std::uint32_t>(receive_bytes / std::max(device.port_mtu, least_datagram))),
         events_(make_event_channel()) {
     if (mtu_ < least_datagram)
       throw_setup_error("the MTU of {} is below {}; raise it", device.name, least_datagram);
@@ -114,7 +114,7 @@ class UdMulticast final : public Multicast {
  private:
   // Anybody may send to the group, and a datagram that did not fit would put the queue pair in the error
   // state. So a slot holds the port's whole MTU.
-  std::size_t slot_size() const { return mtu_ + cache_line; }
+  std::size_t slot_size() const { return device_.port_mtu + cache_line; }
   std::byte* slot(std::uint64_t index) const { return arena_->data() + index * slot_size(); }
 
   void post_receive(std::uint64_t index) {
