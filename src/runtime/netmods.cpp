@@ -6,6 +6,7 @@
 #include "base/random.hpp"
 #include "base/setting.hpp"
 #include "base/text.hpp"
+#include "netmod/verbs/report.hpp"
 #include "runtime/bootstrap/namespaces.hpp"
 
 namespace vb::runtime {
@@ -40,6 +41,8 @@ constexpr const Row& fallback_row = netmod::first_row(Role::fallback);
 constexpr std::string_view only_fallback = fallback_row.name;
 constexpr std::string_view only_local = local_row.name;  // Its other nodes are parts of this host.
 
+constexpr std::string_view shortfall_key = "shortfall";
+
 }  // namespace
 
 Netmods::Netmods(Directory& directory) : parts(split(node_split.get())), directory_(directory) {
@@ -66,23 +69,23 @@ void Netmods::open(netmod::Job job) {
   local = local_row.open(job_, true, why_no_fabric_);
   why_no_fabric_ = fmt::format("VERBENA_NETMOD is \"{}\"", netmods.get());
   job_.address_of = [this](Peer peer) { return card_of(peer).fabric_address; };
-  bool allows_fabric = false;
   for (const Row& row : netmod::table) {
     if (row.role != Role::fabric || !allows(row) || fabric) continue;
-    allows_fabric = true;
+    allows_fabric_ = true;
     fabric = row.open(job_, spans, why_no_fabric_);
   }
   if (must && !fabric && !allows(fallback_row)) {
     throw_setup_error(
-        "this job needs {0} to reach {1}, but {2}; provide an RDMA device and allow {0}, allow {3} in "
+        "on {5}, this job needs {0} to reach {1}, but {2}; provide an RDMA device and allow {0}, allow {3} "
+        "in "
         "VERBENA_NETMOD, or run on one node and allow {4}",
         fabric_row.name, use_local ? "its other nodes" : "its other ranks", why_no_fabric_, fallback_row.name,
-        local_row.name);
+        local_row.name, host_name());
   }
   if (fabric) {
     card_.fabric = fabric->fabric();
   } else if (spans) {
-    card_.fabric = must || (allows(fallback_row) && !allows_fabric) ? only_fallback : only_local;
+    card_.fabric = must || (allows(fallback_row) && !allows_fabric_) ? only_fallback : only_local;
   }
 }
 
@@ -100,7 +103,8 @@ void Netmods::publish(NodeMap& nodes) {
   // This look-up checks that the next rank has the same settings. A rank whose settings keep it on one node
   // would never enter the second fence, and the job would hang.
   card_of((job_.self + 1) % job_.size);
-  const std::string need = fmt::format("this job needs {}, because {}", fallback_row.title, why_fallback_);
+  const std::string need =
+      fmt::format("on {}, this job needs {}, because {}", host_name(), fallback_row.title, why_fallback_);
   if (!allows(fallback_row))
     throw_setup_error("{}, but VERBENA_NETMOD is \"{}\"; add {} to it", need, netmods.get(),
                       fallback_row.name);
@@ -116,21 +120,60 @@ void Netmods::publish(NodeMap& nodes) {
 // Every rank finds a reason, or none does: either all have one kind of fabric, or each sees another kind.
 std::string Netmods::reason_for_fallback() {
   if (card_.fabric.empty()) return {};
+  kinds_ = kinds_in_job();
   if (card_.fabric == only_fallback) return why_no_fabric_;
-  std::vector<std::string_view> kinds(netmod::fabrics.begin(), netmod::fabrics.end());
-  kinds.insert(kinds.end(), {only_fallback, only_local});
-  for (const std::string_view kind : kinds) {
-    const auto rank = kind == card_.fabric ? std::nullopt : directory_.someone_with(kind);
-    if (!rank) continue;
+  for (const auto& [kind, rank] : kinds_) {
+    if (kind == card_.fabric) continue;
     if (!fabric) return why_no_fabric_;
     return kind == only_fallback || kind == only_local
-               ? fmt::format("rank {} has no RDMA device open", *rank)
-               : fmt::format("rank {} is on {} and this one on {}", *rank, kind, card_.fabric);
+               ? fmt::format("rank {} has no RDMA device open", rank)
+               : fmt::format("rank {} is on {} and this one on {}", rank, kind, card_.fabric);
   }
   return {};
 }
 
-void Netmods::publish_fallback() { directory_.publish(fallback_row.name, fallback->address()); }
+// The kinds of fabric that the job's ranks have, from the best to the worst.
+std::vector<Netmods::Kind> Netmods::kinds_in_job() {
+  std::vector<std::string_view> names(netmod::fabrics.begin(), netmod::fabrics.end());
+  names.insert(names.end(), {only_fallback, only_local});
+  std::vector<Kind> kinds;
+  for (const std::string_view name : names) {
+    const auto rank =
+        name == card_.fabric ? job_.self : parse_integer(directory_.someone_with(name).value_or(""));
+    if (rank) kinds.push_back({name, static_cast<Peer>(*rank)});
+  }
+  return kinds;
+}
+
+std::string Netmods::own_shortfall() const {
+  const std::string who = fmt::format("rank {} on {}", job_.self, host_name());
+  if (!fabric) return fmt::format("{} has no RDMA port to use: {}", who, why_no_fabric_);
+  const std::string down = netmod::verbs::inactive_ports();
+  return fmt::format("{} uses {}, and other ranks {}{}", who, fabric->device_text(), kinds_.front().name,
+                     down.empty() ? "" : "; there, " + down);
+}
+
+// Only rank 0 warns, however many ranks have fallen back. The ranks with the worst kind of fabric tell it
+// why.
+void Netmods::publish_fallback() {
+  const bool mixed = kinds_.size() > 1 && std::ranges::count(netmod::fabrics, kinds_.front().name) != 0;
+  if (mixed && card_.fabric == kinds_.back().name) directory_.put(shortfall_key, own_shortfall());
+  directory_.publish(fallback_row.name, fallback->address());
+  if (job_.self != 0) return;
+  if (mixed) {
+    warn(
+        "{}. Messages between such ranks and the others, and all one-sided calls between nodes, go through "
+        "{} ({}), which "
+        "may be far slower; mend that host or leave it out, and find any others with verbena-bench --check",
+        directory_.look_up(shortfall_key, kinds_.back().rank), fallback_row.title, fallback->device_text());
+  } else if (allows_fabric_ && !netmod::verbs::inactive_ports().empty()) {
+    warn(
+        "{}. No other rank has one either, so the job goes through {} ({}), which may be far slower; if that "
+        "is "
+        "meant, set VERBENA_NETMOD={},{}",
+        own_shortfall(), fallback_row.title, fallback->device_text(), local_row.name, fallback_row.name);
+  }
+}
 
 void Netmods::expect_departures() const {
   if (fabric) fabric->expect_departures();

@@ -18,7 +18,7 @@ class Netmods {
   // or none. It cuts up those `nodes` whose ranks turn out to have no way of sharing memory.
   void publish(NodeMap& nodes);
   // Collective over the job, if `publish` has opened the fallback: publishes its address, with a second
-  // fence.
+  // fence. Rank 0 then warns if that is for want of a port that should have been there.
   void publish_fallback();
   // Called as this process enters the closing fence.
   void expect_departures() const;
@@ -36,14 +36,23 @@ class Netmods {
   std::unique_ptr<netmod::Netmod> local, fabric, fallback;
 
  private:
+  struct Kind {
+    std::string_view name;  // A value of BusinessCard::fabric.
+    netmod::Peer rank;      // One that has it.
+  };
+
   bool allows(const netmod::Row& row) const;
   BusinessCard card_of(netmod::Peer peer);
   std::string reason_for_fallback();
+  std::vector<Kind> kinds_in_job();
+  std::string own_shortfall() const;
 
   Directory& directory_;
   std::vector<std::string> allowed_;
   netmod::Job job_{};
   BusinessCard card_;
+  std::vector<Kind> kinds_;
+  bool allows_fabric_ = false;
   std::string why_no_fabric_, why_fallback_;
 };
 
