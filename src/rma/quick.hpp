@@ -33,7 +33,7 @@ struct Unlock {
                                             auto by_cpu) {
   if (!may_access(target, displacement, size)) return false;
   const netmod::Remote remote = remote_at(target, displacement);
-  if (size - 1 < target.route.max_unguarded_copy()) [[likely]] {
+  if (size - 1 < target.route.max_quick_copy()) [[likely]] {
     if (!target.channel.lock.try_lock()) return false;
     const Unlock unlock{target};
     return target.record_post(by_nic(remote));

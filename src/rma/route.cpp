@@ -35,8 +35,8 @@ void Route::connect(const Mechanism& mechanism, runtime::Channel& channel, netmo
   rdma_limits_ = vc != nullptr && vc->endpoint.rdma() == rdma_ ? &vc->endpoint.capabilities
                                                                : &runtime::rdma_netmod()->capabilities();
   if (channel.index == runtime::Channel::service_index) return;
-  if (transfers_ == &nic_path) max_unguarded_copy_ = rdma_limits_->max_payload;
-  unguarded_atomics_ = accumulates_ == &nic_path && !mechanism.by_lock;
+  if (transfers_ == &nic_path) max_quick_copy_ = rdma_limits_->max_payload;
+  quick_atomics_ = accumulates_ == &nic_path && !mechanism.by_lock;
 }
 
 }  // namespace vb::rma

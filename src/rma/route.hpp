@@ -79,10 +79,10 @@ class Route {
     return *vc_;
   }
 
-  // What a process with one thread may post to `rdma` without the channel's guard: puts and gets of up to so
-  // many bytes, and 64-bit atomics. Neither is allowed on the service channel, which has a thread of its own.
-  std::size_t max_unguarded_copy() const { return max_unguarded_copy_; }
-  bool has_unguarded_atomics() const { return unguarded_atomics_; }
+  // What the quick path may post to `rdma`: puts and gets of up to so many bytes, and 64-bit atomics. It is
+  // not used on the service channel.
+  std::size_t max_quick_copy() const { return max_quick_copy_; }
+  bool has_quick_atomics() const { return quick_atomics_; }
 
  private:
   void connect(const Mechanism& mechanism, runtime::Channel& channel, netmod::Peer peer);
@@ -93,8 +93,8 @@ class Route {
   netmod::Rdma* rdma_ = nullptr;
   const netmod::Capabilities* rdma_limits_ = nullptr;
   runtime::VirtualConnection* vc_ = nullptr;
-  std::size_t max_unguarded_copy_ = 0;
-  bool unguarded_atomics_ = false, direct_ = false;
+  std::size_t max_quick_copy_ = 0;
+  bool quick_atomics_ = false, direct_ = false;
 };
 
 }  // namespace vb::rma

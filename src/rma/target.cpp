@@ -39,7 +39,7 @@ Target::Target(Targets& all, int rank)
       route(all.mechanism, bounds, all.locality(rank), all.control_of(rank), channel,
             (*all.comm->group)[rank]),
       epoch(bounds.displacements_for(1),
-            route.has_unguarded_atomics() ? bounds.displacements_for(sizeof(std::uint64_t)) : 0),
+            route.has_quick_atomics() ? bounds.displacements_for(sizeof(std::uint64_t)) : 0),
       ordering_(all.ordered) {
   on_zero = [](Completion& completion) {
     auto& self = static_cast<Target&>(completion);
