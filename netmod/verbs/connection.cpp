@@ -293,6 +293,7 @@ inline Post Connection::flush(Completion& completion) {
     if (completed_ >= flushed_by_) return Post::done;
     if (Slot& proof = slot(flushed_by_ - 1); proof.flush == nullptr) {
       proof.flush = &completion;
+      proof.dispensable = false;
       ++completion.pending;
       return Post::posted;
     }

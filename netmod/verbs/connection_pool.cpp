@@ -45,10 +45,13 @@ void ConnectionPool::remove(Claim& claim) {
   move(claim, Claim::Place::none);
 }
 
+std::size_t ConnectionPool::waiting_calls() const {
+  return std::ranges::count_if(holders_,
+                               [](const Claim* each) { return each->insists && !each->established(); });
+}
+
 std::size_t ConnectionPool::calls_that_may_start() const {
-  const std::size_t waiting = std::ranges::count_if(
-      holders_, [](const Claim* each) { return each->insists && !each->established(); });
-  return std::min(call_count_, bound_ / 2 - std::min<std::size_t>(waiting, bound_ / 2));
+  return std::min(call_count_, bound_ / 2 - std::min<std::size_t>(waiting_calls(), bound_ / 2));
 }
 
 Claim* ConnectionPool::least_recently_used() const {
@@ -71,6 +74,7 @@ void ConnectionPool::advance_epoch(Clock::time_point now) {
 void ConnectionPool::rebalance(Clock::time_point now) {
   if (now >= retry_at_) refused_ = false;
   if (call_count_ + answer_count_ == 0) {
+    refused_ = false;
     refused_since_ = {};
     return;
   }
@@ -80,10 +84,14 @@ void ConnectionPool::rebalance(Clock::time_point now) {
     Claim* next = calls ? calls_.front() : answers_.front();
     if (next == nullptr) return;
     next->insists = calls;
+    call_is_next_ = !calls;
     if (next->grant()) {
       move(*next, Claim::Place::holders);
-      call_is_next_ = !calls;
       refused_since_ = {};
+      continue;
+    }
+    if (next->is_optional()) {
+      move(*next, Claim::Place::none);
       continue;
     }
     bound_ = std::max<std::uint32_t>(holders_.size(), least_bound);

@@ -22,6 +22,8 @@ class Claim {
   virtual bool grant() = 0;
   // Starts to close the connection, which ends with ConnectionPool::remove.
   virtual void evict() = 0;
+  // Whether nobody waits for it. If the adapter refuses such a claim, the pool only forgets it.
+  virtual bool is_optional() const = 0;
   virtual bool established() const = 0;
   // Only for an established connection.
   virtual bool closing() const = 0;
@@ -58,6 +60,8 @@ class ConnectionPool {
   void remove(Claim& claim);
   // Grants what is free, and evicts the least recently used connections for those that still wait.
   void rebalance(Clock::time_point now);
+  // True once a refusal has lowered the bound so far that a call must give its queue pair back.
+  bool has_too_many_calls() const { return waiting_calls() > bound_ / 2; }
   // After the adapter has refused, when `rebalance` should be called again.
   Clock::time_point retry_at() const { return refused_ ? retry_at_ : Clock::time_point::max(); }
   // A claim that waits, if the adapter has refused every queue pair for that long.
@@ -70,6 +74,7 @@ class ConnectionPool {
  private:
   void move(Claim& claim, Claim::Place place);
   std::size_t free() const { return refused_ ? 0 : bound_ - holders_.size(); }
+  std::size_t waiting_calls() const;
   std::size_t calls_that_may_start() const;
   Claim* least_recently_used() const;
   void advance_epoch(Clock::time_point now);

@@ -45,6 +45,8 @@ class Connector {
   std::vector<Connection*> hand_over(VerbsContext& context);
   // Destroys a connection that has nothing left in the completion queue.
   void retire(Connection& connection);
+  // Asks the peer's service thread to poll that channel. The request may be lost.
+  void nudge(const VerbsContext& context, const VerbsEndpoint& endpoint);
   // From then on no handshake is sent or answered for that peer.
   void abandon(VerbsEndpoint& endpoint);
 
@@ -64,6 +66,7 @@ class Connector {
         : connector(connector), context(context), endpoint(endpoint) {}
     bool grant() override { return connector.start(*this); }
     void evict() override;
+    bool is_optional() const override { return !needed && !called; }
     bool established() const override { return connection->stage == Stage::ready || closing(); }
     bool closing() const override { return connection->closing; }
     std::uint64_t last_use() const override { return connection->last_use.get(); }

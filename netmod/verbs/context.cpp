@@ -162,9 +162,16 @@ bool VerbsContext::progress() {
   return poll_own() || second;
 }
 
+// This comes before the poll, since the flag may stand for a completion that an earlier poll was too soon to
+// find. Only a poll arms the queue again, because an adapter raises the event anew until that is taken.
+bool VerbsContext::take_deferred() {
+  has_deferred_ = false;
+  if (disarmed_.exchange(false)) ibv_req_notify_cq(cq_.get(), 1);
+  return true;
+}
+
 bool VerbsContext::poll_own() {
-  // The flag is cleared first, since it may stand for a completion that this poll is too early to find.
-  const bool deferred = has_deferred_.load(std::memory_order_relaxed) && has_deferred_.exchange(false);
+  const bool deferred = has_deferred_.load(std::memory_order_relaxed) && take_deferred();
   std::array<ibv_wc, poll_batch> completions;
   const int count = ibv_poll_cq(cq_.get(), poll_batch, completions.data());
   if (count <= 0) {
@@ -300,7 +307,7 @@ void VerbsContext::serve(int descriptor) {
 
 void VerbsContext::take_events() {
   if (!consume_events(*events_) || channel == 0) return;
-  ibv_req_notify_cq(cq_.get(), 1);
+  disarmed_ = true;
   announce_deferred();
 }
 

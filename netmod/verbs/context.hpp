@@ -75,6 +75,7 @@ class VerbsContext final : public Context {
 
   bool progress() override;
   bool poll_own();
+  [[gnu::cold, gnu::noinline]] bool take_deferred();
   [[gnu::cold, gnu::noinline]] void run_deferred(bool queue_was_empty);
   [[gnu::cold, gnu::noinline]] void report_device_failure(std::string reason);
   [[gnu::cold, gnu::noinline]] bool admit(Connection* connection);
@@ -90,7 +91,7 @@ class VerbsContext final : public Context {
   // The channel's context on a second rail, which only reads. This one polls it.
   VerbsContext* const second_rail_;
   VerbsContext* first_rail_ = nullptr;  // Set in the second rail's context.
-  std::atomic<bool> has_deferred_{false}, has_passed_{false};
+  std::atomic<bool> has_deferred_{false}, has_passed_{false}, disarmed_{false};
   bool has_follow_up_ = false;  // A completion of this poll has left a connection something to do.
   const Peer self_;
   const QueueSizes sizes_;

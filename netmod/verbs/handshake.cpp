@@ -49,6 +49,11 @@ void Connector::send_gone(const Lease& lease) {
   cm_->send(lease.endpoint.peer, lease.endpoint.address(), made);
 }
 
+void Connector::nudge(const VerbsContext& context, const VerbsEndpoint& endpoint) {
+  const std::lock_guard guard(pool_.mutex);
+  cm_->send(endpoint.peer, endpoint.address(), handshake(context, endpoint, Stage::nudge));
+}
+
 void Connector::try_handshake(Lease& lease, Clock::time_point now) {
   if (&lease != answering_) send_handshake(lease);
   lease.timer.start(now, random_);
@@ -70,7 +75,10 @@ bool Connector::connect(Lease& lease, const Delivery& delivery) {
   VB_LOG(connect, "rank {} over {}, channel {}: ibv_modify_qp: {}", lease.endpoint.peer, device_.name,
          lease.context.channel, errno_text(error));
   // On RoCE this looks the peer's MAC address up again, which can time out. The handshake is then repeated.
-  if (error == ETIMEDOUT || error == EHOSTUNREACH || is_second_rail_) return false;
+  if (lease.endpoint.peer != job_.self && (error == ETIMEDOUT || error == EHOSTUNREACH || is_second_rail_)) {
+    if (delivery.path) give_up(lease);  // librdmacm cannot repeat a part of it.
+    return false;
+  }
   lease.context.defer_failure(
       {lease.endpoint.peer,
        fmt::format(
@@ -82,6 +90,7 @@ bool Connector::connect(Lease& lease, const Delivery& delivery) {
 void Connector::answer_request(VerbsContext& context, VerbsEndpoint& from, const Delivery& delivery) {
   const Handshake& request = delivery.handshake;
   Lease& lease = lease_for(context, from);
+  if (!lease.connection || lease.closing()) lease.called |= request.insists != 0;
   if (!lease.connection &&
       (request.insists != 0 || lease.needed ? pool_.answer(lease) : pool_.offer(lease, Clock::now()))) {
     answering_ = &lease;
@@ -94,7 +103,6 @@ void Connector::answer_request(VerbsContext& context, VerbsEndpoint& from, const
       connection->stage == Stage::connected)
     give_up(lease);
   if (connection == nullptr || lease.established()) {
-    if (connection == nullptr || connection->closing) lease.called |= request.insists != 0;
     Handshake busy = handshake(context, from, Stage::busy);
     busy.peer_serial = request.qp_info.serial;
     cm_->send(from.peer, from.address(), busy);
@@ -112,10 +120,11 @@ void Connector::answer_request(VerbsContext& context, VerbsEndpoint& from, const
 void Connector::answer(const Delivery& delivery) {
   const Handshake& theirs = delivery.handshake;
   if (!is_acceptable(theirs.secret, theirs.from, theirs.address) ||
-      theirs.version != Handshake::current_version || theirs.stage > Stage::gone ||
+      theirs.version != Handshake::current_version || theirs.stage > Stage::nudge ||
       theirs.channel >= contexts_.size() || contexts_[theirs.channel] == nullptr ||
       (theirs.stage <= Stage::ready && !is_valid(theirs.qp_info)))
     return;
+  if (theirs.stage == Stage::nudge) return contexts_[theirs.channel]->announce_deferred();
   // Once the address handle exists, connecting the queue pair finds the MAC address in the kernel's cache.
   if (address_.ip == 0 && handles_.handle(handles_.port_of(theirs.address)) == nullptr) {
     if (unresolved_.size() == UdCm::sizes.receives) unresolved_.clear();
@@ -136,7 +145,7 @@ void Connector::answer(const Delivery& delivery) {
     // With librdmacm the lower rank rejects every request of the higher, so that says nothing of its room.
     const bool only_asked = address_.ip != 0 && theirs.from < job_.self;
     if (names_ours && ours->stage == Stage::created && (lease->insists || !only_asked))
-      lease->insists ? postpone(*lease) : give_up(*lease);
+      lease->insists && !pool_.has_too_many_calls() ? postpone(*lease) : give_up(*lease);
   } else if (theirs.stage == Stage::gone) {
     if (is_partner && ours->stage != Stage::ready) return give_up(*lease);
     if (is_partner && !ours->peer_gone.exchange(true)) context.announce_deferred();
@@ -181,12 +190,14 @@ void Connector::resume_after_look_up() {
   }
 }
 
-// A queue pair that can receive may already be in the peer's use, so its loss is a failure too.
+// A queue pair that can receive may already be in the peer's use, so its loss is a failure too, until peers
+// begin to exit.
 void Connector::time_out(Lease& lease) {
-  const bool matters = lease.insists || lease.connection->stage == Stage::connected;
-  if (matters && !is_second_rail_ && lease.after_closing == closing)
+  const bool matters = closing ? lease.insists && lease.after_closing
+                               : lease.insists || lease.connection->stage == Stage::connected;
+  if (matters && !is_second_rail_)
     lease.context.defer_failure({lease.endpoint.peer, why_silent(lease.endpoint.peer, lease.error)});
-  if (matters) lease.needed = false;
+  if (matters || lease.insists) lease.needed = false;
   give_up(lease);
 }
 
@@ -206,7 +217,7 @@ void Connector::run_timers(Clock::time_point now) {
   }
   auto* starved = static_cast<Lease*>(pool_.starved(now, timeout()));
   if (starved == nullptr) return;
-  if (starved->needed || starved->called) {
+  if (starved->needed || (starved->called && !closing)) {
     starved->context.defer_failure(
         {starved->endpoint.peer,
          fmt::format(

@@ -188,6 +188,9 @@ void Connection::fail_after_error(std::size_t size) {
 Status Connection::status_after_error(const ibv_wc& completion, const Slot& request) {
   if (first_error_.status == IBV_WC_SUCCESS) first_error_ = completion;
   if (phase_ == Phase::released) return Status::failed;
+  // Even if this request does not matter, the queue pair is of no more use.
+  closing = context_.has_follow_up_ = true;
+  kept_until_ = {};
   // A peer may finish once it has what it needs, and is then not there to repeat a lost acknowledgement.
   const bool departed =
       context_.connector_.closing && first_error_.status == IBV_WC_RETRY_EXC_ERR && completed_ >= reads_end_;
@@ -241,7 +244,7 @@ bool Connection::close_in_order(Clock::time_point now) {
     if (completed_ == posted_ && !broken) return true;
     if (broken || peer_gone) release();
   } else if (broken) {
-    context_.connector_.closing ? endpoint_->close() : fail_after_error(0);
+    context_.connector_.closing ? release() : fail_after_error(0);
   } else if (!has_room_for_control()) {
     return false;
   } else if (phase_ == Phase::close_sent) {

@@ -12,7 +12,8 @@ Counter datagram_repeats{Category::verbs, "verbs_datagram_repeats",
                          "Messages sent over UD again, for lack of an acknowledgement."};
 
 constexpr std::uint32_t widest_window = 8;
-// Once the job is finalizing, a peer that is silent for this long has exited.
+// Once the job is finalizing, a peer that is silent for this long may have exited. Nothing waits for it
+// any more, but its datagrams are still repeated.
 constexpr std::chrono::seconds departure{8};
 
 }  // namespace
@@ -151,22 +152,26 @@ void UdTransport::forget(VerbsEndpoint& endpoint) {
   endpoint.owes_ack_ = false;
 }
 
-void UdTransport::time_out(const Datagram& oldest) {
-  VerbsEndpoint& to = *oldest.to;
-  if (context_.connector_.closing) return to.close();
-  to.fail(context_.connector_.why_silent(to.peer, to.port_->error) + mtu_advice(oldest.size));
+bool UdTransport::drained() const {
+  return std::ranges::all_of(in_flight_, [this](const Datagram& each) {
+    return context_.connector_.closing && each.timer.silence() > departure;
+  });
 }
 
 void UdTransport::run_timers(Clock::time_point now) {
-  const Clock::duration limit = context_.connector_.closing ? departure : Connector::timeout();
   const auto is_silent = [&](const Datagram& each) {
-    return each.timer.deadline() <= now && each.timer.silence() >= limit;
+    return each.timer.deadline() <= now && each.timer.silence() >= Connector::timeout();
   };
-  for (auto silent = in_flight_.begin();
-       (silent = std::ranges::find_if(in_flight_, is_silent)) != in_flight_.end();)
-    time_out(*silent);
+  while (!context_.connector_.closing) {
+    const auto silent = std::ranges::find_if(in_flight_, is_silent);
+    if (silent == in_flight_.end()) break;
+    VerbsEndpoint& to = *silent->to;
+    to.fail(context_.connector_.why_silent(to.peer, to.port_->error) + mtu_advice(silent->size));
+  }
   for (const Datagram& oldest : in_flight_) {
     if (oldest.timer.deadline() <= now) {
+      // A full receive queue drops even a solicited datagram, and then nothing else would wake the peer.
+      if (oldest.timer.silence() > RetryTimer::shortest) context_.connector_.nudge(context_, *oldest.to);
       RetryTimer timer = oldest.timer;
       timer.start(now, random_);
       for (Datagram& each : in_flight_) {

@@ -25,7 +25,7 @@ class UdTransport {
   std::byte* reserve(const VerbsEndpoint& to);
   void commit(VerbsEndpoint& to, MessageType type, Header header, std::size_t size);
   std::uint64_t sent() const { return sent_; }
-  bool drained() const { return in_flight_.empty(); }
+  bool drained() const;
   // Drops the datagrams for that peer.
   void forget(VerbsEndpoint& endpoint);
 
@@ -56,7 +56,6 @@ class UdTransport {
   void handle(Bytes bytes);
   void acknowledge(VerbsEndpoint& by, std::uint32_t ack);
   void retire(VerbsEndpoint& endpoint, std::uint32_t count);
-  void time_out(const Datagram& oldest);
 
   VerbsContext& context_;
   const Sizes sizes_;

@@ -47,9 +47,10 @@ enum class Stage : std::uint32_t {
   created,    // The queue pair exists.
   connected,  // It can receive.
   ready,      // The peer's can receive too, so this end may send.
-  // The other two are only answers.
-  busy,  // There is no queue pair to spare. The sender may call back when it has one.
-  gone,  // The sender's queue pair of that serial number does not exist any more.
+  // The next two are only answers.
+  busy,   // There is no queue pair to spare. The sender may call back when it has one.
+  gone,   // The sender's queue pair of that serial number does not exist any more.
+  nudge,  // The sender's datagrams have no answer, perhaps because that channel has no buffer left for them.
 };
 
 // Each end repeats a handshake with its stage until it is ready, and answers every handshake of a peer that

@@ -18,16 +18,15 @@ template <Mode mode>
 constexpr auto standard_send = send_in<Mode::standard>, ssend = send_in<Mode::synchronous>,
                bsend = send_in<Mode::buffered>;
 
-[[gnu::noinline]] void continue_in_background(Request& request) {
-  auto* transfer = dynamic_cast<pt2pt::TransferRequest*>(&request);
-  if (transfer == nullptr) return;
+[[gnu::noinline]] void continue_in_background(Request& request, std::size_t bytes) {
+  if (request.done()) return;  // A predefined request has no channel.
   const Guard guard = request.channel->guard();
-  transfer->continue_in_background();
+  request.continue_in_background(bytes);
 }
 
-[[gnu::always_inline]] inline AnyHandle issue_transfer(Request& request, const Buffer& data) {
-  if (data.size >= pt2pt::TransferRequest::least_in_background) [[unlikely]]
-    continue_in_background(request);
+[[gnu::always_inline]] inline AnyHandle issue_transfer(Request& request, std::size_t bytes) {
+  if (bytes >= Request::least_in_background) [[unlikely]]
+    continue_in_background(request, bytes);
   return issue(request);
 }
 
@@ -35,7 +34,8 @@ template <Mode mode>
 [[gnu::always_inline]] inline void isend_in(const Buffer& data, int dest, int tag, Comm& comm,
                                             MPI_Request& request) {
   Request* unfinished = pt2pt::start_send(comm, data, dest, tag, mode);
-  request = unfinished != nullptr ? issue_transfer(*unfinished, data) : AnyHandle{pt2pt::finished_handle};
+  request =
+      unfinished != nullptr ? issue_transfer(*unfinished, data.size) : AnyHandle{pt2pt::finished_handle};
 }
 constexpr auto isend = isend_in<Mode::standard>, issend = isend_in<Mode::synchronous>,
                ibsend = isend_in<Mode::buffered>;
@@ -54,7 +54,7 @@ constexpr auto send_init = init_in<Mode::standard>, ssend_init = init_in<Mode::s
 
 [[gnu::always_inline]] inline void irecv(const Buffer& data, int source, int tag, Comm& comm,
                                          MPI_Request& request) {
-  request = issue_transfer(pt2pt::start_receive(comm, data, source, tag), data);
+  request = issue_transfer(pt2pt::start_receive(comm, data, source, tag), data.size);
 }
 
 void recv_init(const Buffer& data, int source, int tag, Comm& comm, MPI_Request& request) {
@@ -71,7 +71,8 @@ void sendrecv(const Buffer& out, int dest, int send_tag, const Buffer& in, int s
 
 void isendrecv(const Buffer& out, int dest, int send_tag, const Buffer& in, int source, int receive_tag,
                Comm& comm, MPI_Request& request) {
-  request = issue(pt2pt::start_exchange(comm, out, dest, send_tag, in, source, receive_tag, false));
+  request = issue_transfer(pt2pt::start_exchange(comm, out, dest, send_tag, in, source, receive_tag, false),
+                           std::max(out.size, in.size));
 }
 
 void sendrecv_replace(const Buffer& data, int dest, int send_tag, int source, int receive_tag, Comm& comm,
@@ -81,7 +82,8 @@ void sendrecv_replace(const Buffer& data, int dest, int send_tag, int source, in
 
 void isendrecv_replace(const Buffer& data, int dest, int send_tag, int source, int receive_tag, Comm& comm,
                        MPI_Request& request) {
-  request = issue(pt2pt::start_exchange(comm, data, dest, send_tag, data, source, receive_tag, true));
+  request = issue_transfer(pt2pt::start_exchange(comm, data, dest, send_tag, data, source, receive_tag, true),
+                           data.size);
 }
 
 // Implements all four probes. If `message` is not null, the probe is a matched one.
@@ -130,7 +132,7 @@ void mrecv(const Buffer& data, MPI_Message& message, MPI_Status* status) {
   wait_for(receive_matched(data, message), status);
 }
 void imrecv(const Buffer& data, MPI_Message& message, MPI_Request& request) {
-  request = issue(receive_matched(data, message));
+  request = issue_transfer(receive_matched(data, message), data.size);
 }
 
 void comm_get_netmod(Comm& comm, int rank, char* name, int& length) {

@@ -31,12 +31,12 @@ class PersistentTransfer final : public TransferRequest {
       status.source = MPI_PROC_NULL;
     } else if (!mode_) {
       start_receive({comm_.context, peer_, tag_}, buffer_);
-      return continue_in_background();
+      return continue_in_background(buffer_.size);
     } else if (mode_ == Mode::buffered) {
       send_buffered(comm_, buffer_, peer_, tag_);
     } else if (mode_ == Mode::synchronous || !send_now(comm_.vc(peer_), outgoing, buffer_)) {
       start_send(vc_for_send(comm_, peer_), outgoing, buffer_, mode_ == Mode::synchronous);
-      return continue_in_background();
+      return continue_in_background(buffer_.size);
     }
     complete();
   }

@@ -94,6 +94,7 @@ class PartitionedSend final : public Partitioned {
     ready_.assign(partitions_, false);
     sends_.pending = static_cast<std::uint32_t>(partitions_);
     run().start(this);
+    continue_in_background(data_.size);
   }
   runtime::Task run() { co_await sends_; }
 
@@ -136,6 +137,7 @@ class PartitionedReceive final : public Partitioned {
   void launch() override {
     posted_ = false;
     run().start(this);
+    continue_in_background(data_.size);
   }
 
   runtime::Task run() {

@@ -2,7 +2,9 @@
 
 #include "base/block_cache.hpp"
 #include "base/error.hpp"
+#include "base/setting.hpp"
 #include "pt2pt/quiesce.hpp"
+#include "runtime/service.hpp"
 
 namespace vb::pt2pt {
 namespace {
@@ -45,7 +47,28 @@ class PersistentTask final : public TaskRequest {
   std::function<runtime::Task()> make_task_;
 };
 
+FlagSetting background_rendezvous{
+    Category::pt2pt, "background_rendezvous", true,
+    "Over verbs, a nonblocking send or receive of 64 KiB or more advances while the application computes."};
+
+runtime::Task hold_until_next_poll(runtime::Channel& channel, Ref<Object> /*object*/) {
+  co_await runtime::Until(channel, [asked = false]() mutable { return std::exchange(asked, true); });
+}
+
 }  // namespace
+
+void Request::continue_in_background(std::size_t bytes) {
+  if (bytes >= least_in_background && !done() && background_rendezvous.get()) watched_ = channel->watch();
+}
+
+void Request::complete_slowly() {
+  if (std::exchange(watched_, false)) channel->unwatch();
+  if (!abandoned_) return done_.store(true, std::memory_order_release);
+  // This may be the communicator's last reference, and only the application's threads may destroy one.
+  if (runtime::is_service_thread && channel->index != runtime::Channel::service_index)
+    hold_until_next_poll(*channel, owner).start();
+  dispose();
+}
 
 void Request::complete(const std::exception_ptr& error) {
   try {

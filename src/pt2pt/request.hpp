@@ -43,10 +43,14 @@ class Request : public Object {
   bool done() const { return done_.load(std::memory_order_acquire); }
   // With the channel's guard held. The request may be gone on return.
   void complete() {
-    if (abandoned_) [[unlikely]]
-      return dispose();
+    if (abandoned_ || watched_) [[unlikely]]
+      return complete_slowly();
     done_.store(true, std::memory_order_release);
   }
+  // With the guard held, for a request that moves so many bytes and that the application leaves running. If
+  // that is a long message, it then advances while the application computes.
+  static constexpr std::size_t least_in_background = 64 << 10;
+  void continue_in_background(std::size_t bytes);
   // Completes with the Error that `error` holds, if any.
   void complete(const std::exception_ptr& error);
 
@@ -93,6 +97,8 @@ class Request : public Object {
   bool abandoned_ = false;
 
  private:
+  void complete_slowly();
+  bool watched_ = false;  // It counts among the watchers of its channel.
   std::unique_ptr<std::string> cause_;
 };
 

@@ -6,20 +6,8 @@
 #include <set>
 
 #include "base/error.hpp"
-#include "runtime/service.hpp"
 
 namespace vb::pt2pt {
-namespace {
-
-FlagSetting background_rendezvous{
-    Category::pt2pt, "background_rendezvous", true,
-    "Over verbs, a nonblocking send or receive of 64 KiB or more advances while the application computes."};
-
-runtime::Task hold_until_next_poll(Channel& channel, Ref<Object> /*object*/) {
-  co_await runtime::Until(channel, [asked = false]() mutable { return std::exchange(asked, true); });
-}
-
-}  // namespace
 
 TransferRequest& ChannelState::add_transfer(Channel& channel) {
   TransferRequest& transfer = adopt(std::make_unique<TransferRequest>(&channel));
@@ -67,17 +55,7 @@ void ChannelState::cancel(std::uint64_t context) {
   });
 }
 
-void TransferRequest::dispose() {
-  // This may be the communicator's last reference, and only the application's threads may destroy one.
-  if (runtime::is_service_thread && channel->index != Channel::service_index)
-    hold_until_next_poll(*channel, owner).start();
-  pooled ? recycle() : ChannelState::of(*channel).destroy(*this);
-}
-
-void TransferRequest::continue_in_background() {
-  if (data_.size >= least_in_background && !done() && background_rendezvous.get())
-    watched_ = channel->watch();
-}
+void TransferRequest::dispose() { pooled ? recycle() : ChannelState::of(*channel).destroy(*this); }
 
 void TransferRequest::cancel() {
   const Guard guard = channel->guard();

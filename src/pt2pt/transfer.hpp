@@ -44,10 +44,6 @@ class TransferRequest : public Request, public PostedReceive, public protocol::T
   void accept_rts(VirtualConnection& vc, Envelope message, Bytes rts);
   void accept_no_data(Envelope message);
 
-  // For a long transfer that the application leaves running: it then advances while the application computes.
-  static constexpr std::size_t least_in_background = 64 << 10;
-  void continue_in_background();
-
   void cancel() override;
   // For the end of a communicator: cancels what the peer will never match. Nothing is asked of a peer that
   // has exited.
@@ -90,17 +86,12 @@ class TransferRequest : public Request, public PostedReceive, public protocol::T
   void ended(Outcome outcome) final;
   [[gnu::always_inline]] void finish() {
     if (batch != nullptr) return finish_in_batch();
-    if (watched_) [[unlikely]] {
-      watched_ = false;
-      channel->unwatch();
-    }
     complete();
   }
   void finish_in_batch();
 
   bool posted_ = false;      // It is a receive that is posted in the matcher.
   bool given_up_ = false;    // It is a send that is being cancelled because its communicator has ended.
-  bool watched_ = false;     // It counts among the watchers of its channel.
   std::uint32_t index_ = 0;  // In the channel's `transfers`.
   TransferRequest* next_free_ = nullptr;
 };

@@ -141,7 +141,7 @@ TEST_F(LabConnect, StrayDatagramsAreDropped) {
   std::vector bad(10, good);
   bad[0].secret ^= 1;
   bad[1].version += 1;
-  bad[2].stage = verbs::Stage{5};
+  bad[2].stage = verbs::Stage{6};
   bad[3].from = 100000;
   bad[4].from = 1;
   bad[5].channel = 2;
@@ -214,6 +214,7 @@ TEST_F(LabConnect, CreditsForAFinishedPeerDoNoHarm) {
   reach(0, 1);
   for (std::uint64_t i = 0; i < 2; ++i) send(0, 1, i);
   until([&] { return node(0).context->drained(); });
+  node(1).netmod->expect_departures();
   nodes[0].reset();
   node(1).attentive = true;
   for (std::uint64_t i = 0; i < 2; ++i) receive(1, 0, i);

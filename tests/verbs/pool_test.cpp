@@ -20,11 +20,12 @@ struct Fake final : Claim {
     evicted = true;
     if (on_evict) on_evict();
   }
+  bool is_optional() const override { return optional; }
   bool established() const override { return ready; }
   bool closing() const override { return evicted; }
   std::uint64_t last_use() const override { return used; }
 
-  bool granted = false, ready = false, evicted = false;
+  bool granted = false, ready = false, evicted = false, optional = false;
   std::uint64_t used = 0;
   std::function<bool()> on_grant;
   std::function<void()> on_evict;
@@ -94,6 +95,15 @@ TEST_F(Pool, ARefusalLowersTheBound) {
   pool.rebalance(now);
   EXPECT_TRUE(claims[3].granted);
   EXPECT_EQ(pool.starved(now + 2s, 1s), nullptr);
+}
+
+TEST_F(Pool, ARefusedOptionalClaimIsOnlyForgotten) {
+  claims[0].optional = true;
+  claims[0].on_grant = [] { return false; };
+  EXPECT_TRUE(pool.offer(claims[0], now));
+  pool.rebalance(now);
+  EXPECT_FALSE(pool.knows(claims[0]));
+  EXPECT_EQ(pool.bound(), 4U);
 }
 
 // All callers start at once. The root has the real pool and the real receive queue's size, and the callers

@@ -32,6 +32,24 @@ TEST_F(LabScale, OnlyABusyPeerGetsAConnection) {
   EXPECT_EQ(queue_pairs(), before + 2);
 }
 
+TEST_F(LabScale, AReceiverWithAFullQueueIsStillAskedToPoll) {
+  start(4, {{"verbs_receive_buffers", "8"}});
+  for (Peer from = 1; from < 4; ++from) send(from, 0, 0), receive(0, from, 0);
+  const auto all_drained = [&] {
+    return std::ranges::all_of(nodes, [](const auto& each) { return each->context->drained(); });
+  };
+  until([&] { return all_drained() && !node(0).context->wants_poll(); });
+  // No sender polls yet, so nothing is repeated before these have taken all eight buffers.
+  for (Peer from = 1; from < 4; ++from) {
+    for (std::uint64_t i = 1; i <= 4; ++i)
+      ASSERT_EQ(node(from).to(0).send(i, {i, 0}, nullptr, 0), Post::done);
+  }
+  node(0).attentive = false;
+  node(0).served = true;
+  until(all_drained);
+  EXPECT_EQ(node(0).inbox.size(), 12U);
+}
+
 TEST_F(LabScale, TheLeastRecentlyUsedConnectionIsClosed) {
   start(5, {{"verbs_max_connections", "3"}});
   const int before = queue_pairs();
