@@ -155,7 +155,7 @@ class Endpoint {
     usable_ = false;
     release();
   }
-  // Whether the peer is known to have ended. Only a process of another job can end before this one.
+  // Whether the peer is known to have ended. A process of this job can end only after `expect_departures`.
   virtual bool peer_exited() const { return false; }
 
   const Peer peer;

@@ -22,6 +22,7 @@ class VerbsEndpoint final : Rdma, public Endpoint {
   std::byte* reserve(std::size_t size) override;
   Post commit(MessageType type, Header header, std::size_t size) override;
   Rdma* rdma() override { return this; }
+  bool peer_exited() const override { return departed_; }
 
   // From any thread.
   Address address() const;
@@ -72,7 +73,8 @@ class VerbsEndpoint final : Rdma, public Endpoint {
   std::uint8_t closes_sent_ = 0, closes_received_ = 0;
   std::uint8_t unacknowledged_ = 0;
   bool owes_ack_ : 1 = false;
-  bool waits_ : 1 = false;  // A post needs a connection, and the connector knows.
+  bool waits_ : 1 = false;     // A post needs a connection, and the connector knows.
+  bool departed_ : 1 = false;  // The job is finalizing, and the peer has stopped answering.
   std::atomic<bool> abandoned_{false};
 };
 

@@ -244,7 +244,8 @@ bool Connection::close_in_order(Clock::time_point now) {
     if (completed_ == posted_ && !broken) return true;
     if (broken || peer_gone) release();
   } else if (broken) {
-    context_.connector_.closing ? release() : fail_after_error(0);
+    endpoint_->departed_ = context_.connector_.closing;
+    endpoint_->departed_ ? release() : fail_after_error(0);
   } else if (!has_room_for_control()) {
     return false;
   } else if (phase_ == Phase::close_sent) {

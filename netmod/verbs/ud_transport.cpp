@@ -109,6 +109,7 @@ void UdTransport::handle(Bytes bytes) {
   VerbsEndpoint* known = context_.find(header.from);
   VerbsEndpoint& from = known != nullptr ? *known : context_.connector_.add(context_, header.from, sender);
   if (!from.usable()) return;
+  from.departed_ = false;
   acknowledge(from, header.ack);
   const Bytes message = bytes.subspan(sizeof header);
   if (message.size() < sizeof(Header)) return;
@@ -153,16 +154,16 @@ void UdTransport::forget(VerbsEndpoint& endpoint) {
 }
 
 bool UdTransport::drained() const {
-  return std::ranges::all_of(in_flight_, [this](const Datagram& each) {
-    return context_.connector_.closing && each.timer.silence() > departure;
-  });
+  return std::ranges::all_of(in_flight_, [](const Datagram& each) { return each.to->departed_; });
 }
 
 void UdTransport::run_timers(Clock::time_point now) {
   const auto is_silent = [&](const Datagram& each) {
-    return each.timer.deadline() <= now && each.timer.silence() >= Connector::timeout();
+    return each.timer.deadline() <= now && each.timer.silence() >= Connector::timeout() &&
+           (!context_.connector_.closing || each.to->unacknowledged_ == window_);
   };
-  while (!context_.connector_.closing) {
+  // Once the job is finalizing, silence is a failure only if it has filled the window and so stops a sender.
+  for (;;) {
     const auto silent = std::ranges::find_if(in_flight_, is_silent);
     if (silent == in_flight_.end()) break;
     VerbsEndpoint& to = *silent->to;
@@ -170,6 +171,7 @@ void UdTransport::run_timers(Clock::time_point now) {
   }
   for (const Datagram& oldest : in_flight_) {
     if (oldest.timer.deadline() <= now) {
+      if (context_.connector_.closing && oldest.timer.silence() >= departure) oldest.to->departed_ = true;
       // A full receive queue drops even a solicited datagram, and then nothing else would wake the peer.
       if (oldest.timer.silence() > RetryTimer::shortest) context_.connector_.nudge(context_, *oldest.to);
       RetryTimer timer = oldest.timer;

@@ -78,7 +78,7 @@ struct Rank : Receiver {
 class Contract : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    if (GetParam() == "verbs") set("verbs_ack_timeout", "14");
+    if (GetParam() == "verbs") set("verbs_ack_timeout", "14"), set("verbs_connect_timeout", "120");
     for (const Peer self : all_ranks) {
       if (GetParam() == "verbs") set("device", self % 2 == 0 ? "rxe0" : "rxe1");
       ranks.push_back(std::make_unique<Rank>(open(self)));
@@ -313,6 +313,7 @@ TEST_P(Contract, APeerThatCannotBeReachedFailsOnceAndSparesTheOthers) {
 
 TEST_P(Contract, APeerThatDiesFailsWhatIsInFlight) {
   if (GetParam() == "shm") GTEST_SKIP() << "its launcher, and not the netmod, sees a neighbour die";
+  if (GetParam() == "verbs") set("verbs_connect_timeout", "3");
   exchange(0, 1);
   Rdma* rdma = endpoint(0, 1).rdma();
   Remote word{};

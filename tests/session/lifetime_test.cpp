@@ -121,6 +121,11 @@ TEST(Departure, AfterALaterSession) {
   OK(MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, session.out()));
   OK(MPI_Group_from_session_pset(session, "mpi://world", group.out()));
   OK(MPI_Comm_create_from_group(group, "test", MPI_INFO_NULL, MPI_ERRORS_RETURN, pair.out()));
+  // Over verbs, this gives the sender a connection and the credits to send all its messages unseen.
+  for (int round = 0; round < 300; ++round) {
+    OK(rank_in(pair) == 0 ? MPI_Recv(nullptr, 0, MPI_INT, 1, 0, pair, MPI_STATUS_IGNORE)
+                          : MPI_Send(nullptr, 0, MPI_INT, 0, 0, pair));
+  }
   rank_in(pair) == 0 ? receive_after_senders_end(pair, 1) : send_and_go(pair, 0);
 }
 
