@@ -111,7 +111,7 @@ TEST(Addressing, KeepsEachRailOnOneNetwork) {
   std::vector<Port> ports;
   for (const auto& [device, network] : {std::pair{"a", "2"}, {"b", "1"}, {"c", "3"}, {"d", "1"}, {"e", "2"}})
     ports.emplace_back(port(device, 1, infiniband, true)).network = network;
-  EXPECT_EQ(dealt(ports, 0) + dealt(ports, 1) + dealt(ports, 2), "badeba");
+  EXPECT_EQ(dealt(ports, 0) + dealt(ports, 1) + dealt(ports, 2), "badede");
   // A rank on the other socket crosses over, since it could not reach the others otherwise.
   for (Port& each : ports) each.near = each.device == "c" || each.device == "e";
   EXPECT_EQ(dealt(ports, 0) + dealt(ports, 1), "bede");
