@@ -5,6 +5,13 @@ target_compile_options(bench PRIVATE -O3)
 target_compile_definitions(bench PRIVATE WITH_FORTRAN)
 target_link_libraries(bench PRIVATE verbena_fortran)
 
+# The ranks of verbena-bench --check. It is built here, since it needs this library's counters in any case.
+add_executable(verbena-check check/check.c check/record.c)
+target_link_libraries(verbena-check PRIVATE mpi_abi)
+set_target_properties(verbena-check PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec
+                                               INSTALL_RPATH $ORIGIN/../lib)
+install(TARGETS verbena-check DESTINATION libexec)
+
 # verbena-bench compiles the sources where it runs, for this library or another.
 file(GLOB shipped CONFIGURE_DEPENDS *.c *.h *.py verbena-bench)
 foreach(file IN LISTS shipped)

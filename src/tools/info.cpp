@@ -1,4 +1,6 @@
 // verbena-info: what this build of the library offers, and what it finds on this node.
+#include <sys/utsname.h>
+
 #include <cstdio>
 #include <string_view>
 
@@ -7,16 +9,18 @@
 #include "base/setting.hpp"
 #include "mpit/catalog.hpp"
 #include "netmod/verbs/report.hpp"
+#include "runtime/bootstrap/directory.hpp"
 #include "tools/info_health.hpp"
 
 namespace vb {
 namespace {
 
-constexpr const char* usage = R"(Usage: verbena-info [--markdown | --version | --help]
+constexpr const char* usage = R"(Usage: verbena-info [--markdown | --ports | --version | --help]
 
 Prints the version, the RDMA devices, the launchers and limits of this node, what is wrong with it, each setting
 with its value in this environment, and the counters.
 --markdown prints the settings, with their defaults, and the counters as a page of the manual.
+--ports prints this task's rank, its host and the RDMA ports as lines of tab-separated fields, for verbena-bench --check.
 )";
 
 void print_report() {
@@ -32,6 +36,20 @@ void print_report() {
   }
   fmt::print("\nCounters\n");
   for (const Counter* counter : Counter::all()) fmt::print("  {}\n      {}\n", counter->name, counter->help);
+}
+
+// Each line names its task, since a launcher merges the output of all.
+void print_ports() {
+  Setting::load_all();
+  int rank = 0;
+  for (const char* variable : {"SLURM_PROCID", "PMI_ID", "PMIX_RANK", "PMI_RANK"})
+    rank = runtime::launcher_number(variable).value_or(rank);
+  const std::string task = fmt::format("{}\t{}", rank, runtime::host_name());
+  utsname system{};
+  uname(&system);
+  fmt::print("verbena-host\t{}\t{}\t{}\n", task, system.release, VERBENA_VERSION);
+  for (const std::string& line : netmod::verbs::tabulate_ports())
+    fmt::print("verbena-port\t{}\t{}\n", task, line);
 }
 
 std::string cell(std::string_view text) {
@@ -73,6 +91,8 @@ void run(std::string_view option) {
     print_report();
   } else if (option == "--markdown") {
     print_markdown();
+  } else if (option == "--ports") {
+    print_ports();
   } else if (option == "--version") {
     fmt::print("Verbena {}\n", VERBENA_VERSION);
   } else if (option == "--help" || option == "-h") {
