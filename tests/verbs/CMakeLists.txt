@@ -34,3 +34,11 @@ verbena_test_program(verbs_costs_test costs_test.cpp)
 verbena_test(verbs.costs PROGRAM verbs_costs_test RANKS 2 LAB)
 # Serial, because it reads the devices' packet counters.
 set_tests_properties(verbs.costs.2 PROPERTIES RUN_SERIAL ON)
+
+verbena_command_test(verbs.ports ports_test.Choice LABELS lab)
+if(EXISTS "${UCC_ROOT}/lib/libucc.so.1")
+  set(ucc VERBENA_UCC_LIBRARY=${UCC_ROOT}/lib/libucc.so.1)
+endif()
+verbena_command_test(verbs.check ports_test.Check ENV ${ucc} LABELS lab)
+# Serial, because they add devices to the lab.
+set_tests_properties(verbs.ports verbs.check PROPERTIES RUN_SERIAL ON)

@@ -1,0 +1,106 @@
+"""The choice of ports, and verbena-bench --check, on Soft-RoCE devices that each test adds to the lab's switch."""
+
+import re
+import shlex
+import shutil
+import tempfile
+from pathlib import Path
+
+from commands import BUILD, MPIEXEC, CommandTest, environment
+
+# Runs a rank as if on the host nodeRANK, which has only the devices hRANK_*. libibverbs leaves out a device that has
+# no file in /dev/infiniband.
+HOSTS = ["/usr/bin/unshare", "--mount", "--uts", "/bin/sh", "-ec", "echo node$PMI_RANK >/proc/sys/kernel/hostname; "
+         '/bin/mount -n --bind /dev/h$PMI_RANK /dev/infiniband; exec "$0" "$@"']
+INFO, TRAFFIC = BUILD / "bin/verbena-info", BUILD / "tests/tools/traffic"
+UCX = {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"}
+
+
+class Lab(CommandTest):
+    def batch(self, tool: str, *lines: str) -> None:
+        self.run_command(tool, "-b", "-", input="".join(f"{line}\n" for line in lines),
+                         env=environment(PATH="/usr/sbin:/usr/bin:/sbin:/bin"))
+
+    def add_devices(self, **addresses: str) -> None:
+        """Device NAME is on interface NAME, and its switch port is to_NAME. An address may be empty."""
+        self.batch("ip", *(line for name, address in addresses.items() for line in [
+            f"link add {name} mtu 4200 type veth peer name to_{name} mtu 4200", f"link set to_{name} master switch up",
+            *[f"addr add {address} dev {name}"] * bool(address), f"link set {name} up"]))
+        self.addCleanup(self.batch, "ip", *(f"link del {name}" for name in addresses))
+        self.batch("rdma", *(f"link add {name} type rxe netdev {name}" for name in addresses))
+        self.addCleanup(self.batch, "rdma", *(f"link del {name}" for name in addresses))
+        for file in Path("/sys/class/infiniband_verbs").glob("*/ibdev"):
+            if host := re.match(r"(h\d)_", file.read_text()):
+                folder = Path("/dev", host[1])
+                if not folder.exists():
+                    folder.mkdir()
+                    self.addCleanup(shutil.rmtree, folder)
+                    (folder / "rdma_cm").hardlink_to("/dev/infiniband/rdma_cm")
+                (folder / file.parent.name).hardlink_to(Path("/dev/infiniband", file.parent.name))
+
+
+class Choice(Lab):
+    def rails(self, ranks: int, **variables: str) -> list[str]:
+        """Runs a job that checks its data, and gives each rank's rails. The last rank must have used both."""
+        said = self.complaint(MPIEXEC, "-n", ranks, TRAFFIC, status=0, env=environment(
+            VERBENA_NETMOD="verbs", VERBENA_PRINT_NETMODS="on", VERBENA_PRINT_COUNTERS="on", **variables))
+        self.assertIn(f"rank {ranks - 1}: verbs_striped_bytes", said)
+        return [" ".join(each[1:]) for each in sorted(re.findall(r"rank (\d): .* verbs \((\w+):1 and (\w+):1", said))]
+
+    def test_adapters_are_dealt_out(self) -> None:
+        self.add_devices(x0="10.77.0.10/24", x1="10.77.0.11/24", bare="")
+        self.assertEqual(self.rails(3), ["rxe0 x0", "rxe1 x1", "x0 rxe0"])
+        self.assertEqual(self.rails(2, VERBENA_DEVICE="x1, RXE1,x0"), ["x1 rxe1", "rxe1 x0"])
+
+    def test_separate_networks_and_the_subnet_filter(self) -> None:
+        self.add_devices(a0="10.78.0.1/24", a1="10.78.0.2/24", z0="10.76.0.1/25")
+        self.assertEqual(self.rails(2, VERBENA_VERBS_SUBNET="10.78.0.0/16, 10.77.0.0/16"), ["rxe0 a0", "rxe1 a1"])
+        self.assertRegex(self.output(INFO, env=environment(**UCX)),
+                         r"(?s)z0:1 is active.* on 10.76.0.0/25\n.*using z0:1: .*; rxe0:1 shares")
+        for subnet, message in ("10.9.0.0/16", "rxe0:1 is ruled out.*10.77.0.1"), ("10.77", "a list of subnets"):
+            self.assertRegex(self.complaint(MPIEXEC, "-n", 2, TRAFFIC, env=environment(
+                VERBENA_NETMOD="verbs,ucx", VERBENA_VERBS_SUBNET=subnet, **UCX)), message)
+
+    def test_a_port_without_an_address_is_passed_over(self) -> None:
+        self.add_devices(h0_a="", h0_b="10.77.0.10/24", h1_a="", h1_b="10.77.0.11/24")
+        said = self.complaint(MPIEXEC, "-n", 2, *HOSTS, TRAFFIC, status=0, env=environment(
+            VERBENA_NETMOD="verbs", VERBENA_PRINT_NETMODS="on", VERBENA_VERBS_CONNECT_TIMEOUT="10"))
+        self.assertEqual(sorted(re.findall(r"verbs \((h\w+):1, ", said)), ["h0_b", "h1_b"])
+
+    def test_one_warning_names_a_port_that_is_down(self) -> None:
+        self.add_devices(h0_a="10.77.0.10/24", h1_a="10.77.0.11/24")
+        for down, text in ("h1_a", "rank 1 on node1 .* h1_a:1 is not active"), ("h0_a", "h0_a:1 .* No other rank has"):
+            self.batch("ip", f"link set {down} down")
+            said = self.complaint(MPIEXEC, "-n", 2, *HOSTS, BUILD / "tests/tools/fates", status=0,
+                                  env=environment(VERBENA_NETMOD="verbs,ucx", **UCX))
+            self.assertRegex(said, rf"\AVerbena rank 0: warning: .*{text}.* UCX .*\n\Z")
+
+    def test_a_lower_mtu_gets_through_a_narrow_switch_port(self) -> None:
+        self.add_devices(h0_a="10.77.0.10/24", h1_a="10.77.0.11/24")
+        self.batch("ip", "link set to_h1_a mtu 1500")
+        for method in "datagram", "rdmacm":
+            said = self.complaint(MPIEXEC, "-n", 2, *HOSTS, TRAFFIC, status=0, env=environment(
+                VERBENA_NETMOD="verbs", VERBENA_VERBS_MTU="1500", VERBENA_VERBS_CONNECT=method, VERBENA_LOG="connect"))
+            self.assertEqual(set(re.findall(r"MTU (\d+)", said)), {"1024"})
+
+
+class Check(Lab):
+    def test_a_link_that_is_down_a_small_mtu_and_a_lossy_port(self) -> None:
+        self.add_devices(**{f"h{node}_{rail}": f"10.77.0.1{node}{rail}/24" for node in range(4) for rail in range(2)})
+        self.batch("ip", "link set to_h1_0 mtu 1500", "link set to_h3_1 down")
+        self.batch("tc", "qdisc add dev to_h1_1 root netem loss 2%")
+        # Soft-RoCE cannot repeat a long read (support/netem).
+        variables = environment(VERBENA_VERBS_MAX_TRANSFER="4K", **UCX)
+        with tempfile.TemporaryDirectory() as folder:
+            printed = self.output(BUILD / "bin/verbena-bench", "--output", folder, "--check",
+                                  shlex.join([str(MPIEXEC), "-n", "4", *HOSTS]), status=1, env=variables,
+                                  timeout=500)
+            report = (Path(folder) / "check.txt").read_text()
+        self.assertEqual(sorted(re.findall("FAULT (.*)", printed)), [
+            "node1 h1_0:1: small MTU", "node1 h1_1:1: packet loss", "node3 h3_1:1: link down"], report)
+        self.assertIn("VERBENA_VERBS_MTU=1024", printed)
+        for path in "eager", "rendezvous", "atomics", "put and get", "multicast":
+            self.assertRegex(printed, f"{path} +proved on [5-7] of 7 ports")
+        self.assertRegex(printed, "UD +(proved on 7 of 7 ports|not available: the library has no counter)")
+        self.assertRegex(printed, "UCC +(proved on 3 of 4 nodes|not available: .*VERBENA_UCC_LIBRARY)")
+        self.assertRegex(report, r"across rails +node.* passed")
