@@ -53,12 +53,9 @@ class Check:
                                {path: set() for path in PROOFS})
         self.sound: list[list[Port]] = []  # For each rail, the ports that have passed.
         # With no shm, ranks of one host use their adapters too. A rank with no rail can start only with UCX.
-        self.all_have_rails = all(node.rails for node in nodes)
-        self.variables = {"VERBENA_NETMOD": "verbs" if self.all_have_rails else "verbs,ucx", "VERBENA_UCC": "off",
+        all_have_rails = all(node.rails for node in nodes)
+        self.variables = {"VERBENA_NETMOD": "verbs" if all_have_rails else "verbs,ucx", "VERBENA_UCC": "off",
                           "VERBENA_COLL_BCAST": "multicast", "VERBENA_COLL_ALLREDUCE": "auto"}
-        if not self.all_have_rails:
-            self.results.notes.append("While a node has no rail, windows and multicast cannot use verbs. Mend it or "
-                                      "leave it out, and check again")
 
     def job(self, label: str, ports: list[Port], pairs: Pairs, collective: str, **variables: str) -> Outcome:
         print(f"{label}: {len(ports)} ports", end="", file=sys.stderr, flush=True)

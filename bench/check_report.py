@@ -49,6 +49,8 @@ def path_verdict(results: Results, path: str) -> str:
         return "not reached"
     if path == "UD" and "verbs_datagrams" not in results.counters[path]:
         return "not available: the library has no counter verbs_datagrams"
+    if path in ("atomics", "put and get", "multicast") and not all(node.rails for node in results.nodes):
+        return "not available: a node has no rail, so the jobs use UCX for this; mend it or leave it out"
     said = (found[1] for _, output in results.jobs for line in output
             if (found := re.search(f"go without {path}: (.*)", line)))
     return f"not available: {next(said, EXCUSES[path])}"

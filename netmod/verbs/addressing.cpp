@@ -63,7 +63,7 @@ std::vector<const Port*> in_turn(std::span<const Port* const> pool, const std::s
   // near these ports are `sockets` apart, and without the quotient they could all take the same port.
   const std::size_t sockets = all / ports.size();
   const std::size_t turn = local_rank + local_rank / std::lcm(sockets, ports.size());
-  std::ranges::rotate(ports, ports.begin() + static_cast<std::ptrdiff_t>(turn % ports.size()));
+  std::rotate(ports.begin(), ports.begin() + static_cast<std::ptrdiff_t>(turn % ports.size()), ports.end());
   return ports;
 }
 
@@ -152,7 +152,7 @@ Rails deal_rails(std::span<const Port* const> pool, std::size_t local_rank) {
   std::vector<const Port*> ports = in_turn(pool, network, local_rank);
   const Port* first = ports.front();
   // Half way round, a second rail is no other rank's first while there are ports to spare.
-  std::ranges::rotate(ports, ports.begin() + std::ssize(ports) / 2);
+  std::rotate(ports.begin(), ports.begin() + std::ssize(ports) / 2, ports.end());
   // A third network would add nothing: the first carries half of each long message in any case, and second
   // rails on different networks could not talk.
   const auto next = std::ranges::find_if(pool, [&](const Port* port) { return port->network != network; });
