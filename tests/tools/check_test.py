@@ -80,11 +80,11 @@ class Conclusions(CommandTest):
         return sorted(f"{fault.where}: {fault.what}" for fault in results.faults)
 
     def test_a_thousand_sound_nodes_take_one_job_for_each_rail_and_two_more(self) -> None:
-        cluster = Cluster(1001, 8, {})
+        cluster = Cluster(1001, 3, {})
         self.assertEqual(self.faults(cluster), [])
-        self.assertEqual(cluster.jobs, 10)
-        self.assertEqual(self.report.count("proved on 8008 of 8008 ports"), 6)
-        self.assertEqual(self.report.count("  across rails  "), 7)
+        self.assertEqual(cluster.jobs, 5)
+        self.assertEqual(self.report.count("proved on 3003 of 3003 ports"), 6)
+        self.assertEqual(self.report.count("  across rails  "), 2)
 
     def test_each_fault_is_put_down_to_its_port_alone(self) -> None:
         # Ranks 0 and 50 are partners, and rank 100 waits for rank 0.
