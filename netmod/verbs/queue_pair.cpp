@@ -32,6 +32,11 @@ constexpr std::uint8_t rnr_pause = 12;  // 0.64 ms.
 constexpr std::chrono::milliseconds first_use_limit{100};
 constexpr std::chrono::seconds probe_interval{1};
 
+// Soft-RoCE may report a request that has run out of retries as flushed.
+bool is_timeout(ibv_wc_status status) {
+  return status == IBV_WC_RETRY_EXC_ERR || status == IBV_WC_WR_FLUSH_ERR;
+}
+
 const char* advice(ibv_wc_status status) {
   switch (status) {
     case IBV_WC_RETRY_EXC_ERR:
@@ -182,7 +187,7 @@ void Connection::fail_after_error(std::size_t size) {
   endpoint_->fail(fmt::format("the connection to rank {} over {} is broken: {} (vendor code {:#x}); {}{}",
                               peer, context_.device.name, ibv_wc_status_str(first_error_.status),
                               first_error_.vendor_err, advice(first_error_.status),
-                              first_error_.status == IBV_WC_RETRY_EXC_ERR ? mtu_advice(size) : ""));
+                              is_timeout(first_error_.status) ? mtu_advice(size) : ""));
 }
 
 Status Connection::status_after_error(const ibv_wc& completion, const Slot& request) {

@@ -157,6 +157,14 @@ bool UdTransport::drained() const {
   return std::ranges::all_of(in_flight_, [](const Datagram& each) { return each.to->departed_; });
 }
 
+// The timeout is long, since a peer may be stopped or flooded. A wrong MTU should be named much sooner.
+void UdTransport::warn_of_mtu(const Datagram& silent) {
+  const std::string advice = mtu_advice(silent.size);
+  if (advice.empty() || std::exchange(warned_, true)) return;
+  warn("a message of {} bytes to rank {} over {} has had no answer for {} s{}", silent.size - sizeof(Header),
+       silent.to->peer, context_.device.name, departure.count(), advice);
+}
+
 void UdTransport::run_timers(Clock::time_point now) {
   const auto is_silent = [&](const Datagram& each) {
     return each.timer.deadline() <= now && each.timer.silence() >= Connector::timeout() &&
@@ -172,6 +180,7 @@ void UdTransport::run_timers(Clock::time_point now) {
   for (const Datagram& oldest : in_flight_) {
     if (oldest.timer.deadline() <= now) {
       if (context_.connector_.closing && oldest.timer.silence() >= departure) oldest.to->departed_ = true;
+      if (!context_.connector_.closing && oldest.timer.silence() >= departure) warn_of_mtu(oldest);
       // A full receive queue drops even a solicited datagram, and then nothing else would wake the peer.
       if (oldest.timer.silence() > RetryTimer::shortest) context_.connector_.nudge(context_, *oldest.to);
       RetryTimer timer = oldest.timer;

@@ -56,6 +56,7 @@ class UdTransport {
   void handle(Bytes bytes);
   void acknowledge(VerbsEndpoint& by, std::uint32_t ack);
   void retire(VerbsEndpoint& endpoint, std::uint32_t count);
+  void warn_of_mtu(const Datagram& silent);
 
   VerbsContext& context_;
   const Sizes sizes_;
@@ -66,6 +67,7 @@ class UdTransport {
   std::vector<Datagram> in_flight_;   // In the order of their first sending.
   std::vector<VerbsEndpoint*> owed_;  // Includes all that have `owes_ack_`.
   std::uint64_t sent_ = 0;
+  bool warned_ = false;
   std::minstd_rand random_;
 };
 

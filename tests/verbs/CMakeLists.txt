@@ -53,3 +53,11 @@ verbena_test(verbs.bound2.rdmacm PROGRAM verbs_bound_test RANKS 5 LAB ENV ${boun
 verbena_test(verbs.bound2.threads PROGRAM verbs_bound_test RANKS 5 LAB
              ENV ${bounded} TEST_THREADS=1 TEST_ALL_DEVICES=1 VERBENA_VERBS_STRIPE_SIZE=16K)
 verbena_test(verbs.computing PROGRAM verbs_bound_test RANKS 5 LAB FILTER Computing.* ENV ${bounded})
+
+verbena_command_test(verbs.ports ports_test.Choice LABELS lab)
+if(EXISTS "${UCC_ROOT}/lib/libucc.so.1")
+  set(ucc VERBENA_UCC_LIBRARY=${UCC_ROOT}/lib/libucc.so.1)
+endif()
+verbena_command_test(verbs.check ports_test.Check ENV ${ucc} LABELS lab)
+# Serial, because they add devices to the lab.
+set_tests_properties(verbs.ports verbs.check PROPERTIES RUN_SERIAL ON)
