@@ -421,19 +421,12 @@ void Connection::post_control(Control type, std::uint32_t credits, unsigned flag
   last_use.set(used);
 }
 
-// It takes no credit and needs no help from the peer, and its completion proves that all before it has
-// arrived.
-void Connection::post_empty_write() {
+// It takes no credit and no buffer, and needs no help from the peer. Its completion proves that all before it
+// has arrived. An empty write would not flush, and Soft-RoCE fails a read that is repeated after one.
+void Connection::post_probe() {
   slot(posted_).dispensable = true;
   set_remote(remote_qp_.scratch);
-  context_.wr_.num_sge = 0;
-  post(IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED);
-}
-
-void Connection::post_last_flush() {
-  slot(posted_).dispensable = true;
-  set_remote(remote_qp_.scratch);
-  expect_reply(nullptr, sizeof(std::uint64_t));
+  set_sge(context_.sink(), sizeof(std::uint64_t));
   if (post(IBV_WR_RDMA_READ, IBV_SEND_SIGNALED) && std::exchange(unflushed_, false)) flushed_by_ = posted_;
 }
 
@@ -442,7 +435,7 @@ bool Connection::drained() {
   std::uint64_t needed = posted_;
   while (needed != completed_ && slot(needed - 1).dispensable) --needed;
   if (needed == completed_) return true;
-  if (needed > signaled_end_ && has_room_for_control()) post_empty_write();
+  if (needed > signaled_end_ && has_room_for_control()) post_probe();
   return false;
 }
 

@@ -124,8 +124,7 @@ class Connection {
   void count_read(Completion& completion);
   Post post_read(ibv_wr_opcode opcode, Completion& completion);
   void post_control(Control type, std::uint32_t credits, unsigned flags = 0);
-  void post_empty_write();
-  void post_last_flush();
+  void post_probe();
   void retire_oldest(Status status);
   void fail_unfinished();
   [[gnu::cold, gnu::noinline]] void post_refused(int error);
@@ -156,8 +155,8 @@ class Connection {
   //   unsignaled_buffers_ <= buffers_ <= most_buffers_
   std::uint32_t unsignaled_buffers_ = 0, buffers_ = 0;
   unsigned next_flags_ = 0;  // IBV_SEND_SIGNALED or IBV_SEND_FENCE, to be set on the next request.
-  std::uint32_t inline_size_ = 0;
-  std::uint32_t short_end_ = 0;   // A payload shorter than this goes inline, and is copied without a call.
+  std::size_t inline_size_ = 0;
+  std::size_t short_end_ = 0;     // A payload shorter than this goes inline, and is copied without a call.
   std::uint32_t index_bits_ = 0;  // The peer's index, as it stands in an Immediate.
   const std::uint32_t mask_ = 0, signal_interval_ = 0, most_buffers_ = 0;
 

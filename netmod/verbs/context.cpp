@@ -63,7 +63,7 @@ VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job
                      first_indices(sizes) * QueueSizes::receives_per_connection),
       all_spare_credits_(spare_credits_),
       provided_indices_(first_indices(sizes)),
-      arena_(device.pd.get(), (sizes.receives + sizes.sends) * QueueSizes::buffer_bytes,
+      arena_(device.pd.get(), (sizes.receives + sizes.sends) * QueueSizes::buffer_bytes + cache_line,
              IBV_ACCESS_LOCAL_WRITE),
       events_(own(ibv_create_comp_channel(device.context.get()), "ibv_create_comp_channel")),
       cq_(own(ibv_create_cq(device.context.get(), static_cast<int>(cq_entries(device, sizes)), nullptr,

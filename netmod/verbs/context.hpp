@@ -85,6 +85,10 @@ class VerbsContext final : public Context {
   void open_ready_connections();
   void poll_at(Clock::time_point time) { alarm_.set(time); }
   void take_events();
+  // Where reads whose data nobody wants put it. It follows the buffers.
+  std::byte* sink() const {
+    return arena_.data() + (sizes_.receives + sizes_.sends) * QueueSizes::buffer_bytes;
+  }
   Connection& placeholder() { return *placeholder_; }
 
   Connector& connector_;

@@ -255,11 +255,9 @@ bool Connection::close_in_order(Clock::time_point now) {
     return false;
   } else if (phase_ == Phase::close_sent) {
     // A peer that dies now would otherwise keep this queue pair for ever.
-    if (completed_ == posted_ && now - probed_at_ >= probe_interval) probed_at_ = now, post_empty_write();
-  } else if (unflushed_) {
-    if (has_buffer()) post_last_flush();
-  } else if (signaled_end_ < posted_) {
-    post_empty_write();
+    if (completed_ == posted_ && now - probed_at_ >= probe_interval) probed_at_ = now, post_probe();
+  } else if (unflushed_ || signaled_end_ < posted_) {
+    post_probe();
   } else if (completed_ == posted_) {
     phase_ = Phase::close_sent;
     ++endpoint_->closes_sent_;

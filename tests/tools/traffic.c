@@ -1,6 +1,7 @@
 // A job whose packets can be counted. Every rank but the last sends the last four 1 MiB messages, then does
 // 100 Fetch_and_op and 100 Compare_and_swap on its window. Each rank prints its number, its host and its
-// netmod to the last rank. With the argument "abort" or "exit", rank 1 ends early instead.
+// netmod to the last rank. With the argument "abort" or "exit", rank 1 ends early instead. With
+// "long", the messages are sent ten times.
 #include <mpi-ext.h>
 #include <mpi.h>
 #include <stdint.h>
@@ -73,11 +74,12 @@ int main(int argc, char** argv) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &last);
   check(--last < max_ranks, "number of ranks");
-  if (argc > 1 && rank == 1) {
+  const int rounds = argc > 1 && strcmp(argv[1], "long") == 0 ? 10 : 1;
+  if (argc > 1 && rounds == 1 && rank == 1) {
     if (strcmp(argv[1], "abort") == 0) MPI_Abort(MPI_COMM_WORLD, 42);
     return 0;
   }
-  send_messages();
+  for (int round = 0; round < rounds; ++round) send_messages();
   do_atomics();
 
   char host[MPI_MAX_PROCESSOR_NAME];

@@ -42,7 +42,8 @@ class Lab(CommandTest):
 class Choice(Lab):
     def rails(self, ranks: int, **variables: str) -> list[str]:
         """Runs a job that checks its data, and gives each rank's rails. The last rank must have used both."""
-        said = self.complaint(MPIEXEC, "-n", ranks, TRAFFIC, status=0, env=environment(
+        # The first rail carries everything until the second has connected.
+        said = self.complaint(MPIEXEC, "-n", ranks, TRAFFIC, "long", status=0, env=environment(
             VERBENA_NETMOD="verbs", VERBENA_PRINT_NETMODS="on", VERBENA_PRINT_COUNTERS="on", **variables))
         self.assertIn(f"rank {ranks - 1}: verbs_striped_bytes", said)
         return [" ".join(each[1:]) for each in sorted(re.findall(r"rank (\d): .* verbs \((\w+):1 and (\w+):1", said))]
@@ -82,6 +83,20 @@ class Choice(Lab):
             said = self.complaint(MPIEXEC, "-n", 2, *HOSTS, TRAFFIC, status=0, env=environment(
                 VERBENA_NETMOD="verbs", VERBENA_VERBS_MTU="1500", VERBENA_VERBS_CONNECT=method, VERBENA_LOG="connect"))
             self.assertEqual(set(re.findall(r"MTU (\d+)", said)), {"1024"})
+
+    def test_a_narrow_switch_port_is_named_as_the_likely_cause(self) -> None:
+        self.add_devices(h0_a="10.77.0.10/24", h1_a="10.77.0.11/24")
+        self.batch("ip", "link set to_h1_a mtu 1500")
+        said = self.complaint(MPIEXEC, "-n", 2, *HOSTS, TRAFFIC, status=1,
+                              env=environment(VERBENA_NETMOD="verbs", VERBENA_VERBS_ACK_TIMEOUT="15"))
+        self.assertRegex(said, "is broken: .* a switch port's MTU is smaller .* VERBENA_VERBS_MTU=1024")
+
+    def test_a_second_adapter_does_not_stop_a_job_with_little_locked_memory(self) -> None:
+        said = self.complaint("prlimit", "--memlock=262144", "setpriv", "--bounding-set=-ipc_lock", MPIEXEC, "-n", 2,
+                              TRAFFIC, status=0, env=environment(VERBENA_NETMOD="verbs", VERBENA_LOG="device"))
+        self.assertIn("is not used as a second rail; raise the memlock limit of 256 KiB", said)
+        # A device has one interrupt vector for each processor of the lab.
+        self.assertEqual(set(re.findall(r"channel 1: interrupt vector (\d)", said)), {"0", "1"})
 
 
 class Check(Lab):
