@@ -142,9 +142,27 @@ std::vector<const Port*> best_ports(std::span<const Port> ports) {
     if (port.problem.empty() && preference(port) == preference(*best)) pool.push_back(&port);
   }
   // Hosts agree on this order even if they number their adapters differently.
-  std::ranges::sort(pool, {},
-                    [](const Port* port) { return std::tie(port->network, port->device, port->number); });
-  return pool;
+  const auto first_address = [&](const Port* port) {
+    std::array<std::uint8_t, sizeof(ibv_gid)> least{};
+    if (!port->ethernet() || !port->has_address()) return least;
+    least.fill(UINT8_MAX);
+    for (const Port* other : pool) {
+      if (other->network == port->network) least = std::min(least, std::to_array(other->gid.gid.raw));
+    }
+    return least;
+  };
+  std::vector<const Port*> sorted = pool;
+  std::ranges::sort(sorted, {}, [&](const Port* port) {
+    return std::tuple(first_address(port), port->network, port->device, port->number);
+  });
+  return sorted;
+}
+
+bool may_be_separate_fabrics(std::span<const Port* const> pool) {
+  const Subnet default_prefix = *Subnet::parse("fe80::/64");
+  return std::ranges::any_of(pool, [&](const Port* port) {
+    return !port->ethernet() && default_prefix.contains(port->gid.gid) && port->attributes.sm_lid == 1;
+  });
 }
 
 Rails deal_rails(std::span<const Port* const> pool, std::size_t local_rank) {

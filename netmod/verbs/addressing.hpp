@@ -53,6 +53,8 @@ struct Rails {
 // Deals the ports of `pool`, which is not empty, out to the ranks of a host. Every first rail is on the
 // network of the pool's first port. If there are more networks, every second rail is on the next one.
 Rails deal_rails(std::span<const Port* const> pool, std::size_t local_rank);
+// Whether ports that count as one network have only the prefix and the LID that any new subnet manager takes.
+bool may_be_separate_fabrics(std::span<const Port* const> pool);
 // Whether a mask as sysfs writes it ("ff00,0000ff00") names one of `cpus`. This does not use hwloc, because a
 // copy loaded at start-up would displace the one that a program brings (tests/project/linkage_test.py).
 bool shares_cpu(std::string_view mask, const cpu_set_t& cpus);

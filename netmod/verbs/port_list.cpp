@@ -166,7 +166,8 @@ Rails PortList::rails(std::size_t local_rank, std::string& why_not) const {
   if (all.empty()) return {};
   // Two names are every rank's first and second rail.
   if (split(wanted_device.get()).size() == 2) return {all[0], all[1]};
-  return deal_rails(all, local_rank);
+  const bool must_agree = !named() && subnets_.empty() && may_be_separate_fabrics(all);
+  return deal_rails(all, must_agree ? 0 : local_rank);
 }
 
 Owned<ibv_context> PortList::take(const Port& port) {

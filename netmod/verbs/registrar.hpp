@@ -14,6 +14,7 @@ class VerbsRegistrar final : public memory::Registrar {
 
   Result try_register(memory::Pages range, Access access, bool writable) override;
   std::size_t limit() const override { return memlock_limit(); }
+  bool affects_fork() const override { return ibv_is_fork_initialized() == IBV_FORK_ENABLED; }
   void report_over_limit(std::size_t size) override;
 
  private:

@@ -30,6 +30,7 @@ int (*next_madvise)(void*, std::size_t, int);
 long (*next_syscall)(long, ...);
 void* (*next_mmap)(void*, std::size_t, int, int, int, off_t);
 int (*next_munmap)(void*, std::size_t);
+void* (*next_realloc)(void*, std::size_t);
 
 void report(Pages gone) {
   if (MemoryWatch* watch = MemoryWatch::running()) watch->report(gone);
@@ -62,6 +63,17 @@ void* hooked_mmap(void* address, std::size_t length, int protection, int flags, 
 
 int hooked_munmap(void* address, std::size_t length) {
   return replacing(Pages::around(address, length), [&] { return next_munmap(address, length); });
+}
+
+// The C library moves a large block by an mremap that no hook sees. The block then keeps its offset in a
+// page.
+void* hooked_realloc(void* block, std::size_t size) {
+  const auto old = reinterpret_cast<std::uintptr_t>(block);
+  void* const result = next_realloc(block, size);
+  const auto now = reinterpret_cast<std::uintptr_t>(result);
+  if (old != 0 && now != 0 && now != old && (now - old) % 4096 == 0)
+    report_unless_watched(Pages::around(result, size));
+  return result;
 }
 
 // If `pages` spans several VMAs that the kernel could have merged but for the watch, returns the start of the
@@ -212,7 +224,8 @@ void install_mapping_hooks() {
   // With 64-bit offsets, mmap64 is another name for mmap.
   static const std::array all{redirection("mmap", next_mmap, hooked_mmap),
                               redirection("mmap64", next_mmap, hooked_mmap),
-                              redirection("munmap", next_munmap, hooked_munmap)};
+                              redirection("munmap", next_munmap, hooked_munmap),
+                              redirection("realloc", next_realloc, hooked_realloc)};
   static constinit std::atomic<std::uint64_t> loads_covered{0};
   redirect_imports(all, loads_covered);
 }

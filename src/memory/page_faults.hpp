@@ -1,6 +1,6 @@
 // Tells without userfaultfd that pinned pages are still in place. The kernel never takes a pinned page away
 // by itself. If the program does, the page is either absent, or a page fault has brought another. Only mremap
-// moves pages in without a fault, and that call has a hook.
+// moves pages in without a fault, and that call has a hook, as has realloc.
 #pragma once
 
 #include <cstdint>

@@ -109,7 +109,12 @@ bool RegistrationCache::would_not_keep(const void* address, std::size_t length) 
 // Registers the bytes, and makes an entry for them if it can.
 RegistrationCache::Shared RegistrationCache::add(MemoryWatch& watch, Pages bytes, Access access,
                                                  std::uint64_t layout) {
-  std::shared_ptr<LongLived> memory = LongLived::find(bytes, layout);
+  std::shared_ptr<LongLived> memory = registrar_.affects_fork() ? nullptr : LongLived::find(bytes, layout);
+  const Access asked = access;
+  const auto uncached = [&] {
+    const auto made = make(bytes, asked);
+    return made ? Shared(new Registration{*made, made}) : nullptr;
+  };
   Pages pages = Pages::around(bytes.address(), bytes.size());
   // A block of MPI_Alloc_mem is registered whole, for both directions, unless it would crowd out all else.
   // With userfaultfd that is not safe: its event for madvise comes before the pages drop, so another thread's
@@ -128,8 +133,7 @@ RegistrationCache::Shared RegistrationCache::add(MemoryWatch& watch, Pages bytes
            : !followed ? "the system refuses userfaultfd, and they are neither from MPI_Alloc_mem nor of a "
                          "persistent request"
                        : "they cannot be watched, as only writable, private, anonymous memory can");
-    const auto made = make(bytes, access);
-    return made ? Shared(new Registration{*made, made}) : nullptr;
+    return uncached();
   }
   if (memory) memory->cached = true;
   std::unique_lock guard(watch.mutex);
@@ -138,7 +142,7 @@ RegistrationCache::Shared RegistrationCache::add(MemoryWatch& watch, Pages bytes
   // Pinned for writing even as a source: a page still shared copy-on-write would be replaced, with no event,
   // by the application's next store.
   const auto made = make(pages, access, true);
-  if (!made) return nullptr;
+  if (!made) return pages.size() > Pages::around(bytes.address(), bytes.size()).size() ? uncached() : nullptr;
   Shared region(new Registration{*made, made, pages, layout, std::move(areas), memory,
                                  watch.has_events() ? 0 : page_faults()});
   // The range may span gaps between a datatype's blocks, which another thread is free to unmap meanwhile.

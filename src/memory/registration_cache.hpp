@@ -22,6 +22,9 @@ class Registrar {
   virtual Result try_register(Pages range, Access access, bool writable) = 0;
   // The most bytes that can be registered at all.
   virtual std::size_t limit() const = 0;
+  // Whether a child of fork lacks the registered pages. Nothing may then stay registered once it can be
+  // freed.
+  virtual bool affects_fork() const { return false; }
   // Called when a range cannot be registered for lack of locked memory, even after evicting all idle entries.
   virtual void report_over_limit(std::size_t size) = 0;
 

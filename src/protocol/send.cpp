@@ -131,7 +131,8 @@ void Transfer::register_later_chunks() {
   auto& [data, list, keys] = *registrations_;
   const std::size_t chunk = data.segments[0].length;
   for (std::size_t i = 1, at = chunk; i < keys.size(); ++i, at += chunk) {
-    ChunkKey settled{UINT64_MAX, UINT64_MAX};
+    ChunkKey settled{1,
+                     1};  // A refusal. With only one of its words written, it is neither ready nor refused.
     // The RTS has left, so the receiver must learn of any failure.
     try {
       if (auto region = vc_->netmod().register_memory(data_.base + at, std::min(chunk, size_ - at),

@@ -166,7 +166,7 @@ void Netmods::publish_fallback() {
         "{} ({}), which "
         "may be far slower; mend that host or leave it out, and find any others with verbena-bench --check",
         directory_.look_up(shortfall_key, kinds_.back().rank), fallback_row.title, fallback->device_text());
-  } else if (allows_fabric_ && !netmod::verbs::inactive_ports().empty()) {
+  } else if (allows_fabric_ && !card_.fabric.empty() && !netmod::verbs::inactive_ports().empty()) {
     warn(
         "{}. No other rank has one either, so the job goes through {} ({}), which may be far slower; if that "
         "is "

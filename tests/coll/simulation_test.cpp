@@ -113,6 +113,7 @@ struct SimulatedRank : Task::Observer {
   Reduction job() const { return {&sum, in().all.base, out().all.base, input.size}; }
 
   runtime::Channel channel;
+  const Guard guard = channel.guard();
   Call call;
   Team team;
   Buffer input;

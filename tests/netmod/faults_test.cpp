@@ -63,6 +63,7 @@ struct Rank final : Task::Observer {
   const int rank;
   const std::unique_ptr<netmod::Netmod> netmod;
   runtime::Channel channel;
+  const Guard guard = channel.guard();
   int running = 0, errors = 0;
 };
 

@@ -359,7 +359,8 @@ TEST(Strangers, ACallerThatIsDroppedDialsAgain) {
   vb::runtime::Identity played{.job = 1, .place = listener.place, .secret = listener.secret};
   vb::runtime::own_identity();
   vb::runtime::Channel& channel = vb::runtime::channel(1);
-  vb::runtime::VirtualConnection& vc = channel.vc(vb::runtime::admit(played));
+  const vb::runtime::Peer peer = vb::runtime::admit(played);
+  vb::runtime::VirtualConnection& vc = (channel.guard(), channel.vc(peer));
   vb::Descriptor call;
   std::uint64_t greeting = 0;
   for (int calls = 0; calls < 4; ++calls) {

@@ -60,6 +60,7 @@ class Host(ScaleTest):
         """Gives the look-ups that rank 0 makes, and the ranks that PMIx lists for it."""
         variables = environment(VERBENA_PMIX_LIBRARY=str(BUILD / "tests/tools/libplayed_pmix.so"), PMIX_RANK="0",
                                 PMIX_NAMESPACE="played", PLAYED_LAYOUT=layout, PLAYED_NODES=str(nodes),
+                                PMIX_DSTORE_21_BASE_PATH=str(BUILD),
                                 VERBENA_NETMOD="shm,ucx", VERBENA_PRINT_NETMODS="on")
         report = self.run_command("prlimit", "--cpu=3", FOOTPRINT, "alone", env=variables).stderr
         self.assertIn("within its node of 128 ranks", report)

@@ -117,6 +117,25 @@ TEST(Addressing, KeepsEachRailOnOneNetwork) {
   EXPECT_EQ(dealt(ports, 0) + dealt(ports, 1), "bede");
 }
 
+TEST(Addressing, OrdersNetworksByAddress) {
+  std::vector ports{roce("a", "::ffff:10.0.10.1"), roce("b", "::ffff:10.0.9.1")};
+  ports[0].network = "10.0.10.0/24";
+  ports[1].network = "10.0.9.0/24";
+  EXPECT_EQ(dealt(ports, 0), "ba");
+}
+
+TEST(Addressing, DoubtsFabricsThatHaveOnlyDefaults) {
+  const auto doubts = [](const char* address, int manager) {
+    Port made = port("a", 1, infiniband, true);
+    made.gid.gid = gid(address);
+    made.attributes.sm_lid = manager;
+    return may_be_separate_fabrics(std::array<const Port*, 1>{&made});
+  };
+  EXPECT_TRUE(doubts("fe80::5", 1));
+  EXPECT_FALSE(doubts("fe80::5", 7));
+  EXPECT_FALSE(doubts("fe80:0:0:1::5", 1));
+}
+
 TEST(Addressing, ReadsSubnets) {
   EXPECT_EQ(Subnet::parse(" 10.1.255.3 / 17")->text(), "10.1.128.0/17");
   EXPECT_EQ(Subnet::parse("FD00:2::1/64")->text(), "fd00:2::/64");

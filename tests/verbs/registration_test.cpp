@@ -211,6 +211,17 @@ TEST(LongLived, APersistentRequestMovesThePagesThatAreThereNow) {
   }
 }
 
+TEST(LongLived, ABlockOfAllocMemWithAGuardPageCanReceive) {
+  constexpr int part = 1 << 20, page = 4096;
+  char* block = nullptr;
+  OK(MPI_Alloc_mem(3 * part, MPI_INFO_NULL, &block));
+  char* guard = block + 2 * part - reinterpret_cast<std::uintptr_t>(block) % page;
+  ASSERT_EQ(mprotect(guard, page, PROT_NONE), 0);
+  EXPECT_EQ(send(block, part, 1), part);
+  mprotect(guard, page, PROT_READ | PROT_WRITE);
+  OK(MPI_Free_mem(block));
+}
+
 TEST(Uncached, AMessageWithinTheEagerLimitIsCopied) {
   const With limit("eager_limit", "64K");
   const Mapping memory(size + 1);

@@ -73,9 +73,11 @@ class Pmix final : public Launcher {
  public:
   Pmix() {
     const auto initialize = PMIX(Init);
-    // A container may hide the store that the node shares. PMIx would print errors before it took its own.
+    // A container may hide the store that the node shares, and PMIx would print errors before it took its
+    // own. PMIx 5's shared store is sized by the first fence, and has not been tried with the later ones of a
+    // large job.
     if (const char* store = std::getenv("PMIX_DSTORE_21_BASE_PATH");
-        store != nullptr && access(store, R_OK) != 0)
+        store == nullptr || access(store, R_OK) != 0)
       setenv("PMIX_MCA_gds", "hash", 0);
     const std::set<int> older_sockets = tcp_sockets();
     // Its thread inherits this mask, so the application's signals go to its own threads.
