@@ -360,7 +360,11 @@ TEST(Strangers, ACallerThatIsDroppedDialsAgain) {
   vb::runtime::own_identity();
   vb::runtime::Channel& channel = vb::runtime::channel(1);
   const vb::runtime::Peer peer = vb::runtime::admit(played);
-  vb::runtime::VirtualConnection& vc = (channel.guard(), channel.vc(peer));
+  vb::runtime::VirtualConnection& vc = [&]() -> auto& {
+    const vb::Guard guard = channel.guard();
+    return channel.vc(peer);
+  }
+  ();
   vb::Descriptor call;
   std::uint64_t greeting = 0;
   for (int calls = 0; calls < 4; ++calls) {
@@ -368,7 +372,10 @@ TEST(Strangers, ACallerThatIsDroppedDialsAgain) {
     EXPECT_EQ(vc.endpoint.reserve(0), nullptr);
   }
   ASSERT_EQ(send(call.get(), "!", 1, 0), 1);
-  vb::runtime::wait_until(channel, [&] { return channel.drained(); });
+  vb::runtime::wait_until(channel, [&] {
+    const vb::Guard guard = channel.guard();
+    return channel.drained();
+  });
   std::array<char, 256> goodbye{};
   EXPECT_GT(recv(call.get(), goodbye.data(), goodbye.size(), 0), 0);
 }
