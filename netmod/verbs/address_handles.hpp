@@ -16,6 +16,8 @@
 namespace vb::netmod::verbs {
 
 struct RemotePort {
+  RemotePort(const Location& location, std::uint32_t ip) : location(location), ip(ip) {}
+
   Location location;
   std::uint32_t ip;  // With librdmacm.
   std::atomic<ibv_ah*> handle{nullptr};

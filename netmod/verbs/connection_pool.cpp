@@ -1,5 +1,7 @@
 #include "netmod/verbs/connection_pool.hpp"
 
+#include <utility>
+
 #include "base/assert.hpp"
 #include "base/log.hpp"
 

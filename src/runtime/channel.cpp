@@ -53,8 +53,9 @@ VirtualConnection& Channel::open_vc(Peer peer) {
   netmod::Context& context = found != remote_.end() ? *found->context : *local_;
   const auto known = std::ranges::find_if(shared_, [&](const auto& each) { return &each.netmod == &netmod; });
   VirtualConnection::Shared& shared =
-      known != shared_.end() ? *known
-                             : shared_.emplace_back(Traffic::of(*this, netmod.name()), *this, netmod);
+      known != shared_.end()
+          ? *known
+          : shared_.emplace_back(VirtualConnection::Shared{Traffic::of(*this, netmod.name()), *this, netmod});
   VirtualConnection& vc = opened_.emplace_back(shared, context.endpoint(peer));
   vcs_.set(peer, &vc);
   const netmod::Capabilities& can = vc.endpoint.capabilities;

@@ -222,6 +222,25 @@ TEST(LongLived, ABlockOfAllocMemWithAGuardPageCanReceive) {
   OK(MPI_Free_mem(block));
 }
 
+// The C library maps blocks this large. It moves the last into the place of the first, with no page fault.
+TEST(LongLived, ReallocMayMovePagesOntoAFreedPersistentBuffer) {
+  constexpr std::size_t whole = 40 << 20;
+  std::array<char*, 3> blocks{};
+  for (std::size_t i = 0; i < blocks.size(); ++i)
+    blocks[i] = static_cast<char*>(std::malloc(i == 2 ? whole - (1 << 20) : whole));
+  const auto place = reinterpret_cast<std::uintptr_t>(blocks[0]);
+  MPI_Request request = persistent(blocks[0], size);
+  send(blocks[2], size, 1);
+  for (int seed = 2; seed < 5; ++seed) run(request, blocks[0], seed);
+  std::free(blocks[0]);
+  blocks[2] = static_cast<char*>(std::realloc(blocks[2], whole));  // The second block is in its way.
+  EXPECT_EQ(reinterpret_cast<std::uintptr_t>(blocks[2]), place);
+  send(blocks[2], size, 5);
+  OK(MPI_Request_free(&request));
+  std::free(blocks[1]);
+  std::free(blocks[2]);
+}
+
 TEST(Uncached, AMessageWithinTheEagerLimitIsCopied) {
   const With limit("eager_limit", "64K");
   const Mapping memory(size + 1);
