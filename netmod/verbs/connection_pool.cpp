@@ -28,18 +28,19 @@ void ConnectionPool::call(Claim& claim) {
   if (!knows(claim)) move(claim, Claim::Place::calls);
 }
 
-bool ConnectionPool::answer(Claim& claim) {
+void ConnectionPool::answer(Claim& claim) {
   VB_ASSERT(claim.place_ != Claim::Place::holders);
-  if (claim.place_ != Claim::Place::answers && answer_count_ < bound_) move(claim, Claim::Place::answers);
-  return claim.place_ == Claim::Place::answers;
+  if (claim.place_ != Claim::Place::answers) move(claim, Claim::Place::answers);
 }
 
 bool ConnectionPool::offer(Claim& claim, Clock::time_point now) {
   advance_epoch(now);
   if (answer_count_ != 0) return false;
   const Claim* victim = free() == 0 ? least_recently_used() : nullptr;
-  return (free() != 0 || (call_count_ == 0 && victim != nullptr && victim->last_use() < stale_below_)) &&
-         answer(claim);
+  if (free() == 0 && (call_count_ != 0 || victim == nullptr || victim->last_use() >= stale_below_))
+    return false;
+  answer(claim);
+  return true;
 }
 
 void ConnectionPool::remove(Claim& claim) {

@@ -51,9 +51,10 @@ class ConnectionPool {
   bool knows(const Claim& claim) const { return claim.place_ != Claim::Place::none; }
 
   // These three only queue the claim, and `rebalance` must follow. The first is for a post that cannot go on
-  // without a connection, and the second for a peer that says the same. That one is refused if too many wait.
+  // without a connection, and the second for a peer that says the same. Every such peer gets a place, in the
+  // order of arrival. If some had to try again, ranks that poll a lock could keep its holder out for ever.
   void call(Claim& claim);
-  bool answer(Claim& claim);
+  void answer(Claim& claim);
   // For a connection that would only add speed. It is refused unless a queue pair is free, or has lain
   // unused.
   bool offer(Claim& claim, Clock::time_point now);

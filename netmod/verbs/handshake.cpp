@@ -91,8 +91,8 @@ void Connector::answer_request(VerbsContext& context, VerbsEndpoint& from, const
   const Handshake& request = delivery.handshake;
   Lease& lease = lease_for(context, from);
   if (!lease.connection || lease.closing()) lease.called |= request.insists != 0;
-  if (!lease.connection &&
-      (request.insists != 0 || lease.needed ? pool_.answer(lease) : pool_.offer(lease, Clock::now()))) {
+  if (!lease.connection) {
+    request.insists != 0 || lease.needed ? pool_.answer(lease) : void(pool_.offer(lease, Clock::now()));
     answering_ = &lease;
     rebalance();
     answering_ = nullptr;

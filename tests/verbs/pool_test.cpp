@@ -63,9 +63,22 @@ TEST_F(Pool, CallsLeaveHalfForAnswers) {
   for (int i = 0; i < 6; ++i) pool.call(claims[i]);
   pool.rebalance(now);
   EXPECT_EQ(pool.holders().size(), 2U);
-  for (int i = 6; i < 11; ++i) EXPECT_EQ(pool.answer(claims[i]), i < 10);
+  for (int i = 6; i < 11; ++i) pool.answer(claims[i]);
   pool.rebalance(now);
   EXPECT_TRUE(claims[6].granted && claims[7].granted && !claims[6].insists);
+}
+
+TEST_F(Pool, PeersThatKeepComingBackOvertakeNobody) {
+  fill();
+  for (int i = 4; i < 12; ++i) pool.answer(claims[i]);
+  for (int next = 4; next < 12; ++next) {
+    Fake& leaving = claims[next - 4];
+    pool.remove(leaving);
+    leaving.granted = false;
+    pool.answer(leaving);
+    pool.rebalance(now);
+    EXPECT_TRUE(claims[next].granted && !leaving.granted) << next;
+  }
 }
 
 TEST_F(Pool, AnOptionalConnectionEvictsOnlyOneThatHasLainUnused) {
@@ -152,7 +165,10 @@ TEST(Incast, AHundredThousandCallersOfOneRootGetThrough) {
     while (!queued.empty() && queued.front() <= now) queued.pop_front();
     if (queued.size() < UdCm::sizes.receives) {
       queued.push_back(root_free_at = std::max(root_free_at, now) + 5us);
-      if (!pool.knows(caller.claim) && pool.answer(caller.claim)) pool.rebalance(now);
+      if (!pool.knows(caller.claim)) {
+        pool.answer(caller.claim);
+        pool.rebalance(now);
+      }
       caller.timer.postpone(now, random);
     }
     events.emplace(caller.timer.deadline(), number);
@@ -162,7 +178,7 @@ TEST(Incast, AHundredThousandCallersOfOneRootGetThrough) {
   RecordProperty("longest_silence", std::to_string(seconds(longest_silence)));
   EXPECT_EQ(done, count);
   // Making the queue pairs alone takes 100 s.
-  EXPECT_LT(seconds(root_free_at - start), 160);
+  EXPECT_LT(seconds(root_free_at - start), 130);
   EXPECT_LT(seconds(longest_silence), 120) << "VERBENA_VERBS_CONNECT_TIMEOUT would end the job";
 }
 
