@@ -1,7 +1,7 @@
 // A job whose packets can be counted. Every rank but the last sends the last four 1 MiB messages, then does
 // 100 Fetch_and_op and 100 Compare_and_swap on its window. Each rank prints its number, its host and its
 // netmod to the last rank. With the argument "abort" or "exit", rank 1 ends early instead. With
-// "long", the messages are sent ten times.
+// "long", the messages are sent again until the last rank has read through its second rail.
 #include <mpi-ext.h>
 #include <mpi.h>
 #include <stdint.h>
@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { messages = 4, words = 1 << 17, atomics = 100, max_ranks = 64 };
+enum { messages = 4, words = 1 << 17, atomics = 100, max_ranks = 64, most_rounds = 300 };
 
 static int rank, last;
 
@@ -34,6 +34,28 @@ static void send_messages(void) {
       for (int i = 0; i < words; ++i) check(data[i] == word(source, tag, i), "message");
     }
   }
+}
+
+// The first rail carries everything until the second has connected, which may take any time.
+static void send_until_striped(void) {
+  int provided = 0;
+  int index = 0;
+  int count = 0;
+  MPI_T_pvar_session session;
+  MPI_T_pvar_handle counter;
+  MPI_T_init_thread(MPI_THREAD_SINGLE, &provided);
+  check(MPI_T_pvar_get_index("verbs_striped_bytes", MPI_T_PVAR_CLASS_AGGREGATE, &index) == MPI_SUCCESS,
+        "counter");
+  MPI_T_pvar_session_create(&session);
+  MPI_T_pvar_handle_alloc(session, index, NULL, &counter, &count);
+  unsigned long long striped = 0;
+  for (int round = 0; round < most_rounds && striped == 0; ++round) {
+    send_messages();
+    MPI_T_pvar_read(session, counter, &striped);
+    MPI_Bcast(&striped, 1, MPI_UNSIGNED_LONG_LONG, last, MPI_COMM_WORLD);
+  }
+  MPI_T_pvar_session_free(&session);
+  MPI_T_finalize();
 }
 
 // All origins add to cell `last`, and each swaps its own. Returns the sum of the values fetched.
@@ -74,12 +96,12 @@ int main(int argc, char** argv) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &last);
   check(--last < max_ranks, "number of ranks");
-  const int rounds = argc > 1 && strcmp(argv[1], "long") == 0 ? 10 : 1;
-  if (argc > 1 && rounds == 1 && rank == 1) {
+  const int is_long = argc > 1 && strcmp(argv[1], "long") == 0;
+  if (argc > 1 && !is_long && rank == 1) {
     if (strcmp(argv[1], "abort") == 0) MPI_Abort(MPI_COMM_WORLD, 42);
     return 0;
   }
-  for (int round = 0; round < rounds; ++round) send_messages();
+  is_long ? send_until_striped() : send_messages();
   do_atomics();
 
   char host[MPI_MAX_PROCESSOR_NAME];

@@ -42,7 +42,6 @@ class Lab(CommandTest):
 class Choice(Lab):
     def rails(self, ranks: int, **variables: str) -> list[str]:
         """Runs a job that checks its data, and gives each rank's rails. The last rank must have used both."""
-        # The first rail carries everything until the second has connected.
         said = self.complaint(MPIEXEC, "-n", ranks, TRAFFIC, "long", status=0, env=environment(
             VERBENA_NETMOD="verbs", VERBENA_PRINT_NETMODS="on", VERBENA_PRINT_COUNTERS="on", **variables))
         self.assertIn(f"rank {ranks - 1}: verbs_striped_bytes", said)
