@@ -48,6 +48,7 @@ static void send_until_striped(void) {
         "counter");
   MPI_T_pvar_session_create(&session);
   MPI_T_pvar_handle_alloc(session, index, NULL, &counter, &count);
+  MPI_T_pvar_start(session, counter);
   unsigned long long striped = 0;
   for (int round = 0; round < most_rounds && striped == 0; ++round) {
     send_messages();
