@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/host.hpp"
 #include "base/random.hpp"
 #include "base/setting.hpp"
 #include "base/text.hpp"
@@ -95,6 +96,7 @@ void Netmods::publish(NodeMap& nodes) {
   if (use_local) prepare_node_sockets(directory_, job_.neighbours);
   directory_.publish(card_);
   const bool nodes_whole = connect_node_sockets(directory_, job_.neighbours, nodes);
+  if (fabric) share_warnings(card_of(job_.neighbours.front()).job_nonce);
   why_fallback_ = reason_for_fallback();
   // If no reason has been found so far, either all ranks have a fabric or none has.
   if (why_fallback_.empty() && !nodes_whole && !fabric)

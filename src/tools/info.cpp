@@ -6,6 +6,7 @@
 
 #include "base/counter.hpp"
 #include "base/error.hpp"
+#include "base/host.hpp"
 #include "base/setting.hpp"
 #include "mpit/catalog.hpp"
 #include "netmod/verbs/report.hpp"
@@ -44,7 +45,7 @@ void print_ports() {
   int rank = 0;
   for (const char* variable : {"SLURM_PROCID", "PMI_ID", "PMIX_RANK", "PMI_RANK"})
     rank = runtime::launcher_number(variable).value_or(rank);
-  const std::string task = fmt::format("{}\t{}", rank, runtime::host_name());
+  const std::string task = fmt::format("{}\t{}", rank, host_name());
   utsname system{};
   uname(&system);
   fmt::print("verbena-host\t{}\t{}\t{}\n", task, system.release, VERBENA_VERSION);

@@ -1,12 +1,11 @@
 #include "runtime/bootstrap/directory.hpp"
 
-#include <sys/utsname.h>
-
 #include <charconv>
 #include <cmath>
 #include <fstream>
 
 #include "base/error.hpp"
+#include "base/host.hpp"
 #include "base/text.hpp"
 
 namespace vb::runtime {
@@ -48,12 +47,6 @@ std::string own_host() {
 constexpr std::size_t chunk_size = 400;
 
 }  // namespace
-
-std::string host_name() {
-  utsname host{};
-  uname(&host);
-  return host.nodename;
-}
 
 const NodeMap& Directory::find_hosts() {
   const std::lock_guard lock(mutex);

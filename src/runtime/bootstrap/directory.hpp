@@ -20,9 +20,6 @@ struct BusinessCard {
   std::string job_nonce;  // A random number. Rank 0's names the job.
 };
 
-// The host's name, for messages only.
-std::string host_name();
-
 // Any thread may call it.
 class Directory {
  public:
