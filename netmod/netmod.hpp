@@ -39,6 +39,9 @@ enum class Status : std::uint8_t {
   ok,
   failed,     // The endpoint failed or was closed first. The operation may have taken effect in part.
   cancelled,  // Set only by the layers above.
+  // An atomic has taken effect, but a link failed before its `old` value came back. The endpoint goes on.
+  // This never happens if `old` is null or the atomic adds 0.
+  reply_lost,
 };
 
 // Counts unfinished operations. `status` keeps the last one that was not ok, until its owner resets it.
@@ -81,7 +84,7 @@ struct Receiver {
   using Handler = void (*)(Receiver& self, Peer from, Header header, Bytes payload);
   std::array<Handler, message_types> handlers{};
   // The peer-failed event. It comes once for an endpoint, inside `endpoint`, a poll or a post, and before any
-  // post answers `failed` or any completion has a bad status. No message of that peer follows it, and the
+  // post answers `failed` or any completion has that status. No message of that peer follows it, and the
   // completions in flight all finish in later polls. It may not call the netmod.
   void (*on_failure)(Receiver& self, const Failure& failure) noexcept = nullptr;
 };

@@ -69,9 +69,9 @@ const runtime::OnMessage<on_fin> fin_handler(Message::fin);
 
 }  // namespace
 
-void notify(VirtualConnection& vc, Envelope envelope) {
-  vc.send(Message::eager, envelope);
-  vc.traffic().eager.add(0);
+void notify(VirtualConnection& vc, Envelope envelope, Bytes payload) {
+  vc.send(Message::eager, envelope, payload);
+  vc.traffic().eager.add(payload.size());
 }
 
 void Transfer::start_send(VirtualConnection& vc, Envelope envelope, const dtype::Buffer& from,

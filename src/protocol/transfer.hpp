@@ -136,9 +136,9 @@ inline void confirm_cancel(VirtualConnection& vc, Cancel cancel) {
   return true;
 }
 
-// Sends an empty message that overtakes the VC's backlog and ignores flow control. The caller's protocol must
-// bound how many of these can be unexpected at the receiver.
-void notify(VirtualConnection& vc, Envelope envelope);
+// Sends a few bytes in a message that overtakes the VC's backlog and ignores flow control. The caller's
+// protocol must bound how many of these can be unexpected at the receiver.
+void notify(VirtualConnection& vc, Envelope envelope, Bytes payload = {});
 
 // Stands in for a message, in its order, and fails the receive that it matches.
 inline void send_no_data(VirtualConnection& vc, Envelope envelope) {

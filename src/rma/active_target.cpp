@@ -86,6 +86,8 @@ pt2pt::Request& Epochs::start_fence(int assertion) {
   order_mapped_accesses();
   const auto open_next = [this, next] {
     order_mapped_accesses();
+    // The task holds the guard of the communicator's channel, and only that channel carries NIC atomics.
+    if (&targets_.channel == targets_.comm->channel) targets_.forget_lost_replies();
     epoch_.store(next, std::memory_order_relaxed);
   };
   return pt2pt::start_task(
@@ -94,7 +96,7 @@ pt2pt::Request& Epochs::start_fence(int assertion) {
 }
 
 netmod::Status Epochs::quiesce() {
-  const netmod::Status status = complete_all(CompletionScope::remote);
+  const netmod::Status status = end_with(complete_all(CompletionScope::remote));
   coll::block(*targets_.comm, coll::Barrier{});
   order_mapped_accesses();
   return status;
@@ -155,7 +157,7 @@ void Epochs::complete() {
     ranks.swap(started_);
     epoch_.store(Epoch::none, std::memory_order_relaxed);
   }
-  const netmod::Status status = complete_all(CompletionScope::remote);
+  const netmod::Status status = end_with(complete_all(CompletionScope::remote));
   send_notices(*targets_.comm, ranks, completed);
   check(status);
 }

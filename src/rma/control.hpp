@@ -9,6 +9,9 @@
 
 namespace vb::rma {
 
+// The fields of the lock words are sized for this.
+inline constexpr std::uint64_t most_window_ranks = 1 << 21;
+
 enum class Word : std::uint8_t {
   lock,         // The reader-writer lock of MPI_Win_lock; see locks.cpp.
   writers,      // The ticket lock with which origins queue for an exclusive lock.

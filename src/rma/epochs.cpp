@@ -101,7 +101,7 @@ void Epochs::unlock(int rank) {
   // Gets have to finish before the release. A target keeps a bad status, so the second wait reports it.
   if (locked) target.wait();
   start_release(target);
-  const Status status = target.wait();
+  const Status status = end_with(target.wait(), &target);
   close(target);
   keep_progress();
   check(status);
@@ -138,7 +138,7 @@ Status Epochs::end_lock_all() {
   for (Target* target = open_.front(); target != nullptr; target = decltype(open_)::next(*target)) {
     start_release(*target);
   }
-  const Status status = complete_all(CompletionScope::local);
+  const Status status = end_with(complete_all(CompletionScope::local));
   const Guard guard(lock_);
   close_all();
   epoch_.store(Epoch::none, std::memory_order_relaxed);
@@ -175,6 +175,14 @@ Status Epochs::complete_all(CompletionScope scope) {
     if (const Status status = target->wait(); status != Status::ok) result = status;
   }
   return result;
+}
+
+Status Epochs::end_with(Status status, const Target* only) {
+  if (status == Status::ok) [[likely]]
+    return status;
+  const Guard guard = targets_.channel.guard();
+  targets_.forget_lost_replies(only);
+  return status;
 }
 
 void Epochs::flush_all(CompletionScope scope) {

@@ -89,6 +89,8 @@ class Epochs {
   Target* flushable(int rank);
   void flush_general(int rank, CompletionScope scope);
   netmod::Status complete_all(CompletionScope scope);
+  // Returns `status`, which is that of an epoch that has ended on one target or on all.
+  netmod::Status end_with(netmod::Status status, const Target* only = nullptr);
   void poll_once();
   std::vector<int> ranks_of(const comm::Group& group) const;
 

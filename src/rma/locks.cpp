@@ -6,6 +6,9 @@
 // accessed, so two readers can each hold the lock that the other's waiting writer needs. A reader therefore
 // overtakes a writer that is still waiting after a timeout. The timeout grows with each reader that does so,
 // until it outlasts the readers' epochs, and so the writer is not starved.
+//
+// A link that fails may lose the reply to an atomic. Each word therefore holds enough for an origin to learn
+// its position from a later read.
 #include "rma/locks.hpp"
 
 #include <chrono>
@@ -14,19 +17,30 @@ namespace vb::rma {
 namespace {
 
 // The fields of Word::lock, from the lowest bit: the count of readers that hold the lock or go next, two
-// flags, and the count of readers that have overtaken the waiting writer. That last count may wrap, and the
-// writer clears it as it enters.
-constexpr std::uint64_t reader = 1, readers = 0xffffffff;
-constexpr std::uint64_t writer_inside = std::uint64_t{1} << 32, writer_waiting = std::uint64_t{1} << 33;
-constexpr std::uint64_t overtaking = std::uint64_t{1} << 34;
+// flags, the rank of the writer inside, and the count of readers that have overtaken the waiting writer. That
+// last count may wrap, and the writer clears it as it enters.
+constexpr std::uint64_t reader = 1, writer_inside = 2 * most_window_ranks, writer_waiting = 2 * writer_inside;
+constexpr std::uint64_t owner_step = 2 * writer_waiting, overtaking = owner_step * most_window_ranks;
+constexpr std::uint64_t readers = writer_inside - reader, owners = overtaking - owner_step;
 constexpr std::chrono::milliseconds overtaking_timeout{4};
 
-// A ticket lock's word has the next ticket in its upper half and the one being served in its lower half.
-constexpr std::uint64_t ticket_step = std::uint64_t{1} << 32;
-std::uint32_t next_ticket(std::uint64_t state) { return static_cast<std::uint32_t>(state / ticket_step); }
-std::uint32_t served_ticket(std::uint64_t state) { return static_cast<std::uint32_t>(state); }
+// The fields of a ticket lock's word, from the lowest bit: the ticket being served, the count of void
+// tickets, and the next ticket, which ends at the highest bit.
+constexpr std::uint64_t tickets = most_window_ranks, void_step = tickets,
+                        ticket_step = UINT64_MAX / tickets + 1;
+std::uint32_t served_ticket(std::uint64_t state) { return state % tickets; }
+std::uint32_t void_tickets(std::uint64_t state) { return state / void_step % tickets; }
+std::uint32_t next_ticket(std::uint64_t state) { return state / ticket_step; }
 
 std::uint64_t read(Target& target, Word word) { return target.fetch_add(word, 0); }
+
+// What this origin adds to the lock word while it is the writer.
+std::uint64_t own_writer(const Target& target) { return writer_inside + target.all.comm->rank * owner_step; }
+
+bool enter_as_writer(Target& target, std::uint64_t state) {
+  const std::optional<std::uint64_t> seen = target.try_compare_swap(Word::lock, state, own_writer(target));
+  return seen ? *seen == state : (read(target, Word::lock) & (writer_inside | owners)) == own_writer(target);
+}
 
 bool writer_is_next(std::uint64_t state) {
   return (state & (writer_inside | writer_waiting)) == writer_waiting;
@@ -62,8 +76,7 @@ void wait_for_lock(Target& target, std::uint64_t added, Done done) {
   target.fetch_add(Word::lock, writer_waiting);
   wait_for_lock(target, writer_waiting, [&] {
     const std::uint64_t state = read(target, Word::lock);
-    return (state & (readers | writer_inside)) == 0 &&
-           target.compare_swap(Word::lock, state, writer_inside) == state;
+    return (state & (readers | writer_inside)) == 0 && enter_as_writer(target, state);
   });
 }
 
@@ -74,8 +87,8 @@ void acquire(Target& target, LockType type) {
   if (type == LockType::exclusive) {
     std::uint64_t idle = 0;
     const bool taken = route.direct()
-                           ? route.mapped_word(Word::lock).compare_exchange_strong(idle, writer_inside)
-                           : target.compare_swap(Word::lock, idle, writer_inside) == idle;
+                           ? route.mapped_word(Word::lock).compare_exchange_strong(idle, own_writer(target))
+                           : enter_as_writer(target, idle);
     if (!taken) contend_exclusive(target);
   } else {
     const std::uint64_t state = route.direct() ? route.mapped_word(Word::lock).fetch_add(reader)
@@ -90,7 +103,7 @@ void start_release(Target& target) {
   const Route& route = target.route;
   const LockType type = target.epoch.give_up_lock();
   if (type == LockType::none) return target.start_flush();
-  const std::uint64_t release = type == LockType::shared ? -reader : -writer_inside;
+  const std::uint64_t release = type == LockType::shared ? -reader : -own_writer(target);
   if (route.direct()) {
     route.mapped_word(Word::lock).fetch_add(release);
     return;
@@ -104,32 +117,41 @@ void start_release(Target& target) {
   path->fetch_add(target, Word::lock, release, nullptr, target.completion());
 }
 
+// A ticket whose number is lost, or whose wait is cancelled, is counted as void. The origins that wait then
+// void theirs too. Once all tickets are void, any of them empties the queue, and they take new ones.
 TicketLock::TicketLock(Target& target, Word queue) : target_(target), queue_(queue) {
-  const std::uint64_t state = target.fetch_add(queue, ticket_step);
+  while (!wait_for_turn()) {
+    target.fetch_add(queue, void_step);
+    if (!target.all.wait_unless_cancelled([&] { return clear_void_tickets(); }) || target.all.is_cancelled())
+      runtime::Channel::throw_for(netmod::Status::cancelled);
+  }
+}
+
+// Takes a ticket. If this returns false, the caller must void it.
+bool TicketLock::wait_for_turn() {
+  const std::optional<std::uint64_t> taken = target_.try_fetch_add(queue_, ticket_step);
+  if (!taken) return false;
+  std::uint64_t state = *taken;
   ticket_ = next_ticket(state);
-  if (served_ticket(state) == ticket_) return;
-  if (target.all.wait_unless_cancelled([&] { return served_ticket(read(target, queue)) == ticket_; })) return;
-  withdraw();
-  runtime::Channel::throw_for(netmod::Status::cancelled);
+  const auto is_over = [&] { return served_ticket(state) == ticket_ || void_tickets(state) != 0; };
+  if (!is_over())
+    std::ignore = target_.all.wait_unless_cancelled([&] { return state = read(target_, queue_), is_over(); });
+  return served_ticket(state) == ticket_;
+}
+
+// Returns true once no ticket is void.
+bool TicketLock::clear_void_tickets() {
+  const std::uint64_t state = read(target_, queue_);
+  if (void_tickets(state) == 0) return true;
+  const std::uint32_t next = next_ticket(state);
+  return void_tickets(state) == (next - served_ticket(state)) % tickets &&
+         target_.try_compare_swap(queue_, state, next * ticket_step + next) == state;
 }
 
 void TicketLock::release() {
-  // When the lower half wraps, its carry is taken out of the upper half.
-  const std::uint64_t step = ticket_ == UINT32_MAX ? 1 - ticket_step : 1;
+  // When the lowest field wraps, its carry is taken out of the next.
+  const std::uint64_t step = ticket_ == tickets - 1 ? 1 - void_step : 1;
   target_.route.control_words().fetch_add(target_, queue_, step, nullptr, target_.completion());
-}
-
-// Only the first or the last in the queue can leave it. A ticket in between stays, and the origins behind it
-// wait until they are cancelled too.
-void TicketLock::withdraw() {
-  std::uint64_t state = read(target_, queue_);
-  while (served_ticket(state) != ticket_) {
-    if (next_ticket(state) != ticket_ + 1) return;
-    const std::uint64_t seen = target_.compare_swap(queue_, state, state - ticket_step);
-    if (seen == state) return;
-    state = seen;
-  }
-  release();
 }
 
 }  // namespace vb::rma

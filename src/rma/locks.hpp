@@ -23,12 +23,13 @@ class TicketLock {
   ~TicketLock() { release(); }
 
  private:
+  bool wait_for_turn();
+  bool clear_void_tickets();
   void release();
-  void withdraw();
 
   Target& target_;
   Word queue_;
-  std::uint32_t ticket_;
+  std::uint32_t ticket_ = 0;
 };
 
 }  // namespace vb::rma

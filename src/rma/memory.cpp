@@ -115,6 +115,10 @@ std::string describe(const comm::Comm& comm, const Memory& memory, bool one_node
 }  // namespace
 
 Memory::Memory(comm::Comm& comm, WinArgs args) : base(args.base), local_ranks(ranks_on_this_node(comm)) {
+  if (std::cmp_greater_equal(comm.size(), most_window_ranks)) {
+    throw_mpi_error(MPI_ERR_COMM, "a window must have fewer than {} ranks; split the communicator",
+                    most_window_ranks);
+  }
   const bool allocated = args.allocates();
   // This is measured before the exchange, because afterwards other ranks may begin to fill their memory.
   const auto room = MemoryHeadroom::for_request(allocated ? static_cast<std::uint64_t>(args.size) : 0);

@@ -67,22 +67,38 @@ netmod::Status Target::wait_for_drain() {
   return drained_status();
 }
 
-std::uint64_t Target::fetch_add(Word word, std::uint64_t add) {
+template <class Issue>
+std::optional<std::uint64_t> Target::await_word(Issue issue) {
   const Path& path = route.control_words();
   std::uint64_t old = 0;
-  const auto issue = [&](Completion& answer) { path.fetch_add(*this, word, add, &old, answer); };
-  &path == &mapped_path ? issue(*this) : await(issue);
+  if (&path == &mapped_path) {
+    issue(path, &old, completion());
+    return old;
+  }
+  const netmod::Status result = await_status([&](Completion& answer) { issue(path, &old, answer); });
+  if (result == netmod::Status::reply_lost) return std::nullopt;
+  check(result);
   return old;
 }
 
-std::uint64_t Target::compare_swap(Word word, std::uint64_t expected, std::uint64_t desired) {
-  const Path& path = route.control_words();
-  std::uint64_t old = 0;
-  const auto issue = [&](Completion& answer) {
-    path.compare_swap(*this, word, expected, desired, &old, answer);
-  };
-  &path == &mapped_path ? issue(*this) : await(issue);
-  return old;
+std::optional<std::uint64_t> Target::try_fetch_add(Word word, std::uint64_t add) {
+  return await_word([&](const Path& path, std::uint64_t* old, Completion& answer) {
+    path.fetch_add(*this, word, add, old, answer);
+  });
+}
+
+std::optional<std::uint64_t> Target::try_compare_swap(Word word, std::uint64_t expected,
+                                                      std::uint64_t desired) {
+  return await_word([&](const Path& path, std::uint64_t* old, Completion& answer) {
+    path.compare_swap(*this, word, expected, desired, old, answer);
+  });
+}
+
+std::uint64_t Target::fetch_add(Word word, std::uint64_t add) {
+  std::optional<std::uint64_t> old = try_fetch_add(word, add);
+  if (old) return *old;
+  while (!old) old = try_fetch_add(word, 0);
+  return *old - add;
 }
 
 Targets::Targets(Ref<comm::Comm> comm, const Memory& memory)
@@ -144,6 +160,14 @@ std::vector<Target*> Targets::busy(CompletionScope scope) {
     if (needs_flush && !std::exchange(target->in_unflushed_, true)) unflushed_.push_back(*target);
   }
   return found;
+}
+
+void Targets::forget_lost_replies(const Target* only) {
+  channel.assert_guarded();
+  for (Target* target = busy_.front(); target != nullptr; target = decltype(busy_)::next(*target)) {
+    if ((only == nullptr || only == target) && target->status == netmod::Status::reply_lost)
+      target->status = netmod::Status::ok;
+  }
 }
 
 runtime::Task Targets::flush(const std::vector<Target*>& targets) {

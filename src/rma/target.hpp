@@ -32,8 +32,9 @@ class Targets;
 // all from one pointer.
 //
 // As a Completion, under the guard of `channel`, it counts the operations that are unfinished here; those
-// with a completion of their own count as one. The target drains each time that the count returns to 0. Its
-// status is never reset, since an endpoint that has failed stays so.
+// with a completion of their own count as one. The target drains each time that the count returns to 0. A
+// failure stays in its status for good. A lost reply stays until the epoch ends, so that every thread that
+// completes operations here learns of it.
 class Target : private Completion {
  public:
   Target(Targets& all, int rank);
@@ -54,21 +55,26 @@ class Target : private Completion {
   void post(Attempt attempt);
   // Takes the result of one attempt, with the guard held. False if the attempt has to be repeated.
   bool record_post(netmod::Post result);
-  // The status of operations that were counted in `own`, with the guard held. It includes the target's,
-  // because a post that fails is recorded only there.
+  // The status of operations that were counted in `own`, with the guard held. It includes the target's
+  // failure, because a post that fails is recorded only there.
   netmod::Status status_of(const Completion& own) const {
     channel.assert_guarded();
-    return own.status != netmod::Status::ok ? own.status : status;
+    return status == netmod::Status::ok || status == netmod::Status::reply_lost ? own.status : status;
   }
 
   // Calls `issue(completion)` and waits for what that counts, but for nothing else. Then throws if it failed.
   // The completion is on the stack, so `issue` must not throw once it has posted, and the wait is never
   // cancelled.
   template <class Issue>
-  void await(Issue issue);
-  // Atomics on a control word, which wait for its earlier value and return that.
+  void await(Issue issue) {
+    check(await_status(issue));
+  }
+  // Atomics on a control word, which wait for its earlier value. If a link fails they still take effect
+  // once, but may return nothing.
+  std::optional<std::uint64_t> try_fetch_add(Word word, std::uint64_t add);
+  std::optional<std::uint64_t> try_compare_swap(Word word, std::uint64_t expected, std::uint64_t desired);
+  // If the earlier value is lost, this returns a later one, less `add`.
   std::uint64_t fetch_add(Word word, std::uint64_t add);
-  std::uint64_t compare_swap(Word word, std::uint64_t expected, std::uint64_t desired);
 
   // Waits until everything issued so far is complete at the origin, or has failed.
   netmod::Status wait() { return route.direct() ? netmod::Status::ok : wait_for_drain(); }
@@ -94,6 +100,10 @@ class Target : private Completion {
   friend class Epochs;   // For `open_hook_`.
   friend class Targets;  // For its two lists.
   netmod::Status wait_for_drain();
+  template <class Issue>
+  netmod::Status await_status(Issue issue);
+  template <class Issue>
+  std::optional<std::uint64_t> await_word(Issue issue);
 
   Ordering ordering_;
   // Written under the guard, for waiters that read them without it.
@@ -127,12 +137,15 @@ class Targets {
   // Starts to flush them now. The task, which is for the communicator's channel, ends when all have drained.
   // It then throws if one has failed.
   runtime::Task flush(const std::vector<Target*>& targets);
+  // For the end of an epoch on one target, or on all. It needs the guard of `channel`.
+  void forget_lost_replies(const Target* only = nullptr);
 
   template <class Done>
   void wait_until(Done done) {
     runtime::wait_until(*comm->channel, done);
   }
-  // The same for a wait that depends on another process's lock. It gives up, and returns false, once the
+  bool is_cancelled() const;
+  // For a wait that depends on another process's lock. It gives up, and returns false, once the
   // context id of `comm` is cancelled. That happens only between calls of `done`, which may therefore await.
   template <class Done>
   [[nodiscard]] bool wait_unless_cancelled(Done done) {
@@ -156,7 +169,6 @@ class Targets {
  private:
   friend class Target;
   Target& add(int rank);
-  bool is_cancelled() const;
   [[gnu::always_inline]] void mark_busy(Target& target) {
     channel.assert_guarded();
     if (target.in_busy_) return;
@@ -194,7 +206,7 @@ void Target::post(Attempt attempt) {
 }
 
 template <class Issue>
-void Target::await(Issue issue) {
+netmod::Status Target::await_status(Issue issue) {
   struct Answer : Completion {
     Target& target;
     std::atomic<bool> done{false};
@@ -202,7 +214,8 @@ void Target::await(Issue issue) {
   const auto finish_answer = [](Completion& completion) {
     auto& self = static_cast<Answer&>(completion);
     self.status = self.target.status_of(self);
-    self.target.completion().finish(self.status);
+    self.target.completion().finish(self.status != netmod::Status::reply_lost ? self.status
+                                                                              : netmod::Status::ok);
     self.done.store(true, std::memory_order_release);
   };
   // It starts at 1, so that it cannot finish between two posts.
@@ -217,7 +230,7 @@ void Target::await(Issue issue) {
     answer.finish();
   }
   all.wait_until([&] { return answer.done.load(std::memory_order_acquire); });
-  check(answer.status);
+  return answer.status;
 }
 
 }  // namespace vb::rma

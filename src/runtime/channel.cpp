@@ -179,6 +179,12 @@ void Channel::cancel(std::uint64_t context) {
 void Channel::throw_for(netmod::Status status) {
   if (status == netmod::Status::cancelled)
     throw_mpi_error(MPI_ERR_OTHER, "the operation was cancelled; use another communicator");
+  if (status == netmod::Status::reply_lost) {
+    throw_mpi_error(
+        MPI_ERR_OTHER,
+        "a link failed during an atomic operation, which was not repeated and whose result is lost; "
+        "end the epoch and read the target again, or set VERBENA_VERBS_ATOMICS=off");
+  }
   throw_mpi_error(MPI_ERR_PROC_ABORTED,
                   "a process that takes part has ended or cannot be reached; see its output");
 }

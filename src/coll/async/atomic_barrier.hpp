@@ -15,17 +15,21 @@ class AtomicBarrier final : public Attachment {
  public:
   // Runs one barrier, on the service channel. The call must span nodes, and an RDMA netmod must be open.
   Task pass(Call& call);
+  ~AtomicBarrier() override;
 
  private:
+  struct Word;
   Task among(Team leaders);
   Task set_up(Team leaders);
   Task count(Team leaders);
 
   bool busy_ = false, agreed_ = false;
   std::deque<runtime::Event*> queued_;
+  bool failed_ = false;       // A late addition may still come, so no other communicator may have the word.
   netmod::Remote counter_{};  // The address is 0 if some node has no atomics.
-  std::uint64_t word_ = 0;    // Only the adapter touches it.
-  std::shared_ptr<const netmod::MemoryRegion> region_;
+  std::uint64_t goal_ = 0;    // The word's value once all have entered the current barrier.
+  std::uint64_t salt_ = 0;    // Added to `goal_`, it names a barrier among those of all communicators.
+  Word* word_ = nullptr;      // Only at the first node.
 };
 
 }  // namespace vb::coll::async
