@@ -55,6 +55,7 @@ class Check:
         # With no shm, ranks of one host use their adapters too. A rank with no rail can start only with UCX.
         all_have_rails = all(node.rails for node in nodes)
         self.variables = {"VERBENA_NETMOD": "verbs" if all_have_rails else "verbs,ucx", "VERBENA_UCC": "off",
+                          "VERBENA_VERBS_RECOVERY": "off",
                           "VERBENA_COLL_BCAST": "multicast", "VERBENA_COLL_ALLREDUCE": "auto"}
 
     def job(self, label: str, ports: list[Port], pairs: Pairs, collective: str, **variables: str) -> Outcome:

@@ -2,6 +2,8 @@
 
 #include <sys/eventfd.h>
 
+#include <bit>
+
 #include "base/log.hpp"
 #include "base/thread.hpp"
 
@@ -11,6 +13,7 @@ namespace {
 // A port that cannot be reached takes up one thread, so a few such ports delay no other.
 constexpr std::size_t most_workers = 8;
 constexpr std::chrono::milliseconds pause_after_failure{100};
+constexpr std::chrono::minutes keep_dropped{1};
 
 }  // namespace
 
@@ -32,6 +35,25 @@ RemotePort& AddressHandles::port_of(const Address& address) {
   std::memcpy(key.data() + sizeof(Location), &address.ip, sizeof address.ip);
   const std::lock_guard guard(mutex_);
   return ports_.try_emplace(key, address.location, address.ip).first->second;
+}
+
+const RemoteRails& AddressHandles::rails_of(const Address& address, const Location& second) {
+  RemotePort& first = port_of(address);
+  const std::lock_guard guard(mutex_);
+  const auto bytes = std::bit_cast<std::array<std::byte, sizeof second>>(second);
+  return rails_.try_emplace({&first, bytes}, first, second).first->second;
+}
+
+void AddressHandles::renew() {
+  const std::lock_guard guard(mutex_);
+  const Clock::time_point now = Clock::now();
+  dropped_.erase(dropped_.begin(), dropped_.lower_bound(now - keep_dropped));
+  for (auto& [key, port] : ports_) {
+    if (!port.owner) continue;
+    port.handle = nullptr;
+    port.next_look_up = {};
+    dropped_.emplace(now, std::move(port.owner));
+  }
 }
 
 ibv_ah* AddressHandles::start_look_up(RemotePort& port) {
@@ -56,7 +78,7 @@ void AddressHandles::look_up(RemotePort& port, std::unique_lock<std::mutex>& gua
   Owned<ibv_ah> made(ibv_create_ah(device_.pd.get(), &path));
   port.error = made ? 0 : errno;
   guard.lock();
-  if (!made) {
+  if (!made || (path.is_global != 0 && path.grh.sgid_index != device_.gid_index)) {
     VB_LOG(connect, "{}: ibv_create_ah: {}", device_.name, errno_text(port.error));
     port.next_look_up = Clock::now() + pause_after_failure;
     return;

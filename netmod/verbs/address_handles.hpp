@@ -27,6 +27,16 @@ struct RemotePort {
   Clock::time_point next_look_up{};
 };
 
+// The ports of a peer's two rails. Peers that have the same share one of these.
+struct RemoteRails {
+  RemoteRails(RemotePort& first, const Location& second) : first(first), second(second) {}
+
+  RemotePort& first;
+  const Location second;
+  // Datagrams that have come by other paths since the last that came from first rail to first rail.
+  mutable std::atomic<unsigned> detours{0};
+};
+
 // On RoCE, making an address handle resolves a MAC address, which blocks for a second if nobody answers. So
 // threads of its own do that. Any thread may call it.
 class AddressHandles {
@@ -36,6 +46,9 @@ class AddressHandles {
   ~AddressHandles();
 
   RemotePort& port_of(const Address& address);
+  const RemoteRails& rails_of(const Address& address, const Location& second);
+  // Drops all handles, because the port's GID has a new index.
+  void renew();
   // Never blocks. If it returns null, a look-up is under way or has just failed.
   ibv_ah* handle(RemotePort& port) {
     ibv_ah* known = port.handle.load(std::memory_order_acquire);
@@ -53,6 +66,9 @@ class AddressHandles {
   const Descriptor resolved_;
   std::mutex mutex_;
   std::map<std::array<std::byte, sizeof(Location) + sizeof(std::uint32_t)>, RemotePort> ports_;
+  std::map<std::pair<const RemotePort*, std::array<std::byte, sizeof(Location)>>, RemoteRails> rails_;
+  // Another thread may be about to post with a handle that is dropped, so it is destroyed much later.
+  std::multimap<Clock::time_point, Owned<ibv_ah>> dropped_;
   std::deque<RemotePort*> queue_;
   std::condition_variable wake_;
   std::vector<pthread_t> workers_;

@@ -175,9 +175,12 @@ Rails deal_rails(std::span<const Port* const> pool, std::size_t local_rank) {
   // rails on different networks could not talk.
   const auto next = std::ranges::find_if(pool, [&](const Port* port) { return port->network != network; });
   if (next != pool.end()) ports = in_turn(pool, (*next)->network, local_rank);
-  const auto second =
-      std::ranges::find_if(ports, [&](const Port* port) { return port->device != first->device; });
-  return {first, second != ports.end() ? *second : nullptr};
+  const auto is_other = [&](const Port* port) { return port->device != first->device; };
+  if (const auto second = std::ranges::find_if(ports, is_other); second != ports.end())
+    return {first, *second};
+  ports.assign(pool.begin(), pool.end());
+  std::erase_if(ports, [&](const Port* port) { return port->network != network || !is_other(port); });
+  return {first, ports.empty() ? nullptr : ports[local_rank % ports.size()], false};
 }
 
 bool shares_cpu(std::string_view mask, const cpu_set_t& cpus) {

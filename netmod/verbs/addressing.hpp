@@ -49,6 +49,7 @@ std::vector<const Port*> best_ports(std::span<const Port> ports);
 
 struct Rails {
   const Port *first = nullptr, *second = nullptr;
+  bool stripes = true;  // Otherwise the second is far from the rank, and only stands by.
 };
 // Deals the ports of `pool`, which is not empty, out to the ranks of a host. Every first rail is on the
 // network of the pool's first port. If there are more networks, every second rail is on the next one.
@@ -74,8 +75,9 @@ struct Location {
   std::uint16_t lid;
   std::uint8_t mtu;  // An ibv_mtu.
   std::uint8_t ethernet, needs_grh;
-  std::uint8_t reads;  // The RDMA reads and atomics that one queue pair can have outstanding.
-  std::uint16_t unused;
+  std::uint8_t reads;           // The RDMA reads and atomics that one queue pair can have outstanding.
+  std::uint8_t shares_network;  // Set for a second rail that is on the network of the first.
+  std::uint8_t unused;
 };
 // The attributes of a path that the sender alone decides.
 struct Route {

@@ -85,16 +85,14 @@ inline void Connection::expect_reply(void* result, std::size_t size) {
 inline bool Connection::post_send(ibv_send_wr& request) {
   const int error = ibv_post_send(qp_.get(), &request, &context_.bad_wr_);
   if (error != 0) [[unlikely]]
-    post_refused(error);
-  return error == 0;
+    return post_refused(error);
+  return true;
 }
 
 inline void Connection::check_invariants() const {
   VB_ASSERT(completed_ <= posted_ && posted_ <= completed_ + context_.sizes_.depth);
-  VB_ASSERT(first_error_.status != IBV_WC_SUCCESS || phase_ == Phase::released ||
-            (completed_ <= signaled_end_ && signaled_end_ <= posted_));
-  VB_ASSERT(first_error_.status != IBV_WC_SUCCESS ||
-            (unsignaled_buffers_ <= buffers_ && buffers_ <= most_buffers_));
+  VB_ASSERT(completed_ <= signaled_end_ && signaled_end_ <= posted_);
+  VB_ASSERT(unsignaled_buffers_ <= buffers_ && buffers_ <= most_buffers_);
   VB_ASSERT(credits_ <= Immediate::most_credits && credits_to_return_ <= window_ &&
             context_.unsignaled_allowance_ > 0);
 }
@@ -128,6 +126,7 @@ inline bool Connection::post(ibv_wr_opcode opcode, unsigned flags) {
   context_.wr_.opcode = opcode;
   context_.wr_.send_flags = flags;
   if (!post_send(context_.wr_)) return false;
+  log_.record(context_.wr_);
   count_post((flags & IBV_SEND_SIGNALED) != 0);
   update_limits();
   return true;
@@ -166,7 +165,7 @@ inline Post Connection::post_read(ibv_wr_opcode opcode, Completion& completion) 
 // The fast path for the shortest messages. It calls no function before the post, so it has few registers to
 // save.
 inline Post Connection::send_short(MessageType type, Header header, const void* payload, std::size_t size) {
-  if (size > 32) __builtin_unreachable();
+  if (sizeof(Header) + size > RequestLog::longest_short_message) __builtin_unreachable();
   VerbsContext& context = context_;
   context.short_message_.wr_id = posted_;
   context.short_message_.imm_data = immediate(type);
@@ -174,6 +173,7 @@ inline Post Connection::send_short(MessageType type, Header header, const void* 
   write_header(context.staging_.data(), header);
   copy_bytes(context.staging_.data() + sizeof(Header), payload, size);
   if (!post_unsignaled(context.short_message_)) return Post::failed;
+  log_.record_short_message(context_.short_message_, context_.staging_.data());
   count_message(context_.staging_sge_.length - sizeof(Header));
   return Post::done;
 }
@@ -221,6 +221,7 @@ inline Post Connection::put_short(Bytes from, Remote to) {
   context_.sge_.length = from.size();
   context_.short_write_.wr.rdma = {to.address, static_cast<std::uint32_t>(to.key)};
   if (!post_unsignaled(context_.short_write_)) return Post::failed;
+  log_.record_short_write(context_.short_write_);
   unflushed_ = true;
   bytes_copied.add_on(context_.channel, context_.sge_.length);
   rdma_bytes.add_on(context_.channel, context_.sge_.length);
@@ -263,6 +264,7 @@ inline Post Connection::atomic(ibv_send_wr& request, Remote word, std::uint64_t 
   request.wr.atomic.rkey = word.key;
   request.wr.atomic.compare_add = operand;
   if (!post_send(request)) return Post::failed;
+  log_.record_atomic(request);
   context_.add_.send_flags = context_.swap_.send_flags = IBV_SEND_SIGNALED;
   take_buffer();
   slot(posted_).result = old;
@@ -279,9 +281,7 @@ inline void Connection::fence() {
   if (completed_ >= reads_end_) return;
   // Soft-RoCE never sends a fenced request again after a lost packet: it counts the request's own read, and
   // later ones, among those to wait for. So there the next post waits instead.
-  constexpr std::uint32_t soft_roce = 0xffffff;
-  if (fence_method.index() == 0 ? context_.device.attributes.vendor_id == soft_roce
-                                : fence_method.index() == 2)
+  if (fence_method.index() == 0 ? context_.device.is_soft_roce() : fence_method.index() == 2)
     return hold(std::max(held_until_, reads_end_));
   next_flags_ |= IBV_SEND_FENCE;
   fences.add_on(context_.channel);
@@ -303,6 +303,12 @@ inline Post Connection::flush(Completion& completion) {
   expect_reply(nullptr, sizeof(std::uint64_t));
   flush_reads.add_on(context_.channel);
   return post_read(IBV_WR_RDMA_READ, completion);
+}
+
+template <auto post, class... Arguments>
+Post VerbsEndpoint::divert(Arguments... arguments) {
+  if (!takes_tunnel()) return refuse();
+  return tunnel().admits(*this) ? (tunnel().*post)(*this, arguments...) : Post::retry;
 }
 
 [[gnu::flatten]] Post VerbsEndpoint::send(MessageType type, Header header, const void* payload,
@@ -334,18 +340,20 @@ std::byte* VerbsEndpoint::reserve(std::size_t size) {
 }
 
 [[gnu::flatten]] Post VerbsEndpoint::put(std::span<const Segment> from, Remote to, Completion& completion) {
-  return connection_->has_room() ? connection_->put(from, to, completion) : refuse();
+  return connection_->has_room() ? connection_->put(from, to, completion)
+                                 : divert<&Tunnel::put>(from, to, &completion);
 }
 
-// Posts every second read on the second rail, if that is connected and both ends have registered the memory
-// on both adapters. Returns false if the caller must post it on this rail.
+// Posts every second read on the second rail, or every read while the first has failed. That rail must be
+// connected, and both ends must have registered the memory on both adapters. Returns false if the caller must
+// post it on this rail.
 [[gnu::noinline]] bool VerbsEndpoint::stripe(std::span<const Segment> to, Remote from,
                                              Completion& completion) {
   const auto on_both_rails = [](const Segment& segment) { return second_rail_key(segment.key) != 0; };
   Connection& first = *connection_;
-  if (!first.receives() || first.context().second_rail_ == nullptr ||
-      !std::ranges::all_of(to, on_both_rails) || !(first.second_rail_is_next_ = !first.second_rail_is_next_))
-    return false;
+  if (first.context().second_rail_ == nullptr || !std::ranges::all_of(to, on_both_rails)) return false;
+  first.second_rail_is_next_ = !first.second_rail_is_next_;
+  if (first.receives() ? !first.second_rail_is_next_ : !takes_tunnel()) return false;
   VerbsEndpoint& second = first.context().second_rail_->endpoint(peer);
   if (!second.connection_->has_room()) {
     second.note_missed_read();
@@ -367,7 +375,8 @@ std::byte* VerbsEndpoint::reserve(std::size_t size) {
 [[gnu::flatten]] Post VerbsEndpoint::get(std::span<const Segment> to, Remote from, Completion& completion) {
   if (to.empty()) return Post::done;  // An empty read touches no memory, so it would flush nothing.
   if (second_rail_key(from.key) != 0 && stripe(to, from, completion)) return Post::posted;
-  return connection_->has_room() ? connection_->get(to, from, completion) : refuse();
+  return connection_->has_room() ? connection_->get(to, from, completion)
+                                 : divert<&Tunnel::get>(to, from, &completion);
 }
 
 [[gnu::flatten]] Post VerbsEndpoint::put_copy(Bytes from, Remote to) {
@@ -379,12 +388,13 @@ std::byte* VerbsEndpoint::reserve(std::size_t size) {
 
 [[gnu::flatten, gnu::noinline]] Post VerbsEndpoint::put_copy_any(Bytes from, Remote to) {
   if (from.empty()) return Post::done;
-  return connection_->has_room() ? connection_->put_copy(from, to) : refuse();
+  return connection_->has_room() ? connection_->put_copy(from, to) : divert<&Tunnel::put_copy>(from, to);
 }
 
 [[gnu::flatten]] Post VerbsEndpoint::get_copy(std::span<std::byte> to, Remote from, Completion& completion) {
   if (to.empty()) return Post::done;
-  return connection_->has_room() ? connection_->get_copy(to, from, completion) : refuse();
+  return connection_->has_room() ? connection_->get_copy(to, from, completion)
+                                 : divert<&Tunnel::get_copy>(to, from, &completion);
 }
 
 [[gnu::flatten]] Post VerbsEndpoint::fetch_add(Remote word, std::uint64_t add, void* old,
@@ -392,7 +402,7 @@ std::byte* VerbsEndpoint::reserve(std::size_t size) {
   Connection& connection = *connection_;
   ibv_send_wr& request = connection.context().add_;
   return connection.prepare_atomic(request) ? connection.atomic(request, word, add, old, completion)
-                                            : refuse();
+                                            : divert<&Tunnel::fetch_add>(word, add, old, &completion);
 }
 
 [[gnu::flatten]] Post VerbsEndpoint::compare_swap(Remote word, std::uint64_t expected, std::uint64_t desired,
@@ -401,14 +411,37 @@ std::byte* VerbsEndpoint::reserve(std::size_t size) {
   ibv_send_wr& request = connection.context().swap_;
   request.wr.atomic.swap = desired;
   return connection.prepare_atomic(request) ? connection.atomic(request, word, expected, old, completion)
-                                            : refuse();
+                                            : divert<&Tunnel::compare_swap>(word, expected, old, &completion);
 }
 
-// A connection ends only when its reads are complete and its writes are flushed, so without one these two
-// have nothing to do.
-void VerbsEndpoint::fence() { connection_->fence(); }
+// It passes a hold, which may be waiting for the very request that this serves.
+Post VerbsEndpoint::relay_atomic(bool adds, Remote word, std::array<std::uint64_t, 2> operands, void* old,
+                                 Completion& completion) {
+  Connection& loopback = *connection_;
+  if (loopback.closing || !loopback.has_room_for_control() || !loopback.has_buffer()) return refuse();
+  ibv_send_wr& request = adds ? loopback.context().add_ : loopback.context().swap_;
+  request.wr.atomic.swap = operands[1];
+  const unsigned own_flags = loopback.next_flags_;
+  if (loopback.atomic(request, word, operands[0], old, completion) == Post::failed) return Post::failed;
+  loopback.log_[request.wr_id].relayed = true;
+  loopback.next_flags_ = own_flags;
+  loopback.update_limits();
+  return Post::posted;
+}
+
+// A connection ends only when its reads are complete and its writes are flushed, or else with the tunnel.
+void VerbsEndpoint::fence() {
+  if (tunnelled_) [[unlikely]]
+    tunnel().fence(*this);
+  connection_->fence();
+}
+
+// If the tunnel has written, a connection has been held ever since it opened.
 Post VerbsEndpoint::flush(Completion& completion) {
-  return usable() ? connection_->flush(completion) : Post::failed;
+  if (!usable()) return Post::failed;
+  if (tunnelled_ && tunnel().has_written(*this)) [[unlikely]]
+    return tunnel().admits(*this) ? tunnel().flush(*this, completion) : Post::retry;
+  return connection_->flush(completion);
 }
 
 void Connection::post_control(Control type, std::uint32_t credits, unsigned flags) {
@@ -431,7 +464,7 @@ void Connection::post_probe() {
 }
 
 bool Connection::drained() {
-  if (!receives_) return true;
+  if (!receives_ || (phase_ == Phase::broken && endpoint_->departed_)) return true;
   std::uint64_t needed = posted_;
   while (needed != completed_ && slot(needed - 1).dispensable) --needed;
   if (needed == completed_) return true;
@@ -457,19 +490,17 @@ void Connection::complete(const ibv_wc& completion) {
   const std::uint64_t number = completion.wr_id;
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
     // Not every provider removes the completions of a queue pair that it destroys, and its index is reused.
-    if (number < completed_ || number >= posted_) return;
-    const Status status = status_after_error(completion, slot(number));
-    while (completed_ <= number) retire_oldest(status);
-  } else {
-    VB_ASSERT(completed_ <= number && number < posted_);
-    while (completed_ <= number) retire_oldest(Status::ok);
+    if (number >= completed_ && number < posted_) note_error(completion);
+    return;
   }
+  VB_ASSERT(completed_ <= number && number < posted_);
+  while (completed_ <= number) retire_oldest(Status::ok);
   if (phase_ != Phase::open) [[unlikely]]
     context_.has_follow_up_ = true;
 }
 
-void Connection::fail_unfinished() {
-  while (completed_ < posted_) retire_oldest(Status::failed);
+void Connection::finish_leftovers() {
+  while (completed_ < posted_) retire_oldest(leftover_status_);
 }
 
 }  // namespace vb::netmod::verbs

@@ -1,5 +1,6 @@
 // An RC queue pair that an endpoint has borrowed. Messages and RDMA share it, and so share one order.
-// connection.cpp has the data path, credits.cpp the flow control, and queue_pair.cpp the start and the end.
+// connection.cpp has the data path, credits.cpp the flow control, queue_pair.cpp the start and the end, and
+// recovery.cpp what happens if it breaks.
 #pragma once
 
 #include <algorithm>
@@ -46,6 +47,14 @@ class Connection {
   bool send_controls();  // Returns false if some must wait.
   void resume_after_datagrams();
   bool drained();
+  // Whether the peer may have left this connection while messages of it are still to be handled here.
+  bool may_hold_last_messages() const {
+    return !is_drained_ &&
+           (phase_ == Phase::broken || condemned || (phase_ == Phase::close_sent && !close_received_));
+  }
+  bool may_execute() const { return stage != Stage::created && !is_drained_; }
+  bool awaits_receipt() const { return receipt_sent_ && !receipt_; }
+  void take_receipt(const Receipt& receipt, bool peer_has_warned);
   // Takes the next steps towards the end, if the connection is closing. Returns true once it may be
   // destroyed. `polled` is how many completions the context has taken since the last call, or more if it took
   // them all.
@@ -58,7 +67,7 @@ class Connection {
   // A connection closes in order, so that nothing is lost. Each end stops posting, waits until its requests
   // are complete, and then sends CLOSE. Once it has both sent and received one, it may destroy its queue
   // pair.
-  enum class Phase : std::uint8_t { unopened, open, quiescing, close_sent, released };
+  enum class Phase : std::uint8_t { unopened, open, quiescing, close_sent, broken, released };
   // What is left to do when a request has completed. All empty while the slot is free.
   struct Slot {
     Completion* completion;
@@ -66,7 +75,7 @@ class Connection {
     std::byte* buffer;
     void* result;  // If set, `size` bytes of the buffer are copied here.
     std::uint32_t size;
-    bool dispensable;  // It carries no data, so it may fail harmlessly if the peer has exited.
+    bool dispensable;  // It carries no data, so the process may exit without waiting for it.
   };
 
   // The endpoint calls these once it has seen that there is room.
@@ -126,10 +135,6 @@ class Connection {
   void post_control(Control type, std::uint32_t credits, unsigned flags = 0);
   void post_probe();
   void retire_oldest(Status status);
-  void fail_unfinished();
-  [[gnu::cold, gnu::noinline]] void post_refused(int error);
-  [[gnu::cold, gnu::noinline]] Status status_after_error(const ibv_wc& completion, const Slot& request);
-  void fail_after_error(std::size_t size);
   void check_invariants() const;
 
   [[gnu::noinline]] void review_credits();
@@ -138,8 +143,26 @@ class Connection {
   bool grant_is_due() const;
   void flush_controls();
 
+  void stop_posting();
+  void stop_queue_pair();
   void leave_endpoint();
   bool close_in_order(Clock::time_point now);
+  bool drain(std::uint32_t polled);
+  void finish_leftovers();
+
+  // Returns true if the request counts as posted all the same.
+  [[gnu::cold, gnu::noinline]] bool post_refused(int error);
+  [[gnu::cold, gnu::noinline]] void note_error(const ibv_wc& completion);
+  std::uint32_t size_of_failed_request() const;
+  void fail(std::string_view cause);
+  bool is_broken() const;
+  void break_off();
+  Receipt make_receipt() const;
+  std::pair<std::uint64_t, std::uint64_t> executed_range(const Receipt& receipt) const;
+  void replay(VerbsEndpoint& to, std::uint64_t number, bool executed);
+  void warn_of_break(VerbsEndpoint& first);
+  // For a broken connection that is drained. Returns true once the tunnel has what must be replayed.
+  bool recover();
 
   VerbsContext& context_;
   Owned<ibv_qp> qp_;
@@ -180,9 +203,17 @@ class Connection {
   std::byte* reserved_ = nullptr;
   bool second_rail_is_next_ = false;
   std::vector<Slot> slots_;
+  RequestLog log_;
   VerbsEndpoint* const endpoint_ = nullptr;
   QpInfo remote_qp_{};
   ibv_wc first_error_{};  // Later ones only say that the queue was flushed.
+  std::uint32_t receive_psn_ = 0;
+  // Added to `handled_`, this gives the number of messages received.
+  std::uint32_t controls_less_refunds_ = 0;
+  bool receipt_sent_ = false;
+  bool peer_warns_ = false;                  // Of the break, so this end need not.
+  std::optional<Receipt> receipt_;           // The peer's.
+  Status leftover_status_ = Status::failed;  // Of the requests that are unfinished at the end.
 
   Phase phase_ = Phase::unopened;
   bool close_received_ = false;
@@ -193,6 +224,7 @@ class Connection {
   Clock::time_point closing_since_{}, probed_at_{};
   // After the last-WQE event, how many completions may still be ahead of this queue pair's last.
   std::optional<std::uint32_t> left_to_poll_;
+  bool is_drained_ = false;  // The queue pair is stopped, and the completion queue has nothing more of it.
 
  public:
   const Peer peer = 0;
@@ -201,8 +233,9 @@ class Connection {
   // These two change under the pool's mutex. A discarded connection is never opened.
   Stage stage = Stage::created;
   std::atomic<bool> discarded{false};
-  // It will be destroyed: the pool has evicted it, the peer has closed it, or it has been released.
+  // It will be destroyed: the pool has evicted it, the peer has closed it, or it is broken or released.
   std::atomic<bool> closing{false};
+  std::atomic<bool> condemned{false};  // It must break, whether or not a request fails.
   std::atomic<bool> peer_gone{false}, last_wqe_reached{false};  // Set by the service thread.
 };
 

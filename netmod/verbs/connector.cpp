@@ -1,4 +1,4 @@
-// The connector's endpoints and leases, and the device's events.
+// The connector's endpoints and leases.
 #include "netmod/verbs/connector.hpp"
 
 #include <sys/eventfd.h>
@@ -27,8 +27,22 @@ ChoiceSetting method{
     "How connections are made. librdmacm needs an IPv4 address on the port, and takes each path "
     "from the routing table and the subnet administrator."};
 
+FlagSetting recovery{
+    Category::verbs, "verbs_recovery", true,
+    "Outlast a link that fails, by the second rail or by waiting for it. Off ends the job at "
+    "the first broken connection."};
+
 Counter evictions{Category::verbs, "verbs_evictions",
                   "Connections that this process chose to close, in order to stay within its bound."};
+
+// One channel's address, from the start of what Connector::published_address returned.
+Address read_address(std::string_view text, unsigned channel) {
+  const std::size_t size = Connector::published_size(text);
+  Address address = size != 0 ? load<Address>(text.data()) : Address{};
+  if (const std::size_t at = sizeof address + 1 + channel * sizeof address.ud; at < size)
+    address.ud = load<UdAddress>(&text[at]);
+  return address;
+}
 
 Address make_address(const Device& device, const ConnectionManager& cm) {
   Address address{device.location, random_number()};
@@ -45,6 +59,7 @@ Connector::Connector(const Device& device, memory::RegistrationCache& cache, con
       job_(job),
       pool_(pool),
       is_second_rail_(is_second_rail),
+      port_(device, is_second_rail),
       scratch_(device.pd.get(), sizeof(std::uint64_t), IBV_ACCESS_REMOTE_READ),
       handles_(device),
       cm_(method.index() == 0 ? std::make_unique<UdCm>(device, handles_) : make_rdma_cm(device)),
@@ -57,6 +72,8 @@ Connector::Connector(const Device& device, memory::RegistrationCache& cache, con
 
 Clock::duration Connector::timeout() { return std::chrono::seconds(connect_timeout.get()); }
 
+bool Connector::recovers() { return recovery.get(); }
+
 // The address, the number of channels, and each channel's UdAddress.
 std::string Connector::published_address() const {
   std::string text;
@@ -64,10 +81,9 @@ std::string Connector::published_address() const {
     text.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   };
   append(bytes_of(address_));
-  text += static_cast<char>(carries_datagrams() ? contexts_.size() : 0);
-  for (const VerbsContext* context : contexts_) {
-    if (carries_datagrams()) append(bytes_of(context != nullptr ? context->ud_address() : UdAddress{}));
-  }
+  text += static_cast<char>(contexts_.size());
+  for (const VerbsContext* context : contexts_)
+    append(bytes_of(context != nullptr ? context->ud_address() : UdAddress{}));
   return text;
 }
 
@@ -94,24 +110,33 @@ void Connector::detach(VerbsContext& context) {
   });
 }
 
-VerbsEndpoint& Connector::endpoint(VerbsContext& context, Peer peer, const Address& address) {
+VerbsEndpoint& Connector::endpoint(VerbsContext& context, Peer peer, const Address& address,
+                                   const SecondRail& second) {
   VerbsEndpoint* known = context.find(peer);
-  return known != nullptr ? *known : context.add(peer, &handles_.port_of(address), address);
+  return known != nullptr
+             ? *known
+             : context.add(peer, handles_.rails_of(address, second.location), address, second.ud);
 }
 
-VerbsEndpoint& Connector::add(VerbsContext& context, Peer peer, const Address& address) {
+VerbsEndpoint& Connector::add(VerbsContext& context, Peer peer, const Address& address,
+                              const SecondRail& second) {
   const std::lock_guard guard(pool_.mutex);
-  return endpoint(context, peer, address);
+  VerbsEndpoint& made = endpoint(context, peer, address, second);
+  if (uses_rdma_cm()) made.learn_second_rail(handles_.rails_of(made.address(), second.location), second.ud);
+  return made;
 }
 
 VerbsEndpoint& Connector::look_up(VerbsContext& context, Peer peer) {
-  if (peer == job_.self) return add(context, peer, address_);
+  if (peer == job_.self) {
+    Address own = address_;
+    own.ud = context.ud_address();
+    return add(context, peer, own, context.second_rail());
+  }
   // The launcher may be slow or busy, so it is asked outside the mutex.
   const std::string text = job_.address_of(peer);
   const std::size_t size = published_size(text);
-  Address address = size != 0 ? load<Address>(text.data()) : Address{};
-  if (const std::size_t at = sizeof address + 1 + context.channel * sizeof address.ud; at < size)
-    address.ud = load<UdAddress>(&text[at]);
+  const Address address = read_address(text, context.channel);
+  const Address second = read_address(std::string_view(text).substr(size), context.channel);
   const std::string reason =
       size == 0 ? "that rank has no RDMA device; run verbena-info on its host"
       : address.location.ethernet != address_.location.ethernet
@@ -119,7 +144,8 @@ VerbsEndpoint& Connector::look_up(VerbsContext& context, Peer peer) {
       : (address.port == 0) != (address_.port == 0)
           ? fmt::format("that rank has another {}; give all ranks the same", method.variable())
           : "";
-  VerbsEndpoint& made = add(context, peer, address);
+  VerbsEndpoint& made =
+      add(context, peer, address, second.ud.qpn != 0 ? SecondRail{second.location, second.ud} : SecondRail{});
   if (reason.empty()) return made;
   is_second_rail_
       ? made.close()
@@ -192,9 +218,36 @@ void Connector::mark_ready(Lease& lease) {
   lease.context.pass(*lease.connection);
 }
 
-void Connector::confirm(Connection& connection) {
+void Connector::confirm(VerbsEndpoint& endpoint, std::uint32_t serial, std::uint32_t peer_serial) {
   const std::lock_guard guard(pool_.mutex);
-  mark_ready(*find(connection.endpoint()));
+  Lease* lease = find(endpoint);
+  const Connection* connection = lease != nullptr ? lease->connection.get() : nullptr;
+  if (connection == nullptr || connection->serial != serial || connection->remote_qp().serial != peer_serial)
+    return;
+  mark_ready(*lease);
+  rebalance();
+}
+
+void Connector::condemn(Lease& lease) {
+  Connection* connection = lease.connection.get();
+  if (connection == nullptr || connection->stage == Stage::created || connection->discarded) return;
+  connection->closing = connection->condemned = true;
+  mark_ready(lease);
+  lease.context.announce_deferred();
+}
+
+void Connector::withdraw(VerbsEndpoint& endpoint) {
+  const std::lock_guard guard(pool_.mutex);
+  Lease* lease = find(endpoint);
+  if (lease == nullptr) return;
+  VB_LOG(connect, "rank {} over {}, channel {}: no connection is needed for now", endpoint.peer, device_.name,
+         lease->context.channel);
+  lease->needed = lease->called = false;
+  if (!lease->connection || lease->connection->stage == Stage::created) {
+    settle(*lease);
+  } else if (!lease->established()) {
+    condemn(*lease);
+  }
   rebalance();
 }
 
@@ -255,55 +308,21 @@ void Connector::rebalance() {
 }
 
 bool Connector::is_acceptable(std::uint64_t secret, Peer from, const Address& sender) const {
-  return secret == address_.secret && from < job_.size && from != job_.self && is_valid(sender) &&
+  return secret == address_.secret && from < job_.size && is_valid(sender) &&
          sender.location.ethernet == address_.location.ethernet;
 }
 
 std::string Connector::why_silent(Peer peer, int error) const {
+  if (port_.down()) {
+    return fmt::format(
+        "rank {} has been out of reach for {} s, and the link of {} is down; repair it, or raise {}", peer,
+        connect_timeout.get(), port_.port_and_host(), connect_timeout.variable());
+  }
   return fmt::format(
       "rank {} has not answered over {} for {} s{}; check that it runs and that both are on one network "
       "(VERBENA_DEVICE), or raise {}",
       peer, device_.name, connect_timeout.get(),
       error != 0 && error != EINPROGRESS ? " (" + errno_text(error) + ")" : "", connect_timeout.variable());
-}
-
-void Connector::fail_all(const std::string& reason) {
-  for (VerbsContext* context : contexts_) {
-    if (context != nullptr) context->defer_failure({Failure::all_peers, reason});
-  }
-}
-
-void Connector::handle_async_events() {
-  for (ibv_async_event event; ibv_get_async_event(device_.context.get(), &event) == 0;
-       ibv_ack_async_event(&event)) {
-    const char* cause = ibv_event_type_str(event.event_type);
-    VB_LOG(connect, "{} reports an event: {}", device_.name, cause);
-    switch (event.event_type) {
-      case IBV_EVENT_DEVICE_FATAL:
-      case IBV_EVENT_CQ_ERR:
-      case IBV_EVENT_SRQ_ERR:
-        fail_all(fmt::format("{} has failed: {}; see the kernel's log", device_.name, cause));
-        break;
-      // A connection is destroyed only under the mutex, so it still exists.
-      case IBV_EVENT_QP_LAST_WQE_REACHED: {
-        auto& connection = *static_cast<Connection*>(event.element.qp->qp_context);
-        connection.last_wqe_reached = true;
-        connection.context().announce_deferred();
-        break;
-      }
-      // If one of these matters, a request fails as well, and that names the peer.
-      case IBV_EVENT_PORT_ERR:
-        if (event.element.port_num == device_.route.port) warn("the link of {} has gone down", device_.name);
-        break;
-      case IBV_EVENT_QP_FATAL:
-      case IBV_EVENT_QP_REQ_ERR:
-      case IBV_EVENT_QP_ACCESS_ERR:
-        warn("{} has closed a connection: {}", device_.name, cause);
-        break;
-      default:
-        break;
-    }
-  }
 }
 
 void Connector::wake_service_thread() const { eventfd_write(wake_.get(), 1); }

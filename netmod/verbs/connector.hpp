@@ -7,6 +7,7 @@
 #include "memory/registration_cache.hpp"
 #include "netmod/verbs/connection.hpp"
 #include "netmod/verbs/connection_pool.hpp"
+#include "netmod/verbs/port_watch.hpp"
 
 namespace vb::netmod::verbs {
 
@@ -21,6 +22,10 @@ class Connector {
             bool is_second_rail);
   // How long a peer may be silent.
   static Clock::duration timeout();
+  // After so long a silence, the other rails are tried.
+  static constexpr std::chrono::milliseconds doubt_after{250};
+  // Whether an endpoint outlasts a broken connection.
+  static bool recovers();
 
   // Without `ud`, which differs by channel.
   const Address& address() const { return address_; }
@@ -29,7 +34,10 @@ class Connector {
   // What this rail publishes through the launcher, and the length of that at the start of `text`.
   std::string published_address() const;
   static std::size_t published_size(std::string_view text);
-  bool carries_datagrams() const { return address_.ip == 0 && !is_second_rail_; }
+  bool is_second_rail() const { return is_second_rail_; }
+  // Messages then take no datagrams, which lack the path that librdmacm finds, except in the tunnel.
+  bool uses_rdma_cm() const { return address_.ip != 0; }
+  PortWatch& port() { return port_; }
   void attach(VerbsContext& context);
   void detach(VerbsContext& context);
 
@@ -37,10 +45,20 @@ class Connector {
 
   // These make the endpoint unless it exists. The first asks the launcher for its address.
   VerbsEndpoint& look_up(VerbsContext& context, Peer peer);
-  VerbsEndpoint& add(VerbsContext& context, Peer peer, const Address& address);
+  VerbsEndpoint& add(VerbsContext& context, Peer peer, const Address& address, const SecondRail& second);
   void request(VerbsContext& context, VerbsEndpoint& endpoint, Demand demand);
-  // A message proves the peer ready even if its last handshake was lost.
-  void confirm(Connection& connection);
+  // Takes a request back, because the tunnel serves it.
+  void withdraw(VerbsEndpoint& endpoint);
+  // A message or a receipt proves the peer ready even if its last handshake was lost. This does nothing
+  // unless the endpoint's queue pair and the peer's have those serial numbers.
+  void confirm(VerbsEndpoint& endpoint, std::uint32_t serial, std::uint32_t peer_serial);
+  // If no queue pair of the context can execute a request, this keeps it so during `action`, and returns
+  // true.
+  template <class Action>
+  bool unless_connected(const VerbsContext& context, Action action) {
+    const std::lock_guard guard(pool_.mutex);
+    return !context.may_execute() && (action(), true);
+  }
   // Returns the context's connections that have become ready or been discarded.
   std::vector<Connection*> hand_over(VerbsContext& context);
   // Destroys a connection that has nothing left in the completion queue.
@@ -83,18 +101,22 @@ class Connector {
     RetryTimer timer;
   };
 
-  // The rest needs the pool's mutex. connector.cpp has the leases, and handshake.cpp the protocol.
-  VerbsEndpoint& endpoint(VerbsContext& context, Peer peer, const Address& address);
+  // The rest needs the pool's mutex. connector.cpp has the leases, handshake.cpp the protocol, and
+  // device_events.cpp the device's events.
+  VerbsEndpoint& endpoint(VerbsContext& context, Peer peer, const Address& address, const SecondRail& second);
   Lease& lease_for(VerbsContext& context, VerbsEndpoint& endpoint);
   Lease* find(const VerbsEndpoint& endpoint);
   bool start(Lease& lease);
   void mark_ready(Lease& lease);
   void give_up(Lease& lease);
+  // Makes a connection break that the peer may be using.
+  void condemn(Lease& lease);
   // Destroys the lease's connection, if any, and then queues the lease again or destroys it too.
   void settle(Lease& lease);
   void rebalance();
   void fail_all(const std::string& reason);
   void handle_async_events();
+  void check_port();
 
   Handshake handshake(const VerbsContext& context, const VerbsEndpoint& to, Stage stage) const;
   QpInfo qp_info(const Connection& connection) const;
@@ -116,6 +138,7 @@ class Connector {
   const Job& job_;
   ConnectionPool& pool_;
   const bool is_second_rail_;
+  PortWatch port_;
   RegisteredArena scratch_;
   AddressHandles handles_;
   std::unique_ptr<ConnectionManager> cm_;

@@ -20,7 +20,8 @@ std::uint32_t most_receives(QueueSizes sizes) {
   return sizes.receives + sizes.connections * QueueSizes::receives_per_connection;
 }
 std::uint32_t all_receives(QueueSizes sizes) {
-  return most_receives(sizes) + sizes.of_datagrams(IBV_MTU_4096).receives;
+  return most_receives(sizes) +
+         std::max(sizes.of_datagrams(IBV_MTU_4096).receives, UdTransport::Sizes::most_second_receives);
 }
 std::uint32_t cq_entries(const Device& device, QueueSizes sizes) {
   return std::min<std::uint32_t>(all_receives(sizes) + std::max(8 * sizes.receives, 2 * sizes.depth),
@@ -76,9 +77,12 @@ VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job
       connections_(sizes.connections) {
   ibv_srq_init_attr init_attr{.attr = {.max_wr = most_receives(sizes), .max_sge = 1}};
   srq_ = own(ibv_create_srq(device.pd.get(), &init_attr), "ibv_create_srq");
-  if (connector.carries_datagrams()) {
-    ud_.emplace(*this, cq_.get(), sizes.of_datagrams(static_cast<ibv_mtu>(device.location.mtu)),
+  if (!connector.is_second_rail()) {
+    const auto mtu =
+        std::min(device.location.mtu, (second != nullptr ? second->device : device).location.mtu);
+    ud_.emplace(*this, sizes.of_datagrams(static_cast<ibv_mtu>(mtu)),
                 datagram_tag << Connection::index_shift);
+    ud_address_ = ud_->address();
   }
 
   sge_.lkey = staging_sge_.lkey = atomic_sge_.lkey = arena_.mr().lkey;
@@ -96,6 +100,7 @@ VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job
   if (second != nullptr) {
     add_to(epoll_fd_, second->descriptor());
     second->first_rail_ = this;
+    second->ud_address_ = ud_->address(true);
   }
   connector_.attach(*this);
 }
@@ -117,8 +122,9 @@ VerbsEndpoint& VerbsContext::endpoint(Peer peer) {
   return known != nullptr ? *known : connector_.look_up(*this, peer);
 }
 
-VerbsEndpoint& VerbsContext::add(Peer peer, RemotePort* port, const Address& address) {
-  VerbsEndpoint& added = endpoints_.emplace_back(*this, peer, port, address);
+VerbsEndpoint& VerbsContext::add(Peer peer, const RemoteRails& rails, const Address& address,
+                                 UdAddress second_rail) {
+  VerbsEndpoint& added = endpoints_.emplace_back(*this, peer, rails, address, second_rail);
   table_.set(peer, &added);
   return added;
 }
@@ -135,6 +141,13 @@ std::unique_ptr<Connection> VerbsContext::make_connection(VerbsEndpoint& endpoin
     ++provided_indices_;
   }
   return std::make_unique<Connection>(*this, endpoint, index, serial, psn);
+}
+
+bool VerbsContext::may_execute() const {
+  for (std::uint32_t index = 0; index < provided_indices_; ++index) {
+    if (connections_[index] != nullptr && connections_[index]->may_execute()) return true;
+  }
+  return false;
 }
 
 void VerbsContext::pass(Connection& connection) {
@@ -155,10 +168,10 @@ void VerbsContext::open_ready_connections() {
 }
 
 bool VerbsContext::progress() {
-  const bool second =
-      second_rail_ != nullptr &&
-      (!second_rail_->active_.empty() || second_rail_->has_deferred_.load(std::memory_order_relaxed)) &&
-      second_rail_->poll_own();
+  const bool second = second_rail_ != nullptr &&
+                      (!second_rail_->active_.empty() || second_rail_->has_datagrams_ ||
+                       second_rail_->has_deferred_.load(std::memory_order_relaxed)) &&
+                      second_rail_->poll_own();
   return poll_own() || second;
 }
 
@@ -185,12 +198,12 @@ bool VerbsContext::poll_own() {
       receive(completion);
     } else if (tag == datagram_tag) {
       has_datagrams = true;
-      ud_->receive(completion);
+      first_rail().ud_->receive(completion, !ud_);
     } else if (Connection* connection = connections_[tag - 1]) {
       connection->complete(completion);
     }
   }
-  if (has_datagrams) ud_->send_acks();
+  if (has_datagrams) first_rail().follow_datagrams();
   if (!control_waits_.empty()) [[unlikely]]
     std::erase_if(control_waits_, [](Connection* connection) { return connection->send_controls(); });
   if (deferred || has_follow_up_) [[unlikely]] {
@@ -200,12 +213,18 @@ bool VerbsContext::poll_own() {
   return true;
 }
 
+// What the tunnel sends carries the acknowledgements, so it goes first.
+void VerbsContext::follow_datagrams() {
+  tunnel_.advance();
+  ud_->send_acks();
+}
+
 bool VerbsContext::admit(Connection* connection) {
   if (connection == nullptr) {
     report_device_failure("it has received a message on no known connection");
     return false;
   }
-  connector_.confirm(*connection);
+  connector_.confirm(connection->endpoint(), connection->serial, connection->remote_qp().serial);
   open_ready_connections();
   return connection->receives();
 }
@@ -248,8 +267,16 @@ void VerbsContext::release_receive(std::uint64_t index) {
 
 void VerbsContext::defer_failure(Failure failure) {
   {
-    const std::lock_guard guard(failures_mutex_);
+    const std::lock_guard guard(deferred_mutex_);
     failures_.push_back(std::move(failure));
+  }
+  announce_deferred();
+}
+
+void VerbsContext::defer_doubt(VerbsEndpoint& endpoint) {
+  {
+    const std::lock_guard guard(deferred_mutex_);
+    if (std::ranges::count(doubts_, &endpoint) == 0) doubts_.push_back(&endpoint);
   }
   announce_deferred();
 }
@@ -278,10 +305,13 @@ void VerbsContext::run_deferred(bool queue_was_empty) {
     std::erase(control_waits_, &connection);
     connector_.retire(connection);
   }
-  if (ud_) ud_->run_timers(now);
-  std::unique_lock guard(failures_mutex_);
+  first_rail().ud_->run_timers(now);
+  first_rail().follow_datagrams();
+  std::unique_lock guard(deferred_mutex_);
   std::vector<Failure> failures = std::exchange(failures_, {});
+  const std::vector<VerbsEndpoint*> doubts = std::exchange(doubts_, {});
   guard.unlock();
+  for (VerbsEndpoint* endpoint : doubts) endpoint->doubt();
   for (Failure& failure : failures) {
     failure.peer == Failure::all_peers ? report_failure_of_all(std::move(failure.reason))
                                        : find(failure.peer)->fail(std::move(failure.reason));
@@ -292,10 +322,10 @@ void VerbsContext::report_device_failure(std::string reason) {
   report_failure_of_all(fmt::format("{} has failed: {}; see the kernel's log", device.name, reason));
 }
 
-// The completion queue of an application's channel is always armed for solicited messages and errors, which
-// ask for a poll. The service thread sleeps on its own channel anyway.
+// The completion queue of an application's channel or of a second rail is always armed for solicited
+// messages and errors, which ask for a poll. The service thread sleeps on its own first rail anyway.
 std::vector<int> VerbsContext::service_descriptors() const {
-  return channel != 0 ? std::vector{alarm_.descriptor(), events_->fd} : std::vector{alarm_.descriptor()};
+  return is_always_armed() ? std::vector{alarm_.descriptor(), events_->fd} : std::vector{alarm_.descriptor()};
 }
 
 void VerbsContext::serve(int descriptor) {
@@ -306,7 +336,7 @@ void VerbsContext::serve(int descriptor) {
 }
 
 void VerbsContext::take_events() {
-  if (!consume_events(*events_) || channel == 0) return;
+  if (!consume_events(*events_) || !is_always_armed()) return;
   disarmed_ = true;
   announce_deferred();
 }
@@ -326,7 +356,7 @@ void VerbsContext::disarm() {
 }
 
 bool VerbsContext::drained() {
-  bool all = !ud_ || ud_->drained();
+  bool all = ud_->drained() && tunnel_.drained();
   for (std::size_t place = 0; place < active_.size(); ++place) all &= active_[place]->drained();
   return all;
 }

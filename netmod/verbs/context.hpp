@@ -11,6 +11,7 @@
 #include "base/counter.hpp"
 #include "base/sparse_table.hpp"
 #include "netmod/verbs/alarm.hpp"
+#include "netmod/verbs/tunnel.hpp"
 #include "netmod/verbs/ud_transport.hpp"
 
 namespace vb::netmod::verbs {
@@ -49,16 +50,21 @@ class VerbsContext final : public Context {
 
   // For the connector, from any thread.
   VerbsEndpoint* find(Peer peer) const { return table_[peer]; }
-  UdAddress ud_address() const { return ud_ ? ud_->address() : UdAddress{}; }
+  UdAddress ud_address() const { return ud_address_; }
+  SecondRail second_rail() const { return ud_ ? ud_->second_rail() : SecondRail{}; }
   // Queues a failure for the next poll to report.
   void defer_failure(Failure failure);
+  // The next poll calls the endpoint's `doubt`.
+  void defer_doubt(VerbsEndpoint& endpoint);
   // Asks for a poll that sees to failures, timers and the connections that open or close.
   void announce_deferred();
   // The service thread calls `serve` with any of these that is readable.
   std::vector<int> service_descriptors() const;
   void serve(int descriptor);
   // These need the pool's mutex. `make_connection` throws std::system_error.
-  VerbsEndpoint& add(Peer peer, RemotePort* port, const Address& address);
+  VerbsEndpoint& add(Peer peer, const RemoteRails& rails, const Address& address, UdAddress second_rail);
+  // Whether the adapter may execute a peer's request on this context.
+  bool may_execute() const;
   std::unique_ptr<Connection> make_connection(VerbsEndpoint& endpoint, std::uint32_t serial,
                                               std::uint32_t psn);
   // Gives the data path a connection that has become ready or been discarded.
@@ -70,6 +76,7 @@ class VerbsContext final : public Context {
 
  private:
   friend class Connection;
+  friend class Tunnel;
   friend class UdTransport;
   friend class VerbsEndpoint;
 
@@ -85,6 +92,10 @@ class VerbsContext final : public Context {
   void open_ready_connections();
   void poll_at(Clock::time_point time) { alarm_.set(time); }
   void take_events();
+  bool is_always_armed() const { return channel != 0 || !ud_; }
+  // The one that has the datagrams and the tunnel of both rails.
+  VerbsContext& first_rail() { return first_rail_ != nullptr ? *first_rail_ : *this; }
+  void follow_datagrams();
   // Where reads whose data nobody wants put it. It follows the buffers.
   std::byte* sink() const {
     return arena_.data() + (sizes_.receives + sizes_.sends) * QueueSizes::buffer_bytes;
@@ -92,11 +103,12 @@ class VerbsContext final : public Context {
   Connection& placeholder() { return *placeholder_; }
 
   Connector& connector_;
-  // The channel's context on a second rail, which only reads. This one polls it.
+  // The channel's context on a second rail, which has only reads and datagrams. This one polls it.
   VerbsContext* const second_rail_;
   VerbsContext* first_rail_ = nullptr;  // Set in the second rail's context.
   std::atomic<bool> has_deferred_{false}, has_passed_{false}, disarmed_{false};
   bool has_follow_up_ = false;  // A completion of this poll has left a connection something to do.
+  bool has_datagrams_ = false;  // Some have gone by this rail.
   const Peer self_;
   const QueueSizes sizes_;
   const std::atomic<std::uint64_t>& epoch_;  // The connection pool's.
@@ -145,7 +157,9 @@ class VerbsContext final : public Context {
   Owned<ibv_comp_channel> events_;
   Owned<ibv_cq> cq_;
   Owned<ibv_srq> srq_;
-  std::optional<UdTransport> ud_;
+  std::optional<UdTransport> ud_;  // Only on the first rail.
+  UdAddress ud_address_{};
+  Tunnel tunnel_{*this};
   Alarm alarm_;
   Descriptor wake_fd_, epoll_fd_;
   std::unique_ptr<Connection> placeholder_;
@@ -155,8 +169,9 @@ class VerbsContext final : public Context {
   std::vector<Connection*> passed_;         // Under the pool's mutex.
   std::vector<Connection*> active_;         // Those that the data path has opened or released.
   std::vector<Connection*> control_waits_;  // Those that have a control message to send, and had no room.
-  std::mutex failures_mutex_;
+  std::mutex deferred_mutex_;
   std::vector<Failure> failures_;
+  std::vector<VerbsEndpoint*> doubts_;
 };
 
 }  // namespace vb::netmod::verbs

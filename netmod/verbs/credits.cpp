@@ -98,6 +98,7 @@ bool Connection::send_controls() {
 
 void Connection::handle_control(Immediate immediate) {
   const std::uint32_t count = immediate.credits();
+  ++controls_less_refunds_;
   switch (static_cast<Control>(immediate.type())) {
     case Control::grant:
       return add_credits(count);
@@ -112,10 +113,10 @@ void Connection::handle_control(Immediate immediate) {
       context_.spare_credits_ += shed;
       credits_to_return_ += count - shed + 1;
       handled_ += count + 1;
+      controls_less_refunds_ -= count + 1;
       return flush_controls();
     }
     case Control::close:
-      ++endpoint_->closes_received_;
       closing = close_received_ = context_.has_follow_up_ = true;
   }
 }

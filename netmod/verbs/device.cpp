@@ -87,6 +87,8 @@ void configure(Device& device, const Port& port) {
   device.route = {port.number, static_cast<std::uint8_t>(gid.gid_index),
                   static_cast<std::uint8_t>(service_level.get()),
                   static_cast<std::uint8_t>(traffic_class.get() < 0 ? usual_class : traffic_class.get())};
+  device.gid_index = device.route.gid_index;
+  device.gid_type = gid.gid_type;
   device.location = {.gid = gid.gid,
                      .lid = port.attributes.lid,
                      .mtu = static_cast<std::uint8_t>(std::bit_width(mtu / 256)),
@@ -126,7 +128,8 @@ std::shared_ptr<Device> open_port(PortList& port_list, const Port& port) {
   return device;
 }
 
-void add_second_rail(Device& device, PortList& port_list, const Port& port) {
+void add_second_rail(Device& device, PortList& port_list, const Rails& rails) {
+  const Port& port = *rails.second;
   try {
     device.second_rail = open_port(port_list, port);
   } catch (const std::runtime_error& error) {
@@ -136,6 +139,9 @@ void add_second_rail(Device& device, PortList& port_list, const Port& port) {
     if (Device::named()) throw;
     return;
   }
+  device.second_rail->location.shares_network = port.network == rails.first->network ? 1 : 0;
+  device.stripes = rails.stripes;
+  if (!device.stripes) return;
   const Capabilities& other = device.second_rail->capabilities;
   device.capabilities.max_segments = std::min(device.capabilities.max_segments, other.max_segments);
   device.capabilities.max_transfer = std::min(
@@ -160,7 +166,7 @@ std::shared_ptr<Device> Device::open(std::string& why_not, std::size_t local_ran
   // Where fork does not copy pinned pages, the parent could lose them to the child.
   if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
   const auto device = open_port(port_list, *rails.first);
-  if (rails.second != nullptr && stripe_size.get() != 0) add_second_rail(*device, port_list, *rails.second);
+  if (rails.second != nullptr && stripe_size.get() != 0) add_second_rail(*device, port_list, rails);
   return device;
 }
 

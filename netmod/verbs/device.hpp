@@ -1,10 +1,12 @@
 // The adapter and port that this process uses, and its limits after the settings have been applied.
 #pragma once
 
+#include <atomic>
 #include <vector>
 
 #include "netmod/netmod.hpp"
 #include "netmod/verbs/addressing.hpp"
+#include "netmod/verbs/key_table.hpp"
 #include "netmod/verbs/owners.hpp"
 
 namespace vb::netmod::verbs {
@@ -24,7 +26,12 @@ struct Device {
   // there. `local_rank` is this process's place among the job's on this host.
   static std::shared_ptr<Device> open(std::string& why_not, std::size_t local_rank = 0);
 
-  ibv_ah_attr path_to(const Location& peer) const { return path_between(location, peer, route); }
+  ibv_ah_attr path_to(const Location& peer) const {
+    return path_between(location, peer, {route.port, gid_index, route.service_level, route.traffic_class});
+  }
+  bool is_soft_roce() const { return attributes.vendor_id == 0xffffff; }
+  // Whether ibv_query_qp is known to give the next packet that a queue pair expects, and not its first.
+  bool reports_live_psn() const { return is_soft_roce() || attributes.vendor_id == 0x2c9; }
 
   Owned<ibv_context> context;
   Owned<ibv_pd> pd;
@@ -33,10 +40,16 @@ struct Device {
   Location location{};
   std::size_t port_mtu = 0;  // The longest datagram that can arrive. A setting may make `location.mtu` less.
   Route route{};
+  mutable std::atomic<std::uint8_t> gid_index{0};  // At first that of `route`. PortWatch keeps it current.
+  std::uint32_t gid_type = 0;
+  mutable KeyTable keys;
   std::uint16_t pkey_index = 0;
   Capabilities capabilities;
-  std::uint32_t inline_size = 0;        // The inline size to ask for; a queue pair may get less.
-  std::shared_ptr<Device> second_rail;  // Another adapter, which takes a share of large messages.
+  std::uint32_t inline_size = 0;  // The inline size to ask for; a queue pair may get less.
+  // Another adapter, which stands in if this one's link fails. If it `stripes`, it also takes a share of
+  // large messages.
+  std::shared_ptr<Device> second_rail;
+  bool stripes = false;
 };
 
 }  // namespace vb::netmod::verbs

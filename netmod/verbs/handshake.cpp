@@ -28,6 +28,7 @@ Handshake Connector::handshake(const VerbsContext& context, const VerbsEndpoint&
   Handshake made{
       to.address().secret, Handshake::current_version, 0, stage, job_.self, context.channel, address_};
   made.address.ud = context.ud_address();
+  made.second_rail = context.second_rail();
   return made;
 }
 
@@ -50,6 +51,7 @@ void Connector::send_gone(const Lease& lease) {
 }
 
 void Connector::nudge(const VerbsContext& context, const VerbsEndpoint& endpoint) {
+  if (uses_rdma_cm()) return;
   const std::lock_guard guard(pool_.mutex);
   cm_->send(endpoint.peer, endpoint.address(), handshake(context, endpoint, Stage::nudge));
 }
@@ -74,8 +76,12 @@ bool Connector::connect(Lease& lease, const Delivery& delivery) {
   if (error == 0) return true;
   VB_LOG(connect, "rank {} over {}, channel {}: ibv_modify_qp: {}", lease.endpoint.peer, device_.name,
          lease.context.channel, errno_text(error));
-  // On RoCE this looks the peer's MAC address up again, which can time out. The handshake is then repeated.
-  if (lease.endpoint.peer != job_.self && (error == ETIMEDOUT || error == EHOSTUNREACH || is_second_rail_)) {
+  // On RoCE this looks the peer's MAC address up again, which can time out, and it needs the port's GID. The
+  // handshake is then repeated.
+  const bool is_loopback = lease.endpoint.peer == job_.self;
+  const bool may_pass = recovers() && port_.has_changed(path.route);
+  if (may_pass || (!is_loopback && (error == ETIMEDOUT || error == EHOSTUNREACH || is_second_rail_))) {
+    if (is_loopback) lease.context.defer_doubt(lease.endpoint);
     if (delivery.path) give_up(lease);  // librdmacm cannot repeat a part of it.
     return false;
   }
@@ -119,19 +125,19 @@ void Connector::answer_request(VerbsContext& context, VerbsEndpoint& from, const
 
 void Connector::answer(const Delivery& delivery) {
   const Handshake& theirs = delivery.handshake;
-  if (!is_acceptable(theirs.secret, theirs.from, theirs.address) ||
+  if (!is_acceptable(theirs.secret, theirs.from, theirs.address) || theirs.from == job_.self ||
       theirs.version != Handshake::current_version || theirs.stage > Stage::nudge ||
       theirs.channel >= contexts_.size() || contexts_[theirs.channel] == nullptr ||
       (theirs.stage <= Stage::ready && !is_valid(theirs.qp_info)))
     return;
   if (theirs.stage == Stage::nudge) return contexts_[theirs.channel]->announce_deferred();
   // Once the address handle exists, connecting the queue pair finds the MAC address in the kernel's cache.
-  if (address_.ip == 0 && handles_.handle(handles_.port_of(theirs.address)) == nullptr) {
+  if (!uses_rdma_cm() && handles_.handle(handles_.port_of(theirs.address)) == nullptr) {
     if (unresolved_.size() == UdCm::sizes.receives) unresolved_.clear();
     return unresolved_.push_back(delivery);
   }
   VerbsContext& context = *contexts_[theirs.channel];
-  VerbsEndpoint& from = endpoint(context, theirs.from, theirs.address);
+  VerbsEndpoint& from = endpoint(context, theirs.from, theirs.address, theirs.second_rail);
   if (from.abandoned()) return;
   if (theirs.stage == Stage::created) return answer_request(context, from, delivery);
 
@@ -143,7 +149,7 @@ void Connector::answer(const Delivery& delivery) {
       ours != nullptr && ours->stage != Stage::created && ours->remote_qp().serial == theirs.qp_info.serial;
   if (theirs.stage == Stage::busy) {
     // With librdmacm the lower rank rejects every request of the higher, so that says nothing of its room.
-    const bool only_asked = address_.ip != 0 && theirs.from < job_.self;
+    const bool only_asked = uses_rdma_cm() && theirs.from < job_.self;
     if (names_ours && ours->stage == Stage::created && (lease->insists || !only_asked))
       lease->insists && !pool_.has_too_many_calls() ? postpone(*lease) : give_up(*lease);
   } else if (theirs.stage == Stage::gone) {
@@ -153,7 +159,7 @@ void Connector::answer(const Delivery& delivery) {
     if (!is_partner && !connect(*lease, delivery)) return;
     mark_ready(*lease);
     if (theirs.stage == Stage::connected) send_handshake(*lease);
-  } else if (address_.ip == 0) {
+  } else if (!uses_rdma_cm()) {
     Handshake gone = handshake(context, from, Stage::gone);
     gone.qp_info.serial = theirs.peer_serial;
     cm_->send(from.peer, from.address(), gone);
@@ -190,9 +196,12 @@ void Connector::resume_after_look_up() {
   }
 }
 
-// A queue pair that can receive may already be in the peer's use, so its loss is a failure too, until peers
-// begin to exit.
+// A queue pair that can receive may already be in the peer's use. So it must be recovered, or else its loss
+// is a failure too, until peers begin to exit.
 void Connector::time_out(Lease& lease) {
+  if (recovers() && !is_second_rail_ && lease.connection->stage == Stage::connected && !lease.insists &&
+      !closing)
+    return condemn(lease);
   const bool matters = closing ? lease.insists && lease.after_closing
                                : lease.insists || lease.connection->stage == Stage::connected;
   if (matters && !is_second_rail_)
@@ -212,6 +221,8 @@ void Connector::run_timers(Clock::time_point now) {
                (optional ? std::min<Clock::duration>(optional_timeout, timeout()) : timeout())) {
       time_out(*lease);
     } else {
+      if (recovers() && !is_second_rail_ && lease->timer.silence() >= doubt_after)
+        lease->context.defer_doubt(lease->endpoint);
       try_handshake(*lease, now);
     }
   }

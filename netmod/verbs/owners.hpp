@@ -105,6 +105,8 @@ class RegisteredArena {
   Owned<ibv_mr> mr_;
 };
 
+// NOLINTNEXTLINE(performance-no-int-to-ptr): the verbs API keeps addresses as integers.
+inline std::byte* memory_at(std::uint64_t address) { return reinterpret_cast<std::byte*>(address); }
 inline std::uint64_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 
 }  // namespace vb::netmod::verbs

@@ -61,6 +61,15 @@ Subnet interface_subnet(const ibv_gid& gid) {
 
 }  // namespace
 
+int read_gids(ibv_context& context, unsigned port_count, const ibv_port_attr& port,
+              std::vector<ibv_gid_entry>& table) {
+  // The call fails unless the entries of all ports fit.
+  table.resize(std::size_t{port_count} * std::max(port.gid_tbl_len, 256));
+  const ssize_t count = ibv_query_gid_table(&context, table.data(), table.size(), 0);
+  table.resize(std::max<ssize_t>(count, 0));
+  return count < 0 ? static_cast<int>(-count) : 0;
+}
+
 PortList::PortList() {
   for (const std::string& text : split(wanted_subnets.get())) {
     const auto subnet = Subnet::parse(text);
@@ -104,14 +113,11 @@ void PortList::add(ibv_device& device) {
 }
 
 void PortList::find_gid(ibv_context& context, unsigned port_count, Port& port) {
-  // The call fails unless the entries of all ports fit.
-  std::vector<ibv_gid_entry> table(std::size_t{port_count} * std::max(port.attributes.gid_tbl_len, 256));
-  const ssize_t count = ibv_query_gid_table(&context, table.data(), table.size(), 0);
-  if (count < 0) {
-    port.problem = fmt::format("does not list its GIDs ({})", errno_text(static_cast<int>(-count)));
+  std::vector<ibv_gid_entry> table;
+  if (const int error = read_gids(context, port_count, port.attributes, table)) {
+    port.problem = fmt::format("does not list its GIDs ({})", errno_text(error));
     return;
   }
-  table.resize(count);
   const int index = static_cast<int>(gid_index.get());
   if (const ibv_gid_entry* entry = choose_gid(table, port.number, index, subnets_)) {
     port.gid = *entry;

@@ -8,6 +8,10 @@
 
 namespace vb::netmod::verbs {
 
+// Reads the GIDs of all the device's ports, or returns an error number.
+int read_gids(ibv_context& context, unsigned port_count, const ibv_port_attr& port,
+              std::vector<ibv_gid_entry>& table);
+
 // It keeps the ports' devices open until one is chosen.
 class PortList {
  public:

@@ -1,4 +1,4 @@
-// A connection's queue pair: its creation, its state transitions, its failure and its end.
+// A connection's queue pair: its creation, its state transitions and its end.
 #include <algorithm>
 #include <bit>
 
@@ -32,31 +32,7 @@ constexpr std::uint8_t rnr_pause = 12;  // 0.64 ms.
 constexpr std::chrono::milliseconds first_use_limit{100};
 constexpr std::chrono::seconds probe_interval{1};
 
-// Soft-RoCE may report a request that has run out of retries as flushed.
-bool is_timeout(ibv_wc_status status) {
-  return status == IBV_WC_RETRY_EXC_ERR || status == IBV_WC_WR_FLUSH_ERR;
-}
-
-const char* advice(ibv_wc_status status) {
-  switch (status) {
-    case IBV_WC_RETRY_EXC_ERR:
-      return "that rank has ended, or the network between the two is down";
-    case IBV_WC_REM_ACCESS_ERR:
-    case IBV_WC_LOC_PROT_ERR:
-      return "a buffer or window was freed while in use, or an access lay outside it";
-    default:
-      return "see the kernel's log on both hosts";
-  }
-}
-
 }  // namespace
-
-std::string mtu_advice(std::size_t size) {
-  return size <= 1024
-             ? ""
-             : "; if shorter messages arrive, a switch port's MTU is smaller than the adapters', so raise "
-               "that or set VERBENA_VERBS_MTU=1024";
-}
 
 Connection::Connection(VerbsContext& context) : context_(context) {}
 
@@ -67,6 +43,7 @@ Connection::Connection(VerbsContext& context, VerbsEndpoint& endpoint, std::uint
       signal_interval_(std::min(context.sizes_.depth / 2, longest_unsignaled_run)),
       most_buffers_(context.sizes_.sends / 2),  // A peer that stalls must not hold up the others.
       slots_(mask_ + 1),
+      log_(context.device, mask_ + 1),
       endpoint_(&endpoint),
       peer(endpoint.peer),
       index(index),
@@ -92,7 +69,7 @@ Connection::Connection(VerbsContext& context, VerbsEndpoint& endpoint, std::uint
     inline_size_ = std::min(device.inline_size, init_attr.cap.max_inline_data);
   }
   if (inline_size_ >= sizeof(Header))
-    short_end_ = std::min<std::uint32_t>(inline_size_ - sizeof(Header), 32) + 1;
+    short_end_ = std::min(inline_size_, RequestLog::longest_short_message) - sizeof(Header) + 1;
   ibv_qp_attr init{.qp_state = IBV_QPS_INIT,
                    .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
                                       (device.capabilities.atomics ? unsigned{IBV_ACCESS_REMOTE_ATOMIC} : 0),
@@ -138,6 +115,10 @@ int Connection::connect(const Path& path, const Location& location, const QpInfo
     return error;
   }
   remote_qp_ = theirs;
+  receive_psn_ = path.receive_psn;
+  log_.set_mtu(path.mtu);
+  // The log takes a short write for one packet.
+  inline_size_ = std::min(inline_size_, std::size_t{128} << path.mtu);
   connections.add();
   stage = Stage::connected;
   VB_LOG(connect,
@@ -160,58 +141,26 @@ void Connection::open() {
   if (endpoint_->waits_) kept_until_ = Clock::now() + first_use_limit;
   endpoint_->waits_ = false;
   endpoint_->connection_ = this;
-  hold(endpoint_->unacknowledged_ != 0 ? UINT64_MAX : 0);
+  hold(UINT64_MAX);
+  resume_after_datagrams();
   context_.active_.push_back(this);
   VB_LOG(connect, "rank {} over {}, channel {}: ready", peer, context_.device.name, context_.channel);
+  if (condemned) return break_off();
+  // A request through librdmacm has no room for the address of the second rail, but every datagram has it.
+  // Datagrams do not pass an InfiniBand router, since they lack the path that librdmacm finds.
+  const Location &own = context_.device.location, &theirs = endpoint_->rails_->first.location;
+  if (context_.connector_.uses_rdma_cm() && context_.second_rail_ != nullptr && peer != context_.self_ &&
+      (own.ethernet != 0 || own.gid.global.subnet_prefix == theirs.gid.global.subnet_prefix))
+    context_.ud_->ping(*endpoint_);
 }
 
 void Connection::resume_after_datagrams() {
-  if (phase_ == Phase::open) hold(0);
+  if (phase_ == Phase::open && held_until_ == UINT64_MAX && !endpoint_->has_unacknowledged() &&
+      !endpoint_->tunnelled_)
+    hold(0);
 }
 
-// The request was not posted, so its slot is free again.
-void Connection::post_refused(int error) {
-  if (std::byte* buffer = std::exchange(slot(posted_), {}).buffer) {
-    context_.free_buffers_.push_back(buffer);
-    --buffers_;
-    --unsignaled_buffers_;
-    --context_.unsignaled_buffers_;
-  }
-  context_.add_.send_flags = context_.swap_.send_flags = IBV_SEND_SIGNALED;
-  endpoint_->fail(fmt::format(
-      "the connection to rank {} over {} is broken: ibv_post_send: {}; see the kernel's log on both hosts",
-      peer, context_.device.name, errno_text(error)));
-}
-
-void Connection::fail_after_error(std::size_t size) {
-  endpoint_->fail(fmt::format("the connection to rank {} over {} is broken: {} (vendor code {:#x}); {}{}",
-                              peer, context_.device.name, ibv_wc_status_str(first_error_.status),
-                              first_error_.vendor_err, advice(first_error_.status),
-                              is_timeout(first_error_.status) ? mtu_advice(size) : ""));
-}
-
-Status Connection::status_after_error(const ibv_wc& completion, const Slot& request) {
-  if (first_error_.status == IBV_WC_SUCCESS) first_error_ = completion;
-  if (phase_ == Phase::released) return Status::failed;
-  // Even if this request does not matter, the queue pair is of no more use.
-  closing = context_.has_follow_up_ = true;
-  kept_until_ = {};
-  // A peer may finish once it has what it needs, and is then not there to repeat a lost acknowledgement.
-  const bool departed =
-      context_.connector_.closing && first_error_.status == IBV_WC_RETRY_EXC_ERR && completed_ >= reads_end_;
-  if (request.dispensable || departed) return Status::ok;
-  // A slot does not keep the length of a message or a transfer, so one that was not inline counts as long.
-  const bool is_short =
-      request.result != nullptr || (request.buffer == nullptr && request.completion == nullptr);
-  fail_after_error(is_short ? request.size : max_payload);
-  return Status::failed;
-}
-
-void Connection::leave_endpoint() {
-  if (endpoint_->connection_ == this) endpoint_->connection_ = &context_.placeholder();
-  if (phase_ == Phase::unopened) context_.active_.push_back(this);
-  phase_ = Phase::released;
-  receives_ = false;
+void Connection::stop_posting() {
   closing = true;
   depth_ = 0;
   update_limits();
@@ -223,34 +172,42 @@ void Connection::leave_endpoint() {
 // In the error state the adapter flushes every request with a completion. The queue pair may be destroyed
 // only after IBV_EVENT_QP_LAST_WQE_REACHED, or the shared receive queue would lose the buffers that it has
 // taken.
+void Connection::stop_queue_pair() {
+  ibv_qp_attr to{.qp_state = IBV_QPS_ERR};
+  if (ibv_modify_qp(qp_.get(), &to, IBV_QP_STATE) != 0) last_wqe_reached = true;  // No event will come.
+  context_.announce_deferred();
+}
+
+void Connection::leave_endpoint() {
+  if (endpoint_->connection_ == this) endpoint_->connection_ = &context_.placeholder();
+  if (phase_ == Phase::unopened) context_.active_.push_back(this);
+  phase_ = Phase::released;
+  receives_ = false;
+  stop_posting();
+}
+
 void Connection::release() {
   if (phase_ == Phase::released) return;
   VB_LOG(connect, "rank {} over {}, channel {}: closing", peer, context_.device.name, context_.channel);
   leave_endpoint();
-  ibv_qp_attr to{.qp_state = IBV_QPS_ERR};
-  if (ibv_modify_qp(qp_.get(), &to, IBV_QP_STATE) != 0) last_wqe_reached = true;  // No event will come.
-  context_.announce_deferred();
+  stop_queue_pair();
 }
 
 // Returns true if both ends have closed, and nothing of this queue pair is left in any queue.
 bool Connection::close_in_order(Clock::time_point now) {
   if (phase_ == Phase::open) {
     closing_since_ = probed_at_ = now;
-    if (posted_ == unused_at_ && now < kept_until_) return false;
+    if (condemned || (posted_ == unused_at_ && now < kept_until_)) return false;
     VB_LOG(connect, "rank {} over {}, channel {}: closing in order, at the wish of {}", peer,
            context_.device.name, context_.channel, close_received_ ? "that rank" : "this one");
     phase_ = Phase::quiescing;
     hold(UINT64_MAX);
   }
-  // Only the last acknowledgement may be lost without harm, since the peer is free to go once it has sent
-  // that.
-  const bool broken = first_error_.status != IBV_WC_SUCCESS;
   if (phase_ == Phase::close_sent && close_received_) {
-    if (completed_ == posted_ && !broken) return true;
-    if (broken || peer_gone) release();
-  } else if (broken) {
-    endpoint_->departed_ = context_.connector_.closing;
-    endpoint_->departed_ ? release() : fail_after_error(0);
+    if (completed_ == posted_) return true;
+    // Only the last acknowledgement may be lost without harm, since the peer is free to go once it has sent
+    // that.
+    if (peer_gone) release();
   } else if (!has_room_for_control()) {
     return false;
   } else if (phase_ == Phase::close_sent) {
@@ -260,15 +217,24 @@ bool Connection::close_in_order(Clock::time_point now) {
     post_probe();
   } else if (completed_ == posted_) {
     phase_ = Phase::close_sent;
-    ++endpoint_->closes_sent_;
     post_control(Control::close, 0, IBV_SEND_SIGNALED | IBV_SEND_SOLICITED);
   }
   return false;
 }
 
+// Returns true once nothing of the stopped queue pair is left in the completion queue.
+bool Connection::drain(std::uint32_t polled) {
+  is_drained_ = is_drained_ || (left_to_poll_ && *left_to_poll_ <= polled);
+  if (is_drained_ || !last_wqe_reached) return is_drained_;
+  left_to_poll_ = left_to_poll_ ? *left_to_poll_ - polled : context_.cq_->cqe;
+  context_.announce_deferred();
+  return false;
+}
+
 bool Connection::advance_close(Clock::time_point now, std::uint32_t polled) {
   if (!closing) return false;
-  if (phase_ != Phase::released) {
+  if (phase_ < Phase::broken && is_broken()) break_off();
+  if (phase_ < Phase::broken) {
     if (!close_in_order(now)) {
       // Its completions wake nobody, and the application may be computing.
       context_.poll_at(now + std::clamp<Clock::duration>((now - closing_since_) / 4,
@@ -276,13 +242,10 @@ bool Connection::advance_close(Clock::time_point now, std::uint32_t polled) {
       return false;
     }
     leave_endpoint();
-  } else if (!left_to_poll_ || *left_to_poll_ > polled) {
-    if (!last_wqe_reached) return false;
-    left_to_poll_ = left_to_poll_ ? *left_to_poll_ - polled : context_.cq_->cqe;
-    context_.announce_deferred();
+  } else if (!drain(polled) || (phase_ == Phase::broken && !recover())) {
     return false;
   }
-  fail_unfinished();
+  finish_leftovers();
   context_.spare_credits_ += window_ - QueueSizes::least_credits;
   return true;
 }

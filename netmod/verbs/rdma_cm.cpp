@@ -20,9 +20,9 @@ struct PrivateData {
   std::uint64_t secret, own_secret, scratch_address;
   std::uint32_t scratch_key;
   Peer from;
-  std::uint32_t serial, index, ip;
-  std::uint16_t port, version, channel, reads;
-  std::uint32_t insists;
+  std::uint32_t serial, ip;
+  UdAddress ud;
+  std::uint16_t index, port, version, channel, reads, insists;
 };
 static_assert(sizeof(PrivateData) == 56, "the most that a request carries");
 // The reason in a REJ if the peer's program, and not its kernel, has refused.
@@ -112,8 +112,9 @@ class RdmaCm final : public ConnectionManager {
                                    static_cast<std::uint32_t>(qp_info.scratch.key),
                                    handshake.from,
                                    qp_info.serial,
-                                   qp_info.index,
                                    own.ip,
+                                   own.ud,
+                                   static_cast<std::uint16_t>(qp_info.index),
                                    static_cast<std::uint16_t>(own.port),
                                    handshake.version,
                                    static_cast<std::uint16_t>(handshake.channel),
@@ -132,17 +133,21 @@ class RdmaCm final : public ConnectionManager {
         rdma_init_qp_attr(event.id, &sending, &fields) != 0)
       return std::nullopt;
     receiving.path_mtu = std::min(receiving.path_mtu, static_cast<ibv_mtu>(device_.location.mtu));
-    Address address{device_.location, private_data.own_secret, 0, {}, private_data.ip, private_data.port};
+    Address address{device_.location, private_data.own_secret, 0,
+                    private_data.ud,  private_data.ip,         private_data.port};
+    const ibv_ah_attr& route = receiving.ah_attr;
+    address.location.gid = route.is_global != 0 ? route.grh.dgid : event.id->route.addr.addr.ibaddr.dgid;
+    address.location.lid = route.dlid;
+    address.location.needs_grh = route.is_global;
     address.location.reads = static_cast<std::uint8_t>(private_data.reads);
     const QpInfo qp_info{{private_data.scratch_address, private_data.scratch_key},
                          receiving.dest_qp_num,
                          0,
                          private_data.serial,
                          private_data.index};
-    return Delivery{
-        {private_data.secret, private_data.version, static_cast<std::uint16_t>(private_data.insists), stage,
-         private_data.from, private_data.channel, address, qp_info, own_serial},
-        Path{receiving.ah_attr, receiving.path_mtu, sending.sq_psn, receiving.rq_psn}};
+    return Delivery{{private_data.secret, private_data.version, private_data.insists, stage,
+                     private_data.from, private_data.channel, address, qp_info, own_serial},
+                    Path{receiving.ah_attr, receiving.path_mtu, sending.sq_psn, receiving.rq_psn}};
   }
 
   // What the peer would have answered to this end's last handshake.

@@ -15,6 +15,13 @@ Counter registrations{Category::verbs, "verbs_registrations",
                       "Buffers and windows registered with the adapter."};
 
 struct VerbsRegion : MemoryRegion {
+  VerbsRegion(std::shared_ptr<const Device> owner, Owned<ibv_mr> made, unsigned rights)
+      : MemoryRegion{made->lkey, made->rkey}, device(std::move(owner)), mr(std::move(made)) {
+    device->keys.add(*mr, rights);
+  }
+  VerbsRegion(const VerbsRegion&) = delete;
+  ~VerbsRegion() { device->keys.remove(*mr); }
+
   std::shared_ptr<const Device> device;  // The protection domain must outlive `mr`.
   Owned<ibv_mr> mr;
 };
@@ -35,8 +42,7 @@ memory::Registrar::Result VerbsRegistrar::try_register(memory::Pages range, Acce
          range.start, rights, errno_text(error));
   if (!mr) return {nullptr, is_memlock_error(error)};
   registrations.add();
-  const MemoryRegion keys{mr->lkey, mr->rkey};
-  return {std::make_shared<VerbsRegion>(VerbsRegion{keys, device_, std::move(mr)})};
+  return {std::make_shared<VerbsRegion>(device_, std::move(mr), rights)};
 }
 
 void VerbsRegistrar::report_over_limit(std::size_t size) {

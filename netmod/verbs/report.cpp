@@ -40,7 +40,8 @@ std::vector<std::string> describe_devices() {
                       device->name, device->route.gid_index, device->pkey_index, 128 << device->location.mtu,
                       device->capabilities.max_segments, device->capabilities.atomics ? "on" : "off"));
       if (device->second_rail)
-        lines.back() += fmt::format("; {} shares large messages", device->second_rail->name);
+        lines.back() += fmt::format("; {} {}", device->second_rail->name,
+                                    device->stripes ? "shares large messages" : "stands by");
       return lines;
     }
   } catch (const std::runtime_error& error) {

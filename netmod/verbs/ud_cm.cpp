@@ -12,6 +12,7 @@ UdCm::UdCm(const Device& device, AddressHandles& handles)
 }
 
 int UdCm::send(Peer /*peer*/, const Address& to, const Handshake& handshake) {
+  qp_.reap();
   RemotePort& port = handles_.port_of(to);
   if (ibv_ah* path = handles_.handle(port)) return qp_.send(path, to.qpn, bytes_of(handshake));
   return port.error != 0 ? port.error.load() : EINPROGRESS;
@@ -26,8 +27,6 @@ std::optional<ConnectionManager::Delivery> UdCm::receive() {
       check(ibv_req_notify_cq(received_.get(), 0), "ibv_req_notify_cq");
       continue;
     }
-    if (done.status != IBV_WC_SUCCESS)
-      throw_setup_error("a handshake was not received: {}", ibv_wc_status_str(done.status));
     std::optional<Delivery> delivery;
     if (const Bytes datagram = qp_.received(done); datagram.size() == sizeof(Handshake))
       delivery = {load<Handshake>(datagram.data())};

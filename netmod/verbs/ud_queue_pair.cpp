@@ -1,5 +1,7 @@
 #include "netmod/verbs/ud_queue_pair.hpp"
 
+#include "base/log.hpp"
+
 namespace vb::netmod::verbs {
 namespace {
 
@@ -21,7 +23,8 @@ std::byte* UdQueuePair::buffer(std::uint32_t index) const {
 }
 
 UdQueuePair::UdQueuePair(const Device& device, ibv_cq* cq, Sizes sizes, std::uint64_t tag)
-    : sizes_(sizes),
+    : device_(device),
+      sizes_(sizes),
       tag_(tag),
       arena_(device.pd.get(), sizes.bytes(), IBV_ACCESS_LOCAL_WRITE),
       sent_(own(ibv_create_cq(device.context.get(), static_cast<int>(sizes.sends), nullptr, nullptr, 0),
@@ -35,15 +38,38 @@ UdQueuePair::UdQueuePair(const Device& device, ibv_cq* cq, Sizes sizes, std::uin
                              .qp_type = IBV_QPT_UD,
                              .sq_sig_all = 1};
   qp_ = own(ibv_create_qp(device.pd.get(), &init_attr), "ibv_create_qp");
-  ibv_qp_attr to{.qkey = job_qkey, .pkey_index = device.pkey_index, .port_num = device.route.port};
-  const auto move = [&](ibv_qp_state state, int fields) {
-    to.qp_state = state;
-    check(ibv_modify_qp(qp_.get(), &to, IBV_QP_STATE | fields), "ibv_modify_qp");
-  };
+  start();
+}
+
+void UdQueuePair::move(ibv_qp_state state, int fields) {
+  ibv_qp_attr to{
+      .qp_state = state, .qkey = job_qkey, .pkey_index = device_.pkey_index, .port_num = device_.route.port};
+  check(ibv_modify_qp(qp_.get(), &to, IBV_QP_STATE | fields), "ibv_modify_qp");
+}
+
+void UdQueuePair::start() {
   move(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
-  for (std::uint32_t i = 0; i < sizes.receives; ++i) post_receive(i);
-  move(IBV_QPS_RTR, 0);
+  for (std::uint32_t i = 0; i < sizes_.receives; ++i) post_receive(i);
+  move(IBV_QPS_RTR);
   move(IBV_QPS_RTS, IBV_QP_SQ_PSN);
+}
+
+void UdQueuePair::stop() {
+  if (flushing_ != 0) return;
+  VB_LOG(connect, "{}: the UD queue pair {:#x} has had an error, and will start again", device_.name, qpn());
+  flushing_ = sizes_.receives;
+  move(IBV_QPS_ERR);
+}
+
+void UdQueuePair::repost(const ibv_wc& completion) {
+  if (completion.status != IBV_WC_SUCCESS) stop();
+  if (flushing_ == 0) return post_receive(static_cast<std::uint32_t>(completion.wr_id));
+  if (flushing_ != 1) return void(--flushing_);
+  move(IBV_QPS_RESET);
+  reap();
+  completed_ = posted_;
+  flushing_ = 0;
+  start();
 }
 
 void UdQueuePair::post_receive(std::uint32_t index) {
@@ -60,17 +86,21 @@ void UdQueuePair::post_receive(std::uint32_t index) {
 
 Bytes UdQueuePair::received(const ibv_wc& completion) const {
   const std::size_t size = completion.byte_len - sizeof(ibv_grh);
-  if (size > sizes_.datagram) return {};
+  if (completion.status != IBV_WC_SUCCESS || size > sizes_.datagram) return {};
   return {buffer(static_cast<std::uint32_t>(completion.wr_id)) + sizeof(ibv_grh), size};
 }
 
 void UdQueuePair::reap() {
   std::array<ibv_wc, 16> done;
-  for (int count = 0; (count = ibv_poll_cq(sent_.get(), done.size(), done.data())) > 0;) completed_ += count;
+  for (int count = 0; (count = ibv_poll_cq(sent_.get(), done.size(), done.data())) > 0;) {
+    completed_ += count;
+    if (done[count - 1].status != IBV_WC_SUCCESS) stop();
+  }
 }
 
 int UdQueuePair::send(ibv_ah* path, std::uint32_t qpn, Bytes header, ibv_sge body, unsigned flags) {
   VB_ASSERT(header.size() <= most_header);
+  if (flushing_ != 0) return 0;  // The datagram is lost.
   if (posted_ >= sizes_.sends && !has_left(posted_ + 1 - sizes_.sends)) return ENOBUFS;
   std::byte* copy = arena_.data() + posted_ % sizes_.sends * most_header;
   std::memcpy(copy, header.data(), header.size());

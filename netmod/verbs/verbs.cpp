@@ -31,8 +31,8 @@ IntegerSetting max_connections{
     0,
     {0, 65000},
     "The most RC queue pairs that a process holds, over all channels and rails, besides its loopback. It is "
-    "at "
-    "least 2. 0 takes half of the process's share of the adapter's, or what fits in memory if that is less."};
+    "at least 2. 0 takes half of the process's share of the adapter's, or what fits in memory if that is "
+    "less."};
 
 // A process should hold at most 32 MiB. This much of that is for its peers and its connections.
 constexpr std::size_t memory_for_peers = 18 << 20, bytes_per_peer = 144;
@@ -73,8 +73,8 @@ std::uint32_t connection_bound(const Job& job, const Device& device) {
         max_connections.variable());
   }
   // An mlx5 send slot takes 256 bytes, and its driver makes twice as many as were asked for.
-  const std::size_t bytes_per_connection =
-      queue_depth.size() * (512 + 40) + QueueSizes::receives_per_connection * QueueSizes::buffer_bytes;
+  const std::size_t bytes_per_connection = queue_depth.size() * (512 + 40 + RequestLog::entry_bytes(device)) +
+                                           QueueSizes::receives_per_connection * QueueSizes::buffer_bytes;
   const std::size_t memory = memory_for_peers - std::min(memory_for_peers, job.size * bytes_per_peer);
   std::size_t bound =
       std::min({std::max(memory / bytes_per_connection, fewest_default_connections),
@@ -163,7 +163,8 @@ class Verbs final : public Netmod {
                                                       std::uint64_t layout) override {
     auto first = cache_.register_memory(address, length, access, layout);
     // A window stays on one adapter, which alone orders the accesses to it.
-    if (!second_rail_ || !first || access == Access::window || length <= capabilities().max_transfer)
+    if (!second_rail_ || !device_->stripes || !first || access == Access::window ||
+        length <= capabilities().max_transfer)
       return first;
     auto second = second_rail_->register_memory(address, length, access, layout);
     if (!second) return first;
@@ -187,11 +188,13 @@ class Verbs final : public Netmod {
  private:
   // A rail that the user has not asked for must not take the locked memory that the first one needs.
   void add_second_rail(const Job& job, std::size_t first_rail_bytes) {
-    const std::size_t bytes = job.channels * divided(sizes_, UINT32_MAX).bytes();
+    const std::size_t bytes =
+        job.channels * (divided(sizes_, UINT32_MAX).bytes() + sizes_.of_datagrams(IBV_MTU_4096).bytes(true));
     if (!Device::named() && first_rail_bytes + bytes > memlock_limit() / 4 * 3) {
       VB_LOG(device, "{} is not used as a second rail; {}", device_->second_rail->name, memlock_remedy());
       return;
     }
+    connector_.port().second_rail = device_->second_rail.get();
     second_rail_ = std::make_unique<Verbs>(job, device_->second_rail, pool_);
     both_ = any_of({connector_.descriptor(), second_rail_->service_descriptor()});
   }

@@ -18,8 +18,15 @@ struct Address {
   std::uint64_t secret;  // Random, and known only to the job. A datagram must carry its receiver's.
   std::uint32_t qpn;     // Of the queue pair for handshakes.
   UdAddress ud;
-  // With librdmacm, where it listens, in network order. `qpn` and `ud` are then unused.
+  // With librdmacm, where it listens, in network order. `qpn` is then unused.
   std::uint32_t ip, port;
+};
+
+// Where datagrams reach a channel on its second rail. It is all zeros if they do not.
+struct SecondRail {
+  Location location;
+  UdAddress ud;
+  std::uint32_t unused;
 };
 
 // Whether the adapter would take these numbers.
@@ -56,7 +63,7 @@ enum class Stage : std::uint32_t {
 // Each end repeats a handshake with its stage until it is ready, and answers every handshake of a peer that
 // is not yet ready.
 struct Handshake {
-  static constexpr std::uint16_t current_version = 2;
+  static constexpr std::uint16_t current_version = 3;
   std::uint64_t secret;
   std::uint16_t version;
   // Whether the sender will repeat the request until it is granted. Otherwise it gives up at the first
@@ -68,8 +75,9 @@ struct Handshake {
   Address address;
   QpInfo qp_info;
   std::uint64_t peer_serial;  // Of the receiver's queue pair, or 0 if the sender does not know that.
+  SecondRail second_rail;
 };
-static_assert(sizeof(Handshake) == 112, "no padding may leak, and the smallest MTU must hold it");
+static_assert(sizeof(Handshake) == 144, "no padding may leak, and the smallest MTU must hold it");
 
 // A message on a connection is a Header and a payload, with this as its immediate data.
 struct Immediate {
@@ -96,19 +104,56 @@ enum class Control : MessageType {
   close,   // Everything that the sender has posted is complete, and it will post no more data.
 };
 
-// Begins each datagram of ud_transport.hpp. A Header and a payload follow, unless it only acknowledges.
+// What follows a DatagramHeader: a Header and a payload. All kinds after the first two are the tunnel's.
+enum class DatagramKind : std::uint8_t {
+  message,
+  ping,     // It only asks to be acknowledged.
+  receipt,  // The payload is a Receipt.
+  reply,    // To the oldest read or atomic that has none. The header has a Status.
+  // Of a message with its Header. The header says whether this is the last.
+  fragment,
+  // The header has the address, and then the key with the size of the reply in its upper half.
+  write,
+  read,
+  fetch_add,
+  compare_swap,
+};
+
+// Whether it must be handled after the messages of an earlier connection.
+inline bool follows_connection(DatagramKind kind) {
+  return kind == DatagramKind::message || kind >= DatagramKind::fragment;
+}
+
+// Begins each datagram of ud_transport.hpp. It stands alone if it only acknowledges.
 struct DatagramHeader {
   std::uint64_t secret;
-  Location location;  // This and the next three fields let the receiver answer without asking the launcher.
-  std::uint64_t own_secret;
-  std::uint32_t qpn;
-  UdAddress ud;
+  Address sender;  // With these two the receiver can answer without asking the launcher.
+  SecondRail second_rail;
   Peer from;
   std::uint32_t sequence;
-  std::uint32_t ack;     // The sequence number that the sender expects next.
-  std::uint16_t closes;  // How many Control::close messages it has sent to this receiver.
-  std::uint16_t type;
+  std::uint32_t ack;  // The sequence number that the sender expects next.
+  DatagramKind kind;
+  MessageType type;
+  bool from_second_rail : 1;
+  bool answers : 1;     // A datagram of the receiver's has come by this path.
+  bool port_down : 1;   // The sender's first port is down.
+  bool has_warned : 1;  // See PortWatch.
+  std::uint8_t unused_bits : 4;
+  std::uint8_t unused;
 };
-static_assert(sizeof(DatagramHeader) == 64, "no padding may leak, and the payload must be aligned");
+static_assert(sizeof(DatagramHeader) == 104, "no padding may leak, and the payload must be aligned");
+
+// What one end of a broken connection has received on it. That end has stopped its queue pair.
+struct Receipt {
+  std::uint32_t serial, peer_serial;
+  std::uint32_t messages, packets;  // They may wrap, the second at 24 bits.
+  bool second_rail : 1;
+  // If not, the sender has never used that connection or has closed it in order, and gets no answer.
+  bool exists : 1;
+  bool counts_packets : 1;  // Whether its adapter has told it `packets`.
+  bool had_error : 1;
+  std::uint32_t unused : 28;
+};
+static_assert(sizeof(Receipt) == 20, "no padding may leak");
 
 }  // namespace vb::netmod::verbs

@@ -181,12 +181,13 @@ class Diagnosis(CommandTest):
 class Lab(CommandTest):
     on_two_nodes = SOURCE / "tests/support/two-nodes"
 
-    def test_a_link_that_goes_down(self) -> None:
-        with running(2, self.on_two_nodes, FATES, "chatter", VERBENA_VERBS_ACK_TIMEOUT="15") as job:
+    def test_a_link_that_stays_down(self) -> None:
+        with running(2, self.on_two_nodes, FATES, "chatter", VERBENA_VERBS_ACK_TIMEOUT="15",
+                     VERBENA_VERBS_CONNECT_TIMEOUT="3") as job:
             self.addCleanup(self.run_command, "/usr/sbin/ip", "link", "set", "port1", "nomaster", "master", "switch")
             self.run_command("/usr/sbin/ip", "link", "set", "port1", "nomaster")
             self.assertRegex(job.communicate(timeout=60)[1],
-                             r"connection to rank \d over rxe\d:1 is broken: .*retry.*network between the two is down")
+                             r"rank \d has not answered over rxe\d:1 for 3 s; check that it runs")
             self.assertNotEqual(job.returncode, 0)
 
     def test_the_first_line_names_the_rank_that_has_failed(self) -> None:

@@ -1,16 +1,17 @@
 # The netmod by itself, with no MPI above it. Suites whose names start with Lab need its two devices.
 add_executable(verbs_netmod_test addressing_test.cpp connect_test.cpp footprint_test.cpp pool_test.cpp
-                                 registry_test.cpp scale_test.cpp transfer_test.cpp watch_test.cpp)
+                                 recovery_test.cpp registry_test.cpp scale_test.cpp transfer_test.cpp watch_test.cpp)
 target_link_libraries(verbs_netmod_test PRIVATE verbena GTest::gtest_main)
 target_include_directories(verbs_netmod_test PRIVATE ..)
 target_compile_options(verbs_netmod_test PRIVATE -O0)
 set_source_files_properties(pool_test.cpp PROPERTIES COMPILE_OPTIONS -O1) # It simulates millions of events.
 add_test(NAME verbs.addressing COMMAND verbs_netmod_test --gtest_brief=1 --gtest_filter=-Lab*:LargeJob.*)
-add_test(NAME verbs.netmod COMMAND verbs_netmod_test --gtest_brief=1 --gtest_filter=Lab*:Watch.*:MemoryMap.*)
+add_test(NAME verbs.netmod COMMAND verbs_netmod_test --gtest_brief=1 --gtest_filter=Lab*:Watch.*:MemoryMap.*-LabRecovery.*:LabLostAnswers.*)
+add_test(NAME verbs.recovery COMMAND verbs_netmod_test --gtest_filter=LabRecovery.*:LabLostAnswers.*)
 add_test(NAME verbs.footprint COMMAND verbs_netmod_test --gtest_filter=LargeJob.*)
 set_tests_properties(verbs.footprint PROPERTIES LABELS lab TIMEOUT 300)
-# Serial, because it disturbs the lab's network.
-set_tests_properties(verbs.netmod PROPERTIES LABELS lab TIMEOUT 300 RUN_SERIAL ON)
+# Serial, because they disturb the lab's network.
+set_tests_properties(verbs.netmod verbs.recovery PROPERTIES LABELS lab TIMEOUT 300 RUN_SERIAL ON)
 
 verbena_test_program(verbs_memory_test registration_test.cpp memory_test.cpp pages_test.cpp)
 verbena_test(pages PROGRAM verbs_memory_test RANKS 2 FILTER Pages.* ENV VERBENA_COLL_OFFLOAD=always VERBENA_NODE_SPLIT=0,1)
@@ -59,5 +60,8 @@ if(EXISTS "${UCC_ROOT}/lib/libucc.so.1")
   set(ucc VERBENA_UCC_LIBRARY=${UCC_ROOT}/lib/libucc.so.1)
 endif()
 verbena_command_test(verbs.check ports_test.Check ENV ${ucc} LABELS lab)
+verbena_test_program(verbs_outage_test outage_test.cpp)
+verbena_command_test(verbs.failover failover_test.TwoRails LABELS lab)
+verbena_command_test(verbs.outage failover_test.OneRail LABELS lab)
 # Serial, because they add devices to the lab.
-set_tests_properties(verbs.ports verbs.check PROPERTIES RUN_SERIAL ON)
+set_tests_properties(verbs.ports verbs.check verbs.failover verbs.outage PROPERTIES RUN_SERIAL ON)

@@ -83,9 +83,13 @@ std::map<std::string, std::pair<int, int>> uses(int sockets, int adapters_each, 
     const Rails rails = deal_rails(best_ports(ports), rank);
     EXPECT_TRUE(rails.first->near);
     ++counts[rails.first->device].first;
+    EXPECT_EQ(rails.second != nullptr, ports.size() > 1);
     if (rails.second == nullptr) continue;
-    EXPECT_TRUE(rails.second->near && rails.second != rails.first);
-    ++counts[rails.second->device].second;
+    EXPECT_NE(rails.second, rails.first);
+    // A far adapter only stands by.
+    EXPECT_EQ(rails.stripes, rails.second->near);
+    EXPECT_EQ(rails.stripes, adapters_each > 1);
+    if (rails.stripes) ++counts[rails.second->device].second;
   }
   return counts;
 }

@@ -272,8 +272,17 @@ TEST_F(LabFailure, APeerWithoutADevice) {
 }
 
 TEST_F(LabFailure, AMessageToAPeerThatIsGone) {
-  ends_with("rank 1 over rxe0:1 is broken: transport retry counter exceeded", {{"verbs_ack_timeout", "14"}},
-            [&] {
+  ends_with("rank 1 has not answered over rxe0:1 for 1 s",
+            {{"verbs_ack_timeout", "14"}, {"verbs_connect_timeout", "1"}}, [&] {
+              reach(0, 1);
+              nodes[1].reset();
+              send(0, 1, 1);
+            });
+}
+
+TEST_F(LabFailure, ABrokenConnectionWithoutRecovery) {
+  ends_with("rank 1 over rxe0:1 is broken: transport retry counter exceeded",
+            {{"verbs_ack_timeout", "14"}, {"verbs_recovery", "off"}}, [&] {
               reach(0, 1);
               nodes[1].reset();
               send(0, 1, 1);

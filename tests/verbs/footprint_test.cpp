@@ -39,12 +39,11 @@ class Peers {
     for (ibv_wc done; ibv_poll_cq(cq_.get(), 1, &done) == 1; qp_.repost(done)) {
       const auto theirs = load<verbs::DatagramHeader>(qp_.received(done).data());
       const auto peer = static_cast<Peer>(theirs.secret);
-      ibv_ah_attr route = device_->path_to(theirs.location);
+      ibv_ah_attr route = device_->path_to(theirs.sender.location);
       if (!path_) path_.reset(ibv_create_ah(device_->pd.get(), &route));
-      const verbs::Address own = own_address(peer);
       const verbs::DatagramHeader ack{
-          theirs.own_secret, own.location, own.secret, own.qpn, own.ud, peer, 0, 1};
-      qp_.send(path_.get(), theirs.ud.qpn, bytes_of(ack));
+          .secret = theirs.sender.secret, .sender = own_address(peer), .from = peer, .ack = 1};
+      qp_.send(path_.get(), theirs.sender.ud.qpn, bytes_of(ack));
       reached[peer] = true;
     }
   }

@@ -2,11 +2,11 @@
 
 import re
 import shlex
-import shutil
 import tempfile
 from pathlib import Path
 
-from commands import BUILD, MPIEXEC, CommandTest, environment
+from commands import BUILD, MPIEXEC, environment
+from lab import Lab
 
 # Runs a rank as if on the host nodeRANK, which has only the devices hRANK_*. libibverbs leaves out a device that has
 # no file in /dev/infiniband.
@@ -14,29 +14,6 @@ HOSTS = ["/usr/bin/unshare", "--mount", "--uts", "/bin/sh", "-ec", "echo node$PM
          '/bin/mount -n --bind /dev/h$PMI_RANK /dev/infiniband; exec "$0" "$@"']
 INFO, TRAFFIC = BUILD / "bin/verbena-info", BUILD / "tests/tools/traffic"
 UCX = {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"}
-
-
-class Lab(CommandTest):
-    def batch(self, tool: str, *lines: str) -> None:
-        self.run_command(tool, "-b", "-", input="".join(f"{line}\n" for line in lines),
-                         env=environment(PATH="/usr/sbin:/usr/bin:/sbin:/bin"))
-
-    def add_devices(self, **addresses: str) -> None:
-        """Device NAME is on interface NAME, and its switch port is to_NAME. An address may be empty."""
-        self.batch("ip", *(line for name, address in addresses.items() for line in [
-            f"link add {name} mtu 4200 type veth peer name to_{name} mtu 4200", f"link set to_{name} master switch up",
-            *[f"addr add {address} dev {name}"] * bool(address), f"link set {name} up"]))
-        self.addCleanup(self.batch, "ip", *(f"link del {name}" for name in addresses))
-        self.batch("rdma", *(f"link add {name} type rxe netdev {name}" for name in addresses))
-        self.addCleanup(self.batch, "rdma", *(f"link del {name}" for name in addresses))
-        for file in Path("/sys/class/infiniband_verbs").glob("*/ibdev"):
-            if host := re.match(r"(h\d)_", file.read_text()):
-                folder = Path("/dev", host[1])
-                if not folder.exists():
-                    folder.mkdir()
-                    self.addCleanup(shutil.rmtree, folder)
-                    (folder / "rdma_cm").hardlink_to("/dev/infiniband/rdma_cm")
-                (folder / file.parent.name).hardlink_to(Path("/dev/infiniband", file.parent.name))
 
 
 class Choice(Lab):
@@ -86,9 +63,10 @@ class Choice(Lab):
     def test_a_narrow_switch_port_is_named_as_the_likely_cause(self) -> None:
         self.add_devices(h0_a="10.77.0.10/24", h1_a="10.77.0.11/24")
         self.batch("ip", "link set to_h1_a mtu 1500")
-        said = self.complaint(MPIEXEC, "-n", 2, *HOSTS, TRAFFIC, status=1,
-                              env=environment(VERBENA_NETMOD="verbs", VERBENA_VERBS_ACK_TIMEOUT="15"))
-        self.assertRegex(said, "is broken: .* a switch port's MTU is smaller .* VERBENA_VERBS_MTU=1024")
+        said = self.complaint(MPIEXEC, "-n", 2, *HOSTS, TRAFFIC, status=1, env=environment(
+            VERBENA_NETMOD="verbs", VERBENA_VERBS_ACK_TIMEOUT="15", VERBENA_VERBS_CONNECT_TIMEOUT="4"))
+        self.assertRegex(said, "warning: a connection .* broke .* a switch port's MTU is smaller .*_MTU=1024")
+        self.assertRegex(said, "has not answered .* a switch port's MTU is smaller .* VERBENA_VERBS_MTU=1024")
 
     def test_a_second_adapter_does_not_stop_a_job_with_little_locked_memory(self) -> None:
         said = self.complaint("prlimit", "--memlock=262144", "setpriv", "--bounding-set=-ipc_lock", MPIEXEC, "-n", 2,

@@ -1,0 +1,57 @@
+#include "netmod/verbs/port_watch.hpp"
+
+#include "base/host.hpp"
+#include "base/log.hpp"
+#include "netmod/verbs/connector.hpp"
+#include "netmod/verbs/port_list.hpp"
+
+namespace vb::netmod::verbs {
+
+std::optional<std::uint8_t> PortWatch::find_gid() const {
+  ibv_port_attr attributes{};
+  std::vector<ibv_gid_entry> table;
+  if (ibv_query_port(device_.context.get(), device_.route.port, &attributes) == 0 &&
+      attributes.state == IBV_PORT_ACTIVE)
+    read_gids(*device_.context, device_.attributes.phys_port_cnt, attributes, table);
+  const auto entry = std::ranges::find_if(table, [&](const ibv_gid_entry& each) {
+    return each.port_num == device_.route.port && each.gid_type == device_.gid_type &&
+           std::ranges::equal(each.gid.raw, device_.location.gid.raw);
+  });
+  return entry != table.end() ? std::optional<std::uint8_t>(entry->gid_index) : std::nullopt;
+}
+
+bool PortWatch::has_changed(const ibv_ah_attr& route) const {
+  const std::optional<std::uint8_t> index = find_gid();
+  return down() || !index || (route.is_global != 0 && route.grh.sgid_index != *index);
+}
+
+bool PortWatch::refresh() {
+  const std::optional<std::uint8_t> index = find_gid();
+  const bool is_down = !index;
+  const bool moved = index && device_.gid_index.exchange(*index) != *index;
+  if (down_.exchange(is_down) != is_down || moved) {
+    VB_LOG(connect, "{} is {}, with GID index {}", device_.name, is_down ? "down" : "up",
+           device_.gid_index.load());
+  }
+  if (is_down) note_link_down();
+  return moved;
+}
+
+void PortWatch::note_link_down() {
+  warn(fmt::format(
+      "the link of {} has gone down; {}", port_and_host(),
+      !Connector::recovers() ? "check its cable and its switch port"
+      : is_second_rail_      ? "the first rail carries its traffic until it returns"
+      : second_rail != nullptr
+          ? fmt::format("{} carries its traffic until it returns, which is slower", second_rail->name)
+          : fmt::format("the job waits for it, for up to {} s",
+                        Connector::timeout() / std::chrono::seconds(1))));
+}
+
+void PortWatch::warn(const std::string& text) {
+  if (!warned_.exchange(true)) warn_once_on_host(port_and_host(), text);
+}
+
+std::string PortWatch::port_and_host() const { return fmt::format("{} on {}", device_.name, host_name()); }
+
+}  // namespace vb::netmod::verbs
