@@ -98,6 +98,9 @@ struct Segment {
   Key key;
 };
 
+// A Key has room for two rails. These are a range's keys on the third and later ones, with 0 for none.
+using FurtherKeys = std::array<std::uint32_t, 6>;
+
 // What an endpoint can do, and the message sizes at which the protocol should change.
 struct Capabilities {
   std::size_t max_payload = 0;   // Of a message, put_copy or get_copy.
@@ -118,7 +121,12 @@ class Rdma {
   // Completion of a put frees the source; only `flush` says that the data is in the target's memory.
   virtual Post put(std::span<const Segment> from, Remote to, Completion& completion) = 0;
   virtual Post get(std::span<const Segment> to, Remote from, Completion& completion) = 0;
-  // The same for unregistered memory, through the netmod's buffers.
+  // A get that may also take one of the rails on which both ends have keys.
+  virtual Post get_striped(std::span<const Segment> to, const FurtherKeys& /*local*/, Remote from,
+                           const FurtherKeys& /*remote*/, Completion& completion) {
+    return get(to, from, completion);
+  }
+  // These are for unregistered memory, which goes through the netmod's buffers.
   virtual Post put_copy(Bytes from, Remote to) = 0;
   virtual Post get_copy(std::span<std::byte> to, Remote from, Completion& completion) = 0;
   // On an aligned 64-bit word. `old` receives its earlier value; it may be unaligned, unregistered or null.
@@ -238,7 +246,7 @@ class Netmod {
   virtual std::string_view name() const = 0;  // Of its row in netmod/table.hpp.
   // What every endpoint supports at least. A window needs to know that before it has any endpoint.
   virtual const Capabilities& capabilities() const = 0;
-  // What a peer needs to connect: any bytes, but at most 256 unless the netmod's role is `fallback`.
+  // What a peer needs to connect: any bytes. The launcher carries them, so they should be few.
   virtual std::string address() const = 0;
   // For the role `fabric`, one of the words in netmod/table.hpp. Ports of different fabrics cannot talk.
   virtual std::string_view fabric() const { return {}; }
@@ -250,6 +258,13 @@ class Netmod {
   // caller's, `layout` is a nonzero hash of those that are, and a cache reuses the region for no other.
   virtual std::shared_ptr<const MemoryRegion> register_memory(const void* /*address*/, std::size_t /*length*/,
                                                               Access, std::uint64_t /*layout*/ = 0) {
+    return {};
+  }
+  // The same for the rail with that place in FurtherKeys. Null if there is none, or if it is not worth it.
+  virtual std::shared_ptr<const MemoryRegion> register_on_further_rail(std::size_t /*place*/,
+                                                                       const void* /*address*/,
+                                                                       std::size_t /*length*/, Access,
+                                                                       std::uint64_t /*layout*/) {
     return {};
   }
   // Starts to join the multicast group that `choice` picks. Throws if it cannot.

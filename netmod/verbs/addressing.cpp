@@ -165,22 +165,33 @@ bool may_be_separate_fabrics(std::span<const Port* const> pool) {
   });
 }
 
-Rails deal_rails(std::span<const Port* const> pool, std::size_t local_rank) {
-  const std::string& network = pool.front()->network;
-  std::vector<const Port*> ports = in_turn(pool, network, local_rank);
-  const Port* first = ports.front();
-  // Half way round, a second rail is no other rank's first while there are ports to spare.
-  std::rotate(ports.begin(), ports.begin() + std::ssize(ports) / 2, ports.end());
-  // A third network would add nothing: the first carries half of each long message in any case, and second
-  // rails on different networks could not talk.
-  const auto next = std::ranges::find_if(pool, [&](const Port* port) { return port->network != network; });
-  if (next != pool.end()) ports = in_turn(pool, (*next)->network, local_rank);
-  const auto is_other = [&](const Port* port) { return port->device != first->device; };
-  if (const auto second = std::ranges::find_if(ports, is_other); second != ports.end())
-    return {first, *second};
-  ports.assign(pool.begin(), pool.end());
-  std::erase_if(ports, [&](const Port* port) { return port->network != network || !is_other(port); });
-  return {first, ports.empty() ? nullptr : ports[local_rank % ports.size()], false};
+Rails deal_rails(std::span<const Port* const> pool, std::size_t local_rank, std::size_t local_ranks) {
+  std::vector<std::vector<const Port*>> networks;
+  for (const Port* port : pool) {
+    if (std::ranges::none_of(networks, [&](const auto& each) { return each[0]->network == port->network; }))
+      networks.push_back(in_turn(pool, port->network, local_rank));
+  }
+  const std::size_t wanted = std::max<std::size_t>(2, (pool.size() + local_ranks - 1) / local_ranks);
+  const std::size_t rounds = (wanted + networks.size() - 1) / networks.size();
+  Rails rails;
+  const auto is_free = [&](const Port* port) {
+    return std::ranges::count(rails.ports, port->device, &Port::device) == 0;
+  };
+  for (std::size_t round = 0; round < rounds; ++round) {
+    for (std::vector<const Port*> ports : networks) {
+      // A rank's rails are evenly spaced, so that none is another rank's while there are ports to spare.
+      const std::size_t start = round * ports.size() / std::min(rounds, ports.size()) % ports.size();
+      std::ranges::rotate(ports, ports.begin() + static_cast<std::ptrdiff_t>(start));
+      const auto next = std::ranges::find_if(ports, is_free);
+      if (next != ports.end() && rails.ports.size() < Rails::most) rails.ports.push_back(*next);
+    }
+  }
+  if (rails.ports.size() > 1) return rails;
+  std::vector<const Port*> far(pool.begin(), pool.end());
+  std::erase_if(far, [&](const Port* port) { return port->network != pool[0]->network || !is_free(port); });
+  if (!far.empty()) rails.ports.push_back(far[local_rank % far.size()]);
+  rails.stripes = false;
+  return rails;
 }
 
 bool shares_cpu(std::string_view mask, const cpu_set_t& cpus) {

@@ -48,12 +48,14 @@ const Port* choose_port(std::span<const Port> ports, std::string_view wanted, st
 std::vector<const Port*> best_ports(std::span<const Port> ports);
 
 struct Rails {
-  const Port *first = nullptr, *second = nullptr;
-  bool stripes = true;  // Otherwise the second is far from the rank, and only stands by.
+  static constexpr std::size_t most = 8;
+  std::vector<const Port*> ports;  // Each is on another device.
+  bool stripes = true;             // Otherwise there are two, and the second is far and only stands by.
 };
-// Deals the ports of `pool`, which is not empty, out to the ranks of a host. Every first rail is on the
-// network of the pool's first port. If there are more networks, every second rail is on the next one.
-Rails deal_rails(std::span<const Port* const> pool, std::size_t local_rank);
+// Deals the ports of `pool`, which is not empty, out to the ranks of a host. A rank gets two rails, or as
+// many as it takes for the ranks to use every port. Its rails go round the networks in the pool's order, so
+// that two ranks' rails of the same number reach each other.
+Rails deal_rails(std::span<const Port* const> pool, std::size_t local_rank, std::size_t local_ranks);
 // Whether ports that count as one network have only the prefix and the LID that any new subnet manager takes.
 bool may_be_separate_fabrics(std::span<const Port* const> pool);
 // Whether a mask as sysfs writes it ("ff00,0000ff00") names one of `cpus`. This does not use hwloc, because a

@@ -20,7 +20,7 @@ Counter rdma_bytes{Category::verbs, "verbs_rdma_bytes",
 Counter atomics{Category::verbs, "verbs_atomics", "Atomic operations given to the adapter."};
 Counter flush_reads{Category::verbs, "verbs_flush_reads", "Flushes that needed a round trip of their own."};
 Counter striped_bytes{Category::verbs, "verbs_striped_bytes",
-                      "Bytes that were read through the second adapter."};
+                      "Bytes that were read through an adapter other than the first."};
 Counter signaled{Category::verbs, "verbs_signalled", "Work requests that asked for a completion."};
 
 Counter fences{Category::verbs, "verbs_fences", "Times that the next work request was given IBV_SEND_FENCE."};
@@ -344,39 +344,52 @@ std::byte* VerbsEndpoint::reserve(std::size_t size) {
                                  : divert<&Tunnel::put>(from, to, &completion);
 }
 
-// Posts every second read on the second rail, or every read while the first has failed. That rail must be
-// connected, and both ends must have registered the memory on both adapters. Returns false if the caller must
-// post it on this rail.
-[[gnu::noinline]] bool VerbsEndpoint::stripe(std::span<const Segment> to, Remote from,
-                                             Completion& completion) {
-  const auto on_both_rails = [](const Segment& segment) { return second_rail_key(segment.key) != 0; };
+// The rails take reads in turn, without the first while that has failed. Another rail must be connected, and
+// both ends must have registered the memory on it. Returns false if the caller must post on the first.
+[[gnu::noinline]] bool VerbsEndpoint::stripe(std::span<const Segment> to, const FurtherKeys& local,
+                                             Remote from, const FurtherKeys& remote, Completion& completion) {
+  const auto on_two_rails = [](const Segment& segment) { return second_rail_key(segment.key) != 0; };
   Connection& first = *connection_;
-  if (first.context().second_rail_ == nullptr || !std::ranges::all_of(to, on_both_rails)) return false;
-  first.second_rail_is_next_ = !first.second_rail_is_next_;
-  if (first.receives() ? !first.second_rail_is_next_ : !takes_tunnel()) return false;
-  VerbsEndpoint& second = first.context().second_rail_->endpoint(peer);
-  if (!second.connection_->has_room()) {
-    second.note_missed_read();
+  const std::vector<VerbsContext*>& others = first.context().other_rails_;
+  if (others.empty() || !std::ranges::all_of(to, on_two_rails) || !(first.receives() || takes_tunnel()))
+    return false;
+  std::size_t usable = 1;
+  while (usable < others.size() && local[usable - 1] != 0 && remote[usable - 1] != 0) ++usable;
+  const std::size_t turn = first.stripes_++ % (usable + (first.receives() ? 1 : 0));
+  if (turn == usable) return false;
+  VerbsEndpoint& other = others[turn]->endpoint(peer);
+  if (!other.connection_->has_room()) {
+    other.note_missed_read();
     return false;
   }
+  const auto key = [turn](Key joined, const FurtherKeys& further) {
+    return turn == 0 ? second_rail_key(joined) : further[turn - 1];
+  };
   std::array<Segment, most_segments> segments;
   std::size_t size = 0;
   std::ranges::transform(to, segments.begin(), [&](const Segment& segment) {
     size += segment.length;
-    return Segment{segment.address, segment.length, second_rail_key(segment.key)};
+    return Segment{segment.address, segment.length, key(segment.key, local)};
   });
-  if (second.connection_->get({segments.data(), to.size()}, {from.address, second_rail_key(from.key)},
-                              completion) != Post::posted)
+  if (other.connection_->get({segments.data(), to.size()}, {from.address, key(from.key, remote)},
+                             completion) != Post::posted)
     return false;
   striped_bytes.add_on(first.context().channel, size);
   return true;
 }
 
-[[gnu::flatten]] Post VerbsEndpoint::get(std::span<const Segment> to, Remote from, Completion& completion) {
+[[gnu::flatten]] Post VerbsEndpoint::get_striped(std::span<const Segment> to, const FurtherKeys& local,
+                                                 Remote from, const FurtherKeys& remote,
+                                                 Completion& completion) {
   if (to.empty()) return Post::done;  // An empty read touches no memory, so it would flush nothing.
-  if (second_rail_key(from.key) != 0 && stripe(to, from, completion)) return Post::posted;
+  if (second_rail_key(from.key) != 0 && stripe(to, local, from, remote, completion)) return Post::posted;
   return connection_->has_room() ? connection_->get(to, from, completion)
                                  : divert<&Tunnel::get>(to, from, &completion);
+}
+
+Post VerbsEndpoint::get(std::span<const Segment> to, Remote from, Completion& completion) {
+  static constexpr FurtherKeys none{};
+  return get_striped(to, none, from, none, completion);
 }
 
 [[gnu::flatten]] Post VerbsEndpoint::put_copy(Bytes from, Remote to) {

@@ -201,7 +201,7 @@ class Connection {
   std::uint64_t reads_end_ = 0;   // One past the last read or atomic.
   std::uint64_t held_until_ = 0;  // No data is posted until `completed_` has reached this.
   std::byte* reserved_ = nullptr;
-  bool second_rail_is_next_ = false;
+  std::uint32_t stripes_ = 0;  // Reads that any rail could have taken. It says whose turn it is.
   std::vector<Slot> slots_;
   RequestLog log_;
   VerbsEndpoint* const endpoint_ = nullptr;

@@ -53,13 +53,12 @@ Address make_address(const Device& device, const ConnectionManager& cm) {
 }  // namespace
 
 Connector::Connector(const Device& device, memory::RegistrationCache& cache, const Job& job,
-                     ConnectionPool& pool, bool is_second_rail)
+                     ConnectionPool& pool)
     : device_(device),
       cache_(cache),
       job_(job),
       pool_(pool),
-      is_second_rail_(is_second_rail),
-      port_(device, is_second_rail),
+      port_(device),
       scratch_(device.pd.get(), sizeof(std::uint64_t), IBV_ACCESS_REMOTE_READ),
       handles_(device),
       cm_(method.index() == 0 ? std::make_unique<UdCm>(device, handles_) : make_rdma_cm(device)),
@@ -147,7 +146,7 @@ VerbsEndpoint& Connector::look_up(VerbsContext& context, Peer peer) {
   VerbsEndpoint& made =
       add(context, peer, address, second.ud.qpn != 0 ? SecondRail{second.location, second.ud} : SecondRail{});
   if (reason.empty()) return made;
-  is_second_rail_
+  device_.rail != 0
       ? made.close()
       : made.fail(fmt::format("cannot connect to rank {} over {}: {}", peer, device_.name, reason));
   return made;

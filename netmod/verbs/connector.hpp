@@ -18,8 +18,7 @@ enum class Demand : std::uint8_t {
 
 class Connector {
  public:
-  Connector(const Device& device, memory::RegistrationCache& cache, const Job& job, ConnectionPool& pool,
-            bool is_second_rail);
+  Connector(const Device& device, memory::RegistrationCache& cache, const Job& job, ConnectionPool& pool);
   // How long a peer may be silent.
   static Clock::duration timeout();
   // After so long a silence, the other rails are tried.
@@ -34,7 +33,6 @@ class Connector {
   // What this rail publishes through the launcher, and the length of that at the start of `text`.
   std::string published_address() const;
   static std::size_t published_size(std::string_view text);
-  bool is_second_rail() const { return is_second_rail_; }
   // Messages then take no datagrams, which lack the path that librdmacm finds, except in the tunnel.
   bool uses_rdma_cm() const { return address_.ip != 0; }
   PortWatch& port() { return port_; }
@@ -137,7 +135,6 @@ class Connector {
   memory::RegistrationCache& cache_;
   const Job& job_;
   ConnectionPool& pool_;
-  const bool is_second_rail_;
   PortWatch port_;
   RegisteredArena scratch_;
   AddressHandles handles_;

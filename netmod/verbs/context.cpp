@@ -47,16 +47,17 @@ UdTransport::Sizes QueueSizes::of_datagrams(ibv_mtu mtu) const {
 }
 
 VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job& job, unsigned channel,
-                           QueueSizes sizes, Receiver& receiver, VerbsContext* second)
+                           QueueSizes sizes, Receiver& receiver, std::vector<VerbsContext*> other_rails)
     : Context(receiver),
       device(device),
       channel(channel),
       connector_(connector),
-      second_rail_(second),
+      other_rails_(std::move(other_rails)),
       self_(job.self),
       sizes_(sizes),
       epoch_(connector.pool().epoch),
       cq_room_(cq_entries(device, sizes) - all_receives(sizes)),
+      all_cq_room_(cq_room_),
       unsignaled_allowance_(std::max(cq_room_ / 2, 1U)),
       sges_(device.capabilities.max_segments),
       batch_(std::min<std::size_t>(sizes.receives / 8, poll_batch)),
@@ -77,7 +78,8 @@ VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job
       connections_(sizes.connections) {
   ibv_srq_init_attr init_attr{.attr = {.max_wr = most_receives(sizes), .max_sge = 1}};
   srq_ = own(ibv_create_srq(device.pd.get(), &init_attr), "ibv_create_srq");
-  if (!connector.is_second_rail()) {
+  VerbsContext* const second = rail(1);
+  if (device.rail == 0) {
     const auto mtu =
         std::min(device.location.mtu, (second != nullptr ? second->device : device).location.mtu);
     ud_.emplace(*this, sizes.of_datagrams(static_cast<ibv_mtu>(mtu)),
@@ -97,15 +99,24 @@ VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job
   check(ibv_req_notify_cq(cq_.get(), 1), "ibv_req_notify_cq");
   VB_LOG(device, "{}, channel {}: interrupt vector {} of {}", device.name, channel,
          interrupt_vector(device, job, channel), device.context->num_comp_vectors);
-  if (second != nullptr) {
-    add_to(epoll_fd_, second->descriptor());
-    second->first_rail_ = this;
-    second->ud_address_ = ud_->address(true);
+  for (VerbsContext* other : other_rails_) {
+    add_to(epoll_fd_, other->descriptor());
+    other->first_rail_ = this;
   }
+  if (second != nullptr) second->ud_address_ = ud_->address(true);
   connector_.attach(*this);
 }
 
 VerbsContext::~VerbsContext() { connector_.detach(*this); }
+
+VerbsContext* VerbsContext::rail(unsigned number) {
+  if (number == 0) return this;
+  return number <= other_rails_.size() ? other_rails_[number - 1] : nullptr;
+}
+
+bool VerbsContext::has_warned() const {
+  return connector_.port().has_warned() || std::ranges::any_of(other_rails_, &VerbsContext::has_warned);
+}
 
 void VerbsContext::add_receives(const RegisteredArena& arena, std::uint32_t count) {
   for (std::uint32_t i = 0; i < count; ++i) {
@@ -168,11 +179,19 @@ void VerbsContext::open_ready_connections() {
 }
 
 bool VerbsContext::progress() {
-  const bool second = second_rail_ != nullptr &&
-                      (!second_rail_->active_.empty() || second_rail_->has_datagrams_ ||
-                       second_rail_->has_deferred_.load(std::memory_order_relaxed)) &&
-                      second_rail_->poll_own();
-  return poll_own() || second;
+  const bool others = !other_rails_.empty() && poll_other_rails();
+  return poll_own() || others;
+}
+
+// An idle rail is not polled. Whatever a peer sends there is solicited, and so asks for a poll.
+bool VerbsContext::poll_other_rails() {
+  bool progressed = false;
+  for (VerbsContext* other : other_rails_) {
+    if (other->cq_room_ != other->all_cq_room_ || other->has_datagrams_ ||
+        other->has_deferred_.load(std::memory_order_relaxed))
+      progressed |= other->poll_own();
+  }
+  return progressed;
 }
 
 // This comes before the poll, since the flag may stand for a completion that an earlier poll was too soon to
@@ -288,7 +307,7 @@ void VerbsContext::announce_deferred() {
 }
 
 bool VerbsContext::wants_poll() const {
-  return has_deferred_ || (second_rail_ != nullptr && second_rail_->has_deferred_);
+  return has_deferred_ || std::ranges::any_of(other_rails_, &VerbsContext::wants_poll);
 }
 
 void VerbsContext::run_deferred(bool queue_was_empty) {
@@ -322,7 +341,7 @@ void VerbsContext::report_device_failure(std::string reason) {
   report_failure_of_all(fmt::format("{} has failed: {}; see the kernel's log", device.name, reason));
 }
 
-// The completion queue of an application's channel or of a second rail is always armed for solicited
+// The completion queue of an application's channel or of any rail but the first is always armed for solicited
 // messages and errors, which ask for a poll. The service thread sleeps on its own first rail anyway.
 std::vector<int> VerbsContext::service_descriptors() const {
   return is_always_armed() ? std::vector{alarm_.descriptor(), events_->fd} : std::vector{alarm_.descriptor()};
@@ -342,14 +361,14 @@ void VerbsContext::take_events() {
 }
 
 void VerbsContext::arm() {
-  if (second_rail_ != nullptr) second_rail_->arm();
+  for (VerbsContext* other : other_rails_) other->arm();
   if (const int error = ibv_req_notify_cq(cq_.get(), 0)) {
     report_device_failure("it cannot announce completions: " + errno_text(error));
   }
 }
 
 void VerbsContext::disarm() {
-  if (second_rail_ != nullptr) second_rail_->disarm();
+  for (VerbsContext* other : other_rails_) other->disarm();
   take_events();
   eventfd_t unused = 0;
   eventfd_read(wake_fd_.get(), &unused);

@@ -37,7 +37,7 @@ struct QueueSizes {
 class VerbsContext final : public Context {
  public:
   VerbsContext(const Device& device, Connector& connector, const Job& job, unsigned channel, QueueSizes sizes,
-               Receiver& receiver, VerbsContext* second);
+               Receiver& receiver, std::vector<VerbsContext*> other_rails);
   ~VerbsContext() override;
 
   VerbsEndpoint& endpoint(Peer peer) override;
@@ -82,6 +82,7 @@ class VerbsContext final : public Context {
 
   bool progress() override;
   bool poll_own();
+  [[gnu::noinline]] bool poll_other_rails();
   [[gnu::cold, gnu::noinline]] bool take_deferred();
   [[gnu::cold, gnu::noinline]] void run_deferred(bool queue_was_empty);
   [[gnu::cold, gnu::noinline]] void report_device_failure(std::string reason);
@@ -93,8 +94,12 @@ class VerbsContext final : public Context {
   void poll_at(Clock::time_point time) { alarm_.set(time); }
   void take_events();
   bool is_always_armed() const { return channel != 0 || !ud_; }
-  // The one that has the datagrams and the tunnel of both rails.
-  VerbsContext& first_rail() { return first_rail_ != nullptr ? *first_rail_ : *this; }
+  // The one that has the datagrams and the tunnel of all rails.
+  VerbsContext& first_rail() { return *first_rail_; }
+  // These two are for the first rail. The result is null if there is no rail of that number.
+  VerbsContext* rail(unsigned number);
+  // Whether a warning has named any of this process's ports.
+  bool has_warned() const;
   void follow_datagrams();
   // Where reads whose data nobody wants put it. It follows the buffers.
   std::byte* sink() const {
@@ -103,9 +108,10 @@ class VerbsContext final : public Context {
   Connection& placeholder() { return *placeholder_; }
 
   Connector& connector_;
-  // The channel's context on a second rail, which has only reads and datagrams. This one polls it.
-  VerbsContext* const second_rail_;
-  VerbsContext* first_rail_ = nullptr;  // Set in the second rail's context.
+  // The first rail lists and polls the channel's contexts on the others. Those have only reads, and the
+  // second has datagrams too.
+  const std::vector<VerbsContext*> other_rails_;
+  VerbsContext* first_rail_ = this;
   std::atomic<bool> has_deferred_{false}, has_passed_{false}, disarmed_{false};
   bool has_follow_up_ = false;  // A completion of this poll has left a connection something to do.
   bool has_datagrams_ = false;  // Some have gone by this rail.
@@ -118,6 +124,7 @@ class VerbsContext final : public Context {
   // connections cannot deadlock, at most half of the completion queue's room and half of the buffers are ever
   // held that way.
   std::uint32_t cq_room_;  // Requests that the completion queue can still take, should they all fail.
+  const std::uint32_t all_cq_room_;
   // How many more unsignaled requests would reach that half. It is at least 1.
   std::uint32_t unsignaled_allowance_;
   std::uint32_t unsignaled_buffers_ = 0;

@@ -14,12 +14,17 @@
 namespace vb::netmod::verbs {
 namespace {
 
-IntegerSetting stripe_size{
-    Category::verbs,
-    "verbs_stripe_size",
-    128 << 10,
-    {0, 1 << 30},
-    "Longer messages are read in pieces of this size, through two adapters in turn. 0 uses one adapter."};
+IntegerSetting stripe_size{Category::verbs,
+                           "verbs_stripe_size",
+                           128 << 10,
+                           {0, 1 << 30},
+                           "Longer messages are read in pieces of this size, through a rank's adapters in "
+                           "turn. 0 uses one adapter."};
+IntegerSetting max_rails{Category::verbs,
+                         "verbs_max_rails",
+                         Rails::most,
+                         {1, Rails::most},
+                         "The most adapters that one rank uses."};
 IntegerSetting mtu_limit{Category::verbs,
                          "verbs_mtu",
                          4096,
@@ -128,31 +133,32 @@ std::shared_ptr<Device> open_port(PortList& port_list, const Port& port) {
   return device;
 }
 
-void add_second_rail(Device& device, PortList& port_list, const Rails& rails) {
-  const Port& port = *rails.second;
+// Returns false if the port cannot be used.
+bool add_rail(Device& device, PortList& port_list, const Port& port, const Port& first) {
   try {
-    device.second_rail = open_port(port_list, port);
+    device.other_rails.push_back(open_port(port_list, port));
   } catch (const std::runtime_error& error) {
-    VB_LOG(device, "{} cannot be a second rail: {}", port.name(), error.what());
-    // A second adapter that the user did not name may well lack the partition, which is no
-    // error.
+    VB_LOG(device, "{} cannot be another rail: {}", port.name(), error.what());
+    // An adapter that the user did not name may well lack the partition, which is no error.
     if (Device::named()) throw;
-    return;
+    return false;
   }
-  device.second_rail->location.shares_network = port.network == rails.first->network ? 1 : 0;
-  device.stripes = rails.stripes;
-  if (!device.stripes) return;
-  const Capabilities& other = device.second_rail->capabilities;
-  device.capabilities.max_segments = std::min(device.capabilities.max_segments, other.max_segments);
-  device.capabilities.max_transfer = std::min(
-      {device.capabilities.max_transfer, other.max_transfer, std::max(stripe_size.size(), max_payload)});
+  Device& added = *device.other_rails.back();
+  added.rail = device.other_rails.size();
+  added.location.shares_network = port.network == first.network ? 1 : 0;
+  if (!device.stripes) return true;
+  Capabilities& common = device.capabilities;
+  common.max_segments = std::min(common.max_segments, added.capabilities.max_segments);
+  common.max_transfer = std::min(
+      {common.max_transfer, added.capabilities.max_transfer, std::max(stripe_size.size(), max_payload)});
+  return true;
 }
 
 }  // namespace
 
 bool Device::named() { return PortList::named(); }
 
-std::shared_ptr<Device> Device::open(std::string& why_not, std::size_t local_rank) {
+std::shared_ptr<Device> Device::open(std::string& why_not, std::size_t local_rank, std::size_t local_ranks) {
   PortList port_list;
   for (const Port& each : port_list.ports) {
     VB_LOG(device, "{} {}", each.name(),
@@ -161,12 +167,16 @@ std::shared_ptr<Device> Device::open(std::string& why_not, std::size_t local_ran
                : fmt::format("is active at {} Gb/s on {}, and is {} this rank's processors", each.gigabits(),
                              each.network, each.near ? "near" : "far from"));
   }
-  const Rails rails = port_list.rails(local_rank, why_not);
-  if (rails.first == nullptr) return nullptr;
+  const auto [ports, stripes] = port_list.rails(local_rank, local_ranks, why_not);
+  if (ports.empty()) return nullptr;
   // Where fork does not copy pinned pages, the parent could lose them to the child.
   if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
-  const auto device = open_port(port_list, *rails.first);
-  if (rails.second != nullptr && stripe_size.get() != 0) add_second_rail(*device, port_list, rails);
+  const auto device = open_port(port_list, *ports[0]);
+  device->stripes = stripes;
+  const std::size_t rails = stripe_size.get() != 0 ? std::min(ports.size(), max_rails.size()) : 1;
+  for (std::size_t rail = 1; rail < rails; ++rail) {
+    if (!add_rail(*device, port_list, *ports[rail], *ports[0])) break;
+  }
   return device;
 }
 

@@ -23,8 +23,9 @@ struct Device {
   // Whether the user has asked for a device by name.
   static bool named();
   // Returns null and sets `why_not` if no device is usable. Throws if the settings name one that is not
-  // there. `local_rank` is this process's place among the job's on this host.
-  static std::shared_ptr<Device> open(std::string& why_not, std::size_t local_rank = 0);
+  // there. `local_rank` is this process's place among the job's `local_ranks` on this host.
+  static std::shared_ptr<Device> open(std::string& why_not, std::size_t local_rank = 0,
+                                      std::size_t local_ranks = 1);
 
   ibv_ah_attr path_to(const Location& peer) const {
     return path_between(location, peer, {route.port, gid_index, route.service_level, route.traffic_class});
@@ -46,9 +47,10 @@ struct Device {
   std::uint16_t pkey_index = 0;
   Capabilities capabilities;
   std::uint32_t inline_size = 0;  // The inline size to ask for; a queue pair may get less.
-  // Another adapter, which stands in if this one's link fails. If it `stripes`, it also takes a share of
-  // large messages.
-  std::shared_ptr<Device> second_rail;
+  unsigned rail = 0;
+  // The first rail lists the others. The second stands in if the first one's link fails. If the first
+  // `stripes`, all take a share of long messages.
+  std::vector<std::shared_ptr<Device>> other_rails;
   bool stripes = false;
 };
 

@@ -99,7 +99,7 @@ void VerbsEndpoint::note_missed_read() {
 }
 
 void VerbsEndpoint::fail(std::string reason) {
-  VerbsContext& owner = context().first_rail_ != nullptr ? *context().first_rail_ : context();
+  VerbsContext& owner = context().first_rail();
   // The first rail may have no endpoint for the peer, because the peer may have called this rail alone.
   if (VerbsEndpoint* first = owner.find(peer)) owner.report_failure(*first, std::move(reason));
   close();
@@ -111,8 +111,9 @@ void VerbsEndpoint::release() {
   if (owner.ud_) owner.ud_->forget(*this);
   if (tunnelled_) owner.announce_deferred();
   owner.connector_.abandon(*this);
-  if (owner.second_rail_ == nullptr) return;
-  if (VerbsEndpoint* second = owner.second_rail_->find(peer)) second->close();
+  for (const VerbsContext* rail : owner.other_rails_) {
+    if (VerbsEndpoint* other = rail->find(peer)) other->close();
+  }
 }
 
 }  // namespace vb::netmod::verbs

@@ -32,7 +32,7 @@ class VerbsEndpoint final : Rdma, public Endpoint {
   void learn_second_rail(const RemoteRails& rails, UdAddress ud);
   bool abandoned() const { return abandoned_.load(std::memory_order_relaxed); }
 
-  // Reports the endpoint as failed. The layers above know only the first rail's, so a second rail fails that
+  // Reports the endpoint as failed. The layers above know only the first rail's, so any other rail fails that
   // one.
   [[gnu::cold]] void fail(std::string reason);
   // Its handshake has long had no answer.
@@ -45,6 +45,8 @@ class VerbsEndpoint final : Rdma, public Endpoint {
 
   Post put(std::span<const Segment> from, Remote to, Completion& completion) override;
   Post get(std::span<const Segment> to, Remote from, Completion& completion) override;
+  Post get_striped(std::span<const Segment> to, const FurtherKeys& local, Remote from,
+                   const FurtherKeys& remote, Completion& completion) override;
   Post put_copy(Bytes from, Remote to) override;
   Post get_copy(std::span<std::byte> to, Remote from, Completion& completion) override;
   Post fetch_add(Remote word, std::uint64_t add, void* old, Completion& completion) override;
@@ -69,7 +71,8 @@ class VerbsEndpoint final : Rdma, public Endpoint {
                     Completion& completion);
   Post send_any(MessageType type, Header header, const void* payload, std::size_t size);
   Post put_copy_any(Bytes from, Remote to);
-  bool stripe(std::span<const Segment> to, Remote from, Completion& completion);
+  bool stripe(std::span<const Segment> to, const FurtherKeys& local, Remote from, const FurtherKeys& remote,
+              Completion& completion);
   // The answer to a post that has found no room. If that is for lack of a connection, it asks for one.
   [[gnu::noinline]] Post refuse();
   std::byte* reserve_datagram(std::size_t size);
@@ -94,7 +97,7 @@ class VerbsEndpoint final : Rdma, public Endpoint {
   bool waits_ : 1 = false;      // A post needs a connection, and the connector knows.
   bool departed_ : 1 = false;   // The job is finalizing, and the peer has stopped answering.
   // The peer has had `recent_` datagrams since the context's count of them was in the period `recent_since_`.
-  // On a second rail, `recent_` counts the reads that found no connection.
+  // On any rail but the first, `recent_` counts the reads that found no connection.
   std::uint8_t recent_since_ = 0, recent_ = 0;
   std::atomic<bool> abandoned_{false};
 };

@@ -80,7 +80,7 @@ bool Connector::connect(Lease& lease, const Delivery& delivery) {
   // handshake is then repeated.
   const bool is_loopback = lease.endpoint.peer == job_.self;
   const bool may_pass = recovers() && port_.has_changed(path.route);
-  if (may_pass || (!is_loopback && (error == ETIMEDOUT || error == EHOSTUNREACH || is_second_rail_))) {
+  if (may_pass || (!is_loopback && (error == ETIMEDOUT || error == EHOSTUNREACH || device_.rail != 0))) {
     if (is_loopback) lease.context.defer_doubt(lease.endpoint);
     if (delivery.path) give_up(lease);  // librdmacm cannot repeat a part of it.
     return false;
@@ -199,12 +199,12 @@ void Connector::resume_after_look_up() {
 // A queue pair that can receive may already be in the peer's use. So it must be recovered, or else its loss
 // is a failure too, until peers begin to exit.
 void Connector::time_out(Lease& lease) {
-  if (recovers() && !is_second_rail_ && lease.connection->stage == Stage::connected && !lease.insists &&
+  if (recovers() && device_.rail == 0 && lease.connection->stage == Stage::connected && !lease.insists &&
       !closing)
     return condemn(lease);
   const bool matters = closing ? lease.insists && lease.after_closing
                                : lease.insists || lease.connection->stage == Stage::connected;
-  if (matters && !is_second_rail_)
+  if (matters && device_.rail == 0)
     lease.context.defer_failure({lease.endpoint.peer, why_silent(lease.endpoint.peer, lease.error)});
   if (matters || lease.insists) lease.needed = false;
   give_up(lease);
@@ -221,7 +221,7 @@ void Connector::run_timers(Clock::time_point now) {
                (optional ? std::min<Clock::duration>(optional_timeout, timeout()) : timeout())) {
       time_out(*lease);
     } else {
-      if (recovers() && !is_second_rail_ && lease->timer.silence() >= doubt_after)
+      if (recovers() && device_.rail == 0 && lease->timer.silence() >= doubt_after)
         lease->context.defer_doubt(lease->endpoint);
       try_handshake(*lease, now);
     }

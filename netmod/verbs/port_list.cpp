@@ -162,7 +162,7 @@ std::vector<const Port*> PortList::pool(std::string& why_not) const {
   return chosen;
 }
 
-Rails PortList::rails(std::size_t local_rank, std::string& why_not) const {
+Rails PortList::rails(std::size_t local_rank, std::size_t local_ranks, std::string& why_not) const {
   const std::vector<const Port*> all = pool(why_not);
   if (all.empty() && named()) {
     throw_setup_error("{} is \"{}\", but {}; change or unset it", wanted_device.variable(),
@@ -171,9 +171,9 @@ Rails PortList::rails(std::size_t local_rank, std::string& why_not) const {
   if (all.empty() && ruled_out_) throw_setup_error("no RDMA port fits the settings: {}", why_not);
   if (all.empty()) return {};
   // Two names are every rank's first and second rail.
-  if (split(wanted_device.get()).size() == 2) return {all[0], all[1]};
+  if (split(wanted_device.get()).size() == 2) return {all};
   const bool must_agree = !named() && subnets_.empty() && may_be_separate_fabrics(all);
-  return deal_rails(all, must_agree ? 0 : local_rank);
+  return must_agree ? deal_rails(all, 0, 1) : deal_rails(all, local_rank, local_ranks);
 }
 
 Owned<ibv_context> PortList::take(const Port& port) {

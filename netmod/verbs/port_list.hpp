@@ -23,7 +23,7 @@ class PortList {
   // The ports that the host's ranks share out. If there are none, this sets `why_not`.
   std::vector<const Port*> pool(std::string& why_not) const;
   // One rank's share of the pool. If it is the settings that leave the pool empty, this throws.
-  Rails rails(std::size_t local_rank, std::string& why_not) const;
+  Rails rails(std::size_t local_rank, std::size_t local_ranks, std::string& why_not) const;
   Owned<ibv_context> take(const Port& port);
 
   std::vector<Port> ports;

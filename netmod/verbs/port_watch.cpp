@@ -41,7 +41,7 @@ void PortWatch::note_link_down() {
   warn(fmt::format(
       "the link of {} has gone down; {}", port_and_host(),
       !Connector::recovers() ? "check its cable and its switch port"
-      : is_second_rail_      ? "the first rail carries its traffic until it returns"
+      : device_.rail != 0    ? "the first rail carries its traffic until it returns"
       : second_rail != nullptr
           ? fmt::format("{} carries its traffic until it returns, which is slower", second_rail->name)
           : fmt::format("the job waits for it, for up to {} s",

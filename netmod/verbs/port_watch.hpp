@@ -11,7 +11,7 @@ namespace vb::netmod::verbs {
 // Any thread may call it, but `refresh` and `note_link_down` need the pool's mutex.
 class PortWatch {
  public:
-  PortWatch(const Device& device, bool is_second_rail) : device_(device), is_second_rail_(is_second_rail) {}
+  explicit PortWatch(const Device& device) : device_(device) {}
 
   // A port that is active but has lost its GID counts as down.
   bool down() const { return down_.load(std::memory_order_relaxed); }
@@ -27,7 +27,7 @@ class PortWatch {
   // Whether the user has been told of a fault here, so that peers need not warn of what follows from it.
   bool has_warned() const { return warned_.load(std::memory_order_relaxed); }
   std::string port_and_host() const;
-  bool has_other_rail() const { return is_second_rail_ || second_rail != nullptr; }
+  bool has_other_rail() const { return device_.rail != 0 || second_rail != nullptr; }
 
   const Device* second_rail = nullptr;  // Set at the start, in a first rail that has one in use.
 
@@ -36,7 +36,6 @@ class PortWatch {
   std::optional<std::uint8_t> find_gid() const;
 
   const Device& device_;
-  const bool is_second_rail_;
   std::atomic<bool> down_{false}, warned_{false};
 };
 

@@ -149,7 +149,7 @@ void Connection::open() {
   // A request through librdmacm has no room for the address of the second rail, but every datagram has it.
   // Datagrams do not pass an InfiniBand router, since they lack the path that librdmacm finds.
   const Location &own = context_.device.location, &theirs = endpoint_->rails_->first.location;
-  if (context_.connector_.uses_rdma_cm() && context_.second_rail_ != nullptr && peer != context_.self_ &&
+  if (context_.connector_.uses_rdma_cm() && context_.rail(1) != nullptr && peer != context_.self_ &&
       (own.ethernet != 0 || own.gid.global.subnet_prefix == theirs.gid.global.subnet_prefix))
     context_.ud_->ping(*endpoint_);
 }

@@ -2,7 +2,7 @@
 // sends the other a Receipt. From that, the sender knows which of its requests were executed, and gives the
 // rest to the tunnel. Both queue pairs are stopped by then, so no late packet can land on a newer write.
 //
-// A connection on the second rail has only reads, and those are simply repeated.
+// A connection on any rail but the first has only reads, and those are simply repeated.
 #include "base/counter.hpp"
 #include "base/log.hpp"
 #include "base/setting.hpp"
@@ -127,7 +127,7 @@ Receipt Connection::make_receipt() const {
           .peer_serial = remote_qp_.serial,
           .messages = handled_ + controls_less_refunds_,
           .packets = packets,
-          .second_rail = context_.first_rail_ != nullptr,
+          .rail = context_.device.rail,
           .exists = true,
           .counts_packets = answered && (packets != 0 || context_.device.reports_live_psn()),
           .had_error = first_error_.status != IBV_WC_SUCCESS};
@@ -169,7 +169,7 @@ void Connection::replay(VerbsEndpoint& to, std::uint64_t number, bool executed) 
   } else if (entry.relayed) {
     request.completion->status = Status::cancelled;
   } else if (entry.opcode == IBV_WR_RDMA_READ ? request.completion != nullptr : entry.size != 0) {
-    tunnel.replay(to, entry, context_.first_rail_ != nullptr, request.buffer != nullptr, result,
+    tunnel.replay(to, entry, context_.device.rail, request.buffer != nullptr, result,
                   std::exchange(request.completion, nullptr));
     replays.add_on(context_.channel);
   }
@@ -178,7 +178,7 @@ void Connection::replay(VerbsEndpoint& to, std::uint64_t number, bool executed) 
 
 void Connection::warn_of_break(VerbsEndpoint& first) {
   if (first_error_.status == IBV_WC_SUCCESS || peer_warns_ || context_.connector_.closing ||
-      first.context().ud_->has_warned())
+      first.context().has_warned())
     return;
   PortWatch& port = context_.connector_.port();
   port.warn(fmt::format(
@@ -188,16 +188,16 @@ void Connection::warn_of_break(VerbsEndpoint& first) {
 }
 
 bool Connection::recover() {
-  const bool is_second_rail = context_.first_rail_ != nullptr;
-  // The peer may have called the second rail alone, and then this end has posted nothing.
-  VerbsEndpoint* const first = is_second_rail ? context_.first_rail_->find(peer) : endpoint_;
+  const bool only_reads = context_.device.rail != 0;
+  // The peer may have called this rail alone, and then this end has posted nothing.
+  VerbsEndpoint* const first = only_reads ? context_.first_rail_->find(peer) : endpoint_;
   if (first != nullptr && !std::exchange(receipt_sent_, true))
     first->tunnel().send_receipt(*first, make_receipt());
   // A peer may finish once it has what it needs, and is then not there to repeat a lost acknowledgement.
-  const bool departed = !is_second_rail && !receipt_ && first->departed_ && completed_ >= reads_end_;
-  if (!is_second_rail && !receipt_ && !departed) return false;
+  const bool departed = !only_reads && !receipt_ && first->departed_ && completed_ >= reads_end_;
+  if (!only_reads && !receipt_ && !departed) return false;
   if (first != nullptr && !departed) {
-    const auto [low, high] = executed_range(is_second_rail ? Receipt{} : *receipt_);
+    const auto [low, high] = executed_range(only_reads ? Receipt{} : *receipt_);
     for (std::uint64_t number = low; number < high; ++number) {
       if (!log_[number].is_atomic() || log_[number].only_reads()) continue;
       fail(

@@ -39,9 +39,9 @@ std::vector<std::string> describe_devices() {
           fmt::format("using {}: GID index {}, pkey index {}, MTU {}, {} scatter entries, atomics {}",
                       device->name, device->route.gid_index, device->pkey_index, 128 << device->location.mtu,
                       device->capabilities.max_segments, device->capabilities.atomics ? "on" : "off"));
-      if (device->second_rail)
-        lines.back() += fmt::format("; {} {}", device->second_rail->name,
-                                    device->stripes ? "shares large messages" : "stands by");
+      for (const auto& other : device->other_rails)
+        lines.back() +=
+            fmt::format("; {} {}", other->name, device->stripes ? "shares large messages" : "stands by");
       return lines;
     }
   } catch (const std::runtime_error& error) {

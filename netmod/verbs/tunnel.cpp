@@ -151,8 +151,8 @@ void Tunnel::send_receipt(VerbsEndpoint& to, const Receipt& receipt) {
 }
 
 // The log does not say which requests were fenced, so all are.
-void Tunnel::replay(VerbsEndpoint& to, RequestLog::Entry& entry, bool second_rail, bool buffered,
-                    void* result, Completion* completion) {
+void Tunnel::replay(VerbsEndpoint& to, RequestLog::Entry& entry, unsigned rail, bool buffered, void* result,
+                    Completion* completion) {
   std::vector<Segment> segments;
   for (const ibv_sge& sge : entry.sges()) segments.push_back({sge.addr, sge.length});
   Cursor local = segments.empty() ? Cursor(entry.data(), entry.size) : Cursor(segments);
@@ -163,7 +163,7 @@ void Tunnel::replay(VerbsEndpoint& to, RequestLog::Entry& entry, bool second_rai
                      entry.data(), result, std::exchange(completion, nullptr));
   } else if (entry.opcode == IBV_WR_RDMA_READ) {
     request.kind = DatagramKind::read;
-    request.type = second_rail ? 1 : 0;
+    request.type = rail;
     request.completion = std::exchange(completion, nullptr);
     // A read with a buffer and no result is a flush.
     if (!buffered || result != nullptr)
@@ -173,7 +173,7 @@ void Tunnel::replay(VerbsEndpoint& to, RequestLog::Entry& entry, bool second_rai
     request.type = entry.is_message() ? Immediate{entry.key}.type() : 0;
     request.source = completion != nullptr ? std::move(local) : local.copied();
   }
-  request.fenced = !second_rail;
+  request.fenced = rail == 0;
   queue(to, std::move(request));
   if (completion != nullptr) replay_flush(to, *completion);
   context_.announce_deferred();

@@ -42,7 +42,7 @@ class Tunnel {
   // For a broken connection. The completions already count these requests. `buffered` says that the request
   // went through a send buffer, from which a reply would have been copied to `result`.
   void send_receipt(VerbsEndpoint& to, const Receipt& receipt);
-  void replay(VerbsEndpoint& to, RequestLog::Entry& entry, bool second_rail, bool buffered, void* result,
+  void replay(VerbsEndpoint& to, RequestLog::Entry& entry, unsigned rail, bool buffered, void* result,
               Completion* completion);
   void replay_flush(VerbsEndpoint& to, Completion& completion);
 
@@ -75,7 +75,7 @@ class Tunnel {
   };
   struct Request {
     DatagramKind kind;
-    MessageType type = 0;  // For a read, 1 if the key is the second rail's.
+    MessageType type = 0;  // For a read, the rail whose key it has.
     Remote remote{};
     Cursor source, destination;
     Completion* completion = nullptr;  // Set exactly for the kinds that get a reply.

@@ -32,7 +32,7 @@ void Tunnel::receive(VerbsEndpoint& from, const DatagramHeader& datagram, Header
       break;
     }
     case DatagramKind::read:
-      if (datagram.type != 0 && device->second_rail) device = device->second_rail.get();
+      if (const VerbsContext* rail = context_.rail(datagram.type)) device = &rail->device;
       reply.left = header.second >> 32;
       break;
     case DatagramKind::fetch_add:
@@ -51,7 +51,7 @@ void Tunnel::receive(VerbsEndpoint& from, const DatagramHeader& datagram, Header
 }
 
 void Tunnel::take_receipt(VerbsEndpoint& from, const Receipt& receipt, bool has_warned) {
-  VerbsContext* const rail = receipt.second_rail ? context_.second_rail_ : &context_;
+  VerbsContext* const rail = context_.rail(receipt.rail);
   VerbsEndpoint* const endpoint = rail != nullptr ? rail->find(from.peer) : nullptr;
   if (endpoint != nullptr) {
     // The peer has used the connection, though this end may still wait for its last handshake.
@@ -63,7 +63,7 @@ void Tunnel::take_receipt(VerbsEndpoint& from, const Receipt& receipt, bool has_
       return rail->announce_deferred();
     }
   }
-  if (receipt.exists && !receipt.second_rail)
+  if (receipt.exists && receipt.rail == 0)
     send_receipt(from, {.serial = receipt.peer_serial, .peer_serial = receipt.serial});
 }
 

@@ -21,12 +21,6 @@ SecondRail UdTransport::second_rail() const {
   return rails_[1] ? SecondRail{rails_[1]->context.device.location, address(true)} : SecondRail{};
 }
 
-bool UdTransport::has_warned() const {
-  return std::ranges::any_of(rails_, [](const std::optional<Rail>& rail) {
-    return rail && rail->context.connector_.port().has_warned();
-  });
-}
-
 // A first and a second rail are joined only if they are on one network. On separate InfiniBand fabrics the
 // LID would be a stranger's.
 UdTransport::Paths UdTransport::usable_paths(const VerbsEndpoint& to) const {
@@ -70,7 +64,7 @@ bool UdTransport::post_on(unsigned path, VerbsEndpoint& to, Datagram* datagram) 
                         .from_second_rail = path / 2 != 0,
                         .answers = (to.owed_acks_ >> path & 1) != 0,
                         .port_down = context_.connector_.port().down(),
-                        .has_warned = has_warned()};
+                        .has_warned = context_.has_warned()};
   header.sender.ud = address();
   ibv_sge body{};
   if (datagram != nullptr) {
@@ -104,7 +98,8 @@ void UdTransport::note_arrival(VerbsEndpoint& from, unsigned path, const Datagra
     return;
   }
   if (acknowledged || header.port_down) from.path_ = path;
-  if (header.has_warned || has_warned() || ++detours != (from.peer < context_.self_ ? 512 : 128)) return;
+  if (header.has_warned || context_.has_warned() || ++detours != (from.peer < context_.self_ ? 512 : 128))
+    return;
   PortWatch& port = context_.connector_.port();
   port.warn(fmt::format(
       "{} does not reach rank {}, so a second rail is used, which is slower; check the links between them",

@@ -25,7 +25,7 @@ UdTransport::UdTransport(VerbsContext& context, Sizes sizes, std::uint64_t tag)
       arena_(context.device.pd.get(), sizes.sends * (std::size_t{128} << sizes.mtu), 0),
       random_(random_number()) {
   rails_[0].emplace(context, sizes.of_queue_pair(), tag, arena_.mr().lkey);
-  if (VerbsContext* second = context.second_rail_; second != nullptr && Connector::recovers()) {
+  if (VerbsContext* second = context.rail(1); second != nullptr && Connector::recovers()) {
     arena_on_second_rail_ =
         own(ibv_reg_mr(second->device.pd.get(), arena_.data(), arena_.mr().length, 0), "ibv_reg_mr");
     rails_[1].emplace(*second, sizes.of_queue_pair(true), tag, arena_on_second_rail_->lkey);
@@ -179,7 +179,7 @@ bool UdTransport::drained() const {
 // The timeout is long, since a peer may be stopped or flooded. A wrong MTU should be named much sooner.
 void UdTransport::warn_of_mtu(const Datagram& silent) {
   const std::string advice = mtu_advice(silent.size);
-  if (advice.empty() || has_warned()) return;
+  if (advice.empty() || context_.has_warned()) return;
   PortWatch& port = context_.connector_.port();
   port.warn(fmt::format("a message of {} bytes from {} to rank {} has had no answer for {} s{}",
                         silent.size - sizeof(Header), port.port_and_host(), silent.to->peer,

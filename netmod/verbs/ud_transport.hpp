@@ -39,8 +39,6 @@ class UdTransport {
   // Finds out by which path the peer answers, unless a datagram is already on its way.
   void ping(VerbsEndpoint& to);
   bool has_other_path(const VerbsEndpoint& to) const { return usable_paths(to) > 1; }
-  // Whether a warning has named either of this process's ports.
-  bool has_warned() const;
   std::uint64_t sent() const { return sent_; }
   bool drained() const;
   // Drops the datagrams for that peer.

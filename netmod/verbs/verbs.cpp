@@ -57,11 +57,13 @@ bool can_shrink(QueueSizes sizes) { return divided(sizes, 2).bytes() < sizes.byt
 }
 
 // An address has a part for each adapter.
-Job job_on_rail(Job job, bool second) {
-  if (!second) return job;
-  job.address_of = [whole = job.address_of](Peer peer) {
-    const std::string address = whole(peer);
-    return address.substr(Connector::published_size(address));
+Job job_on_rail(Job job, unsigned rail) {
+  if (rail == 0) return job;
+  job.address_of = [whole = job.address_of, rail](Peer peer) {
+    std::string address = whole(peer);
+    for (unsigned skipped = 0; skipped < rail; ++skipped)
+      address.erase(0, Connector::published_size(address));
+    return address;
   };
   return job;
 }
@@ -83,14 +85,18 @@ std::uint32_t connection_bound(const Job& job, const Device& device) {
   if (max_connections.get() != 0) bound = max_connections.size();
   // The connections' receive buffers may take half of a shared receive queue, and a quarter of a completion
   // queue.
-  for (const Device* rail = &device; rail != nullptr; rail = rail->second_rail.get()) {
-    const std::size_t receives = std::min(rail->attributes.max_srq_wr / 2, rail->attributes.max_cqe / 4);
+  const auto fit = [&](const Device& rail) {
+    const std::size_t receives = std::min(rail.attributes.max_srq_wr / 2, rail.attributes.max_cqe / 4);
     bound = std::min(bound, receives / QueueSizes::receives_per_connection - 1);
-  }
+  };
+  fit(device);
+  for (const auto& other : device.other_rails) fit(*other);
   bound = std::max<std::size_t>(bound, ConnectionPool::least_bound);
   VB_LOG(device, "this process holds at most {} connections", bound);
   return bound;
 }
+
+static_assert(Rails::most == 2 + std::tuple_size_v<FurtherKeys>);
 
 struct StripedRegion : MemoryRegion {
   std::shared_ptr<const MemoryRegion> first, second;
@@ -98,16 +104,15 @@ struct StripedRegion : MemoryRegion {
 
 class Verbs final : public Netmod {
  public:
-  // A second rail is given the first one's pool.
+  // The other rails are given the first one's pool.
   Verbs(const Job& job, const std::shared_ptr<const Device>& device,
         std::shared_ptr<ConnectionPool> pool = {})
-      : job_(job_on_rail(job, pool != nullptr)),
+      : job_(job_on_rail(job, device->rail)),
         device_(device),
         pool_(pool ? pool : std::make_shared<ConnectionPool>(connection_bound(job, *device))),
         registrar_(device),
         cache_(registrar_),
-        connector_(*device, cache_, job_, *pool_, pool != nullptr) {
-    const bool is_second_rail = pool != nullptr;
+        connector_(*device, cache_, job_, *pool_) {
     const ibv_device_attr& most = device->attributes;
     const unsigned users = std::max(job_.channels, 2U) - 1;
     sizes_ = divided(
@@ -117,7 +122,7 @@ class Verbs final : public Netmod {
          static_cast<std::uint32_t>(send_buffers.get()),
          std::min<std::uint32_t>(queue_depth.size(), most.max_qp_wr), std::min(pool_->bound() + 1, job.size)},
         (users + full_size_channels - 1) / full_size_channels);
-    if (is_second_rail) sizes_ = divided(sizes_, UINT32_MAX);  // It carries no messages.
+    if (device->rail != 0) sizes_ = divided(sizes_, UINT32_MAX);  // It carries no messages.
     // Half of the locked memory is left for queue pairs and the application's buffers.
     const QueueSizes asked = sizes_;
     while (can_shrink(sizes_) &&
@@ -128,30 +133,36 @@ class Verbs final : public Netmod {
     VB_LOG(device, "{}: each channel gets {} receive and {} send buffers, under a memlock limit of {}",
            device_->name, sizes_.receives, sizes_.sends,
            memlock_limit() == RLIM_INFINITY ? "none" : std::to_string(memlock_limit()));
-    if (device->second_rail)
-      add_second_rail(job, users * sizes_.bytes() + divided(sizes_, service_share).bytes());
+    if (!device->other_rails.empty())
+      add_other_rails(job, users * sizes_.bytes() + divided(sizes_, service_share).bytes());
   }
 
   std::string_view name() const override { return "verbs"; }
   std::string_view fabric() const override { return device_->location.ethernet != 0 ? roce : infiniband; }
   std::string device_text() const override {
+    std::string names = device_->name;
+    for (const auto& other : others_) names += " and " + other->device_->name;
     return fmt::format(
-        "{}{}, {}, {}", device_->name, second_rail_ ? " and " + second_rail_->device_->name : "", fabric(),
+        "{}, {}, {}", names, fabric(),
         Device::named() ? "named by VERBENA_DEVICE" : "the nearest of the fastest active ports");
   }
   const Capabilities& capabilities() const override { return device_->capabilities; }
   std::string address() const override {
-    return connector_.published_address() + (second_rail_ ? second_rail_->address() : "");
+    std::string text = connector_.published_address();
+    for (const auto& other : others_) text += other->address();
+    return text;
   }
   std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) override {
-    Context* other_rail =
-        second_rail_ ? second_rail_contexts_.emplace_back(second_rail_->open(channel, receiver)).get()
-                     : nullptr;
+    std::vector<VerbsContext*> other_rails;
+    for (const auto& other : others_) {
+      other_contexts_.push_back(other->open(channel, receiver));
+      other_rails.push_back(static_cast<VerbsContext*>(other_contexts_.back().get()));
+    }
     for (;;) {
       try {
         return std::make_unique<VerbsContext>(*device_, connector_, job_, channel,
                                               divided(sizes_, channel == 0 ? service_share : 1), receiver,
-                                              static_cast<VerbsContext*>(other_rail));
+                                              other_rails);
       } catch (const std::system_error& error) {
         if (!is_memlock_error(error.code().value()) || !can_shrink(sizes_)) refuse_device(*device_, error);
         sizes_ = divided(sizes_, 2);
@@ -163,23 +174,32 @@ class Verbs final : public Netmod {
                                                       std::uint64_t layout) override {
     auto first = cache_.register_memory(address, length, access, layout);
     // A window stays on one adapter, which alone orders the accesses to it.
-    if (!second_rail_ || !device_->stripes || !first || access == Access::window ||
+    if (others_.empty() || !device_->stripes || !first || access == Access::window ||
         length <= capabilities().max_transfer)
       return first;
-    auto second = second_rail_->register_memory(address, length, access, layout);
+    auto second = others_[0]->register_memory(address, length, access, layout);
     if (!second) return first;
     const MemoryRegion keys{joined_key(first->local_key, second->local_key),
                             joined_key(first->remote_key, second->remote_key)};
     return std::make_shared<StripedRegion>(StripedRegion{keys, std::move(first), std::move(second)});
   }
-  int service_descriptor() const override { return second_rail_ ? both_.get() : connector_.descriptor(); }
+  // Memory that is registered anew for each message would take longer to register than these rails save.
+  std::shared_ptr<const MemoryRegion> register_on_further_rail(std::size_t place, const void* address,
+                                                               std::size_t length, Access access,
+                                                               std::uint64_t layout) override {
+    if (place + 1 >= others_.size() || length <= capabilities().max_transfer ||
+        (place == 0 && memory::RegistrationCache::would_not_keep(address, length)))
+      return {};
+    return others_[place + 1]->register_memory(address, length, access, layout);
+  }
+  int service_descriptor() const override { return others_.empty() ? connector_.descriptor() : all_.get(); }
   void serve() override {
     connector_.serve();
-    if (second_rail_) second_rail_->serve();
+    for (const auto& other : others_) other->serve();
   }
   void expect_departures() override {
     connector_.closing = true;
-    if (second_rail_) second_rail_->expect_departures();
+    for (const auto& other : others_) other->expect_departures();
   }
   std::unique_ptr<Multicast> join_multicast(std::uint64_t choice) override {
     return join_group(*device_, choice);
@@ -187,16 +207,18 @@ class Verbs final : public Netmod {
 
  private:
   // A rail that the user has not asked for must not take the locked memory that the first one needs.
-  void add_second_rail(const Job& job, std::size_t first_rail_bytes) {
-    const std::size_t bytes =
-        job.channels * (divided(sizes_, UINT32_MAX).bytes() + sizes_.of_datagrams(IBV_MTU_4096).bytes(true));
-    if (!Device::named() && first_rail_bytes + bytes > memlock_limit() / 4 * 3) {
-      VB_LOG(device, "{} is not used as a second rail; {}", device_->second_rail->name, memlock_remedy());
-      return;
+  void add_other_rails(const Job& job, std::size_t bytes) {
+    all_ = any_of({connector_.descriptor()});
+    bytes += job.channels * sizes_.of_datagrams(IBV_MTU_4096).bytes(true);
+    for (const auto& other : device_->other_rails) {
+      bytes += job.channels * divided(sizes_, UINT32_MAX).bytes();
+      if (!Device::named() && bytes > memlock_limit() / 4 * 3) {
+        VB_LOG(device, "{} is not used as another rail; {}", other->name, memlock_remedy());
+        return;
+      }
+      connector_.port().second_rail = device_->other_rails[0].get();
+      add_to(all_, others_.emplace_back(std::make_unique<Verbs>(job, other, pool_))->service_descriptor());
     }
-    connector_.port().second_rail = device_->second_rail.get();
-    second_rail_ = std::make_unique<Verbs>(job, device_->second_rail, pool_);
-    both_ = any_of({connector_.descriptor(), second_rail_->service_descriptor()});
   }
   void warn_of_small_queues() {
     if (std::exchange(warned_, true)) return;
@@ -211,9 +233,9 @@ class Verbs final : public Netmod {
   Connector connector_;
   QueueSizes sizes_{};
   bool warned_ = false;
-  std::unique_ptr<Verbs> second_rail_;
-  std::vector<std::unique_ptr<Context>> second_rail_contexts_;
-  Descriptor both_;
+  std::vector<std::unique_ptr<Verbs>> others_;  // The rails after this one, if it is the first.
+  std::vector<std::unique_ptr<Context>> other_contexts_;
+  Descriptor all_;
 };
 
 }  // namespace
@@ -221,7 +243,10 @@ class Verbs final : public Netmod {
 
 std::unique_ptr<Netmod> open_verbs(Job job, bool need, std::string& why_not) {
   const auto local_rank = std::ranges::lower_bound(job.neighbours, job.self) - job.neighbours.begin();
-  const auto device = need || verbs::Device::named() ? verbs::Device::open(why_not, local_rank) : nullptr;
+  const auto device =
+      need || verbs::Device::named()
+          ? verbs::Device::open(why_not, local_rank, std::max<std::size_t>(job.neighbours.size(), 1))
+          : nullptr;
   if (!need) why_not = "the job does not need it";
   if (!need || !device) return nullptr;
   try {

@@ -147,12 +147,12 @@ static_assert(sizeof(DatagramHeader) == 104, "no padding may leak, and the paylo
 struct Receipt {
   std::uint32_t serial, peer_serial;
   std::uint32_t messages, packets;  // They may wrap, the second at 24 bits.
-  bool second_rail : 1;
+  std::uint32_t rail : 3;
   // If not, the sender has never used that connection or has closed it in order, and gets no answer.
   bool exists : 1;
   bool counts_packets : 1;  // Whether its adapter has told it `packets`.
   bool had_error : 1;
-  std::uint32_t unused : 28;
+  std::uint32_t unused : 26;
 };
 static_assert(sizeof(Receipt) == 20, "no padding may leak");
 

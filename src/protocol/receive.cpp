@@ -47,7 +47,12 @@ void Transfer::store_fragment(std::size_t offset, Bytes fragment) {
 
 void Transfer::receive_rendezvous(VirtualConnection& vc, Bytes message) {
   const auto rts = load<Rts>(message.data());
-  const Bytes rest = message.subspan(sizeof(Rts));
+  Bytes rest = message.subspan(sizeof(Rts));
+  netmod::FurtherKeys further_keys{};
+  if (rts.has_further_keys != 0) {
+    further_keys = load<netmod::FurtherKeys>(rest.data());
+    rest = rest.subspan(sizeof further_keys);
+  }
   stage_ = Stage::receiving;
   vc_ = &vc;
   if (rts.form == Rts::Form::with_data || length_ == 0) {
@@ -61,7 +66,7 @@ void Transfer::receive_rendezvous(VirtualConnection& vc, Bytes message) {
       std::vector<Segment> remote(rest.size() / sizeof(Segment));
       std::memcpy(remote.data(), rest.data(), rest.size());
       stage_ = Stage::reading;
-      return read(rts, std::move(remote), std::move(local), chunk).start_on_any_thread();
+      return read(rts, std::move(remote), std::move(local), chunk, further_keys).start_on_any_thread();
     }
     VB_LOG(protocol,
            "{} bytes from rank {}: CTS instead of RDMA, since the receive's blocks are short or cannot be "
@@ -82,8 +87,8 @@ void Transfer::request_fragments(Token sender) {
 // least one read. After a failure, the reads in flight must still complete before their buffers are released.
 // `first` is the first `chunk` bytes of the receive. Each later chunk is registered while the reads of those
 // before it are in flight.
-runtime::Task Transfer::read(Rts rts, std::vector<Segment> remote, RegisteredBuffer first,
-                             std::size_t chunk) {
+runtime::Task Transfer::read(Rts rts, std::vector<Segment> remote, RegisteredBuffer first, std::size_t chunk,
+                             netmod::FurtherKeys remote_keys) {
   VirtualConnection& vc = *vc_;
   netmod::Rdma& rdma = *vc.endpoint.rdma();
   runtime::Event reads(vc.channel());
@@ -103,6 +108,10 @@ runtime::Task Transfer::read(Rts rts, std::vector<Segment> remote, RegisteredBuf
   std::vector<ChunkKey> keys(rts.form == Rts::Form::with_chunks ? rts.segments : 0);
   if (!keys.empty()) list_chunks(rts, remote);
 
+  const netmod::FurtherKeys local_keys =
+      remote_keys[0] != 0 && chunk == length_
+          ? first.add_further_rails(vc.netmod(), netmod::Access::destination)
+          : netmod::FurtherKeys{};
   std::vector<RegisteredBuffer> local;
   std::optional<SegmentCursor> cursor(std::in_place, local.emplace_back(std::move(first)).segments,
                                       vc.endpoint.capabilities);
@@ -127,7 +136,8 @@ runtime::Task Transfer::read(Rts rts, std::vector<Segment> remote, RegisteredBuf
       std::size_t taken = 0;
       const auto into = cursor->take(std::min<std::size_t>(from.length, registered - posted), taken);
       co_await runtime::Until(vc.channel(), [&] {
-        return reads.settles(rdma.get(into, {from.address, from.key}, reads));
+        return reads.settles(
+            rdma.get_striped(into, local_keys, {from.address, from.key}, remote_keys, reads));
       });
       from.address += taken;
       from.length -= taken;

@@ -97,10 +97,24 @@ RegisteredBuffer RegisteredBuffer::of(netmod::Netmod& netmod, const dtype::Buffe
       registered.remote_keys[i] = region->remote_key;
     }
     registered.regions.push_back(std::move(region));
+    registered.range = {static_cast<const std::byte*>(address), length};
+    registered.layout = layout;
     return true;
   };
   if (!for_each_range(registered.segments, data.size, add)) return {};
   return registered;
+}
+
+netmod::FurtherKeys RegisteredBuffer::add_further_rails(netmod::Netmod& netmod, netmod::Access access) {
+  netmod::FurtherKeys keys{};
+  if (regions.size() != 1) return keys;
+  for (std::size_t place = 0; place < keys.size(); ++place) {
+    auto region = netmod.register_on_further_rail(place, range.data(), range.size(), access, layout);
+    if (!region) break;
+    keys[place] = access == netmod::Access::source ? region->remote_key : region->local_key;
+    regions.push_back(std::move(region));
+  }
+  return keys;
 }
 
 // The first block stands for the others.

@@ -14,10 +14,15 @@ struct RegisteredBuffer {
   // Empty if the buffer is better copied, because its blocks are small, or if it cannot be registered.
   static RegisteredBuffer of(netmod::Netmod& netmod, const dtype::Buffer& data, netmod::Access access);
   explicit operator bool() const { return !segments.empty(); }
+  // Registers a buffer that is one region on the netmod's further rails too. It returns the remote keys of a
+  // source, or the local keys of a destination.
+  netmod::FurtherKeys add_further_rails(netmod::Netmod& netmod, netmod::Access access);
 
   std::vector<netmod::Segment> segments;  // In stream order, with local keys.
   std::vector<netmod::Key> remote_keys;   // Of the same segments.
   std::vector<std::shared_ptr<const netmod::MemoryRegion>> regions;
+  Bytes range;  // The last region's, with its layout.
+  std::uint64_t layout = 0;
 };
 
 // Whether each transfer of this buffer by RDMA would have to register it.

@@ -112,23 +112,25 @@ void Transfer::register_source() {
   if (!data) return;
   for (std::size_t i = 0; i < data.segments.size(); ++i) data.segments[i].key = data.remote_keys[i];
   std::vector<ChunkKey> keys(chunk < size_ ? (size_ + chunk - 1) / chunk : 0);
+  const netmod::FurtherKeys further_keys =
+      keys.empty() ? data.add_further_rails(vc_->netmod(), netmod::Access::source) : netmod::FurtherKeys{};
   RegisteredBuffer list;
   if (const Bytes bytes = keys.empty() ? Bytes(std::as_bytes(std::span(data.segments)))
                                        : Bytes(std::as_bytes(std::span(keys)));
-      !keys.empty() || sizeof(Rts) + bytes.size() > vc_->max_payload()) {
+      !keys.empty() || sizeof(Rts) + sizeof further_keys + bytes.size() > vc_->max_payload()) {
     list = RegisteredBuffer::of(vc_->netmod(), dtype::Buffer::raw(bytes.data(), bytes.size()),
                                 netmod::Access::source);
     if (!list) return;
     list.segments[0].key = list.remote_keys[0];
   }
   if (!keys.empty()) list.segments.insert(list.segments.begin(), data.segments[0]);
-  registrations_ =
-      std::make_unique<Registrations>(Registrations{std::move(data), std::move(list), std::move(keys)});
+  registrations_ = std::make_unique<Registrations>(
+      Registrations{std::move(data), std::move(list), std::move(keys), further_keys});
   zero_copy_keys.add_on(vc_->channel().index);
 }
 
 void Transfer::register_later_chunks() {
-  auto& [data, list, keys] = *registrations_;
+  auto& [data, list, keys, further_keys] = *registrations_;
   const std::size_t chunk = data.segments[0].length;
   for (std::size_t i = 1, at = chunk; i < keys.size(); ++i, at += chunk) {
     ChunkKey settled{1,
@@ -184,8 +186,11 @@ void Transfer::sent() {
 bool Transfer::send_rts() {
   PeerState& peer = PeerState::of(*vc_);
   Rts rts{size_, token(), 0, Rts::Form::bare};
+  Bytes further_keys;
   dtype::Buffer rest;
   if (registrations_) {
+    rts.has_further_keys = registrations_->further_keys[0] != 0 ? 1 : 0;
+    if (rts.has_further_keys != 0) further_keys = bytes_of(registrations_->further_keys);
     const auto& segments = (registrations_->list ? registrations_->list : registrations_->data).segments;
     rts.form = registrations_->list ? Rts::Form::with_list : Rts::Form::with_segments;
     rts.segments = registrations_->data.segments.size();
@@ -198,11 +203,12 @@ bool Transfer::send_rts() {
     rts.form = Rts::Form::with_data;
     rest = data_;
   }
-  std::byte* place = vc_->endpoint.reserve(sizeof(rts) + rest.size);
+  const std::size_t size = sizeof(rts) + further_keys.size() + rest.size;
+  std::byte* place = vc_->endpoint.reserve(size);
   if (place == nullptr) return false;
   std::memcpy(place, &rts, sizeof(rts));
-  rest.pack(0, rest.size, place + sizeof(rts));
-  if (!vc_->commit(Message::rts, sent_envelope_, sizeof(rts) + rest.size)) return false;
+  rest.pack(0, rest.size, std::ranges::copy(further_keys, place + sizeof(rts)).out);
+  if (!vc_->commit(Message::rts, sent_envelope_, size)) return false;
   vc_->traffic().rendezvous.add(size_);
   if (rts.form == Rts::Form::with_data) peer.charge_eager(size_);
   return true;

@@ -81,6 +81,7 @@ class Transfer : public runtime::Outgoing, public FragmentTarget {
   struct Registrations {
     RegisteredBuffer data, list;  // With chunks, `data` lists only the first, and `list` holds `keys`.
     std::vector<ChunkKey> keys;
+    netmod::FurtherKeys further_keys;
   };
 
   bool advance(VirtualConnection& vc) final;
@@ -93,7 +94,8 @@ class Transfer : public runtime::Outgoing, public FragmentTarget {
   bool send_rts();
   bool send_fragments();
   void request_fragments(Token sender);
-  runtime::Task read(Rts rts, std::vector<netmod::Segment> remote, RegisteredBuffer first, std::size_t chunk);
+  runtime::Task read(Rts rts, std::vector<netmod::Segment> remote, RegisteredBuffer first, std::size_t chunk,
+                     netmod::FurtherKeys remote_keys);
   void end(Outcome outcome) {
     VB_ASSERT(stage_ != Stage::idle);
     stage_ = Stage::idle;

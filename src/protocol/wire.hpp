@@ -45,7 +45,7 @@ struct Rts {
   Token sender;
   std::uint64_t segments;
   Form form;
-  std::uint32_t unused = 0;
+  std::uint32_t has_further_keys = 0;  // If so, the FurtherKeys of all the data come before the segments.
 };
 
 // The key of one chunk of a contiguous buffer. All chunks but the last are as long as the first. The receiver

@@ -1,7 +1,7 @@
 // A job whose packets can be counted. Every rank but the last sends the last four 1 MiB messages, then does
 // 100 Fetch_and_op and 100 Compare_and_swap on its window. Each rank prints its number, its host and its
 // netmod to the last rank. With the argument "abort" or "exit", rank 1 ends early instead. With
-// "long", the messages are sent again until the last rank has read through its second rail.
+// "long" and a number of rails, the messages are sent again until the last rank has read through them all.
 #include <mpi-ext.h>
 #include <mpi.h>
 #include <stdint.h>
@@ -36,8 +36,8 @@ static void send_messages(void) {
   }
 }
 
-// The first rail carries everything until the second has connected, which may take any time.
-static void send_until_striped(void) {
+// The first rail carries another's share until that has connected, which may take any time.
+static void send_until_striped(int rails) {
   int provided = 0;
   int index = 0;
   int count = 0;
@@ -49,11 +49,17 @@ static void send_until_striped(void) {
   MPI_T_pvar_session_create(&session);
   MPI_T_pvar_handle_alloc(session, index, NULL, &counter, &count);
   MPI_T_pvar_start(session, counter);
-  unsigned long long striped = 0;
-  for (int round = 0; round < most_rounds && striped == 0; ++round) {
+  // With one rail missing, two shares of a round's bytes would stay on the first.
+  const double enough = (rails - 1.5) / rails * last * messages * words * sizeof(int64_t);
+  unsigned long long before = 0;
+  for (int round = 0, done = 0; !done; ++round) {
+    check(round < most_rounds, "share of the first rail");
     send_messages();
+    unsigned long long striped = 0;
     MPI_T_pvar_read(session, counter, &striped);
-    MPI_Bcast(&striped, 1, MPI_UNSIGNED_LONG_LONG, last, MPI_COMM_WORLD);
+    done = (double)(striped - before) > enough;
+    before = striped;
+    MPI_Bcast(&done, 1, MPI_INT, last, MPI_COMM_WORLD);
   }
   MPI_T_pvar_session_free(&session);
   MPI_T_finalize();
@@ -97,12 +103,12 @@ int main(int argc, char** argv) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &last);
   check(--last < max_ranks, "number of ranks");
-  const int is_long = argc > 1 && strcmp(argv[1], "long") == 0;
+  const int is_long = argc > 2 && strcmp(argv[1], "long") == 0;
   if (argc > 1 && !is_long && rank == 1) {
     if (strcmp(argv[1], "abort") == 0) MPI_Abort(MPI_COMM_WORLD, 42);
     return 0;
   }
-  is_long ? send_until_striped() : send_messages();
+  is_long ? send_until_striped((int)strtol(argv[2], NULL, 10)) : send_messages();
   do_atomics();
 
   char host[MPI_MAX_PROCESSOR_NAME];

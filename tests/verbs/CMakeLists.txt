@@ -61,7 +61,7 @@ if(EXISTS "${UCC_ROOT}/lib/libucc.so.1")
 endif()
 verbena_command_test(verbs.check ports_test.Check ENV ${ucc} LABELS lab)
 verbena_test_program(verbs_outage_test outage_test.cpp)
-verbena_command_test(verbs.failover failover_test.TwoRails LABELS lab)
+verbena_command_test(verbs.failover failover_test.SeveralRails LABELS lab)
 verbena_command_test(verbs.outage failover_test.OneRail LABELS lab)
 # Serial, because they add devices to the lab.
 set_tests_properties(verbs.ports verbs.check verbs.failover verbs.outage PROPERTIES RUN_SERIAL ON)

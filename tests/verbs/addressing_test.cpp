@@ -57,21 +57,23 @@ TEST(Addressing, PrefersAnAddressToSpeed) {
   EXPECT_EQ(chosen({roce("a", "2001:db8::1", 64), roce("b", "::ffff:10.0.0.1")}), "a:1");
 }
 
-std::string dealt(const std::vector<Port>& ports, std::size_t local_rank) {
-  const Rails rails = deal_rails(best_ports(ports), local_rank);
-  return rails.first->device + (rails.second != nullptr ? rails.second->device : "");
+std::string dealt(const std::vector<Port>& ports, std::size_t local_rank, std::size_t local_ranks = 128) {
+  std::string devices;
+  for (const Port* rail : deal_rails(best_ports(ports), local_rank, local_ranks).ports)
+    devices += rail->device;
+  return devices;
 }
 
 TEST(Addressing, TheSecondAdapterIsAnotherDeviceThatIsAsGood) {
   std::vector ports{port("a", 1, infiniband, true),    port("a", 2, infiniband, true),
                     port("far", 1, infiniband, false), port("slow", 1, infiniband, true, 16),
                     port("roce", 1, ethernet, true),   port("down", 1, infiniband, true, 32, "is down")};
-  EXPECT_EQ(dealt(ports, 0), "a");
+  EXPECT_EQ(dealt(ports, 0), "afar");
   ports.push_back(port("b", 1, infiniband, true));
   EXPECT_EQ(dealt(ports, 0), "ab");
 }
 
-// How often each adapter is a first and a second rail. No rank may get one that is far from it.
+// How often each adapter is a first rail and a later one. No rank may stripe over one that is far from it.
 std::map<std::string, std::pair<int, int>> uses(int sockets, int adapters_each, int ranks_each, bool cyclic) {
   std::map<std::string, std::pair<int, int>> counts;
   for (int rank = 0; rank < sockets * ranks_each; ++rank) {
@@ -80,16 +82,17 @@ std::map<std::string, std::pair<int, int>> uses(int sockets, int adapters_each, 
     ports.reserve(std::size_t{1} * sockets * adapters_each);
     for (int i = 0; i < sockets * adapters_each; ++i)
       ports.push_back(port(std::to_string(i), 1, infiniband, i / adapters_each == socket));
-    const Rails rails = deal_rails(best_ports(ports), rank);
-    EXPECT_TRUE(rails.first->near);
-    ++counts[rails.first->device].first;
-    EXPECT_EQ(rails.second != nullptr, ports.size() > 1);
-    if (rails.second == nullptr) continue;
-    EXPECT_NE(rails.second, rails.first);
+    const auto [rails, stripes] = deal_rails(best_ports(ports), rank, std::size_t{1} * sockets * ranks_each);
+    EXPECT_TRUE(rails[0]->near);
+    ++counts[rails[0]->device].first;
+    EXPECT_GE(rails.size(), 2U);
     // A far adapter only stands by.
-    EXPECT_EQ(rails.stripes, rails.second->near);
-    EXPECT_EQ(rails.stripes, adapters_each > 1);
-    if (rails.stripes) ++counts[rails.second->device].second;
+    EXPECT_EQ(stripes, adapters_each > 1);
+    for (const Port* other : std::span(rails).subspan(1)) {
+      EXPECT_NE(other, rails[0]);
+      EXPECT_EQ(other->near, stripes);
+      if (stripes) ++counts[other->device].second;
+    }
   }
   return counts;
 }
@@ -108,17 +111,33 @@ TEST(Addressing, DealsAdaptersEvenlyHoweverRanksArePlaced) {
       }
     }
   }
-  EXPECT_EQ(uses(1, 8, 4, false).size(), 8U);  // Four ranks use eight adapters.
+}
+
+TEST(Addressing, FewRanksUseEveryAdapter) {
+  for (const auto& [sockets, each] : {std::pair{1, 8}, {1, 3}, {1, 5}, {2, 3}, {2, 4}, {4, 2}}) {
+    for (int ranks_each = 1; ranks_each < each; ++ranks_each) {
+      for (const bool cyclic : {false, true}) {
+        EXPECT_EQ(std::ssize(uses(sockets, each, ranks_each, cyclic)), sockets * each)
+            << sockets << " sockets with " << each << " and " << ranks_each << " ranks, cyclic " << cyclic;
+      }
+    }
+  }
+  std::vector<Port> ports;
+  for (const char name : std::string("abcdefghi")) ports.push_back(port({name}, 1, infiniband, true));
+  EXPECT_EQ(dealt(ports, 0, 1), "abcdefgh");
+  ports.pop_back();
+  EXPECT_EQ(dealt(ports, 0, 2) + dealt(ports, 1, 2), "acegbdfh");
 }
 
 TEST(Addressing, KeepsEachRailOnOneNetwork) {
   std::vector<Port> ports;
   for (const auto& [device, network] : {std::pair{"a", "2"}, {"b", "1"}, {"c", "3"}, {"d", "1"}, {"e", "2"}})
     ports.emplace_back(port(device, 1, infiniband, true)).network = network;
-  EXPECT_EQ(dealt(ports, 0) + dealt(ports, 1) + dealt(ports, 2), "badede");
+  EXPECT_EQ(dealt(ports, 0) + dealt(ports, 1) + dealt(ports, 2), "bacdecbac");
+  EXPECT_EQ(dealt(ports, 0, 1), "bacde");
   // A rank on the other socket crosses over, since it could not reach the others otherwise.
   for (Port& each : ports) each.near = each.device == "c" || each.device == "e";
-  EXPECT_EQ(dealt(ports, 0) + dealt(ports, 1), "bede");
+  EXPECT_EQ(dealt(ports, 0) + dealt(ports, 1), "becdec");
 }
 
 TEST(Addressing, OrdersNetworksByAddress) {

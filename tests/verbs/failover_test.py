@@ -13,7 +13,8 @@ from commands import BUILD, MPIEXEC, environment
 from lab import Lab
 
 HOSTS = ["/usr/bin/unshare", "--uts", "/bin/sh", "-ec", "n=$((PMI_RANK % 3)); echo node$n >/proc/sys/kernel/hostname; "
-         'export VERBENA_DEVICE=h${n}_a${TWO:+,h${n}_b}; exec "$0" "$@"']
+         'VERBENA_DEVICE=; for r in $RAILS; do VERBENA_DEVICE=${VERBENA_DEVICE:+$VERBENA_DEVICE,}h${n}_$r; done; '
+         'export VERBENA_DEVICE; exec "$0" "$@"']
 # How a link fails, and how it is mended. Only the first two raise a port event. The second also takes the GID away.
 FAULTS = {"cable": ("ip", "link set to_{} down", "link set to_{} up"),
           "interface": ("ip", "link set {} down", "link set {} up"),
@@ -25,11 +26,11 @@ class Failover(Lab):
     def setUp(self) -> None:
         self.random = random.Random(self.id())
 
-    def add_hosts(self, second_network: int | None) -> dict[str, str]:
-        networks = {"a": 77} | ({"b": second_network} if second_network else {})
-        self.add_devices(**{f"h{node}_{rail}": f"10.{network}.0.{10 + 2 * node + (rail == 'b')}/24"
-                            for node in range(3) for rail, network in networks.items()})
-        return {"TWO": "1"} if second_network else {}
+    def add_hosts(self, *networks: int) -> dict[str, str]:
+        rails = "abcd"[:len(networks)]
+        self.add_devices(**{f"h{node}_{rail}": f"10.{network}.0.{10 + 4 * node + rails.index(rail)}/24"
+                            for node in range(3) for rail, network in zip(rails, networks)})
+        return {"RAILS": " ".join(rails)}
 
     def outage(self, fault: str, device: str, seconds: float) -> None:
         tool, down, up = FAULTS[fault]
@@ -67,31 +68,35 @@ class Failover(Lab):
         return counters, re.findall("warning: (.*)", said)
 
 
-class TwoRails(Failover):
+class SeveralRails(Failover):
     def goes_on(self, fault: str, device: str, **variables: str) -> list[str]:
         """The outage is longer than a peer may be silent, so the job must have used the other rail."""
-        counters, warnings = self.job("Mixed", lambda: self.outage(fault, device, 9), **variables,
-                                      VERBENA_VERBS_CONNECT_TIMEOUT="7", TEST_STRIPES="1")
+        counters, warnings = self.job("Mixed", lambda: self.outage(fault, device, 9),
+                                      **{"TEST_STRIPED_PERCENT": "45", **variables}, VERBENA_VERBS_CONNECT_TIMEOUT="7")
         if device.endswith("a"):
             self.assertGreater(counters["tunnelled"], 0)
         return warnings
 
     def test_on_separate_networks(self) -> None:
-        hosts = self.add_hosts(78)
+        hosts = self.add_hosts(77, 78)
         for fault, device, other in ("cable", "h0_a", "h0_b:1"), ("interface", "h1_b", "the first rail"):
             with self.subTest(fault):
                 warning, = self.goes_on(fault, device, **hosts)
                 self.assertRegex(warning, f"the link of {device}:1 on node{device[1]} has gone down; {other} carries")
 
+    def test_the_third_of_four(self) -> None:
+        warning, = self.goes_on("cable", "h1_c", **self.add_hosts(77, 78, 79, 80), TEST_STRIPED_PERCENT="65")
+        self.assertIn("the link of h1_c:1 on node1 has gone down; the first rail carries", warning)
+
     def test_on_one_network_with_no_port_event(self) -> None:
-        warnings = self.goes_on("switch", "h1_a", **self.add_hosts(77))
+        warnings = self.goes_on("switch", "h1_a", **self.add_hosts(77, 77))
         self.assertIn(len(warnings), (1, 2, 3))
         for warning in warnings:
             self.assertRegex(warning, r"h(\d)_a:1 on node\1 .*check the links between them")
 
     def test_through_librdmacm(self) -> None:
         """Soft-RoCE's connection manager does not outlast a fault of the interface, so this one is of the cable."""
-        warning, = self.goes_on("cable", "h2_a", **self.add_hosts(78), VERBENA_VERBS_CONNECT="rdmacm")
+        warning, = self.goes_on("cable", "h2_a", **self.add_hosts(77, 78), VERBENA_VERBS_CONNECT="rdmacm")
         self.assertIn("h2_a:1 on node2", warning)
 
     def test_any_link_at_any_time_with_two_connections(self) -> None:
@@ -100,20 +105,20 @@ class TwoRails(Failover):
                 fault = self.random.choice(list(FAULTS))
                 device = f"h{self.random.randrange(3)}_{self.random.choice('aab')}"
                 self.outage(fault, device, self.random.uniform(0, 1.5))
-        self.job("Mixed", faults, **self.add_hosts(77), VERBENA_VERBS_MAX_CONNECTIONS="2")
+        self.job("Mixed", faults, **self.add_hosts(77, 77), VERBENA_VERBS_MAX_CONNECTIONS="2")
 
 
 class OneRail(Failover):
     def test_a_minute_without_a_link(self) -> None:
-        warnings = self.job("Mixed", lambda: self.outage("interface", "h1_a", 60), **self.add_hosts(None),
+        warnings = self.job("Mixed", lambda: self.outage("interface", "h1_a", 60), **self.add_hosts(77),
                             VERBENA_VERBS_ACK_TIMEOUT="18")[1]
         self.assertIn("the link of h1_a:1 on node1 has gone down; the job waits for it, for up to 120 s", warnings)
 
     def test_locks_and_barriers_outlast_lost_replies(self) -> None:
-        self.add_hosts(None)
+        hosts = self.add_hosts(77)
         for traffic, origins in ("Locks", "02"), ("Barriers", "12"):
             with self.subTest(traffic):
                 counters = self.job(traffic, lambda nodes=origins: [self.outage("inbound", f"h{node}_a", 0.7)
                                                                     for node in 5 * nodes],
-                                    VERBENA_VERBS_ACK_TIMEOUT="14")[0]
+                                    **hosts, VERBENA_VERBS_ACK_TIMEOUT="14")[0]
                 self.assertGreater(counters["lost_replies"], 0)

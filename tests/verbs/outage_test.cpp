@@ -1,5 +1,6 @@
-// Traffic that checks itself, for failover_test.py to run while it takes links down. Rank 0 prints "running",
-// and the rounds go on until the file TEST_STOP exists and no rank needs the tunnel any more.
+// Traffic that checks itself, for failover_test.py to run while it takes links down. Rank 0 prints "running"
+// once all rails are in use. The rounds go on until the file TEST_STOP exists and all are in use again: no
+// rank needs the tunnel, and each has read more than TEST_STRIPED_PERCENT of a round through the other rails.
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -35,19 +36,22 @@ class Outage : public testing::Test {
   }
 
   void repeat(const std::function<void()>& round) {
-    const bool stripes = std::getenv("TEST_STRIPES") != nullptr;
-    for (bool stopped = false, has_striped = false, healed = false; !healed; ++rounds_) {
-      const Tally tunnelled("verbs_tunnelled"), striped("verbs_striped_bytes");
+    const char* const share = std::getenv("TEST_STRIPED_PERCENT");
+    enum { starting, running, stopping, stopped } stage = starting;
+    for (bool has_striped = false; stage != stopped; ++rounds_) {
+      const Tally tunnelled("verbs_tunnelled"), striped("verbs_striped_bytes"), read("zero_copy_bytes");
       round();
       if (HasFailure()) MPI_Abort(WORLD, 1);
-      if (rounds_ == 1 && rank_in() == 0) fmt::print("running\n"), std::fflush(stdout);
-      // With TEST_STRIPES, every rank must also have read through its second rail again.
-      if (stopped) {
-        has_striped = has_striped || striped() != 0;
-        healed = in_all(tunnelled() != 0 || (stripes && !has_striped) ? 1 : 0) == 0;
+      if (stage == running) {
+        if (rounds_ % stop_check_ == 0 && in_all(access(std::getenv("TEST_STOP"), F_OK) + 1) != 0)
+          stage = stopping;
+        continue;
       }
-      if (!stopped && rounds_ % stop_check_ == 0)
-        stopped = in_all(access(std::getenv("TEST_STOP"), F_OK) + 1) != 0;
+      has_striped = has_striped || share == nullptr || 100 * striped() > std::stoul(share) * read();
+      if (in_all(tunnelled() != 0 || !has_striped ? 1 : 0) != 0) continue;
+      if (stage == starting && rank_in() == 0) fmt::print("running\n"), std::fflush(stdout);
+      stage = stage == starting ? running : stopped;
+      has_striped = false;
     }
     MPI_Barrier(WORLD);
     for (const char* name : {"verbs_recoveries", "verbs_tunnelled", "verbs_lost_replies"}) {

@@ -17,17 +17,26 @@ UCX = {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"}
 
 
 class Choice(Lab):
-    def rails(self, ranks: int, **variables: str) -> list[str]:
-        """Runs a job that checks its data, and gives each rank's rails. The last rank must have used both."""
-        said = self.complaint(MPIEXEC, "-n", ranks, TRAFFIC, "long", status=0, env=environment(
-            VERBENA_NETMOD="verbs", VERBENA_PRINT_NETMODS="on", VERBENA_PRINT_COUNTERS="on", **variables))
-        self.assertIn(f"rank {ranks - 1}: verbs_striped_bytes", said)
-        return [" ".join(each[1:]) for each in sorted(re.findall(r"rank (\d): .* verbs \((\w+):1 and (\w+):1", said))]
+    def rails(self, ranks: int, rails: int = 2, **variables: str) -> list[str]:
+        """Runs a job that checks its data, and gives each rank's rails. The last rank must have used them all."""
+        said = self.complaint(MPIEXEC, "-n", ranks, TRAFFIC, "long", rails, status=0, env=environment(
+            VERBENA_NETMOD="verbs", VERBENA_PRINT_NETMODS="on", **variables))
+        return [each.replace(":1 and", "") for _, each in sorted(re.findall(r"rank (\d): .* verbs \((.*?):1, ", said))]
 
     def test_adapters_are_dealt_out(self) -> None:
         self.add_devices(x0="10.77.0.10/24", x1="10.77.0.11/24", bare="")
         self.assertEqual(self.rails(3), ["rxe0 x0", "rxe1 x1", "x0 rxe0"])
         self.assertEqual(self.rails(2, VERBENA_DEVICE="x1, RXE1,x0"), ["x1 rxe1", "rxe1 x0"])
+
+    def test_a_long_message_takes_eight_adapters(self) -> None:
+        """With 16 channels, a rank's addresses are also longer than one value of the launcher's."""
+        names = [f"n{number}" for number in range(8)]
+        self.add_devices(**{name: f"10.60.{name[1]}.1/24" for name in names})
+        chosen = {"VERBENA_VERBS_SUBNET": ",".join(f"10.60.{name[1]}.0/24" for name in names)}
+        self.assertEqual(self.rails(2, 8, **chosen, VERBENA_CHANNELS="16"), 2 * [" ".join(names)])
+        for name in names:
+            self.assertGreater(int(Path(f"/sys/class/infiniband/{name}/ports/1/hw_counters/sent_pkts").read_text()), 128)
+        self.assertEqual(self.rails(2, 4, **chosen, VERBENA_VERBS_MAX_RAILS="4"), 2 * [" ".join(names[:4])])
 
     def test_separate_networks_and_the_subnet_filter(self) -> None:
         self.add_devices(a0="10.78.0.1/24", a1="10.78.0.2/24", z0="10.76.0.1/25")

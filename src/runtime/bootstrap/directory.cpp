@@ -42,9 +42,28 @@ std::string own_host() {
   return kernel + (slurm_node != nullptr ? slurm_node : "");
 }
 
-// A UCX address can be longer than a launcher's values may be. It is split into chunks, of which only the
-// last is short.
-constexpr std::size_t chunk_size = 400;
+// A UCX address, or the card of a rank with many rails, can be longer than a launcher's values may be. It is
+// split into chunks, of which only the last is short.
+constexpr std::size_t chunk_size = 800;
+
+std::string chunk_key(std::string_view what, std::size_t at, std::uint32_t peer) {
+  return key(at == 0 ? std::string(what) : fmt::format("{}{}", what, at), peer);
+}
+
+// Each chunk ends in a dot, so that none is empty.
+void put_text(Launcher& launcher, std::string_view what, const std::string& text) {
+  for (std::size_t at = 0; at <= text.size(); at += chunk_size)
+    launcher.put(chunk_key(what, at, launcher.rank), text.substr(at, chunk_size) + '.');
+}
+
+std::string get_text(Launcher& launcher, std::string_view what, std::uint32_t peer) {
+  std::string text;
+  for (std::size_t at = 0; at == text.size(); at += chunk_size) {
+    const std::string chunk = launcher.get(chunk_key(what, at, peer));
+    text += chunk.substr(0, chunk.rfind('.'));
+  }
+  return text;
+}
 
 }  // namespace
 
@@ -61,10 +80,10 @@ const NodeMap& Directory::find_hosts() {
 
 void Directory::publish(const BusinessCard& card) {
   const std::lock_guard lock(mutex);
-  launcher->put(key("card", launcher->rank),
-                join({encode(card.layout), encode(card.local_address), encode(card.fabric_address),
-                      encode(card.fabric), encode(card.job_nonce)},
-                     "-"));
+  put_text(*launcher, "card",
+           join({encode(card.layout), encode(card.local_address), encode(card.fabric_address),
+                 encode(card.fabric), encode(card.job_nonce)},
+                "-"));
   if (launcher->has_common_keys() && !card.fabric.empty())
     launcher->put(mark_key(card.fabric), std::to_string(launcher->rank));
   launcher->fence();
@@ -98,7 +117,7 @@ BusinessCard Directory::look_up(std::uint32_t peer) {
 }
 
 BusinessCard Directory::read_card(std::uint32_t peer) {
-  const std::vector<std::string> fields = split(launcher->get(key("card", peer)), '-');
+  const std::vector<std::string> fields = split(get_text(*launcher, "card", peer), '-');
   if (fields.size() != 5)
     throw_setup_error("rank {} runs another MPI library; link every program of the job to this one", peer);
   return {decode(fields[0]), decode(fields[1]), decode(fields[2]), decode(fields[3]), decode(fields[4])};
@@ -122,8 +141,7 @@ void Directory::publish(std::string_view what, const std::string& bytes) {
 
 void Directory::put(std::string_view what, const std::string& bytes) {
   const std::lock_guard lock(mutex);
-  for (std::size_t at = 0; at <= bytes.size(); at += chunk_size)
-    launcher->put(key(fmt::format("{}{}", what, at), launcher->rank), encode(bytes.substr(at, chunk_size)));
+  put_text(*launcher, what, encode(bytes));
 }
 
 void Directory::fence() {
@@ -133,10 +151,7 @@ void Directory::fence() {
 
 std::string Directory::look_up(std::string_view what, std::uint32_t peer) {
   const std::lock_guard lock(mutex);
-  std::string bytes;
-  for (std::size_t at = 0; at == bytes.size(); at += chunk_size)
-    bytes += decode(launcher->get(key(fmt::format("{}{}", what, at), peer)));
-  return bytes;
+  return decode(get_text(*launcher, what, peer));
 }
 
 Descriptor Directory::socket_from_launcher() {
