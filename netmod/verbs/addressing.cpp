@@ -171,7 +171,7 @@ Rails deal_rails(std::span<const Port* const> pool, std::size_t local_rank, std:
     if (std::ranges::none_of(networks, [&](const auto& each) { return each[0]->network == port->network; }))
       networks.push_back(in_turn(pool, port->network, local_rank));
   }
-  const std::size_t wanted = std::max<std::size_t>(2, (pool.size() + local_ranks - 1) / local_ranks);
+  const std::size_t wanted = local_ranks < pool.size() ? Rails::most : 2;
   const std::size_t rounds = (wanted + networks.size() - 1) / networks.size();
   Rails rails;
   const auto is_free = [&](const Port* port) {
@@ -179,7 +179,7 @@ Rails deal_rails(std::span<const Port* const> pool, std::size_t local_rank, std:
   };
   for (std::size_t round = 0; round < rounds; ++round) {
     for (std::vector<const Port*> ports : networks) {
-      // A rank's rails are evenly spaced, so that none is another rank's while there are ports to spare.
+      // A rank's rails are evenly spaced, so that each port has an equal share of the ranks.
       const std::size_t start = round * ports.size() / std::min(rounds, ports.size()) % ports.size();
       std::ranges::rotate(ports, ports.begin() + static_cast<std::ptrdiff_t>(start));
       const auto next = std::ranges::find_if(ports, is_free);

@@ -52,9 +52,9 @@ struct Rails {
   std::vector<const Port*> ports;  // Each is on another device.
   bool stripes = true;             // Otherwise there are two, and the second is far and only stands by.
 };
-// Deals the ports of `pool`, which is not empty, out to the ranks of a host. A rank gets two rails, or as
-// many as it takes for the ranks to use every port. Its rails go round the networks in the pool's order, so
-// that two ranks' rails of the same number reach each other.
+// Deals the ports of `pool`, which is not empty, out to the ranks of a host. A rank gets two rails, or all
+// its near ports if the host has fewer ranks than ports. Its rails go round the networks in the pool's order,
+// so that two ranks' rails of the same number reach each other.
 Rails deal_rails(std::span<const Port* const> pool, std::size_t local_rank, std::size_t local_ranks);
 // Whether ports that count as one network have only the prefix and the LID that any new subnet manager takes.
 bool may_be_separate_fabrics(std::span<const Port* const> pool);

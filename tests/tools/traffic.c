@@ -22,7 +22,8 @@ static void check(int holds, const char* what) {
 static int64_t word(int source, int tag, int i) { return ((int64_t)(source * messages + tag + 1) << 32) + i; }
 
 static void send_messages(void) {
-  static int64_t data[words];
+  // The first page of .bss belongs to the file, and so would keep the buffer out of the registration cache.
+  static _Alignas(4096) int64_t data[words];
   for (int tag = 0; tag < messages; ++tag) {
     if (rank != last) {
       for (int i = 0; i < words; ++i) data[i] = word(rank, tag, i);

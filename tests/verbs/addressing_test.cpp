@@ -126,14 +126,14 @@ TEST(Addressing, FewRanksUseEveryAdapter) {
   for (const char name : std::string("abcdefghi")) ports.push_back(port({name}, 1, infiniband, true));
   EXPECT_EQ(dealt(ports, 0, 1), "abcdefgh");
   ports.pop_back();
-  EXPECT_EQ(dealt(ports, 0, 2) + dealt(ports, 1, 2), "acegbdfh");
+  EXPECT_EQ(dealt(ports, 1, 7) + dealt(ports, 1, 8), "bcdefghabf");
 }
 
 TEST(Addressing, KeepsEachRailOnOneNetwork) {
   std::vector<Port> ports;
   for (const auto& [device, network] : {std::pair{"a", "2"}, {"b", "1"}, {"c", "3"}, {"d", "1"}, {"e", "2"}})
     ports.emplace_back(port(device, 1, infiniband, true)).network = network;
-  EXPECT_EQ(dealt(ports, 0) + dealt(ports, 1) + dealt(ports, 2), "bacdecbac");
+  EXPECT_EQ(dealt(ports, 0) + dealt(ports, 1) + dealt(ports, 2), "bacdecdec");
   EXPECT_EQ(dealt(ports, 0, 1), "bacde");
   // A rank on the other socket crosses over, since it could not reach the others otherwise.
   for (Port& each : ports) each.near = each.device == "c" || each.device == "e";

@@ -25,8 +25,8 @@ class Choice(Lab):
 
     def test_adapters_are_dealt_out(self) -> None:
         self.add_devices(x0="10.77.0.10/24", x1="10.77.0.11/24", bare="")
-        self.assertEqual(self.rails(3), ["rxe0 x0", "rxe1 x1", "x0 rxe0"])
-        self.assertEqual(self.rails(2, VERBENA_DEVICE="x1, RXE1,x0"), ["x1 rxe1", "rxe1 x0"])
+        self.assertEqual(self.rails(4), ["rxe0 x0", "rxe1 x1", "x0 rxe0", "x1 rxe1"])
+        self.assertEqual(self.rails(2, 3, VERBENA_DEVICE="x1, RXE1,x0"), ["x1 rxe1 x0", "rxe1 x0 x1"])
 
     def test_a_long_message_takes_eight_adapters(self) -> None:
         """With 16 channels, a rank's addresses are also longer than one value of the launcher's."""
@@ -35,12 +35,14 @@ class Choice(Lab):
         chosen = {"VERBENA_VERBS_SUBNET": ",".join(f"10.60.{name[1]}.0/24" for name in names)}
         self.assertEqual(self.rails(2, 8, **chosen, VERBENA_CHANNELS="16"), 2 * [" ".join(names)])
         for name in names:
-            self.assertGreater(int(Path(f"/sys/class/infiniband/{name}/ports/1/hw_counters/sent_pkts").read_text()), 128)
+            sent = Path("/sys/class/infiniband", name, "ports/1/hw_counters/sent_pkts").read_text()
+            self.assertGreater(int(sent), 128)
         self.assertEqual(self.rails(2, 4, **chosen, VERBENA_VERBS_MAX_RAILS="4"), 2 * [" ".join(names[:4])])
 
     def test_separate_networks_and_the_subnet_filter(self) -> None:
         self.add_devices(a0="10.78.0.1/24", a1="10.78.0.2/24", z0="10.76.0.1/25")
-        self.assertEqual(self.rails(2, VERBENA_VERBS_SUBNET="10.78.0.0/16, 10.77.0.0/16"), ["rxe0 a0", "rxe1 a1"])
+        self.assertEqual(self.rails(2, 4, VERBENA_VERBS_SUBNET="10.78.0.0/16, 10.77.0.0/16"),
+                         ["rxe0 a0 rxe1 a1", "rxe1 a1 rxe0 a0"])
         self.assertRegex(self.output(INFO, env=environment(**UCX)),
                          r"(?s)z0:1 is active.* on 10.76.0.0/25\n.*using z0:1: .*; rxe0:1 shares")
         for subnet, message in ("10.9.0.0/16", "rxe0:1 is ruled out.*10.77.0.1"), ("10.77", "a list of subnets"):
@@ -80,7 +82,7 @@ class Choice(Lab):
     def test_a_second_adapter_does_not_stop_a_job_with_little_locked_memory(self) -> None:
         said = self.complaint("prlimit", "--memlock=262144", "setpriv", "--bounding-set=-ipc_lock", MPIEXEC, "-n", 2,
                               TRAFFIC, status=0, env=environment(VERBENA_NETMOD="verbs", VERBENA_LOG="device"))
-        self.assertIn("is not used as a second rail; raise the memlock limit of 256 KiB", said)
+        self.assertIn("is not used as another rail; raise the memlock limit of 256 KiB", said)
         # A device has one interrupt vector for each processor of the lab.
         self.assertEqual(set(re.findall(r"channel 1: interrupt vector (\d)", said)), {"0", "1"})
 
