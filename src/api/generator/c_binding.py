@@ -138,6 +138,18 @@ def awaited(procedure: Procedure) -> list[str]:
     return [f"const runtime::Awaiting awaiting_({', '.join([f'{scope.name}_', *details, *([tag] if tag else [])])});"]
 
 
+def quick_first(procedure: Procedure, handle: str) -> list[str]:
+    """The body of an entry point that tries a quick path before the checked one."""
+    names = [p.name for p in procedure.arguments]
+    # Six arguments come in registers, and only the checked path needs them after the netmod's call. A volatile copy
+    # costs one store, whereas the compiler would save a register and move the argument into that.
+    kept = {name: f"kept_{name}" for name in names[:6]}
+    return [*(f"const volatile auto {copy} = {name};" for name, copy in kept.items()), "try {",
+            f"  if (api::quick::{procedure.implementation}({', '.join(names)})) [[likely]] return MPI_SUCCESS;",
+            "} catch (...) {", f'  return report_error("{procedure.name}", handle_number({kept.get(handle, handle)}));',
+            "}", f"return checked_{procedure.name}({', '.join(kept.get(name, name) for name in names)});"]
+
+
 def entry_point(procedure: Procedure) -> str:
     """PMPI_name, with MPI_name as a weak alias so that a tool can replace it."""
     pairs = list(zip(procedure.parameters, bind_all(procedure)))
@@ -169,9 +181,7 @@ def entry_point(procedure: Procedure) -> str:
         body = [*opening, *(f"  {step}" for step in steps), *handler]
         if procedure.prefix == "quick":
             checked = [f"[[gnu::noinline]] static {prototype(procedure, 'checked_')} {{", *body, "}"]
-            names = ", ".join(p.name for p in procedure.arguments)
-            body = [*opening, f"  if (api::quick::{procedure.implementation}({names})) [[likely]] return MPI_SUCCESS;",
-                    *handler, f"return checked_{procedure.name}({names});"]
+            body = quick_first(procedure, handle)
     lines = [
         *checked,
         f'extern "C" [[gnu::visibility("default")]] {prototype(procedure, "P")} {{',
