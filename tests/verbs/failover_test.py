@@ -63,7 +63,7 @@ class Failover(Lab):
             errors.seek(0)
             said = errors.read()
         self.assertEqual(job.returncode, 0, printed[-3000:] + said[-6000:])
-        counters = {name: int(value) for name, value in re.findall(r"^verbs_(\w+) (\d+)$", printed, re.MULTILINE)}
+        counters = {name: int(value) for name, value in re.findall(r"^[a-z]+_(\w+) (\d+)$", printed, re.MULTILINE)}
         self.assertGreater(counters["recoveries"], 0)
         return counters, re.findall("warning: (.*)", said)
 
@@ -75,6 +75,8 @@ class SeveralRails(Failover):
                                       **{"TEST_STRIPED_PERCENT": "45", **variables}, VERBENA_VERBS_CONNECT_TIMEOUT="7")
         if device.endswith("a"):
             self.assertGreater(counters["tunnelled"], 0)
+        if "VERBENA_COLL_BCAST" in variables:
+            self.assertGreater(counters["repairs"], 0)
         return warnings
 
     def test_on_separate_networks(self) -> None:
@@ -87,6 +89,10 @@ class SeveralRails(Failover):
     def test_the_third_of_four(self) -> None:
         warning, = self.goes_on("cable", "h1_c", **self.add_hosts(77, 78, 79, 80), TEST_STRIPED_PERCENT="65")
         self.assertIn("the link of h1_c:1 on node1 has gone down; the first rail carries", warning)
+
+    def test_under_multicast(self) -> None:
+        warning, = self.goes_on("interface", "h1_a", **self.add_hosts(77, 78), VERBENA_COLL_BCAST="multicast")
+        self.assertIn("h1_a:1 on node1", warning)
 
     def test_on_one_network_with_no_port_event(self) -> None:
         warnings = self.goes_on("switch", "h1_a", **self.add_hosts(77, 77))

@@ -54,7 +54,8 @@ class Outage : public testing::Test {
       has_striped = false;
     }
     MPI_Barrier(WORLD);
-    for (const char* name : {"verbs_recoveries", "verbs_tunnelled", "verbs_lost_replies"}) {
+    for (const char* name :
+         {"verbs_recoveries", "verbs_tunnelled", "verbs_lost_replies", "multicast_repairs"}) {
       const std::uint64_t all = in_all(vb::Counter::named(name).get());
       if (rank_in() == 0) fmt::print("{} {}\n", name, all);
     }
@@ -74,6 +75,13 @@ class Outage : public testing::Test {
     OK(MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE));
     for (std::size_t i = 0; i < sizes.size(); ++i)
       EXPECT_TRUE(received[i] == pattern(sizes[i], rounds_ + from));
+  }
+
+  void broadcast() {
+    const Data sent = pattern(6000, rounds_);
+    Data data = rank_in() == rounds_ % size_of() ? sent : Data(sent.size());
+    OK(MPI_Bcast(data.data(), static_cast<int>(data.size()), MPI_BYTE, rounds_ % size_of(), WORLD));
+    EXPECT_TRUE(data == sent);
   }
 
   // The block always belongs to the count, which only a holder of the exclusive lock may raise.
@@ -149,6 +157,7 @@ TEST_F(Outage, Mixed) {
   std::mt19937 random(rank_in());
   repeat([&] {
     messages();
+    broadcast();
     under_locks(static_cast<int>(random() % size_of()), sizeof(Cells::block));
     accumulates(static_cast<int>(random() % size_of()));
     barrier();
