@@ -39,6 +39,23 @@ void write_header(std::byte* message, Header header) {
   std::memcpy(message + sizeof header.first, &header.second, sizeof header.second);
 }
 
+[[gnu::always_inline]] inline void build_operation(ibv_qp_ex* qp, ibv_wr_opcode opcode,
+                                                   const ibv_send_wr& request) {
+  const auto& [rdma, atomic] = std::tie(request.wr.rdma, request.wr.atomic);
+  switch (opcode) {
+    case IBV_WR_SEND_WITH_IMM:
+      return ibv_wr_send_imm(qp, request.imm_data);
+    case IBV_WR_RDMA_WRITE:
+      return ibv_wr_rdma_write(qp, rdma.rkey, rdma.remote_addr);
+    case IBV_WR_RDMA_READ:
+      return ibv_wr_rdma_read(qp, rdma.rkey, rdma.remote_addr);
+    case IBV_WR_ATOMIC_FETCH_AND_ADD:
+      return ibv_wr_atomic_fetch_add(qp, atomic.rkey, atomic.remote_addr, atomic.compare_add);
+    default:
+      return ibv_wr_atomic_cmp_swp(qp, atomic.rkey, atomic.remote_addr, atomic.compare_add, atomic.swap);
+  }
+}
+
 }  // namespace
 
 inline std::byte* Connection::take_buffer() {
@@ -81,9 +98,26 @@ inline void Connection::expect_reply(void* result, std::size_t size) {
   slot(posted_).size = size;
 }
 
-// The caller sets the wr_id, and does so first, while `posted_` is still in a register.
-inline bool Connection::post_send(ibv_send_wr& request) {
-  const int error = ibv_post_send(qp_.get(), &request, &context_.bad_wr_);
+// The last three arguments repeat what `request` has, so that the fast paths can give them as constants.
+// `only` is its one scatter entry, or null. A list goes by ibv_post_send, because Soft-RoCE's provider before
+// 2026 adds up its length wrongly in ibv_wr_set_sge_list.
+[[gnu::always_inline]] inline bool Connection::post_send(ibv_send_wr& request, ibv_wr_opcode opcode,
+                                                         unsigned flags, const ibv_sge* only) {
+  int error = 0;
+  if (ibv_qp_ex* const qp = extended_; qp != nullptr && only != nullptr) [[likely]] {
+    qp->wr_id = posted_;
+    qp->wr_flags = flags;
+    ibv_wr_start(qp);
+    build_operation(qp, opcode, request);
+    (flags & IBV_SEND_INLINE) != 0 && !is_atomic(opcode)
+        ? ibv_wr_set_inline_data(qp, memory_at(only->addr), only->length)
+        : ibv_wr_set_sge(qp, only->lkey, only->addr, only->length);
+    error = ibv_wr_complete(qp);
+  } else {
+    request.wr_id = posted_;
+    request.opcode = opcode;
+    error = ibv_post_send(qp_.get(), &request, &context_.bad_wr_);
+  }
   if (error != 0) [[unlikely]]
     return post_refused(error);
   return true;
@@ -112,21 +146,15 @@ inline void Connection::count_post(bool is_signaled) {
   check_invariants();
 }
 
-inline bool Connection::post_unsignaled(ibv_send_wr& request) {
-  if (!post_send(request)) return false;
-  count_post(false);
-  return true;
-}
-
 inline bool Connection::post(ibv_wr_opcode opcode, unsigned flags) {
   flags |= std::exchange(next_flags_, 0);
   if (context_.unsignaled_allowance_ == 1 || posted_ + 1 - signaled_end_ >= signal_interval_)
     flags |= IBV_SEND_SIGNALED;
-  context_.wr_.wr_id = posted_;
-  context_.wr_.opcode = opcode;
-  context_.wr_.send_flags = flags;
-  if (!post_send(context_.wr_)) return false;
-  log_.record(context_.wr_);
+  ibv_send_wr& request = context_.wr_;
+  request.opcode = opcode;
+  request.send_flags = flags;
+  if (!post_send(request, opcode, flags, request.num_sge == 1 ? request.sg_list : nullptr)) return false;
+  log_.record(posted_, request);
   count_post((flags & IBV_SEND_SIGNALED) != 0);
   update_limits();
   return true;
@@ -167,13 +195,14 @@ inline Post Connection::post_read(ibv_wr_opcode opcode, Completion& completion) 
 inline Post Connection::send_short(MessageType type, Header header, const void* payload, std::size_t size) {
   if (sizeof(Header) + size > RequestLog::longest_short_message) __builtin_unreachable();
   VerbsContext& context = context_;
-  context.short_message_.wr_id = posted_;
   context.short_message_.imm_data = immediate(type);
   context.staging_sge_.length = sizeof(Header) + size;
   write_header(context.staging_.data(), header);
   copy_bytes(context.staging_.data() + sizeof(Header), payload, size);
-  if (!post_unsignaled(context.short_message_)) return Post::failed;
-  log_.record_short_message(context_.short_message_, context_.staging_.data());
+  if (!post_send(context.short_message_, IBV_WR_SEND_WITH_IMM, IBV_SEND_INLINE, &context.staging_sge_))
+    return Post::failed;
+  log_.record_short_message(posted_, context_.short_message_, context_.staging_.data());
+  count_post(false);
   count_message(context_.staging_sge_.length - sizeof(Header));
   return Post::done;
 }
@@ -216,12 +245,13 @@ inline Post Connection::get(std::span<const Segment> to, Remote from, Completion
 }
 
 inline Post Connection::put_short(Bytes from, Remote to) {
-  context_.short_write_.wr_id = posted_;
   context_.sge_.addr = address_of(from.data());
   context_.sge_.length = from.size();
   context_.short_write_.wr.rdma = {to.address, static_cast<std::uint32_t>(to.key)};
-  if (!post_unsignaled(context_.short_write_)) return Post::failed;
-  log_.record_short_write(context_.short_write_);
+  if (!post_send(context_.short_write_, IBV_WR_RDMA_WRITE, IBV_SEND_INLINE, &context_.sge_))
+    return Post::failed;
+  log_.record_short_write(posted_, context_.short_write_);
+  count_post(false);
   unflushed_ = true;
   bytes_copied.add_on(context_.channel, context_.sge_.length);
   rdma_bytes.add_on(context_.channel, context_.sge_.length);
@@ -248,24 +278,24 @@ inline Post Connection::get_copy(std::span<std::byte> to, Remote from, Completio
 }
 
 // Returns false if there is no room.
-inline bool Connection::prepare_atomic(ibv_send_wr& request) {
+inline bool Connection::prepare_atomic() {
   if (posted_ < unsignaled_limit_ && context_.cq_room_ != 0 && !context_.free_buffers_.empty()) [[likely]]
     return true;
   if (!has_room() || !has_buffer()) return false;
-  request.send_flags |= std::exchange(next_flags_, 0);
+  context_.atomic_.send_flags |= std::exchange(next_flags_, 0);
   return true;
 }
 
-inline Post Connection::atomic(ibv_send_wr& request, Remote word, std::uint64_t operand, void* old,
+inline Post Connection::atomic(ibv_wr_opcode opcode, Remote word, std::uint64_t operand, void* old,
                                Completion& completion) {
-  request.wr_id = posted_;
+  ibv_send_wr& request = context_.atomic_;
   context_.atomic_sge_.addr = address_of(context_.free_buffers_.back());
   request.wr.atomic.remote_addr = word.address;
   request.wr.atomic.rkey = word.key;
   request.wr.atomic.compare_add = operand;
-  if (!post_send(request)) return Post::failed;
-  log_.record_atomic(request);
-  context_.add_.send_flags = context_.swap_.send_flags = IBV_SEND_SIGNALED;
+  if (!post_send(request, opcode, request.send_flags, &context_.atomic_sge_)) return Post::failed;
+  log_.record_atomic(posted_, opcode, request);
+  request.send_flags = IBV_SEND_SIGNALED;
   take_buffer();
   slot(posted_).result = old;
   slot(posted_).size = sizeof operand;
@@ -413,18 +443,18 @@ Post VerbsEndpoint::get(std::span<const Segment> to, Remote from, Completion& co
 [[gnu::flatten]] Post VerbsEndpoint::fetch_add(Remote word, std::uint64_t add, void* old,
                                                Completion& completion) {
   Connection& connection = *connection_;
-  ibv_send_wr& request = connection.context().add_;
-  return connection.prepare_atomic(request) ? connection.atomic(request, word, add, old, completion)
-                                            : divert<&Tunnel::fetch_add>(word, add, old, &completion);
+  return connection.prepare_atomic()
+             ? connection.atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, word, add, old, completion)
+             : divert<&Tunnel::fetch_add>(word, add, old, &completion);
 }
 
 [[gnu::flatten]] Post VerbsEndpoint::compare_swap(Remote word, std::uint64_t expected, std::uint64_t desired,
                                                   void* old, Completion& completion) {
   Connection& connection = *connection_;
-  ibv_send_wr& request = connection.context().swap_;
-  request.wr.atomic.swap = desired;
-  return connection.prepare_atomic(request) ? connection.atomic(request, word, expected, old, completion)
-                                            : divert<&Tunnel::compare_swap>(word, expected, old, &completion);
+  connection.context().atomic_.wr.atomic.swap = desired;
+  return connection.prepare_atomic()
+             ? connection.atomic(IBV_WR_ATOMIC_CMP_AND_SWP, word, expected, old, completion)
+             : divert<&Tunnel::compare_swap>(word, expected, old, &completion);
 }
 
 // It passes a hold, which may be waiting for the very request that this serves.
@@ -432,11 +462,12 @@ Post VerbsEndpoint::relay_atomic(bool adds, Remote word, std::array<std::uint64_
                                  Completion& completion) {
   Connection& loopback = *connection_;
   if (loopback.closing || !loopback.has_room_for_control() || !loopback.has_buffer()) return refuse();
-  ibv_send_wr& request = adds ? loopback.context().add_ : loopback.context().swap_;
-  request.wr.atomic.swap = operands[1];
+  loopback.context().atomic_.wr.atomic.swap = operands[1];
   const unsigned own_flags = loopback.next_flags_;
-  if (loopback.atomic(request, word, operands[0], old, completion) == Post::failed) return Post::failed;
-  loopback.log_[request.wr_id].relayed = true;
+  if (loopback.atomic(adds ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP, word, operands[0], old,
+                      completion) == Post::failed)
+    return Post::failed;
+  loopback.log_[loopback.posted_ - 1].relayed = true;
   loopback.next_flags_ = own_flags;
   loopback.update_limits();
   return Post::posted;

@@ -15,7 +15,6 @@ std::string mtu_advice(std::size_t size);
 
 class Connection {
  public:
-  static constexpr unsigned index_shift = 48;  // In a wr_id.
   // The context's placeholder, which has no queue pair and never any room.
   explicit Connection(VerbsContext& context);
 
@@ -90,8 +89,8 @@ class Connection {
   Post put_short(Bytes from, Remote to);
   Post put_copy(Bytes from, Remote to);
   Post get_copy(std::span<std::byte> to, Remote from, Completion& completion);
-  bool prepare_atomic(ibv_send_wr& request);
-  Post atomic(ibv_send_wr& request, Remote word, std::uint64_t operand, void* old, Completion& completion);
+  bool prepare_atomic();
+  Post atomic(ibv_wr_opcode opcode, Remote word, std::uint64_t operand, void* old, Completion& completion);
   void fence();
   Post flush(Completion& completion);
 
@@ -123,8 +122,7 @@ class Connection {
   void expect_reply(void* result, std::size_t size);
   // These post it, and only then update the counters, so that the adapter starts as early as it can. False
   // means that the endpoint has failed.
-  bool post_send(ibv_send_wr& request);
-  bool post_unsignaled(ibv_send_wr& request);
+  bool post_send(ibv_send_wr& request, ibv_wr_opcode opcode, unsigned flags, const ibv_sge* only);
   void count_post(bool signaled);
   bool post(ibv_wr_opcode opcode, unsigned flags);
   std::uint32_t immediate(MessageType type) const;
@@ -166,6 +164,7 @@ class Connection {
 
   VerbsContext& context_;
   Owned<ibv_qp> qp_;
+  ibv_qp_ex* extended_ = nullptr;  // The same queue pair, if the provider has ibv_wr_*.
   // Work requests are numbered by their wr_id. Those below `completed_` have been retired, those below
   // `signaled_end_` will be, and those below `posted_` are with the adapter:
   //   completed_ <= signaled_end_ <= posted_ <= completed_ + depth_

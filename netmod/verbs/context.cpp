@@ -12,9 +12,6 @@ namespace vb::netmod::verbs {
 namespace {
 
 constexpr int poll_batch = 16;
-// The top 16 bits of a wr_id are 0 for a receive of the shared queue, this for a datagram's, and otherwise a
-// connection's index plus 1.
-constexpr std::uint64_t datagram_tag = 0xffff;
 
 std::uint32_t most_receives(QueueSizes sizes) {
   return sizes.receives + sizes.connections * QueueSizes::receives_per_connection;
@@ -68,9 +65,7 @@ VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job
       arena_(device.pd.get(), (sizes.receives + sizes.sends) * QueueSizes::buffer_bytes + cache_line,
              IBV_ACCESS_LOCAL_WRITE),
       events_(own(ibv_create_comp_channel(device.context.get()), "ibv_create_comp_channel")),
-      cq_(own(ibv_create_cq(device.context.get(), static_cast<int>(cq_entries(device, sizes)), nullptr,
-                            events_.get(), interrupt_vector(device, job, channel)),
-              "ibv_create_cq")),
+      cq_(device, cq_entries(device, sizes), events_.get(), interrupt_vector(device, job, channel)),
       wake_fd_(own(eventfd(0, EFD_CLOEXEC), "eventfd")),
       epoll_fd_(any_of({events_->fd, wake_fd_.get()})),
       placeholder_(std::make_unique<Connection>(*this)),
@@ -83,7 +78,7 @@ VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job
     const auto mtu =
         std::min(device.location.mtu, (second != nullptr ? second->device : device).location.mtu);
     ud_.emplace(*this, sizes.of_datagrams(static_cast<ibv_mtu>(mtu)),
-                datagram_tag << Connection::index_shift);
+                CompletionQueue::datagram_receive << CompletionQueue::tag_shift);
     ud_address_ = ud_->address();
   }
 
@@ -97,8 +92,9 @@ VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job
   for (std::uint32_t i = 0; i < sizes.sends; ++i)
     free_buffers_.push_back(arena_.data() + (sizes.receives + i) * QueueSizes::buffer_bytes);
   check(ibv_req_notify_cq(cq_.get(), 1), "ibv_req_notify_cq");
-  VB_LOG(device, "{}, channel {}: interrupt vector {} of {}", device.name, channel,
-         interrupt_vector(device, job, channel), device.context->num_comp_vectors);
+  VB_LOG(device, "{}, channel {}: interrupt vector {} of {}, polled by {}", device.name, channel,
+         interrupt_vector(device, job, channel), device.context->num_comp_vectors,
+         cq_.is_extended() ? "ibv_cq_ex" : "ibv_poll_cq");
   for (VerbsContext* other : other_rails_) {
     add_to(epoll_fd_, other->descriptor());
     other->first_rail_ = this;
@@ -204,24 +200,24 @@ bool VerbsContext::take_deferred() {
 
 bool VerbsContext::poll_own() {
   const bool deferred = has_deferred_.load(std::memory_order_relaxed) && take_deferred();
-  std::array<ibv_wc, poll_batch> completions;
-  const int count = ibv_poll_cq(cq_.get(), poll_batch, completions.data());
-  if (count <= 0) {
-    if (count < 0) report_device_failure("its completion queue cannot be read");
-    if (deferred) run_deferred(true);
-    return deferred;
-  }
+  int count = 0;
   bool has_datagrams = false;
-  for (const ibv_wc& completion : std::span(completions.data(), count)) {
-    if (const std::uint64_t tag = completion.wr_id >> Connection::index_shift; tag == 0) [[likely]] {
+  for (ibv_wc completion; count < poll_batch; ++count) {
+    if (const int found = cq_.poll(completion); found <= 0) {
+      if (found < 0) report_device_failure("its completion queue cannot be read");
+      break;
+    }
+    const std::uint64_t tag = completion.wr_id >> CompletionQueue::tag_shift;
+    if (tag == CompletionQueue::shared_receive) [[likely]] {
       receive(completion);
-    } else if (tag == datagram_tag) {
+    } else if (tag == CompletionQueue::datagram_receive) {
       has_datagrams = true;
       first_rail().ud_->receive(completion, !ud_);
     } else if (Connection* connection = connections_[tag - 1]) {
       connection->complete(completion);
     }
   }
+  if (count == 0 && !deferred) return false;
   if (has_datagrams) first_rail().follow_datagrams();
   if (!control_waits_.empty()) [[unlikely]]
     std::erase_if(control_waits_, [](Connection* connection) { return connection->send_controls(); });

@@ -11,6 +11,7 @@
 #include "base/counter.hpp"
 #include "base/sparse_table.hpp"
 #include "netmod/verbs/alarm.hpp"
+#include "netmod/verbs/completion_queue.hpp"
 #include "netmod/verbs/tunnel.hpp"
 #include "netmod/verbs/ud_transport.hpp"
 
@@ -137,14 +138,7 @@ class VerbsContext final : public Context {
       .sg_list = &staging_sge_, .num_sge = 1, .opcode = IBV_WR_SEND_WITH_IMM, .send_flags = IBV_SEND_INLINE};
   ibv_send_wr short_write_{
       .sg_list = &sge_, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_INLINE};
-  ibv_send_wr add_{.sg_list = &atomic_sge_,
-                   .num_sge = 1,
-                   .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
-                   .send_flags = IBV_SEND_SIGNALED};
-  ibv_send_wr swap_{.sg_list = &atomic_sge_,
-                    .num_sge = 1,
-                    .opcode = IBV_WR_ATOMIC_CMP_AND_SWP,
-                    .send_flags = IBV_SEND_SIGNALED};
+  ibv_send_wr atomic_{.sg_list = &atomic_sge_, .num_sge = 1, .send_flags = IBV_SEND_SIGNALED};
   std::vector<ibv_sge> sges_;
   alignas(cache_line) std::array<std::byte, most_inline> staging_;  // Where an inline message is built.
 
@@ -162,7 +156,7 @@ class VerbsContext final : public Context {
 
   RegisteredArena arena_;
   Owned<ibv_comp_channel> events_;
-  Owned<ibv_cq> cq_;
+  CompletionQueue cq_;
   Owned<ibv_srq> srq_;
   std::optional<UdTransport> ud_;  // Only on the first rail.
   UdAddress ud_address_{};

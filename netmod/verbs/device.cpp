@@ -55,6 +55,8 @@ IntegerSetting max_transfer{
     Category::verbs, "verbs_max_transfer", 1 << 30, {1024, 1 << 30}, "Most bytes in one RDMA read or write."};
 FlagSetting use_atomics{Category::verbs, "verbs_atomics", true,
                         "Use the adapter's atomic operations, if it has them."};
+FlagSetting use_extended{Category::verbs, "verbs_extended", true,
+                         "Post through ibv_wr_* and poll through ibv_cq_ex, if the provider has them."};
 
 constexpr int most_reads = 16;
 
@@ -109,6 +111,7 @@ void configure(Device& device, const Port& port) {
       .atomics = use_atomics.get() && most.atomic_cap != IBV_ATOMIC_NONE};
   device.capabilities.max_eager = max_payload;
   device.inline_size = max_inline.size();
+  device.tries_extended = use_extended.get();
   VB_LOG(device,
          "{} is open: firmware {}, GID index {} of type {}, LID {}, pkey index {}, MTU {}; it allows {} "
          "queue pairs, "

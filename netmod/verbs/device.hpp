@@ -47,6 +47,7 @@ struct Device {
   std::uint16_t pkey_index = 0;
   Capabilities capabilities;
   std::uint32_t inline_size = 0;  // The inline size to ask for; a queue pair may get less.
+  bool tries_extended = false;    // Whether to ask the provider for ibv_qp_ex and ibv_cq_ex.
   unsigned rail = 0;
   // The first rail lists the others. The second stands in if the first one's link fails. If the first
   // `stripes`, all take a share of long messages.

@@ -32,6 +32,22 @@ constexpr std::uint8_t rnr_pause = 12;  // 0.64 ms.
 constexpr std::chrono::milliseconds first_use_limit{100};
 constexpr std::chrono::seconds probe_interval{1};
 
+// It asks for ibv_wr_* first, which a provider may lack.
+ibv_qp* create_qp(const Device& device, ibv_qp_init_attr_ex& init_attr) {
+  init_attr.pd = device.pd.get();
+  init_attr.comp_mask = IBV_QP_INIT_ATTR_PD;
+  ibv_qp_init_attr_ex extended = init_attr;
+  extended.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  extended.send_ops_flags =
+      IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ;
+  if (device.capabilities.atomics)
+    extended.send_ops_flags |= IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP;
+  ibv_qp* made = device.tries_extended ? ibv_create_qp_ex(device.context.get(), &extended) : nullptr;
+  if (made == nullptr) return ibv_create_qp_ex(device.context.get(), &init_attr);
+  init_attr.cap = extended.cap;
+  return made;
+}
+
 }  // namespace
 
 Connection::Connection(VerbsContext& context) : context_(context) {}
@@ -51,11 +67,11 @@ Connection::Connection(VerbsContext& context, VerbsEndpoint& endpoint, std::uint
       psn(psn) {
   // Part of the serial number tells its requests from those of the last connection with this index.
   posted_ = completed_ = signaled_end_ = unused_at_ =
-      std::uint64_t{index + 1} << index_shift | std::uint64_t{serial % 16} << 43;
+      std::uint64_t{index + 1} << CompletionQueue::tag_shift | std::uint64_t{serial % 16} << 43;
   const Device& device = context.device;
   // Devices do not report their inline limit, so the request is halved until it is accepted.
   for (std::uint32_t asked = device.inline_size; !qp_; asked /= 2) {
-    ibv_qp_init_attr init_attr{
+    ibv_qp_init_attr_ex init_attr{
         .qp_context = this,
         .send_cq = context.cq_.get(),
         .recv_cq = context.cq_.get(),
@@ -64,10 +80,11 @@ Connection::Connection(VerbsContext& context, VerbsEndpoint& endpoint, std::uint
                 .max_send_sge = static_cast<std::uint32_t>(device.capabilities.max_segments),
                 .max_inline_data = asked},
         .qp_type = IBV_QPT_RC};
-    ibv_qp* made = ibv_create_qp(device.pd.get(), &init_attr);
+    ibv_qp* made = create_qp(device, init_attr);
     if (made != nullptr || asked == 0) qp_ = own(made, "ibv_create_qp");
     inline_size_ = std::min(device.inline_size, init_attr.cap.max_inline_data);
   }
+  extended_ = ibv_qp_to_qp_ex(qp_.get());
   if (inline_size_ >= sizeof(Header))
     short_end_ = std::min(inline_size_, RequestLog::longest_short_message) - sizeof(Header) + 1;
   ibv_qp_attr init{.qp_state = IBV_QPS_INIT,
@@ -77,8 +94,9 @@ Connection::Connection(VerbsContext& context, VerbsEndpoint& endpoint, std::uint
                    .port_num = device.route.port};
   check(ibv_modify_qp(qp_.get(), &init, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_PORT),
         "ibv_modify_qp");
-  VB_LOG(connect, "rank {} over {}, channel {}: created, queue pair {:#x}, depth {}, inline {} bytes", peer,
-         device.name, context.channel, qpn(), context.sizes_.depth, inline_size_);
+  VB_LOG(connect, "rank {} over {}, channel {}: created, queue pair {:#x}, depth {}, inline {} bytes, for {}",
+         peer, device.name, context.channel, qpn(), context.sizes_.depth, inline_size_,
+         extended_ != nullptr ? "ibv_wr_*" : "ibv_post_send");
   context.connections_.set(index, this);
 }
 
@@ -226,7 +244,7 @@ bool Connection::close_in_order(Clock::time_point now) {
 bool Connection::drain(std::uint32_t polled) {
   is_drained_ = is_drained_ || (left_to_poll_ && *left_to_poll_ <= polled);
   if (is_drained_ || !last_wqe_reached) return is_drained_;
-  left_to_poll_ = left_to_poll_ ? *left_to_poll_ - polled : context_.cq_->cqe;
+  left_to_poll_ = left_to_poll_ ? *left_to_poll_ - polled : context_.cq_.get()->cqe;
   context_.announce_deferred();
   return false;
 }

@@ -68,7 +68,7 @@ bool Connection::post_refused(int error) {
     --unsignaled_buffers_;
     --context_.unsignaled_buffers_;
   }
-  context_.add_.send_flags = context_.swap_.send_flags = IBV_SEND_SIGNALED;
+  context_.atomic_.send_flags = IBV_SEND_SIGNALED;
   fail(fmt::format("ibv_post_send: {}; see the kernel's log on both hosts", errno_text(error)));
   return false;
 }

@@ -9,6 +9,10 @@
 
 namespace vb::netmod::verbs {
 
+constexpr bool is_atomic(ibv_wr_opcode opcode) {
+  return opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
+}
+
 class RequestLog {
  public:
   // The inline data, the scatter entries or an atomic's two operands follow it.
@@ -23,9 +27,7 @@ class RequestLog {
     std::byte* data() { return reinterpret_cast<std::byte*>(this + 1); }
     std::span<const ibv_sge> sges() { return {reinterpret_cast<const ibv_sge*>(data()), segments}; }
     bool is_message() const { return opcode == IBV_WR_SEND_WITH_IMM; }
-    bool is_atomic() const {
-      return opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
-    }
+    bool is_atomic() const { return verbs::is_atomic(opcode); }
     // Whether it changes nothing at the target, and so may be executed twice.
     bool only_reads() {
       return opcode == IBV_WR_RDMA_READ ||
@@ -58,32 +60,31 @@ class RequestLog {
   std::uint32_t packets() const { return packets_; }
 
   // It copies all of `longest_short_message` bytes from `staging`, which takes no branch.
-  void record_short_message(const ibv_send_wr& request, const std::byte* staging) {
+  void record_short_message(std::uint64_t number, const ibv_send_wr& request, const std::byte* staging) {
     const Entry entry{0, request.imm_data, request.sg_list->length, IBV_WR_SEND_WITH_IMM};
-    std::memcpy(start(request.wr_id, entry), staging, longest_short_message);
+    std::memcpy(start(number, entry), staging, longest_short_message);
     ++messages_;
     ++packets_;
   }
-  void record_short_write(const ibv_send_wr& request) {
+  void record_short_write(std::uint64_t number, const ibv_send_wr& request) {
     const ibv_sge sge = *request.sg_list;
     const Entry entry{request.wr.rdma.remote_addr, request.wr.rdma.rkey, sge.length, IBV_WR_RDMA_WRITE};
     ++packets_;
-    copy_bytes(start(request.wr_id, entry), memory_at(sge.addr), sge.length);
+    copy_bytes(start(number, entry), memory_at(sge.addr), sge.length);
   }
-  void record_atomic(const ibv_send_wr& request) {
+  void record_atomic(std::uint64_t number, ibv_wr_opcode opcode, const ibv_send_wr& request) {
     const auto& [address, compare_add, swap, key] = request.wr.atomic;
     const std::array operands{compare_add, swap};
-    std::memcpy(start(request.wr_id, {address, key, sizeof swap, request.opcode}), &operands,
-                sizeof operands);
+    std::memcpy(start(number, {address, key, sizeof swap, opcode}), &operands, sizeof operands);
     ++packets_;
   }
   // Any message, write or read.
-  void record(const ibv_send_wr& request) {
+  void record(std::uint64_t number, const ibv_send_wr& request) {
     const bool is_message = request.opcode == IBV_WR_SEND_WITH_IMM;
     const bool is_inline = (request.send_flags & IBV_SEND_INLINE) != 0;
-    std::byte* data = start(
-        request.wr_id, {request.wr.rdma.remote_addr, is_message ? request.imm_data : request.wr.rdma.rkey, 0,
-                        request.opcode, static_cast<std::uint8_t>(is_inline ? 0 : request.num_sge)});
+    std::byte* data =
+        start(number, {request.wr.rdma.remote_addr, is_message ? request.imm_data : request.wr.rdma.rkey, 0,
+                       request.opcode, static_cast<std::uint8_t>(is_inline ? 0 : request.num_sge)});
     std::uint32_t size = 0;
     for (const ibv_sge& sge : std::span(request.sg_list, request.num_sge)) {
       const Bytes kept = is_inline ? Bytes(memory_at(sge.addr), sge.length) : bytes_of(sge);
@@ -91,7 +92,7 @@ class RequestLog {
       data += kept.size();
       size += sge.length;
     }
-    (*this)[request.wr_id].size = size;
+    (*this)[number].size = size;
     messages_ += is_message ? 1 : 0;
     packets_ += packets(size);
   }

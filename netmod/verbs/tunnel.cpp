@@ -137,7 +137,7 @@ Post Tunnel::fetch_add(VerbsEndpoint& at, Remote word, std::uint64_t add, void* 
 
 Post Tunnel::compare_swap(VerbsEndpoint& at, Remote word, std::uint64_t expected, void* old,
                           Completion* completion) {
-  const std::array<std::uint64_t, 2> operands{expected, context_.swap_.wr.atomic.swap};
+  const std::array<std::uint64_t, 2> operands{expected, context_.atomic_.wr.atomic.swap};
   return post(at, atomic(DatagramKind::compare_swap, word, &operands, old, completion));
 }
 

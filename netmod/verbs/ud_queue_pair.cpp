@@ -85,8 +85,9 @@ void UdQueuePair::post_receive(std::uint32_t index) {
 }
 
 Bytes UdQueuePair::received(const ibv_wc& completion) const {
+  if (completion.status != IBV_WC_SUCCESS) return {};
   const std::size_t size = completion.byte_len - sizeof(ibv_grh);
-  if (completion.status != IBV_WC_SUCCESS || size > sizes_.datagram) return {};
+  if (size > sizes_.datagram) return {};
   return {buffer(static_cast<std::uint32_t>(completion.wr_id)) + sizeof(ibv_grh), size};
 }
 

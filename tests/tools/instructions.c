@@ -23,9 +23,11 @@ typedef struct {
 } Code;
 static Code program = {""}, provider;
 
-// Steps outside the program and the provider: in all, before the provider is first entered, before it first
-// returns a completion, and before `received` changes.
+// Steps outside the program and the provider: in all, before the provider is last entered, before it first
+// returns, and before `received` changes. A post by ibv_wr_* enters it four times, and rings the doorbell
+// last.
 static volatile int steps, to_provider, to_completion, to_data, inside, stepping;
+static volatile int calls, provider_steps;
 static int64_t received;
 
 static int find_code(struct dl_phdr_info* object, size_t size, void* wanted) {
@@ -48,32 +50,50 @@ static void on_step(int number, siginfo_t* info, void* context) {
   registers[REG_EFL] = stepping ? registers[REG_EFL] | trap_flag : registers[REG_EFL] & ~trap_flag;
   if (inside && registers[REG_RSP] > entry_stack) {
     inside = 0;
-    if ((int)registers[REG_RAX] > 0 && to_completion < 0) to_completion = steps;
+    if (to_completion < 0) to_completion = steps;
   }
   if (!inside && next - provider.start < provider.size) {
     inside = 1;
     entry_stack = registers[REG_RSP];
-    if (to_provider < 0) to_provider = steps;
+    to_provider = steps;
+    ++calls;
   }
   if (received != 0 && to_data < 0) to_data = steps;
+  provider_steps += inside;
   steps += !inside && next - program.start >= program.size;
 }
 
-#define STEP(call)                                                       \
-  do {                                                                   \
-    steps = 0, to_provider = to_completion = to_data = -1, stepping = 1; \
-    __asm__ volatile("int3" ::: "memory");                               \
-    call;                                                                \
-    stepping = 0;                                                        \
+#define STEP(call)                                                                                \
+  do {                                                                                            \
+    steps = calls = provider_steps = 0, to_provider = to_completion = to_data = -1, stepping = 1; \
+    __asm__ volatile("int3" ::: "memory");                                                        \
+    call;                                                                                         \
+    stepping = 0;                                                                                 \
   } while (0)
 
 static int ascending(const void* a, const void* b) { return *(const int*)a - *(const int*)b; }
 
-// The medians. The first is negative if the call did not reach the provider.
-typedef int Counts[2][rounds];
-static void report(const char* name, const char* goal, Counts counts) {
-  for (int i = 0; i < 2; ++i) qsort(counts[i], rounds, sizeof(int), ascending);
-  printf("%-10s %4d to %s, %4d to the return\n", name, counts[0][rounds / 2], goal, counts[1][rounds / 2]);
+typedef struct {
+  int to_goal[rounds], to_return[rounds], provider_steps[rounds], calls[rounds];
+} Counts;
+
+static void record(Counts* counts, int round, int start, int goal) {
+  counts->to_goal[round] = goal < 0 ? -1 : goal - start;
+  counts->to_return[round] = steps - start;
+  counts->provider_steps[round] = provider_steps;
+  counts->calls[round] = calls;
+}
+
+static int median(int* values) {
+  qsort(values, rounds, sizeof(int), ascending);
+  return values[rounds / 2];
+}
+
+// The first number is negative if the call did not reach the provider.
+static void report(const char* name, const char* goal, Counts* counts) {
+  printf("%-10s %4d to %s, %4d to the return, %4d in %d calls of the provider\n", name,
+         median(counts->to_goal), goal, median(counts->to_return), median(counts->provider_steps),
+         median(counts->calls));
 }
 
 int main(int argc, char** argv) {
@@ -106,11 +126,10 @@ int main(int argc, char** argv) {
     received = 0;
     MPI_Irecv(&received, 1, MPI_INT64_T, 1, 0, MPI_COMM_WORLD, &receive);
     STEP(MPI_Isend(&value, 1, MPI_INT64_T, 1, 0, MPI_COMM_WORLD, &send));
-    sends[0][i] = to_provider, sends[1][i] = steps;
+    record(&sends, i, 0, to_provider);
     usleep(30000);  // For the answer to arrive.
     STEP(MPI_Wait(&receive, MPI_STATUS_IGNORE));
-    receives[0][i] = to_completion < 0 ? -1 : to_data - to_completion;
-    receives[1][i] = steps - to_completion;
+    record(&receives, i, to_completion, to_completion < 0 ? -1 : to_data);
     MPI_Wait(&send, MPI_STATUS_IGNORE);
   }
   if (rank == 0) {
@@ -118,17 +137,17 @@ int main(int argc, char** argv) {
     MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, win);
     for (int i = 0; i < rounds; ++i) {
       STEP(MPI_Put(&value, 1, MPI_INT64_T, 1, 0, 1, MPI_INT64_T, win));
-      puts[0][i] = to_provider, puts[1][i] = steps;
+      record(&puts, i, 0, to_provider);
       MPI_Win_flush(1, win);
       STEP(MPI_Fetch_and_op(&value, &old, MPI_INT64_T, 1, 0, MPI_SUM, win));
-      fetches[0][i] = to_provider, fetches[1][i] = steps;
+      record(&fetches, i, 0, to_provider);
       MPI_Win_flush(1, win);
     }
     MPI_Win_unlock(1, win);
-    report("isend", "the post", sends);
-    report("put", "the post", puts);
-    report("fetch-op", "the post", fetches);
-    report("completion", "the data", receives);
+    report("isend", "the post", &sends);
+    report("put", "the post", &puts);
+    report("fetch-op", "the post", &fetches);
+    report("completion", "the data", &receives);
   }
   MPI_Win_free(&win);
   return MPI_Finalize();
