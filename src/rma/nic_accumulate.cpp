@@ -1,6 +1,7 @@
 // Accumulates by the NIC. Aligned 64-bit integers take its atomics; for anything else the origin takes the
 // target's accumulate lock, gets, combines and puts. A call finishes every step that needs an answer before
 // it returns, so other origins never wait for this one's next MPI call.
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -80,6 +81,13 @@ void by_atomics(const Piece& piece, Completion& completion) {
   fetch_into(piece.target, piece.update.old.slice(piece.from, piece.size), completion, post_all);
 }
 
+// Whether doing it twice is the same as doing it once, whatever other origins do with the same operation.
+bool may_repeat(const Update& update) {
+  using enum Operation;
+  constexpr std::array idempotent{max, min, band, bor, land, lor};
+  return update.old.size == 0 && std::ranges::count(idempotent, update.acc_op.operation) != 0;
+}
+
 // A compare-and-swap loop for all elements at once. Each round guesses an element's old value: at first 0,
 // and then what the last round saw. An element is done once its guess was right, or the operation would not
 // change it.
@@ -97,7 +105,7 @@ void by_swapping(const Piece& piece) {
   };
   Target& target = piece.target;
   while (!swaps.empty()) {
-    target.await([&](Completion& answer) {
+    const netmod::Status status = target.await_status([&](Completion& answer) {
       for (Swap& swap : swaps) {
         const std::uint64_t desired = combined(swap, swap.guess);
         post_atomic(target, Atomics::any, &swap == swaps.data(), [&] {
@@ -105,6 +113,8 @@ void by_swapping(const Piece& piece) {
         });
       }
     });
+    if (status == netmod::Status::reply_lost && may_repeat(piece.update)) continue;
+    check(status);
     std::size_t left = 0;
     for (const Swap& swap : swaps) {
       if (swap.seen != swap.guess && combined(swap, swap.seen) != swap.seen) {

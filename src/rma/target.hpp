@@ -69,6 +69,8 @@ class Target : private Completion {
   void await(Issue issue) {
     check(await_status(issue));
   }
+  template <class Issue>
+  netmod::Status await_status(Issue issue);
   // Atomics on a control word, which wait for its earlier value. If a link fails they still take effect
   // once, but may return nothing.
   std::optional<std::uint64_t> try_fetch_add(Word word, std::uint64_t add);
@@ -100,8 +102,6 @@ class Target : private Completion {
   friend class Epochs;   // For `open_hook_`.
   friend class Targets;  // For its two lists.
   netmod::Status wait_for_drain();
-  template <class Issue>
-  netmod::Status await_status(Issue issue);
   template <class Issue>
   std::optional<std::uint64_t> await_word(Issue issue);
 

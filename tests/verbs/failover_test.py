@@ -120,11 +120,14 @@ class OneRail(Failover):
                             VERBENA_VERBS_ACK_TIMEOUT="18")[1]
         self.assertIn("the link of h1_a:1 on node1 has gone down; the job waits for it, for up to 120 s", warnings)
 
-    def test_locks_and_barriers_outlast_lost_replies(self) -> None:
+    def test_locks_barriers_and_maxima_outlast_lost_replies(self) -> None:
         hosts = self.add_hosts(77)
-        for traffic, origins in ("Locks", "02"), ("Barriers", "12"):
+
+        def lost_replies(traffic: str, origins: str) -> int:
+            return self.job(traffic, lambda: [self.outage("inbound", f"h{node}_a", 0.7) for node in 2 * origins],
+                            **hosts, VERBENA_VERBS_ACK_TIMEOUT="14")[0]["lost_replies"]
+
+        for traffic, origins in ("Locks", "02"), ("Barriers", "12"), ("Maxima", "02"):
             with self.subTest(traffic):
-                counters = self.job(traffic, lambda nodes=origins: [self.outage("inbound", f"h{node}_a", 0.7)
-                                                                    for node in 5 * nodes],
-                                    **hosts, VERBENA_VERBS_ACK_TIMEOUT="14")[0]
-                self.assertGreater(counters["lost_replies"], 0)
+                # Not every outage meets an atomic.
+                self.assertTrue(any(lost_replies(traffic, origins) for _ in range(8)))

@@ -20,7 +20,7 @@ std::uint64_t in_all(std::uint64_t own) {
 class Outage : public testing::Test {
  protected:
   struct Cells {
-    std::int64_t guarded, added, fetched, entered;
+    std::int64_t guarded, added, fetched, entered, highest;
     double summed;
     std::array<std::uint8_t, 20000> block;
   };
@@ -165,7 +165,7 @@ TEST_F(Outage, Mixed) {
   expect_updates(1, 1);
 }
 
-// In these two, most of what a link can lose is the reply to an atomic of the library's own.
+// In these three, most of what a link can lose is the reply to an atomic of the library's own.
 TEST_F(Outage, Locks) {
   stop_check_ = 16;
   repeat([&] {
@@ -173,6 +173,19 @@ TEST_F(Outage, Locks) {
     accumulates(1);
   });
   expect_updates(1, 1);
+}
+
+TEST_F(Outage, Maxima) {
+  stop_check_ = 16;
+  repeat([&] {
+    const std::int64_t own = std::int64_t{rounds_} * size_of() + rank_in();
+    std::int64_t seen = -1;
+    OK(MPI_Win_lock(MPI_LOCK_SHARED, 1, MPI_MODE_NOCHECK, win_));
+    OK(MPI_Accumulate(&own, 1, MPI_INT64_T, 1, offsetof(Cells, highest), 1, MPI_INT64_T, MPI_MAX, win_));
+    OK(MPI_Fetch_and_op(nullptr, &seen, MPI_INT64_T, 1, offsetof(Cells, highest), MPI_NO_OP, win_));
+    OK(MPI_Win_unlock(1, win_));
+    EXPECT_GE(seen, own);
+  });
 }
 
 TEST_F(Outage, Barriers) {
