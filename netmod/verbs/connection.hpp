@@ -52,6 +52,7 @@ class Connection {
            (phase_ == Phase::broken || condemned || (phase_ == Phase::close_sent && !close_received_));
   }
   bool may_execute() const { return stage != Stage::created && !is_drained_; }
+  bool has_receipt() const { return receipt_.has_value(); }
   bool awaits_receipt() const { return receipt_sent_ && !receipt_; }
   void take_receipt(const Receipt& receipt, bool peer_has_warned);
   // Takes the next steps towards the end, if the connection is closing. Returns true once it may be
@@ -156,8 +157,14 @@ class Connection {
   bool is_broken() const;
   void break_off();
   Receipt make_receipt() const;
-  std::pair<std::uint64_t, std::uint64_t> executed_range(const Receipt& receipt) const;
-  void replay(VerbsEndpoint& to, std::uint64_t number, bool executed);
+  // Requests below `low` were executed, and those from `high` on were not. Of the one at `high`, the first
+  // `packets` may have been.
+  struct Executed {
+    std::uint64_t low, high;
+    std::uint32_t packets = 0;
+  };
+  Executed executed_range(const Receipt& receipt) const;
+  void replay(VerbsEndpoint& to, std::uint64_t number, const Executed& executed);
   void warn_of_break(VerbsEndpoint& first);
   // For a broken connection that is drained. Returns true once the tunnel has what must be replayed.
   bool recover();

@@ -199,6 +199,8 @@ bool Connector::start(Lease& lease) {
     try_handshake(lease, Clock::now());
   } else if (connect(lease, {{.address = address_, .qp_info = qp_info(*lease.connection)}})) {
     mark_ready(lease);
+    // The port may have gone down since the caller looked. A loopback would keep the CPU from doing atomics.
+    if (recovers() && port_.down() && port_.has_other_rail()) condemn(lease);
   }
   return true;
 }

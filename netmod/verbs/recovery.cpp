@@ -13,8 +13,8 @@ namespace vb::netmod::verbs {
 namespace {
 
 FlagSetting query_psn{Category::verbs, "verbs_query_psn", true,
-                      "Ask the adapter how many packets a broken connection has received. Otherwise an "
-                      "atomic that was in flight on it may end the job."};
+                      "Ask the adapter how many packets a broken connection has received. Otherwise a "
+                      "write or an atomic that was in flight on it ends the job."};
 Counter recoveries{Category::verbs, "verbs_recoveries", "Connections that broke and were recovered."};
 Counter replays{Category::verbs, "verbs_replays", "Requests of broken connections that were sent again."};
 Counter lost_replies{Category::verbs, "verbs_lost_replies",
@@ -133,8 +133,7 @@ Receipt Connection::make_receipt() const {
           .had_error = first_error_.status != IBV_WC_SUCCESS};
 }
 
-// Requests below the first number were executed, and those from the second on were not.
-std::pair<std::uint64_t, std::uint64_t> Connection::executed_range(const Receipt& receipt) const {
+Connection::Executed Connection::executed_range(const Receipt& receipt) const {
   if (!receipt.exists) return {completed_, completed_};
   std::uint32_t messages = receipt.messages - log_.messages();
   std::uint32_t packets = receipt.packets - log_.packets();
@@ -152,16 +151,16 @@ std::pair<std::uint64_t, std::uint64_t> Connection::executed_range(const Receipt
     packets -= log_.packets(log_[end].size);
   const bool is_credible =
       receipt.counts_packets && low <= end && end <= high && (end < posted_ || packets == 0);
-  return is_credible ? std::pair(end, end) : std::pair(low, high);
+  return is_credible ? Executed{end, end, packets} : Executed{low, high};
 }
 
 // Takes from the request's slot whatever the tunnel will see to.
-void Connection::replay(VerbsEndpoint& to, std::uint64_t number, bool executed) {
+void Connection::replay(VerbsEndpoint& to, std::uint64_t number, const Executed& executed) {
   RequestLog::Entry& entry = log_[number];
   Slot& request = slot(number);
   void* const result = std::exchange(request.result, nullptr);
   Tunnel& tunnel = to.tunnel();
-  if (executed && !entry.only_reads()) {
+  if (number < executed.low && !entry.only_reads()) {
     if (entry.is_atomic() && result != nullptr) {
       request.completion->status = Status::reply_lost;
       lost_replies.add_on(context_.channel);
@@ -169,8 +168,10 @@ void Connection::replay(VerbsEndpoint& to, std::uint64_t number, bool executed) 
   } else if (entry.relayed) {
     request.completion->status = Status::cancelled;
   } else if (entry.opcode == IBV_WR_RDMA_READ ? request.completion != nullptr : entry.size != 0) {
-    tunnel.replay(to, entry, context_.device.rail, request.buffer != nullptr, result,
-                  std::exchange(request.completion, nullptr));
+    // The target may have seen the start of a write, and stored something else there.
+    const bool is_begun = number == executed.high && entry.opcode == IBV_WR_RDMA_WRITE;
+    tunnel.replay(to, entry, is_begun ? log_.bytes(executed.packets) : 0, context_.device.rail,
+                  request.buffer != nullptr, result, std::exchange(request.completion, nullptr));
     replays.add_on(context_.channel);
   }
   if (request.flush != nullptr) tunnel.replay_flush(to, *std::exchange(request.flush, nullptr));
@@ -197,17 +198,17 @@ bool Connection::recover() {
   const bool departed = !only_reads && !receipt_ && first->departed_ && completed_ >= reads_end_;
   if (!only_reads && !receipt_ && !departed) return false;
   if (first != nullptr && !departed) {
-    const auto [low, high] = executed_range(only_reads ? Receipt{} : *receipt_);
-    for (std::uint64_t number = low; number < high; ++number) {
-      if (!log_[number].is_atomic() || log_[number].only_reads()) continue;
+    const Executed executed = executed_range(only_reads ? Receipt{} : *receipt_);
+    for (std::uint64_t number = executed.low; number < executed.high; ++number) {
+      if (log_[number].only_reads()) continue;
       fail(
-          "an atomic was in flight, and that rank's adapter does not tell whether it took effect; set "
-          "VERBENA_VERBS_ATOMICS=off to outlast such a failure");
+          "a write or an atomic was in flight, and that rank's adapter does not tell whether it took effect; "
+          "repair the link, or raise VERBENA_VERBS_ACK_TIMEOUT so that the retries outlast its failures");
       return false;
     }
     VB_LOG(connect, "rank {} over {}, channel {}: recovered, {} of {} unfinished requests had been executed",
-           peer, context_.device.name, context_.channel, low - completed_, posted_ - completed_);
-    for (std::uint64_t number = completed_; number < posted_; ++number) replay(*first, number, number < low);
+           peer, context_.device.name, context_.channel, executed.low - completed_, posted_ - completed_);
+    for (std::uint64_t number = completed_; number < posted_; ++number) replay(*first, number, executed);
     recoveries.add_on(context_.channel);
     warn_of_break(*first);
   }

@@ -55,6 +55,7 @@ class RequestLog {
   }
   // How many packet sequence numbers a request of that size takes.
   std::uint32_t packets(std::uint32_t size) const { return size == 0 ? 1 : ((size - 1) >> mtu_shift_) + 1; }
+  std::size_t bytes(std::uint32_t packets) const { return std::size_t{packets} << mtu_shift_; }
   // Of all that has been recorded. They may wrap.
   std::uint32_t messages() const { return messages_; }
   std::uint32_t packets() const { return packets_; }

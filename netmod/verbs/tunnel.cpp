@@ -47,6 +47,10 @@ void Tunnel::Cursor::write(Bytes from) {
           [&](std::byte* own, std::size_t at, std::size_t part) { std::memcpy(own, &from[at], part); });
 }
 
+void Tunnel::Cursor::skip(std::size_t size) {
+  advance(size, [](const std::byte* /*own*/, std::size_t /*at*/, std::size_t /*part*/) {});
+}
+
 Tunnel::Cursor Tunnel::Cursor::copied() {
   auto bytes = std::make_unique_for_overwrite<std::byte[]>(left_);
   Cursor copy(bytes.get(), left_);
@@ -151,12 +155,13 @@ void Tunnel::send_receipt(VerbsEndpoint& to, const Receipt& receipt) {
 }
 
 // The log does not say which requests were fenced, so all are.
-void Tunnel::replay(VerbsEndpoint& to, RequestLog::Entry& entry, unsigned rail, bool buffered, void* result,
-                    Completion* completion) {
+void Tunnel::replay(VerbsEndpoint& to, RequestLog::Entry& entry, std::size_t done, unsigned rail,
+                    bool buffered, void* result, Completion* completion) {
   std::vector<Segment> segments;
   for (const ibv_sge& sge : entry.sges()) segments.push_back({sge.addr, sge.length});
   Cursor local = segments.empty() ? Cursor(entry.data(), entry.size) : Cursor(segments);
-  Request request{.remote = {entry.address, entry.key}};
+  local.skip(done);
+  Request request{.remote = {entry.address + done, entry.key}};
   if (entry.is_atomic()) {
     const bool adds = entry.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
     request = atomic(adds ? DatagramKind::fetch_add : DatagramKind::compare_swap, request.remote,

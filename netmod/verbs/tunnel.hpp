@@ -40,10 +40,11 @@ class Tunnel {
   Post flush(VerbsEndpoint& to, Completion& completion);
 
   // For a broken connection. The completions already count these requests. `buffered` says that the request
-  // went through a send buffer, from which a reply would have been copied to `result`.
+  // went through a send buffer, from which a reply would have been copied to `result`. The first `done` bytes
+  // of a write are left out.
   void send_receipt(VerbsEndpoint& to, const Receipt& receipt);
-  void replay(VerbsEndpoint& to, RequestLog::Entry& entry, unsigned rail, bool buffered, void* result,
-              Completion* completion);
+  void replay(VerbsEndpoint& to, RequestLog::Entry& entry, std::size_t done, unsigned rail, bool buffered,
+              void* result, Completion* completion);
   void replay_flush(VerbsEndpoint& to, Completion& completion);
 
   void receive(VerbsEndpoint& from, const DatagramHeader& datagram, Header header, Bytes payload);
@@ -65,6 +66,7 @@ class Tunnel {
     std::size_t left() const { return left_; }
     void read(std::byte* to, std::size_t size);
     void write(Bytes from);
+    void skip(std::size_t size);
 
    private:
     template <class Copy>

@@ -58,7 +58,9 @@ void Tunnel::take_receipt(VerbsEndpoint& from, const Receipt& receipt, bool has_
     rail->connector_.confirm(*endpoint, receipt.peer_serial, receipt.serial);
     rail->open_ready_connections();
     Connection& connection = *endpoint->connection_;
-    if (connection.serial == receipt.peer_serial && connection.remote_qp().serial == receipt.serial) {
+    // A peer that has since given the connection up may follow its receipt with one that knows nothing of it.
+    if (connection.serial == receipt.peer_serial && connection.remote_qp().serial == receipt.serial &&
+        !connection.has_receipt()) {
       connection.take_receipt(receipt, has_warned);
       return rail->announce_deferred();
     }

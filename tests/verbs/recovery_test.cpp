@@ -47,7 +47,7 @@ struct Origin {
 
 class LabRecovery : public Rig {
  protected:
-  void run(unsigned seed, Values values, bool atomics) {
+  void run(unsigned seed, Values values, bool writes) {
     values["verbs_ack_timeout"] = "13";
     start(2, values);
     const Tally recoveries("verbs_recoveries"), replays("verbs_replays"), lost("verbs_lost_replies");
@@ -57,7 +57,7 @@ class LabRecovery : public Rig {
     node(1).attentive = true;
     for (const Outages outages(seed, 6); !outages.over() && !HasFailure();) {
       const Peer from = random_() % 2;
-      step(from, origins[from], atomics);
+      step(from, origins[from], writes);
     }
     for (const Peer from : {0, 1}) {
       Origin& origin = origins[from];
@@ -77,7 +77,7 @@ class LabRecovery : public Rig {
 
   Rdma& rdma(Peer from) { return *node(from).to(1 - from).rdma(); }
 
-  void step(Peer from, Origin& origin, bool atomics) {
+  void step(Peer from, Origin& origin, bool writes) {
     const std::size_t size = 1 + random_() % std::array{30, 180, 8000}[random_() % 3];
     const std::size_t at = 8 + random_() % (Origin::bytes - 4 * size);
     const Remote remote = origin.window.at(at);
@@ -85,7 +85,7 @@ class LabRecovery : public Rig {
     const auto expect_model = [&](const std::byte* got, std::size_t offset, std::size_t length) {
       EXPECT_EQ(std::memcmp(got, &origin.model[offset], length), 0);
     };
-    switch (random_() % (atomics ? 16 : 12)) {
+    switch (writes ? random_() % 16 : std::array{1, 7, 7, 7}[random_() % 4]) {
       case 0: {
         const Data data = pattern(4 * size, random_());
         std::ranges::copy(data, origin.local.data.begin());
@@ -162,7 +162,7 @@ TEST_F(LabRecovery, WithTinyQueuesAndPackets) {
 
 TEST_F(LabRecovery, ThroughLibrdmacm) { run(3, {{"verbs_connect", "rdmacm"}}, true); }
 
-TEST_F(LabRecovery, MessagesAndTransfersNeedNoCountOfPackets) { run(4, {{"verbs_query_psn", "off"}}, false); }
+TEST_F(LabRecovery, MessagesAndReadsNeedNoCountOfPackets) { run(4, {{"verbs_query_psn", "off"}}, false); }
 
 // Packets to node 0 are lost while `action` posts, and until its connection has broken.
 class LabLostAnswers : public Rig {
@@ -210,6 +210,41 @@ TEST_F(LabLostAnswers, AWriteThatTookEffectDoesNotLandOnANewerOne) {
   });
   finish();
   EXPECT_EQ(word.data, pattern(8, 2));
+}
+
+TEST_F(LabLostAnswers, TheStartOfALongWriteDoesNotLandTwice) {
+  Rdma& rdma = connect({{"verbs_mtu", "1024"}});
+  const Data sent = pattern(40000, 1);
+  Exposed window(node(1), Data(sent.size()));
+  const Exposed source(node(0), sent, Access::source);
+  // The switch drops the packets from the middle of a write, whose opcode is 7.
+  ASSERT_EQ(
+      std::system("/usr/sbin/tc -batch - <<END\n"
+                  "qdisc add dev port1 root handle 1: prio bands 2 priomap 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1\n"
+                  "qdisc add dev port1 parent 1:1 netem loss 100%\n"
+                  "filter add dev port1 parent 1: protocol ip u32 match u8 7 0xff at 28 flowid 1:1\nEND"),
+      0);
+  const std::array parts{source.part(0, 700), source.part(700, sent.size() - 700)};
+  EXPECT_EQ(rdma.put(parts, window.at(0), completion), Post::posted);
+  // Nothing is polled meanwhile, so the connection is not yet recovered.
+  for (int waits = 0; waits < 10000 && window.data[1] != sent[1]; ++waits) usleep(1000);
+  window.data[0] = ~sent[0];
+  finish();
+  EXPECT_EQ(std::system("/usr/sbin/tc qdisc del dev port1 root"), 0);
+  EXPECT_EQ(std::exchange(window.data[0], sent[0]), ~sent[0]);
+  EXPECT_TRUE(window.data == sent);
+}
+
+TEST_F(LabLostAnswers, AWriteOfUnknownOutcomeFailsTheEndpoint) {
+  Rdma& rdma = connect({{"verbs_query_psn", "off"}});
+  const Exposed word(node(1), Data(8));
+  lose_answers([&] {
+    EXPECT_EQ(rdma.put_copy(pattern(8, 1), word.at(0)), Post::done);
+    EXPECT_EQ(rdma.flush(completion), Post::posted);
+  });
+  finish();
+  EXPECT_EQ(completion.status, Status::failed);
+  EXPECT_EQ(std::exchange(node(0).failures, {}).size(), 1U);
 }
 
 TEST_F(LabLostAnswers, AnAtomicOfUnknownOutcomeFailsTheEndpoint) {
