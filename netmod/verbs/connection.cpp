@@ -538,7 +538,15 @@ void Connection::complete(const ibv_wc& completion) {
     return;
   }
   VB_ASSERT(completed_ <= number && number < posted_);
-  while (completed_ <= number) retire_oldest(Status::ok);
+  // If the answers to a read of several packets are mixed up, Soft-RoCE reports success for it all the same,
+  // and then stops the queue pair. So there only a later request's success proves that the data is whole.
+  const bool is_doubted = context_.device.is_soft_roce() && log_[number].opcode == IBV_WR_RDMA_READ &&
+                          log_.packets(log_[number].size) > 1;
+  while (completed_ < number + (is_doubted ? 0 : 1)) retire_oldest(Status::ok);
+  if (is_doubted) [[unlikely]] {
+    doubted_end_ = number + 1;
+    flush_controls();
+  }
   if (phase_ != Phase::open) [[unlikely]]
     context_.has_follow_up_ = true;
 }

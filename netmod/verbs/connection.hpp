@@ -133,6 +133,10 @@ class Connection {
   Post post_read(ibv_wr_opcode opcode, Completion& completion);
   void post_control(Control type, std::uint32_t credits, unsigned flags = 0);
   void post_probe();
+  // Whether no completion is due that would prove the last read whole.
+  bool needs_probe() const {
+    return completed_ < doubted_end_ && signaled_end_ == doubted_end_ && depth_ != 0;
+  }
   void retire_oldest(Status status);
   void check_invariants() const;
 
@@ -204,8 +208,9 @@ class Connection {
   bool unflushed_ = false;  // No read or atomic follows the last write.
   // Unless `unflushed_`, all writes are in the target's memory once `completed_` has reached this.
   std::uint64_t flushed_by_ = 0;
-  std::uint64_t reads_end_ = 0;   // One past the last read or atomic.
-  std::uint64_t held_until_ = 0;  // No data is posted until `completed_` has reached this.
+  std::uint64_t reads_end_ = 0;    // One past the last read or atomic.
+  std::uint64_t held_until_ = 0;   // No data is posted until `completed_` has reached this.
+  std::uint64_t doubted_end_ = 0;  // One past the last read whose completion was not believed.
   std::byte* reserved_ = nullptr;
   std::uint32_t stripes_ = 0;  // Reads that any rail could have taken. It says whose turn it is.
   std::vector<Slot> slots_;

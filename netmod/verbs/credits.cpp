@@ -74,6 +74,7 @@ void Connection::flush_controls() {
 
 bool Connection::send_controls() {
   const auto may_post = [this] { return phase_ == Phase::open && has_room_for_control(); };
+  if (needs_probe() && has_room_for_control()) post_probe();
   if (grant_is_due() && may_post()) {
     grant_seen_at_ = handled_ + (window_ - credits_to_return_) + 1;
     post_control(Control::grant, std::exchange(credits_to_return_, 0));
@@ -93,6 +94,7 @@ bool Connection::send_controls() {
   // Neither term exceeds the credits that the peer can still spend, so a review comes before it runs dry.
   const auto until_half = static_cast<std::int32_t>((window_ + 1) / 2 - credits_to_return_);
   review_at_ = handled_ + std::max({until_half, static_cast<std::int32_t>(grant_seen_at_ - handled_), 1});
+  if (needs_probe()) return false;
   return phase_ != Phase::open || !(grant_is_due() || (surplus_ != 0 && !recalled_) || refund_asked_ != 0);
 }
 

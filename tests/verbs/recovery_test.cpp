@@ -164,6 +164,26 @@ TEST_F(LabRecovery, ThroughLibrdmacm) { run(3, {{"verbs_connect", "rdmacm"}}, tr
 
 TEST_F(LabRecovery, MessagesAndReadsNeedNoCountOfPackets) { run(4, {{"verbs_query_psn", "off"}}, false); }
 
+// Soft-RoCE reports success for a read that it has given up halfway, and then stops the queue pair.
+TEST_F(LabRecovery, ALongReadIsWholeThoughItsAnswersAreMixedUp) {
+  start(2, {{"verbs_ack_timeout", "11"}, {"verbs_mtu", "2048"}});
+  Rdma& target = reach(0, 1);
+  node(1).served = true;
+  const Exposed source(node(1), pattern(8000, 1)), sink(node(1), Data(8));
+  const Tally recoveries("verbs_recoveries");
+  const Netem disorder("loss 2% delay 10ms 10ms reorder 30% duplicate 10%");
+  for (int round = 0; round < 1000 && recoveries() < 8; ++round) {
+    std::vector got(4, Data(source.data.size()));
+    for (Data& each : got) {
+      insist([&] { return target.put_copy(pattern(8, 0), sink.at(0)); });
+      insist([&] { return target.get_copy(each, source.at(0), completion); });
+    }
+    finish();
+    ASSERT_EQ(std::ranges::count(got, source.data), 4);
+  }
+  EXPECT_GT(recoveries(), 0U);
+}
+
 // Packets to node 0 are lost while `action` posts, and until its connection has broken.
 class LabLostAnswers : public Rig {
  protected:
