@@ -320,8 +320,8 @@ std::string Connector::why_silent(Peer peer, int error) const {
         connect_timeout.get(), port_.port_and_host(), connect_timeout.variable());
   }
   return fmt::format(
-      "rank {} has not answered over {} for {} s{}; check that it runs and that both are on one network "
-      "(VERBENA_DEVICE), or raise {}",
+      "rank {} has not answered over {} for {} s{}; check that it runs, that its link is up and that both "
+      "are on one network (VERBENA_DEVICE), or raise {}",
       peer, device_.name, connect_timeout.get(),
       error != 0 && error != EINPROGRESS ? " (" + errno_text(error) + ")" : "", connect_timeout.variable());
 }

@@ -79,10 +79,12 @@ bool Connector::connect(Lease& lease, const Delivery& delivery) {
   // On RoCE this looks the peer's MAC address up again, which can time out, and it needs the port's GID. The
   // handshake is then repeated.
   const bool is_loopback = lease.endpoint.peer == job_.self;
-  const bool may_pass = recovers() && port_.has_changed(path.route);
+  const bool may_pass = recovers() && port_.excuses_failure(path.route);
   if (may_pass || (!is_loopback && (error == ETIMEDOUT || error == EHOSTUNREACH || device_.rail != 0))) {
     if (is_loopback) lease.context.defer_doubt(lease.endpoint);
-    if (delivery.path) give_up(lease);  // librdmacm cannot repeat a part of it.
+    // librdmacm cannot repeat a part of it. EINVAL may mean that the link's failure has stopped the queue
+    // pair.
+    if (delivery.path || (may_pass && error == EINVAL && !is_loopback)) give_up(lease);
     return false;
   }
   lease.context.defer_failure(

@@ -20,12 +20,19 @@ std::optional<std::uint8_t> PortWatch::find_gid() const {
   return entry != table.end() ? std::optional<std::uint8_t>(entry->gid_index) : std::nullopt;
 }
 
-bool PortWatch::has_changed(const ibv_ah_attr& route) const {
+// The event that tells of a change may be yet to come, and routes return some time after their link.
+bool PortWatch::excuses_failure(const ibv_ah_attr& route) {
+  using namespace std::chrono_literals;
   const std::optional<std::uint8_t> index = find_gid();
-  return down() || !index || (route.is_global != 0 && route.grh.sgid_index != *index);
+  const Clock::time_point now = Clock::now();
+  if (!first_failure_) first_failure_ = now;
+  return down() || !index || (route.is_global != 0 && route.grh.sgid_index != *index) ||
+         now < std::max(*first_failure_ + 1s, last_event_ + 10s);
 }
 
 bool PortWatch::refresh() {
+  last_event_ = Clock::now();
+  first_failure_.reset();
   const std::optional<std::uint8_t> index = find_gid();
   const bool is_down = !index;
   const bool moved = index && device_.gid_index.exchange(*index) != *index;
@@ -40,12 +47,13 @@ bool PortWatch::refresh() {
 void PortWatch::note_link_down() {
   warn(fmt::format(
       "the link of {} has gone down; {}", port_and_host(),
-      !Connector::recovers() ? "check its cable and its switch port"
-      : device_.rail != 0    ? "the first rail carries its traffic until it returns"
-      : second_rail != nullptr
-          ? fmt::format("{} carries its traffic until it returns, which is slower", second_rail->name)
-          : fmt::format("the job waits for it, for up to {} s",
-                        Connector::timeout() / std::chrono::seconds(1))));
+      !Connector::recovers()                    ? "check its cable and its switch port"
+      : stand_in == nullptr || stand_in->down() ? fmt::format("the job waits for it, for about {} s",
+                                                              Connector::timeout() / std::chrono::seconds(1))
+      : device_.rail != 0
+          ? "the first rail carries its traffic until it returns"
+          : fmt::format("{} carries its traffic until it returns, if the peers have a rail on that network",
+                        stand_in->device_.name)));
 }
 
 void PortWatch::warn(const std::string& text) {

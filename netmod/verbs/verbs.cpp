@@ -216,8 +216,9 @@ class Verbs final : public Netmod {
         VB_LOG(device, "{} is not used as another rail; {}", other->name, memlock_remedy());
         return;
       }
-      connector_.port().second_rail = device_->other_rails[0].get();
       add_to(all_, others_.emplace_back(std::make_unique<Verbs>(job, other, pool_))->service_descriptor());
+      others_.back()->connector_.port().stand_in = &connector_.port();
+      connector_.port().stand_in = &others_[0]->connector_.port();
     }
   }
   void warn_of_small_queues() {

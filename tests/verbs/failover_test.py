@@ -118,7 +118,14 @@ class OneRail(Failover):
     def test_a_minute_without_a_link(self) -> None:
         warnings = self.job("Mixed", lambda: self.outage("interface", "h1_a", 60), **self.add_hosts(77),
                             VERBENA_VERBS_ACK_TIMEOUT="18")[1]
-        self.assertIn("the link of h1_a:1 on node1 has gone down; the job waits for it, for up to 120 s", warnings)
+        self.assertIn("the link of h1_a:1 on node1 has gone down; the job waits for it, for about 120 s", warnings)
+
+    def test_an_interface_that_flaps(self) -> None:
+        def flap() -> None:
+            for state in 25 * ("down", "up"):
+                time.sleep(self.random.uniform(0, 0.2))
+                self.batch("ip", f"link set h0_a {state}")
+        self.job("Mixed", flap, **self.add_hosts(77), VERBENA_VERBS_MAX_CONNECTIONS="2")
 
     def test_locks_barriers_and_maxima_outlast_lost_replies(self) -> None:
         hosts = self.add_hosts(77)
