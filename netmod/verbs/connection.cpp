@@ -165,6 +165,7 @@ inline std::uint32_t Connection::immediate(MessageType type) const {
 }
 
 inline void Connection::count_message(std::size_t size) {
+  index_bits_ = Immediate::next_number(index_bits_);
   credits_to_return_ = 0;
   --credits_;
   messages.add_on(context_.channel);
@@ -492,6 +493,7 @@ void Connection::post_control(Control type, std::uint32_t credits, unsigned flag
   slot(posted_).dispensable = true;
   context_.wr_.num_sge = 0;
   context_.wr_.imm_data = index_bits_ | Immediate::of(0, credits, static_cast<MessageType>(type)).bits;
+  index_bits_ = Immediate::next_number(index_bits_);
   const std::uint64_t used = last_use.get();
   ++unused_at_;
   post(IBV_WR_SEND_WITH_IMM, flags);
@@ -522,12 +524,34 @@ bool Connection::drained() {
   ++context_.cq_room_;
   if (done.buffer != nullptr) {
     if (done.result != nullptr && status == Status::ok) copy_bytes(done.result, done.buffer, done.size);
-    context_.free_buffers_.push_back(done.buffer);
+    context_.free_buffer(done.buffer);
     --buffers_;
   }
   update_limits();
   if (done.completion != nullptr) done.completion->finish(status);
   if (done.flush != nullptr) done.flush->finish(status);
+}
+
+// Soft-RoCE reports two kinds of false success. If the answers to a read of several packets are mixed up, it
+// completes the read and then stops the queue pair, so only a later request's success proves the data whole.
+// And it completes an atomic with no reply, if the acknowledgement of a repeated packet comes first. The
+// connection is then given up, so that recovery sees to the atomic.
+[[gnu::noinline]] bool Connection::is_believed(std::uint64_t number) {
+  if (first_error_.status != IBV_WC_SUCCESS && first_error_.wr_id <= number) return false;
+  const RequestLog::Entry& entry = log_[number];
+  const bool is_long_read = entry.opcode == IBV_WR_RDMA_READ && log_.packets(entry.size) > 1;
+  const bool lacks_reply = entry.is_atomic() && slot(number).result != nullptr &&
+                           load<std::uint64_t>(slot(number).buffer) == context_.unwritten_;
+  if (!is_long_read && !lacks_reply) return true;
+  while (completed_ < number) retire_oldest(Status::ok);
+  if (lacks_reply) {
+    first_error_ = {};
+    note_error({.wr_id = number, .status = IBV_WC_BAD_RESP_ERR});
+  } else {
+    doubted_end_ = number + 1;
+    flush_controls();
+  }
+  return false;
 }
 
 void Connection::complete(const ibv_wc& completion) {
@@ -538,15 +562,8 @@ void Connection::complete(const ibv_wc& completion) {
     return;
   }
   VB_ASSERT(completed_ <= number && number < posted_);
-  // If the answers to a read of several packets are mixed up, Soft-RoCE reports success for it all the same,
-  // and then stops the queue pair. So there only a later request's success proves that the data is whole.
-  const bool is_doubted = context_.device.is_soft_roce() && log_[number].opcode == IBV_WR_RDMA_READ &&
-                          log_.packets(log_[number].size) > 1;
-  while (completed_ < number + (is_doubted ? 0 : 1)) retire_oldest(Status::ok);
-  if (is_doubted) [[unlikely]] {
-    doubted_end_ = number + 1;
-    flush_controls();
-  }
+  if (context_.device.is_soft_roce() && !is_believed(number)) return;
+  while (completed_ <= number) retire_oldest(Status::ok);
   if (phase_ != Phase::open) [[unlikely]]
     context_.has_follow_up_ = true;
 }

@@ -34,6 +34,8 @@ class Connection {
   void open();
   bool receives() const { return receives_; }
   void complete(const ibv_wc& completion);
+  std::uint32_t messages_received() const { return handled_ + controls_less_refunds_; }
+  [[gnu::cold, gnu::noinline]] void fail(std::string_view cause);
   void add_credits(std::uint32_t credits) { credits_ += credits; }
   void count_handled(Immediate immediate) {
     note_use();
@@ -137,6 +139,7 @@ class Connection {
   bool needs_probe() const {
     return completed_ < doubted_end_ && signaled_end_ == doubted_end_ && depth_ != 0;
   }
+  bool is_believed(std::uint64_t number);
   void retire_oldest(Status status);
   void check_invariants() const;
 
@@ -157,7 +160,6 @@ class Connection {
   [[gnu::cold, gnu::noinline]] bool post_refused(int error);
   [[gnu::cold, gnu::noinline]] void note_error(const ibv_wc& completion);
   std::uint32_t size_of_failed_request() const;
-  void fail(std::string_view cause);
   bool is_broken() const;
   void break_off();
   Receipt make_receipt() const;
@@ -167,7 +169,7 @@ class Connection {
     std::uint64_t low, high;
     std::uint32_t packets = 0;
   };
-  Executed executed_range(const Receipt& receipt) const;
+  std::optional<Executed> executed_range(const Receipt& receipt) const;
   void replay(VerbsEndpoint& to, std::uint64_t number, const Executed& executed);
   void warn_of_break(VerbsEndpoint& first);
   // For a broken connection that is drained. Returns true once the tunnel has what must be replayed.
@@ -190,7 +192,7 @@ class Connection {
   unsigned next_flags_ = 0;  // IBV_SEND_SIGNALED or IBV_SEND_FENCE, to be set on the next request.
   std::size_t inline_size_ = 0;
   std::size_t short_end_ = 0;     // A payload shorter than this goes inline, and is copied without a call.
-  std::uint32_t index_bits_ = 0;  // The peer's index, as it stands in an Immediate.
+  std::uint32_t index_bits_ = 0;  // The peer's index and the next message's number, as in an Immediate.
   const std::uint32_t mask_ = 0, signal_interval_ = 0, most_buffers_ = 0;
 
   // A credit lets one message be sent. This end has lent the peer `window_` of them. Each is with the peer,

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "base/random.hpp"
 #include "netmod/verbs/connection.hpp"
 #include "netmod/verbs/connector.hpp"
 
@@ -56,6 +57,7 @@ VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job
       cq_room_(cq_entries(device, sizes) - all_receives(sizes)),
       all_cq_room_(cq_room_),
       unsignaled_allowance_(std::max(cq_room_ / 2, 1U)),
+      unwritten_(random_number()),
       sges_(device.capabilities.max_segments),
       batch_(std::min<std::size_t>(sizes.receives / 8, poll_batch)),
       spare_credits_(sizes.receives - batch_.size() -
@@ -90,7 +92,7 @@ VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job
   receives_.reserve(most_receives(sizes));
   add_receives(arena_, sizes.receives);
   for (std::uint32_t i = 0; i < sizes.sends; ++i)
-    free_buffers_.push_back(arena_.data() + (sizes.receives + i) * QueueSizes::buffer_bytes);
+    free_buffer(arena_.data() + (sizes.receives + i) * QueueSizes::buffer_bytes);
   check(ibv_req_notify_cq(cq_.get(), 1), "ibv_req_notify_cq");
   VB_LOG(device, "{}, channel {}: interrupt vector {} of {}, polled by {}", device.name, channel,
          interrupt_vector(device, job, channel), device.context->num_comp_vectors,
@@ -246,9 +248,9 @@ bool VerbsContext::admit(Connection* connection) {
 
 [[gnu::always_inline]] inline void VerbsContext::receive(const ibv_wc& completion) {
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-    // A queue pair that closes flushes the receive that it was filling. The sender, if alive, gets an error
-    // of its own.
-    if (completion.status != IBV_WC_WR_FLUSH_ERR)
+    // A queue pair that closes, or that gets a packet out of sequence, ends the receive that it was filling.
+    // The sender, if alive, gets an error of its own.
+    if (completion.status != IBV_WC_WR_FLUSH_ERR && completion.status != IBV_WC_REM_INV_REQ_ERR)
       report_device_failure(fmt::format("a receive has ended with {}", ibv_wc_status_str(completion.status)));
     return release_receive(completion.wr_id);
   }
@@ -256,6 +258,12 @@ bool VerbsContext::admit(Connection* connection) {
   Connection* connection = immediate.index() < sizes_.connections ? connections_[immediate.index()] : nullptr;
   if ((connection == nullptr || !connection->receives()) && !admit(connection)) [[unlikely]]
     return release_receive(completion.wr_id);
+  // Soft-RoCE can deliver a message twice, if it repeats packets whose acknowledgements are only late.
+  if (!immediate.has_number(connection->messages_received())) [[unlikely]] {
+    connection->fail(
+        "the adapter has repeated or lost a message; on Soft-RoCE, raise VERBENA_VERBS_ACK_TIMEOUT");
+    return release_receive(completion.wr_id);
+  }
   if (completion.byte_len < sizeof(Header)) [[unlikely]] {
     release_receive(completion.wr_id);
     return connection->handle_control(immediate);

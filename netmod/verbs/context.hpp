@@ -106,6 +106,10 @@ class VerbsContext final : public Context {
   std::byte* sink() const {
     return arena_.data() + (sizes_.receives + sizes_.sends) * QueueSizes::buffer_bytes;
   }
+  void free_buffer(std::byte* buffer) {
+    std::memcpy(buffer, &unwritten_, sizeof unwritten_);
+    free_buffers_.push_back(buffer);
+  }
   Connection& placeholder() { return *placeholder_; }
 
   Connector& connector_;
@@ -130,7 +134,8 @@ class VerbsContext final : public Context {
   std::uint32_t unsignaled_allowance_;
   std::uint32_t unsignaled_buffers_ = 0;
   std::vector<std::byte*> free_buffers_;
-  ibv_send_wr wr_{};  // Filled in again for each post.
+  const std::uint64_t unwritten_;  // A free buffer starts with this random word, until a reply lands in it.
+  ibv_send_wr wr_{};               // Filled in again for each post.
   ibv_send_wr* bad_wr_ = nullptr;
   ibv_sge sge_{}, staging_sge_{}, atomic_sge_{.length = sizeof(std::uint64_t)};
   // The most common work requests are filled in beforehand.

@@ -63,7 +63,7 @@ bool Connection::post_refused(int error) {
     return true;
   }
   if (std::byte* buffer = std::exchange(slot(posted_), {}).buffer) {
-    context_.free_buffers_.push_back(buffer);
+    context_.free_buffer(buffer);
     --buffers_;
     --unsignaled_buffers_;
     --context_.unsignaled_buffers_;
@@ -112,7 +112,9 @@ void Connection::break_off() {
     leftover_status_ = Status::ok;
     return release();
   }
-  if (first_error_.status == IBV_WC_SUCCESS) return fail("that rank's end has failed; see its output");
+  if (first_error_.status == IBV_WC_SUCCESS)
+    return fail(
+        "that rank's end has failed; see its output, and give all ranks the same VERBENA_VERBS_RECOVERY");
   fail(fmt::format("{} (vendor code {:#x}); {}{}", ibv_wc_status_str(first_error_.status),
                    first_error_.vendor_err, advice(first_error_.status),
                    mtu_advice(size_of_failed_request())));
@@ -125,7 +127,7 @@ Receipt Connection::make_receipt() const {
   const std::uint32_t packets = (attributes.rq_psn - receive_psn_) & psn_mask;
   return {.serial = serial,
           .peer_serial = remote_qp_.serial,
-          .messages = handled_ + controls_less_refunds_,
+          .messages = messages_received(),
           .packets = packets,
           .rail = context_.device.rail,
           .exists = true,
@@ -133,8 +135,9 @@ Receipt Connection::make_receipt() const {
           .had_error = first_error_.status != IBV_WC_SUCCESS};
 }
 
-Connection::Executed Connection::executed_range(const Receipt& receipt) const {
-  if (!receipt.exists) return {completed_, completed_};
+// Nothing if the receipt counts fewer messages than have completed, or more than were posted.
+std::optional<Connection::Executed> Connection::executed_range(const Receipt& receipt) const {
+  if (!receipt.exists) return Executed{completed_, completed_};
   std::uint32_t messages = receipt.messages - log_.messages();
   std::uint32_t packets = receipt.packets - log_.packets();
   for (std::uint64_t number = completed_; number < posted_; ++number) {
@@ -149,6 +152,7 @@ Connection::Executed Connection::executed_range(const Receipt& receipt) const {
   std::uint64_t end = completed_;
   for (packets &= psn_mask; end < posted_ && packets >= log_.packets(log_[end].size); ++end)
     packets -= log_.packets(log_[end].size);
+  if (messages != 0) return std::nullopt;
   const bool is_credible =
       receipt.counts_packets && low <= end && end <= high && (end < posted_ || packets == 0);
   return is_credible ? Executed{end, end, packets} : Executed{low, high};
@@ -198,7 +202,13 @@ bool Connection::recover() {
   const bool departed = !only_reads && !receipt_ && first->departed_ && completed_ >= reads_end_;
   if (!only_reads && !receipt_ && !departed) return false;
   if (first != nullptr && !departed) {
-    const Executed executed = executed_range(only_reads ? Receipt{} : *receipt_);
+    const std::optional<Executed> range = executed_range(only_reads ? Receipt{} : *receipt_);
+    if (!range) {
+      fail(
+          "the adapter has reported a message as delivered that was not; see the kernel's log on both hosts");
+      return false;
+    }
+    const Executed& executed = *range;
     for (std::uint64_t number = executed.low; number < executed.high; ++number) {
       if (log_[number].only_reads()) continue;
       fail(

@@ -84,6 +84,9 @@ struct Immediate {
   static constexpr unsigned type_bits = 5, credit_bits = 7, index_shift = 16;
   static constexpr std::uint32_t most_credits = (1U << credit_bits) - 1;
   static constexpr std::uint32_t last_credit = 1U << (type_bits + credit_bits);  // The sender has no more.
+  // The lowest bits of the message's number on its connection.
+  static constexpr std::uint32_t sequence_step = 2 * last_credit, sequence_mask = 7 * sequence_step;
+  static_assert(8 * sequence_step == 1U << index_shift);
   static_assert(message_types <= 1U << type_bits);
 
   static Immediate of(std::uint32_t index, std::uint32_t credits, MessageType type) {
@@ -91,6 +94,12 @@ struct Immediate {
   }
   MessageType type() const { return bits & ((1U << type_bits) - 1); }
   std::uint32_t credits() const { return bits >> type_bits & most_credits; }
+  bool has_number(std::uint32_t number) const {
+    return ((bits ^ number * sequence_step) & sequence_mask) == 0;
+  }
+  static std::uint32_t next_number(std::uint32_t bits) {
+    return (bits & ~sequence_mask) | ((bits + sequence_step) & sequence_mask);
+  }
   std::uint32_t index() const { return bits >> index_shift; }
 
   std::uint32_t bits;

@@ -184,6 +184,20 @@ TEST_F(LabRecovery, ALongReadIsWholeThoughItsAnswersAreMixedUp) {
   EXPECT_GT(recoveries(), 0U);
 }
 
+// Soft-RoCE completes an atomic on the acknowledgement of a repeated write before it.
+TEST_F(LabRecovery, AnAtomicWhoseReplyIsOvertakenNeverGivesAWrongValue) {
+  start(2, {{"verbs_ack_timeout", "11"}});
+  Rdma& target = reach(0, 1);
+  node(1).served = true;
+  Origin origin(node(0), node(1));
+  const Netem disorder("loss 2%", "delay 4ms 3ms reorder 20% duplicate 20%");
+  for (int round = 0; round < 2000 && lost_replies_ < 3 && !HasFailure(); ++round) {
+    for (int i = 0; i < 3; ++i) insist([&] { return target.put_copy(pattern(8, 0), origin.window.at(8)); });
+    fetch(target, origin, round % 2 == 0);
+  }
+  EXPECT_GT(lost_replies_, 0U);
+}
+
 // Packets to node 0 are lost while `action` posts, and until its connection has broken.
 class LabLostAnswers : public Rig {
  protected:
