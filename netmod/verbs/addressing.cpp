@@ -181,7 +181,7 @@ Rails deal_rails(std::span<const Port* const> pool, std::size_t local_rank, std:
     for (std::vector<const Port*> ports : networks) {
       // A rank's rails are evenly spaced, so that each port has an equal share of the ranks.
       const std::size_t start = round * ports.size() / std::min(rounds, ports.size()) % ports.size();
-      std::ranges::rotate(ports, ports.begin() + static_cast<std::ptrdiff_t>(start));
+      std::rotate(ports.begin(), ports.begin() + static_cast<std::ptrdiff_t>(start), ports.end());
       const auto next = std::ranges::find_if(ports, is_free);
       if (next != ports.end() && rails.ports.size() < Rails::most) rails.ports.push_back(*next);
     }
