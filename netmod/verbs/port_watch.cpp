@@ -44,8 +44,11 @@ bool PortWatch::refresh() {
   return moved;
 }
 
+// The event may come a second after the fault, so a broken connection may have been reported already. This
+// warning is given all the same, because it alone names the link.
 void PortWatch::note_link_down() {
-  warn(fmt::format(
+  warned_ = true;
+  const std::string text = fmt::format(
       "the link of {} has gone down; {}", port_and_host(),
       !Connector::recovers()                    ? "check its cable and its switch port"
       : stand_in == nullptr || stand_in->down() ? fmt::format("the job waits for it, for about {} s",
@@ -53,7 +56,8 @@ void PortWatch::note_link_down() {
       : device_.rail != 0
           ? "the first rail carries its traffic until it returns"
           : fmt::format("{} carries its traffic until it returns, if the peers have a rail on that network",
-                        stand_in->device_.name)));
+                        stand_in->device_.name));
+  warn_once_on_host("link of " + port_and_host(), text);
 }
 
 void PortWatch::warn(const std::string& text) {

@@ -16,7 +16,7 @@ constexpr std::size_t classes = 0;  // Reuse would hide faults from the sanitize
 #else
 constexpr std::size_t classes = 32;
 #endif
-constexpr unsigned depth = 128;
+constexpr std::size_t most_in_a_class = 16 << 10;  // Bytes, so that a thread keeps 512 KiB at most.
 
 struct Stack {
   void* top = nullptr;  // A free block starts with the address of the next.
@@ -52,7 +52,7 @@ void return_to_heap(void* block, std::size_t index) {
 // Enables a thread's free lists, and returns their blocks to the heap when the thread ends.
 struct FreeListOwner {
   FreeListOwner() {
-    for (Stack& stack : stacks) stack.room = depth;
+    for (std::size_t i = 0; i < stacks.size(); ++i) stacks[i].room = most_in_a_class / ((i + 1) * step);
   }
   ~FreeListOwner() {
     for (Stack& stack : stacks) {

@@ -79,19 +79,27 @@ class SeveralRails(Failover):
             self.assertGreater(counters["repairs"], 0)
         return warnings
 
+    def link_warning(self, warnings: list[str]) -> str:
+        """The kernel may report a link a second late, and a connection over it may break and be reported sooner."""
+        warning, = [each for each in warnings if "broke" not in each]
+        self.assertLessEqual(len(warnings), 4)
+        return warning
+
     def test_on_separate_networks(self) -> None:
         hosts = self.add_hosts(77, 78)
         for fault, device, other in ("cable", "h0_a", "h0_b:1"), ("interface", "h1_b", "the first rail"):
             with self.subTest(fault):
-                warning, = self.goes_on(fault, device, **hosts)
+                warning = self.link_warning(self.goes_on(fault, device, **hosts))
                 self.assertRegex(warning, f"the link of {device}:1 on node{device[1]} has gone down; {other} carries")
 
     def test_the_third_of_four(self) -> None:
-        warning, = self.goes_on("cable", "h1_c", **self.add_hosts(77, 78, 79, 80), TEST_STRIPED_PERCENT="65")
+        hosts = self.add_hosts(77, 78, 79, 80)
+        warning = self.link_warning(self.goes_on("cable", "h1_c", **hosts, TEST_STRIPED_PERCENT="65"))
         self.assertIn("the link of h1_c:1 on node1 has gone down; the first rail carries", warning)
 
     def test_under_multicast(self) -> None:
-        warning, = self.goes_on("interface", "h1_a", **self.add_hosts(77, 78), VERBENA_COLL_BCAST="multicast")
+        hosts = self.add_hosts(77, 78)
+        warning = self.link_warning(self.goes_on("interface", "h1_a", **hosts, VERBENA_COLL_BCAST="multicast"))
         self.assertIn("h1_a:1 on node1", warning)
 
     def test_on_one_network_with_no_port_event(self) -> None:
@@ -102,7 +110,8 @@ class SeveralRails(Failover):
 
     def test_through_librdmacm(self) -> None:
         """Soft-RoCE's connection manager does not outlast a fault of the interface, so this one is of the cable."""
-        warning, = self.goes_on("cable", "h2_a", **self.add_hosts(77, 78), VERBENA_VERBS_CONNECT="rdmacm")
+        hosts = self.add_hosts(77, 78)
+        warning = self.link_warning(self.goes_on("cable", "h2_a", **hosts, VERBENA_VERBS_CONNECT="rdmacm"))
         self.assertIn("h2_a:1 on node2", warning)
 
     def test_any_link_at_any_time_with_two_connections(self) -> None:
