@@ -47,3 +47,4 @@ void one_sided_rows(void);
 void file_rows(void);
 void overlap_rows(void);
 void halves_rows(void);
+void application_rows(void);
