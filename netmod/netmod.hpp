@@ -20,6 +20,7 @@
 #include "base/bytes.hpp"
 #include "memory/region.hpp"
 #include "netmod/multicast.hpp"
+#include "netmod/neighbour.hpp"
 
 namespace vb::netmod {
 
@@ -156,6 +157,7 @@ class Endpoint {
   virtual Post commit(MessageType type, Header header, std::size_t size) = 0;
   Post refusal() const { return usable() ? Post::retry : Post::failed; }
   virtual Rdma* rdma() { return nullptr; }
+  virtual Neighbour* neighbour() { return nullptr; }
 
   // False once the endpoint has failed or is closed, and then for good.
   bool usable() const { return usable_; }
@@ -212,11 +214,13 @@ class Context {
   virtual void arm() = 0;
   virtual void disarm() = 0;
   virtual int descriptor() const = 0;
+  // Makes `descriptor` readable if the context is armed. Only a netmod of the role `node` must have it.
+  virtual void interrupt() {}
   // Whether everything sent would still arrive if this process ended now, leaving out the endpoints that are
   // not usable. Poll and ask again until it is.
   virtual bool drained() { return true; }
   // From any thread. Whether a peer or a timer needs a poll even if the caller expects nothing, for instance
-  // to repeat a lost message. The netmod's service descriptor is readable after this has become true.
+  // to repeat a lost message. The service thread is woken after this has become true.
   virtual bool wants_poll() const { return false; }
 
   // The rest is for the netmod, on the thread that is using the context.

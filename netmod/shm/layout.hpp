@@ -7,6 +7,7 @@
 #include <atomic>
 
 #include "base/lock.hpp"
+#include "base/shared_copy.hpp"
 #include "base/shared_memory.hpp"
 #include "base/unix_socket.hpp"
 #include "netmod/netmod.hpp"
@@ -17,11 +18,17 @@ namespace vb::netmod::shm {
 inline constexpr std::size_t separation = 2 * cache_line;
 inline constexpr std::size_t largest_chunk = 32768;
 
+// Payloads of this size or more have a CopyTuner of their own, and may cycle through the whole pool. Shorter
+// ones reuse a few chunks, because they would gain nothing and would pay for touching all the pool's pages.
+inline constexpr std::size_t least_long_payload = 4096;
+inline std::size_t size_class(std::size_t size) { return size >= least_long_payload ? 1 : 0; }
+
 // The location of a payload that does not fit its slot.
 struct PayloadRef {
-  enum Kind : std::uint32_t { pool_chunk, senders_shuttle, receivers_shuttle };
+  enum Kind : std::uint8_t { pool_chunk, senders_shuttle, receivers_shuttle };
   std::uint32_t offset;  // Into the receiver's pool for `receivers_shuttle`, and otherwise into the sender's.
   Kind kind;
+  CopyTuner::Sample sample = CopyTuner::untimed;
 };
 
 // One message in one cache line, with its payload or the PayloadRef of that.
@@ -37,40 +44,74 @@ static_assert(sizeof(Slot) == cache_line && largest_chunk <= UINT16_MAX);
 struct Ring {
   // The count of messages that the receiver has handled. It tells the sender which slots and chunks are free.
   alignas(separation) std::atomic<std::uint32_t> consumed;
-  SharedMemory::Name sender;  // Written before the sender's entry in the sender list.
+
+  // The rest seldom changes.
+
+  // Whether every poll of the receiver looks at this ring. If not, the sender announces each message.
+  alignas(separation) std::atomic<bool> polled;
+  std::atomic<std::uint32_t> refused;             // The number of the last message that found no room.
+  std::array<CopyTuner::ReadCosts, 2> read_costs;  // By size class.
+  SharedMemory::Name sender;                      // Written before the sender's `connected`.
   Slot* slots() { return reinterpret_cast<Slot*>(this + 1); }
 };
 
-// How senders announce themselves to a channel's owner, and wake it. `armed` is nonzero while it may sleep.
+// How senders get the attention of a channel's owner.
 struct Doorbell {
-  alignas(separation) std::atomic<std::uint32_t> armed;
-  std::atomic<std::uint32_t> senders;  // How many entries of the sender list are claimed.
-  UnixAddress address;                 // A datagram to here wakes the owner.
-  // The neighbours that have connected, in that order, each as its index plus one.
-  std::atomic<std::uint32_t>* sender_list() {
-    return reinterpret_cast<std::atomic<std::uint32_t>*>(this + 1);
+  // Neighbour i announces a message by bit i % sender_bits of `news`. The last bit asks for a poll by the
+  // owner's service thread.
+  static constexpr std::size_t sender_bits = 63;
+  static constexpr std::uint64_t poll_wanted = std::uint64_t{1} << sender_bits;
+  static std::uint64_t bit_of(std::size_t neighbour) { return std::uint64_t{1} << neighbour % sender_bits; }
+
+  // Several threads may count at once, since only a change matters.
+  void beat() { heartbeat.store(heartbeat.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed); }
+  // `socket` is any datagram socket. If this fails, the owner's queue is full of wake-ups or it is gone.
+  void wake_owner(int socket) const {
+    sendto(socket, "", 0, MSG_DONTWAIT | MSG_NOSIGNAL, address.get(), address.size());
+  }
+  [[gnu::noinline]] void ring(int socket) {
+    if (armed.exchange(0) != 0) wake_owner(socket);
+  }
+  // For each neighbour, whether it has begun to use its ring. Reading an unused ring would allocate its page.
+  std::atomic<bool>* connected() { return reinterpret_cast<std::atomic<bool>*>(this + 1); }
+
+  alignas(separation) std::atomic<std::uint32_t> armed;  // Nonzero while the owner may sleep.
+  UnixAddress address;                                   // A datagram to here wakes the owner.
+  alignas(separation) std::atomic<std::uint64_t> news;
+  alignas(separation) std::atomic<std::uint32_t> heartbeat;  // It changes while the owner attends the channel.
+};
+
+// The sizes of a segment's parts. Neighbours may have other settings.
+struct Geometry {
+  std::size_t neighbours, channels, slots, chunks;
+  std::size_t shuttles_each;  // How many a rank contributes for each neighbour.
+  std::size_t chunk_size;     // The same on the whole node, since shuttles go both ways.
+
+  std::size_t ring_bytes() const { return sizeof(Ring) + slots * sizeof(Slot); }
+  std::size_t rings_offset() const { return round_up(sizeof(Doorbell) + neighbours, separation); }
+  std::size_t pool_offset() const { return round_up(rings_offset() + neighbours * ring_bytes(), chunk_size); }
+  std::size_t channel_offset(std::size_t channel) const {
+    return chunk_size + channel * (pool_offset() + (chunks + neighbours * shuttles_each) * chunk_size);
   }
 };
 
-// The sizes of a segment's parts. They are stored at its start, because neighbours may have other settings.
-struct Geometry {
-  std::size_t neighbours, channels, slots, chunks, shuttles;
-  std::size_t chunk_size;  // The same on the whole node, since shuttles go both ways.
-
-  std::size_t ring_bytes() const { return sizeof(Ring) + slots * sizeof(Slot); }
-  std::size_t rings_offset() const { return round_up(sizeof(Doorbell) + 4 * neighbours, separation); }
-  std::size_t pool_offset() const { return round_up(rings_offset() + neighbours * ring_bytes(), chunk_size); }
-  std::size_t channel_offset(std::size_t channel) const {
-    return chunk_size + channel * (pool_offset() + (chunks + shuttles) * chunk_size);
-  }
+// The start of a segment.
+struct Preamble {
+  Geometry geometry;
+  // The owner's process has the random `key` at `key_address`, in memory of its own. That tells whether `pid`
+  // names the owner in the reader's PID namespace too.
+  std::int32_t pid;
+  std::uint64_t key, key_address;
 };
 
 // One channel's part of a mapped segment.
 class Area {
  public:
   Area(std::byte* segment, unsigned channel)
-      : geometry(load<Geometry>(segment)), start_(segment + geometry.channel_offset(channel)) {}
+      : geometry(load<Geometry>(segment)), segment_(segment), start_(segment + geometry.channel_offset(channel)) {}
+  const Preamble& preamble() const { return *reinterpret_cast<const Preamble*>(segment_); }
   Doorbell& doorbell() const { return *reinterpret_cast<Doorbell*>(start_); }
+  Doorbell& service_doorbell() const { return Area(segment_, 0).doorbell(); }
   Ring& ring(std::size_t sender) const {
     return *reinterpret_cast<Ring*>(start_ + geometry.rings_offset() + sender * geometry.ring_bytes());
   }
@@ -79,7 +120,7 @@ class Area {
   const Geometry geometry;
 
  private:
-  std::byte* start_;
+  std::byte *segment_, *start_;
 };
 
 }  // namespace vb::netmod::shm

@@ -12,28 +12,18 @@ namespace {
 Counter shuttled{Category::shm, "shm_shuttled_payloads",
                  "Payloads that went in a chunk which had just come from their receiver."};
 
-// Payloads of this size or more may cycle through the whole pool (see Pool). Shorter ones reuse a few chunks,
-// because they would gain nothing and would pay for touching all the pool's pages.
-constexpr std::size_t least_cycled_payload = 4096;
-
-void prefetch_for_write(const Slot* slot) {
-#if defined(__x86_64__)
-  asm("prefetchw %0" : : "m"(*slot));  // The builtin needs a -m flag to emit it.
-#else
-  __builtin_prefetch(slot, 1);
-#endif
-}
-
 }  // namespace
 
-Pool::Pool(const Area& area, unsigned channel)
+Pool::Pool(const Area& area, unsigned channel, int socket)
     : channel(channel),
+      socket(socket),
+      doorbell(area.doorbell()),
       memory(area.pool()),
       chunk_size(area.geometry.chunk_size),
       common(area.geometry.chunks - area.geometry.neighbours),
       quota(std::max<std::size_t>(common / 4, 1)),
       chunks(area.geometry.chunks),
-      shuttles_left(area.geometry.shuttles) {
+      shuttles_each(area.geometry.shuttles_each) {
   for (std::size_t i = 0; i < chunks.size(); ++i) {
     chunks[i].offset = static_cast<std::uint32_t>(i * chunk_size);
     give_back(chunks[i]);
@@ -44,24 +34,21 @@ void Pool::give_back(Chunk& chunk) {
   chunk.offset < common* chunk_size ? free.push_back(chunk) : spare.push_back(&chunk);
 }
 
-Sender::Sender(Peer peer, const Capabilities& capabilities, const Area& target, std::size_t index,
-               const SharedMemory::Name& own, Pool& pool, Shuttles& shuttles, int socket,
-               bool target_has_no_timeout)
-    : Endpoint(peer, capabilities),
-      slots_(target.ring(index).slots()),
+Sender::Sender(Peer peer, const Shm& shm, const Area& target, Pool& pool, Shuttles& shuttles)
+    : Endpoint(peer, shm.capabilities()),
+      slots_(target.ring(shm.own_index).slots()),
       mask_(static_cast<std::uint32_t>(target.geometry.slots - 1)),
-      target_has_no_timeout_(target_has_no_timeout),
+      target_has_no_timeout_(pool.channel == 0),
       doorbell_(target.doorbell()),
-      ring_(target.ring(index)),
+      ring_(target.ring(shm.own_index)),
       pool_(pool),
       target_pool_(target.pool()),
       shuttles_(shuttles),
-      socket_(socket) {
+      own_bit_(Doorbell::bit_of(shm.own_index)),
+      cross_memory_(peer, target, pool.doorbell, pool.costs) {
   pool.senders.push_back(this);
-  ring_.sender = own;
-  doorbell_.sender_list()[doorbell_.senders.fetch_add(1)].store(static_cast<std::uint32_t>(index + 1));
-  // The target may have seen this entry still blank and gone to sleep, without reading the entries after it.
-  ring_doorbell();
+  ring_.sender = shm.own_name;
+  doorbell_.connected()[shm.own_index].store(true, std::memory_order_release);
 }
 
 [[gnu::always_inline]] inline void Sender::publish(MessageType type, Header header, std::size_t size) {
@@ -72,7 +59,7 @@ Sender::Sender(Peer peer, const Capabilities& capabilities, const Area& target, 
   slot.header = header;
   // Without a full barrier, this thread could miss that the target has armed its doorbell while the target
   // misses the message. A barrier would stall every send, so it is used only towards the service thread,
-  // which alone sleeps without a timeout.
+  // which alone does not look again soon after it has armed.
   if (target_has_no_timeout_) [[unlikely]] {
     slot.number.store(++sent_);
   } else {
@@ -80,8 +67,13 @@ Sender::Sender(Peer peer, const Capabilities& capabilities, const Area& target, 
   }
   // Prefetching a slot that the receiver is not polling yet lets the stores of consecutive sends overlap.
   prefetch_for_write(&slots_[(sent_ + 3) & mask_]);
-  if (doorbell_.armed.load() != 0) [[unlikely]]
-    ring_doorbell();
+  if (!ring_.polled.load() || doorbell_.armed.load() != 0) [[unlikely]]
+    get_attention();
+}
+
+[[gnu::noinline]] void Sender::get_attention() {
+  doorbell_.news.fetch_or(own_bit_);
+  if (doorbell_.armed.load() != 0) wake();
 }
 
 Post Sender::send(MessageType type, Header header, const void* payload, std::size_t size) {
@@ -105,24 +97,49 @@ std::byte* Sender::reserve(std::size_t size) {
   if (sent_ - consumed_ > mask_) {
     if (!usable()) return nullptr;
     consumed_ = ring_.consumed.load(std::memory_order_acquire);
-    if (sent_ - consumed_ > mask_) return nullptr;
+    if (sent_ - consumed_ > mask_) return refuse();
   }
   streaming = false;
-  if (size <= sizeof(Slot::payload)) return next_slot().payload.data();
-  if (size >= Shuttles::least_payload) {
-    if (std::byte* shuttle = take_shuttle()) return shuttle;
+  return size <= sizeof(Slot::payload) ? next_slot().payload.data() : reserve_long(size);
+}
+
+std::byte* Sender::reserve_long(std::size_t size) {
+  using Method = CopyTuner::Method;
+  pool_.doorbell.beat();
+  CopyTuner& tuner = tuners_[size_class(size)];
+  const CopyTuner::Plan plan = size >= CopyTuner::least_size
+                                   ? tuner.plan(size, ring_.read_costs[size_class(size)])
+                                   : CopyTuner::Plan{Method::cached, CopyTuner::untimed};
+  streaming = plan.method == Method::streaming;
+  std::byte* place = size >= Shuttles::least_payload && !streaming ? take_shuttle() : nullptr;
+  if (place == nullptr) {
+    const bool cycles_pool = size >= least_long_payload && plan.method != Method::reused;
+    if (fill_ + size > chunk_size_ && !take_chunk(size, cycles_pool)) return refuse();
+    reserved_ = {static_cast<std::uint32_t>(current_->offset + fill_), PayloadRef::pool_chunk};
+    place = pool_.memory + reserved_.offset;
   }
-  if (fill_ + size > chunk_size_ && !take_chunk(size)) return nullptr;
-  reserved_ = {static_cast<std::uint32_t>(current_->offset + fill_), PayloadRef::pool_chunk};
-  streaming = distance_.calls_for_streaming(size, [this] {
-    const std::uint32_t now = ring_.consumed.load(std::memory_order_acquire);
-    return std::exchange(consumed_, now) != now;
-  });
-  return pool_.memory + reserved_.offset;
+  reserved_.sample = plan.sample;
+  if (plan.sample != CopyTuner::untimed) [[unlikely]]
+    tuner.start_sample();
+  return place;
+}
+
+// The application may leave MPI before there is room. The receiver must then know that more is to come, even
+// if it has just made room and gone to sleep.
+[[gnu::noinline]] std::byte* Sender::refuse() {
+  if (ring_.refused.load(std::memory_order_relaxed) != sent_ + 1) {
+    ring_.refused.store(sent_ + 1);
+    if (doorbell_.armed.load() != 0) wake();
+  }
+  return nullptr;
 }
 
 Post Sender::commit(MessageType type, Header header, std::size_t size) {
   if (size > sizeof(Slot::payload)) {
+    if (reserved_.sample != CopyTuner::untimed) [[unlikely]] {
+      tuners_[size_class(size)].end_sample(reserved_.sample, size);
+      pool_.costs.by_messages.store(tuners_[1].cost(), std::memory_order_relaxed);
+    }
     std::memcpy(next_slot().payload.data(), &reserved_, sizeof reserved_);
     if (reserved_.kind == PayloadRef::pool_chunk) {
       fill_ += round_up(size, separation);
@@ -133,19 +150,13 @@ Post Sender::commit(MessageType type, Header header, std::size_t size) {
   return Post::done;
 }
 
-[[gnu::noinline]] void Sender::ring_doorbell() {
-  if (doorbell_.armed.exchange(0) == 0) return;
-  // If this fails, the target's queue is full of wake-ups or the target is gone.
-  sendto(socket_, "", 0, MSG_DONTWAIT | MSG_NOSIGNAL, doorbell_.address.get(), doorbell_.address.size());
-}
-
 std::byte* Sender::take_shuttle() {
   if (!shuttles_.empty()) {
     reserved_ = shuttles_.take();
     shuttled.add_on(pool_.channel);
-  } else if (shuttles_given_ < Shuttles::most_given && pool_.shuttles_left != 0) {
+  } else if (shuttles_given_ < pool_.shuttles_each) {
     ++shuttles_given_;
-    const std::size_t chunk = pool_.chunks.size() + --pool_.shuttles_left;
+    const std::size_t chunk = pool_.chunks.size() + pool_.shuttles_given++;
     reserved_ = {static_cast<std::uint32_t>(chunk * chunk_size_), PayloadRef::senders_shuttle};
   } else {
     return nullptr;
@@ -153,9 +164,8 @@ std::byte* Sender::take_shuttle() {
   return (reserved_.kind == PayloadRef::receivers_shuttle ? target_pool_ : pool_.memory) + reserved_.offset;
 }
 
-bool Sender::take_chunk(std::size_t size) {
-  const bool cycles_pool = size >= least_cycled_payload && !distance_.makes_reuse_cheap();
-  if (!cycles_pool && held_count_ >= (size < least_cycled_payload ? 2 : 8)) {
+bool Sender::take_chunk(std::size_t size, bool cycles_pool) {
+  if (!cycles_pool && held_count_ >= (size < least_long_payload ? 2 : 8)) {
     consumed_ = ring_.consumed.load(std::memory_order_acquire);
     if (oldest_is_free()) {
       held_.push_back(*(current_ = held_.pop_front()));

@@ -1,10 +1,12 @@
 // The sending side of the shm netmod.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "base/list.hpp"
-#include "base/shared_copy.hpp"
+#include "netmod/shm/cross_memory.hpp"
+#include "netmod/shm/segments.hpp"
 #include "netmod/shm/shuttles.hpp"
 
 namespace vb::netmod::shm {
@@ -20,10 +22,13 @@ struct Chunk {
 // A channel's chunks, shared by its senders. They are reused oldest first. By then the receiver's L2 cache
 // has evicted its copy, so writing the chunk does not have to invalidate that line by line.
 struct Pool {
-  Pool(const Area& area, unsigned channel);
+  // `socket` is any datagram socket.
+  Pool(const Area& area, unsigned channel, int socket);
   void give_back(Chunk& chunk);
 
   const unsigned channel;
+  const int socket;
+  Doorbell& doorbell;  // Of this process.
   std::byte* const memory;
   const std::size_t chunk_size;
   const std::size_t common;  // The number of ordinary chunks; the rest go in `spare`.
@@ -34,35 +39,52 @@ struct Pool {
   // stay untouched until the ordinary chunks run out.
   std::vector<Chunk*> spare;
   std::vector<Sender*> senders;
-  std::size_t shuttles_left;  // Shuttles that are not yet assigned to a neighbour.
+  const std::size_t shuttles_each;
+  std::size_t shuttles_given = 0;
   Prefault prefault;
+  CopyCosts costs;
 };
 
-class Sender final : public Endpoint {
+class Sender final : public Endpoint, private Neighbour {
  public:
-  // Enters this process, neighbour `index`, in the sender list of `target`. `socket` is any datagram socket.
-  Sender(Peer peer, const Capabilities& capabilities, const Area& target, std::size_t index,
-         const SharedMemory::Name& own, Pool& pool, Shuttles& shuttles, int socket,
-         bool target_has_no_timeout);
+  // Connects to this process's ring in `target`.
+  Sender(Peer peer, const Shm& shm, const Area& target, Pool& pool, Shuttles& shuttles);
 
   Post send(MessageType type, Header header, const void* payload, std::size_t size) override;
   std::byte* reserve(std::size_t size) override;
   Post commit(MessageType type, Header header, std::size_t size) override;
+  Neighbour* neighbour() override { return this; }
 
+  // Whether the receiver has yet to handle a message that came before `expect_handling`.
+  bool awaits_handling() {
+    if (awaited_ && sent_ - ring_.consumed.load(std::memory_order_relaxed) <= sent_ - *awaited_) awaited_.reset();
+    return awaited_.has_value();
+  }
   // The receiver maps this process's pool at its first poll, and cannot once this process has ended.
   bool noticed() const {
     return sent_ == 0 || !usable() || ring_.consumed.load(std::memory_order_acquire) != 0;
   }
 
  private:
+  bool is_accessible() override { return cross_memory_.is_accessible(); }
+  bool calls_for_single_copy(std::size_t size, bool both_busy) override {
+    return cross_memory_.calls_for_single_copy(size, both_busy);
+  }
+  bool read(Runs to, Runs from) override { return cross_memory_.read(to, from); }
+  bool write(Runs from, Runs to) override { return cross_memory_.write(from, to); }
+  void wake() override { doorbell_.ring(pool_.socket); }
+  void expect_handling() override { awaited_ = sent_; }
+
   void release() override { refuse_sends(); }
   // Makes the ring look full, so that a send needs no test of its own for an endpoint that is not usable.
   void refuse_sends() { consumed_ = sent_ - mask_ - 1; }
   Post send_slowly(MessageType type, Header header, const void* payload, std::size_t size);
   void publish(MessageType type, Header header, std::size_t size);
-  void ring_doorbell();
+  void get_attention();
+  std::byte* reserve_long(std::size_t size);
+  std::byte* refuse();
   std::byte* take_shuttle();
-  bool take_chunk(std::size_t size);
+  bool take_chunk(std::size_t size, bool cycles_pool);
   void reclaim();
   // Both distances are measured back from the newest message, so that the counters may wrap.
   bool oldest_is_free() const { return sent_ - held_.front()->last_message >= sent_ - consumed_; }
@@ -81,7 +103,7 @@ class Sender final : public Endpoint {
   Pool& pool_;
   std::byte* const target_pool_;
   Shuttles& shuttles_;
-  unsigned shuttles_given_ = 0;
+  std::size_t shuttles_given_ = 0;
   PayloadRef reserved_{};
   // The pool's chunks that the receiver may still read, oldest first. The newest is `current_`, of which
   // `fill_` bytes are used. `held_count_` is the list's length.
@@ -90,8 +112,11 @@ class Sender final : public Endpoint {
   Chunk* current_ = nullptr;
   const std::size_t chunk_size_ = pool_.chunk_size;
   std::size_t fill_ = chunk_size_;
-  CacheDistance distance_;
-  const int socket_;
+  const std::uint64_t own_bit_;  // In the receiver's Doorbell::news.
+  std::optional<std::uint32_t> awaited_;
+  std::array<CopyTuner, 2> tuners_{CopyTuner(CopyTuner::Method::streaming),
+                                   CopyTuner(CopyTuner::Method::reused)};  // By size class.
+  CrossMemory cross_memory_;
 };
 
 }  // namespace vb::netmod::shm

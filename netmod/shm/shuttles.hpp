@@ -3,7 +3,8 @@
 //
 // This saves cache misses. A core that refills a buffer which another core has just read must first
 // invalidate every line in that core's cache, whereas the reader can write it at no such cost. If traffic
-// runs only one way, the shuttles collect at the receiver, and the sender uses ordinary pool chunks.
+// runs only one way, the shuttles collect at the receiver, and the sender uses ordinary pool chunks. Every
+// pair of a node has the same number.
 #pragma once
 
 #include "netmod/shm/layout.hpp"
@@ -14,7 +15,7 @@ namespace vb::netmod::shm {
 // which this rank would send it.
 class Shuttles {
  public:
-  static constexpr unsigned most_given = 8;  // How many shuttles each rank of a pair contributes.
+  static constexpr std::size_t most_given = 8;  // The most shuttles that each rank of a pair contributes.
   // A shorter payload gains nothing, because its few cache misses overlap.
   static constexpr std::size_t least_payload = 512;
 
@@ -27,7 +28,7 @@ class Shuttles {
   }
 
  private:
-  std::array<PayloadRef, std::size_t{2} * most_given> refs_{};
+  std::array<PayloadRef, 2 * most_given> refs_{};
   unsigned first_ = 0, end_ = 0;
 };
 

@@ -106,7 +106,5 @@ class RegisteredArena {
 };
 
 // NOLINTNEXTLINE(performance-no-int-to-ptr): the verbs API keeps addresses as integers.
-inline std::byte* memory_at(std::uint64_t address) { return reinterpret_cast<std::byte*>(address); }
-inline std::uint64_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 
 }  // namespace vb::netmod::verbs

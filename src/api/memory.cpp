@@ -1,5 +1,5 @@
-// MPI_Alloc_mem. Any memory can be registered, so this is ordinary memory, aligned as asked. The registration
-// cache is told of its lifetime.
+// MPI_Alloc_mem. A long block is memory that the node's other ranks can map, and any other is from the heap.
+// The registration cache is told of its lifetime.
 #include <cstdlib>
 #include <mutex>
 #include <unordered_map>
@@ -7,7 +7,9 @@
 #include "api/checks.hpp"
 #include "base/memory_limits.hpp"
 #include "memory/long_lived.hpp"
+#include "memory/shared_blocks.hpp"
 #include "rma/hints.hpp"
+#include "runtime/runtime.hpp"
 
 namespace vb::api {
 namespace {
@@ -33,8 +35,9 @@ void alloc_mem(MPI_Aint size, const comm::Info* info, void*& base) {
   const std::size_t alignment = alignment_for(info), bytes = std::max<std::size_t>(size, 1);
   if (const std::string lack = MemoryHeadroom::for_request(bytes).shortfall(bytes, bytes); !lack.empty())
     throw_mpi_error(MPI_ERR_NO_MEM, "{}", lack);
-  void* block = nullptr;
-  if (posix_memalign(&block, alignment, bytes) != 0) {
+  const bool has_neighbours = runtime::running() && runtime::ranks_on_host() > 1;
+  void* block = has_neighbours ? memory::allocate_shared_block(bytes, alignment) : nullptr;
+  if (block == nullptr && posix_memalign(&block, alignment, bytes) != 0) {
     throw_mpi_error(MPI_ERR_NO_MEM, "{} bytes cannot be allocated; ask for less, or raise the memory limit",
                     size);
   }
@@ -50,7 +53,7 @@ void free_mem(void* base) {
     throw_mpi_error(MPI_ERR_BASE, "{} is not from MPI_Alloc_mem, or was freed; pass the address that it gave",
                     base);
   }
-  std::free(base);
+  if (!memory::free_shared_block(base)) std::free(base);
 }
 
 }  // namespace

@@ -85,7 +85,7 @@ Buffer elements(const void* address, Count count, const Datatype& type, const Ta
   const Datatype* theirs = desc.type.basic;
   if (data.size != 0 && mine != theirs && theirs != nullptr &&
       (mine == nullptr || mine->size != theirs->size || mine->pair_value != theirs->pair_value ||
-       (mine->element != theirs->element && !(rma::is_integer(*mine) && rma::is_integer(*theirs))))) {
+       (mine->element != theirs->element && !(dtype::is_integer(*mine) && dtype::is_integer(*theirs))))) {
     throw_mpi_error(
         MPI_ERR_TYPE,
         "the datatype of {} is not made of {} as the target's is; use one predefined type for both", name,
@@ -176,7 +176,7 @@ void skip(MPI_Request* request) {
                                                     Window& window, MPI_Request* request = nullptr) {
   if (rank == MPI_PROC_NULL) [[unlikely]]
     return skip(request);
-  if (!type.predefined() || !rma::is_integer(type)) [[unlikely]]
+  if (!type.predefined() || !dtype::is_integer(type)) [[unlikely]]
     throw_mpi_error(
         MPI_ERR_TYPE,
         "only a predefined integer, logical or byte can be compared and swapped; pass one of those");

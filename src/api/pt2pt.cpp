@@ -95,7 +95,7 @@ bool probe_any_form(bool block, int source, int tag, Comm& comm, MPI_Message* me
            pt2pt::probe(comm, source, tag, found, message != nullptr ? &taken : nullptr);
   };
   if (block) {
-    runtime::wait_until(*comm.channel, arrived);
+    runtime::wait_until(*comm.channel, arrived, 0, runtime::EndedBy::channel);
   } else if (!runtime::test(*comm.channel, arrived)) {
     if (message != nullptr) *message = MPI_MESSAGE_NULL;
     return false;

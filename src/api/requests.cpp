@@ -44,7 +44,7 @@ bool is_finished_send(MPI_Request handle) {
 template <class Done>
 bool wait_or_test(CompletionMode mode, const Request& unfinished, Done done, runtime::ChannelSet others = 0) {
   if (mode != CompletionMode::wait) return runtime::test(*unfinished.channel, done, others);
-  runtime::wait_until(*unfinished.channel, done, others);
+  runtime::wait_until(*unfinished.channel, done, others, runtime::EndedBy::channel);
   return true;
 }
 
@@ -77,7 +77,7 @@ Error failure_of(const Request& request) {
   conclude(request, status);
 }
 
-// StatusReporter several requests. If any failed, each status carries its own error, and the call's is
+// Reports several requests. If any failed, each status carries its own error, and the call's is
 // MPI_ERR_IN_STATUS.
 class StatusReporter {
  public:
@@ -117,16 +117,6 @@ class StatusReporter {
   std::vector<std::pair<std::size_t, Error>> failures_;
 };
 
-// Checks every handle, so that a bad one is refused before any request is consumed.
-Request* first_active(Handles handles) {
-  Request* first = nullptr;
-  for (MPI_Request handle : handles) {
-    Request* request = active(handle);
-    if (first == nullptr) first = request;
-  }
-  return first;
-}
-
 // The channels of the unfinished requests.
 runtime::ChannelSet channels_of(Handles handles) {
   runtime::ChannelSet channels = 0;
@@ -136,26 +126,52 @@ runtime::ChannelSet channels_of(Handles handles) {
   }
   return channels;
 }
-// The same, without the channel of `request`. If there is only one channel, the set is empty without a
-// search.
-runtime::ChannelSet other_channels(Handles handles, const Request& request) {
-  if (runtime::channel_count() == 1) return 0;
-  return channels_of(handles) & ~(runtime::ChannelSet{1} << request.channel->index);
+
+// What one pass over a list of requests has found. It stops at the first that has finished.
+struct Pass {
+  int found = MPI_UNDEFINED;
+  const Request* unfinished = nullptr;  // One of those before it.
+  runtime::ChannelSet channels = 0;     // Of all those.
+};
+
+Pass look_through(Handles handles) {
+  Pass pass;
+  const runtime::Channel* channel = nullptr;
+  for (const MPI_Request& handle : handles) {
+    Request* request = active(handle);
+    if (request == nullptr) continue;
+    if (finished(*request)) {
+      pass.found = static_cast<int>(&handle - handles.data());
+      break;
+    }
+    if (request->channel == channel) continue;
+    channel = request->channel;
+    pass.unfinished = request;
+    pass.channels |= runtime::ChannelSet{1} << channel->index;
+  }
+  return pass;
 }
 
 // The index of a finished request; MPI_UNDEFINED if none is active; nothing if none has finished.
 std::optional<int> await_any(CompletionMode mode, Handles handles) {
-  const Request* first = first_active(handles);
-  if (first == nullptr) return MPI_UNDEFINED;
-  std::optional<int> found;
-  const auto scan = [&] {
-    for (std::size_t i = 0; i < handles.size() && !found; ++i) {
-      if (Request* request = active(handles[i]); request != nullptr && finished(*request))
-        found = static_cast<int>(i);
-    }
-    return found.has_value();
+  const Pass first = look_through(handles);
+  if (first.found != MPI_UNDEFINED || first.unfinished == nullptr) return first.found;
+  runtime::Channel& channel = *first.unfinished->channel;
+  const runtime::ChannelSet others = first.channels & ~(runtime::ChannelSet{1} << channel.index);
+  // A pass over a long list costs more than many polls. So it is repeated only after all that has arrived has
+  // been handled, and in a test only if anything has.
+  const auto drain = [&] {
+    std::size_t rounds = 0;
+    while (rounds < handles.size() + 256 && runtime::progress(channel, others)) ++rounds;
+    return rounds > 0;
   };
-  if (!scan()) wait_or_test(mode, *first, scan, other_channels(handles, *first));
+  int found = MPI_UNDEFINED;
+  const auto look_again = [&] { return (found = look_through(handles).found) != MPI_UNDEFINED; };
+  if (mode != CompletionMode::wait) {
+    const bool progressed = drain() || runtime::note_fruitless_test(channel);
+    return progressed && look_again() ? std::optional(found) : std::nullopt;
+  }
+  if (!drain() || !look_again()) wait_or_test(mode, *first.unfinished, look_again, others);
   return found;
 }
 

@@ -1,5 +1,8 @@
 #include "base/bytes.hpp"
 
+#include <algorithm>
+#include <array>
+#include <chrono>
 #include <cstdint>
 
 #include "base/lock.hpp"
@@ -22,15 +25,39 @@ namespace vb {
   }
   copy_line(size - cache_line);
 }
+
+namespace {
+
+// Between 2 KiB and 1 MiB, glibc's memcpy is `rep movsb`. That usually beats any loop, as it writes whole
+// lines without fetching them. But on some processors it is up to ten times slower unless both addresses are
+// alike modulo 32, and a buffer from malloc often is not. Finding that out takes a few microseconds.
+[[gnu::cold, gnu::noinline]] bool loop_beats_memcpy() {
+  constexpr std::size_t size = 8192;
+  alignas(cache_line) static std::array<std::byte, 2 * size + cache_line> memory;
+  const auto best_time = [](auto copy) {
+    auto best = std::chrono::steady_clock::duration::max();
+    for (int trial = 0; trial < 4; ++trial) {
+      std::size_t unknown_size = size;
+      asm volatile("" : "+r"(unknown_size));  // The compiler must not put a copy of its own here.
+      const auto start = std::chrono::steady_clock::now();
+      copy(memory.data() + size + 16, memory.data(), unknown_size);
+      asm volatile("" : : "r"(memory.data()) : "memory");
+      best = std::min(best, std::chrono::steady_clock::now() - start);
+    }
+    return best;
+  };
+  return __builtin_cpu_supports("avx2") && 2 * best_time(copy_lines) < best_time(std::memcpy);
+}
+
+}  // namespace
 #endif
 
-// Between 2 KiB and 1 MiB, glibc's memcpy is `rep movsb`. That beats any loop, as it writes whole lines
-// without fetching them. But on AMD's family 19h (Zen 3 and 4) it is up to ten times slower unless both
-// addresses are alike modulo 32, and a buffer from malloc often is not.
 void copy_long(void* to, const void* from, std::size_t size) {
 #ifdef __x86_64__
-  if (size >= 2048 && size <= (1 << 20) && __builtin_cpu_is("amdfam19h") && __builtin_cpu_supports("avx2"))
-    return copy_lines(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), size);
+  if (size >= 2048 && size <= (1 << 20)) {
+    if (static const bool by_loop = loop_beats_memcpy(); by_loop)
+      return copy_lines(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), size);
+  }
 #endif
   std::memcpy(to, from, size);
 }

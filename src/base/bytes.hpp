@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <span>
 #include <type_traits>
@@ -23,6 +24,9 @@ T load(const void* from) {
   std::memcpy(&value, from, sizeof(T));
   return value;
 }
+
+inline std::uint64_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+inline std::byte* memory_at(std::uint64_t address) { return reinterpret_cast<std::byte*>(address); }
 
 void copy_long(void* to, const void* from, std::size_t size);
 #ifdef __x86_64__

@@ -27,6 +27,21 @@ inline void cpu_relax() {
 #endif
 }
 
+// Keeps this thread's earlier stores ahead of its later loads.
+inline void full_fence() {
+#if !defined(__SANITIZE_THREAD__)  // ThreadSanitizer does not support fences.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+#endif
+}
+
+inline void prefetch_for_write(const void* line) {
+#if defined(__x86_64__)
+  asm("prefetchw %0" : : "m"(*static_cast<const char*>(line)));  // The builtin needs a -m flag to emit it.
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 // For short sections. It yields, since the holder may be waiting for this core.
 class SpinLock {
  public:

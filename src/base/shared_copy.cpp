@@ -1,15 +1,16 @@
 #include "base/shared_copy.hpp"
 
 #include <algorithm>
-#include <array>
+#include <bit>
+#include <utility>
 
 #include "base/counter.hpp"
 #include "base/lock.hpp"
 #include "base/setting.hpp"
 
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
-#include <cpuid.h>
 #include <x86intrin.h>
+#endif
 
 namespace vb {
 namespace {
@@ -17,8 +18,17 @@ namespace {
 Counter streamed_bytes{Category::runtime, "shm_streamed_bytes",
                        "Bytes that were written to shared memory past the caches."};
 
+enum Streaming : std::size_t { measured, always, never };
+ChoiceSetting streaming{
+    Category::runtime,
+    "shm_streaming",
+    {"auto", "on", "off"},
+    "Whether long data for other ranks of the node is written past the caches. With auto, a rank now and "
+    "then times both ways, and keeps the faster."};
+
 }  // namespace
 
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 void stream_bytes(std::byte* to, const std::byte* from, std::size_t size) {
   std::size_t at = std::min(size, -reinterpret_cast<std::uintptr_t>(to) % cache_line);
   copy_bytes(to, from, at);
@@ -31,66 +41,63 @@ void stream_bytes(std::byte* to, const std::byte* from, std::size_t size) {
   _mm_sfence();  // Release order does not cover streaming stores.
   streamed_bytes.add(size);
 }
-
-// This holds for AMD's family 1Ah (Zen 5), and not for the family before it.
-const bool CacheDistance::overwrites_without_fetching = [] {
-  std::array<unsigned, 4> words{};
-  __get_cpuid(1, words.data(), &words[1], &words[2], &words[3]);
-  return (words[0] >> 8 & 0xf) + (words[0] >> 20 & 0xff) == 0x1a;
-}();
-
-std::uint64_t CacheDistance::ticks() {
-  _mm_lfence();
-  const std::uint64_t now = __rdtsc();
-  _mm_lfence();
-  return now;
-}
-
-// The time of a load from memory, in ticks: the least of this thread's first 64 trials.
-std::uint64_t CacheDistance::memory_time() {
-  // Nothing else may share its line, nor the one that is fetched with it.
-  struct alignas(2 * cache_line) {
-    std::atomic<char> word{0};
-  } line;
-  static constinit thread_local std::uint64_t least = UINT32_MAX, trials = 0;
-  for (int i = 0; i < 4 && trials < 64; ++i, ++trials) {
-    _mm_clflush(&line);
-    _mm_mfence();
-    const std::uint64_t start = ticks();
-    line.word.load(std::memory_order_relaxed);
-    least = std::min(least, ticks() - start);
-  }
-  return least;
-}
-
-}  // namespace vb
 #else
-void vb::stream_bytes(std::byte* to, const std::byte* from, std::size_t size) { copy_bytes(to, from, size); }
-const bool vb::CacheDistance::overwrites_without_fetching = false;
-std::uint64_t vb::CacheDistance::ticks() { return 0; }
-std::uint64_t vb::CacheDistance::memory_time() { return 1; }
+void stream_bytes(std::byte* to, const std::byte* from, std::size_t size) { copy_bytes(to, from, size); }
 #endif
 
-namespace vb {
-namespace {
+CopyCost cost_since(std::chrono::steady_clock::time_point start, std::size_t size) {
+  const std::uint64_t time = (std::chrono::steady_clock::now() - start) / std::chrono::nanoseconds(1);
+  return std::clamp<std::uint64_t>(time * 1024 / size, 1, 1 << 24);
+}
 
-enum Streaming : std::size_t { measured, always, never };
-ChoiceSetting streaming{
-    Category::runtime,
-    "shm_streaming",
-    {"auto", "on", "off"},
-    "Whether long data for other ranks of the node is written past the caches. By itself, a "
-    "rank does so while their caches are about as far from it as memory."};
+void CopyTuner::end_sample(Sample sample, std::size_t size) {
+  full_fence();  // The time must include the stores that are still in the store buffer.
+  record(sample, size, cost_since(started_, size));
+}
 
-}  // namespace
+void CopyTuner::record(Sample sample, std::size_t size, CopyCost cost) {
+  write_costs_[sample] = cost;
+  sample_size_ = size;
+  samples_taken_ = sample + 1;
+}
 
-void CacheDistance::sample(bool from_reader, std::uint64_t time) {
-  written_ = 0;
+CopyTuner::Plan CopyTuner::plan_trial(std::size_t size, ReadCosts& reader) {
   if (streaming.index() != measured) {
-    score_ = streaming.index() == always ? top_score : 0;
-  } else if (from_reader) {
-    score_ = std::clamp(score_ + (5 * time > 4 * memory_time() ? 1 : -1), 0, top_score);
+    best_ = streaming.index() == always ? Method::streaming : Method::cached;
+    rival_ = best_ == Method::cached ? Method::streaming : Method::cached;
+    end_trial(least_interval);
+  } else if (samples_taken_ == 0) {
+    for (std::atomic<CopyCost>& cost : reader) cost.store(0, std::memory_order_relaxed);
+    return {best_, of_best};
+  } else if (samples_taken_ == 1 && std::bit_width(size) == std::bit_width(sample_size_)) {
+    return {rival_, of_rival};
+  } else if (const CopyCost best = reader[of_best].load(std::memory_order_relaxed),
+             rival = reader[of_rival].load(std::memory_order_relaxed);
+             samples_taken_ == 2 && best != 0 && rival != 0) {
+    judge(write_costs_[of_best] + best, write_costs_[of_rival] + rival);
+  } else if (++calls_waited_ == UINT8_MAX) {
+    end_trial(interval_);
   }
+  return {best_, untimed};
+}
+
+// An interrupt or a page fault can spoil any sample, so a rival must win clearly, and twice in a row.
+void CopyTuner::judge(CopyCost best, CopyCost rival) {
+  cost_ = cost_ == 0 ? best : std::min(best, cost_ + cost_ / 4 + 1);
+  const bool wins = 8 * rival < 7 * best;
+  if (wins && !std::exchange(rival_has_won_, true)) return end_trial(0);
+  rival_has_won_ = false;
+  if (wins) best_ = rival_;
+  do {
+    rival_ = rival_ == last_ ? Method::cached : static_cast<Method>(static_cast<int>(rival_) + 1);
+  } while (rival_ == best_);
+  interval_ = wins ? least_interval : std::min(2 * interval_, most_interval);
+  end_trial(interval_);
+}
+
+void CopyTuner::end_trial(std::int64_t until_next) {
+  samples_taken_ = calls_waited_ = 0;
+  until_trial_ = until_next;
 }
 
 }  // namespace vb

@@ -1,11 +1,14 @@
 // Copying into shared memory that another core will read next.
 //
-// An ordinary store must first take its cache line from the core that read it last. If that core is no nearer
-// than memory, as across chiplets or sockets, non-temporal (streaming) stores are three times as fast;
-// otherwise they are three times as slow. A hypervisor hides the cores' placement and may change it, so the
-// distance is measured.
+// An ordinary store must first take its cache line from the core that read it last. Across chiplets or
+// sockets, non-temporal (streaming) stores can be three times as fast; within one cache they are three times
+// as slow. No description of the machine tells which case holds, so the writer now and then writes two pieces
+// of real data in two ways, and both ends time their copies.
 #pragma once
 
+#include <array>
+#include <atomic>
+#include <chrono>
 #include <cstdint>
 
 #include "base/bytes.hpp"
@@ -15,37 +18,60 @@ namespace vb {
 // memcpy with non-temporal stores. A store with release order that follows it publishes the data.
 void stream_bytes(std::byte* to, const std::byte* from, std::size_t size);
 
-// How far away the readers of some shared memory are.
-class CacheDistance {
+// The cost of a copy is in nanoseconds for each KiB. It is never 0, which stands for unknown.
+using CopyCost = std::uint32_t;
+CopyCost cost_since(std::chrono::steady_clock::time_point start, std::size_t size);
+
+// One writer's choice of how to copy.
+class CopyTuner {
  public:
-  // Whether to stream `size` bytes that are about to be written. Now and then it calls `read`, which loads a
-  // word that a reader keeps writing, and returns whether that has changed since its last load.
-  template <class Read>
-  bool calls_for_streaming(std::size_t size, Read read) {
-    if (size < least_streamed) return false;
-    if ((written_ += size + cost_of_a_copy) >= between_samples) [[unlikely]] {
-      const std::uint64_t start = ticks();
-      const bool changed = read();
-      sample(changed, ticks() - start);
-    }
-    return far();
+  enum class Method : std::uint8_t {
+    cached,     // Ordinary stores, to memory that the reader has not touched for long.
+    streaming,  // Non-temporal stores.
+    reused,     // Ordinary stores, to memory that was in use a moment ago and so is still in some cache.
+  };
+  // A trial times one copy by the best method so far, and one by another.
+  enum Sample : std::uint8_t { of_best, of_rival, untimed };
+  // In shared memory. The reader stores there what each sample has cost it.
+  using ReadCosts = std::array<std::atomic<CopyCost>, 2>;
+  struct Plan {
+    Method method;
+    Sample sample;
+  };
+  static constexpr std::size_t least_size = 1024;  // Shorter copies are not worth a choice.
+
+  // The writer can use the methods up to `last`.
+  explicit CopyTuner(Method last) : last_(last) {}
+  // For the next copy, which the writer need not make.
+  Plan plan(std::size_t size, ReadCosts& reader) {
+    if ((until_trial_ -= static_cast<std::int64_t>(size + cost_of_a_call)) > 0) [[likely]]
+      return {best_, untimed};
+    return plan_trial(size, reader);
   }
-  // Whether overwriting lines that a reader still caches costs nothing extra. If so, reusing a few buffers is
-  // best, because it leaves more of the last-level cache to the application.
-  bool makes_reuse_cheap() const { return overwrites_without_fetching && !far(); }
+  // These two enclose a timed copy, and come before the reader is told of it.
+  void start_sample() { started_ = std::chrono::steady_clock::now(); }
+  void end_sample(Sample sample, std::size_t size);
+  // The same, with a cost that the caller has measured.
+  void record(Sample sample, std::size_t size, CopyCost cost);
+  Method best() const { return best_; }
+  // Of writing and reading by the best method.
+  CopyCost cost() const { return cost_; }
 
  private:
-  static constexpr std::size_t least_streamed = 1024, cost_of_a_copy = 4096, between_samples = 256 << 10;
-  static constexpr int top_score = 3;
-  static const bool overwrites_without_fetching;
-  bool far() const { return score_ > top_score / 2; }
-  // The time of a load tells something only if its line came from the reader.
-  void sample(bool from_reader, std::uint64_t time);
-  static std::uint64_t ticks();
-  static std::uint64_t memory_time();
+  static constexpr std::int64_t cost_of_a_call = 4096, least_interval = 64 << 10, most_interval = 4 << 20;
+  Plan plan_trial(std::size_t size, ReadCosts& reader);
+  void judge(CopyCost best, CopyCost rival);
+  void end_trial(std::int64_t until_next);
 
-  std::size_t written_ = between_samples;
-  int score_ = 0;  // Rises with each far sample, and falls with each near one.
+  std::int64_t until_trial_ = 0, interval_ = least_interval;  // In bytes.
+  const Method last_;
+  Method best_ = Method::cached, rival_ = Method::streaming;
+  std::uint8_t samples_taken_ = 0, calls_waited_ = 0;
+  bool rival_has_won_ = false;
+  std::size_t sample_size_ = 0;
+  std::array<CopyCost, 2> write_costs_{};
+  CopyCost cost_ = 0;
+  std::chrono::steady_clock::time_point started_;
 };
 
 }  // namespace vb

@@ -73,6 +73,28 @@ struct NeighbourExchange {
   bool same_to_all;  // If set, `send.all` goes to every destination.
 };
 
+// Whether a call has an algorithm in shared memory. All ranks get the same answer.
+template <class Arguments>
+bool can_share(const Arguments& /*args*/) {
+  return std::is_same_v<Arguments, Barrier> || std::is_same_v<Arguments, Bcast> ||
+         std::is_same_v<Arguments, Allgather> || requires { &Arguments::reducer; };
+}
+inline bool can_share(const Gather& args) { return !args.varying; }
+inline bool can_share(const Scatter& args) { return !args.varying; }
+inline bool can_share(const Alltoall& args) { return args.receive.list.empty(); }
+
+// Whether a call moves no data on any rank, as far as that follows from this rank's arguments.
+template <class Arguments>
+bool is_empty(const Arguments& args) {
+  if constexpr (requires { args.send.size + args.receive.size; })
+    return args.send.size + args.receive.size == 0 && can_share(args);
+  return false;
+}
+inline bool is_empty(const Bcast& args) { return args.data.size == 0; }
+inline bool is_empty(const Allgather& args) {
+  return args.send.size + args.receive.size == 0 && args.receive.list.empty();
+}
+
 Task run(Call& call, const Barrier& barrier);
 Task run(Call& call, const Bcast& bcast);
 Task run(Call& call, const Gather& gather);

@@ -64,7 +64,7 @@ Task allreduce(comm::Comm& comm, std::span<std::int64_t> values, Operation opera
   return task_for(comm, Allreduce{{Op::of(operation), dtype::predefined(MPI_INT64_T)}, data, data});
 }
 
-void expect_only_short_data(comm::Comm& comm) { State::of(comm).only_short_data = true; }
+void expect_only_short_data(comm::Comm& comm) { State::of(comm).blocking.only_short_data = true; }
 
 Task bcast_in_node(comm::Comm& comm, void* data, std::size_t size) {
   return in_node(begin_call(comm), [=](const Team& node) { return bcast(node, Buffer::raw(data, size), 0); });

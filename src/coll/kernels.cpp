@@ -127,7 +127,7 @@ Kernels as_real(Count size, bool long_double, auto visit) {
 bool is_c_integer(const Datatype& type) {
   return type.element == Element::signed_integer || type.element == Element::unsigned_integer;
 }
-bool is_integer(const Datatype& type) {
+bool is_whole_number(const Datatype& type) {
   return is_c_integer(type) || type.element == Element::fortran_integer;
 }
 bool is_real(const Datatype& type) {
@@ -137,7 +137,7 @@ bool is_real(const Datatype& type) {
 Kernels as_ordered(const Datatype& type, auto visit) {
   if (type.element == Element::bfloat16) return visit(Bfloat16{});
   if (is_real(type)) return as_real(type.size, type.element == Element::long_double, visit);
-  return is_integer(type) ? as_integer(type, visit) : Kernels{};
+  return is_whole_number(type) ? as_integer(type, visit) : Kernels{};
 }
 
 template <Operation operation>
@@ -146,7 +146,7 @@ constexpr auto plain = []<class T>(T) { return both<combine<operation, T>>; };
 template <Operation operation>
 Kernels arithmetic(const Datatype& type) {
   // Unsigned arithmetic gives the same bits, and wraps where signed would be undefined.
-  if (is_integer(type)) return as_unsigned(type.size, plain<operation>);
+  if (is_whole_number(type)) return as_unsigned(type.size, plain<operation>);
   if (type.element == Element::bfloat16) return plain<operation>(Bfloat16{});
   if (is_real(type)) return as_real(type.size, type.element == Element::long_double, plain<operation>);
   if (type.element != Element::complex && type.element != Element::long_double_complex) return {};
@@ -156,7 +156,7 @@ Kernels arithmetic(const Datatype& type) {
 
 template <Operation operation>
 Kernels bitwise(const Datatype& type) {
-  return is_integer(type) || type.element == Element::byte ? as_unsigned(type.size, plain<operation>)
+  return is_whole_number(type) || type.element == Element::byte ? as_unsigned(type.size, plain<operation>)
                                                            : Kernels{};
 }
 
@@ -175,7 +175,7 @@ Kernels located(const Datatype& type) {
   const Datatype& index = *type.pair_index;
   return as_ordered(*type.pair_value, [&]<class Value>(Value) {
     // Fortran's pairs have an index of the value's own type.
-    if (!is_integer(index)) return both<locate<operation, Value, Value>>;
+    if (!is_whole_number(index)) return both<locate<operation, Value, Value>>;
     return as_integer(index, []<class Index>(Index) { return both<locate<operation, Value, Index>>; });
   });
 }

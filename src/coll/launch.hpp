@@ -10,7 +10,7 @@
 #include "coll/calls.hpp"
 #include "coll/offload/offload.hpp"
 #include "coll/select.hpp"
-#include "coll/shm/segment.hpp"
+#include "coll/shm/series.hpp"
 #include "pt2pt/request.hpp"
 
 namespace vb::coll {
@@ -35,21 +35,34 @@ struct State : Attachment {
     Call call{comm.channel, comm.group.get(), comm.peers.get(), comm.context + comm::collective,
               tag,          comm.rank,        nodes.get()};
     if (form == Form::blocking) {
-      if (blocking_calls++ == segment_due) [[unlikely]]
-        set_up_segment(call);
-      call.segment = segment.get();
+      call.blocks = true;
+      if (blocking.is_due()) [[unlikely]]
+        pt2pt::run_task(*call.channel, blocking.set_up(call));
+      call.segment = blocking.segment.get();
     }
     return call;
   }
-  void set_up_segment(Call& call);
+  // Stands in for `begin` and the algorithm of a blocking call with no data, if it returns true. Without a
+  // segment the ranks meet, since a rank that has data after all would otherwise wait for ever.
+  bool skip_empty_call(comm::Comm& comm) {
+    if (!blocking.segment || nodes || comm.inter()) return false;
+    ++calls[static_cast<std::size_t>(Form::blocking)];
+    blocking.segment->skip_round();
+    if (blocking.segment->has_sleepers()) [[unlikely]] {
+      const Guard guard = comm.channel->guard();
+      blocking.segment->wake_sleepers();
+    }
+    return true;
+  }
 
   // These counts are the same on all ranks, which is what makes tags match and set-up collective.
   std::array<std::uint32_t, 3> calls{};  // How many calls of each form have begun.
-  std::int64_t blocking_calls = 0;
-  std::int64_t segment_due = 0;  // The blocking call that tries to set up `segment`; negative for none.
-  bool only_short_data = false;
+  std::uint32_t short_nonblocking_calls = 0;
   std::shared_ptr<const Nodes> nodes;
-  std::unique_ptr<ShmCollSegment> segment;
+  Series blocking, nonblocking;
+  // Barriers and short allreduces always wait for other ranks, and programs keep several under way. So they
+  // take these in turn.
+  std::array<Series, 4> short_nonblocking;
   std::unique_ptr<offload::Offload> offload;   // Only on an intracommunicator that spans nodes.
   std::unique_ptr<Attachment> atomic_barrier;  // An async::AtomicBarrier, from its first use on.
 };
@@ -60,6 +73,21 @@ Task perform(Call call, Arguments arguments) {
   co_await run(call, arguments);
   call.check();
 }
+
+// The same for a call of a series, which must outlive the task.
+template <class Arguments>
+Task perform_in(Series& series, Call call, Arguments arguments) {
+  Series::Turn turn(series, *call.channel);
+  co_await turn;
+  if (series.is_due()) co_await series.set_up(call);
+  call.segment = series.segment.get();
+  co_await run(call, arguments);
+  call.check();
+}
+
+inline bool is_short_exchange(const auto& /*args*/) { return false; }
+inline bool is_short_exchange(const Barrier& /*args*/) { return true; }
+inline bool is_short_exchange(const Allreduce& args) { return args.receive.size <= 1024; }
 
 // The task of a blocking call. Call it without the guard.
 template <class Arguments>
@@ -82,6 +110,7 @@ Task blocking_task(State& state, Call& call, const Arguments& arguments) {
 template <class Arguments>
 void block(comm::Comm& comm, const Arguments& arguments) {
   State& state = State::of(comm);
+  if (is_empty(arguments) && state.skip_empty_call(comm)) return;
   Call call = state.begin(comm, Form::blocking);
   pt2pt::run_task(*comm.channel, blocking_task(state, call, arguments));
   call.check();
@@ -104,11 +133,19 @@ pt2pt::Request& make_request(comm::Comm& comm, Form form, Arguments arguments) {
                                  state.offload->perform_by_ucc(call, std::move(arguments)));
     }
   }
-  if (form == Form::nonblocking)
-    return pt2pt::start_task(*comm.channel, &comm, perform(call, std::move(arguments)));
-  return pt2pt::persistent_task(*comm.channel, &comm, [call, kept = std::move(arguments)] {
-    return perform<const Arguments&>(call, kept);
-  });
+  const bool shares = can_share(arguments) && !comm.inter(), is_short = is_short_exchange(arguments);
+  if (form == Form::persistent) {
+    const auto series = shares ? std::make_shared<Series>() : nullptr;
+    if (shares) series->only_short_data = is_short;
+    return pt2pt::persistent_task(*comm.channel, &comm, [series, call, kept = std::move(arguments)] {
+      return series ? perform_in<const Arguments&>(*series, call, kept) : perform<const Arguments&>(call, kept);
+    });
+  }
+  // Across nodes, a call would keep later ones waiting for the network.
+  if (!shares || state.nodes) return pt2pt::start_task(*comm.channel, &comm, perform(call, std::move(arguments)));
+  Series& series = is_short ? state.short_nonblocking[state.short_nonblocking_calls++ % state.short_nonblocking.size()]
+                            : state.nonblocking;
+  return pt2pt::start_task(*comm.channel, &comm, perform_in(series, call, std::move(arguments)));
 }
 
 }  // namespace vb::coll

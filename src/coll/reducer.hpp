@@ -19,6 +19,8 @@ class Reducer {
   Operation operation() const { return op_->operation; }
   const dtype::Datatype& type() const { return *type_; }
   bool commutative() const { return op_->commutative; }
+  // Whether the result is the same in any order and with any brackets.
+  bool is_exact() const { return !calls_user() && dtype::is_integer(*type_->basic); }
   // A user's function may run only on one of the application's threads.
   bool calls_user() const { return combiner_ == nullptr; }
 

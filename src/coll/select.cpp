@@ -46,8 +46,8 @@ struct Condition {
 
 const char* what_is_missing(Needs needs) {
   if (needs == Needs::segment) {
-    return "the ranks have no shared-memory segment: it serves only blocking calls on one node, after "
-           "VERBENA_COLL_SHARED_AFTER of them, and long data only within VERBENA_COLL_SHARED_SIZE";
+    return "the ranks have no shared-memory segment: it serves calls on one node, after "
+           "VERBENA_COLL_SHARED_AFTER of one form, and long data only within VERBENA_COLL_SHARED_SIZE";
   }
   return needs == Needs::nodes ? "the ranks do not span nodes of which some have several ranks"
                                : "multicast has not taken this call";
@@ -162,7 +162,7 @@ Table<decltype(alltoall_shm)> alltoalls{"coll_alltoall", "The algorithm of MPI_A
     {"pairwise", alltoall_pairwise, Needs::nothing}}};
 
 Table<decltype(reduce_shm)> reduces{"coll_reduce", "The algorithm of MPI_Reduce.", {
-    {"shm",          reduce_shm,          Needs::segment, WHEN(p <= 4 || n * p <= 64 * KiB)},
+    {"shm",          reduce_shm,          Needs::segment, WHEN(p <= 4 || p > 8 || n * p <= 64 * KiB)},
     {"hierarchical", reduce_hierarchical, Needs::nodes},
     {"binomial",     reduce_binomial,     Needs::nothing, WHEN(n <= 4 * KiB || (p <= 8 && n <= 64 * KiB))},
     {"rabenseifner", reduce_rabenseifner, Needs::nothing}}};
@@ -181,7 +181,7 @@ Table<decltype(reduce_scatter_shm)> reduce_scatters{"coll_reduce_scatter",
     {"pairwise",          reduce_scatter_pairwise,          Needs::nothing}}};
 
 Table<decltype(scan_shm)> scans{"coll_scan", "The algorithm of MPI_Scan and MPI_Exscan.", {
-    {"shm",                scan_shm,                Needs::segment, WHEN(p <= 2 || n * p <= 64 * KiB)},
+    {"shm",                scan_shm,                Needs::segment, WHEN(p <= 2 || (p <= 32 && n * p <= 64 * KiB))},
     {"recursive_doubling", scan_recursive_doubling, Needs::nothing}}};
 // clang-format on
 #undef WHEN
@@ -191,9 +191,8 @@ FlagSetting reproducible{Category::coll, "coll_reproducible", false,
                          Change::together};
 
 // Hides from the tables a segment that is too small for a call in which a rank would publish so many bytes.
-// The algorithms count on that: their rounds for one writer would not fit.
-Team for_publishing(Team team, std::size_t bytes) {
-  if (team.segment != nullptr && !team.segment->suits(bytes)) team.segment = nullptr;
+Team for_publishing(Team team, std::size_t bytes, int readers = 1) {
+  if (team.segment != nullptr && !team.segment->suits(bytes, readers)) team.segment = nullptr;
   return team;
 }
 
@@ -411,7 +410,7 @@ Task gatherv(Team team, Buffer mine, Parts all, int root) {
 }
 
 Task scatter(Team team, Parts all, Buffer mine, int root) {
-  return scatters.choose(for_publishing(team, all.block * team.size), all.block)(team, all, mine, root);
+  return scatters.choose(for_publishing(team, all.block * team.size, team.size), all.block)(team, all, mine, root);
 }
 
 Task scatterv(Team team, Parts all, Buffer mine, int root) {
@@ -426,7 +425,7 @@ Task allgather(Team team, Buffer mine, Parts all) {
 }
 
 Task alltoall(Team team, Parts out, Parts in) {
-  return alltoalls.choose(for_publishing(team, out.block * team.size), out.block)(team, out, in);
+  return alltoalls.choose(for_publishing(team, out.block * team.size, team.size), out.block)(team, out, in);
 }
 
 Task alltoallv(Team team, Parts out, Parts in) {
@@ -457,7 +456,7 @@ Task allreduce(Team team, Reduction job) {
 
 Task reduce_scatter(Team team, Reduction job, Parts in) {
   if (team.size == 1) return local_copy(team, job.at(job.in), job.at(job.out));
-  team = for_reduction(team, job);
+  team = for_publishing(for_reduction(team, job), job.size, team.size);
   return reduce_scatters.choose(team, job.size)(team, job, in);
 }
 

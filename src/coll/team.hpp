@@ -35,6 +35,7 @@ struct Call {
   ShmCollSegment* segment = nullptr;        // Of this rank's node, if the call may use it.
   ScratchPool* scratch = nullptr;           // Set for a persistent call that runs in the background.
   const CreationGroup* creation = nullptr;  // Set if the call is a step of a communicator constructor.
+  bool blocks = false;                      // Whether the caller waits for the call's end.
   // These two errors are reported only at the end, so that this rank does its part and no other hangs.
   bool mismatched = false;                     // Whether the ranks disagree about a size.
   netmod::Status status = netmod::Status::ok;  // That of the last exchange that failed.

@@ -84,4 +84,9 @@ Ref<Datatype> equivalent(Datatype& type);
 std::uint16_t portable_code(const Datatype& basic);
 const Datatype& from_portable_code(std::uint16_t code);
 
+// Bytes and logicals count as integers.
+inline bool is_integer(const Datatype& type) {
+  return type.element >= Element::byte && type.element <= Element::logical;
+}
+
 }  // namespace vb::dtype

@@ -60,6 +60,12 @@ void Transfer::receive_rendezvous(VirtualConnection& vc, Bytes message) {
     data_.unpack(0, length_, rest.data());
     return end(Outcome::done);
   }
+  if (rts.form == Rts::Form::with_source) {
+    const std::size_t copied = copy_from_neighbour(rts, load<Source>(rest.data()));
+    if (copied < length_) return request_fragments(rts.sender, copied);
+    vc.send(Message::fin, Fin{rts.sender, 0});
+    return end(Outcome::done);
+  }
   if (rts.form != Rts::Form::bare) {
     const std::size_t chunk = registration_chunk(data_.slice(0, length_));
     if (auto local = RegisteredBuffer::of(vc.netmod(), data_.slice(0, chunk), netmod::Access::destination)) {
@@ -76,11 +82,12 @@ void Transfer::receive_rendezvous(VirtualConnection& vc, Bytes message) {
   request_fragments(rts.sender);
 }
 
-void Transfer::request_fragments(Token sender) {
+void Transfer::request_fragments(Token sender, std::size_t from) {
   stage_ = Stage::receiving;
   expected_ = length_;
   vc_->send(Message::cts, Cts{sender, reinterpret_cast<Token>(static_cast<FragmentTarget*>(this))},
-            bytes_of(length_));
+            bytes_of(Wanted{from, length_}));
+  if (netmod::Neighbour* neighbour = vc_->endpoint.neighbour()) neighbour->expect_handling();
 }
 
 // An RDMA read scatters locally but is contiguous at the sender, so each of the sender's segments takes at

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "protocol/single_copy.hpp"
 #include "protocol/transfer.hpp"
 
 namespace vb::protocol {
@@ -58,8 +59,8 @@ std::string purpose_of(Envelope envelope) {
 
 Transfer& sender(Token token) { return *reinterpret_cast<Transfer*>(token); }
 
-void on_cts(Channel& /*channel*/, runtime::Peer /*from*/, Cts cts, Bytes length) {
-  sender(cts.sender).accept_cts(cts.receiver, load<std::uint64_t>(length.data()));
+void on_cts(Channel& /*channel*/, runtime::Peer /*from*/, Cts cts, Bytes wanted) {
+  sender(cts.sender).accept_cts(cts.receiver, load<Wanted>(wanted.data()));
 }
 void on_fin(Channel& /*channel*/, runtime::Peer /*from*/, Fin fin, Bytes /*none*/) {
   sender(fin.sender).accept_fin(fin.cancelled != 0);
@@ -88,9 +89,11 @@ void Transfer::start_send(VirtualConnection& vc, Envelope envelope, const dtype:
   if (const char* reason = reason_for_rendezvous(vc, data_, synchronous)) {
     stage_ = Stage::rts;
     if (!single && vc.endpoint.capabilities.max_segments != 0) register_source();
+    if (!single && vc.endpoint.neighbour() != nullptr) offer_source();
     VB_LOG(protocol, "{} bytes to rank {} {}: rendezvous, because {}; {}", size_, vc.peer,
            purpose_of(envelope), reason,
-           registrations_
+           offered_ ? "it will be copied, by the receiver alone if that is faster"
+           : registrations_
                ? fmt::format("it may be read by RDMA, in {} segments", registrations_->data.segments.size())
            : single || vc.endpoint.capabilities.max_segments == 0
                ? "it will be copied"
@@ -125,12 +128,28 @@ void Transfer::register_source() {
   }
   if (!keys.empty()) list.segments.insert(list.segments.begin(), data.segments[0]);
   registrations_ = std::make_unique<Registrations>(
-      Registrations{std::move(data), std::move(list), std::move(keys), further_keys});
+      Registrations{std::move(data), std::move(list), std::move(keys), further_keys, {}});
   zero_copy_keys.add_on(vc_->channel().index);
 }
 
+void Transfer::offer_source() {
+  if (!data_.contiguous()) {
+    if (data_.mean_run() < least_single_copy_run) return;
+    std::vector<iovec> runs;
+    for (std::size_t listed = 0; listed < size_;) {
+      const std::size_t first = runs.size();
+      runs.resize(first + (size_ - listed) / data_.mean_run() + 1);
+      runs.resize(first + data_.iov(listed, std::span(runs).subspan(first)));
+      for (const iovec& run : std::span(runs).subspan(first)) listed += run.iov_len;
+    }
+    registrations_ = std::make_unique<Registrations>(Registrations{.runs = std::move(runs)});
+  }
+  offered_ = true;
+  ++vc_->channel().offered_sends;
+}
+
 void Transfer::register_later_chunks() {
-  auto& [data, list, keys, further_keys] = *registrations_;
+  auto& [data, list, keys, further_keys, runs] = *registrations_;
   const std::size_t chunk = data.segments[0].length;
   for (std::size_t i = 1, at = chunk; i < keys.size(); ++i, at += chunk) {
     ChunkKey settled{1,
@@ -188,7 +207,14 @@ bool Transfer::send_rts() {
   Rts rts{size_, token(), 0, Rts::Form::bare};
   Bytes further_keys;
   dtype::Buffer rest;
-  if (registrations_) {
+  Source source{};
+  if (offered_) {
+    rts.form = Rts::Form::with_source;
+    rts.segments = registrations_ ? registrations_->runs.size() : 0;
+    source = registrations_ ? Source{address_of(registrations_->runs.data()), {}}
+                            : Source{address_of(data_.base), memory::find_shared_block({data_.base, size_})};
+    rest = dtype::Buffer::raw(&source, sizeof source);
+  } else if (registrations_) {
     rts.has_further_keys = registrations_->further_keys[0] != 0 ? 1 : 0;
     if (rts.has_further_keys != 0) further_keys = bytes_of(registrations_->further_keys);
     const auto& segments = (registrations_->list ? registrations_->list : registrations_->data).segments;
@@ -227,16 +253,17 @@ bool Transfer::send_fragments() {
     data_.share(moved_, size, place, vc_->endpoint.streaming);
     if (!vc_->commit(Message::data, DataHeader{receiver_, moved_}, size)) return false;
     moved_ += size;
+    pipelined_bytes.add_on(vc_->channel().index, size);
   }
-  pipelined_bytes.add_on(vc_->channel().index, length_);
   return true;
 }
 
-void Transfer::accept_cts(Token receiver, std::size_t length) {
+void Transfer::accept_cts(Token receiver, Wanted wanted) {
   VB_ASSERT(stage_ == Stage::rts_sent || stage_ == Stage::cancelling);
   registrations_.reset();
   receiver_ = receiver;
-  length_ = length;
+  moved_ = wanted.from;
+  length_ = wanted.to;
   stage_ = Stage::sending;
   vc_->submit(*this);
 }

@@ -44,7 +44,7 @@ class Transfer : public runtime::Outgoing, public FragmentTarget {
   void stop_waiting(Outcome outcome);
 
   // For the handlers of CTS, FIN and DATA.
-  void accept_cts(Token receiver, std::size_t length);
+  void accept_cts(Token receiver, Wanted wanted);
   void accept_fin(bool cancelled);
   void store_fragment(std::size_t offset, Bytes fragment) final;
 
@@ -82,6 +82,7 @@ class Transfer : public runtime::Outgoing, public FragmentTarget {
     RegisteredBuffer data, list;  // With chunks, `data` lists only the first, and `list` holds `keys`.
     std::vector<ChunkKey> keys;
     netmod::FurtherKeys further_keys;
+    std::vector<iovec> runs;  // For a neighbour, in place of all the rest.
   };
 
   bool advance(VirtualConnection& vc) final;
@@ -90,21 +91,29 @@ class Transfer : public runtime::Outgoing, public FragmentTarget {
   void prepare_retry(VirtualConnection& vc) final { renew_eager_budget(vc); }
   void register_source();
   void register_later_chunks();
+  void offer_source();
+  void end_offer() {
+    if (std::exchange(offered_, false)) --vc_->channel().offered_sends;
+    registrations_.reset();
+  }
   bool send_eagerly();
   bool send_rts();
   bool send_fragments();
-  void request_fragments(Token sender);
+  void request_fragments(Token sender, std::size_t from = 0);
+  // Returns how much of the start of the data it has copied.
+  std::size_t copy_from_neighbour(const Rts& rts, const Source& source);
   runtime::Task read(Rts rts, std::vector<netmod::Segment> remote, RegisteredBuffer first, std::size_t chunk,
                      netmod::FurtherKeys remote_keys);
   void end(Outcome outcome) {
     VB_ASSERT(stage_ != Stage::idle);
     stage_ = Stage::idle;
-    registrations_.reset();
+    end_offer();
     ended(outcome);
   }
   Token token() { return reinterpret_cast<Token>(this); }
 
   Stage stage_ = Stage::idle;
+  bool offered_ = false;      // Its RTS carries a Source.
   std::size_t moved_ = 0;     // How much has been sent.
   std::size_t expected_ = 0;  // Where the last fragment that will arrive ends.
   Token receiver_ = 0;

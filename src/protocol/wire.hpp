@@ -5,7 +5,9 @@
 //               same priority between. It is the eager protocol for data that needs several messages.
 //   rendezvous  RTS(Envelope, Rts). Once a receive matches, the receiver either
 //               - has the data from the RTS, or reads it by RDMA, and answers FIN(Fin), or
-//               - answers CTS(Cts, length), for which the sender sends DATA(DataHeader, fragment)...
+//               - answers CTS(Cts, Wanted), for which the sender sends DATA(DataHeader, fragment)...
+//               Inside a node the receiver may copy the data from the sender's memory: all of it, before a FIN,
+//               or its start, before a CTS for the rest.
 //
 // If the sender's memory must be registered for each transfer, the RTS leaves as soon as the first chunk of
 // it is registered, and the receiver reads that while the sender registers the others; see ChunkKey.
@@ -18,6 +20,7 @@
 #include <cstdint>
 
 #include "comm/comm.hpp"
+#include "memory/shared_blocks.hpp"
 #include "protocol/envelope.hpp"
 
 namespace vb::protocol {
@@ -40,12 +43,19 @@ struct Rts {
     with_segments,  // `segments` remote segments follow.
     with_list,      // One segment follows, which holds `segments` more.
     with_chunks,    // The first of `segments` chunks follows, and a segment that holds a ChunkKey for each.
+    with_source,    // A Source follows.
   };
   std::uint64_t size;
   Token sender;
   std::uint64_t segments;
   Form form;
   std::uint32_t has_further_keys = 0;  // If so, the FurtherKeys of all the data come before the segments.
+};
+
+// Where a neighbour's data lies in its process.
+struct Source {
+  std::uint64_t address;      // Of the data, or if the RTS has `segments`, of so many iovecs that list it.
+  memory::SharedBlock block;  // Set if it holds all the data in one run.
 };
 
 // The key of one chunk of a contiguous buffer. All chunks but the last are as long as the first. The receiver
@@ -60,6 +70,11 @@ struct ChunkKey {
 
 struct Cts {
   Token sender, receiver;
+};
+
+// The bytes of the message that a CTS asks for.
+struct Wanted {
+  std::uint64_t from, to;
 };
 
 struct DataHeader {

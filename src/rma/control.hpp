@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "base/lock.hpp"
+#include "memory/shared_blocks.hpp"
 #include "rma/attachment_log.hpp"
 
 namespace vb::rma {
@@ -25,6 +26,7 @@ struct alignas(cache_line) Control {
   LogHeader log;  // Where origins find the log of a dynamic window's attached memory.
 
   alignas(cache_line) SpinLock accumulate_lock;  // Held by a CPU that accumulates without atomics.
+  memory::SharedBlock block;                     // Set if the window's memory lies in one.
 };
 
 }  // namespace vb::rma

@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include <array>
+#include <list>
+#include <mutex>
 #include <numeric>
 
 #include "base/error.hpp"
@@ -69,8 +71,39 @@ std::string shortfall(const MemoryHeadroom& room, const std::vector<WinArgs>& lo
   return room.shortfall(on_node, in_cgroup);
 }
 
+// Making and mapping a segment costs more than all else in a window's life, so each rank keeps the small
+// segments of the last few windows that lay on one node. If a new window has as many ranks, and each offers the
+// same segment, they are the same processes and all have freed the old window.
+struct SpareSegment {
+  static constexpr std::size_t most = 4, largest = 256 << 10;
+  static SpareSegment take(std::size_t ranks);
+  void keep() &&;
+
+  SharedMemory memory;
+  std::uint64_t key = 0;
+  std::size_t ranks = 0;
+};
+constinit std::mutex spare_segments_mutex;
+std::list<SpareSegment>& spare_segments = *new std::list<SpareSegment>;  // The newest first.
+
+SpareSegment SpareSegment::take(std::size_t ranks) {
+  const std::lock_guard lock(spare_segments_mutex);
+  const auto found = std::ranges::find(spare_segments, ranks, &SpareSegment::ranks);
+  if (found == spare_segments.end()) return {};
+  SpareSegment taken = std::move(*found);
+  spare_segments.erase(found);
+  return taken;
+}
+
+void SpareSegment::keep() && {
+  if (memory.size() > largest) return;
+  const std::lock_guard lock(spare_segments_mutex);
+  spare_segments.push_front(std::move(*this));
+  if (spare_segments.size() > most) spare_segments.pop_back();
+}
+
 // The node's first rank creates the segment. Returns why this rank could not map it, or an empty string.
-std::string map_segment(comm::Comm& comm, const Layout& layout, SharedMemory& segment) {
+std::string map_segment(comm::Comm& comm, const Layout& layout, SharedMemory& segment, std::uint64_t& key) {
   std::string trouble;
   const auto attempt = [&](auto source) {
     try {
@@ -85,6 +118,7 @@ std::string map_segment(comm::Comm& comm, const Layout& layout, SharedMemory& se
   SharedMemory::Name name = segment.name();
   pt2pt::run_task(*comm.channel, coll::bcast_in_node(comm, &name, sizeof name));
   if (layout.slot != 0 && name.size != 0) attempt(name);
+  key = name.key;
   return trouble;
 }
 
@@ -95,7 +129,7 @@ std::string describe(const comm::Comm& comm, const Memory& memory, bool one_node
   if (one_node) {
     return memory.mechanism.shared_memory
                ? "shared memory, because the library allocated it on one node"
-               : "handlers, because its ranks are on one node and the memory is the program's";
+               : "handlers, because its ranks are on one node and the memory is the program's; puts and gets may take a single copy";
   }
   if (comm.group->has_remote_job_peers()) return "handlers, because its ranks belong to several jobs";
   if (runtime::rdma_netmod() == nullptr) return "handlers, because no netmod offers RDMA between its nodes";
@@ -123,21 +157,31 @@ Memory::Memory(comm::Comm& comm, WinArgs args) : base(args.base), local_ranks(ra
   // This is measured before the exchange, because afterwards other ranks may begin to fill their memory.
   const auto room = MemoryHeadroom::for_request(allocated ? static_cast<std::uint64_t>(args.size) : 0);
   args.cgroup_id = room.cgroup_id;
+  const auto ranks = static_cast<std::size_t>(comm.size());
+  const bool one_node = local_ranks.size() == ranks;
+  SpareSegment spare = one_node ? SpareSegment::take(ranks) : SpareSegment{};
+  args.spare_key = spare.key;
   std::vector<WinArgs> local_args(local_ranks.size());
   pt2pt::run_task(*comm.channel, coll::allgather_in_node(comm, &args, local_args.data(), sizeof args));
   // Only a shared window can be contiguous, and that is on one node.
   contiguous = std::ranges::any_of(local_args, &WinArgs::contiguous);
-  const auto ranks = static_cast<std::size_t>(comm.size());
   const auto slot = static_cast<std::size_t>(std::ranges::find(local_ranks, comm.rank) - local_ranks.begin());
   const Layout layout = lay_out(local_args, slot, ranks, contiguous);
-  const bool one_node = local_ranks.size() == ranks;
   if (args.flavor == MPI_WIN_FLAVOR_SHARED && !one_node) {
     throw_mpi_error(
         MPI_ERR_RMA_SHARED,
         "the communicator spans several nodes; split it by MPI_Comm_split_type with MPI_COMM_TYPE_SHARED");
   }
 
-  std::string trouble = map_segment(comm, layout, segment);
+  std::string trouble;
+  if (std::ranges::count(local_args, spare.key, &WinArgs::spare_key) == std::ssize(local_args) &&
+      layout.size <= spare.memory.size() && std::cmp_equal(layout.alignment, sysconf(_SC_PAGESIZE))) {
+    segment = std::move(spare.memory);
+    segment_key = spare.key;
+    if (allocated) std::memset(segment.data() + layout.offset, 0, args.size);
+  } else {
+    trouble = map_segment(comm, layout, segment, segment_key);
+  }
   if (std::string lack = shortfall(room, local_args); !lack.empty()) trouble = std::move(lack);
   const bool usable = segment.data() != nullptr && trouble.empty();
   bool has_registered = false, has_atomics = false;
@@ -145,6 +189,7 @@ Memory::Memory(comm::Comm& comm, WinArgs args) : base(args.base), local_ranks(ra
   if (usable) {
     if (allocated) base = segment.data() + layout.offset;
     std::byte* const control = segment.data() + layout.slot * sizeof(Control);
+    new (control) Control{.block = memory::find_shared_block({static_cast<std::byte*>(args.base), allocated ? 0 : static_cast<std::size_t>(args.size)})};
     if (netmod::Netmod* nic =
             one_node || comm.group->has_remote_job_peers() ? nullptr : runtime::rdma_netmod()) {
       control_region = nic->register_memory(control, sizeof(Control), netmod::Access::window);
@@ -188,6 +233,10 @@ Memory::Memory(comm::Comm& comm, WinArgs args) : base(args.base), local_ranks(ra
   VB_LOG(path, "window {:#x} uses {}; aligned integers are accumulated {}", comm.context,
          describe(comm, *this, one_node, first_unregistered, first_without_atomics),
          mechanism.by_lock ? "under a lock" : "by atomics");
+}
+
+Memory::~Memory() {
+  if (local_ranks.size() == bounds.size()) SpareSegment{std::move(segment), segment_key, bounds.size()}.keep();
 }
 
 }  // namespace vb::rma

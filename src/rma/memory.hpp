@@ -23,15 +23,20 @@ struct WinArgs {
   bool by_lock = false;     // The hint verbena_accumulate_lock.
   std::size_t alignment = 1;
   std::uint64_t cgroup_id = 0;  // Ranks with the same one share a memory limit.
+  std::uint64_t spare_key = 0;  // Of the segment of a freed window, if this rank has kept one that might serve.
 };
 
 struct Memory {
   // Collective. If it throws, it does so on all ranks.
   Memory(comm::Comm& comm, WinArgs args);
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory();
 
   // A node has one segment. It holds the Control of each of its ranks, the Bounds of every rank of the
   // window, and then the memory of an allocated window.
   SharedMemory segment;
+  std::uint64_t segment_key = 0;  // The same on the whole node, and on no other segment.
   std::shared_ptr<const netmod::MemoryRegion> region, control_region;
   void* base;
   std::vector<int> local_ranks;  // Those of this node, in rising order, which is that of their Controls.

@@ -9,7 +9,7 @@ Route::Route(const Mechanism& mechanism, const Bounds& bounds, Locality locality
     : control_(bounds.control) {
   const bool on_node = locality != Locality::other_node;
   const bool is_mapped = mechanism.maps(locality);
-  if (on_node) shift_ = static_cast<Count>(address_of(control) - control_.address);
+  if (on_node) shift_ = control_shift_ = static_cast<Count>(address_of(control) - control_.address);
   if (mechanism.nic_atomics) {
     transfers_ = is_mapped ? &mapped_path : &nic_path;
     accumulates_ = control_words_ = &nic_path;
@@ -17,6 +17,11 @@ Route::Route(const Mechanism& mechanism, const Bounds& bounds, Locality locality
     accumulates_ = is_mapped ? &mapped_path : &handler_path;
     transfers_ = mechanism.rdma && !on_node ? &nic_path : accumulates_;
     control_words_ = on_node ? &mapped_path : &handler_path;
+  }
+  if (on_node && !is_mapped && control->block) block_ = memory::map_shared_block(control->block);
+  if (block_) {
+    transfers_ = &mapped_path;
+    shift_ = static_cast<Count>(address_of(block_->data()) - control->block.address);
   }
   direct_ = accumulates_ == &mapped_path;
   VB_ASSERT((accumulates_ == &nic_path) == (control_words_ == &nic_path));
@@ -27,6 +32,10 @@ Route::Route(const Mechanism& mechanism, const Bounds& bounds, Locality locality
 void Route::connect(const Mechanism& mechanism, runtime::Channel& channel, netmod::Peer peer) {
   const Guard guard = channel.guard();
   if (accumulates_ == &handler_path) vc_ = &channel.vc(peer);
+  if (transfers_ == &handler_path) {
+    netmod::Neighbour* const neighbour = vc_->endpoint.neighbour();
+    if (neighbour != nullptr && neighbour->is_accessible()) transfers_ = &cross_memory_path;
+  }
   if (transfers_ != &nic_path && accumulates_ != &nic_path) return;
   rdma_ = channel.rdma(peer);
   // A channel shows an endpoint only through a VC. If there is none, or messages take another netmod, the

@@ -44,7 +44,7 @@ class Route {
   Route(const Mechanism& mechanism, const Bounds& bounds, Locality locality, const Control* control,
         runtime::Channel& channel, netmod::Peer peer);
 
-  const Path& transfers() const { return *transfers_; }  // For puts and gets.
+  const TransferPath& transfers() const { return *transfers_; }  // For puts and gets.
   const Path& accumulates() const { return *accumulates_; }
   const Path& control_words() const { return *control_words_; }  // For locks.
   bool maps_transfers() const { return transfers_ == &mapped_path; }
@@ -57,7 +57,7 @@ class Route {
     data.base = mapped(data.base);
     return data;
   }
-  Control& mapped_control() const { return *reinterpret_cast<Control*>(mapped(memory_at(control_.address))); }
+  Control& mapped_control() const { return *reinterpret_cast<Control*>(memory_at(control_.address + control_shift_)); }
   std::atomic_ref<std::uint64_t> mapped_word(Word word) const {
     return std::atomic_ref(mapped_control().words[static_cast<std::size_t>(word)]);
   }
@@ -87,14 +87,17 @@ class Route {
  private:
   void connect(const Mechanism& mechanism, runtime::Channel& channel, netmod::Peer peer);
 
-  const Path *transfers_, *accumulates_, *control_words_;
+  const TransferPath* transfers_;
+  const Path *accumulates_, *control_words_;
   netmod::Remote control_;
-  Count shift_ = 0;  // The node's segment lies this much higher in this process than in the target's.
+  // The target's memory and its Control lie this much higher in this process than in the target's.
+  Count shift_ = 0, control_shift_ = 0;
   netmod::Rdma* rdma_ = nullptr;
   const netmod::Capabilities* rdma_limits_ = nullptr;
   runtime::VirtualConnection* vc_ = nullptr;
   std::size_t max_quick_copy_ = 0;
   bool quick_atomics_ = false, direct_ = false;
+  std::shared_ptr<const SharedMemory> block_;  // The target's block of MPI_Alloc_mem, if that is mapped here.
 };
 
 }  // namespace vb::rma

@@ -8,7 +8,8 @@
 namespace vb::rma {
 namespace {
 
-const char* name_of(const Path& path) {
+const char* name_of(const TransferPath& path) {
+  if (&path == &cross_memory_path) return "cross-memory attach or handlers";
   if (&path == &mapped_path) return "mapped memory";
   return &path == &nic_path ? "the NIC" : "handlers";
 }

@@ -26,11 +26,6 @@ using Runs = std::span<const iovec>;  // A run is a contiguous range of bytes.
 #endif
 }
 
-// Bytes and logicals count as integers.
-inline bool is_integer(const dtype::Datatype& type) {
-  return type.element >= dtype::Element::byte && type.element <= dtype::Element::logical;
-}
-
 // The operation of an accumulate, and the type of its elements.
 struct AccOp {
   const dtype::Datatype* type;  // Predefined.
@@ -137,8 +132,5 @@ void for_each_piece(const Buffer& place, std::size_t most_bytes, std::size_t uni
     visit(from, size, Runs(runs.data(), count));
   }
 }
-
-inline std::uint64_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
-inline std::byte* memory_at(std::uint64_t address) { return reinterpret_cast<std::byte*>(address); }
 
 }  // namespace vb::rma

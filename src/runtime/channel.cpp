@@ -138,6 +138,9 @@ bool Channel::poll_in_background(bool arm) noexcept try {
       if (arm) fabric_->arm();
       const bool polled = poll_netmods(), drained = drain_backlogs();
       idle = !resume_tasks(true) && !polled && !drained;
+      // This may have taken the event for which the application's thread is asleep.
+      if (!idle && armed_) local_->interrupt();
+      progressed_in_background_ |= !idle;
     }
   });
   return idle;
@@ -199,11 +202,21 @@ void Channel::arm(std::vector<int>& descriptors) {
     context.arm();
     descriptors.push_back(context.descriptor());
   };
+  armed_ = true;
   add(*local_);
   for (const RemoteContext& each : remote_) add(*each.context);
 }
 
+bool Channel::is_woken_for_all() {
+  if (std::exchange(progressed_in_background_, false)) return false;
+  for (const Waiter* waiter = polled_.front(); waiter != nullptr; waiter = List<Waiter>::next(*waiter)) {
+    if (!waiter->is_woken) return false;
+  }
+  return stalled_.empty() && runnable_.empty();
+}
+
 void Channel::disarm() {
+  armed_ = false;
   local_->disarm();
   for (const RemoteContext& each : remote_) each.context->disarm();
 }

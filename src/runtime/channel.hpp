@@ -26,6 +26,7 @@ struct Waiter {
   bool (*may_resume)(Waiter&) = nullptr;  // Set only for `resume_when_ready`.
   Hook<Waiter> hook;
   bool on_any_thread = false;
+  bool is_woken = false;  // Whether whoever makes `may_resume` true also wakes this process.
 };
 
 class Task;
@@ -55,7 +56,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   std::uint32_t job_size() const { return peers_; }
   void assert_guarded() const { VB_ASSERT(lock.held_by_this_thread()); }
   // Whether a netmod needs a poll soon, even if the application is not waiting. From any thread.
-  bool wants_poll() const { return fabric_ != nullptr && fabric_->wants_poll(); }
+  bool wants_poll() const { return local_->wants_poll() || (fabric_ != nullptr && fabric_->wants_poll()); }
   // For the service thread: runs handlers, completions, queued sends and the tasks that may run on any
   // thread. With `arm`, the next completion will ask for another poll. Returns false if it must be called
   // again, as when another thread holds the lock.
@@ -99,6 +100,9 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   }
   // Whether there is pending work that will not make a descriptor readable, so that a sleep needs a timeout.
   bool has_work() const { return !stalled_.empty() || !runnable_.empty() || !polled_.empty(); }
+  // Whether all that this channel waits for will end a sleep, and no poll in the background has done anything
+  // since the last call.
+  bool is_woken_for_all();
   // Whether a task will resume in the next poll.
   bool has_runnable() const { return !runnable_.empty(); }
   // Whether every send has left this process for good.
@@ -126,12 +130,14 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   // Arms the contexts and adds their descriptors to `descriptors`.
   void arm(std::vector<int>& descriptors);
   void disarm();
+  bool is_armed() const { return armed_; }
 
   const unsigned index;
   BiasedLock lock;  // Below MPI_THREAD_MULTIPLE it is biased to the application, except on channel 0.
   // Counts the polls by application threads, so that other threads can tell whether anybody is polling the
   // channel.
   std::atomic<std::uint32_t> visits{0};
+  std::uint32_t offered_sends = 0;  // Long sends to neighbours that are under way, for the protocol layer.
   std::unique_ptr<Client> client;
 
  private:
@@ -170,6 +176,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   std::deque<VirtualConnection> opened_;
   RelaxedCounter watchers_;
   std::atomic<bool> watched_{false};  // Unless it is set, the service thread must be woken to watch.
+  bool armed_ = false, progressed_in_background_ = false;
   std::map<Peer, FailedPeer> failed_;
   std::set<std::uint64_t> cancelled_;
 

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "base/counter.hpp"
+#include "base/setting.hpp"
 #include "runtime/hooks.hpp"
 #include "runtime/runtime.hpp"
 #include "runtime/sleep.hpp"
@@ -15,9 +16,19 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto spin_time = 20us;
-constexpr auto yield_time = 1ms;
-constexpr std::chrono::nanoseconds longest_sleep = 1ms;
+constexpr auto between_yields = 20us;
+constexpr auto least_lost = 5us;  // A yield that takes longer has let another thread run.
+constexpr auto before_sleep = 1ms;
+constexpr std::chrono::nanoseconds timed_sleep = 1ms;
+constexpr auto longest_sleep = 250ms;  // So that a stuck job is still reported.
+
+enum Sleep : std::size_t { on_shared_core, on_any_core, on_no_core };
+ChoiceSetting wait_sleep{Category::runtime,
+                         "wait_sleep",
+                         {"auto", "on", "off"},
+                         "Whether a thread that has waited for a millisecond sleeps. With auto it does only "
+                         "if other threads want its core.",
+                         Change::any_time};
 
 Counter sleeps{Category::runtime, "wait_sleeps", "Times that a waiting thread went to sleep."};
 
@@ -95,36 +106,64 @@ void watch_tests(const Channel& channel, std::uint32_t tests) {
 void Backoff::back_off(Channel& channel) {
   // Only the service thread may arm its channel: after a disarm from here, no message would wake it.
   if (channel.index == Channel::service_index) return back_off(runtime::channel(1));
-  const auto now = std::chrono::steady_clock::now();
-  if (idle_polls_ == free_spins + 1) since_ = now;
-  const auto waited = now - since_;
-  if (free_spins != 0 && waited < spin_time) return cpu_relax();
+  if (idle_polls_ == free_spins + 1) {
+    since_ = last_yield_ = Clock::now();
+    lost_ = {};
+    may_sleep_long_ = false;
+    shares_core_ = free_spins == 0;
+  }
+  if (!shares_core_ && idle_polls_ % 32 != 0) return cpu_relax();
+  const Clock::time_point now = Clock::now();
+  if (!shares_core_ && now - last_yield_ < between_yields) return;
   if (poll_elsewhere(channel)) return reset();
-  if (waited < yield_time) {
-    sched_yield();
-    return;
+  const Clock::duration waited = now - since_;
+  if (waited >= before_sleep) {
+    try {
+      report_if_stuck(since_, now);
+      if (wait_sleep.index() == on_any_core || (shares_core_ && wait_sleep.index() != on_no_core))
+        return sleep(channel, waited);
+    } catch (const std::bad_alloc&) {
+      // The wait must go on, and can do so without sleeping.
+    }
   }
-  bool progressed = false;
-  try {
-    report_if_stuck(since_, now);
-    std::vector<int> descriptors;
-    {
+  sched_yield();
+  if (free_spins == 0) return;
+  last_yield_ = Clock::now();
+  if (last_yield_ - now > least_lost) lost_ += last_yield_ - now;
+  shares_core_ = 3 * lost_ > last_yield_ - since_;
+}
+
+void Backoff::sleep(Channel& channel, Clock::duration waited) {
+  struct Disarm {
+    Channel& channel;
+    ~Disarm() {
       const Guard guard = channel.guard();
-      channel.arm(descriptors);
-      progressed = channel.poll();
+      channel.disarm();
     }
-    // The timeout is a sixteenth of the wait so far, which bounds the delay for events that wake no
-    // descriptor.
-    if (!progressed) {
-      sleeps.add();
-      progressed = !sleep_on(descriptors, std::min(waited / 16, longest_sleep)).empty();
-    }
-  } catch (const std::bad_alloc&) {
-    sched_yield();  // The wait must go on, and can do so without sleeping.
-  }
-  const Guard guard = channel.guard();
-  channel.disarm();
-  if (progressed) reset();
+  } const disarm{channel};
+  std::vector<int> descriptors;
+  bool is_woken = true;
+  const auto finds_nothing = [&] {
+    const Guard guard = channel.guard();
+    if (descriptors.empty()) channel.arm(descriptors);
+    const bool progressed = channel.poll();
+    is_woken &= channel.is_woken_for_all();
+    return !progressed;
+  };
+  const auto times_out = [&](std::chrono::nanoseconds limit) {
+    sleeps.add();
+    return sleep_on(descriptors, limit).empty();
+  };
+  // The first sleep is short in any case, because a neighbour has no fence between its store and its look at
+  // the doorbell. Its timeout is a sixteenth of the wait so far, which bounds the delay for what wakes nobody.
+  if (!finds_nothing() || !times_out(std::min(waited / 16, timed_sleep))) return reset();
+  const bool needs_other_polls = threaded() || channel_count() > 1 || ServiceUser::count.load() != 0 ||
+                                 hooks.poll_generalized_requests.load() != nullptr ||
+                                 hooks.deliver_tool_events.load() != nullptr;
+  // What needed those polls may have ended the wait just now, so the caller must look once more in between.
+  const bool may_sleep_long = ended_by_ == EndedBy::channel && !needs_other_polls;
+  if (!std::exchange(may_sleep_long_, may_sleep_long) || !may_sleep_long) return;
+  if (!finds_nothing() || (is_woken && !times_out(longest_sleep))) reset();
 }
 
 bool note_fruitless_test(Channel& channel) {

@@ -43,21 +43,33 @@ bool poll_service_channel();
   return progressed;
 }
 
-// What a thread does between fruitless polls: spin briefly, then yield, then sleep. A sleep lasts a
-// millisecond at most, so a condition that no descriptor announces is still seen.
+// What ends a wait: a message, a completion or a task of the channel; or perhaps a store that wakes nobody,
+// such as an RDMA write or another thread's.
+enum class EndedBy : std::uint8_t { channel, any_store };
+
+// What a thread does between fruitless polls. With a core to itself it spins, and offers the core now and
+// then. If another thread wants the core, it yields at each poll, and after a millisecond sleeps.
 class Backoff {
  public:
+  explicit Backoff(EndedBy ended_by = EndedBy::any_store) : ended_by_(ended_by) {}
   void reset() { idle_polls_ = 0; }
   void idle(Channel& channel) {
     if (++idle_polls_ > free_spins) back_off(channel);
   }
-  // Polls before the first look at the clock; none when ranks outnumber cores.
+  // Polls between two looks at the clock; none when ranks outnumber cores.
   static inline constinit std::uint32_t free_spins = 128;
 
  private:
+  using Clock = std::chrono::steady_clock;
   void back_off(Channel& channel);
-  std::uint32_t idle_polls_ = 0;
-  std::chrono::steady_clock::time_point since_;
+  void sleep(Channel& channel, Clock::duration waited);
+
+  std::uint64_t idle_polls_ = 0;
+  const EndedBy ended_by_;
+  // `back_off` sets these at its first call after a reset.
+  bool shares_core_, may_sleep_long_;
+  Clock::time_point since_, last_yield_;
+  Clock::duration lost_;  // The time for which other threads have had the core.
 };
 
 // A bit for each channel, by its index.
@@ -72,8 +84,8 @@ bool progress(ChannelSet channels);
 
 // Makes progress until `done()`, which is called without the lock.
 template <class Done>
-void wait_until(Channel& channel, Done done, ChannelSet others = 0) {
-  for (Backoff backoff; !done();) {
+void wait_until(Channel& channel, Done done, ChannelSet others = 0, EndedBy ended_by = EndedBy::any_store) {
+  for (Backoff backoff(ended_by); !done();) {
     if (progress(channel, others)) {
       backoff.reset();
     } else {

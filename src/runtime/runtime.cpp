@@ -232,6 +232,9 @@ std::uint32_t node_of(Peer peer) {
   return state->netmods->use_local ? state->nodes[peer] : peer;
 }
 std::size_t ranks_on_host() { return state->neighbours.size(); }
+std::uint32_t rank_on_host() {
+  return std::ranges::lower_bound(state->neighbours, self()) - state->neighbours.begin();
+}
 bool oversubscribed() { return state != nullptr && state->oversubscribed; }
 unsigned channel_count() { return state != nullptr ? static_cast<unsigned>(state->channels.size()) - 1 : 0; }
 Channel& channel(unsigned index) { return *state->channels[index]; }

@@ -33,6 +33,8 @@ void with_launcher(const std::function<void(Launcher&)>& use);
 std::uint32_t node_of(Peer peer);
 // How many ranks of the job this host has.
 std::size_t ranks_on_host();
+// This rank's index among those.
+std::uint32_t rank_on_host();
 // Whether this host has more ranks than cores. Hosts may differ.
 bool oversubscribed();
 

@@ -22,8 +22,16 @@ Counter background_polls{Category::runtime, "service_background_polls",
 
 int wake_descriptor = -1;
 pthread_t service_thread;
+bool all_locks_unbiased = false;
 std::atomic<bool> stopping{false};
 std::atomic<bool> served_by_application{false};
+
+// In a process that has several threads, the first call takes milliseconds. So a job on one node, which seldom
+// needs it, does not call it at the start.
+bool may_borrow_locks() {
+  static const bool enabled = BiasedLock::enable_borrowing();
+  return enabled || all_locks_unbiased;
+}
 
 // Polls the application's channels whose netmods ask for it, and those that are watched and that the
 // application has left. Returns how soon it must be called again, unless a descriptor will say.
@@ -36,6 +44,7 @@ std::optional<std::chrono::nanoseconds> serve_application_channels() {
     const bool attended = std::exchange(last_visits[index], visits) != visits, watched = each.is_watched();
     if (watched && attended) again = again.value_or(1ms);
     if (!each.wants_poll() && (!watched || attended)) continue;
+    if (!may_borrow_locks()) continue;
     background_polls.add();
     if (!each.poll_in_background(watched && !attended) || each.wants_poll()) again = 200us;
   }
@@ -92,7 +101,8 @@ void serve(Channel& channel, netmod::Netmod* remote) {
 
 void start_service_thread(Channel& channel, netmod::Netmod* remote) {
   wake_descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-  if (remote != nullptr && !BiasedLock::enable_borrowing()) {
+  if (remote != nullptr && !may_borrow_locks()) {
+    all_locks_unbiased = true;
     for (unsigned index = 1; index <= channel_count(); ++index) runtime::channel(index).lock.remove_bias();
   }
   service_thread = start_thread("verbena-service", [&channel, remote] { serve(channel, remote); });

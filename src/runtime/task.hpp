@@ -119,7 +119,7 @@ class Event : public netmod::Completion {
 // suits what nothing announces: a flag in shared memory, or a post that answered retry. If it names a context
 // id, it throws once the channel has cancelled that, and its task must then have no transfer under way.
 template <class Condition>
-class Until : Waiter {
+class Until : protected Waiter {
  public:
   Until(Channel& channel, Condition condition, std::optional<std::uint64_t> context = std::nullopt)
       : channel_(channel), condition_(std::move(condition)), context_(context) {}
@@ -139,9 +139,11 @@ class Until : Waiter {
       Channel::throw_for(netmod::Status::cancelled);
   }
 
- private:
+ protected:
   Channel& channel_;
   Condition condition_;
+
+ private:
   const std::optional<std::uint64_t> context_;
   bool cancelled_ = false;
 };

@@ -1,10 +1,8 @@
 #include "topo/hardware.hpp"
 
-#include <dlfcn.h>
-#include <hwloc.h>
-
 #include "base/text.hpp"
 #include "coll/construct.hpp"
+#include "runtime/machine.hpp"
 #include "runtime/remote_jobs.hpp"
 
 namespace vb::topo {
@@ -15,51 +13,12 @@ constexpr std::array levels{HWLOC_OBJ_MACHINE,  HWLOC_OBJ_PACKAGE, HWLOC_OBJ_DIE
                             HWLOC_OBJ_NUMANODE, HWLOC_OBJ_L3CACHE, HWLOC_OBJ_L2CACHE,
                             HWLOC_OBJ_L1CACHE,  HWLOC_OBJ_CORE,    HWLOC_OBJ_PU};
 
-// hwloc is loaded on first use and not linked, because a copy that came with this library would displace the
-// one that a program brings. If the program has loaded one, that one is used.
-void* find_in_hwloc(const char* name) {
-  static_assert(HWLOC_API_VERSION >> 16 == 2);
-  static void* const library = [] {
-    void* loaded = dlopen("libhwloc.so.15", RTLD_NOW | RTLD_LOCAL);
-    if (loaded == nullptr) throw_setup_error("{}; install hwloc 2", dlerror());
-    return loaded;
-  }();
-  return dlsym(library, name);
-}
-#define HWLOC(name) reinterpret_cast<decltype(&hwloc_##name)>(find_in_hwloc("hwloc_" #name))
-
-// Loading takes milliseconds, so it waits for the first need.
-hwloc_topology_t machine() {
-  static hwloc_topology* const loaded = [] {
-    hwloc_topology_t topology = nullptr;
-    // Ranks that are confined to different cgroups must still see the same machine.
-    if (HWLOC(topology_init)(&topology) != 0 ||
-        HWLOC(topology_set_flags)(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED) != 0 ||
-        HWLOC(topology_load)(topology) != 0) {
-      throw_setup_error("hwloc cannot read this machine's topology ({}); check it with lstopo",
-                        errno_text(errno));
-    }
-    return topology;
-  }();
-  return loaded;
-}
-
-hwloc_obj_t first_of(hwloc_obj_type_t type) {
-  return HWLOC(get_obj_by_depth)(machine(), HWLOC(get_type_depth)(machine(), type), 0);
-}
-
 // The first processor of the one resource of that type which holds all that this process may run on.
 std::optional<int> enclosing(hwloc_obj_type_t type) {
-  hwloc_topology_t topology = machine();
-  const std::unique_ptr<hwloc_bitmap_s, decltype(&hwloc_bitmap_free)> binding(HWLOC(bitmap_alloc)(),
-                                                                              HWLOC(bitmap_free));
-  if (HWLOC(get_cpubind)(topology, binding.get(), HWLOC_CPUBIND_PROCESS) != 0) return std::nullopt;
-  for (hwloc_obj_t part = first_of(type); part != nullptr; part = part->next_cousin) {
-    if (part->cpuset != nullptr && HWLOC(bitmap_isincluded)(binding.get(), part->cpuset) != 0) {
-      return HWLOC(bitmap_first)(part->cpuset);
-    }
-  }
-  return std::nullopt;
+  const std::unique_ptr<hwloc_bitmap_s, runtime::FreeBitmap> binding(HWLOC(bitmap_alloc)());
+  if (HWLOC(get_cpubind)(runtime::machine(), binding.get(), HWLOC_CPUBIND_PROCESS) != 0) return std::nullopt;
+  const hwloc_obj* part = runtime::enclosing(type, binding.get());
+  return part != nullptr ? std::optional(HWLOC(bitmap_first)(part->cpuset)) : std::nullopt;
 }
 
 std::string name_of(hwloc_obj_type_t type) {
@@ -102,7 +61,7 @@ Ref<comm::Comm> split_by_next_level(comm::Comm& parent, int key, std::string& ty
 Ref<comm::Info> resource_info() {
   auto info = make<comm::Info>();
   for (const hwloc_obj_type_t level : levels) {
-    if (first_of(level) != nullptr) info->set(name_of(level), enclosing(level) ? "true" : "false");
+    if (runtime::first_of(level) != nullptr) info->set(name_of(level), enclosing(level) ? "true" : "false");
   }
   return info;
 }

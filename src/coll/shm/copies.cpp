@@ -2,13 +2,16 @@
 // One round while the data fits; each byte is copied in once, however many ranks read it.
 #include "coll/algorithms.hpp"
 #include "coll/shm/segment.hpp"
+#include "coll/shm/trees.hpp"
 
 namespace vb::coll {
 namespace {
 
 // With one writer, short rounds let the readers copy out while it copies in. When all ranks write there is no
 // such overlap, and each round only adds a wait, so the rounds are as long as possible.
-constexpr std::size_t lone_writer_round = 32 << 10;
+std::size_t lone_writer_round(const Team& team) {
+  return std::min<std::size_t>(32 << 10, team.segment->round_capacity());
+}
 
 void get(const std::byte* from, const Buffer& data) { data.unpack(0, data.size, from); }
 
@@ -20,20 +23,19 @@ std::size_t share(const Team& team, std::size_t round, std::size_t block) {
              : std::min(team.segment->round_capacity() / ranks, std::max<std::size_t>(round / ranks, 4096));
 }
 
-}  // namespace
-
-Task barrier_shm(Team team) {
-  const ShmCollSegment::Round round(team, 0, 0);
+Task barrier_flat(Team team) {
+  ShmCollSegment::Round round(team, 0, 0);
   co_await round.wait_for_space();
   round.publish();
   co_await round.wait_for_ranks(0, team.size);
+  round.all_have_entered();
 }
 
-Task bcast_shm(Team team, Buffer data, int root) {
+Task bcast_flat(Team team, Buffer data, int root) {
   std::size_t done = 0;
   do {
-    const Buffer piece = clip(data, done, lone_writer_round);
-    const ShmCollSegment::Round round(team, piece.size, data.size);
+    const Buffer piece = clip(data, done, lone_writer_round(team));
+    ShmCollSegment::Round round(team, piece.size, data.size);
     if (team.rank == root) {
       co_await round.wait_for_space();
       round.put(piece);
@@ -47,13 +49,13 @@ Task bcast_shm(Team team, Buffer data, int root) {
 }
 
 // The root may be `all_ranks`.
-Task gather_shm(Team team, Buffer mine, Parts all, int root) {
+Task gather_flat(Team team, Buffer mine, Parts all, int root) {
   const bool reads = root == all_ranks || root == team.rank;
   const std::size_t step =
-      std::min(all.block, root == all_ranks ? team.segment->round_capacity() : lone_writer_round);
+      std::min(all.block, root == all_ranks ? team.segment->round_capacity() : lone_writer_round(team));
   std::size_t done = 0;
   do {
-    const ShmCollSegment::Round round(team, step, all.all.size);
+    ShmCollSegment::Round round(team, step, all.all.size);
     if (root != team.rank) {
       co_await round.wait_for_space();
       round.put(clip(mine, done, step));
@@ -62,6 +64,7 @@ Task gather_shm(Team team, Buffer mine, Parts all, int root) {
     if (reads) {
       if (done == 0) team.copy(mine, all[team.rank]);
       co_await round.wait_for_ranks(0, team.size);
+      round.all_have_entered();
       for (int rank = 0; rank < team.size; ++rank) {
         if (rank != team.rank) get(round.of(rank), clip(all[rank], done, step));
       }
@@ -70,13 +73,29 @@ Task gather_shm(Team team, Buffer mine, Parts all, int root) {
   } while (done < all.block);
 }
 
-Task allgather_shm(Team team, Buffer mine, Parts all) { return gather_shm(team, mine, all, all_ranks); }
+}  // namespace
+
+Task barrier_shm(Team team) {
+  return team.segment->needs_tree() ? barrier_by_tree(team, all_ranks) : barrier_flat(team);
+}
+
+Task bcast_shm(Team team, Buffer data, int root) {
+  return team.segment->has_relays() ? bcast_by_tree(team, data, root) : bcast_flat(team, data, root);
+}
+
+// A gather of nothing is the first half of a barrier between nodes.
+Task gather_shm(Team team, Buffer mine, Parts all, int root) {
+  if (all.block == 0 && mine.size == 0 && team.segment->needs_tree()) return barrier_by_tree(team, root);
+  return gather_flat(team, mine, all, root);
+}
+
+Task allgather_shm(Team team, Buffer mine, Parts all) { return gather_flat(team, mine, all, all_ranks); }
 
 Task scatter_shm(Team team, Parts all, Buffer mine, int root) {
-  const std::size_t step = share(team, lone_writer_round, all.block);
+  const std::size_t step = share(team, lone_writer_round(team), all.block);
   std::size_t done = 0;
   do {
-    const ShmCollSegment::Round round(team, step * team.size, all.all.size);
+    ShmCollSegment::Round round(team, step * team.size, all.all.size);
     if (team.rank == root) {
       co_await round.wait_for_space();
       for (int rank = 0; rank < team.size; ++rank) {
@@ -96,7 +115,7 @@ Task alltoall_shm(Team team, Parts out, Parts in) {
   const std::size_t step = share(team, team.segment->round_capacity(), out.block);
   std::size_t done = 0;
   do {
-    const ShmCollSegment::Round round(team, step * team.size, out.all.size);
+    ShmCollSegment::Round round(team, step * team.size, out.all.size);
     co_await round.wait_for_space();
     for (int rank = 0; rank < team.size; ++rank) {
       if (rank != team.rank) round.put(clip(out[rank], done, step), step * rank);
@@ -104,6 +123,7 @@ Task alltoall_shm(Team team, Parts out, Parts in) {
     round.publish();
     if (done == 0) team.copy(out[team.rank], in[team.rank]);
     co_await round.wait_for_ranks(0, team.size);
+    round.all_have_entered();
     for (int rank = 0; rank < team.size; ++rank) {
       if (rank != team.rank) get(round.of(rank) + step * team.rank, clip(in[rank], done, step));
     }

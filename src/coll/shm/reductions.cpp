@@ -3,6 +3,7 @@
 // the whole result reads p n bytes; in reduce-scatter, n.
 #include "coll/algorithms.hpp"
 #include "coll/shm/segment.hpp"
+#include "coll/shm/trees.hpp"
 
 namespace vb::coll {
 namespace {
@@ -21,7 +22,13 @@ void combine_published(const Team& team, const ShmCollSegment::Round& round, std
   mine.reducer->combine_all(operands, mine.out, mine.size);
 }
 
-constexpr std::size_t round_size = 32 << 10, most_read_by_all = 64 << 10;
+constexpr std::size_t most_read_by_all = 64 << 10;
+
+// Short rounds let one rank reduce while the others copy in.
+std::size_t round_size(const Team& team, const Reduction& job) {
+  const std::size_t most = std::min<std::size_t>(32 << 10, team.segment->round_capacity());
+  return job.size <= most ? job.size : job.piece(most);
+}
 
 // Sets `right.out` to (the operands of the `width` ranks up to `last`) op `right.in`. The brackets are those
 // of `scan_recursive_doubling`, so that both algorithms round alike.
@@ -73,15 +80,13 @@ Task allreduce_in_parts(Team team, Reduction job) {
   }
 }
 
-}  // namespace
-
 // The root may be `all_ranks`.
-Task reduce_shm(Team team, Reduction job, int root) {
-  const std::size_t step = job.size <= round_size ? job.size : job.piece(round_size);
+Task reduce_flat(Team team, Reduction job, int root) {
+  const std::size_t step = round_size(team, job);
   std::size_t done = 0;
   do {
     const std::size_t size = std::min(step, job.size - done);
-    const ShmCollSegment::Round round(team, size, job.size);
+    ShmCollSegment::Round round(team, size, job.size);
     if (root != team.rank) {
       co_await round.wait_for_space();
       round.put(Buffer::raw(job.in + done, size));
@@ -89,23 +94,30 @@ Task reduce_shm(Team team, Reduction job, int root) {
     }
     if (root == all_ranks || root == team.rank) {
       co_await round.wait_for_ranks(0, team.size);
+      round.all_have_entered();
       combine_published(team, round, 0, {job.reducer, job.in + done, job.out + done, size});
     }
     done += size;
   } while (done < job.size);
 }
 
+}  // namespace
+
+Task reduce_shm(Team team, Reduction job, int root) {
+  return team.segment->needs_tree() ? reduce_by_tree(team, job, root) : reduce_flat(team, job, root);
+}
+
 Task allreduce_shm(Team team, Reduction job) {
-  if (job.size * team.size <= most_read_by_all) return reduce_shm(team, job, all_ranks);
+  if (team.segment->needs_tree() || job.size * team.size <= most_read_by_all) return reduce_shm(team, job, all_ranks);
   return allreduce_in_parts(team, job);
 }
 
 Task scan_shm(Team team, Reduction job, bool exclusive) {
-  const std::size_t step = job.size <= round_size ? job.size : job.piece(round_size);
+  const std::size_t step = round_size(team, job);
   std::size_t done = 0;
   do {
     const std::size_t size = std::min(step, job.size - done);
-    const ShmCollSegment::Round round(team, size, job.size);
+    ShmCollSegment::Round round(team, size, job.size);
     if (team.rank + 1 < team.size) {
       co_await round.wait_for_space();
       round.put(Buffer::raw(job.in + done, size));
@@ -126,7 +138,7 @@ Task reduce_scatter_shm(Team team, Reduction job, Parts in) {
   const std::size_t step = std::min(in.block, job.piece(team.segment->round_capacity() / team.size));
   std::size_t done = 0;
   do {
-    const ShmCollSegment::Round round(team, step * team.size, job.size);
+    ShmCollSegment::Round round(team, step * team.size, job.size);
     co_await round.wait_for_space();
     for (int rank = 0; rank < team.size; ++rank) {
       if (rank != team.rank) round.put(clip(in[rank], done, step), step * rank);

@@ -10,18 +10,22 @@
 #include "runtime/runtime.hpp"
 
 namespace vb::coll {
+
+Counter shared_flag_reads{Category::coll, "coll_shared_flag_reads",
+                          "Cache lines with other ranks' flags that collectives have read in shared memory."};
+
 namespace {
 
 IntegerSetting shared_size{
     Category::coll,
     "coll_shared_size",
-    256 << 20,
+    64 << 20,
     {0, std::int64_t{1} << 40},
     "Shared memory for the data of collectives, over all ranks and communicators of a node. "
     "A communicator takes up to half of what is left, but 16 KiB to 2 MiB for each rank."};
 
 // A segment takes one of the process's mappings.
-constexpr int most_segments = 32;
+constexpr int most_segments = 128;
 constinit std::atomic<int> live_segments{0};
 constinit std::atomic<std::size_t> live_data{0};  // The bytes of data in this process's rings.
 
@@ -32,13 +36,13 @@ std::size_t affordable_data() {
 }
 
 Counter segments_made{Category::coll, "coll_shared_setups",
-                      "Communicators that were given shared memory for their collectives."};
+                      "Times that a communicator's collectives were given shared memory."};
 
 // Returns null if the system refuses. That is no error, because the algorithms over messages take over.
-std::unique_ptr<ShmCollSegment> try_to_open(const Team& node, std::size_t data_size, auto memory) {
+std::unique_ptr<ShmCollSegment> try_to_open(const Team& node, std::size_t data_size, std::span<const Place> places, auto memory) {
   try {
     if (live_segments.load(std::memory_order_relaxed) >= most_segments) return nullptr;
-    return std::make_unique<ShmCollSegment>(memory(), node.rank, node.size, data_size);
+    return std::make_unique<ShmCollSegment>(memory(), node, data_size, std::vector(places.begin(), places.end()));
   } catch (const std::runtime_error&) {
     return nullptr;
   }
@@ -46,15 +50,21 @@ std::unique_ptr<ShmCollSegment> try_to_open(const Team& node, std::size_t data_s
 
 }  // namespace
 
-ShmCollSegment::ShmCollSegment(SharedMemory memory, int rank, int ranks, std::size_t data_size)
-    : memory_(std::move(memory)),
-      rings_(reinterpret_cast<Ring*>(memory_.data())),
-      data_(memory_.data() + data_offset(ranks)),
-      rank_(rank),
-      ranks_(ranks),
+ShmCollSegment::ShmCollSegment(SharedMemory memory, const Team& node, std::size_t data_size,
+                               std::vector<Place> places)
+    : places(std::move(places)),
+      hardware(Hierarchy::of_hardware(this->places, node.rank)),
+      subtrees(Hierarchy::of_subtrees(this->places, node.rank)),
+      memory_(std::move(memory)),
+      sleepers_(*reinterpret_cast<Sleepers*>(memory_.data())),
+      rings_(reinterpret_cast<Ring*>(memory_.data() + rings_offset(node.size))),
+      data_(memory_.data() + data_offset(node.size)),
+      rank_(node.rank),
+      ranks_(node.size),
       slot_shift_(std::countr_zero(data_size / slots)),
-      sampled_(rank),
-      seen_(static_cast<std::size_t>(ranks)) {
+      has_relays_(std::ranges::any_of(hardware.levels, &Hierarchy::Level::is_hardware)),
+      channel_(*node.call->channel) {
+  for (int rank = 0; rank < ranks_; ++rank) peers_.push_back(node.peer(rank));
   live_segments.fetch_add(1, std::memory_order_relaxed);
   live_data.fetch_add(data_size, std::memory_order_relaxed);
 }
@@ -70,16 +80,27 @@ Task ShmCollSegment::set_up(Team node, bool only_short_data, std::unique_ptr<Shm
   auto* const agreed = reinterpret_cast<std::byte*>(&data_size);
   co_await allreduce_recursive_doubling(node, {&least, agreed, agreed, sizeof data_size});
 
+  // Two ranks do the same wherever they lie.
+  std::vector<Place> places(node.size);
+  if (node.size > 2) {
+    const Binding own = Binding::of_this_thread();
+    std::vector<Binding> bindings(node.rank == 0 ? node.size : 0);
+    const Parts all{Buffer::raw(bindings.data(), node.size * sizeof own), sizeof own};
+    co_await gather_binomial(node, Buffer::raw(&own, sizeof own), all, 0);
+    if (node.rank == 0) find_places(bindings, places);
+    co_await bcast_binomial(node, Buffer::raw(places.data(), std::span(places).size_bytes()), 0);
+  }
+
   std::unique_ptr<ShmCollSegment> opened;
   SharedMemory::Name name;
   if (node.rank == 0) {
-    opened = try_to_open(node, data_size,
+    opened = try_to_open(node, data_size, places,
                          [&] { return SharedMemory(data_offset(node.size) + node.size * data_size); });
     if (opened) name = opened->memory_.name();
   }
   co_await bcast_binomial(node, Buffer::raw(&name, sizeof name), 0);
   if (name.size == 0) co_return;
-  if (node.rank != 0) opened = try_to_open(node, data_size, [&] { return SharedMemory(name); });
+  if (node.rank != 0) opened = try_to_open(node, data_size, places, [&] { return SharedMemory(name); });
 
   const Reducer all(Op::of(Operation::band), dtype::predefined(MPI_BYTE));
   auto succeeded = static_cast<std::byte>(opened != nullptr);
@@ -92,32 +113,64 @@ Task ShmCollSegment::set_up(Team node, bool only_short_data, std::unique_ptr<Shm
       memory,
       "collectives among {} ranks of this node get {} KiB of shared memory for each rank's data, because {}",
       node.size, data_size >> 10,
-      only_short_data          ? "they are only a window's barriers"
+      only_short_data          ? "their data is short"
       : data_size == most_data ? "more would not help"
                                : "VERBENA_COLL_SHARED_SIZE leaves no more");
 }
 
-void ShmCollSegment::put_long(const Buffer& data, std::byte* to) {
+void ShmCollSegment::put_long(const Buffer& data, std::byte* to, std::size_t offset, TimedPut& timed) {
   prefault(data.size);
-  const bool streaming = distance_.calls_for_streaming(data.size, [&] {
-    do {
-      if (++sampled_ == ranks_) sampled_ = 0;
-    } while (sampled_ == rank_);
-    const std::uint64_t now = rings_[sampled_].finished.load(std::memory_order_relaxed);
-    return std::exchange(seen_[sampled_], now) != now;
-  });
-  data.share(0, data.size, to, streaming);
+  CopyTuner::Plan plan = tuner_.plan(data.size, rings_[rank_].read_costs);
+  // A header can tell of only one sample.
+  if (timed.sample != CopyTuner::untimed) plan = {tuner_.best(), CopyTuner::untimed};
+  if (plan.sample != CopyTuner::untimed) tuner_.start_sample();
+  data.share(0, data.size, to, plan.method == CopyTuner::Method::streaming);
+  if (plan.sample == CopyTuner::untimed) return;
+  tuner_.end_sample(plan.sample, data.size);
+  timed = {static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(data.size), plan.sample};
 }
 
-bool ShmCollSegment::others_have_finished(std::uint64_t slot) {
+// The algorithm's own reads are mixed with other work, so this loads the lines ahead of them.
+void ShmCollSegment::time_reading(int rank, const std::byte* data, const TimedPut& timed) const {
+  const std::size_t size = std::min<std::size_t>(timed.size, 32 << 10);
+  const auto start = std::chrono::steady_clock::now();
+  for (std::size_t at = 0; at < size; at += cache_line)
+    static_cast<void>(*reinterpret_cast<const volatile char*>(data + timed.offset + at));
+  rings_[rank].read_costs[timed.sample].store(cost_since(start, size), std::memory_order_relaxed);
+}
+
+int ShmCollSegment::rank_short_of(std::uint64_t slot) {
+  // While it waits, this rank reads the line of one other only.
+  if (lagging_ >= 0 && rings_[lagging_].finished.load(std::memory_order_relaxed) < slot) return lagging_;
   std::uint64_t least = next_;
   for (int rank = 0; rank < ranks_; ++rank) {
-    if (rank != rank_)
-      least = std::min(least, seen_[rank] = rings_[rank].finished.load(std::memory_order_acquire));
+    if (rank == rank_) continue;
+    least = std::min(least, rings_[rank].finished.load(std::memory_order_acquire));
+    shared_flag_reads.add_on(channel_.index);
+    if (least < slot) return lagging_ = rank;
   }
-  VB_ASSERT(finished_ <= least);
   finished_ = least;
-  return least >= slot;
+  return lagging_ = -1;
+}
+
+void ShmCollSegment::sleep_for(int rank) {
+  sleepers_.awaited()[rank_].store(static_cast<std::uint16_t>(rank + 1));
+  if (rank >= 0 && awaited_ < 0) ++sleepers_.count;
+  if (rank < 0 && awaited_ >= 0) --sleepers_.count;
+  awaited_ = rank;
+}
+
+void ShmCollSegment::wake_sleepers() {
+  for (int rank = 0; rank < ranks_; ++rank) {
+    if (sleepers_.awaited()[rank].load(std::memory_order_relaxed) != rank_ + 1) continue;
+    if (netmod::Neighbour* neighbour = channel_.vc(peers_[rank]).endpoint.neighbour()) neighbour->wake();
+  }
+}
+
+bool ShmCollSegment::Round::has_skipped(int rank, int step) const {
+  if (segment_.rings_[rank].finished.load(std::memory_order_acquire) <= start_) return false;
+  if (!has_published(rank, step)) call_.mismatched = true;
+  return true;
 }
 
 }  // namespace vb::coll

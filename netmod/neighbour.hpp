@@ -1,0 +1,37 @@
+// What an endpoint can do besides messages if its peer is on this node.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <span>
+
+namespace vb::netmod {
+
+class Neighbour {
+ public:
+  using Runs = std::span<const iovec>;
+
+  // Any thread may call these five.
+
+  // Whether the settings and the kernel let this process read and write the peer's memory.
+  virtual bool is_accessible() = 0;
+  // Whether to move the next `size` bytes by `read` or `write`, and not in messages. That is so if the peer is
+  // not polling this channel at present, or if both have copying to do (`both_busy`) and one copy has proved
+  // faster than two. It may watch the peer for a few microseconds.
+  virtual bool calls_for_single_copy(std::size_t size, bool both_busy) = 0;
+  // These copy between runs here and runs in the peer's process, with equal totals, and need none of the
+  // peer's CPU. They return false if the kernel refuses, and may then have copied a part.
+  virtual bool read(Runs to, Runs from) = 0;
+  virtual bool write(Runs from, Runs to) = 0;
+  // Ends the peer's sleep on this channel, as a message would.
+  virtual void wake() = 0;
+
+  // Says that this process will wait for the peer to handle the messages sent so far. If the peer is slow to
+  // do so, its Context::wants_poll becomes true.
+  virtual void expect_handling() = 0;
+
+ protected:
+  ~Neighbour() = default;
+};
+
+}  // namespace vb::netmod

@@ -1,0 +1,30 @@
+#include "coll/shm/series.hpp"
+
+#include "base/setting.hpp"
+
+namespace vb::coll {
+namespace {
+
+IntegerSetting shared_after{Category::coll,
+                            "coll_shared_after",
+                            32,
+                            {-1, 1 << 30},
+                            "Collectives of one form on a communicator, or starts of a persistent one, before "
+                            "they get shared memory; -1 for never."};
+
+}  // namespace
+
+Series::Series() : due_(shared_after.get()) {}
+
+Task Series::set_up(Call& call) {
+  const Team team = Team::by_nodes(call);
+  const Team node = team.nodes != nullptr ? team.node() : team;
+  // In alltoall a rank publishes a part for every other in one round, which has a fixed capacity.
+  constexpr int most_ranks = 4096;
+  if (node.size == 1 || node.size > most_ranks) co_return;
+  co_await ShmCollSegment::set_up(node, only_short_data, segment);
+  // Try again later, when other communicators may have freed their segments.
+  if (!segment) due_ = 4 * calls_;
+}
+
+}  // namespace vb::coll
