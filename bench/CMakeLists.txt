@@ -5,6 +5,10 @@ target_compile_options(bench PRIVATE -O3)
 target_compile_definitions(bench PRIVATE WITH_FORTRAN)
 target_link_libraries(bench PRIVATE verbena_fortran)
 
+add_executable(bench_node EXCLUDE_FROM_ALL node/node.c)
+target_link_libraries(bench_node PRIVATE mpi_abi)
+add_dependencies(bench bench_node)
+
 # The ranks of verbena-bench --check. It is built here, since it needs this library's counters in any case.
 add_executable(verbena-check check/check.c check/record.c)
 target_link_libraries(verbena-check PRIVATE mpi_abi)

@@ -5,20 +5,30 @@
 
 #include <span>
 
+#include "base/shared_copy.hpp"
+
 namespace vb::netmod {
 
 class Neighbour {
  public:
   using Runs = std::span<const iovec>;
 
-  // Any thread may call these five.
+  // How this process would make a single copy.
+  enum class Copier : std::uint8_t {
+    kernel,            // By `read` or `write`, while the peer has nothing else to copy.
+    kernel_both_ways,  // The same, while it may have.
+    loads,             // From the peer's memory, which is mapped here.
+  };
+
+  // Any thread may call all but the last of these.
 
   // Whether the settings and the kernel let this process read and write the peer's memory.
   virtual bool is_accessible() = 0;
-  // Whether to move the next `size` bytes by `read` or `write`, and not in messages. That is so if the peer is
-  // not polling this channel at present, or if both have copying to do (`both_busy`) and one copy has proved
-  // faster than two. It may watch the peer for a few microseconds.
-  virtual bool calls_for_single_copy(std::size_t size, bool both_busy) = 0;
+  // Whether to move the next `size` bytes by a single copy, and not in messages. That is so if the peer is not
+  // polling this channel at present, or if one copy has proved faster than two. It may watch the peer for a
+  // few microseconds.
+  virtual bool calls_for_single_copy(std::size_t size, Copier copier) = 0;
+  virtual void record_loads(CopyCost cost) = 0;
   // These copy between runs here and runs in the peer's process, with equal totals, and need none of the
   // peer's CPU. They return false if the kernel refuses, and may then have copied a part.
   virtual bool read(Runs to, Runs from) = 0;

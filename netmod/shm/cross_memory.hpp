@@ -13,7 +13,7 @@ void allow_cross_memory_attach();
 // What copying has cost on one channel of this process.
 struct CopyCosts {
   std::atomic<CopyCost> by_messages{0};  // Both copies together.
-  std::atomic<CopyCost> by_kernel{0};
+  std::atomic<CopyCost> by_kernel{0}, by_loads{0};
   std::atomic<std::uint32_t> comparisons{0};
 };
 
@@ -23,7 +23,7 @@ class CrossMemory {
   CrossMemory(Peer peer, const Area& target, Doorbell& own, CopyCosts& costs)
       : peer_(peer), target_(target.preamble()), doorbell_(target.doorbell()), own_(own), costs_(costs) {}
   bool is_accessible();
-  bool calls_for_single_copy(std::size_t size, bool both_busy);
+  bool calls_for_single_copy(std::size_t size, Neighbour::Copier copier);
   bool read(Neighbour::Runs to, Neighbour::Runs from) { return copy(process_vm_readv, to, from); }
   bool write(Neighbour::Runs from, Neighbour::Runs to) { return copy(process_vm_writev, from, to); }
 

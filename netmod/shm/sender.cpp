@@ -107,12 +107,13 @@ std::byte* Sender::reserve_long(std::size_t size) {
   using Method = CopyTuner::Method;
   pool_.doorbell.beat();
   CopyTuner& tuner = tuners_[size_class(size)];
-  const CopyTuner::Plan plan = size >= CopyTuner::least_size
-                                   ? tuner.plan(size, ring_.read_costs[size_class(size)])
-                                   : CopyTuner::Plan{Method::cached, CopyTuner::untimed};
-  streaming = plan.method == Method::streaming;
-  std::byte* place = size >= Shuttles::least_payload && !streaming ? take_shuttle() : nullptr;
+  std::byte* place = size >= Shuttles::least_payload ? take_shuttle() : nullptr;
+  const CopyTuner::Plan plan =
+      size >= CopyTuner::least_size
+          ? tuner.plan(size, ring_.read_costs[size_class(size)], /*has_choice=*/place == nullptr)
+          : CopyTuner::Plan{Method::cached, CopyTuner::untimed};
   if (place == nullptr) {
+    streaming = plan.method == Method::streaming;
     const bool cycles_pool = size >= least_long_payload && plan.method != Method::reused;
     if (fill_ + size > chunk_size_ && !take_chunk(size, cycles_pool)) return refuse();
     reserved_ = {static_cast<std::uint32_t>(current_->offset + fill_), PayloadRef::pool_chunk};
@@ -147,6 +148,11 @@ Post Sender::commit(MessageType type, Header header, std::size_t size) {
     }
   }
   publish(type, header, size);
+  // The next short payload will lie here. Taking its lines from the receiver now saves a crossing then.
+  if (size > sizeof(Slot::payload) && size < Shuttles::least_payload && fill_ + size <= chunk_size_) {
+    for (std::size_t at = 0; at < size; at += cache_line)
+      prefetch_for_write(pool_.memory + current_->offset + fill_ + at);
+  }
   return Post::done;
 }
 

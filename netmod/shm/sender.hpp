@@ -67,9 +67,10 @@ class Sender final : public Endpoint, private Neighbour {
 
  private:
   bool is_accessible() override { return cross_memory_.is_accessible(); }
-  bool calls_for_single_copy(std::size_t size, bool both_busy) override {
-    return cross_memory_.calls_for_single_copy(size, both_busy);
+  bool calls_for_single_copy(std::size_t size, Copier copier) override {
+    return cross_memory_.calls_for_single_copy(size, copier);
   }
+  void record_loads(CopyCost cost) override { pool_.costs.by_loads.store(cost, std::memory_order_relaxed); }
   bool read(Runs to, Runs from) override { return cross_memory_.read(to, from); }
   bool write(Runs from, Runs to) override { return cross_memory_.write(from, to); }
   void wake() override { doorbell_.ring(pool_.socket); }

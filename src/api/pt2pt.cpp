@@ -63,10 +63,22 @@ void recv_init(const Buffer& data, int source, int tag, Comm& comm, MPI_Request&
 
 void sendrecv(const Buffer& out, int dest, int send_tag, const Buffer& in, int source, int receive_tag,
               Comm& comm, MPI_Status* status) {
-  Request* sending = pt2pt::start_send(comm, out, dest, send_tag, Mode::standard);
-  Request& receiving = pt2pt::start_receive(comm, in, source, receive_tag);
+  // A short send leaves first, since the other rank is waiting for it. A long one goes faster if it knows of the
+  // receive. That is withdrawn if the send fails, so that nothing writes to its buffer later.
+  Request* receiving = out.size > 8192 ? &pt2pt::start_receive(comm, in, source, receive_tag) : nullptr;
+  Request* sending = nullptr;
+  try {
+    sending = pt2pt::start_send(comm, out, dest, send_tag, Mode::standard);
+  } catch (...) {
+    if (receiving != nullptr) {
+      receiving->cancel();
+      wait_for(*receiving);
+    }
+    throw;
+  }
+  if (receiving == nullptr) receiving = &pt2pt::start_receive(comm, in, source, receive_tag);
   if (sending != nullptr) wait_for(*sending);
-  wait_for(receiving, status);
+  wait_for(*receiving, status);
 }
 
 void isendrecv(const Buffer& out, int dest, int send_tag, const Buffer& in, int source, int receive_tag,

@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <new>
@@ -16,7 +17,8 @@ constexpr std::size_t classes = 0;  // Reuse would hide faults from the sanitize
 #else
 constexpr std::size_t classes = 32;
 #endif
-constexpr std::size_t most_in_a_class = 16 << 10;  // Bytes, so that a thread keeps 512 KiB at most.
+// Blocks and bytes. So a thread keeps 1.4 MiB at most.
+constexpr std::size_t most_in_a_class = 128, most_bytes_in_a_class = 48 << 10;
 
 struct Stack {
   void* top = nullptr;  // A free block starts with the address of the next.
@@ -52,7 +54,7 @@ void return_to_heap(void* block, std::size_t index) {
 // Enables a thread's free lists, and returns their blocks to the heap when the thread ends.
 struct FreeListOwner {
   FreeListOwner() {
-    for (std::size_t i = 0; i < stacks.size(); ++i) stacks[i].room = most_in_a_class / ((i + 1) * step);
+    for (std::size_t i = 0; i < stacks.size(); ++i) stacks[i].room = std::min(most_in_a_class, most_bytes_in_a_class / ((i + 1) * step));
   }
   ~FreeListOwner() {
     for (Stack& stack : stacks) {

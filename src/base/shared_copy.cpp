@@ -61,19 +61,27 @@ void CopyTuner::record(Sample sample, std::size_t size, CopyCost cost) {
   samples_taken_ = sample + 1;
 }
 
-CopyTuner::Plan CopyTuner::plan_trial(std::size_t size, ReadCosts& reader) {
+CopyTuner::Plan CopyTuner::plan_trial(std::size_t size, ReadCosts& reader, bool has_choice) {
   if (streaming.index() != measured) {
     best_ = streaming.index() == always ? Method::streaming : Method::cached;
     rival_ = best_ == Method::cached ? Method::streaming : Method::cached;
     end_trial(least_interval);
-  } else if (samples_taken_ == 0) {
+    return {best_, untimed};
+  }
+  if (samples_taken_ == 0) {
     for (std::atomic<CopyCost>& cost : reader) cost.store(0, std::memory_order_relaxed);
+    is_contest_ = has_choice;
     return {best_, of_best};
-  } else if (samples_taken_ == 1 && std::bit_width(size) == std::bit_width(sample_size_)) {
+  }
+  if (samples_taken_ == 1 && is_contest_ && has_choice && std::bit_width(size) == std::bit_width(sample_size_))
     return {rival_, of_rival};
-  } else if (const CopyCost best = reader[of_best].load(std::memory_order_relaxed),
-             rival = reader[of_rival].load(std::memory_order_relaxed);
-             samples_taken_ == 2 && best != 0 && rival != 0) {
+  const CopyCost best = reader[of_best].load(std::memory_order_relaxed);
+  const CopyCost rival = reader[of_rival].load(std::memory_order_relaxed);
+  if (best != 0 && !is_contest_) {
+    update_cost(write_costs_[of_best] + best);
+    end_trial(most_interval / 8);
+  } else if (best != 0 && rival != 0 && samples_taken_ == 2) {
+    update_cost(write_costs_[of_best] + best);
     judge(write_costs_[of_best] + best, write_costs_[of_rival] + rival);
   } else if (++calls_waited_ == UINT8_MAX) {
     end_trial(interval_);
@@ -81,9 +89,11 @@ CopyTuner::Plan CopyTuner::plan_trial(std::size_t size, ReadCosts& reader) {
   return {best_, untimed};
 }
 
-// An interrupt or a page fault can spoil any sample, so a rival must win clearly, and twice in a row.
+// An interrupt or a page fault can spoil any sample. So the cost rises only by steps.
+void CopyTuner::update_cost(CopyCost cost) { cost_ = costs_seen_++ == 0 ? cost : std::min(cost, cost_ + cost_ / 4 + 1); }
+
+// For the same reason a rival must win clearly, and twice in a row.
 void CopyTuner::judge(CopyCost best, CopyCost rival) {
-  cost_ = cost_ == 0 ? best : std::min(best, cost_ + cost_ / 4 + 1);
   const bool wins = 8 * rival < 7 * best;
   if (wins && !std::exchange(rival_has_won_, true)) return end_trial(0);
   rival_has_won_ = false;

@@ -42,11 +42,12 @@ class CopyTuner {
 
   // The writer can use the methods up to `last`.
   explicit CopyTuner(Method last) : last_(last) {}
-  // For the next copy, which the writer need not make.
-  Plan plan(std::size_t size, ReadCosts& reader) {
+  // For the next copy, which the writer need not make. Without `has_choice` it will ignore the method, and a
+  // sample only keeps `cost` up to date.
+  Plan plan(std::size_t size, ReadCosts& reader, bool has_choice = true) {
     if ((until_trial_ -= static_cast<std::int64_t>(size + cost_of_a_call)) > 0) [[likely]]
       return {best_, untimed};
-    return plan_trial(size, reader);
+    return plan_trial(size, reader, has_choice);
   }
   // These two enclose a timed copy, and come before the reader is told of it.
   void start_sample() { started_ = std::chrono::steady_clock::now(); }
@@ -54,12 +55,13 @@ class CopyTuner {
   // The same, with a cost that the caller has measured.
   void record(Sample sample, std::size_t size, CopyCost cost);
   Method best() const { return best_; }
-  // Of writing and reading by the best method.
-  CopyCost cost() const { return cost_; }
+  // Of writing and reading by the best method. The first samples include page faults, and do not count.
+  CopyCost cost() const { return costs_seen_ > 4 ? cost_ : 0; }
 
  private:
   static constexpr std::int64_t cost_of_a_call = 4096, least_interval = 64 << 10, most_interval = 4 << 20;
-  Plan plan_trial(std::size_t size, ReadCosts& reader);
+  Plan plan_trial(std::size_t size, ReadCosts& reader, bool has_choice);
+  void update_cost(CopyCost cost);
   void judge(CopyCost best, CopyCost rival);
   void end_trial(std::int64_t until_next);
 
@@ -67,10 +69,11 @@ class CopyTuner {
   const Method last_;
   Method best_ = Method::cached, rival_ = Method::streaming;
   std::uint8_t samples_taken_ = 0, calls_waited_ = 0;
-  bool rival_has_won_ = false;
+  bool rival_has_won_ = false, is_contest_ = false;
   std::size_t sample_size_ = 0;
   std::array<CopyCost, 2> write_costs_{};
   CopyCost cost_ = 0;
+  std::uint64_t costs_seen_ = 0;
   std::chrono::steady_clock::time_point started_;
 };
 

@@ -58,7 +58,9 @@ bool AlgorithmSetting::parse(std::string_view text) {
   }
   if (steps.empty()) return false;
   std::copy(chosen.begin(), chosen.end(), by_power_.begin());
+  forcing -= static_cast<int>(text_ != "auto");
   text_ = join(steps, ",");
+  forcing += static_cast<int>(text_ != "auto");
   return ChoiceSetting::parse(steps.size() == 1 ? choices()[chosen[0]] : choices()[0]);
 }
 

@@ -18,11 +18,14 @@ class AlgorithmSetting final : public ChoiceSetting {
   std::size_t index_for(std::size_t bytes) const {
     return by_power_[std::bit_width(bytes - (bytes != 0))].load(std::memory_order_relaxed);
   }
+  // Whether any such setting is other than "auto".
+  static bool any_forces() { return forcing.load(std::memory_order_relaxed) != 0; }
   std::string value_text() const override { return text_; }
   std::string accepted_text() const override;
   bool parse(std::string_view text) override;
 
  private:
+  static inline constinit std::atomic<int> forcing{0};
   // Entry i is the index of the choice for sizes above 2^(i-1) and up to 2^i.
   std::array<std::atomic<std::uint8_t>, 65> by_power_{};
   std::string text_ = "auto";

@@ -11,4 +11,9 @@ void State::attach(comm::Comm& comm) {
   comm.collectives = std::move(state);
 }
 
+void State::set_up_blocking(Call& call) {
+  pt2pt::run_task(*call.channel, blocking.set_up(call));
+  is_all_shared = blocking.segment && !nodes && !call.inter();
+}
+
 }  // namespace vb::coll

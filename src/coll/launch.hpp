@@ -37,15 +37,14 @@ struct State : Attachment {
     if (form == Form::blocking) {
       call.blocks = true;
       if (blocking.is_due()) [[unlikely]]
-        pt2pt::run_task(*call.channel, blocking.set_up(call));
+        set_up_blocking(call);
       call.segment = blocking.segment.get();
     }
     return call;
   }
-  // Stands in for `begin` and the algorithm of a blocking call with no data, if it returns true. Without a
-  // segment the ranks meet, since a rank that has data after all would otherwise wait for ever.
-  bool skip_empty_call(comm::Comm& comm) {
-    if (!blocking.segment || nodes || comm.inter()) return false;
+  // Stands in for `begin` and the algorithm of a blocking call with no data, and returns true. It needs
+  // `is_all_shared`. Elsewhere the ranks meet, since a rank that has data after all would wait for ever.
+  [[gnu::always_inline]] bool skip_empty_call(comm::Comm& comm) {
     ++calls[static_cast<std::size_t>(Form::blocking)];
     blocking.segment->skip_round();
     if (blocking.segment->has_sleepers()) [[unlikely]] {
@@ -55,6 +54,9 @@ struct State : Attachment {
     return true;
   }
 
+  void set_up_blocking(Call& call);
+
+  bool is_all_shared = false;  // Whether it is an intracommunicator, and `blocking` has a segment for all its ranks.
   // These counts are the same on all ranks, which is what makes tags match and set-up collective.
   std::array<std::uint32_t, 3> calls{};  // How many calls of each form have begun.
   std::uint32_t short_nonblocking_calls = 0;
@@ -110,7 +112,7 @@ Task blocking_task(State& state, Call& call, const Arguments& arguments) {
 template <class Arguments>
 void block(comm::Comm& comm, const Arguments& arguments) {
   State& state = State::of(comm);
-  if (is_empty(arguments) && state.skip_empty_call(comm)) return;
+  if (state.is_all_shared && is_empty(arguments) && state.skip_empty_call(comm)) return;
   Call call = state.begin(comm, Form::blocking);
   pt2pt::run_task(*comm.channel, blocking_task(state, call, arguments));
   call.check();

@@ -7,8 +7,7 @@ namespace vb::protocol {
 namespace {
 
 Counter mapped_bytes{Category::pt2pt, "shm_mapped_bytes",
-                     "Bytes of messages copied straight from the sender's block of MPI_Alloc_mem, or from a "
-                     "send of the same rank."};
+                     "Bytes of messages copied straight from the sender's block of MPI_Alloc_mem."};
 
 // Goes through the sender's runs, and fetches their list as it is needed.
 class RemoteRuns {
@@ -50,22 +49,34 @@ class RemoteRuns {
 }  // namespace
 
 std::size_t Transfer::copy_from_neighbour(const Rts& rts, const Source& source) {
+  using Copier = netmod::Neighbour::Copier;
   runtime::Channel& channel = vc_->channel();
-  const auto block = source.block ? memory::map_shared_block(source.block) : nullptr;
-  if (block || (rts.segments == 0 && vc_->peer == runtime::self())) {
-    data_.unpack(0, length_,
-                 block ? block->data() + (source.address - source.block.address) : memory_at(source.address));
-    mapped_bytes.add_on(channel.index, length_);
+  if (vc_->peer == runtime::self()) {
+    if (rts.segments != 0) return 0;
+    data_.unpack(0, length_, memory_at(source.address));
     return length_;
   }
+  const auto block = source.block ? memory::map_shared_block(source.block) : nullptr;
+  const Copier copier = block                        ? Copier::loads
+                        : channel.offered_sends != 0 ? Copier::kernel_both_ways
+                                                     : Copier::kernel;
   netmod::Neighbour& neighbour = *vc_->endpoint.neighbour();
   RemoteRuns remote(neighbour, rts, source);
   std::size_t copied = 0;
-  while (copied < length_ && vc_->peer != runtime::self() &&
-         neighbour.calls_for_single_copy(length_ - copied, channel.offered_sends != 0)) {
-    std::size_t size = 0;
-    const auto runs = remote.take(std::min(length_ - copied, single_copy_piece), size);
-    if (runs.empty() || !read_from(neighbour, data_.slice(copied, size), runs)) break;
+  while (copied < length_) {
+    // A short rest is not worth another question.
+    const std::size_t left = length_ - copied, most = left < 2 * single_copy_piece ? left : single_copy_piece;
+    if (!neighbour.calls_for_single_copy(left, copier)) break;
+    std::size_t size = most;
+    if (block) {
+      const auto start = std::chrono::steady_clock::now();
+      data_.unpack(copied, size, block->data() + (source.address - source.block.address) + copied);
+      neighbour.record_loads(cost_since(start, size));
+      mapped_bytes.add_on(channel.index, size);
+    } else if (const auto runs = remote.take(most, size);
+               runs.empty() || !read_from(neighbour, data_.slice(copied, size), runs)) {
+      break;
+    }
     copied += size;
   }
   return copied;

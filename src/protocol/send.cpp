@@ -243,9 +243,10 @@ bool Transfer::send_rts() {
 bool Transfer::send_fragments() {
   VB_ASSERT(moved_ <= length_ && length_ <= size_);
   // The sender's and the receiver's copies overlap except for one fragment, which favours short fragments;
-  // but each fragment costs a message. So a message goes in about four.
-  const std::size_t usual = std::min(
-      std::max<std::size_t>(std::bit_floor(length_ / 4), vc_->max_single_message), vc_->max_payload());
+  // but each fragment costs a message. So a message goes in about four, unless its receiver is likely to be
+  // busy with a send of its own.
+  const std::size_t wanted = in_exchange ? length_ : std::bit_floor(length_ / 4);
+  const std::size_t usual = std::min(std::max<std::size_t>(wanted, vc_->max_single_message), vc_->max_payload());
   while (moved_ < length_) {
     const std::size_t size = std::min(usual, length_ - moved_);
     std::byte* place = vc_->endpoint.reserve(size);

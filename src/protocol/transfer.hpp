@@ -43,6 +43,9 @@ class Transfer : public runtime::Outgoing, public FragmentTarget {
   // VC abandons what is in its backlog, and a read ends with its completions.
   void stop_waiting(Outcome outcome);
 
+  // Set it before `start_send` if this process is waiting for messages too.
+  bool in_exchange = false;
+
   // For the handlers of CTS, FIN and DATA.
   void accept_cts(Token receiver, Wanted wanted);
   void accept_fin(bool cancelled);

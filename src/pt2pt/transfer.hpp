@@ -30,6 +30,7 @@ class TransferRequest : public Request, public PostedReceive, public protocol::T
   // From the channel's pool.
   static TransferRequest& take(Channel& channel);
 
+  void start_send(VirtualConnection& vc, Envelope envelope, const dtype::Buffer& from, bool synchronous);
   void start_receive(Envelope to_match, const dtype::Buffer& into);
   // Receives a message that has been taken out of matching, and frees it.
   void start_receive(UnexpectedMessage& unexpected, const dtype::Buffer& into);
@@ -184,6 +185,12 @@ struct ChannelState final : Channel::Client {
   next_free_ = std::exchange(static_cast<ChannelState&>(*channel->client).free_transfers, this);
   type_ = {};
   owner = {};
+}
+
+inline void TransferRequest::start_send(VirtualConnection& vc, Envelope envelope, const dtype::Buffer& from,
+                                        bool synchronous) {
+  in_exchange = ChannelState::of(*channel).matcher.posted_count() != 0;
+  Transfer::start_send(vc, envelope, from, synchronous);
 }
 
 [[gnu::always_inline]] inline void TransferRequest::start_receive(Envelope to_match,

@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "coll/collectives.hpp"
-#include "coll/launch.hpp"
+#include "coll/shm/short_calls.hpp"
 #include "protocol/transfer.hpp"
 #include "pt2pt/batch.hpp"
 #include "rma/epochs.hpp"
@@ -97,7 +97,7 @@ pt2pt::Request& Epochs::start_fence(int assertion) {
 
 netmod::Status Epochs::quiesce() {
   const netmod::Status status = end_with(complete_all(CompletionScope::remote));
-  coll::block(*targets_.comm, coll::Barrier{});
+  coll::blocking_barrier(*targets_.comm);
   order_mapped_accesses();
   return status;
 }

@@ -11,7 +11,7 @@ std::size_t copy_by_kernel(Target& target, const Buffer& place, auto copy) {
   // The target's CPU scatters short runs a hundred times as fast as the kernel does.
   if (!place.contiguous() && place.size > 16 * place.mean_run() && place.mean_run() < 128) return 0;
   netmod::Neighbour& neighbour = *target.route.vc().endpoint.neighbour();
-  if (!neighbour.calls_for_single_copy(place.size, /*both_busy=*/true)) return 0;
+  if (!neighbour.calls_for_single_copy(place.size, netmod::Neighbour::Copier::kernel_both_ways)) return 0;
   std::size_t done = 0;
   for_each_piece(place, 8 * protocol::single_copy_piece, 1, [&](std::size_t from, std::size_t size, Runs runs) {
     if (done == from && copy(neighbour, from, size, runs)) done += size;

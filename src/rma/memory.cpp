@@ -7,6 +7,7 @@
 #include <mutex>
 #include <numeric>
 
+#include "base/counter.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/memory_limits.hpp"
@@ -83,6 +84,8 @@ struct SpareSegment {
   std::uint64_t key = 0;
   std::size_t ranks = 0;
 };
+Counter segments_reused{Category::rma, "rma_segments_reused",
+"Windows that took the shared memory of a window that had been freed."};
 constinit std::mutex spare_segments_mutex;
 std::list<SpareSegment>& spare_segments = *new std::list<SpareSegment>;  // The newest first.
 
@@ -178,6 +181,7 @@ Memory::Memory(comm::Comm& comm, WinArgs args) : base(args.base), local_ranks(ra
       layout.size <= spare.memory.size() && std::cmp_equal(layout.alignment, sysconf(_SC_PAGESIZE))) {
     segment = std::move(spare.memory);
     segment_key = spare.key;
+    segments_reused.add();
     if (allocated) std::memset(segment.data() + layout.offset, 0, args.size);
   } else {
     trouble = map_segment(comm, layout, segment, segment_key);

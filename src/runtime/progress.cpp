@@ -17,7 +17,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto between_yields = 20us;
-constexpr auto least_lost = 5us;  // A yield that takes longer has let another thread run.
+constexpr std::chrono::nanoseconds least_lost = 5us;  // A yield that takes longer has let another thread run.
 constexpr auto before_sleep = 1ms;
 constexpr std::chrono::nanoseconds timed_sleep = 1ms;
 constexpr auto longest_sleep = 250ms;  // So that a stuck job is still reported.
@@ -31,6 +31,8 @@ ChoiceSetting wait_sleep{Category::runtime,
                          Change::any_time};
 
 Counter sleeps{Category::runtime, "wait_sleeps", "Times that a waiting thread went to sleep."};
+Counter timeouts{Category::runtime, "wait_timeouts",
+                 "Sleeps that nothing ended for a quarter of a second, though a message or a collective would have."};
 
 // Whether no thread has polled the channel since this thread last asked.
 bool unattended(const Channel& channel) {
@@ -101,6 +103,21 @@ void watch_tests(const Channel& channel, std::uint32_t tests) {
   report_if_stuck(since, now);
 }
 
+constinit thread_local std::uint32_t tests_until_yield = 1;
+
+// Unlike a wait, the application may have work of its own, so it offers the core only now and then. If ranks
+// outnumber cores, it does so at every test for as long as another thread takes it.
+[[gnu::noinline]] void yield_between_tests(Channel& channel) {
+  constexpr std::uint32_t most_between = 512;
+  thread_local std::uint32_t tests = 0, between = 1;
+  watch_tests(channel, tests += between);
+  poll_elsewhere(channel);
+  const auto start = std::chrono::steady_clock::now();
+  sched_yield();
+  const bool is_wanted = oversubscribed() && std::chrono::steady_clock::now() - start > least_lost / 2;
+  tests_until_yield = between = is_wanted ? 1 : std::min(2 * between, most_between);
+}
+
 }  // namespace
 
 void Backoff::back_off(Channel& channel) {
@@ -163,17 +180,14 @@ void Backoff::sleep(Channel& channel, Clock::duration waited) {
   // What needed those polls may have ended the wait just now, so the caller must look once more in between.
   const bool may_sleep_long = ended_by_ == EndedBy::channel && !needs_other_polls;
   if (!std::exchange(may_sleep_long_, may_sleep_long) || !may_sleep_long) return;
-  if (!finds_nothing() || (is_woken && !times_out(longest_sleep))) reset();
+  if (!finds_nothing()) return reset();
+  if (is_woken) times_out(longest_sleep) ? timeouts.add() : reset();
 }
 
 bool note_fruitless_test(Channel& channel) {
-  if (poll_after_test(channel)) return true;
-  // Unlike a wait, the application may have work of its own, so it keeps the core unless others want it.
-  thread_local std::uint32_t tests = 0;
-  if (++tests % 256 != 0 && !oversubscribed()) return false;
-  watch_tests(channel, tests);
-  poll_elsewhere(channel);
-  sched_yield();
+  if (channel_count() > 1 && poll_after_test(channel)) return true;
+  if (--tests_until_yield == 0) [[unlikely]]
+    yield_between_tests(channel);
   return false;
 }
 

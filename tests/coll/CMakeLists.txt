@@ -1,13 +1,21 @@
-verbena_test_program(coll_test model.cpp forms_test.cpp nodes_test.cpp op_test.cpp select_test.cpp semantics_test.cpp
-                     shared_copy_test.cpp simulation_test.cpp)
+verbena_test_program(coll_test model.cpp forms_test.cpp levels_test.cpp nodes_test.cpp op_test.cpp select_test.cpp
+                     semantics_test.cpp shared_copy_test.cpp simulation_test.cpp)
 
-set(general "-Select*:Simulation.*:LargeJob.*:Threads.*")
+set(general "-Select*:Simulation.*:LargeJob.*:Threads.*:Hierarchy.*:Levels.*")
 verbena_test(coll.one_node PROGRAM coll_test RANKS 1 2 3 4 5 8 FILTER ${general})
 verbena_test(coll.streaming PROGRAM coll_test RANKS 3 FILTER ${general} ENV VERBENA_SHM_STREAMING=on)
 # The smallest rings, which long data does not suit, and the smallest that take any data.
 verbena_test(coll.least_shared PROGRAM coll_test RANKS 3 FILTER Forms.*:Algorithms.* ENV VERBENA_COLL_SHARED_SIZE=0)
-verbena_test(coll.less_shared PROGRAM coll_test RANKS 3 FILTER Forms.*:Algorithms.* ENV VERBENA_COLL_SHARED_SIZE=3M)
-verbena_test(coll.large_job PROGRAM coll_test RANKS 1 FILTER LargeJob.*)
+verbena_test(coll.less_shared PROGRAM coll_test RANKS 3 FILTER Forms.*:Algorithms.* ENV VERBENA_COLL_SHARED_SIZE=800K)
+verbena_test(coll.large_job PROGRAM coll_test RANKS 1 FILTER LargeJob.*:Hierarchy.*)
+# Two packages each. The uneven one has 11 ranks on its 12 cores, and gives every form its segments at once.
+set(levels PROGRAM coll_test FILTER Levels.* ENV VERBENA_NETMOD=shm)
+verbena_test(coll.levels RANKS 128 ${levels} "HWLOC_SYNTHETIC=package:2 numa:4 l3:2 core:8 pu:1")
+verbena_test(coll.levels RANKS 256 ${levels} "HWLOC_SYNTHETIC=package:2 numa:4 l3:4 core:8 pu:2")
+verbena_test(coll.uneven_levels PROGRAM coll_test RANKS 11 FILTER Forms.Within*:Algorithms.*:Semantics.Many*:Errors.*
+             ENV VERBENA_NETMOD=shm VERBENA_COLL_SHARED_AFTER=0 "HWLOC_SYNTHETIC=package:2 l3:2 core:3 pu:1")
+verbena_test(coll.shared_at_once PROGRAM coll_test RANKS 3 FILTER ${general}:Semantics.SharedMemoryComes*
+             ENV VERBENA_NETMOD=shm VERBENA_COLL_SHARED_AFTER=0)
 verbena_test(coll.uneven_nodes PROGRAM coll_test RANKS 3 6 7 FILTER ${general} ENV VERBENA_NODE_SPLIT=0,1,0,2,0)
 # Nodes of consecutive ranks, on which an operation need not commute to be reduced node by node.
 verbena_test(coll.block_nodes PROGRAM coll_test RANKS 9 FILTER ${general} ENV VERBENA_NODE_SPLIT=0,0,0,0,1,2,2,2,2)

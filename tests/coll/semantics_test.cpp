@@ -199,9 +199,9 @@ TEST(Semantics, SharedMemoryComesOnlyToBusyCommunicatorsAndIsBounded) {
   const bool shares = size_of(node.comm) > 1;
   EXPECT_EQ(setups(), shares ? 1 : 0);
 
-  const std::vector<Shared> many(40);
+  const std::vector<Shared> many(140);
   for (const Shared& one : many) collectives()[1].check({one.comm});
-  EXPECT_LE(setups(), 32);
+  EXPECT_LE(setups(), 128);
 }
 
 TEST(EdgeCases, RanksDescribeABroadcastWithDifferentCountsAndTypes) {
@@ -296,6 +296,23 @@ TEST(Errors, ASizeThatDiffersIsReportedAndNothingIsWrittenPastTheBuffer) {
       EXPECT_EQ(data[odd_one ? count : 2], rank_in());
     }
   }
+}
+
+TEST(Errors, ARankThatWaitsForDataFromOneThatHasNoneReportsIt) {
+  Owned node;
+  {
+    const Override at_once("coll_shared_after", "0");
+    OK(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node.comm));
+    OK(MPI_Barrier(node.comm));
+  }
+  const bool has_data = rank_in(node.comm) == 1;
+  int value = 0;
+  FAILS_WITH(has_data ? MPI_ERR_TRUNCATE : MPI_SUCCESS, MPI_Bcast(&value, has_data ? 1 : 0, MPI_INT, 0, node.comm));
+  // Ranks may be any number of empty calls apart.
+  for (int i = 0; i < 1000; ++i) OK(MPI_Allreduce(MPI_IN_PLACE, &value, 0, MPI_INT, MPI_SUM, node.comm));
+  value = 1;
+  OK(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, node.comm));
+  EXPECT_EQ(value, size_of(node.comm));
 }
 
 using Received = std::map<int, std::vector<long>>;

@@ -1,7 +1,6 @@
 #include "base/shared_copy.hpp"
 
 #include <random>
-#include <thread>
 
 #include "coll/model.hpp"
 
@@ -24,26 +23,31 @@ TEST(SharedCopy, CopiesExactlyAtAnySizeAndAlignment) {
   }
 }
 
-#ifdef __x86_64__
-TEST(SharedCopy, StreamsOnlyWhileTheReadersLineIsSlowToCome) {
+TEST(SharedCopy, TheTunerFollowsTheSumOfBothCopiesAndIgnoresStrayTimes) {
+  using vb::CopyTuner;
   const Override measured("shm_streaming", "auto");
-  vb::CacheDistance distance;
-  // Of 20 samples. The first few still follow what came before.
-  const auto streams = [&](bool slow, bool from_reader) {
+  CopyTuner tuner(CopyTuner::Method::reused);
+  CopyTuner::ReadCosts reader{};
+  using Costs = std::array<vb::CopyCost, 3>;  // By method.
+  int samples = 0;
+  // How many of the last 2,000 of 4,000 copies took that method. Every 7th sample meets an interrupt.
+  const auto uses = [&](CopyTuner::Method method, Costs writing, Costs reading) {
     int count = 0;
-    for (int i = 0; i < 20; ++i) {
-      count += static_cast<int>(distance.calls_for_streaming(1 << 20, [&] {
-        if (slow) std::this_thread::sleep_for(std::chrono::microseconds(20));
-        return from_reader;
-      }));
+    for (int copy = 0; copy < 4000; ++copy) {
+      const CopyTuner::Plan plan = tuner.plan(32768, reader);
+      count += static_cast<int>(copy >= 2000 && plan.method == method);
+      if (plan.sample == CopyTuner::untimed) continue;
+      tuner.record(plan.sample, 32768, writing[static_cast<int>(plan.method)] * (++samples % 7 == 0 ? 50 : 1));
+      reader[plan.sample] = reading[static_cast<int>(plan.method)];
     }
     return count;
   };
-  EXPECT_EQ(streams(true, false), 0);
-  EXPECT_GE(streams(true, true), 18);
-  EXPECT_LT(streams(false, true), 10);
+  EXPECT_GT(uses(CopyTuner::Method::cached, {30, 20, 45}, {30, 100, 30}), 1950);
+  EXPECT_GT(uses(CopyTuner::Method::streaming, {200, 50, 220}, {100, 100, 100}), 1950);
+  EXPECT_GT(uses(CopyTuner::Method::reused, {40, 50, 20}, {30, 100, 25}), 1950);
 }
 
+#ifdef __x86_64__
 TEST(SharedCopy, TheSettingDecidesForMessagesAndCollectives) {
   char netmod[MPI_MAX_OBJECT_NAME];
   int length = 0;
@@ -51,13 +55,17 @@ TEST(SharedCopy, TheSettingDecidesForMessagesAndCollectives) {
   if (size_of() == 1 || getenv("VERBENA_NODE_SPLIT") != nullptr || std::string_view(netmod) != "shm")
     GTEST_SKIP();
   const Shared shared;
-  std::vector<char> data(2 << 20);
+  std::vector<char> data(128 << 10);
   for (const char* algorithm : {"shm", "binomial"}) {
     for (const bool on : {true, false}) {
       const Override force("coll_bcast", algorithm), streaming("shm_streaming", on ? "on" : "off");
-      OK(MPI_Bcast(data.data(), 2 << 20, MPI_CHAR, 0, shared.comm));  // The setting is read now and then.
+      // These are eager, so the receivers never copy them out of the root's own memory.
+      const auto broadcast = [&](int times) {
+        for (int i = 0; i < times; ++i) OK(MPI_Bcast(data.data(), 128 << 10, MPI_CHAR, 0, shared.comm));
+      };
+      broadcast(40);  // The setting is read now and then.
       const Tally streamed("shm_streamed_bytes");
-      OK(MPI_Bcast(data.data(), 2 << 20, MPI_CHAR, 0, shared.comm));
+      broadcast(1);
       EXPECT_TRUE(rank_in() != 0 || (on ? streamed() >= data.size() : streamed() == 0)) << algorithm << on;
     }
   }

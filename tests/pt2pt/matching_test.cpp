@@ -7,6 +7,7 @@
 #include <random>
 
 #include "pt2pt/common.hpp"
+#include "support/absence.hpp"
 #include "pt2pt/matcher.hpp"
 
 namespace {
@@ -202,12 +203,7 @@ TEST(Throttle, AReceiverThatIsBusyInsideMpiHoldsItsSenderBack) {
 
 // Rank 1 is outside MPI until rank 2, having received far more than the pool holds, signals it.
 TEST(Shm, ASlowReceiverBlocksNoOther) {
-  sigset_t wake;
-  sigemptyset(&wake);
-  sigaddset(&wake, SIGUSR1);
-  pthread_sigmask(SIG_BLOCK, &wake, nullptr);
-  int sleeper = getpid();
-  OK(MPI_Bcast(&sleeper, 1, MPI_INT, 1, WORLD));
+  const Absence absence(1, Absence::Kind::computing);
   constexpr int size = 200000;
   constexpr int total = 60;
   Data data = pattern(size, 0);
@@ -218,18 +214,18 @@ TEST(Shm, ASlowReceiverBlocksNoOther) {
     OK(MPI_Waitall(total, requests.data(), MPI_STATUSES_IGNORE));
     return;
   }
-  if (rank_in() == 1) sigwaitinfo(&wake, nullptr);
+  if (rank_in() == 1) absence.leave();
   Data in(size);
   for (int i = 0; i < total; ++i) {
     OK(MPI_Recv(in.data(), size, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE));
     ASSERT_TRUE(in == data);
   }
-  if (rank_in() == 2) kill(sleeper, SIGUSR1);
+  if (rank_in() == 2) absence.end();
 }
 
-TEST(Matching, ALongWaitSleeps) {
+// The ranks outnumber the cores, or are told so.
+TEST(Shm, ALongWaitSleeps) {
   const Tally sleeps("wait_sleeps");
-  if (size_of() == 1) return;
   if (rank_in() == 1) {
     OK(MPI_Send(nullptr, 0, MPI_BYTE, 0, 0, WORLD));
     OK(MPI_Recv(nullptr, 0, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE));

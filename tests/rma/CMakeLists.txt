@@ -1,6 +1,11 @@
 verbena_test_program(rma_test)
-set(host "-Threads.*:Nic*:Cgroup.*")
+set(host "-Threads.*:Nic*:Cgroup.*:Neighbour.*")
 verbena_test(rma PROGRAM rma_test RANKS 1 2 5 FILTER ${host} LABELS memory)
+verbena_test(rma.neighbour PROGRAM rma_test RANKS 4 FILTER Neighbour.* ENV VERBENA_NETMOD=shm LABELS memory)
+verbena_test(rma.single_copy PROGRAM rma_test RANKS 2 FILTER Data.*/created:Data.*/dynamic
+             ENV VERBENA_NETMOD=shm VERBENA_SHM_SINGLE_COPY=on)
+verbena_test(rma.two_copies PROGRAM rma_test RANKS 2 FILTER Data.*/created:Data.*/dynamic
+             ENV VERBENA_NETMOD=shm VERBENA_SHM_SINGLE_COPY=off)
 # Nodes with no device between them: handlers for the far ranks, shared memory for the near ones.
 verbena_test(rma.nodes PROGRAM rma_test RANKS 4 FILTER ${host} ENV VERBENA_NODE_SPLIT=0,1)
 # Nodes of consecutive ranks, between which the table of bounds travels in place.
@@ -9,7 +14,7 @@ verbena_test(rma.threads PROGRAM rma_test RANKS 3 FILTER Threads.* ENV TEST_THRE
 verbena_test(rma.threads.nodes PROGRAM rma_test RANKS 3 FILTER Threads.* ENV TEST_THREADS=1 VERBENA_NODE_SPLIT=0,1
              LABELS threads)
 
-verbena_test(rma.verbs PROGRAM rma_test RANKS 2 FILTER "-Threads.*:Contention.*:*/locking" LAB)
+verbena_test(rma.verbs PROGRAM rma_test RANKS 2 FILTER "-Threads.*:Contention.*:Neighbour.*:*/locking" LAB)
 verbena_test(rma.verbs.contention PROGRAM rma_test RANKS 4
              FILTER "Contention.NoUpdate*:Contention.Swaps*/created:Contention.Locks*/created:Contention.AWide*/allocated:Sync.Lazy*/created"
              LAB)

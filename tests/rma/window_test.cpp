@@ -181,7 +181,7 @@ TEST(Window, MemoryThatCannotBeRegistered) {
   if (rank_in() == 0) mprotect(page, 4096, PROT_READ);
   MPI_Win win = MPI_WIN_NULL;
   OK(MPI_Win_create(page, 4096, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win));
-  const Tally handled("rma_handler_requests");
+  const Tally handled("rma_handler_requests"), copied("shm_cross_memory_bytes");
   int value = 0;
   OK(MPI_Win_lock(MPI_LOCK_SHARED, next_rank(), 0, win));
   OK(MPI_Get(&value, 1, MPI_INT, next_rank(), 0, 1, MPI_INT, win));
@@ -190,7 +190,8 @@ TEST(Window, MemoryThatCannotBeRegistered) {
   // Over TCP, UCX registers anything.
   const char* netmods = std::getenv("VERBENA_NETMOD");
   const bool over_tcp = netmods != nullptr && std::string_view(netmods).ends_with("ucx");
-  EXPECT_EQ(handled() > 0, size_of() > 1 && !over_tcp);
+  // Inside a node the kernel may have copied it instead.
+  EXPECT_EQ(handled() + copied() > 0, size_of() > 1 && !over_tcp);
   OK(MPI_Win_free(&win));
   munmap(page, 4096);
 }

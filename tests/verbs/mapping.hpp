@@ -3,8 +3,6 @@
 
 #include <dlfcn.h>
 #include <gtest/gtest.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/shm.h>
@@ -13,6 +11,8 @@
 
 #include <array>
 #include <cstring>
+
+#include "support/deny_system_call.hpp"
 
 struct Mapping {
   explicit Mapping(std::size_t size, int flags = MAP_PRIVATE) : size(size), data(map(nullptr, size, flags)) {}
@@ -31,17 +31,6 @@ struct Mapping {
   const std::size_t size;
   char* const data;
 };
-
-// For this thread, and those that it starts.
-inline bool deny_system_call(unsigned number, unsigned error) {
-  std::array<sock_filter, 4> steps{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
-                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
-                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
-  const sock_fprog filter{steps.size(), steps.data()};
-  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
-}
 
 // Past any hook.
 inline const auto bare_syscall = reinterpret_cast<long (*)(long, ...)>(dlsym(RTLD_DEFAULT, "syscall"));

@@ -1,26 +1,13 @@
 // Reductions through the segment, which combine the operands where they were published. Needs one node, and
 // items small enough that a round holds one for each rank. One round while the data fits. A rank that wants
 // the whole result reads p n bytes; in reduce-scatter, n.
+#include "coll/shm/reductions.hpp"
+
 #include "coll/algorithms.hpp"
-#include "coll/shm/segment.hpp"
 #include "coll/shm/trees.hpp"
 
 namespace vb::coll {
 namespace {
-
-// Reduces all ranks' operands at `offset` in the round into `mine.out`. This rank's own is `mine.in`.
-void combine_published(const Team& team, const ShmCollSegment::Round& round, std::size_t offset,
-                       const Reduction& mine) {
-  if (team.size == 2) {
-    const std::byte* other = round.of(1 - team.rank) + offset;
-    return mine.reducer->combine(team.rank == 0 ? mine.in : other, team.rank == 0 ? other : mine.in, mine.out,
-                                 mine.size);
-  }
-  Array<const std::byte*> operands(team.size);
-  for (int rank = 0; rank < team.size; ++rank) operands[rank] = round.of(rank) + offset;
-  operands[team.rank] = mine.in;
-  mine.reducer->combine_all(operands, mine.out, mine.size);
-}
 
 constexpr std::size_t most_read_by_all = 64 << 10;
 
@@ -32,7 +19,7 @@ std::size_t round_size(const Team& team, const Reduction& job) {
 
 // Sets `right.out` to (the operands of the `width` ranks up to `last`) op `right.in`. The brackets are those
 // of `scan_recursive_doubling`, so that both algorithms round alike.
-void prepend_published(const ShmCollSegment::Round& round, int last, int width, const Reduction& right) {
+[[gnu::noinline]] void prepend_published(const ShmCollSegment::Round& round, int last, int width, const Reduction& right) {
   while (width > 1 && last < width / 2) width /= 2;
   if (width == 1) return right.reducer->combine(round.of(last), right.in, right.out, right.size);
   const Scratch window(right.size);
@@ -103,6 +90,27 @@ Task reduce_flat(Team team, Reduction job, int root) {
 
 }  // namespace
 
+void combine_published(const Team& team, const ShmCollSegment::Round& round, std::size_t offset,
+                       const Reduction& mine) {
+  if (team.size == 2) {
+    const std::byte* other = round.of(1 - team.rank) + offset;
+    return mine.reducer->combine(team.rank == 0 ? mine.in : other, team.rank == 0 ? other : mine.in, mine.out,
+                                 mine.size);
+  }
+  Array<const std::byte*> operands(team.size);
+  for (int rank = 0; rank < team.size; ++rank) operands[rank] = round.of(rank) + offset;
+  operands[team.rank] = mine.in;
+  mine.reducer->combine_all(operands, mine.out, mine.size);
+}
+
+void scan_published(const Team& team, const ShmCollSegment::Round& round, const Reduction& mine, bool exclusive) {
+  if (exclusive && team.rank == 0) return;
+  Reduction part = mine.between(exclusive ? round.of(team.rank - 1) : mine.in, mine.out);
+  for (int distance = exclusive ? 2 : 1; distance <= team.rank; distance *= 2, part.in = part.out)
+    prepend_published(round, team.rank - distance, distance, part);
+  if (part.in != part.out) copy_bytes(part.out, part.in, part.size);
+}
+
 Task reduce_shm(Team team, Reduction job, int root) {
   return team.segment->needs_tree() ? reduce_by_tree(team, job, root) : reduce_flat(team, job, root);
 }
@@ -124,12 +132,7 @@ Task scan_shm(Team team, Reduction job, bool exclusive) {
       round.publish();
     }
     co_await round.wait_for_ranks(0, team.rank);
-    if (!exclusive || team.rank > 0) {
-      Reduction part{job.reducer, exclusive ? round.of(team.rank - 1) : job.in + done, job.out + done, size};
-      for (int distance = exclusive ? 2 : 1; distance <= team.rank; distance *= 2, part.in = part.out)
-        prepend_published(round, team.rank - distance, distance, part);
-      if (part.in != part.out) copy_bytes(part.out, part.in, size);
-    }
+    scan_published(team, round, {job.reducer, job.in + done, job.out + done, size}, exclusive);
     done += size;
   } while (done < job.size);
 }

@@ -19,10 +19,10 @@ namespace {
 IntegerSetting shared_size{
     Category::coll,
     "coll_shared_size",
-    64 << 20,
+    128 << 20,
     {0, std::int64_t{1} << 40},
     "Shared memory for the data of collectives, over all ranks and communicators of a node. "
-    "A communicator takes up to half of what is left, but 16 KiB to 2 MiB for each rank."};
+    "A communicator takes up to a quarter of what is left, but 16 KiB to 2 MiB for each rank."};
 
 // A segment takes one of the process's mappings.
 constexpr int most_segments = 128;
@@ -32,7 +32,7 @@ constinit std::atomic<std::size_t> live_data{0};  // The bytes of data in this p
 std::size_t affordable_data() {
   const std::size_t share = shared_size.size() / runtime::ranks_on_host();
   const std::size_t left = share - std::min(share, live_data.load(std::memory_order_relaxed));
-  return std::clamp(std::bit_floor(left / 2), ShmCollSegment::least_data, ShmCollSegment::most_data);
+  return std::clamp(std::bit_floor(left / 4), ShmCollSegment::least_data, ShmCollSegment::most_data);
 }
 
 Counter segments_made{Category::coll, "coll_shared_setups",

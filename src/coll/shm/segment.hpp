@@ -51,6 +51,7 @@ class ShmCollSegment {
  public:
   // The bytes of data in one rank's ring are a power of two between these.
   static constexpr std::size_t least_data = 16 << 10, most_data = 2 << 20;
+  static constexpr std::size_t most_short = sizeof(Header::data);  // The most that needs no slot of data.
 
   // Collective over one node's ranks. Either all of them get a segment or none does.
   static Task set_up(Team node, bool only_short_data, std::unique_ptr<ShmCollSegment>& segment);
@@ -76,7 +77,7 @@ class ShmCollSegment {
   void skip_round() { finish(++next_); }
   // Whether `wake_sleepers`, which needs the guard, must follow a store that another rank may wait for.
   bool has_sleepers() const { return sleepers_.count.load(std::memory_order_relaxed) != 0; }
-  void wake_sleepers();
+  [[gnu::noinline]] void wake_sleepers();
 
   class Round;
 
@@ -94,11 +95,11 @@ class ShmCollSegment {
   // This pairs with the acquire in `rank_short_of`: all reads of the slots come before their reuse.
   void finish(std::uint64_t end) { rings_[rank_].finished.store(end, std::memory_order_release); }
   // A rank that has not finished the slots below this one, or -1.
-  int rank_short_of(std::uint64_t slot);
+  [[gnu::noinline]] int rank_short_of(std::uint64_t slot);
   // Asks that rank, or with -1 none, to wake this one.
-  void sleep_for(int rank);
-  void put_long(const Buffer& data, std::byte* to, std::size_t offset, TimedPut& timed);
-  void time_reading(int rank, const std::byte* data, const TimedPut& timed) const;
+  [[gnu::noinline]] void sleep_for(int rank);
+  [[gnu::noinline]] void put_long(const Buffer& data, std::byte* to, std::size_t offset, TimedPut& timed);
+  [[gnu::noinline]] void time_reading(int rank, const std::byte* data, const TimedPut& timed) const;
   void prefault(std::size_t size) {
     if (size > 4096)
       prefault_.count(size,
@@ -229,8 +230,9 @@ class ShmCollSegment::Round {
     return until([this, first, end, step, rank_at](bool is_late) mutable {
       for (; first < end; ++first) {
         const int rank = rank_at(first);
-        if (rank != segment_.rank_ && !has_published(rank, step) && !(is_late && has_skipped(rank, step)))
-          return rank;
+        if (rank == segment_.rank_ || has_published(rank, step) || (is_late && has_skipped(rank, step))) continue;
+        has_waited_ = true;
+        return rank;
       }
       return -1;
     });
@@ -257,16 +259,16 @@ class ShmCollSegment::Round {
       if (const auto timed = load<TimedPut>(theirs.data.data()); timed.sample != CopyTuner::untimed) [[unlikely]]
         segment_.time_reading(rank, of(rank), timed);
     }
-    // A rank that only writes runs ahead of its readers, so its later headers are worth fetching early.
-    __builtin_prefetch(&segment_.rings_[rank].headers[(slot_ + 4) % slots]);
+    // A rank that only writes may run ahead of its readers, and then its later headers are worth fetching early.
+    if (!has_waited_) __builtin_prefetch(&segment_.rings_[rank].headers[(slot_ + 4) % slots]);
     return true;
   }
-  bool has_skipped(int rank, int step) const;
+  [[gnu::noinline]] bool has_skipped(int rank, int step) const;
 
   ShmCollSegment& segment_;
   Call& call_;
   std::size_t total_;
-  bool short_, kept_ = false, has_published_ = false;
+  bool short_, kept_ = false, has_published_ = false, has_waited_ = false;
   std::uint32_t polls_ = 0;
   TimedPut timed_;
   std::uint64_t start_;  // The end of the round before.
