@@ -18,9 +18,9 @@ typedef struct {
 void run_patterns(const Pattern* patterns);
 
 enum { most_words = 1 << 20 };
-extern int other;             // The other rank.
-extern int step;              // It counts the steps, and so is the same on both ranks.
-extern int *outbox, *inbox;   // From malloc, with `most_words` each.
+extern int other;            // The other rank.
+extern int step;             // It counts the steps, and so is the same on both ranks.
+extern int *outbox, *inbox;  // From malloc, with `most_words` each.
 extern MPI_Request requests[1000];
 
 // Writes this rank's data of this step: word i is word_of(rank, first + i).

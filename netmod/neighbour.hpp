@@ -24,9 +24,9 @@ class Neighbour {
 
   // Whether the settings and the kernel let this process read and write the peer's memory.
   virtual bool is_accessible() = 0;
-  // Whether to move the next `size` bytes by a single copy, and not in messages. That is so if the peer is not
-  // polling this channel at present, or if one copy has proved faster than two. It may watch the peer for a
-  // few microseconds.
+  // Whether to move the next `size` bytes by a single copy, and not in messages. That is so if the peer is
+  // not polling this channel at present, or if one copy has proved faster than two. It may watch the peer for
+  // a few microseconds.
   virtual bool calls_for_single_copy(std::size_t size, Copier copier) = 0;
   virtual void record_loads(CopyCost cost) = 0;
   // These copy between runs here and runs in the peer's process, with equal totals, and need none of the

@@ -1,5 +1,5 @@
-// What matters on a full or an uneven node, for any MPI library. Each measure is a job of its own, and prints one
-// number. bench/compare runs them as the rows node-*.
+// What matters on a full or an uneven node, for any MPI library. Each measure is a job of its own, and prints
+// one number. bench/compare runs them as the rows node-*.
 #include <mpi.h>
 #include <signal.h>
 #include <stdio.h>
@@ -32,13 +32,14 @@ static double median(double* values, int count) {
 static void talk_to_all(int messages, int bytes) {
   for (int step = 1; step < size; ++step) {
     for (int i = 0; i < messages; ++i) {
-      MPI_Sendrecv(out, bytes, MPI_CHAR, (rank + step) % size, 0, in, bytes, MPI_CHAR, (rank + size - step) % size,
-                   0, WORLD, MPI_STATUS_IGNORE);
+      MPI_Sendrecv(out, bytes, MPI_CHAR, (rank + step) % size, 0, in, bytes, MPI_CHAR,
+                   (rank + size - step) % size, 0, WORLD, MPI_STATUS_IGNORE);
     }
   }
 }
 
-// The CPU time of an MPI_Test that finds nothing, after every rank has sent to rank 0. The others are outside MPI.
+// The CPU time of an MPI_Test that finds nothing, after every rank has sent to rank 0. The others are outside
+// MPI.
 static double idle_test(void) {
   enum { batches = 21, tests = 20000 };
   sigset_t call;
@@ -84,7 +85,8 @@ static double own_kib(void) {
   return total;
 }
 
-// A rank's mean KiB after all-to-all traffic and collectives on four communicators, less the program's buffers.
+// A rank's mean KiB after all-to-all traffic and collectives on four communicators, less the program's
+// buffers.
 static double memory(void) {
   talk_to_all(70, 8);
   talk_to_all(2, 1000);
@@ -143,7 +145,8 @@ int main(int argc, char** argv) {
   static const struct {
     const char* name;
     double (*run)(void);
-  } measures[] = {{"idle-test", idle_test}, {"kib", memory}, {"late-rank", late_rank}, {"absent-sender", absent_sender}};
+  } measures[] = {
+      {"idle-test", idle_test}, {"kib", memory}, {"late-rank", late_rank}, {"absent-sender", absent_sender}};
   // The library's threads inherit this, so that the signal comes to `idle_test` alone.
   sigset_t call;
   sigemptyset(&call);

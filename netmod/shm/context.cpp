@@ -157,7 +157,8 @@ class ShmContext final : public Context {
       return false;
     const auto place = load<PayloadRef>(slot.payload.data());
     const Clock::time_point start = place.sample != CopyTuner::untimed ? Clock::now() : Clock::time_point{};
-    deliver(link, slot, (place.kind == PayloadRef::receivers_shuttle ? pool_.memory : link.pool) + place.offset);
+    deliver(link, slot,
+            (place.kind == PayloadRef::receivers_shuttle ? pool_.memory : link.pool) + place.offset);
     if (place.sample != CopyTuner::untimed) [[unlikely]] {
       link.ring->read_costs[size_class(slot.size)][place.sample].store(cost_since(start, slot.size),
                                                                        std::memory_order_relaxed);
@@ -172,11 +173,13 @@ class ShmContext final : public Context {
       announced_ |= doorbell_.news.exchange(0, std::memory_order_acquire) & ~Doorbell::poll_wanted;
     bool progressed = false;
     for (std::uint64_t bits = std::exchange(announced_, 0); bits != 0; bits &= bits - 1) {
-      for (std::size_t index = std::countr_zero(bits); index < by_index_.size(); index += Doorbell::sender_bits) {
+      for (std::size_t index = std::countr_zero(bits); index < by_index_.size();
+           index += Doorbell::sender_bits) {
         if (!doorbell_.connected()[index].load(std::memory_order_acquire)) continue;
         Link& link = link_to(index);
         if (link.ring == nullptr) open_ring(link, index);
-        if (link.ring->polled.load(std::memory_order_relaxed) || !link.has_message() || !receive(link)) continue;
+        if (link.ring->polled.load(std::memory_order_relaxed) || !link.has_message() || !receive(link))
+          continue;
         progressed = true;
         announced_ |= Doorbell::bit_of(index);
         announced_messages.add_on(channel_);
@@ -222,7 +225,8 @@ class ShmContext final : public Context {
     if (std::exchange(link.consumed_at_stall, link.consumed) != link.consumed) link.stalled_since = now;
     if (!at_once && now - link.stalled_since < 100us) return;
     link.stalled_since = now;
-    // If the sender is refused again it says so again. If it has withdrawn its message, it is not asked for ever.
+    // If the sender is refused again it says so again. If it has withdrawn its message, it is not asked for
+    // ever.
     std::uint32_t refused = link.consumed + 1;
     link.ring->refused.compare_exchange_strong(refused, 0);
     const Area neighbour = shm_.attach(shm_.index_of(link.peer), channel_);

@@ -92,7 +92,8 @@ bool CrossMemory::copy(decltype(&process_vm_readv) call, Neighbour::Runs here, N
   std::size_t size = 0;
   for (const iovec& run : here) size += run.iov_len;
   const Clock::time_point start = size >= least_timed ? Clock::now() : Clock::time_point{};
-  if (call(target_.pid, here.data(), here.size(), there.data(), there.size(), 0) != static_cast<ssize_t>(size))
+  if (call(target_.pid, here.data(), here.size(), there.data(), there.size(), 0) !=
+      static_cast<ssize_t>(size))
     return false;
   if (size >= least_timed) costs_.by_kernel.store(cost_since(start, size), std::memory_order_relaxed);
   attached_bytes.add(size);

@@ -1,6 +1,6 @@
 // Cross-memory attach: copying straight between this process and a neighbour, by process_vm_readv and
-// process_vm_writev. The kernel pins the neighbour's pages one by one, so on many machines this is slower than
-// two copies through shared memory. But it needs no help from the neighbour.
+// process_vm_writev. The kernel pins the neighbour's pages one by one, so on many machines this is slower
+// than two copies through shared memory. But it needs no help from the neighbour.
 #pragma once
 
 #include "netmod/shm/layout.hpp"

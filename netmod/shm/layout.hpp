@@ -49,9 +49,9 @@ struct Ring {
 
   // Whether every poll of the receiver looks at this ring. If not, the sender announces each message.
   alignas(separation) std::atomic<bool> polled;
-  std::atomic<std::uint32_t> refused;             // The number of the last message that found no room.
+  std::atomic<std::uint32_t> refused;              // The number of the last message that found no room.
   std::array<CopyTuner::ReadCosts, 2> read_costs;  // By size class.
-  SharedMemory::Name sender;                      // Written before the sender's `connected`.
+  SharedMemory::Name sender;                       // Written before the sender's `connected`.
   Slot* slots() { return reinterpret_cast<Slot*>(this + 1); }
 };
 
@@ -78,7 +78,8 @@ struct Doorbell {
   alignas(separation) std::atomic<std::uint32_t> armed;  // Nonzero while the owner may sleep.
   UnixAddress address;                                   // A datagram to here wakes the owner.
   alignas(separation) std::atomic<std::uint64_t> news;
-  alignas(separation) std::atomic<std::uint32_t> heartbeat;  // It changes while the owner attends the channel.
+  alignas(
+      separation) std::atomic<std::uint32_t> heartbeat;  // It changes while the owner attends the channel.
 };
 
 // The sizes of a segment's parts. Neighbours may have other settings.
@@ -108,7 +109,9 @@ struct Preamble {
 class Area {
  public:
   Area(std::byte* segment, unsigned channel)
-      : geometry(load<Geometry>(segment)), segment_(segment), start_(segment + geometry.channel_offset(channel)) {}
+      : geometry(load<Geometry>(segment)),
+        segment_(segment),
+        start_(segment + geometry.channel_offset(channel)) {}
   const Preamble& preamble() const { return *reinterpret_cast<const Preamble*>(segment_); }
   Doorbell& doorbell() const { return *reinterpret_cast<Doorbell*>(start_); }
   Doorbell& service_doorbell() const { return Area(segment_, 0).doorbell(); }

@@ -14,7 +14,9 @@ class Shm final : public Netmod {
 
   std::string_view name() const override { return "shm"; }
   const Capabilities& capabilities() const override { return capabilities_; }
-  std::string address() const override { return {reinterpret_cast<const char*>(&own_name), sizeof(own_name)}; }
+  std::string address() const override {
+    return {reinterpret_cast<const char*>(&own_name), sizeof(own_name)};
+  }
   std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) override;
 
   std::size_t index_of(Peer peer) const;

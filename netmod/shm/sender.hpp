@@ -57,7 +57,8 @@ class Sender final : public Endpoint, private Neighbour {
 
   // Whether the receiver has yet to handle a message that came before `expect_handling`.
   bool awaits_handling() {
-    if (awaited_ && sent_ - ring_.consumed.load(std::memory_order_relaxed) <= sent_ - *awaited_) awaited_.reset();
+    if (awaited_ && sent_ - ring_.consumed.load(std::memory_order_relaxed) <= sent_ - *awaited_)
+      awaited_.reset();
     return awaited_.has_value();
   }
   // The receiver maps this process's pool at its first poll, and cannot once this process has ended.

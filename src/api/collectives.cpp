@@ -123,7 +123,8 @@ void bcast(void* buffer, Count count, MPI_Datatype datatype, int root, Comm& com
 
 void gather(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* recvbuf, Count recvcount,
             MPI_Datatype recvtype, int root, Comm& comm, Form form) {
-  if (quick::TwoSides{sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype}.gather(root, comm, form)) return;
+  if (quick::TwoSides{sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype}.gather(root, comm, form))
+    return;
   gather_any({sendbuf, sendcount, sendtype}, EqualBlocks{recvbuf, recvcount, recvtype}, root, comm, form);
 }
 
@@ -135,7 +136,8 @@ void gatherv(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* 
 
 void scatter(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* recvbuf, Count recvcount,
              MPI_Datatype recvtype, int root, Comm& comm, Form form) {
-  if (quick::TwoSides{sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype}.scatter(root, comm, form)) return;
+  if (quick::TwoSides{sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype}.scatter(root, comm, form))
+    return;
   scatter_any(EqualBlocks{sendbuf, sendcount, sendtype}, {recvbuf, recvcount, recvtype}, root, comm, form);
 }
 
@@ -147,7 +149,9 @@ void scatterv(const void* sendbuf, Integers sendcounts, Integers displs, MPI_Dat
 
 void allgather(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* recvbuf, Count recvcount,
                MPI_Datatype recvtype, Comm& comm, Form form) {
-  if (quick::TwoSides{sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype}.gather(coll::all_ranks, comm, form)) return;
+  if (quick::TwoSides{sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype}.gather(coll::all_ranks,
+                                                                                         comm, form))
+    return;
   allgather_any({sendbuf, sendcount, sendtype}, EqualBlocks{recvbuf, recvcount, recvtype}, comm, form);
 }
 
@@ -159,7 +163,8 @@ void allgatherv(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, voi
 
 void alltoall(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* recvbuf, Count recvcount,
               MPI_Datatype recvtype, Comm& comm, Form form) {
-  if (quick::TwoSides{sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype}.alltoall(comm, form)) return;
+  if (quick::TwoSides{sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype}.alltoall(comm, form))
+    return;
   alltoall_any<EqualBlocks>({sendbuf, sendcount, sendtype}, {recvbuf, recvcount, recvtype}, comm, form);
 }
 

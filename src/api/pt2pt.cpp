@@ -63,8 +63,8 @@ void recv_init(const Buffer& data, int source, int tag, Comm& comm, MPI_Request&
 
 void sendrecv(const Buffer& out, int dest, int send_tag, const Buffer& in, int source, int receive_tag,
               Comm& comm, MPI_Status* status) {
-  // A short send leaves first, since the other rank is waiting for it. A long one goes faster if it knows of the
-  // receive. That is withdrawn if the send fails, so that nothing writes to its buffer later.
+  // A short send leaves first, since the other rank is waiting for it. A long one goes faster if it knows of
+  // the receive. That is withdrawn if the send fails, so that nothing writes to its buffer later.
   Request* receiving = out.size > 8192 ? &pt2pt::start_receive(comm, in, source, receive_tag) : nullptr;
   Request* sending = nullptr;
   try {

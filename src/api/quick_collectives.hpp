@@ -26,7 +26,8 @@ namespace vb::api::quick {
 [[gnu::always_inline]] inline bool bcast(void* buffer, Count count, MPI_Datatype datatype, int root,
                                          comm::Comm& comm, Form form) {
   return collective(comm, form, count, datatype, [&](coll::State& state, std::size_t size) {
-    return is_memory(buffer) && (size == 0 ? state.skip_empty_call(comm) : coll::short_bcast(comm, buffer, size, root));
+    return is_memory(buffer) &&
+           (size == 0 ? state.skip_empty_call(comm) : coll::short_bcast(comm, buffer, size, root));
   });
 }
 
@@ -52,22 +53,25 @@ struct TwoSides {
   [[gnu::always_inline]] bool gather(int root, comm::Comm& comm, Form form) const {
     const auto run = [&](std::size_t size) { return coll::short_gather(comm, send, receive, size, root); };
     if (root == coll::all_ranks || root == comm.rank) return both(comm, form, run);
-    return collective(comm, form, send_count, send_type,
-                      [&](coll::State&, std::size_t size) { return size != 0 && is_memory(send) && run(size); });
+    return collective(comm, form, send_count, send_type, [&](coll::State&, std::size_t size) {
+      return size != 0 && is_memory(send) && run(size);
+    });
   }
   [[gnu::always_inline]] bool scatter(int root, comm::Comm& comm, Form form) const {
     const auto run = [&](std::size_t size) { return coll::short_scatter(comm, send, receive, size, root); };
     if (root == comm.rank) return both(comm, form, run);
-    return collective(comm, form, receive_count, receive_type,
-                      [&](coll::State&, std::size_t size) { return size != 0 && is_memory(receive) && run(size); });
+    return collective(comm, form, receive_count, receive_type, [&](coll::State&, std::size_t size) {
+      return size != 0 && is_memory(receive) && run(size);
+    });
   }
   [[gnu::always_inline]] bool alltoall(comm::Comm& comm, Form form) const {
-    return both(comm, form, [&](std::size_t size) { return coll::short_alltoall(comm, send, receive, size); });
+    return both(comm, form,
+                [&](std::size_t size) { return coll::short_alltoall(comm, send, receive, size); });
   }
 };
 
-// `run(job)` does the call. A rank that gets no result passes false for `receives`. It throws if the operation
-// does not fit the type.
+// `run(job)` does the call. A rank that gets no result passes false for `receives`. It throws if the
+// operation does not fit the type.
 [[gnu::always_inline]] inline bool reduction(const void* send, void* receive, Count count,
                                              const dtype::Datatype& type, const coll::Op& op, bool receives,
                                              comm::Comm& comm, Form form, auto run) {
@@ -78,7 +82,8 @@ struct TwoSides {
   }
   const auto size = static_cast<std::size_t>(count * type.size);
   const bool in_place = receives && send == MPI_IN_PLACE;
-  if (!(in_place ? is_memory(receive) : receives ? are_plain(send, receive, size) : is_memory(send))) return false;
+  if (!(in_place ? is_memory(receive) : receives ? are_plain(send, receive, size) : is_memory(send)))
+    return false;
   if (size == 0) return op.kernel(type) != nullptr && op.commutative && state->skip_empty_call(comm);
   const coll::Reducer reducer(op, type);
   return run(coll::Reduction{&reducer, static_cast<const std::byte*>(in_place ? receive : send),

@@ -30,7 +30,8 @@ void reduce(const void* sendbuf, void* recvbuf, Count count, MPI_Datatype dataty
   const auto& type = object<Datatype>(datatype, "datatype");
   const auto quickly = [&](const coll::Reduction& job) { return coll::short_reduce(comm, job, root); };
   if (const Op* known = find<Op>(address_of(op));
-      known != nullptr && quick::reduction(sendbuf, recvbuf, count, type, *known, root == comm.rank, comm, form, quickly))
+      known != nullptr &&
+      quick::reduction(sendbuf, recvbuf, count, type, *known, root == comm.rank, comm, form, quickly))
     return;
   const Buffer receive = is_root(root, comm) ? checked(recvbuf, count, type, "recvbuf") : Buffer{};
   Buffer send;
@@ -43,7 +44,9 @@ void reduce(const void* sendbuf, void* recvbuf, Count count, MPI_Datatype dataty
 
 void allreduce(const void* sendbuf, void* recvbuf, Count count, const Datatype& type, const Op& op,
                Comm& comm, Form form) {
-  const auto quickly = [&](const coll::Reduction& job) { return coll::short_reduce(comm, job, coll::all_ranks); };
+  const auto quickly = [&](const coll::Reduction& job) {
+    return coll::short_reduce(comm, job, coll::all_ranks);
+  };
   if (quick::reduction(sendbuf, recvbuf, count, type, op, true, comm, form, quickly)) return;
   const Buffer receive = checked(recvbuf, count, type, "recvbuf");
   form.launch(comm,

@@ -54,7 +54,8 @@ void return_to_heap(void* block, std::size_t index) {
 // Enables a thread's free lists, and returns their blocks to the heap when the thread ends.
 struct FreeListOwner {
   FreeListOwner() {
-    for (std::size_t i = 0; i < stacks.size(); ++i) stacks[i].room = std::min(most_in_a_class, most_bytes_in_a_class / ((i + 1) * step));
+    for (std::size_t i = 0; i < stacks.size(); ++i)
+      stacks[i].room = std::min(most_in_a_class, most_bytes_in_a_class / ((i + 1) * step));
   }
   ~FreeListOwner() {
     for (Stack& stack : stacks) {

@@ -73,7 +73,8 @@ CopyTuner::Plan CopyTuner::plan_trial(std::size_t size, ReadCosts& reader, bool 
     is_contest_ = has_choice;
     return {best_, of_best};
   }
-  if (samples_taken_ == 1 && is_contest_ && has_choice && std::bit_width(size) == std::bit_width(sample_size_))
+  if (samples_taken_ == 1 && is_contest_ && has_choice &&
+      std::bit_width(size) == std::bit_width(sample_size_))
     return {rival_, of_rival};
   const CopyCost best = reader[of_best].load(std::memory_order_relaxed);
   const CopyCost rival = reader[of_rival].load(std::memory_order_relaxed);
@@ -90,7 +91,9 @@ CopyTuner::Plan CopyTuner::plan_trial(std::size_t size, ReadCosts& reader, bool 
 }
 
 // An interrupt or a page fault can spoil any sample. So the cost rises only by steps.
-void CopyTuner::update_cost(CopyCost cost) { cost_ = costs_seen_++ == 0 ? cost : std::min(cost, cost_ + cost_ / 4 + 1); }
+void CopyTuner::update_cost(CopyCost cost) {
+  cost_ = costs_seen_++ == 0 ? cost : std::min(cost, cost_ + cost_ / 4 + 1);
+}
 
 // For the same reason a rival must win clearly, and twice in a row.
 void CopyTuner::judge(CopyCost best, CopyCost rival) {

@@ -77,7 +77,9 @@ struct NeighbourExchange {
 template <class Arguments>
 bool can_share(const Arguments& /*args*/) {
   return std::is_same_v<Arguments, Barrier> || std::is_same_v<Arguments, Bcast> ||
-         std::is_same_v<Arguments, Allgather> || requires { &Arguments::reducer; };
+         std::is_same_v<Arguments, Allgather> || requires {
+    &Arguments::reducer;
+  };
 }
 inline bool can_share(const Gather& args) { return !args.varying; }
 inline bool can_share(const Scatter& args) { return !args.varying; }

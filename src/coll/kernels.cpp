@@ -157,7 +157,7 @@ Kernels arithmetic(const Datatype& type) {
 template <Operation operation>
 Kernels bitwise(const Datatype& type) {
   return is_whole_number(type) || type.element == Element::byte ? as_unsigned(type.size, plain<operation>)
-                                                           : Kernels{};
+                                                                : Kernels{};
 }
 
 template <Operation operation>

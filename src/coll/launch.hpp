@@ -56,7 +56,8 @@ struct State : Attachment {
 
   void set_up_blocking(Call& call);
 
-  bool is_all_shared = false;  // Whether it is an intracommunicator, and `blocking` has a segment for all its ranks.
+  bool is_all_shared =
+      false;  // Whether it is an intracommunicator, and `blocking` has a segment for all its ranks.
   // These counts are the same on all ranks, which is what makes tags match and set-up collective.
   std::array<std::uint32_t, 3> calls{};  // How many calls of each form have begun.
   std::uint32_t short_nonblocking_calls = 0;
@@ -140,13 +141,16 @@ pt2pt::Request& make_request(comm::Comm& comm, Form form, Arguments arguments) {
     const auto series = shares ? std::make_shared<Series>() : nullptr;
     if (shares) series->only_short_data = is_short;
     return pt2pt::persistent_task(*comm.channel, &comm, [series, call, kept = std::move(arguments)] {
-      return series ? perform_in<const Arguments&>(*series, call, kept) : perform<const Arguments&>(call, kept);
+      return series ? perform_in<const Arguments&>(*series, call, kept)
+                    : perform<const Arguments&>(call, kept);
     });
   }
   // Across nodes, a call would keep later ones waiting for the network.
-  if (!shares || state.nodes) return pt2pt::start_task(*comm.channel, &comm, perform(call, std::move(arguments)));
-  Series& series = is_short ? state.short_nonblocking[state.short_nonblocking_calls++ % state.short_nonblocking.size()]
-                            : state.nonblocking;
+  if (!shares || state.nodes)
+    return pt2pt::start_task(*comm.channel, &comm, perform(call, std::move(arguments)));
+  Series& series =
+      is_short ? state.short_nonblocking[state.short_nonblocking_calls++ % state.short_nonblocking.size()]
+               : state.nonblocking;
   return pt2pt::start_task(*comm.channel, &comm, perform_in(series, call, std::move(arguments)));
 }
 

@@ -410,7 +410,8 @@ Task gatherv(Team team, Buffer mine, Parts all, int root) {
 }
 
 Task scatter(Team team, Parts all, Buffer mine, int root) {
-  return scatters.choose(for_publishing(team, all.block * team.size, team.size), all.block)(team, all, mine, root);
+  return scatters.choose(for_publishing(team, all.block * team.size, team.size), all.block)(team, all, mine,
+                                                                                            root);
 }
 
 Task scatterv(Team team, Parts all, Buffer mine, int root) {

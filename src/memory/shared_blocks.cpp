@@ -94,7 +94,8 @@ SharedBlock find_shared_block(Bytes bytes) {
 std::shared_ptr<const SharedMemory> map_shared_block(const SharedBlock& block) {
   auto& mapped = shared_blocks.mapped;
   const std::lock_guard lock(shared_blocks.mutex);
-  const auto known = std::ranges::find_if(mapped, [&](const auto& each) { return each.first == block.name.key; });
+  const auto known =
+      std::ranges::find_if(mapped, [&](const auto& each) { return each.first == block.name.key; });
   if (known != mapped.end()) {
     mapped.splice(mapped.begin(), mapped, known);
     return known->second;

@@ -24,7 +24,8 @@ class RemoteRuns {
     for (size = 0; size < most && next_ < end_; size += taken_[count++].iov_len) {
       iovec& run = fetched_[next_];
       taken_[count] = {run.iov_base, std::min(run.iov_len, most - size)};
-      run = {static_cast<std::byte*>(run.iov_base) + taken_[count].iov_len, run.iov_len - taken_[count].iov_len};
+      run = {static_cast<std::byte*>(run.iov_base) + taken_[count].iov_len,
+             run.iov_len - taken_[count].iov_len};
       if (run.iov_len == 0) ++next_;
     }
     return {taken_.data(), count};

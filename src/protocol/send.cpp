@@ -246,7 +246,8 @@ bool Transfer::send_fragments() {
   // but each fragment costs a message. So a message goes in about four, unless its receiver is likely to be
   // busy with a send of its own.
   const std::size_t wanted = in_exchange ? length_ : std::bit_floor(length_ / 4);
-  const std::size_t usual = std::min(std::max<std::size_t>(wanted, vc_->max_single_message), vc_->max_payload());
+  const std::size_t usual =
+      std::min(std::max<std::size_t>(wanted, vc_->max_single_message), vc_->max_payload());
   while (moved_ < length_) {
     const std::size_t size = std::min(usual, length_ - moved_);
     std::byte* place = vc_->endpoint.reserve(size);

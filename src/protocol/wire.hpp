@@ -6,8 +6,8 @@
 //   rendezvous  RTS(Envelope, Rts). Once a receive matches, the receiver either
 //               - has the data from the RTS, or reads it by RDMA, and answers FIN(Fin), or
 //               - answers CTS(Cts, Wanted), for which the sender sends DATA(DataHeader, fragment)...
-//               Inside a node the receiver may copy the data from the sender's memory: all of it, before a FIN,
-//               or its start, before a CTS for the rest.
+//               Inside a node the receiver may copy the data from the sender's memory: all of it, before a
+//               FIN, or its start, before a CTS for the rest.
 //
 // If the sender's memory must be registered for each transfer, the RTS leaves as soon as the first chunk of
 // it is registered, and the receiver reads that while the sender registers the others; see ChunkKey.

@@ -150,7 +150,8 @@ void run_task(runtime::Channel& channel, runtime::Task task) {
     const Guard guard = channel.guard();
     std::move(task).start(&outcome);
   }
-  runtime::wait_until(channel, [&] { return outcome.ended.load(std::memory_order_acquire); }, 0, runtime::EndedBy::channel);
+  runtime::wait_until(
+      channel, [&] { return outcome.ended.load(std::memory_order_acquire); }, 0, runtime::EndedBy::channel);
   if (outcome.error) std::rethrow_exception(outcome.error);
 }
 

@@ -57,7 +57,8 @@ class Request : public Object {
   // The rest is called on an application's thread, with no lock held.
 
   void wait() {
-    runtime::wait_until(*channel, [this] { return done(); }, 0, runtime::EndedBy::channel);
+    runtime::wait_until(
+        *channel, [this] { return done(); }, 0, runtime::EndedBy::channel);
   }
   // For an unfinished request that is `driven`: runs the user's code that finishes it.
   virtual void drive(bool /*may_block*/) {}

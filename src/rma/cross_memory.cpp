@@ -13,9 +13,10 @@ std::size_t copy_by_kernel(Target& target, const Buffer& place, auto copy) {
   netmod::Neighbour& neighbour = *target.route.vc().endpoint.neighbour();
   if (!neighbour.calls_for_single_copy(place.size, netmod::Neighbour::Copier::kernel_both_ways)) return 0;
   std::size_t done = 0;
-  for_each_piece(place, 8 * protocol::single_copy_piece, 1, [&](std::size_t from, std::size_t size, Runs runs) {
-    if (done == from && copy(neighbour, from, size, runs)) done += size;
-  });
+  for_each_piece(place, 8 * protocol::single_copy_piece, 1,
+                 [&](std::size_t from, std::size_t size, Runs runs) {
+                   if (done == from && copy(neighbour, from, size, runs)) done += size;
+                 });
   return done;
 }
 
@@ -24,20 +25,24 @@ TargetBuffer after(const TargetBuffer& place, std::size_t done) {
 }
 
 class CrossMemory final : public TransferPath {
-  void put(Target& target, const Buffer& from, const TargetBuffer& to, Completion& completion) const override {
+  void put(Target& target, const Buffer& from, const TargetBuffer& to,
+           Completion& completion) const override {
     const std::size_t done = copy_by_kernel(
         target, to.data, [&](netmod::Neighbour& neighbour, std::size_t at, std::size_t size, Runs runs) {
           return protocol::write_to(neighbour, from.slice(at, size), runs);
         });
-    if (done < from.size) handler_path.put(target, from.slice(done, from.size - done), after(to, done), completion);
+    if (done < from.size)
+      handler_path.put(target, from.slice(done, from.size - done), after(to, done), completion);
   }
 
-  void get(Target& target, const Buffer& to, const TargetBuffer& from, Completion& completion) const override {
+  void get(Target& target, const Buffer& to, const TargetBuffer& from,
+           Completion& completion) const override {
     const std::size_t done = copy_by_kernel(
         target, from.data, [&](netmod::Neighbour& neighbour, std::size_t at, std::size_t size, Runs runs) {
           return protocol::read_from(neighbour, to.slice(at, size), runs);
         });
-    if (done < to.size) handler_path.get(target, to.slice(done, to.size - done), after(from, done), completion);
+    if (done < to.size)
+      handler_path.get(target, to.slice(done, to.size - done), after(from, done), completion);
   }
 
   // The route's accumulates take handlers, and their flush covers what this path has left to those.

@@ -73,8 +73,8 @@ std::string shortfall(const MemoryHeadroom& room, const std::vector<WinArgs>& lo
 }
 
 // Making and mapping a segment costs more than all else in a window's life, so each rank keeps the small
-// segments of the last few windows that lay on one node. If a new window has as many ranks, and each offers the
-// same segment, they are the same processes and all have freed the old window.
+// segments of the last few windows that lay on one node. If a new window has as many ranks, and each offers
+// the same segment, they are the same processes and all have freed the old window.
 struct SpareSegment {
   static constexpr std::size_t most = 4, largest = 256 << 10;
   static SpareSegment take(std::size_t ranks);
@@ -85,7 +85,7 @@ struct SpareSegment {
   std::size_t ranks = 0;
 };
 Counter segments_reused{Category::rma, "rma_segments_reused",
-"Windows that took the shared memory of a window that had been freed."};
+                        "Windows that took the shared memory of a window that had been freed."};
 constinit std::mutex spare_segments_mutex;
 std::list<SpareSegment>& spare_segments = *new std::list<SpareSegment>;  // The newest first.
 
@@ -130,9 +130,9 @@ std::string describe(const comm::Comm& comm, const Memory& memory, bool one_node
                      std::int64_t first_unregistered, std::int64_t first_without_atomics) {
   if (comm.size() == 1) return "loads and stores, because it has one rank";
   if (one_node) {
-    return memory.mechanism.shared_memory
-               ? "shared memory, because the library allocated it on one node"
-               : "handlers, because its ranks are on one node and the memory is the program's; puts and gets may take a single copy";
+    return memory.mechanism.shared_memory ? "shared memory, because the library allocated it on one node"
+                                          : "handlers, because its ranks are on one node and the memory is "
+                                            "the program's; puts and gets may take a single copy";
   }
   if (comm.group->has_remote_job_peers()) return "handlers, because its ranks belong to several jobs";
   if (runtime::rdma_netmod() == nullptr) return "handlers, because no netmod offers RDMA between its nodes";
@@ -193,7 +193,9 @@ Memory::Memory(comm::Comm& comm, WinArgs args) : base(args.base), local_ranks(ra
   if (usable) {
     if (allocated) base = segment.data() + layout.offset;
     std::byte* const control = segment.data() + layout.slot * sizeof(Control);
-    new (control) Control{.block = memory::find_shared_block({static_cast<std::byte*>(args.base), allocated ? 0 : static_cast<std::size_t>(args.size)})};
+    new (control)
+        Control{.block = memory::find_shared_block({static_cast<std::byte*>(args.base),
+                                                    allocated ? 0 : static_cast<std::size_t>(args.size)})};
     if (netmod::Netmod* nic =
             one_node || comm.group->has_remote_job_peers() ? nullptr : runtime::rdma_netmod()) {
       control_region = nic->register_memory(control, sizeof(Control), netmod::Access::window);
@@ -240,7 +242,8 @@ Memory::Memory(comm::Comm& comm, WinArgs args) : base(args.base), local_ranks(ra
 }
 
 Memory::~Memory() {
-  if (local_ranks.size() == bounds.size()) SpareSegment{std::move(segment), segment_key, bounds.size()}.keep();
+  if (local_ranks.size() == bounds.size())
+    SpareSegment{std::move(segment), segment_key, bounds.size()}.keep();
 }
 
 }  // namespace vb::rma

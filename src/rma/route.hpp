@@ -57,7 +57,9 @@ class Route {
     data.base = mapped(data.base);
     return data;
   }
-  Control& mapped_control() const { return *reinterpret_cast<Control*>(memory_at(control_.address + control_shift_)); }
+  Control& mapped_control() const {
+    return *reinterpret_cast<Control*>(memory_at(control_.address + control_shift_));
+  }
   std::atomic_ref<std::uint64_t> mapped_word(Word word) const {
     return std::atomic_ref(mapped_control().words[static_cast<std::size_t>(word)]);
   }

@@ -31,8 +31,9 @@ ChoiceSetting wait_sleep{Category::runtime,
                          Change::any_time};
 
 Counter sleeps{Category::runtime, "wait_sleeps", "Times that a waiting thread went to sleep."};
-Counter timeouts{Category::runtime, "wait_timeouts",
-                 "Sleeps that nothing ended for a quarter of a second, though a message or a collective would have."};
+Counter timeouts{
+    Category::runtime, "wait_timeouts",
+    "Sleeps that nothing ended for a quarter of a second, though a message or a collective would have."};
 
 // Whether no thread has polled the channel since this thread last asked.
 bool unattended(const Channel& channel) {
@@ -172,7 +173,8 @@ void Backoff::sleep(Channel& channel, Clock::duration waited) {
     return sleep_on(descriptors, limit).empty();
   };
   // The first sleep is short in any case, because a neighbour has no fence between its store and its look at
-  // the doorbell. Its timeout is a sixteenth of the wait so far, which bounds the delay for what wakes nobody.
+  // the doorbell. Its timeout is a sixteenth of the wait so far, which bounds the delay for what wakes
+  // nobody.
   if (!finds_nothing() || !times_out(std::min(waited / 16, timed_sleep))) return reset();
   const bool needs_other_polls = threaded() || channel_count() > 1 || ServiceUser::count.load() != 0 ||
                                  hooks.poll_generalized_requests.load() != nullptr ||

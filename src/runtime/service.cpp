@@ -26,8 +26,8 @@ bool all_locks_unbiased = false;
 std::atomic<bool> stopping{false};
 std::atomic<bool> served_by_application{false};
 
-// In a process that has several threads, the first call takes milliseconds. So a job on one node, which seldom
-// needs it, does not call it at the start.
+// In a process that has several threads, the first call takes milliseconds. So a job on one node, which
+// seldom needs it, does not call it at the start.
 bool may_borrow_locks() {
   static const bool enabled = BiasedLock::enable_borrowing();
   return enabled || all_locks_unbiased;

@@ -44,7 +44,8 @@ TEST(Hierarchy, SubtreesKeepTheBracketsAndHardwareGroupsAreNested) {
     std::vector<Place> places;
     std::vector<std::string> names;
     for (int rank = 0; rank < ranks; ++rank) {
-      places.push_back({static_cast<std::int16_t>(rank / in_package), static_cast<std::int16_t>(rank / in_numa),
+      places.push_back({static_cast<std::int16_t>(rank / in_package),
+                        static_cast<std::int16_t>(rank / in_numa),
                         static_cast<std::int16_t>(rank / in_cache)});
       names.push_back(std::to_string(rank));
     }
@@ -127,7 +128,11 @@ TEST(Levels, ResultsMatchTheModelInEveryForm) {
       const int count = ++variant % 3 == 0 && size_of() < 200 ? 5001 : 3;
       SCOPED_TRACE(testing::Message() << collective.name << ", variant " << variant);
       const Tally reads("coll_shared_flag_reads");
-      collective.check({.comm = placed.comm, .count = count, .form = form, .ordered = variant % 2 == 0, .root = 37 * variant});
+      collective.check({.comm = placed.comm,
+                        .count = count,
+                        .form = form,
+                        .ordered = variant % 2 == 0,
+                        .root = 37 * variant});
       EXPECT_GT(over_ranks(reads(), MPI_SUM, placed.comm), 0);
     }
   }
@@ -138,7 +143,8 @@ TEST(Levels, FloatingPointSumsHaveTheBitsOfTheAlgorithmOverMessages) {
   std::mt19937 random(rank_in());
   for (const int count : {2, 1500}) {
     std::vector<double> own(count), shared(count), by_messages(count);
-    for (double& value : own) value = std::ldexp(static_cast<double>(random()), static_cast<int>(random() % 60));
+    for (double& value : own)
+      value = std::ldexp(static_cast<double>(random()), static_cast<int>(random() % 60));
     OK(MPI_Allreduce(own.data(), shared.data(), count, MPI_DOUBLE, MPI_SUM, placed.comm));
     const Override force("coll_allreduce", "recursive_doubling");
     OK(MPI_Allreduce(own.data(), by_messages.data(), count, MPI_DOUBLE, MPI_SUM, placed.comm));

@@ -307,7 +307,8 @@ TEST(Errors, ARankThatWaitsForDataFromOneThatHasNoneReportsIt) {
   }
   const bool has_data = rank_in(node.comm) == 1;
   int value = 0;
-  FAILS_WITH(has_data ? MPI_ERR_TRUNCATE : MPI_SUCCESS, MPI_Bcast(&value, has_data ? 1 : 0, MPI_INT, 0, node.comm));
+  FAILS_WITH(has_data ? MPI_ERR_TRUNCATE : MPI_SUCCESS,
+             MPI_Bcast(&value, has_data ? 1 : 0, MPI_INT, 0, node.comm));
   // Ranks may be any number of empty calls apart.
   for (int i = 0; i < 1000; ++i) OK(MPI_Allreduce(MPI_IN_PLACE, &value, 0, MPI_INT, MPI_SUM, node.comm));
   value = 1;

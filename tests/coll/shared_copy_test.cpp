@@ -37,7 +37,8 @@ TEST(SharedCopy, TheTunerFollowsTheSumOfBothCopiesAndIgnoresStrayTimes) {
       const CopyTuner::Plan plan = tuner.plan(32768, reader);
       count += static_cast<int>(copy >= 2000 && plan.method == method);
       if (plan.sample == CopyTuner::untimed) continue;
-      tuner.record(plan.sample, 32768, writing[static_cast<int>(plan.method)] * (++samples % 7 == 0 ? 50 : 1));
+      tuner.record(plan.sample, 32768,
+                   writing[static_cast<int>(plan.method)] * (++samples % 7 == 0 ? 50 : 1));
       reader[plan.sample] = reading[static_cast<int>(plan.method)];
     }
     return count;

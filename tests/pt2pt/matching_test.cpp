@@ -7,8 +7,8 @@
 #include <random>
 
 #include "pt2pt/common.hpp"
-#include "support/absence.hpp"
 #include "pt2pt/matcher.hpp"
+#include "support/absence.hpp"
 
 namespace {
 

@@ -37,7 +37,8 @@ void access_a_stopped_target(int* memory) {
   }
   OK(MPI_Win_free(&window));
   OK(MPI_Type_free(&blocks));
-  for (int i = 0; i < words; ++i) ASSERT_EQ(memory[i], rank_in() == 1 && (i % 200 < 100 || i == 150) ? -i : i);
+  for (int i = 0; i < words; ++i)
+    ASSERT_EQ(memory[i], rank_in() == 1 && (i % 200 < 100 || i == 150) ? -i : i);
 }
 
 TEST(Neighbour, PutsAndGetsNeedNoThreadOfTheTarget) {
@@ -60,7 +61,8 @@ TEST(Neighbour, AWindowInTheSegmentOfAFreedOneStartsAfresh) {
   const Tally reused("rma_segments_reused");
   for (int round = 0; round < 24; ++round) {
     MPI_Comm comm = MPI_COMM_NULL;
-    OK(MPI_Comm_split(MPI_COMM_WORLD, round % 2 * ((rank_in() + round / 6) % size_of() / 2), -round * rank_in(), &comm));
+    OK(MPI_Comm_split(MPI_COMM_WORLD, round % 2 * ((rank_in() + round / 6) % size_of() / 2),
+                      -round * rank_in(), &comm));
     const int count = 1 + round * 131 % 3000, next = (rank_in(comm) + 1) % size_of(comm);
     int* memory = nullptr;
     MPI_Win window = MPI_WIN_NULL;

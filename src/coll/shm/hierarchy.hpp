@@ -23,8 +23,8 @@ class Hierarchy {
 
   // The groups follow the hardware, wherever the ranks lie.
   static Hierarchy of_hardware(std::span<const Place> places, int rank);
-  // The groups are subtrees of tree.hpp, so that reducing part by part brackets the operands as that does. They
-  // match the hardware if the ranks fill it in order, with a power of two in each L3 cache.
+  // The groups are subtrees of tree.hpp, so that reducing part by part brackets the operands as that does.
+  // They match the hardware if the ranks fill it in order, with a power of two in each L3 cache.
   static Hierarchy of_subtrees(std::span<const Place> places, int rank);
 
   Hierarchy(Hierarchy&&) = default;

@@ -19,14 +19,16 @@ void find_places(std::span<const Binding> bindings, std::span<Place> places) try
   std::vector<hwloc_const_cpuset_t> imagined_cores;
   if (HWLOC(topology_is_thissystem)(runtime::machine()) == 0) {
     hwloc_obj_t core = runtime::first_of(HWLOC_OBJ_CORE);
-    for (core = core != nullptr ? core : runtime::first_of(HWLOC_OBJ_PU); core != nullptr; core = core->next_cousin)
+    for (core = core != nullptr ? core : runtime::first_of(HWLOC_OBJ_PU); core != nullptr;
+         core = core->next_cousin)
       imagined_cores.push_back(core->cpuset);
   }
   const std::unique_ptr<hwloc_bitmap_s, runtime::FreeBitmap> bound(HWLOC(bitmap_alloc)());
   for (std::size_t rank = 0; rank < bindings.size(); ++rank) {
     const Binding& binding = bindings[rank];
-    HWLOC(bitmap_from_ulongs)(bound.get(), sizeof(cpu_set_t) / sizeof(long),
-                              reinterpret_cast<const unsigned long*>(&binding.processors));
+    HWLOC(bitmap_from_ulongs)
+    (bound.get(), sizeof(cpu_set_t) / sizeof(long),
+     reinterpret_cast<const unsigned long*>(&binding.processors));
     const hwloc_const_cpuset_t processors =
         imagined_cores.empty() ? bound.get() : imagined_cores[binding.rank_on_host % imagined_cores.size()];
     const auto index_of = [&](hwloc_obj_type_t type) {

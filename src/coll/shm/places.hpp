@@ -24,8 +24,8 @@ struct Binding {
   std::uint32_t rank_on_host;
 };
 
-// If hwloc describes another machine, as with HWLOC_SYNTHETIC, the host's ranks count as bound to its cores in
-// turn. Without hwloc, `places` is left as it is.
+// If hwloc describes another machine, as with HWLOC_SYNTHETIC, the host's ranks count as bound to its cores
+// in turn. Without hwloc, `places` is left as it is.
 void find_places(std::span<const Binding> bindings, std::span<Place> places);
 
 }  // namespace vb::coll

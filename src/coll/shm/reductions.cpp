@@ -19,7 +19,8 @@ std::size_t round_size(const Team& team, const Reduction& job) {
 
 // Sets `right.out` to (the operands of the `width` ranks up to `last`) op `right.in`. The brackets are those
 // of `scan_recursive_doubling`, so that both algorithms round alike.
-[[gnu::noinline]] void prepend_published(const ShmCollSegment::Round& round, int last, int width, const Reduction& right) {
+[[gnu::noinline]] void prepend_published(const ShmCollSegment::Round& round, int last, int width,
+                                         const Reduction& right) {
   while (width > 1 && last < width / 2) width /= 2;
   if (width == 1) return right.reducer->combine(round.of(last), right.in, right.out, right.size);
   const Scratch window(right.size);
@@ -103,7 +104,8 @@ void combine_published(const Team& team, const ShmCollSegment::Round& round, std
   mine.reducer->combine_all(operands, mine.out, mine.size);
 }
 
-void scan_published(const Team& team, const ShmCollSegment::Round& round, const Reduction& mine, bool exclusive) {
+void scan_published(const Team& team, const ShmCollSegment::Round& round, const Reduction& mine,
+                    bool exclusive) {
   if (exclusive && team.rank == 0) return;
   Reduction part = mine.between(exclusive ? round.of(team.rank - 1) : mine.in, mine.out);
   for (int distance = exclusive ? 2 : 1; distance <= team.rank; distance *= 2, part.in = part.out)
@@ -116,7 +118,8 @@ Task reduce_shm(Team team, Reduction job, int root) {
 }
 
 Task allreduce_shm(Team team, Reduction job) {
-  if (team.segment->needs_tree() || job.size * team.size <= most_read_by_all) return reduce_shm(team, job, all_ranks);
+  if (team.segment->needs_tree() || job.size * team.size <= most_read_by_all)
+    return reduce_shm(team, job, all_ranks);
   return allreduce_in_parts(team, job);
 }
 

@@ -10,6 +10,7 @@ namespace vb::coll {
 void combine_published(const Team& team, const ShmCollSegment::Round& round, std::size_t offset,
                        const Reduction& mine);
 // The same for the ranks up to this one.
-void scan_published(const Team& team, const ShmCollSegment::Round& round, const Reduction& mine, bool exclusive);
+void scan_published(const Team& team, const ShmCollSegment::Round& round, const Reduction& mine,
+                    bool exclusive);
 
 }  // namespace vb::coll

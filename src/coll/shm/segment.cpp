@@ -39,10 +39,12 @@ Counter segments_made{Category::coll, "coll_shared_setups",
                       "Times that a communicator's collectives were given shared memory."};
 
 // Returns null if the system refuses. That is no error, because the algorithms over messages take over.
-std::unique_ptr<ShmCollSegment> try_to_open(const Team& node, std::size_t data_size, std::span<const Place> places, auto memory) {
+std::unique_ptr<ShmCollSegment> try_to_open(const Team& node, std::size_t data_size,
+                                            std::span<const Place> places, auto memory) {
   try {
     if (live_segments.load(std::memory_order_relaxed) >= most_segments) return nullptr;
-    return std::make_unique<ShmCollSegment>(memory(), node, data_size, std::vector(places.begin(), places.end()));
+    return std::make_unique<ShmCollSegment>(memory(), node, data_size,
+                                            std::vector(places.begin(), places.end()));
   } catch (const std::runtime_error&) {
     return nullptr;
   }

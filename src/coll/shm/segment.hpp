@@ -35,8 +35,8 @@ class ShmCollSegment {
     std::uint32_t offset = 0, size = 0;
     CopyTuner::Sample sample = CopyTuner::untimed;
   };
-  // The segment has the Sleepers, every rank's Ring, and then every rank's data. So a barrier touches few page
-  // tables.
+  // The segment has the Sleepers, every rank's Ring, and then every rank's data. So a barrier touches few
+  // page tables.
   struct Ring {
     std::array<Header, slots> headers;
     std::atomic<std::uint64_t> finished;  // This rank has no more use for the slots below it.
@@ -85,7 +85,9 @@ class ShmCollSegment {
   const Hierarchy hardware, subtrees;
 
  private:
-  static std::size_t rings_offset(int ranks) { return round_up(sizeof(Sleepers) + 2UL * ranks, alignof(Ring)); }
+  static std::size_t rings_offset(int ranks) {
+    return round_up(sizeof(Sleepers) + 2UL * ranks, alignof(Ring));
+  }
   static std::size_t data_offset(int ranks) {
     return round_up(rings_offset(ranks) + ranks * sizeof(Ring), 64 << 10);
   }
@@ -111,7 +113,7 @@ class ShmCollSegment {
   Ring* rings_;
   std::byte* data_;
   int rank_, ranks_;
-  int slot_shift_;  // The logarithm of a slot's size.
+  int slot_shift_;                   // The logarithm of a slot's size.
   int awaited_ = -1, lagging_ = -1;  // The last values of `sleep_for` and `rank_short_of`.
   // Slots are numbered from 0 without wrapping, and slot s lies at s % slots in a ring. Every counter only
   // grows, and no rank will read a slot below `finished_` again. A rank writes in a round only if the round
@@ -133,8 +135,8 @@ class ShmCollSegment::Round {
   // rank has heard of another total.
   static constexpr std::uint64_t no_data = UINT64_MAX, totals_differ = UINT64_MAX - 1;
 
-  // `blocker(is_late)` returns a rank that this one must wait for, or -1. A blocking call spins briefly before
-  // it suspends, since another core usually answers sooner than a poll would come round.
+  // `blocker(is_late)` returns a rank that this one must wait for, or -1. A blocking call spins briefly
+  // before it suspends, since another core usually answers sooner than a poll would come round.
   template <class Blocker>
   auto until(Blocker blocker) {
     const auto condition = [this, blocker](bool polled = true) mutable {
@@ -145,7 +147,8 @@ class ShmCollSegment::Round {
     using Base = runtime::Until<std::remove_const_t<decltype(condition)>>;
     struct Eager : Base {
       Eager(Call& call, const decltype(condition)& given)
-          : Base(*call.channel, given, call.context), spins(call.blocks ? 2 * runtime::Backoff::free_spins : 0) {}
+          : Base(*call.channel, given, call.context),
+            spins(call.blocks ? 2 * runtime::Backoff::free_spins : 0) {}
       bool await_ready() {
         for (std::uint32_t tries = 0; !this->condition_(false); ++tries) {
           if (tries < spins) continue;
@@ -197,12 +200,14 @@ class ShmCollSegment::Round {
   void all_have_entered() { segment_.finished_ = std::max(segment_.finished_, start_); }
 
   auto wait_for_space() {
-    return until([this](bool /*is_late*/) { return has_space() ? -1 : segment_.rank_short_of(end_ - slots); });
+    return until(
+        [this](bool /*is_late*/) { return has_space() ? -1 : segment_.rank_short_of(end_ - slots); });
   }
   void put(const Buffer& data, std::size_t offset = 0) {
     VB_ASSERT(has_space() && offset + data.size <= reserved_bytes());
     std::byte* const to = of(segment_.rank_) + offset;
-    data.size < CopyTuner::least_size ? data.pack(0, data.size, to) : segment_.put_long(data, to, offset, timed_);
+    data.size < CopyTuner::least_size ? data.pack(0, data.size, to)
+                                      : segment_.put_long(data, to, offset, timed_);
   }
   // The same without streaming stores, for memory that this rank read last and so has in its cache.
   void put_back(const Buffer& data, std::size_t offset) const {
@@ -213,8 +218,11 @@ class ShmCollSegment::Round {
   void publish(int step = 1) {
     VB_ASSERT(has_space() && step < most_steps);
     Header& mine = header(segment_.rank_);
-    if (!short_ && !std::exchange(has_published_, true)) std::memcpy(mine.data.data(), &timed_, sizeof timed_);
-    mine.total.store(call_.status != netmod::Status::ok ? no_data : call_.mismatched ? totals_differ : total_,
+    if (!short_ && !std::exchange(has_published_, true))
+      std::memcpy(mine.data.data(), &timed_, sizeof timed_);
+    mine.total.store(call_.status != netmod::Status::ok ? no_data
+                     : call_.mismatched                 ? totals_differ
+                                                        : total_,
                      std::memory_order_relaxed);
     mine.flag.store(end_ * most_steps + step, std::memory_order_release);
     // Readers fetch headers a little ahead, and this one lies beyond those.
@@ -230,7 +238,8 @@ class ShmCollSegment::Round {
     return until([this, first, end, step, rank_at](bool is_late) mutable {
       for (; first < end; ++first) {
         const int rank = rank_at(first);
-        if (rank == segment_.rank_ || has_published(rank, step) || (is_late && has_skipped(rank, step))) continue;
+        if (rank == segment_.rank_ || has_published(rank, step) || (is_late && has_skipped(rank, step)))
+          continue;
         has_waited_ = true;
         return rank;
       }
@@ -252,14 +261,17 @@ class ShmCollSegment::Round {
     const Header& theirs = header(rank);
     if (theirs.flag.load(std::memory_order_acquire) < end_ * most_steps + step) return false;
     shared_flag_reads.add_on(call_.channel->index);
-    if (const std::uint64_t total = theirs.total.load(std::memory_order_relaxed); total != total_) [[unlikely]] {
+    if (const std::uint64_t total = theirs.total.load(std::memory_order_relaxed); total != total_)
+        [[unlikely]] {
       call_.mismatched = true;
       if (total == no_data) call_.status = netmod::Status::failed;
     } else if (!short_ && step == 1) {
-      if (const auto timed = load<TimedPut>(theirs.data.data()); timed.sample != CopyTuner::untimed) [[unlikely]]
+      if (const auto timed = load<TimedPut>(theirs.data.data()); timed.sample != CopyTuner::untimed)
+          [[unlikely]]
         segment_.time_reading(rank, of(rank), timed);
     }
-    // A rank that only writes may run ahead of its readers, and then its later headers are worth fetching early.
+    // A rank that only writes may run ahead of its readers, and then its later headers are worth fetching
+    // early.
     if (!has_waited_) __builtin_prefetch(&segment_.rings_[rank].headers[(slot_ + 4) % slots]);
     return true;
   }

@@ -5,12 +5,13 @@
 namespace vb::coll {
 namespace {
 
-IntegerSetting shared_after{Category::coll,
-                            "coll_shared_after",
-                            32,
-                            {-1, 1 << 30},
-                            "Collectives of one form on a communicator, or starts of a persistent one, before "
-                            "they get shared memory; -1 for never."};
+IntegerSetting shared_after{
+    Category::coll,
+    "coll_shared_after",
+    32,
+    {-1, 1 << 30},
+    "Collectives of one form on a communicator, or starts of a persistent one, before "
+    "they get shared memory; -1 for never."};
 
 }  // namespace
 

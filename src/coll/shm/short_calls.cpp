@@ -70,22 +70,26 @@ std::byte* block_at(const void* blocks, int rank, std::size_t size) {
 }  // namespace
 
 [[gnu::flatten]] bool short_barrier(comm::Comm& comm) {
-  return short_round(comm, {0, 0, true, 0, comm.size()}, [](std::byte*) {}, [](const Team&, auto&) {});
+  return short_round(
+      comm, {0, 0, true, 0, comm.size()}, [](std::byte*) {}, [](const Team&, auto&) {});
 }
 
 [[gnu::flatten]] bool short_bcast(comm::Comm& comm, void* data, std::size_t size, int root) {
   if (static_cast<State&>(*comm.collectives).blocking.segment->has_relays()) return false;
   return short_round(
-      comm, {size, size, comm.rank == root, root, root + 1}, [&](std::byte* to) { copy_bytes(to, data, size); },
+      comm, {size, size, comm.rank == root, root, root + 1},
+      [&](std::byte* to) { copy_bytes(to, data, size); },
       [&](const Team& team, auto& round) {
         if (team.rank != root) copy_bytes(data, round.of(root), size);
       });
 }
 
-[[gnu::flatten]] bool short_gather(comm::Comm& comm, const void* mine, void* all, std::size_t size, int root) {
+[[gnu::flatten]] bool short_gather(comm::Comm& comm, const void* mine, void* all, std::size_t size,
+                                   int root) {
   const int read = root == all_ranks || root == comm.rank ? comm.size() : 0;
   return short_round(
-      comm, {size, size * comm.size(), comm.rank != root, 0, read}, [&](std::byte* to) { copy_bytes(to, mine, size); },
+      comm, {size, size * comm.size(), comm.rank != root, 0, read},
+      [&](std::byte* to) { copy_bytes(to, mine, size); },
       [&](const Team& team, auto& round) {
         for (int rank = 0; rank < read; ++rank) {
           const void* from = rank == team.rank ? mine : round.of(rank);
@@ -94,10 +98,12 @@ std::byte* block_at(const void* blocks, int rank, std::size_t size) {
       });
 }
 
-[[gnu::flatten]] bool short_scatter(comm::Comm& comm, const void* all, void* mine, std::size_t size, int root) {
+[[gnu::flatten]] bool short_scatter(comm::Comm& comm, const void* all, void* mine, std::size_t size,
+                                    int root) {
   const std::size_t total = size * comm.size();
   return short_round(
-      comm, {total, total, comm.rank == root, root, root + 1}, [&](std::byte* to) { copy_bytes(to, all, total); },
+      comm, {total, total, comm.rank == root, root, root + 1},
+      [&](std::byte* to) { copy_bytes(to, all, total); },
       [&](const Team& team, auto& round) {
         copy_bytes(mine, block_at(team.rank == root ? all : round.of(root), team.rank, size), size);
       });
@@ -109,7 +115,8 @@ std::byte* block_at(const void* blocks, int rank, std::size_t size) {
       comm, {total, total, true, 0, comm.size()}, [&](std::byte* to) { copy_bytes(to, out, total); },
       [&](const Team& team, auto& round) {
         for (int rank = 0; rank < team.size; ++rank)
-          copy_bytes(block_at(in, rank, size), block_at(rank == team.rank ? out : round.of(rank), team.rank, size), size);
+          copy_bytes(block_at(in, rank, size),
+                     block_at(rank == team.rank ? out : round.of(rank), team.rank, size), size);
       });
 }
 

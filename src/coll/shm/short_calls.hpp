@@ -1,6 +1,6 @@
 // The quick path of blocking collectives whose data is contiguous and fits the headers of one round. It makes
-// the same round as the flat algorithm of that name, so other ranks may take either. It saves the choice of an
-// algorithm and the coroutine, which take longer than a cache line's crossing.
+// the same round as the flat algorithm of that name, so other ranks may take either. It saves the choice of
+// an algorithm and the coroutine, which take longer than a cache line's crossing.
 //
 // Each function does the whole call and returns true, or does nothing. Sizes are those of one rank's block.
 // The buffers are valid where the rank uses them, and apart unless they are the same.
@@ -10,7 +10,8 @@
 
 namespace vb::coll {
 
-// What every call must pass first. It is null unless the communicator has a segment that covers all its ranks.
+// What every call must pass first. It is null unless the communicator has a segment that covers all its
+// ranks.
 inline State* state_for_short_calls(comm::Comm& comm) {
   auto* state = static_cast<State*>(comm.collectives.get());
   return state != nullptr && state->is_all_shared ? state : nullptr;

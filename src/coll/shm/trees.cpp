@@ -1,10 +1,10 @@
-// Collectives that go up and down the levels of a Hierarchy, through the segment. Long data goes in pieces, and
-// each piece is one round of several steps.
+// Collectives that go up and down the levels of a Hierarchy, through the segment. Long data goes in pieces,
+// and each piece is one round of several steps.
 //
-// A group's copy of the piece lies in the ring of its head. On the way up it is the reduction of the copies of
-// the group's parts, and takes the place of the first of those. On the way down it is copied from the level
-// above, so the data enters each package and each L3 cache once. The head alone writes a short copy. Up to 32
-// ranks of the group write a slice each of a long one.
+// A group's copy of the piece lies in the ring of its head. On the way up it is the reduction of the copies
+// of the group's parts, and takes the place of the first of those. On the way down it is copied from the
+// level above, so the data enters each package and each L3 cache once. The head alone writes a short copy. Up
+// to 32 ranks of the group write a slice each of a long one.
 //
 // With short data a rank reads at most 7 flags for each level on the way up, and one on the way down.
 #include "coll/shm/trees.hpp"
@@ -18,9 +18,10 @@ namespace {
 
 using Round = ShmCollSegment::Round;
 
-Counter package_bytes{Category::coll, "coll_shared_package_bytes",
-                      "Bytes that a broadcast, or the result of a reduction, has brought to this rank from the "
-                      "shared memory of a rank in another package."};
+Counter package_bytes{
+    Category::coll, "coll_shared_package_bytes",
+    "Bytes that a broadcast, or the result of a reduction, has brought to this rank from the "
+    "shared memory of a rank in another package."};
 
 constexpr std::size_t least_slice = 2048, most_slices = 32;
 // A broadcast's levels work on different pieces at once, so its pieces are shorter.
@@ -44,14 +45,16 @@ class GroupCopy {
   };
   // What the group's rank of that index writes.
   std::optional<Slice> slice_of(std::size_t index) const {
-    if (index != 0 && (slices_ == 1 || index % stride_ != 0 || index / stride_ >= slices_)) return std::nullopt;
+    if (index != 0 && (slices_ == 1 || index % stride_ != 0 || index / stride_ >= slices_))
+      return std::nullopt;
     const std::size_t from = index == 0 ? 0 : index / stride_ * slice_;
     return Slice{from, std::min(slice_, size_ - from)};
   }
   auto wait_for(Round& round, Slice wanted) const {
     const std::size_t first = slices_ == 1 ? 0 : wanted.from / slice_;
     const std::size_t end = slices_ == 1 ? 1 : (wanted.from + wanted.size - 1) / slice_ + 1;
-    return round.wait_for_each(first, end, step_, [this](std::size_t slice) { return group_[slice * stride_]; });
+    return round.wait_for_each(first, end, step_,
+                               [this](std::size_t slice) { return group_[slice * stride_]; });
   }
 
  private:
@@ -82,7 +85,8 @@ Task go_up(Round& round, const Hierarchy& tree, const Reducer* reducer, const Bu
       operands[i] = round.of(part.head()) + slice->from;
     }
     if (slice->size != 0 && level.parts.size() > 1)
-      reducer->combine_all({operands.data(), level.parts.size()}, round.of(level.group[0]) + slice->from, slice->size);
+      reducer->combine_all({operands.data(), level.parts.size()}, round.of(level.group[0]) + slice->from,
+                           slice->size);
     round.publish(step);
   }
 }
@@ -98,7 +102,8 @@ Task go_down(const Team& team, Round& round, GroupCopy source, const Buffer& res
   int step = Round::most_steps / 2;
   for (auto level = segment.hardware.levels.rbegin(); level != segment.hardware.levels.rend(); ++level) {
     ++step;
-    if (!level->is_hardware || level->group.size() == 1 || segment.hardware.contains(level->group, source.head()))
+    if (!level->is_hardware || level->group.size() == 1 ||
+        segment.hardware.contains(level->group, source.head()))
       continue;
     const GroupCopy copy(level->group, step, result.size, 1);
     if (const auto slice = copy.slice_of(level->index)) {
@@ -115,7 +120,8 @@ Task go_down(const Team& team, Round& round, GroupCopy source, const Buffer& res
   count_read(result.size);
 }
 
-Task reduce_piece(const Team& team, const Hierarchy& tree, const Reduction& piece, std::size_t total, int root) {
+Task reduce_piece(const Team& team, const Hierarchy& tree, const Reduction& piece, std::size_t total,
+                  int root) {
   Round round(team, piece.size, total);
   const Buffer in = piece.at(piece.in), out = piece.at(piece.out);
   const GroupCopy top = top_of(tree, piece.size, piece.reducer != nullptr ? piece.reducer->unit() : 1);
