@@ -70,17 +70,18 @@ struct TwoSides {
   }
 };
 
-// `run(job)` does the call. A rank that gets no result passes false for `receives`. It throws if the
-// operation does not fit the type.
+// `run(job)` does the call, and with `takes_pairs` leaves the padding of a pair alone. A rank that gets no
+// result passes false for `receives`. It throws if the operation does not fit the type.
 [[gnu::always_inline]] inline bool reduction(const void* send, void* receive, Count count,
                                              const dtype::Datatype& type, const coll::Op& op, bool receives,
-                                             comm::Comm& comm, Form form, auto run) {
+                                             bool takes_pairs, comm::Comm& comm, Form form, auto run) {
   coll::State* const state = form.blocks() ? coll::state_for_short_calls(comm) : nullptr;
-  if (state == nullptr || !type.predefined() || !type.contiguous || op.operation == coll::Operation::user ||
+  if (state == nullptr || !type.predefined() || (!type.contiguous && !takes_pairs) ||
+      op.operation == coll::Operation::user ||
       static_cast<std::uint64_t>(count) > coll::ShmCollSegment::most_short) {
     return false;
   }
-  const auto size = static_cast<std::size_t>(count * type.size);
+  const auto size = static_cast<std::size_t>(count * type.extent);
   const bool in_place = receives && send == MPI_IN_PLACE;
   if (!(in_place ? is_memory(receive) : receives ? are_plain(send, receive, size) : is_memory(send)))
     return false;

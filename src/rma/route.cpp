@@ -5,7 +5,7 @@
 namespace vb::rma {
 
 Route::Route(const Mechanism& mechanism, const Bounds& bounds, Locality locality, const Control* control,
-             runtime::Channel& channel, netmod::Peer peer)
+             const std::byte* block, runtime::Channel& channel, netmod::Peer peer)
     : control_(bounds.control) {
   const bool on_node = locality != Locality::other_node;
   const bool is_mapped = mechanism.maps(locality);
@@ -18,10 +18,9 @@ Route::Route(const Mechanism& mechanism, const Bounds& bounds, Locality locality
     transfers_ = mechanism.rdma && !on_node ? &nic_path : accumulates_;
     control_words_ = on_node ? &mapped_path : &handler_path;
   }
-  if (on_node && !is_mapped && control->block) block_ = memory::map_shared_block(control->block);
-  if (block_) {
+  if (block != nullptr) {
     transfers_ = &mapped_path;
-    shift_ = static_cast<Count>(address_of(block_->data()) - control->block.address);
+    shift_ = static_cast<Count>(address_of(block) - control->block.address);
   }
   direct_ = accumulates_ == &mapped_path;
   VB_ASSERT((accumulates_ == &nic_path) == (control_words_ == &nic_path));

@@ -39,10 +39,10 @@ struct Mechanism {
 // - if accumulates are mapped, so is everything else, and the route is `direct`.
 class Route {
  public:
-  // `control` is this process's mapping of the target's Control, or null on another node. Takes the channel's
-  // guard, and may start to connect to the peer.
+  // `control` is this process's mapping of the target's Control, or null on another node. `block` is that of
+  // the target's block of MPI_Alloc_mem, or null. Takes the channel's guard, and may start to connect.
   Route(const Mechanism& mechanism, const Bounds& bounds, Locality locality, const Control* control,
-        runtime::Channel& channel, netmod::Peer peer);
+        const std::byte* block, runtime::Channel& channel, netmod::Peer peer);
 
   const TransferPath& transfers() const { return *transfers_; }  // For puts and gets.
   const Path& accumulates() const { return *accumulates_; }
@@ -97,9 +97,8 @@ class Route {
   netmod::Rdma* rdma_ = nullptr;
   const netmod::Capabilities* rdma_limits_ = nullptr;
   runtime::VirtualConnection* vc_ = nullptr;
-  std::size_t max_quick_copy_ = 0;
+  std::uint32_t max_quick_copy_ = 0;
   bool quick_atomics_ = false, direct_ = false;
-  std::shared_ptr<const SharedMemory> block_;  // The target's block of MPI_Alloc_mem, if that is mapped here.
 };
 
 }  // namespace vb::rma

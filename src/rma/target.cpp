@@ -37,7 +37,7 @@ Target::Target(Targets& all, int rank)
       channel(all.channel),
       rank(rank),
       bounds(all.bounds[static_cast<std::size_t>(rank)]),
-      route(all.mechanism, bounds, all.locality(rank), all.control_of(rank), channel,
+      route(all.mechanism, bounds, all.locality(rank), all.control_of(rank), all.map_block_of(rank), channel,
             (*all.comm->group)[rank]),
       epoch(bounds.displacements_for(1),
             route.has_quick_atomics() ? bounds.displacements_for(sizeof(std::uint64_t)) : 0),
@@ -122,6 +122,12 @@ Locality Targets::locality(int rank) const {
 const Control* Targets::control_of(int rank) const {
   const auto found = std::ranges::lower_bound(local_ranks, rank);
   return found != local_ranks.end() && *found == rank ? &controls[found - local_ranks.begin()] : nullptr;
+}
+
+const std::byte* Targets::map_block_of(int rank) {
+  if (locality(rank) != Locality::same_node || !control_of(rank)->block) return nullptr;
+  const auto& block = blocks_.emplace_back(memory::map_shared_block(control_of(rank)->block));
+  return block ? block->data() : nullptr;
 }
 
 Target& Targets::add(int rank) {

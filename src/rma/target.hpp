@@ -169,6 +169,8 @@ class Targets {
  private:
   friend class Target;
   Target& add(int rank);
+  // Null unless the rank's memory is a block of MPI_Alloc_mem that this process can map.
+  const std::byte* map_block_of(int rank);
   [[gnu::always_inline]] void mark_busy(Target& target) {
     channel.assert_guarded();
     if (target.in_busy_) return;
@@ -176,9 +178,11 @@ class Targets {
     busy_.push_back(target);
   }
 
-  SpinLock adding_;  // Guards `owned_` and changes of `table_`. It is taken before the channel's lock.
+  SpinLock
+      adding_;  // Guards the two vectors, and changes of `table_`. It is taken before the channel's lock.
   SparseTable<Target> table_;
   std::vector<std::unique_ptr<Target>> owned_;
+  std::vector<std::shared_ptr<const SharedMemory>> blocks_;
   // Under the channel's guard. Every post puts its target in `busy_`. A target that is found complete at the
   // origin but still needs a flush moves to `unflushed_`, so that later local flushes need not visit it.
   List<Target, &Target::busy_hook_> busy_;

@@ -122,9 +122,11 @@ std::byte* block_at(const void* blocks, int rank, std::size_t size) {
 
 [[gnu::flatten]] bool short_reduce(comm::Comm& comm, const Reduction& job, int root) {
   const bool reads = root == all_ranks || root == comm.rank;
+  // The padding after the last pair need not be the user's memory.
+  const std::size_t padding = job.reducer->type().extent - job.reducer->type().true_extent;
   return short_round(
       comm, {job.size, job.size, comm.rank != root, 0, reads ? comm.size() : 0},
-      [&](std::byte* to) { copy_bytes(to, job.in, job.size); },
+      [&](std::byte* to) { copy_bytes(to, job.in, job.size - padding); },
       [&](const Team& team, auto& round) {
         if (reads) combine_published(team, round, 0, job);
       });
