@@ -20,7 +20,7 @@ class Neighbour {
     loads,             // From the peer's memory, which is mapped here.
   };
 
-  // Any thread may call all but the last of these.
+  // Any thread may call all but the last two.
 
   // Whether the settings and the kernel let this process read and write the peer's memory.
   virtual bool is_accessible() = 0;
@@ -39,6 +39,9 @@ class Neighbour {
   // Says that this process will wait for the peer to handle the messages sent so far. If the peer is slow to
   // do so, its Context::wants_poll becomes true.
   virtual void expect_handling() = 0;
+  // Says that this process holds a message back until its next poll. If that is slow to come, the peer makes
+  // this process's Context::wants_poll true, as it does after a post that has answered `retry`.
+  virtual void announce_backlog() = 0;
 
  protected:
   ~Neighbour() = default;

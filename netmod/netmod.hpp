@@ -216,6 +216,8 @@ class Context {
   virtual int descriptor() const = 0;
   // Makes `descriptor` readable if the context is armed. Only a netmod of the role `node` must have it.
   virtual void interrupt() {}
+  // Whether the caller should arm again soon even if nothing arrives, for a request that may need repeating.
+  virtual bool needs_timeout() const { return false; }
   // Whether everything sent would still arrive if this process ended now, leaving out the endpoints that are
   // not usable. Poll and ask again until it is.
   virtual bool drained() { return true; }

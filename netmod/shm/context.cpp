@@ -106,8 +106,10 @@ class ShmContext final : public Context {
   void arm() override {
     doorbell_.armed.exchange(1);
     full_fence();
+    has_stalled_link_ = false;
     for (Link& link : links_) inspect(link, /*at_once=*/true);
   }
+  bool needs_timeout() const override { return has_stalled_link_; }
   void disarm() override {
     doorbell_.armed.store(0, std::memory_order_relaxed);
     while (recv(socket_.get(), nullptr, 0, 0) >= 0) continue;
@@ -221,6 +223,7 @@ class ShmContext final : public Context {
     const bool stalled = link.ring->refused.load(std::memory_order_relaxed) == link.consumed + 1 ||
                          (link.sender != nullptr && link.sender->awaits_handling());
     if (!stalled || channel_ == 0 || link.pool == nullptr || link.peer == shm_.job.self) return;
+    has_stalled_link_ = true;
     const Clock::time_point now = Clock::now();
     if (std::exchange(link.consumed_at_stall, link.consumed) != link.consumed) link.stalled_since = now;
     if (!at_once && now - link.stalled_since < 100us) return;
@@ -273,6 +276,7 @@ class ShmContext final : public Context {
   std::deque<Link> links_;
   std::vector<Link*> by_index_;
   std::size_t turn_ = 0, inspected_ = 0;
+  bool has_stalled_link_ = false;
 };
 
 }  // namespace

@@ -128,6 +128,7 @@ std::byte* Sender::reserve_long(std::size_t size) {
 // The application may leave MPI before there is room. The receiver must then know that more is to come, even
 // if it has just made room and gone to sleep.
 [[gnu::noinline]] std::byte* Sender::refuse() {
+  refused_ = sent_ + 1;
   if (ring_.refused.load(std::memory_order_relaxed) != sent_ + 1) {
     ring_.refused.store(sent_ + 1);
     if (doorbell_.armed.load() != 0) wake();

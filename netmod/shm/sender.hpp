@@ -57,6 +57,8 @@ class Sender final : public Endpoint, private Neighbour {
 
   // Whether the receiver has yet to handle a message that came before `expect_handling`.
   bool awaits_handling() {
+    // That message may have found no room then.
+    if (awaits_room_) expect_handling();
     if (awaited_ && sent_ - ring_.consumed.load(std::memory_order_relaxed) <= sent_ - *awaited_)
       awaited_.reset();
     return awaited_.has_value();
@@ -75,7 +77,11 @@ class Sender final : public Endpoint, private Neighbour {
   bool read(Runs to, Runs from) override { return cross_memory_.read(to, from); }
   bool write(Runs from, Runs to) override { return cross_memory_.write(from, to); }
   void wake() override { doorbell_.ring(pool_.socket); }
-  void expect_handling() override { awaited_ = sent_; }
+  void announce_backlog() override { refuse(); }
+  void expect_handling() override {
+    awaited_ = sent_;
+    awaits_room_ = refused_ == sent_ + 1;
+  }
 
   void release() override { refuse_sends(); }
   // Makes the ring look full, so that a send needs no test of its own for an endpoint that is not usable.
@@ -115,7 +121,9 @@ class Sender final : public Endpoint, private Neighbour {
   const std::size_t chunk_size_ = pool_.chunk_size;
   std::size_t fill_ = chunk_size_;
   const std::uint64_t own_bit_;  // In the receiver's Doorbell::news.
+  std::uint32_t refused_ = 0;    // As in the ring, where the receiver may clear it.
   std::optional<std::uint32_t> awaited_;
+  bool awaits_room_ = false;
   std::array<CopyTuner, 2> tuners_{CopyTuner(CopyTuner::Method::streaming),
                                    CopyTuner(CopyTuner::Method::reused)};  // By size class.
   CrossMemory cross_memory_;

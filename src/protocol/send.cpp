@@ -176,7 +176,9 @@ bool Transfer::advance(VirtualConnection& vc) {
   // A throttle applies to the sends that were queued before it came, too.
   if ((peer.throttled & bit_of(priority)) != 0) stage_ = Stage::rts;
   if (stage_ == Stage::rts) return send_rts();
-  return peer.has_eager_budget() && send_eagerly();
+  if (peer.has_eager_budget()) return send_eagerly();
+  if (netmod::Neighbour* neighbour = vc.endpoint.neighbour()) neighbour->announce_backlog();
+  return false;
 }
 
 bool Transfer::send_eagerly() {

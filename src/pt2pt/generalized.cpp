@@ -53,6 +53,7 @@ class Generalized final : public Request {
       if (Polled::all().requests.empty()) runtime::hooks.poll_generalized_requests = nullptr;
     }
     complete();
+    channel->interrupt_sleep();
     release_once();
   }
 

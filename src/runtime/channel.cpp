@@ -139,8 +139,7 @@ bool Channel::poll_in_background(bool arm) noexcept try {
       const bool polled = poll_netmods(), drained = drain_backlogs();
       idle = !resume_tasks(true) && !polled && !drained;
       // This may have taken the event for which the application's thread is asleep.
-      if (!idle && armed_) local_->interrupt();
-      progressed_in_background_ |= !idle;
+      if (!idle) interrupt_sleep();
     }
   });
   return idle;
@@ -207,8 +206,13 @@ void Channel::arm(std::vector<int>& descriptors) {
   for (const RemoteContext& each : remote_) add(*each.context);
 }
 
+void Channel::interrupt_sleep() {
+  interrupted_ = true;
+  if (armed_) local_->interrupt();
+}
+
 bool Channel::is_woken_for_all() {
-  if (std::exchange(progressed_in_background_, false)) return false;
+  if (interrupted_.exchange(false) || local_->needs_timeout()) return false;
   for (const Waiter* waiter = polled_.front(); waiter != nullptr; waiter = List<Waiter>::next(*waiter)) {
     if (!waiter->is_woken) return false;
   }

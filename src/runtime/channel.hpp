@@ -63,6 +63,8 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   bool poll_in_background(bool arm) noexcept;
   // For the service thread. Whether it should advance the channel once the application stops doing so.
   bool is_watched();
+  // For any thread that has done something which another may be asleep for.
+  void interrupt_sleep();
 
   // The rest needs the guard.
 
@@ -100,8 +102,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   }
   // Whether there is pending work that will not make a descriptor readable, so that a sleep needs a timeout.
   bool has_work() const { return !stalled_.empty() || !runnable_.empty() || !polled_.empty(); }
-  // Whether all that this channel waits for will end a sleep, and no poll in the background has done anything
-  // since the last call.
+  // Whether all that this channel waits for will end a sleep, and none was interrupted since the last call.
   bool is_woken_for_all();
   // Whether a task will resume in the next poll.
   bool has_runnable() const { return !runnable_.empty(); }
@@ -176,7 +177,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   std::deque<VirtualConnection> opened_;
   RelaxedCounter watchers_;
   std::atomic<bool> watched_{false};  // Unless it is set, the service thread must be woken to watch.
-  bool armed_ = false, progressed_in_background_ = false;
+  std::atomic<bool> armed_{false}, interrupted_{false};
   std::map<Peer, FailedPeer> failed_;
   std::set<std::uint64_t> cancelled_;
 

@@ -37,16 +37,20 @@ bool may_borrow_locks() {
 // application has left. Returns how soon it must be called again, unless a descriptor will say.
 std::optional<std::chrono::nanoseconds> serve_application_channels() {
   static std::array<std::uint32_t, max_channels> last_visits{};
+  // A poll that was cut short is repeated, though the request for it has been answered.
+  static std::array<bool, max_channels> unfinished{};
   std::optional<std::chrono::nanoseconds> again;
   for (unsigned index = 1; index <= channel_count(); ++index) {
     Channel& each = channel(index);
     const std::uint32_t visits = each.visits.load(std::memory_order_relaxed);
     const bool attended = std::exchange(last_visits[index], visits) != visits, watched = each.is_watched();
     if (watched && attended) again = again.value_or(1ms);
-    if (!each.wants_poll() && (!watched || attended)) continue;
+    const bool resumes = std::exchange(unfinished[index], false);
+    if (!each.wants_poll() && (attended || !(watched || resumes))) continue;
     if (!may_borrow_locks()) continue;
     background_polls.add();
-    if (!each.poll_in_background(watched && !attended) || each.wants_poll()) again = 200us;
+    unfinished[index] = !each.poll_in_background(watched && !attended);
+    if (unfinished[index] || each.wants_poll()) again = 200us;
   }
   return again;
 }

@@ -33,20 +33,22 @@ struct Layout {
   MPI_Datatype type = MPI_DATATYPE_NULL;
 };
 
-void send_while_absent(Absence::Kind kind, int messages, const Layout& from, const Layout& to) {
+void send_while_absent(Absence::Kind kind, int messages, const Layout& from, const Layout& to,
+                       decltype(&MPI_Isend) start = MPI_Isend) {
   const Absence absence(0, kind);
   const Data packed = pattern(from.size, from.block + to.block);
   if (rank_in() == 0) {
     const Data out = from.spread(packed);
     std::vector<MPI_Request> sends(messages);
-    for (MPI_Request& send : sends) OK(MPI_Isend(out.data(), 1, from.type, 1, 0, WORLD, &send));
+    for (MPI_Request& send : sends) OK(start(out.data(), 1, from.type, 1, 0, WORLD, &send));
     absence.leave();
     OK(MPI_Waitall(messages, sends.data(), MPI_STATUSES_IGNORE));
   } else if (rank_in() == 1) {
     absence.await_start();
     const Data expected = to.spread(packed);
+    Data in(expected.size());
     for (int i = 0; i < messages; ++i) {
-      Data in(expected.size());
+      std::memset(in.data(), 0, in.size());
       OK(MPI_Recv(in.data(), 1, to.type, 0, 0, WORLD, MPI_STATUS_IGNORE));
       EXPECT_TRUE(in == expected) << from.size << " bytes in blocks of " << from.block << " and " << to.block;
     }
@@ -71,8 +73,10 @@ void check_that_no_receive_waits() {
   send_while_absent(Absence::Kind::computing, 1, {long_size, 0}, {long_size, 0});
   send_while_absent(Absence::Kind::computing, 1, {long_size, 24}, {long_size, 0});
   // These are eager, but more than the pool or the ring holds.
-  send_while_absent(Absence::Kind::computing, 20, {200'000, 0}, {200'000, 0});
+  send_while_absent(Absence::Kind::computing, 300, {160'000, 0}, {160'000, 0});
   send_while_absent(Absence::Kind::computing, 2000, {8, 0}, {8, 0});
+  // The receiver's answers do not fit their ring either.
+  send_while_absent(Absence::Kind::computing, 3000, {16, 0}, {16, 0}, MPI_Issend);
 }
 
 TEST(Neighbour, NoReceiveWaitsForASenderThatComputes) { check_that_no_receive_waits(); }
