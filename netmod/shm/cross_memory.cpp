@@ -60,10 +60,10 @@ bool CrossMemory::calls_for_single_copy(std::size_t size, Neighbour::Copier copi
   // With one sender and one receiver, the two copies of messages overlap, and the kernel cannot beat them.
   if (copier != Neighbour::Copier::kernel && size >= least_timed) {
     // A single copy has a cost that is not measured: the sender's next stores must take its lines back from
-    // the reader. That is about as much again as plain loads take, and a smaller part of the kernel's time.
+    // the reader. That is up to twice what plain loads take, and a smaller part of the kernel's time.
     const CopyCost single = (by_loads ? costs_.by_loads : costs_.by_kernel).load(std::memory_order_relaxed);
     const CopyCost twice = costs_.by_messages.load(std::memory_order_relaxed);
-    const bool wins = single != 0 && (by_loads ? 2 * single < twice : 4 * single < 3 * twice);
+    const bool wins = single != 0 && (by_loads ? 3 * single < twice : 4 * single < 3 * twice);
     // Now and then the loser is taken, to keep its cost up to date.
     if (wins != (costs_.comparisons.fetch_add(1, std::memory_order_relaxed) % 64 == 4)) return true;
   }

@@ -18,10 +18,9 @@ namespace vb::netmod::shm {
 inline constexpr std::size_t separation = 2 * cache_line;
 inline constexpr std::size_t largest_chunk = 32768;
 
-// Payloads of this size or more have a CopyTuner of their own, and may cycle through the whole pool. Shorter
+// Payloads of this size or more may cycle through the whole pool. Shorter
 // ones reuse a few chunks, because they would gain nothing and would pay for touching all the pool's pages.
 inline constexpr std::size_t least_long_payload = 4096;
-inline std::size_t size_class(std::size_t size) { return size >= least_long_payload ? 1 : 0; }
 
 // The location of a payload that does not fit its slot.
 struct PayloadRef {
@@ -29,6 +28,13 @@ struct PayloadRef {
   std::uint32_t offset;  // Into the receiver's pool for `receivers_shuttle`, and otherwise into the sender's.
   Kind kind;
   CopyTuner::Sample sample = CopyTuner::untimed;
+
+  // Short payloads, long ones and those in shuttles each have a CopyTuner.
+  static constexpr std::size_t tuners = 3;
+  static std::size_t tuner_for(std::size_t size, bool in_shuttle) {
+    return in_shuttle ? 2 : size >= least_long_payload ? 1 : 0;
+  }
+  std::size_t tuner_for(std::size_t size) const { return tuner_for(size, kind != pool_chunk); }
 };
 
 // One message in one cache line, with its payload or the PayloadRef of that.
@@ -50,7 +56,7 @@ struct Ring {
   // Whether every poll of the receiver looks at this ring. If not, the sender announces each message.
   alignas(separation) std::atomic<bool> polled;
   std::atomic<std::uint32_t> refused;              // The number of the last message that found no room.
-  std::array<CopyTuner::ReadCosts, 2> read_costs;  // By size class.
+  std::array<CopyTuner::ReadCosts, PayloadRef::tuners> read_costs;
   SharedMemory::Name sender;                       // Written before the sender's `connected`.
   Slot* slots() { return reinterpret_cast<Slot*>(this + 1); }
 };

@@ -106,12 +106,12 @@ std::byte* Sender::reserve(std::size_t size) {
 std::byte* Sender::reserve_long(std::size_t size) {
   using Method = CopyTuner::Method;
   pool_.doorbell.beat();
-  CopyTuner& tuner = tuners_[size_class(size)];
-  std::byte* place = size >= Shuttles::least_payload ? take_shuttle() : nullptr;
-  const CopyTuner::Plan plan =
-      size >= CopyTuner::least_size
-          ? tuner.plan(size, ring_.read_costs[size_class(size)], /*has_choice=*/place == nullptr)
-          : CopyTuner::Plan{Method::cached, CopyTuner::untimed};
+  std::byte* place = size >= Shuttles::least_payload ? take_shuttle(size) : nullptr;
+  const std::size_t index = PayloadRef::tuner_for(size, place != nullptr);
+  CopyTuner& tuner = tuners_[index];
+  const CopyTuner::Plan plan = size >= (place != nullptr ? least_long_payload : CopyTuner::least_size)
+                                   ? tuner.plan(size, ring_.read_costs[index])
+                                   : CopyTuner::Plan{Method::cached, CopyTuner::untimed};
   if (place == nullptr) {
     streaming = plan.method == Method::streaming;
     const bool cycles_pool = size >= least_long_payload && plan.method != Method::reused;
@@ -139,8 +139,10 @@ std::byte* Sender::reserve_long(std::size_t size) {
 Post Sender::commit(MessageType type, Header header, std::size_t size) {
   if (size > sizeof(Slot::payload)) {
     if (reserved_.sample != CopyTuner::untimed) [[unlikely]] {
-      tuners_[size_class(size)].end_sample(reserved_.sample, size);
-      pool_.costs.by_messages.store(tuners_[1].cost(), std::memory_order_relaxed);
+      CopyTuner& tuner = tuners_[reserved_.tuner_for(size)];
+      tuner.end_sample(reserved_.sample, size);
+      if (size >= least_long_payload && tuner.cost() != 0)
+        pool_.costs.by_messages.store(tuner.cost(), std::memory_order_relaxed);
     }
     std::memcpy(next_slot().payload.data(), &reserved_, sizeof reserved_);
     if (reserved_.kind == PayloadRef::pool_chunk) {
@@ -157,9 +159,9 @@ Post Sender::commit(MessageType type, Header header, std::size_t size) {
   return Post::done;
 }
 
-std::byte* Sender::take_shuttle() {
+std::byte* Sender::take_shuttle(std::size_t size) {
   if (!shuttles_.empty()) {
-    reserved_ = shuttles_.take();
+    reserved_ = shuttles_.take(size);
     shuttled.add_on(pool_.channel);
   } else if (shuttles_given_ < pool_.shuttles_each) {
     ++shuttles_given_;

@@ -91,7 +91,7 @@ class Sender final : public Endpoint, private Neighbour {
   void get_attention();
   std::byte* reserve_long(std::size_t size);
   std::byte* refuse();
-  std::byte* take_shuttle();
+  std::byte* take_shuttle(std::size_t size);
   bool take_chunk(std::size_t size, bool cycles_pool);
   void reclaim();
   // Both distances are measured back from the newest message, so that the counters may wrap.
@@ -124,8 +124,7 @@ class Sender final : public Endpoint, private Neighbour {
   std::uint32_t refused_ = 0;    // As in the ring, where the receiver may clear it.
   std::optional<std::uint32_t> awaited_;
   bool awaits_room_ = false;
-  std::array<CopyTuner, 2> tuners_{CopyTuner(CopyTuner::Method::streaming),
-                                   CopyTuner(CopyTuner::Method::reused)};  // By size class.
+  std::array<CopyTuner, PayloadRef::tuners> tuners_{CopyTuner(CopyTuner::Method::streaming), CopyTuner(CopyTuner::Method::reused), CopyTuner(CopyTuner::Method::cached)};
   CrossMemory cross_memory_;
 };
 

@@ -7,11 +7,13 @@
 // pair of a node has the same number.
 #pragma once
 
+#include <utility>
+
 #include "netmod/shm/layout.hpp"
 
 namespace vb::netmod::shm {
 
-// The shuttles that this rank holds for one neighbour, oldest first. Each PayloadRef is stored in the form in
+// The shuttles that this rank holds for one neighbour. Each PayloadRef is stored in the form in
 // which this rank would send it.
 class Shuttles {
  public:
@@ -19,17 +21,29 @@ class Shuttles {
   // A shorter payload gains nothing, because its few cache misses overlap.
   static constexpr std::size_t least_payload = 512;
 
-  bool empty() const { return first_ == end_; }
-  PayloadRef take() { return refs_[first_++ % refs_.size()]; }
-  void keep(PayloadRef received) {
+  bool empty() const { return count_ == 0; }
+  // Only the bytes that a shuttle has just brought are in this rank's cache, so the best one has brought as
+  // many as it is to take.
+  PayloadRef take(std::size_t size) {
+    const auto misfit = [size](const Held& held) { return held.size > size ? held.size - size : size - held.size; };
+    Held* best = &held_[--count_];
+    for (Held* each = best; each != held_.data() && best->size != size;) {
+      if (misfit(*--each) < misfit(*best)) best = each;
+    }
+    return std::exchange(*best, held_[count_]).place;
+  }
+  void keep(PayloadRef received, std::uint32_t size) {
     const bool own = received.kind == PayloadRef::receivers_shuttle;
-    refs_[end_++ % refs_.size()] = {received.offset,
-                                    own ? PayloadRef::senders_shuttle : PayloadRef::receivers_shuttle};
+    held_[count_++] = {{received.offset, own ? PayloadRef::senders_shuttle : PayloadRef::receivers_shuttle}, size};
   }
 
  private:
-  std::array<PayloadRef, 2 * most_given> refs_{};
-  unsigned first_ = 0, end_ = 0;
+  struct Held {
+    PayloadRef place;
+    std::uint32_t size;
+  };
+  std::array<Held, 2 * most_given> held_{};
+  std::size_t count_ = 0;
 };
 
 }  // namespace vb::netmod::shm

@@ -59,9 +59,15 @@ void CopyTuner::record(Sample sample, std::size_t size, CopyCost cost) {
   write_costs_[sample] = cost;
   sample_size_ = size;
   samples_taken_ = sample + 1;
+  if (sample != of_best) return;
+  // A contest costs a slower copy, so they become rare while nothing changes.
+  const bool has_changed = 2 * cost > 3 * at_last_contest_ || 3 * cost < 2 * at_last_contest_;
+  if (has_changed) between_contests_ = 0;
+  is_contest_ = last_ != Method::cached && (has_changed || --until_contest_ < 0);
+  if (is_contest_) at_last_contest_ = cost;
 }
 
-CopyTuner::Plan CopyTuner::plan_trial(std::size_t size, ReadCosts& reader, bool has_choice) {
+CopyTuner::Plan CopyTuner::plan_trial(std::size_t size, ReadCosts& reader) {
   if (streaming.index() != measured) {
     best_ = streaming.index() == always ? Method::streaming : Method::cached;
     rival_ = best_ == Method::cached ? Method::streaming : Method::cached;
@@ -70,17 +76,16 @@ CopyTuner::Plan CopyTuner::plan_trial(std::size_t size, ReadCosts& reader, bool 
   }
   if (samples_taken_ == 0) {
     for (std::atomic<CopyCost>& cost : reader) cost.store(0, std::memory_order_relaxed);
-    is_contest_ = has_choice;
     return {best_, of_best};
   }
-  if (samples_taken_ == 1 && is_contest_ && has_choice &&
+  if (samples_taken_ == 1 && is_contest_ &&
       std::bit_width(size) == std::bit_width(sample_size_))
     return {rival_, of_rival};
   const CopyCost best = reader[of_best].load(std::memory_order_relaxed);
   const CopyCost rival = reader[of_rival].load(std::memory_order_relaxed);
   if (best != 0 && !is_contest_) {
     update_cost(write_costs_[of_best] + best);
-    end_trial(most_interval / 8);
+    end_trial(interval_);
   } else if (best != 0 && rival != 0 && samples_taken_ == 2) {
     update_cost(write_costs_[of_best] + best);
     judge(write_costs_[of_best] + best, write_costs_[of_rival] + rival);
@@ -98,19 +103,22 @@ void CopyTuner::update_cost(CopyCost cost) {
 // For the same reason a rival must win clearly, and twice in a row.
 void CopyTuner::judge(CopyCost best, CopyCost rival) {
   const bool wins = 8 * rival < 7 * best;
+  until_contest_ = 0;
   if (wins && !std::exchange(rival_has_won_, true)) return end_trial(0);
   rival_has_won_ = false;
   if (wins) best_ = rival_;
   do {
     rival_ = rival_ == last_ ? Method::cached : static_cast<Method>(static_cast<int>(rival_) + 1);
   } while (rival_ == best_);
-  interval_ = wins ? least_interval : std::min(2 * interval_, most_interval);
+  until_contest_ = between_contests_;
+  between_contests_ = std::min(2 * between_contests_ + 1, most_between_contests);
   end_trial(interval_);
 }
 
 void CopyTuner::end_trial(std::int64_t until_next) {
   samples_taken_ = calls_waited_ = 0;
   until_trial_ = until_next;
+  interval_ = std::min(interval_ + least_interval / 2, most_interval);
 }
 
 }  // namespace vb

@@ -30,7 +30,7 @@ class CopyTuner {
     streaming,  // Non-temporal stores.
     reused,     // Ordinary stores, to memory that was in use a moment ago and so is still in some cache.
   };
-  // A trial times one copy by the best method so far, and one by another.
+  // A trial times one copy by the best method so far. If it is a contest, it times one by a rival too.
   enum Sample : std::uint8_t { of_best, of_rival, untimed };
   // In shared memory. The reader stores there what each sample has cost it.
   using ReadCosts = std::array<std::atomic<CopyCost>, 2>;
@@ -40,14 +40,13 @@ class CopyTuner {
   };
   static constexpr std::size_t least_size = 1024;  // Shorter copies are not worth a choice.
 
-  // The writer can use the methods up to `last`.
+  // The writer can use the methods up to `last`. With only one, the tuner just keeps its cost.
   explicit CopyTuner(Method last) : last_(last) {}
-  // For the next copy, which the writer need not make. Without `has_choice` it will ignore the method, and a
-  // sample only keeps `cost` up to date.
-  Plan plan(std::size_t size, ReadCosts& reader, bool has_choice = true) {
+  // For the next copy, which the writer need not make.
+  Plan plan(std::size_t size, ReadCosts& reader) {
     if ((until_trial_ -= static_cast<std::int64_t>(size + cost_of_a_call)) > 0) [[likely]]
       return {best_, untimed};
-    return plan_trial(size, reader, has_choice);
+    return plan_trial(size, reader);
   }
   // These two enclose a timed copy, and come before the reader is told of it.
   void start_sample() { started_ = std::chrono::steady_clock::now(); }
@@ -59,8 +58,9 @@ class CopyTuner {
   CopyCost cost() const { return costs_seen_ > 4 ? cost_ : 0; }
 
  private:
-  static constexpr std::int64_t cost_of_a_call = 4096, least_interval = 64 << 10, most_interval = 4 << 20;
-  Plan plan_trial(std::size_t size, ReadCosts& reader, bool has_choice);
+  static constexpr std::int64_t cost_of_a_call = 4096, least_interval = 64 << 10, most_interval = 512 << 10;
+  static constexpr int most_between_contests = 16;
+  Plan plan_trial(std::size_t size, ReadCosts& reader);
   void update_cost(CopyCost cost);
   void judge(CopyCost best, CopyCost rival);
   void end_trial(std::int64_t until_next);
@@ -70,6 +70,8 @@ class CopyTuner {
   Method best_ = Method::cached, rival_ = Method::streaming;
   std::uint8_t samples_taken_ = 0, calls_waited_ = 0;
   bool rival_has_won_ = false, is_contest_ = false;
+  int until_contest_ = 0, between_contests_ = 0;  // In trials.
+  CopyCost at_last_contest_ = 0;  // What writing by the best method cost then.
   std::size_t sample_size_ = 0;
   std::array<CopyCost, 2> write_costs_{};
   CopyCost cost_ = 0;
