@@ -163,7 +163,7 @@ class ShmContext final : public Context {
             (place.kind == PayloadRef::receivers_shuttle ? pool_.memory : link.pool) + place.offset);
     if (place.sample != CopyTuner::untimed) [[unlikely]] {
       link.ring->read_costs[place.tuner_for(slot.size)][place.sample].store(cost_since(start, slot.size),
-                                                                       std::memory_order_relaxed);
+                                                                            std::memory_order_relaxed);
     }
     if (place.kind != PayloadRef::pool_chunk) link.shuttles.keep(place, slot.size);
     return true;

@@ -55,9 +55,9 @@ struct Ring {
 
   // Whether every poll of the receiver looks at this ring. If not, the sender announces each message.
   alignas(separation) std::atomic<bool> polled;
-  std::atomic<std::uint32_t> refused;              // The number of the last message that found no room.
+  std::atomic<std::uint32_t> refused;  // The number of the last message that found no room.
   std::array<CopyTuner::ReadCosts, PayloadRef::tuners> read_costs;
-  SharedMemory::Name sender;                       // Written before the sender's `connected`.
+  SharedMemory::Name sender;  // Written before the sender's `connected`.
   Slot* slots() { return reinterpret_cast<Slot*>(this + 1); }
 };
 

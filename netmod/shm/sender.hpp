@@ -124,7 +124,9 @@ class Sender final : public Endpoint, private Neighbour {
   std::uint32_t refused_ = 0;    // As in the ring, where the receiver may clear it.
   std::optional<std::uint32_t> awaited_;
   bool awaits_room_ = false;
-  std::array<CopyTuner, PayloadRef::tuners> tuners_{CopyTuner(CopyTuner::Method::streaming), CopyTuner(CopyTuner::Method::reused), CopyTuner(CopyTuner::Method::cached)};
+  std::array<CopyTuner, PayloadRef::tuners> tuners_{CopyTuner(CopyTuner::Method::streaming),
+                                                    CopyTuner(CopyTuner::Method::reused),
+                                                    CopyTuner(CopyTuner::Method::cached)};
   CrossMemory cross_memory_;
 };
 

@@ -25,7 +25,9 @@ class Shuttles {
   // Only the bytes that a shuttle has just brought are in this rank's cache, so the best one has brought as
   // many as it is to take.
   PayloadRef take(std::size_t size) {
-    const auto misfit = [size](const Held& held) { return held.size > size ? held.size - size : size - held.size; };
+    const auto misfit = [size](const Held& held) {
+      return held.size > size ? held.size - size : size - held.size;
+    };
     Held* best = &held_[--count_];
     for (Held* each = best; each != held_.data() && best->size != size;) {
       if (misfit(*--each) < misfit(*best)) best = each;
@@ -34,7 +36,8 @@ class Shuttles {
   }
   void keep(PayloadRef received, std::uint32_t size) {
     const bool own = received.kind == PayloadRef::receivers_shuttle;
-    held_[count_++] = {{received.offset, own ? PayloadRef::senders_shuttle : PayloadRef::receivers_shuttle}, size};
+    held_[count_++] = {{received.offset, own ? PayloadRef::senders_shuttle : PayloadRef::receivers_shuttle},
+                       size};
   }
 
  private:

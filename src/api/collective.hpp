@@ -14,7 +14,6 @@ class Form {
   Form(const comm::Info* /*info*/, MPI_Request& request)
       : form_(coll::Form::persistent), request_(&request) {}
 
-  bool blocks() const { return form_ == coll::Form::blocking; }
   template <class Arguments>
   void launch(comm::Comm& comm, Arguments arguments) const {
     if (form_ == coll::Form::blocking) return coll::block(comm, arguments);

@@ -110,12 +110,9 @@ void with_neighbours(const Send& send, const Receive& receive, bool same_to_all,
                         receive.blocks(sources, "recvbuf"), same_to_all});
 }
 
-void barrier(Comm& comm, Form form) {
-  form.blocks() ? coll::blocking_barrier(comm) : form.launch(comm, coll::Barrier{});
-}
+void barrier(Comm& comm, Form form) { form.launch(comm, coll::Barrier{}); }
 
 void bcast(void* buffer, Count count, MPI_Datatype datatype, int root, Comm& comm, Form form) {
-  if (quick::bcast(buffer, count, datatype, root, comm, form)) return;
   form.launch(
       comm,
       coll::Bcast{root == MPI_PROC_NULL ? Data{} : EqualBlocks{buffer, count, datatype}.one("buffer"), root});
@@ -123,8 +120,6 @@ void bcast(void* buffer, Count count, MPI_Datatype datatype, int root, Comm& com
 
 void gather(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* recvbuf, Count recvcount,
             MPI_Datatype recvtype, int root, Comm& comm, Form form) {
-  if (quick::TwoSides{sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype}.gather(root, comm, form))
-    return;
   gather_any({sendbuf, sendcount, sendtype}, EqualBlocks{recvbuf, recvcount, recvtype}, root, comm, form);
 }
 
@@ -136,8 +131,6 @@ void gatherv(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* 
 
 void scatter(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* recvbuf, Count recvcount,
              MPI_Datatype recvtype, int root, Comm& comm, Form form) {
-  if (quick::TwoSides{sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype}.scatter(root, comm, form))
-    return;
   scatter_any(EqualBlocks{sendbuf, sendcount, sendtype}, {recvbuf, recvcount, recvtype}, root, comm, form);
 }
 
@@ -149,9 +142,6 @@ void scatterv(const void* sendbuf, Integers sendcounts, Integers displs, MPI_Dat
 
 void allgather(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* recvbuf, Count recvcount,
                MPI_Datatype recvtype, Comm& comm, Form form) {
-  if (quick::TwoSides{sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype}.gather(coll::all_ranks,
-                                                                                         comm, form))
-    return;
   allgather_any({sendbuf, sendcount, sendtype}, EqualBlocks{recvbuf, recvcount, recvtype}, comm, form);
 }
 
@@ -163,8 +153,6 @@ void allgatherv(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, voi
 
 void alltoall(const void* sendbuf, Count sendcount, MPI_Datatype sendtype, void* recvbuf, Count recvcount,
               MPI_Datatype recvtype, Comm& comm, Form form) {
-  if (quick::TwoSides{sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype}.alltoall(comm, form))
-    return;
   alltoall_any<EqualBlocks>({sendbuf, sendcount, sendtype}, {recvbuf, recvcount, recvtype}, comm, form);
 }
 

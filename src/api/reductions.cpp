@@ -28,11 +28,6 @@ void reduce(const void* sendbuf, void* recvbuf, Count count, MPI_Datatype dataty
   // Such a rank has no part to play and none of its arguments count, just as in a broadcast.
   if (root == MPI_PROC_NULL) return form.launch(comm, coll::Bcast{{}, root});
   const auto& type = object<Datatype>(datatype, "datatype");
-  const auto quickly = [&](const coll::Reduction& job) { return coll::short_reduce(comm, job, root); };
-  if (const Op* known = find<Op>(address_of(op));
-      known != nullptr && quick::reduction(sendbuf, recvbuf, count, type, *known, root == comm.rank,
-                                           /*takes_pairs=*/true, comm, form, quickly))
-    return;
   const Buffer receive = is_root(root, comm) ? checked(recvbuf, count, type, "recvbuf") : Buffer{};
   Buffer send;
   if (faces_root(root)) {
@@ -44,12 +39,6 @@ void reduce(const void* sendbuf, void* recvbuf, Count count, MPI_Datatype dataty
 
 void allreduce(const void* sendbuf, void* recvbuf, Count count, const Datatype& type, const Op& op,
                Comm& comm, Form form) {
-  const auto quickly = [&](const coll::Reduction& job) {
-    return coll::short_reduce(comm, job, coll::all_ranks);
-  };
-  if (quick::reduction(sendbuf, recvbuf, count, type, op, /*receives=*/true, /*takes_pairs=*/true, comm, form,
-                       quickly))
-    return;
   const Buffer receive = checked(recvbuf, count, type, "recvbuf");
   form.launch(comm,
               coll::Allreduce{{op, type}, operand(sendbuf, recvbuf, receive, count, type, comm), receive});
@@ -83,10 +72,6 @@ void scan(const void* sendbuf, void* recvbuf, Count count, const Datatype& type,
   if (comm.inter())
     throw_mpi_error(MPI_ERR_COMM,
                     "a scan is not defined on an intercommunicator; use MPI_Intercomm_merge first");
-  const auto quickly = [&](const coll::Reduction& job) { return coll::short_scan(comm, job, exclusive); };
-  if (quick::reduction(sendbuf, recvbuf, count, type, op, /*receives=*/true, /*takes_pairs=*/false, comm,
-                       form, quickly))
-    return;
   const Buffer receive = exclusive && comm.rank == 0 ? Buffer{} : checked(recvbuf, count, type, "recvbuf");
   // Rank 0 of an exscan receives nothing, but must refuse this as the others do, or it would go on alone.
   if (sendbuf == recvbuf) {

@@ -78,8 +78,7 @@ CopyTuner::Plan CopyTuner::plan_trial(std::size_t size, ReadCosts& reader) {
     for (std::atomic<CopyCost>& cost : reader) cost.store(0, std::memory_order_relaxed);
     return {best_, of_best};
   }
-  if (samples_taken_ == 1 && is_contest_ &&
-      std::bit_width(size) == std::bit_width(sample_size_))
+  if (samples_taken_ == 1 && is_contest_ && std::bit_width(size) == std::bit_width(sample_size_))
     return {rival_, of_rival};
   const CopyCost best = reader[of_best].load(std::memory_order_relaxed);
   const CopyCost rival = reader[of_rival].load(std::memory_order_relaxed);

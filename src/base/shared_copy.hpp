@@ -71,7 +71,7 @@ class CopyTuner {
   std::uint8_t samples_taken_ = 0, calls_waited_ = 0;
   bool rival_has_won_ = false, is_contest_ = false;
   int until_contest_ = 0, between_contests_ = 0;  // In trials.
-  CopyCost at_last_contest_ = 0;  // What writing by the best method cost then.
+  CopyCost at_last_contest_ = 0;                  // What writing by the best method cost then.
   std::size_t sample_size_ = 0;
   std::array<CopyCost, 2> write_costs_{};
   CopyCost cost_ = 0;

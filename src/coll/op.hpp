@@ -30,10 +30,22 @@ class Op : public Object {
     return find_kernels(operation, predefined).in_place;
   }
 
+  // Whether it is a predefined reduction that is defined on this predefined type. The last answer is kept,
+  // since a program mostly asks the same again.
+  bool fits_named(const dtype::Datatype& type) const {
+    if (last_fit_.load(std::memory_order_relaxed) == &type) return true;
+    if (!type.predefined() || type.basic != &type || !commutative || kernel(type) == nullptr) return false;
+    last_fit_.store(&type, std::memory_order_relaxed);
+    return true;
+  }
+
   const Operation operation = Operation::user;
   const std::string_view name = "a user's operation";
   const UserFunction function{};
   const bool commutative = operation < Operation::replace;
+
+ private:
+  mutable std::atomic<const dtype::Datatype*> last_fit_{nullptr};
 };
 
 }  // namespace vb::coll

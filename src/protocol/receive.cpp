@@ -61,7 +61,9 @@ void Transfer::receive_rendezvous(VirtualConnection& vc, Bytes message) {
     return end(Outcome::done);
   }
   if (rts.form == Rts::Form::with_source) {
-    const std::size_t copied = copy_from_neighbour(rts, load<Source>(rest.data()));
+    const std::size_t copied = copy_from_neighbour(rts, rest.size() == sizeof(Source)
+                                                            ? load<Source>(rest.data())
+                                                            : Source{load<std::uint64_t>(rest.data()), {}});
     if (copied < length_) return request_fragments(rts.sender, copied);
     vc.send(Message::fin, Fin{rts.sender, 0});
     return end(Outcome::done);

@@ -215,7 +215,7 @@ bool Transfer::send_rts() {
     rts.segments = registrations_ ? registrations_->runs.size() : 0;
     source = registrations_ ? Source{address_of(registrations_->runs.data()), {}}
                             : Source{address_of(data_.base), memory::find_shared_block({data_.base, size_})};
-    rest = dtype::Buffer::raw(&source, sizeof source);
+    rest = dtype::Buffer::raw(&source, source.block ? sizeof source : sizeof source.address);
   } else if (registrations_) {
     rts.has_further_keys = registrations_->further_keys[0] != 0 ? 1 : 0;
     if (rts.has_further_keys != 0) further_keys = bytes_of(registrations_->further_keys);

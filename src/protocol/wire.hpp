@@ -43,7 +43,7 @@ struct Rts {
     with_segments,  // `segments` remote segments follow.
     with_list,      // One segment follows, which holds `segments` more.
     with_chunks,    // The first of `segments` chunks follows, and a segment that holds a ChunkKey for each.
-    with_source,    // A Source follows.
+    with_source,    // A Source follows, or only its address if it has no block.
   };
   std::uint64_t size;
   Token sender;

@@ -298,6 +298,25 @@ TEST(Errors, ASizeThatDiffersIsReportedAndNothingIsWrittenPastTheBuffer) {
   }
 }
 
+TEST(Errors, TheQuickPathLeavesBadArgumentsToTheChecks) {
+  const Shared shared;
+  std::vector<int> data(2 * static_cast<std::size_t>(size_of()));
+  int* const other = &data[size_of()];
+  for (const int count : {0, 1}) {
+    FAILS_WITH(MPI_ERR_ROOT, MPI_Bcast(other, count, MPI_INT, size_of(), shared.comm));
+    FAILS_WITH(MPI_ERR_ROOT, MPI_Reduce(data.data(), other, count, MPI_INT, MPI_SUM, -1, shared.comm));
+    FAILS_WITH(MPI_ERR_OP, MPI_Allreduce(data.data(), other, count, MPI_FLOAT, MPI_BAND, shared.comm));
+    FAILS_WITH(MPI_ERR_OP, MPI_Scan(data.data(), other, count, MPI_INT, MPI_REPLACE, shared.comm));
+  }
+  FAILS_WITH(MPI_ERR_COUNT, MPI_Bcast(other, -1, MPI_INT, 0, shared.comm));
+  FAILS_WITH(MPI_ERR_BUFFER, MPI_Bcast(nullptr, 1, MPI_INT, 0, shared.comm));
+  FAILS_WITH(MPI_ERR_BUFFER, MPI_Allreduce(other, other, 1, MPI_INT, MPI_SUM, shared.comm));
+  FAILS_WITH(MPI_ERR_BUFFER, MPI_Alltoall(other, 1, MPI_INT, other, 1, MPI_INT, shared.comm));
+  FAILS_WITH(MPI_ERR_BUFFER, MPI_Allgather(other + rank_in(), 1, MPI_INT, other, 1, MPI_INT, shared.comm));
+  OK(MPI_Allreduce(nullptr, nullptr, 0, MPI_INT, MPI_SUM, shared.comm));
+  collectives()[1].check({shared.comm});
+}
+
 TEST(Errors, ARankThatWaitsForDataFromOneThatHasNoneReportsIt) {
   Owned node;
   {

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from kinds import NUMBERS
 
-ENTRY = re.compile(r"(?:(callback|collective|mpi1|c_only|quick) )?(MPIX?_\w+)\((.*)\)(?: -> (\w+))?(?: = ([\w<|>]+))?")
+ENTRY = re.compile(r"(?:(callback|collective|quick_collective|mpi1|c_only|quick) )?"
+                   r"(MPIX?_\w+)\((.*)\)(?: -> (\w+))?(?: = ([\w<|>]+))?")
 PARAMETER = re.compile(r"(?:(out|inout) )?(\w+|\.\.\.)(\?)?(?: ([\w:]+))?(?:\[(\w*)\])?")
 
 
@@ -89,7 +90,8 @@ def forms(blocking: Procedure) -> list[Procedure]:
     request = Parameter("out", "request", False, "request", None)
     extras = {name: (), f"I{name.lower()}": (request,), f"{name}_init": (info, request)}
     return [
-        replace(blocking, name=f"{family}_{form}", parameters=blocking.parameters + extra, form=len(extra))
+        replace(blocking, name=f"{family}_{form}", parameters=blocking.parameters + extra, form=len(extra),
+                prefix="quick" if blocking.prefix == "quick_collective" and not extra else "collective")
         for form, extra in extras.items()
     ]
 
@@ -106,7 +108,7 @@ def read_api(folder: Path) -> tuple[list[Procedure], list[Callback]]:
             parameters = tuple(read_parameter(text, path) for text in listed.split(",") if text.strip())
             implementation = implementation or name.split("_", 1)[1].lower()
             procedure = Procedure(name, path.stem, parameters, result, implementation, prefix=prefix)
-            described += forms(procedure) if prefix == "collective" else [procedure]
+            described += forms(procedure) if prefix in ("collective", "quick_collective") else [procedure]
 
     names = {procedure.name for procedure in described}
     if len(names) != len(described):
