@@ -1,6 +1,9 @@
 // Messages inside a node whose sender has left MPI, and waits that last long. Rank 0 sends to rank 1.
 #include <sys/syscall.h>
 
+#include <algorithm>
+#include <cstring>
+#include <functional>
 #include <random>
 
 #include "base/setting.hpp"
