@@ -31,7 +31,7 @@ ChoiceSetting stuck_signal{
     "ignores it."};
 constexpr std::array signals{SIGUSR2, SIGUSR1, SIGQUIT, 0};
 
-// A waiting thread notices a signal within a millisecond of running. The rest is for a crowded machine.
+// A waiting thread notices a signal within a quarter of a second. The rest is for a crowded machine.
 constexpr std::chrono::seconds notice_time{1};
 constinit std::atomic<Clock::time_point> last_wait{}, last_signal{};
 constinit std::string_view not_waiting;

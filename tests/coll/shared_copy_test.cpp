@@ -31,6 +31,7 @@ TEST(SharedCopy, TheTunerFollowsTheSumOfBothCopiesAndIgnoresStrayTimes) {
   using Costs = std::array<vb::CopyCost, 3>;  // By method.
   int samples = 0;
   // How many of the last 2,000 of 4,000 copies took that method. Every 7th sample meets an interrupt.
+  // That looks like a change, so nearly every trial is a contest, and up to one copy in 16 is a rival's.
   const auto uses = [&](CopyTuner::Method method, Costs writing, Costs reading) {
     int count = 0;
     for (int copy = 0; copy < 4000; ++copy) {
@@ -43,9 +44,9 @@ TEST(SharedCopy, TheTunerFollowsTheSumOfBothCopiesAndIgnoresStrayTimes) {
     }
     return count;
   };
-  EXPECT_GT(uses(CopyTuner::Method::cached, {30, 20, 45}, {30, 100, 30}), 1950);
-  EXPECT_GT(uses(CopyTuner::Method::streaming, {200, 50, 220}, {100, 100, 100}), 1950);
-  EXPECT_GT(uses(CopyTuner::Method::reused, {40, 50, 20}, {30, 100, 25}), 1950);
+  EXPECT_GT(uses(CopyTuner::Method::cached, {30, 20, 45}, {30, 100, 30}), 1850);
+  EXPECT_GT(uses(CopyTuner::Method::streaming, {200, 50, 220}, {100, 100, 100}), 1850);
+  EXPECT_GT(uses(CopyTuner::Method::reused, {40, 50, 20}, {30, 100, 25}), 1850);
 }
 
 #ifdef __x86_64__

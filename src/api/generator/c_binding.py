@@ -147,7 +147,9 @@ def quick_first(procedure: Procedure, handle: str) -> list[str]:
     return [*(f"const volatile auto {copy} = {name};" for name, copy in kept.items()), "try {",
             f"  if (api::quick::{procedure.implementation}({', '.join(names)})) [[likely]] return MPI_SUCCESS;",
             "} catch (...) {", f'  return report_error("{procedure.name}", handle_number({kept.get(handle, handle)}));',
-            "}", f"return checked_{procedure.name}({', '.join(kept.get(name, name) for name in names)});"]
+            "}", f"const int code = checked_{procedure.name}({', '.join(kept.get(name, name) for name in names)});",
+            # The report of a stuck job takes the call's name from the stack, so this must be no tail call.
+            'asm volatile("");', "return code;"]
 
 
 def entry_point(procedure: Procedure) -> str:
