@@ -30,7 +30,9 @@ verbena_test(session.processes PROGRAM processes_test RANKS 1 3 FILTER Processes
              ENV VERBENA_NAME_DIRECTORY=${CMAKE_CURRENT_BINARY_DIR}/names)
 verbena_test(session.finished_child PROGRAM processes_test RANKS 1 FILTER Throttled.* ENV ${throttling})
 verbena_test(session.finished_parent PROGRAM processes_test RANKS 1 FILTER Outlived.*)
-verbena_test(session.strangers PROGRAM processes_test RANKS 1 FILTER Strangers.*)
+verbena_test(session.strangers PROGRAM processes_test RANKS 1 FILTER Strangers.*-Strangers.DoNoHarm*)
+# It takes every descriptor, so no other test's callers may still be queued at the process's own listener.
+verbena_test(session.strangers.no_descriptor PROGRAM processes_test RANKS 1 FILTER Strangers.DoNoHarm*)
 verbena_test(session.strangers.ucx PROGRAM processes_test RANKS 2 FILTER UcxOverTcp.* ENV VERBENA_NETMOD=ucx)
 verbena_test(session.impatient PROGRAM processes_test RANKS 1 FILTER Impatient.*
              ENV VERBENA_CONNECT_TIMEOUT=1 VERBENA_TCP_INTERFACE=lo)
