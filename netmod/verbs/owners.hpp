@@ -105,6 +105,4 @@ class RegisteredArena {
   Owned<ibv_mr> mr_;
 };
 
-// NOLINTNEXTLINE(performance-no-int-to-ptr): the verbs API keeps addresses as integers.
-
 }  // namespace vb::netmod::verbs

@@ -56,8 +56,8 @@ struct State : Attachment {
 
   void set_up_blocking(Call& call);
 
-  bool is_all_shared =
-      false;  // Whether it is an intracommunicator, and `blocking` has a segment for all its ranks.
+  // Whether it is an intracommunicator, and `blocking` has a segment for all its ranks.
+  bool is_all_shared = false;
   // These counts are the same on all ranks, which is what makes tags match and set-up collective.
   std::array<std::uint32_t, 3> calls{};  // How many calls of each form have begun.
   std::uint32_t short_nonblocking_calls = 0;

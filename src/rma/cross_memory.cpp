@@ -8,7 +8,7 @@ namespace {
 
 // Calls `copy(neighbour, from, size, runs)` for pieces of `place`, and returns how many bytes that has moved.
 std::size_t copy_by_kernel(Target& target, const Buffer& place, auto copy) {
-  // The target's CPU scatters short runs a hundred times as fast as the kernel does.
+  // The target's CPU scatters short runs far faster than the kernel, which pins a page for each.
   if (!place.contiguous() && place.size > 16 * place.mean_run() && place.mean_run() < 128) return 0;
   netmod::Neighbour& neighbour = *target.route.vc().endpoint.neighbour();
   if (!neighbour.calls_for_single_copy(place.size, netmod::Neighbour::Copier::kernel_both_ways)) return 0;

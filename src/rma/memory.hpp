@@ -23,8 +23,8 @@ struct WinArgs {
   bool by_lock = false;     // The hint verbena_accumulate_lock.
   std::size_t alignment = 1;
   std::uint64_t cgroup_id = 0;  // Ranks with the same one share a memory limit.
-  std::uint64_t spare_key =
-      0;  // Of the segment of a freed window, if this rank has kept one that might serve.
+  // Of the segment of a freed window, if this rank has kept one that might serve.
+  std::uint64_t spare_key = 0;
 };
 
 struct Memory {
