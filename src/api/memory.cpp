@@ -1,5 +1,5 @@
-// MPI_Alloc_mem. In a job on one node a long block is memory that the other ranks can map. Any other is from
-// the heap. The registration cache is told of its lifetime.
+// MPI_Alloc_mem. A long block is memory that the node's other ranks can map, if there are any. Any other is
+// from the heap. The registration cache is told of its lifetime.
 #include <cstdlib>
 #include <mutex>
 #include <unordered_map>
@@ -35,8 +35,7 @@ void alloc_mem(MPI_Aint size, const comm::Info* info, void*& base) {
   const std::size_t alignment = alignment_for(info), bytes = std::max<std::size_t>(size, 1);
   if (const std::string lack = MemoryHeadroom::for_request(bytes).shortfall(bytes, bytes); !lack.empty())
     throw_mpi_error(MPI_ERR_NO_MEM, "{}", lack);
-  // The registration cache keeps only private memory, and over a network that matters more.
-  const bool shares = runtime::running() && runtime::ranks_on_host() > 1 && runtime::rdma_netmod() == nullptr;
+  const bool shares = runtime::running() && runtime::ranks_on_host() > 1;
   void* block = shares ? memory::allocate_shared_block(bytes, alignment) : nullptr;
   if (block == nullptr && posix_memalign(&block, alignment, bytes) != 0) {
     throw_mpi_error(MPI_ERR_NO_MEM, "{} bytes cannot be allocated; ask for less, or raise the memory limit",

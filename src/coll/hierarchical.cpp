@@ -12,18 +12,19 @@ Task barrier_hierarchical(Team team) {
 }
 
 Task bcast_hierarchical(Team team, Buffer data, int root) {
-  const Team node = team.node();
+  NodeStages stages(team, NodeStages::only_down);
   const int leader = team.leader_in_node(root);
-  if (node.rank == leader) co_await bcast(team.leaders(root), data, team.nodes->node_of(root));
-  co_await bcast(node, data, leader);
+  if (stages.node.rank == leader) co_await bcast(team.leaders(root), data, team.nodes->node_of(root));
+  co_await stages.down([&](const Team& node) { return bcast(node, data, leader); });
 }
 
 Task reduce_hierarchical(Team team, Reduction job, int root) {
-  const Team node = team.node();
+  NodeStages stages(team, NodeStages::only_up);
+  const Team& node = stages.node;
   const int leader = team.leader_in_node(root);
   const Scratch scratch(node.rank == leader && team.rank != root ? job.size : 0, team.call->scratch);
   std::byte* partial = team.rank == root ? job.out : scratch.data;
-  co_await reduce(node, job.between(job.in, partial), leader);
+  co_await stages.up([&](const Team& in) { return reduce(in, job.between(job.in, partial), leader); });
   if (node.rank != leader) co_return;
   co_await reduce(team.leaders(root), job.between(partial, partial), team.nodes->node_of(root));
 }
@@ -35,7 +36,8 @@ Task allreduce_hierarchical(Team team, Reduction job) {
 
 Task allgather_hierarchical(Team team, Buffer mine, Parts all) {
   const Nodes& nodes = *team.nodes;
-  const Team node = team.node();
+  NodeStages stages(team, NodeStages::both);
+  const Team& node = stages.node;
   // Each node's parts must be adjacent while they travel. If its ranks are not, they travel in a sorted copy.
   const Scratch scratch(nodes.consecutive ? 0 : all.all.size, team.call->scratch);
   const std::vector<int> members = nodes.consecutive ? std::vector<int>() : nodes.members();
@@ -47,9 +49,9 @@ Task allgather_hierarchical(Team team, Buffer mine, Parts all) {
 
   const Parts of_nodes = by_node.of(sorted.all);
   const Buffer ours = of_nodes[nodes.own];
-  co_await gather(node, mine, within.of(ours), 0);
+  co_await stages.up([&](const Team& in) { return gather(in, mine, within.of(ours), 0); });
   if (node.rank == 0) co_await allgather(team.leaders(), ours, of_nodes);
-  co_await bcast(node, sorted.all, 0);
+  co_await stages.down([&](const Team& in) { return bcast(in, sorted.all, 0); });
   if (nodes.consecutive) co_return;
   for (int member = 0; member < team.size; ++member) team.copy(sorted[member], all[members[member]]);
 }

@@ -3,25 +3,26 @@
 #pragma once
 
 #include "coll/algorithms.hpp"
+#include "coll/shm/stages.hpp"
 
 namespace vb::coll {
 
 // `among_leaders(leaders)` returns the task of a barrier.
 template <class Step>
 Task barrier_by_leaders(Team team, Step among_leaders) {
-  const Team node = team.node();
-  co_await gather(node, {}, {}, 0);
-  if (node.rank == 0) co_await among_leaders(team.leaders());
-  co_await bcast(node, {}, 0);
+  NodeStages stages(team, NodeStages::both);
+  co_await stages.up([](const Team& node) { return gather(node, {}, {}, 0); });
+  if (stages.node.rank == 0) co_await among_leaders(team.leaders());
+  co_await stages.down([](const Team& node) { return bcast(node, {}, 0); });
 }
 
 // `among_leaders(leaders, job)` returns the task of an allreduce in place.
 template <class Step>
 Task allreduce_by_leaders(Team team, Reduction job, Step among_leaders) {
-  const Team node = team.node();
-  co_await reduce(node, job, 0);
-  if (node.rank == 0) co_await among_leaders(team.leaders(), job.between(job.out, job.out));
-  co_await bcast(node, job.at(job.out), 0);
+  NodeStages stages(team, NodeStages::both);
+  co_await stages.up([&](const Team& node) { return reduce(node, job, 0); });
+  if (stages.node.rank == 0) co_await among_leaders(team.leaders(), job.between(job.out, job.out));
+  co_await stages.down([&](const Team& node) { return bcast(node, job.at(job.out), 0); });
 }
 
 }  // namespace vb::coll

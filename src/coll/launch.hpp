@@ -11,6 +11,7 @@
 #include "coll/offload/offload.hpp"
 #include "coll/select.hpp"
 #include "coll/shm/series.hpp"
+#include "coll/shm/stages.hpp"
 #include "pt2pt/request.hpp"
 
 namespace vb::coll {
@@ -66,6 +67,7 @@ struct State : Attachment {
   // Barriers and short allreduces always wait for other ranks, and programs keep several under way. So they
   // take these in turn.
   std::array<Series, 4> short_nonblocking;
+  StageSeries foreground_stages, background_stages;  // Each channel has its own lock, and so its own series.
   std::unique_ptr<offload::Offload> offload;   // Only on an intracommunicator that spans nodes.
   std::unique_ptr<Attachment> atomic_barrier;  // An async::AtomicBarrier, from its first use on.
 };
@@ -124,6 +126,8 @@ template <class Arguments>
 pt2pt::Request& make_request(comm::Comm& comm, Form form, Arguments arguments) {
   State& state = State::of(comm);
   Call call = state.begin(comm, form);
+  const bool shares = can_share(arguments) && !comm.inter();
+  if (shares && state.nodes && form == Form::nonblocking) call.stages = &state.foreground_stages;
   if constexpr (requires { summarize(arguments); }) {
     const Executor executor = choose_executor(call, form, summarize(arguments), state.offload.get());
     if (executor == Executor::atomic_barrier) return async::start_atomic_barrier(comm, call);
@@ -136,7 +140,7 @@ pt2pt::Request& make_request(comm::Comm& comm, Form form, Arguments arguments) {
                                  state.offload->perform_by_ucc(call, std::move(arguments)));
     }
   }
-  const bool shares = can_share(arguments) && !comm.inter(), is_short = is_short_exchange(arguments);
+  const bool is_short = is_short_exchange(arguments);
   if (form == Form::persistent) {
     const auto series = shares ? std::make_shared<Series>() : nullptr;
     if (shares) series->only_short_data = is_short;
@@ -145,7 +149,6 @@ pt2pt::Request& make_request(comm::Comm& comm, Form form, Arguments arguments) {
                     : perform<const Arguments&>(call, kept);
     });
   }
-  // Across nodes, a call would keep later ones waiting for the network.
   if (!shares || state.nodes)
     return pt2pt::start_task(*comm.channel, &comm, perform(call, std::move(arguments)));
   Series& series =

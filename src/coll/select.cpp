@@ -82,6 +82,8 @@ class Table {
     const std::size_t forced = setting_.index_for(bytes);
     const Row& row =
         forced != 0 && has(team, rows_[forced - 1].needs) ? rows_[forced - 1] : first_that_fits(team, bytes);
+    // Only a call's first step runs in the order of the calls, and so may take turns.
+    if (row.needs != Needs::nodes) team.call->stages = nullptr;
     if (logs(Topic::algorithm)) [[unlikely]]
       log_choice(team.size, bytes, row);
     return row.run;

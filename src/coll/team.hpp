@@ -17,6 +17,7 @@ namespace vb::coll {
 using runtime::Task;
 
 class ShmCollSegment;
+struct StageSeries;
 struct CreationGroup;
 
 // Added to a call's tag, to keep the kinds of message in one call apart. For example, both groups of an
@@ -36,6 +37,7 @@ struct Call {
   ScratchPool* scratch = nullptr;           // Set for a persistent call that runs in the background.
   const CreationGroup* creation = nullptr;  // Set if the call is a step of a communicator constructor.
   bool blocks = false;                      // Whether the caller waits for the call's end.
+  StageSeries* stages = nullptr;            // For NodeStages, until the call has chosen its first algorithm.
   // These two errors are reported only at the end, so that this rank does its part and no other hangs.
   bool mismatched = false;                     // Whether the ranks disagree about a size.
   netmod::Status status = netmod::Status::ok;  // That of the last exchange that failed.

@@ -38,7 +38,7 @@ void report(Pages gone) {
 
 void report_unless_watched(Pages gone) {
   MemoryWatch* const watch = MemoryWatch::running();
-  if (watch != nullptr && !watch->has_events() && gone.size() != 0) watch->report(gone);
+  if (watch != nullptr && watch->needs_reports() && gone.size() != 0) watch->report(gone);
 }
 
 // Makes a call that replaces `pages`. They are reported before it, since another thread may reuse their

@@ -8,14 +8,15 @@
 //   madvise   Nor does MADV_GUARD_INSTALL. And the pages of a window must not be dropped.
 //   syscall   It can make any of these calls.
 //
-// Without userfaultfd, the hooks of mremap, madvise, mmap and munmap report all the pages that leave.
+// Without userfaultfd, and once a shared block of MPI_Alloc_mem has been cached, the hooks of mremap, madvise,
+// mmap and munmap report all the pages that leave.
 #pragma once
 
 namespace vb::memory {
 
 // Installs the hooks in the program and in the libraries that are loaded now.
 void install_memory_hooks();
-// The same for mmap and munmap, which need no hook where there is userfaultfd.
+// The same for mmap and munmap, which need no hook for memory that userfaultfd watches.
 void install_mapping_hooks();
 
 }  // namespace vb::memory

@@ -27,7 +27,7 @@ void withdraw(ByStart::iterator entry) {
   }
   memory->live = false;
   // Without events, nothing would tell the caches when this memory is freed.
-  if (MemoryWatch* watch = MemoryWatch::running(); memory->cached && !watch->has_events())
+  if (MemoryWatch* watch = MemoryWatch::running(); memory->cached && watch->needs_reports())
     watch->report(Pages::around(memory->bytes.address(), memory->bytes.size()));
 }
 

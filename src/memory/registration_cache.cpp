@@ -8,6 +8,7 @@
 #include "base/log.hpp"
 #include "base/setting.hpp"
 #include "memory/page_faults.hpp"
+#include "memory/shared_blocks.hpp"
 #include "memory/window_pages.hpp"
 
 namespace vb::memory {
@@ -126,7 +127,10 @@ RegistrationCache::Shared RegistrationCache::add(MemoryWatch& watch, Pages bytes
     layout = 0;
   }
   const bool fits = pages.size() <= cache_size.size(), followed = watch.has_events() || memory;
-  std::vector<Pages> areas = fits && followed ? watch.watch(pages) : std::vector<Pages>();
+  const bool is_shared = memory && memory->kind == LongLived::Kind::allocation &&
+                         find_shared_block({static_cast<const std::byte*>(bytes.address()), bytes.size()});
+  std::vector<Pages> areas;
+  if (fits && followed) areas = is_shared ? watch.follow_by_hooks(pages) : watch.watch(pages);
   if (areas.empty()) {
     VB_LOG(memory, "{} bytes at {:#x} are not cached, because {}", bytes.size(), bytes.start,
            !fits       ? "they exceed VERBENA_REGISTRATION_CACHE_SIZE"

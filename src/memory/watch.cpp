@@ -109,6 +109,13 @@ std::vector<Pages> MemoryWatch::watch(Pages pages) {
   return areas;
 }
 
+std::vector<Pages> MemoryWatch::follow_by_hooks(Pages pages) {
+  follows_by_hooks_ = true;
+  install_memory_hooks();
+  install_mapping_hooks();
+  return {pages};
+}
+
 bool MemoryWatch::add(Pages area, MemoryMap& map) {
   const State state = state_of(area);
   if (state == State::unsettled) return false;

@@ -49,6 +49,10 @@ class MemoryWatch {
   // The areas that hold `pages`, which are watched from now on. None unless all of it is writable, private,
   // anonymous memory: shared and file pages can be replaced with no event.
   std::vector<Pages> watch(Pages pages);
+  // For the library's own shared memory, which nobody replaces from outside, and which older kernels cannot
+  // watch. From now on the hooks report the pages that leave, as they do without events.
+  std::vector<Pages> follow_by_hooks(Pages pages);
+  bool needs_reports() const { return !has_events() || follows_by_hooks_; }
   Refusals refusals;  // What `watch` refuses without looking again.
 
   enum class State {
@@ -93,7 +97,7 @@ class MemoryWatch {
   Descriptor events_;
   const pid_t owner_ = getpid();  // A child of fork has a copy of this object, but no watched memory.
   std::atomic<unsigned> new_areas_{0};
-  std::atomic<bool> too_many_areas_{false};
+  std::atomic<bool> too_many_areas_{false}, follows_by_hooks_{false};
   bool deregistering_ = true;  // Under `mutex`.
   std::condition_variable deregistering_changed_;
 };

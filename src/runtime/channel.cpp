@@ -211,12 +211,15 @@ void Channel::interrupt_sleep() {
   if (armed_) local_->interrupt();
 }
 
-bool Channel::is_woken_for_all() {
-  if (interrupted_.exchange(false) || local_->needs_timeout()) return false;
+bool Channel::needs_polls() const {
   for (const Waiter* waiter = polled_.front(); waiter != nullptr; waiter = List<Waiter>::next(*waiter)) {
-    if (!waiter->is_woken) return false;
+    if (!waiter->is_woken) return true;
   }
-  return stalled_.empty() && runnable_.empty();
+  return !stalled_.empty() || !runnable_.empty();
+}
+
+bool Channel::is_woken_for_all() {
+  return !interrupted_.exchange(false) && !local_->needs_timeout() && !needs_polls();
 }
 
 void Channel::disarm() {

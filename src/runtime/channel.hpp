@@ -100,8 +100,10 @@ class alignas(cache_line) Channel : public netmod::Receiver {
     for (const RemoteContext& each : remote_) progressed |= each.context->poll();
     return progressed;
   }
-  // Whether there is pending work that will not make a descriptor readable, so that a sleep needs a timeout.
+  // Whether a poll has more to do than to ask the netmods.
   bool has_work() const { return !stalled_.empty() || !runnable_.empty() || !polled_.empty(); }
+  // Whether some of that will not make a descriptor readable, so that a sleep needs a timeout.
+  bool needs_polls() const;
   // Whether all that this channel waits for will end a sleep, and none was interrupted since the last call.
   bool is_woken_for_all();
   // Whether a task will resume in the next poll.

@@ -81,7 +81,7 @@ void serve(Channel& channel, netmod::Netmod* remote) {
       if (busy || rounds > 0 || woken) last_progress = now;
       if (busy) {
         limit = 0ms;
-      } else if (channel.has_work()) {
+      } else if (channel.needs_polls()) {
         limit = std::min<std::chrono::nanoseconds>((now - last_progress) / 4, 1ms);
       }
     }

@@ -1,4 +1,4 @@
-// Suites other than Offload and Threads need the lab.
+// Suites other than Offload, Stages and Threads need the lab.
 #include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -193,6 +193,62 @@ TEST(Offload, ADisagreementAboutTheSizeIsReportedAndOverrunsNothing) {
     const int code = MPI_Wait(&request, MPI_STATUS_IGNORE);
     EXPECT_GE(total(class_of(code) == MPI_ERR_TRUNCATE ? 1 : 0), 1U);
     EXPECT_EQ(data[expected], root ? 1 : 0);
+  }
+}
+
+// Ranks 0 and 2 share a node, and rank 1 is on another. Every series gets its segment at its first call.
+TEST(Stages, InsideANodeGoThroughSharedMemory) {
+  for (const char* background : {"always", "off"}) {
+    set("coll_offload", background);
+    for (const Which which : {Which::barrier, Which::bcast, Which::reduce, Which::allreduce}) {
+      for (const Way way : {Way::nonblocking, Way::persistent}) {
+        SCOPED_TRACE(testing::Message() << background << ' ' << int(which) << ' ' << int(way));
+        Operation operation({which, 3000});
+        const auto run = [&](int seed) {
+          operation.fill(seed);
+          if (way == Way::nonblocking || seed == 0) operation.call(way);
+          if (way == Way::persistent) MPI_Start(&operation.request);
+          OK(MPI_Wait(&operation.request, MPI_STATUS_IGNORE));
+        };
+        run(0);
+        const Tally flags("coll_shared_flag_reads");
+        run(1);
+        EXPECT_GT(total(flags()), 0U);
+        operation.expect_result(1);
+        if (way == Way::persistent) MPI_Request_free(&operation.request);
+      }
+    }
+  }
+}
+
+TEST(Stages, ACallThatWaitsForTheNetworkKeepsNoLaterOneFromIt) {
+  for (const char* background : {"always", "off"}) {
+    set("coll_offload", background);
+    std::deque<Operation> operations;
+    if (rank_in() == 1) MPI_Recv(nullptr, 0, MPI_INT, 2, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    for (int i = 0; i < 12; ++i)
+      operations.emplace_back(Shape{i < 11 ? Which::allreduce : Which::reduce}).call(Way::nonblocking);
+    if (rank_in() == 2) {
+      OK(MPI_Wait(&operations.back().request, MPI_STATUS_IGNORE));
+      OK(MPI_Send(nullptr, 0, MPI_INT, 1, 0, MPI_COMM_WORLD));
+    }
+    for (Operation& operation : operations) OK(MPI_Wait(&operation.request, MPI_STATUS_IGNORE));
+    for (const Operation& operation : operations) operation.expect_result();
+  }
+}
+
+// With a timeout of a millisecond the service thread would wake about 300 times.
+TEST(Stages, TheServiceThreadSleepsUntilANeighbourWakesIt) {
+  set("coll_offload", "always");
+  for (int late = 0; late < size_of(); ++late) {
+    Operation operation({Which::allreduce});
+    const Tally finished("coll_offloaded"), wakeups("service_wakeups");
+    if (rank_in() == late) std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    operation.call(Way::nonblocking);
+    ASSERT_TRUE(sleep_until(finished, 1));
+    EXPECT_LT(wakeups(), 100U);
+    OK(MPI_Wait(&operation.request, MPI_STATUS_IGNORE));
+    operation.expect_result();
   }
 }
 

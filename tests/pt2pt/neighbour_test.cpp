@@ -1,4 +1,5 @@
 // Messages inside a node whose sender has left MPI, and waits that last long. Rank 0 sends to rank 1.
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 
 #include "base/setting.hpp"
 #include "pt2pt/common.hpp"
+#include "runtime/runtime.hpp"
 #include "support/absence.hpp"
 #include "support/cross_memory.hpp"
 #include "support/deny_system_call.hpp"
@@ -174,6 +176,26 @@ TEST(Neighbour, ASleepLastsUntilAMessageOrACollectiveEndsIt) {
   set_sleep("off");
   EXPECT_EQ(sleeps_in(pass_a_message), 0);
   set_sleep("auto");
+}
+
+// Other work on the machine may want the core, so only waits in which no other thread ran are judged. A pause
+// of the whole virtual machine looks the same to the library, and may make a few of them sleep.
+TEST(Neighbour, ARankWithACoreToItselfDoesNotSleep) {
+  if (vb::runtime::oversubscribed()) GTEST_SKIP();
+  const auto preemptions = [] {
+    rusage usage{};
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nivcsw;
+  };
+  int slept = 0;
+  for (int i = 0; i < 40; ++i) {
+    const long before = preemptions();
+    const Tally sleeps("wait_sleeps");
+    if (rank_in() == 0) usleep(4000);
+    OK(MPI_Barrier(WORLD));
+    if (sleeps() != 0 && preemptions() == before) ++slept;
+  }
+  EXPECT_LT(slept, 5);
 }
 
 // As in a container that refuses the calls, here only after they have worked. It must come last.

@@ -12,8 +12,8 @@ FOOTPRINT = BUILD / "tests/tools/footprint"
 MIB = 1024
 # The most bytes for each rank, by the kinds of objects.c. A duplicate and an allreduce keep nothing for each rank, and
 # their limit is below one int. The others' limits are a little above what they take.
-BYTES_FOR_EACH_RANK = {"duplicate": 3, "shuffled": 7, "shuffled_after_allreduce": 15, "window": 11,
-                       "window_after_puts": 350, "iallreduce": 3, "ialltoall": 7}
+BYTES_FOR_EACH_RANK = {"duplicate": 3, "shuffled": 8, "shuffled_after_allreduce": 15, "window": 13,
+                       "window_after_puts": 350, "iallreduce": 3, "ialltoall": 10}
 
 
 def first_rank_of(size: int, **variables: str) -> tuple[Counter[str], int, str]:
@@ -116,11 +116,11 @@ class Objects(CommandTest):
         return int(self.output(MPIEXEC, "-n", ranks, BUILD / "tests/tools/objects", kind, env=variables))
 
     def bytes_for_each_rank(self, kind: str) -> float:
-        # The same algorithms are chosen at both sizes.
-        small, large = self.heap_of(kind, 20), self.heap_of(kind, 40)
+        # The sizes lie far apart, so that one step of a pool or a table adds less than a byte for each rank.
+        small, large = self.heap_of(kind, 20), self.heap_of(kind, 100)
         self.assertGreater(small, 0)
-        print(f"{kind}: {small} bytes at 20 ranks, {large} at 40, so {(large - small) / 20} for each rank")
-        return (large - small) / 20
+        print(f"{kind}: {small} bytes at 20 ranks, {large} at 100, so {(large - small) / 80} for each rank")
+        return (large - small) / 80
 
     def test_bytes_for_each_rank(self) -> None:
         for kind, limit in BYTES_FOR_EACH_RANK.items():

@@ -10,6 +10,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/setting.hpp"
+#include "memory/shared_blocks.hpp"
 #include "support/mpi_test.hpp"
 #include "verbs/mapping.hpp"
 
@@ -107,9 +108,13 @@ TEST(LongLived, ABlockOfAllocMemIsRegisteredOnceUntilItsPagesLeave) {
         munmap(data, 4096);
         Mapping::map(data, 4096, MAP_PRIVATE | MAP_FIXED_NOREPLACE);
       }};
-  for (const auto change : changes) {
+  for (std::size_t turn = 0; turn < 2 * changes.size(); ++turn) {
+    const bool is_shared = turn >= changes.size();
+    const With kind("shm_alloc_mem", is_shared ? "on" : "off");
+    const auto change = changes[turn % changes.size()];
     char* data = nullptr;
     OK(MPI_Alloc_mem(MPI_Aint{4} * size, aligned, &data));
+    EXPECT_EQ(static_cast<bool>(vb::memory::find_shared_block({reinterpret_cast<std::byte*>(data), 1})), is_shared);
     EXPECT_EQ(send(data, 4 * size, 1), 4U * size);
     const Tally registrations("verbs_registrations");
     for (int i = 0; i < 3; ++i) EXPECT_EQ(send(data + i * size + i, size, 2 + i), size);

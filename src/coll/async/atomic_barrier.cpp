@@ -40,26 +40,26 @@ AtomicBarrier::~AtomicBarrier() {
   word_->give_back();
 }
 
-// Barriers share the word, so they take turns. That cannot deadlock: all ranks start them in
-// one order, and a rank that has entered a barrier has entered those before it.
 Task AtomicBarrier::pass(Call& call) {
+  return barrier_by_leaders(Team::by_nodes(call), [this](const Team& leaders) { return among(leaders); });
+}
+
+// Barriers share the word, so they take turns. That cannot deadlock: all ranks start them in one order, they
+// leave their node's first stage in that order, and a rank that has entered a barrier has entered those
+// before it.
+Task AtomicBarrier::among(Team leaders) {
   if (std::exchange(busy_, true)) {
-    runtime::Event turn(*call.channel);
+    runtime::Event turn(*leaders.call->channel);
     ++turn.pending;
     queued_.push_back(&turn);
     co_await turn;
   }
-  const auto among_leaders = [this](const Team& leaders) { return among(leaders); };
-  co_await barrier_by_leaders(Team::by_nodes(call), among_leaders);
+  Task task = !agreed_ ? set_up(leaders) : counter_.address != 0 ? count(leaders) : barrier(leaders);
+  co_await task;
   busy_ = !queued_.empty();
   if (!busy_) co_return;
   queued_.front()->finish();
   queued_.pop_front();
-}
-
-Task AtomicBarrier::among(Team leaders) {
-  if (!agreed_) return set_up(leaders);
-  return counter_.address != 0 ? count(leaders) : barrier(leaders);
 }
 
 // Tells all leaders where the word is. The allgather also serves as the first barrier.

@@ -52,12 +52,15 @@ class AsyncRequest final : public pt2pt::Request, Task::Observer {
       : Request(comm.channel), call_(call), arguments_(std::move(arguments)) {
     owner = &comm;
     call_.channel = &runtime::service_channel();
+    if (call_.stages != nullptr) call_.stages = &State::of(comm).background_stages;
     for (const Buffer* buffer : buffers()) has_long_buffer_ |= is_long(*buffer);
   }
 
   void prepare() {
     make_persistent();
     call_.scratch = &scratch_;
+    series_ = std::make_unique<Series>();
+    series_->only_short_data = std::visit([](auto& args) { return is_short_exchange(args); }, arguments_);
     netmod::Netmod* netmod = runtime::rdma_netmod();
     // This leaves each buffer in the registration cache as a whole, where all its steps will find it. The
     // request holds no registration, because the user may replace the pages between runs.
@@ -79,7 +82,7 @@ class AsyncRequest final : public pt2pt::Request, Task::Observer {
       running_.emplace();
       call_.mismatched = false;
       perform().start(this);
-      summon = has_long_buffer_ || call_.channel->has_work();
+      summon = has_long_buffer_ || call_.channel->needs_polls();
     }
     if (summon) runtime::wake_service_thread();
   }
@@ -97,6 +100,10 @@ class AsyncRequest final : public pt2pt::Request, Task::Observer {
   static bool is_long(const Buffer& buffer) { return buffer.size > netmod::Capabilities{}.max_unfragmented; }
 
   Task perform() {
+    if (series_ && series_->is_due()) {
+      co_await series_->set_up(call_);
+      call_.segment = series_->segment.get();
+    }
     Task task = atomic_barrier != nullptr ? atomic_barrier->pass(call_) : run_any(call_, arguments_, ucc);
     co_await task;
     call_.check();
@@ -110,6 +117,7 @@ class AsyncRequest final : public pt2pt::Request, Task::Observer {
   Call call_;
   Arguments arguments_;
   ScratchPool scratch_;
+  std::unique_ptr<Series> series_;  // Of a persistent request's starts.
   std::vector<protocol::PersistentBuffer> declared_;
   bool has_long_buffer_ = false;
   std::optional<runtime::ServiceUser> running_;

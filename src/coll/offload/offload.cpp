@@ -44,12 +44,13 @@ std::optional<std::uint64_t> ucc_type(const dtype::Datatype& type) {
 // since only they are members of the group or team. So a root that is no leader first broadcasts inside its
 // node.
 Task bcast_by_leaders(Team team, Buffer data, int root, auto across) {
-  const Team node = team.node();
+  NodeStages stages(team, NodeStages::only_down);
   const int home = team.nodes->node_of(root), place = team.leader_in_node(root);
+  const auto in_node = [&](const Team& node) { return bcast(node, data, place); };
   const bool leader_lacks_it = place != 0;
-  if (leader_lacks_it) co_await bcast(node, data, place);
-  if (node.rank == 0) co_await across(team.leaders(), home);
-  if (!leader_lacks_it) co_await bcast(node, data, 0);
+  if (leader_lacks_it) co_await stages.down(in_node);
+  if (stages.node.rank == 0) co_await across(team.leaders(), home);
+  if (!leader_lacks_it) co_await stages.down(in_node);
 }
 
 Task bcast_by_ucc(UccTeam& ucc, std::uint64_t turn, Team leaders, Buffer data, int root) {

@@ -65,6 +65,7 @@ ShmCollSegment::ShmCollSegment(SharedMemory memory, const Team& node, std::size_
       ranks_(node.size),
       slot_shift_(std::countr_zero(data_size / slots)),
       has_relays_(std::ranges::any_of(hardware.levels, &Hierarchy::Level::is_hardware)),
+      is_in_background_(node.call->channel->index == runtime::Channel::service_index),
       channel_(*node.call->channel) {
   for (int rank = 0; rank < ranks_; ++rank) peers_.push_back(node.peer(rank));
   live_segments.fetch_add(1, std::memory_order_relaxed);
@@ -157,8 +158,8 @@ int ShmCollSegment::rank_short_of(std::uint64_t slot) {
 
 void ShmCollSegment::sleep_for(int rank) {
   sleepers_.awaited()[rank_].store(static_cast<std::uint16_t>(rank + 1));
-  if (rank >= 0 && awaited_ < 0) ++sleepers_.count;
-  if (rank < 0 && awaited_ >= 0) --sleepers_.count;
+  // Even if the count stays, this orders the store before the next look at that rank's flag.
+  sleepers_.count += static_cast<int>(rank >= 0) - static_cast<int>(awaited_ >= 0);
   awaited_ = rank;
 }
 

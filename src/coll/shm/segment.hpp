@@ -76,7 +76,13 @@ class ShmCollSegment {
   // and waits for this rank, it finds the round finished and reports the mismatch. It needs no guard.
   void skip_round() { finish(++next_); }
   // Whether `wake_sleepers`, which needs the guard, must follow a store that another rank may wait for.
-  bool has_sleepers() const { return sleepers_.count.load(std::memory_order_relaxed) != 0; }
+  // An application's thread starts with a timed sleep, which makes up for a wake that is lost without the
+  // fence. The service thread does not.
+  bool has_sleepers() const {
+    if (is_in_background_) [[unlikely]]
+      return sleepers_.count.fetch_add(0) != 0;
+    return sleepers_.count.load(std::memory_order_relaxed) != 0;
+  }
   [[gnu::noinline]] void wake_sleepers();
 
   class Round;
@@ -120,7 +126,7 @@ class ShmCollSegment {
   // ends by finished_ + slots, so it overwrites nothing unread.
   std::uint64_t next_ = 0;  // The end of this rank's latest round.
   std::uint64_t finished_ = 0;
-  bool has_relays_ = false;
+  bool has_relays_ = false, is_in_background_ = false;
   Prefault prefault_;
   CopyTuner tuner_{CopyTuner::Method::streaming};
   runtime::Channel& channel_;
@@ -140,9 +146,13 @@ class ShmCollSegment::Round {
   template <class Blocker>
   auto until(Blocker blocker) {
     const auto condition = [this, blocker](bool polled = true) mutable {
-      const int rank = blocker(polled && (++polls_ % 1024 == 0 || call_.channel->is_armed()));
-      if (polled && rank >= 0 && call_.channel->is_armed()) segment_.sleep_for(rank);
-      return rank < 0;
+      // The service thread may be asleep while another thread starts this wait.
+      const bool may_sleep = (polled || segment_.is_in_background_) && call_.channel->is_armed();
+      for (const bool is_late = may_sleep || (polled && ++polls_ % 1024 == 0);;) {
+        const int rank = blocker(is_late);
+        if (rank < 0 || !may_sleep || rank == segment_.awaited_) return rank < 0;
+        segment_.sleep_for(rank);
+      }
     };
     using Base = runtime::Until<std::remove_const_t<decltype(condition)>>;
     struct Eager : Base {
