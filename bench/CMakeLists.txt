@@ -9,6 +9,13 @@ add_executable(bench_node EXCLUDE_FROM_ALL node/node.c)
 target_link_libraries(bench_node PRIVATE mpi_abi)
 add_dependencies(bench bench_node)
 
+# The library's collectives, for bench/simulate. It needs no SimGrid, and hides its MPI names from SimGrid's.
+add_library(simulated_ranks SHARED EXCLUDE_FROM_ALL simulation/ranks.cpp)
+set_target_properties(simulated_ranks PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(simulated_ranks PRIVATE verbena)
+target_link_options(simulated_ranks PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/simulation/exports.map)
+add_dependencies(bench simulated_ranks)
+
 # The ranks of verbena-bench --check. It is built here, since it needs this library's counters in any case.
 add_executable(verbena-check check/check.c check/record.c)
 target_link_libraries(verbena-check PRIVATE mpi_abi)

@@ -81,3 +81,7 @@ class Benchmark:
 
     def ranks(self, launcher: str) -> int:
         return len(subprocess.check_output([*shlex.split(launcher), "echo", "rank"], stdin=subprocess.DEVNULL).split())
+
+    def nodes(self, launcher: str) -> int:
+        command = [*shlex.split(launcher), "cat", "/proc/sys/kernel/random/boot_id"]
+        return len(set(subprocess.check_output(command, stdin=subprocess.DEVNULL).split()))

@@ -122,11 +122,25 @@ static void copy(int bytes) {
   free(to.words);
 }
 
+// What one core takes to add one vector to another, for the cost model of the collectives.
+static void reduce_locally(int bytes) {
+  const int count = bytes / (int)sizeof(double);
+  double *in = allocate(bytes), *sum = allocate(bytes), calls = 0;
+  in[count - 1] = 1;
+  for (long n; (n = next_batch(1)) > 0;) {
+    for (; n-- > 0; ++calls) MPI_Reduce_local(in, sum, count, MPI_DOUBLE, MPI_SUM);
+  }
+  CHECK(sum[count - 1] == calls);
+  free(in);
+  free(sum);
+}
+
 void point_to_point_rows(void) {
   EACH_SIZE(bytes, 256 * mib, 8, kib, 64 * kib, 4 * mib, 0) {
     if (begin_sized_row("pingpong", *bytes, "")) ping_pong(*bytes);
   }
   if (begin_row("memcpy-4m")) copy(4 * mib);
+  if (sweep > 0 && begin_row("reduce-local")) reduce_locally(mib);
 #ifdef WITH_FORTRAN
   if (begin_row("pingpong-8-f08")) ping_pong_in_fortran();
 #endif

@@ -256,6 +256,8 @@ class Netmod {
   virtual std::string address() const = 0;
   // For the role `fabric`, one of the words in netmod/table.hpp. Ports of different fabrics cannot talk.
   virtual std::string_view fabric() const { return {}; }
+  // The rate of its ports together, in megabits a second; 0 if that is not known.
+  virtual std::uint32_t megabits() const { return 0; }
   // The device, and why it was chosen, for people to read.
   virtual std::string device_text() const { return {}; }
   // Called for every channel, in order, before the address is published.

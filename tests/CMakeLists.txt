@@ -35,7 +35,7 @@ add_custom_target(release_tests)
 
 # With no argument, scripts/test runs the host's tests that are not labelled "slow", and the lab's tests that are
 # labelled "smoke". These patterns give the labels; each must match the start of a test's name.
-set(slow_tests coll.levels coll.simulation fortran.kinds project.install pt2pt.large soak tools.bench
+set(slow_tests coll.levels coll.simulat fortran.kinds project.install pt2pt.large soak tools.bench
                # These start a Slurm cluster.
                session.slurm tools.allocation tools.containers.slurm tools.launchers.slurm tools.slurm
                # These need UCC, MPICH or prterun from conda-forge.

@@ -88,6 +88,7 @@ void configure(Device& device, const Port& port) {
   const ibv_device_attr& most = device.attributes;
   const ibv_gid_entry& gid = port.gid;
   const int usual_class = gid.gid_type == IBV_GID_TYPE_ROCE_V2 ? 106 : 0;
+  device.megabits = static_cast<std::uint32_t>(1000 * port.gigabits());
   device.port_mtu = 128U << port.attributes.active_mtu;
   const std::size_t mtu = std::min(device.port_mtu, mtu_limit.size());
   device.pkey_index = find_pkey(device, port);

@@ -39,6 +39,7 @@ struct Device {
   std::string name;  // With the port.
   ibv_device_attr attributes{};
   Location location{};
+  std::uint32_t megabits = 0;  // The rate of the port.
   std::size_t port_mtu = 0;  // The longest datagram that can arrive. A setting may make `location.mtu` less.
   Route route{};
   mutable std::atomic<std::uint8_t> gid_index{0};  // At first that of `route`. PortWatch keeps it current.

@@ -139,6 +139,11 @@ class Verbs final : public Netmod {
 
   std::string_view name() const override { return "verbs"; }
   std::string_view fabric() const override { return device_->location.ethernet != 0 ? roce : infiniband; }
+  std::uint32_t megabits() const override {
+    std::uint32_t sum = device_->megabits;
+    for (const auto& other : others_) sum += other->megabits();
+    return sum;
+  }
   std::string device_text() const override {
     std::string names = device_->name;
     for (const auto& other : others_) names += " and " + other->device_->name;

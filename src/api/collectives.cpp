@@ -107,7 +107,7 @@ void with_neighbours(const Send& send, const Receive& receive, bool same_to_all,
   form.launch(comm, coll::NeighbourExchange{
                         all.sources, all.destinations, all.cartesian,
                         send.blocks(same_to_all ? std::min(destinations, 1) : destinations, "sendbuf"),
-                        receive.blocks(sources, "recvbuf"), same_to_all});
+                        receive.blocks(sources, "recvbuf"), same_to_all, all.routes.get()});
 }
 
 void barrier(Comm& comm, Form form) { form.launch(comm, coll::Barrier{}); }

@@ -38,8 +38,9 @@ void dims_create(int nodes, int ndims, int* dims) {
   topo::balance_dims(nodes, checked_array(dims, ndims, "dims"));
 }
 
-void cart_create(Comm& parent, int /*ndims*/, Ints dims, Ints periods, int /*reorder*/, MPI_Comm& handle) {
-  hand_out(handle, nullptr, [&] { return topo::create_grid(intracomm(parent), dims, periods); });
+void cart_create(Comm& parent, int /*ndims*/, Ints dims, Ints periods, int reorder, MPI_Comm& handle) {
+  hand_out(handle, nullptr,
+           [&] { return topo::create_grid(intracomm(parent), dims, periods, reorder != 0); });
 }
 
 void cart_sub(Comm& parent, const int* remain_dims, MPI_Comm& handle) {
@@ -49,8 +50,8 @@ void cart_sub(Comm& parent, const int* remain_dims, MPI_Comm& handle) {
   });
 }
 
-void cart_map(Comm& comm, int /*ndims*/, Ints dims, Ints /*periods*/, int& rank) {
-  rank = rank_among_first(comm, topo::grid_size(intracomm(comm), dims));
+void cart_map(Comm& comm, int /*ndims*/, Ints dims, Ints periods, int& rank) {
+  rank = topo::rank_in_grid(intracomm(comm), dims, periods);
 }
 
 void cartdim_get(const Comm& comm, int& ndims) { ndims = count_of(topology_as<Grid>(comm).dims); }
@@ -127,7 +128,7 @@ void dist_graph_create_adjacent(Comm& parent, int /*indegree*/, Ints sources, co
 }
 
 void dist_graph_create(Comm& parent, int /*n*/, Ints sources, Ints degrees, const int* destinations,
-                       const int* weights, const comm::Info* info, int /*reorder*/, MPI_Comm& handle) {
+                       const int* weights, const comm::Info* info, int reorder, MPI_Comm& handle) {
   hand_out(handle, info, [&] {
     Count edges = 0;
     for (const int degree : degrees) {
@@ -135,7 +136,8 @@ void dist_graph_create(Comm& parent, int /*n*/, Ints sources, Ints degrees, cons
       edges += degree;
     }
     return topo::create_distributed_graph(intracomm(parent), sources, degrees,
-                                          {checked_array(destinations, edges, "destinations"), weights});
+                                          {checked_array(destinations, edges, "destinations"), weights},
+                                          reorder != 0);
   });
 }
 

@@ -68,7 +68,7 @@ class Setting {
 // K, M and G, with or without B or iB, multiply by powers of 1024.
 std::optional<std::int64_t> parse_size(std::string_view text);
 
-class IntegerSetting final : public Setting {
+class IntegerSetting : public Setting {
  public:
   struct Range {
     std::int64_t least, most;

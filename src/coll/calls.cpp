@@ -1,6 +1,7 @@
 #include "coll/calls.hpp"
 
 #include "coll/algorithms.hpp"
+#include "coll/hierarchical/neighbours.hpp"
 #include "coll/inter.hpp"
 
 namespace vb::coll {
@@ -65,6 +66,20 @@ Task reduce_scatter_in_place(Team team, Reduction job, Parts in) {
   const Scratch result(in[team.rank].size);
   co_await reduce_scatter(team, job.between(job.in, result.data), in);
   if (result.size != 0) copy_bytes(job.out, result.data, result.size);
+}
+
+Task neighbours_linear(Team team, const NeighbourExchange& args) {
+  const Parts out = args.send.parts(), in = args.receive.parts();
+  Exchange exchange(team);
+  for (int i = 0; i < std::ssize(args.sources); ++i) {
+    const int block = block_matched_at(i, args.cartesian);
+    if (args.sources[block] != MPI_PROC_NULL) exchange.receive(args.sources[block], in[block]);
+  }
+  for (int i = 0; i < std::ssize(args.destinations); ++i) {
+    if (args.destinations[i] != MPI_PROC_NULL)
+      exchange.send(args.destinations[i], args.same_to_all ? out.all : out[i]);
+  }
+  co_await exchange;
 }
 
 }  // namespace
@@ -138,20 +153,8 @@ Task run(Call& call, const Scan& args) {
 }
 
 Task run(Call& call, const NeighbourExchange& args) {
-  const Team team = Team::of(call);
-  const Parts out = args.send.parts(), in = args.receive.parts();
-  Exchange exchange(team);
-  // Messages from one rank match in order. In a grid one rank can be both neighbours in a dimension, and what
-  // it sends first, downwards, arrives from above.
-  for (int i = 0; i < std::ssize(args.sources); ++i) {
-    const int block = args.cartesian ? i ^ 1 : i;
-    if (args.sources[block] != MPI_PROC_NULL) exchange.receive(args.sources[block], in[block]);
-  }
-  for (int i = 0; i < std::ssize(args.destinations); ++i) {
-    if (args.destinations[i] != MPI_PROC_NULL)
-      exchange.send(args.destinations[i], args.same_to_all ? out.all : out[i]);
-  }
-  co_await exchange;
+  return args.routes != nullptr ? args.routes->run(Team::of(call), args)
+                                : neighbours_linear(Team::of(call), args);
 }
 
 }  // namespace vb::coll

@@ -65,13 +65,18 @@ struct Scan {
   Data send, receive;
   bool exclusive;
 };
+class NeighbourRoutes;
 // The lists belong to the communicator, and may hold MPI_PROC_NULL.
 struct NeighbourExchange {
   std::span<const int> sources, destinations;
   bool cartesian;
   Blocks send, receive;
-  bool same_to_all;  // If set, `send.all` goes to every destination.
+  bool same_to_all;               // If set, `send.all` goes to every destination.
+  const NeighbourRoutes* routes;  // Null unless blocks for one node are combined.
 };
+// The receive block for the i-th message. Messages from one rank match in order. In a grid one rank can be
+// both neighbours in a dimension, and what it sends first, downwards, arrives from above.
+inline int block_matched_at(int i, bool cartesian) { return cartesian ? i ^ 1 : i; }
 
 // Whether a call has an algorithm in shared memory. All ranks get the same answer.
 template <class Arguments>

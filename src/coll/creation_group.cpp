@@ -10,17 +10,29 @@
 namespace vb::coll {
 namespace {
 
+struct ByProcess final : Carrier {
+  explicit ByProcess(const CreationGroup& members) : members(members) {}
+  void send(Exchange& exchange, int rank, const Buffer& data) override {
+    exchange.send_to_process(members[rank], data);
+  }
+  void receive(Exchange& exchange, int rank, const Buffer& data) override {
+    exchange.receive_from_process(members[rank], data);
+  }
+  const CreationGroup& members;
+};
+
 // Runs `algorithm(team)` with the members as a team. The algorithms are named directly, not chosen by
 // select.cpp, because processes of different jobs need not have the same settings.
 template <class Algorithm>
 Task run_among(const CreationGroup& members, Algorithm algorithm) {
+  ByProcess carrier(members);
   Call call{.channel = members.channel,
             .group = members.first.get(),
             .peers = members.first.get(),
             .context = members.context,
             .tag = members.tag,
             .rank = members.me,
-            .creation = &members};
+            .carrier = &carrier};
   const Team team{&call, members.me, members.size()};
   co_await algorithm(team);
   call.check();
@@ -104,7 +116,7 @@ Task agree(const CreationGroup& members, ContextProposal& proposal) {
 }
 
 Task broadcast(const CreationGroup& members, int root, Buffer data) {
-  return run_among(members, [root, data](const Team& team) { return bcast_binomial(team, data, root); });
+  return run_among(members, [root, data](const Team& team) { return bcast_knomial(team, data, root); });
 }
 
 Task gather_all(const CreationGroup& members, std::span<std::byte> all) {

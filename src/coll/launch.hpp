@@ -1,4 +1,4 @@
-// Runs a call's arguments in the blocking, nonblocking or persistent form, on the executor that select.cpp
+// Runs a call's arguments in the blocking, nonblocking or persistent form, on the executor that executors.cpp
 // chooses.
 #pragma once
 
@@ -8,10 +8,11 @@
 
 #include "coll/async/progress.hpp"
 #include "coll/calls.hpp"
+#include "coll/executors.hpp"
 #include "coll/offload/offload.hpp"
-#include "coll/select.hpp"
 #include "coll/shm/series.hpp"
 #include "coll/shm/stages.hpp"
+#include "coll/size_check.hpp"
 #include "pt2pt/request.hpp"
 
 namespace vb::coll {
@@ -35,8 +36,10 @@ struct State : Attachment {
     const auto tag = static_cast<int>(number * tags_per_call & protocol::max_tag);
     Call call{comm.channel, comm.group.get(), comm.peers.get(), comm.context + comm::collective,
               tag,          comm.rank,        nodes.get()};
+    call.spans_jobs = spans_jobs;
     if (form == Form::blocking) {
       call.blocks = true;
+      call.history = &history;
       if (blocking.is_due()) [[unlikely]]
         set_up_blocking(call);
       call.segment = blocking.segment.get();
@@ -59,17 +62,19 @@ struct State : Attachment {
 
   // Whether it is an intracommunicator, and `blocking` has a segment for all its ranks.
   bool is_all_shared = false;
+  bool spans_jobs = false;
   // These counts are the same on all ranks, which is what makes tags match and set-up collective.
   std::array<std::uint32_t, 3> calls{};  // How many calls of each form have begun.
   std::uint32_t short_nonblocking_calls = 0;
+  SparseHistory history;
   std::shared_ptr<const Nodes> nodes;
   Series blocking, nonblocking;
   // Barriers and short allreduces always wait for other ranks, and programs keep several under way. So they
   // take these in turn.
   std::array<Series, 4> short_nonblocking;
   StageSeries foreground_stages, background_stages;  // Each channel has its own lock, and so its own series.
-  std::unique_ptr<offload::Offload> offload;   // Only on an intracommunicator that spans nodes.
-  std::unique_ptr<Attachment> atomic_barrier;  // An async::AtomicBarrier, from its first use on.
+  std::unique_ptr<offload::Offload> offload;         // Only on an intracommunicator that spans nodes.
+  std::unique_ptr<Attachment> atomic_barrier;        // An async::AtomicBarrier, from its first use on.
 };
 
 // A task that owns its call.
@@ -117,6 +122,7 @@ void block(comm::Comm& comm, const Arguments& arguments) {
   State& state = State::of(comm);
   if (state.is_all_shared && is_empty(arguments) && state.skip_empty_call(comm)) return;
   Call call = state.begin(comm, Form::blocking);
+  if (!state.is_all_shared) note_size_of(call, arguments);
   pt2pt::run_task(*comm.channel, blocking_task(state, call, arguments));
   call.check();
 }
@@ -127,6 +133,7 @@ pt2pt::Request& make_request(comm::Comm& comm, Form form, Arguments arguments) {
   State& state = State::of(comm);
   Call call = state.begin(comm, form);
   const bool shares = can_share(arguments) && !comm.inter();
+  if (state.nodes || !state.nonblocking.segment) note_size_of(call, arguments);
   if (shares && state.nodes && form == Form::nonblocking) call.stages = &state.foreground_stages;
   if constexpr (requires { summarize(arguments); }) {
     const Executor executor = choose_executor(call, form, summarize(arguments), state.offload.get());

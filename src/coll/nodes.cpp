@@ -8,21 +8,29 @@
 
 namespace vb::coll {
 
-Nodes::Nodes(int ranks, Label label, std::uint32_t own_label) : first{0}, label_(std::move(label)) {
+Nodes::Nodes(int ranks, Label label, int own_rank) : first{0}, label_(std::move(label)) {
+  const std::uint32_t own_label = label_(own_rank);
+  for (int rank = 0; rank < ranks; ++rank) {
+    if (label_(rank) == own_label) local.push_back(rank);
+  }
+  const int own_index = rank_in_node(own_rank);
   std::unordered_map<std::uint32_t, int> numbers;
   for (int rank = 0; rank < ranks; ++rank) {
     const auto [entry, added] = numbers.try_emplace(label_(rank), count());
     const auto [its_label, node] = *entry;
     if (added) {
       leaders.push_back(rank);
+      counterparts.push_back(rank);
       first.push_back(0);
       by_label_.push_back({its_label, node});
     }
-    ++first[node + 1];
+    if (first[node + 1]++ == own_index) counterparts[node] = rank;
     if (node != count() - 1) consecutive = false;
-    if (its_label == own_label) local.push_back(rank);
   }
   own = numbers[own_label];
+  least = *std::min_element(first.begin() + 1, first.end());
+  most = *std::max_element(first.begin() + 1, first.end());
+  if (own_index >= least) counterparts = std::vector<int>();
   std::partial_sum(first.begin(), first.end(), first.begin());
   std::ranges::sort(by_label_, {}, &Entry::label);
 }
@@ -46,13 +54,12 @@ std::shared_ptr<const Nodes> Nodes::of(const Ref<comm::Group>& group) {
   auto nodes = known[group.get()].lock();
   if (nodes) return nodes;
   // The deleter holds the group, so that no other takes its address while the entry exists.
-  nodes.reset(
-      new Nodes(group->size(), label, runtime::node_of(runtime::self())), [group](const Nodes* unused) {
-        delete unused;
-        const Guard erasing(lock);
-        if (const auto entry = known.find(group.get()); entry != known.end() && entry->second.expired())
-          known.erase(entry);
-      });
+  nodes.reset(new Nodes(group->size(), label, group->rank_of(runtime::self())), [group](const Nodes* unused) {
+    delete unused;
+    const Guard erasing(lock);
+    if (const auto entry = known.find(group.get()); entry != known.end() && entry->second.expired())
+      known.erase(entry);
+  });
   known[group.get()] = nodes;
   return nodes;
 }

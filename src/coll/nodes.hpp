@@ -1,5 +1,5 @@
-// How a group's ranks lie on nodes, as the ranks of one node see it. It takes 16 bytes for each node and 4
-// for each rank of that one node, and nothing for any other rank.
+// How a group's ranks lie on nodes, as one of them sees it. It takes 20 bytes for each node and 4
+// for each rank of its own node, and nothing for any other rank.
 #pragma once
 
 #include <algorithm>
@@ -16,15 +16,16 @@ class Nodes {
  public:
   // Gives equal numbers to ranks that share memory.
   using Label = std::function<std::uint32_t(int rank)>;
-  // For the node that has `own_label`. It keeps `label`.
-  Nodes(int ranks, Label label, std::uint32_t own_label);
-  // For this process's node. Null if the group is on one node. Communicators of one group share the result.
+  // It keeps `label`.
+  Nodes(int ranks, Label label, int own_rank);
+  // For this process. Null if the group is on one node. Communicators of one group share the result.
   static std::shared_ptr<const Nodes> of(const Ref<comm::Group>& group);
 
   int count() const { return static_cast<int>(leaders.size()); }
   int node_of(int rank) const {
     return std::ranges::lower_bound(by_label_, label_(rank), {}, &Entry::label)->node;
   }
+  int size(int node) const { return first[node + 1] - first[node]; }
   // The rank's index in `local`, or 0 if it is on another node.
   int rank_in_node(int rank) const {
     const auto found = std::ranges::lower_bound(local, rank);
@@ -37,7 +38,10 @@ class Nodes {
   std::vector<int> local;    // Its ranks, in rising order.
   std::vector<int> leaders;  // Each node's lowest rank.
   std::vector<int> first;    // Where each node's ranks begin in `members()`, and where the last node's end.
-  bool consecutive = true;   // Whether `members()` is in rank order.
+  // Each node's rank with the same index there as this one has in `local`. Empty if some node has none.
+  std::vector<int> counterparts;
+  int least = 0, most = 0;  // The ranks of the smallest node and of the largest.
+  bool consecutive = true;  // Whether `members()` is in rank order.
 
  private:
   struct Entry {

@@ -112,6 +112,20 @@ struct Parts {
   Buffer operator[](int rank) const { return list != nullptr ? Buffer(list[rank]) : range(rank, rank + 1); }
 };
 
+// Where the parts begin if the ranks `low` to `high` - 1 divide a vector evenly. Equal fractions give equal
+// offsets, so the splits of different groups line up wherever they can.
+struct EvenSplit {
+  std::size_t start(int rank) const {
+    const bool skips = low <= idle && idle < high && high - low > 1;
+    const auto before = static_cast<std::size_t>(rank - low - (skips && rank > idle ? 1 : 0));
+    return units * before / static_cast<std::size_t>(high - low - (skips ? 1 : 0)) * unit;
+  }
+
+  std::size_t units, unit;
+  int low, high;
+  int idle = -1;  // A rank that gets no part, unless it is the only one.
+};
+
 // The offsets of parts of different sizes that lie end to end.
 class Starts {
  public:
@@ -122,6 +136,12 @@ class Starts {
       starts_[i + 1] = starts_[i] + size;
       longest_ = std::max(longest_, size);
     }
+  }
+  // Divides `size` bytes into parts of whole units, which differ by one unit at most. The rank `idle` gets
+  // none.
+  static Starts even(std::size_t size, int ranks, std::size_t unit = 1, int idle = -1) {
+    const EvenSplit split{size / unit, unit, 0, ranks, idle};
+    return {ranks, [&](int rank) { return split.start(rank + 1) - split.start(rank); }};
   }
   bool empty() const { return starts_.empty(); }
   std::size_t total() const { return starts_.back(); }

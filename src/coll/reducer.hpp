@@ -68,6 +68,12 @@ struct Reduction {
 
   Buffer at(const std::byte* data) const { return Buffer::raw(data, size); }
   Reduction between(const std::byte* from, std::byte* to) const { return {reducer, from, to, size}; }
+  // One of so many segments of the vector. It may be empty.
+  Reduction segment(int index, int segments) const {
+    const Parts parts = Parts::even(at(in), segments, reducer->unit());
+    const auto from = static_cast<Count>(parts.start(index));
+    return {reducer, Buffer::offset(in, from), Buffer::offset(out, from), parts[index].size};
+  }
   // The most bytes of whole items that fit `room`, and one item at least.
   std::size_t piece(std::size_t room) const {
     return std::max<std::size_t>(room / reducer->unit(), 1) * reducer->unit();

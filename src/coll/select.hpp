@@ -1,56 +1,16 @@
-// The first choice for a collective call: what carries it out. select.cpp has the rules for that, and for the
-// second choice, that of the algorithm, which the functions of algorithms.hpp make.
+// What the executors need to know of the settings that choose algorithms. algorithms.hpp declares the
+// functions that do the choosing.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <string_view>
 
-#include "coll/calls.hpp"
+#include "coll/executors.hpp"
 
 namespace vb::coll {
 
-namespace offload {
-class Offload;
-}
-
-enum class Form { blocking, nonblocking, persistent };
-
-enum class Executor : std::uint8_t {
-  foreground,      // An algorithm on the communicator's channel, which advances inside MPI calls.
-  background,      // The same algorithm on the service channel; see async/progress.hpp.
-  atomic_barrier,  // In the background too, with the nodes counted by RDMA atomics.
-  multicast,       // The step between nodes goes by hardware multicast.
-  ucc,             // The step between nodes is offered to UCC.
-  background_ucc,  // The same, on the service channel.
-};
-
-// What the rules need to know of a call's arguments. Collectives that have no `summarize` always run in the
-// foreground.
-struct CallSummary {
-  enum Collective : std::uint8_t { barrier, bcast, reduce, allreduce, allgather, alltoall };
-  Collective collective;
-  std::size_t bytes = 0;
-  const Reducer* reducer = nullptr;
-  bool varying = false;  // Whether it is a "v" or "w" form.
-};
-
-inline CallSummary summarize(const Barrier& /*args*/) { return {CallSummary::barrier}; }
-inline CallSummary summarize(const Bcast& args) { return {CallSummary::bcast, args.data.size}; }
-inline CallSummary summarize(const Reduce& args) {
-  return {CallSummary::reduce, args.send.size, &args.reducer};
-}
-inline CallSummary summarize(const Allreduce& args) {
-  return {CallSummary::allreduce, args.receive.size, &args.reducer};
-}
-inline CallSummary summarize(const Allgather& args) {
-  return {CallSummary::allgather, args.receive.all.size, nullptr, !args.receive.list.empty()};
-}
-inline CallSummary summarize(const Alltoall& args) {
-  return {CallSummary::alltoall, args.receive.size, nullptr, !args.receive.list.empty()};
-}
-
-// All ranks get the same answer. `offload` is the communicator's, or null if it has none. For a blocking call
-// this may set up a multicast group or a UCC team, so call it exactly once for a call, and without the guard.
-Executor choose_executor(Call& call, Form form, const CallSummary& summary, offload::Offload* offload);
+// The algorithm that the setting of barrier, bcast or allreduce names for all sizes. It is empty for "auto"
+// and for a list.
+std::string_view forced_algorithm(CallSummary::Collective collective);
+bool is_reproducible();
 
 }  // namespace vb::coll

@@ -1,7 +1,6 @@
 #include "coll/team.hpp"
 
 #include "base/error.hpp"
-#include "coll/creation_group.hpp"
 #include "mpi_types.h"
 #include "runtime/remote_jobs.hpp"
 #include "runtime/runtime.hpp"
@@ -13,10 +12,6 @@ void Call::report_mismatch() {
       MPI_ERR_TRUNCATE,
       "the ranks disagree about the amount of data; pass counts and datatypes that give the same size on "
       "each");
-}
-
-netmod::Peer Exchange::process_of(int member) const {
-  return (*team_.call->creation)[team_.in_group(member)];
 }
 
 void Exchange::send_to_process(netmod::Peer peer, const Buffer& data) {

@@ -18,11 +18,44 @@ using runtime::Task;
 
 class ShmCollSegment;
 struct StageSeries;
-struct CreationGroup;
+class Exchange;
 
 // Added to a call's tag, to keep the kinds of message in one call apart. For example, both groups of an
 // intercommunicator number their ranks from 0, so the source alone does not tell local from remote.
-enum TagOffset : int { within_group, between_groups, sparse_data, barrier_release, tags_per_call = 4 };
+enum TagOffset : std::uint8_t {
+  within_group,
+  side_by_side,  // Also within the group, for a task that runs beside another among the same ranks.
+  between_groups,
+  sparse_data,
+  tags_per_call
+};
+
+// Posts the messages of a call whose ranks are not those of a communicator. `rank` is one of the call's
+// group.
+class Carrier {
+ public:
+  virtual void send(Exchange& exchange, int rank, const Buffer& data) = 0;
+  virtual void receive(Exchange& exchange, int rank, const Buffer& data) = 0;
+
+ protected:
+  ~Carrier() = default;
+};
+
+// Algorithms take a longer message to go by rendezvous, as it does between nodes by default.
+inline constexpr int longest_eager = 8192;
+
+// How an algorithm divides its work. Any values give the right result, if all ranks have the same.
+struct Plan {
+  std::uint8_t radix = 2;
+  std::uint16_t leaders = 1;  // On each node; at most the ranks of the smallest.
+  int segments = 1;
+  bool all_lead = false;  // Every rank does a leader's whole work. The nodes must be of one size.
+};
+
+// Lets a communicator whose alltoallv calls have not gained by combining stop asking for a while.
+struct SparseHistory {
+  std::uint16_t to_skip = 0, skipped = 0;
+};
 
 // One collective call on one rank.
 struct Call {
@@ -32,12 +65,14 @@ struct Call {
   comm::ContextId context;
   int tag;
   int rank;
-  const Nodes* nodes = nullptr;             // Null on one node.
-  ShmCollSegment* segment = nullptr;        // Of this rank's node, if the call may use it.
-  ScratchPool* scratch = nullptr;           // Set for a persistent call that runs in the background.
-  const CreationGroup* creation = nullptr;  // Set if the call is a step of a communicator constructor.
-  bool blocks = false;                      // Whether the caller waits for the call's end.
-  StageSeries* stages = nullptr;            // For NodeStages, until the call has chosen its first algorithm.
+  const Nodes* nodes = nullptr;       // Null on one node.
+  ShmCollSegment* segment = nullptr;  // Of this rank's node, if the call may use it.
+  ScratchPool* scratch = nullptr;     // Set for a persistent call that runs in the background.
+  Carrier* carrier = nullptr;         // Set if the call is a step of a communicator constructor.
+  SparseHistory* history = nullptr;   // The communicator's, for a blocking call.
+  bool blocks = false;                // Whether the caller waits for the call's end.
+  StageSeries* stages = nullptr;      // For NodeStages, until the call has chosen its first algorithm.
+  bool spans_jobs = false;            // Whether the group has processes of several jobs.
   // These two errors are reported only at the end, so that this rank does its part and no other hangs.
   bool mismatched = false;                     // Whether the ranks disagree about a size.
   netmod::Status status = netmod::Status::ok;  // That of the last exchange that failed.
@@ -60,7 +95,11 @@ struct Team {
   static Team of(Call& call) {
     const int size = call.group->size();
     if (call.nodes == nullptr) return {&call, call.rank, size, nullptr, call.segment};
-    return {&call, call.rank, size, call.nodes->count() < size ? call.nodes : nullptr};
+    return {.call = &call,
+            .rank = call.rank,
+            .size = size,
+            .nodes = call.nodes->count() < size ? call.nodes : nullptr,
+            .per_adapter = call.nodes->most};
   }
   // The same, but `nodes` is set even if each rank is alone on its node.
   static Team by_nodes(Call& call) {
@@ -74,19 +113,32 @@ struct Team {
     return {.call = &call, .rank = no_rank, .size = call.peers->size(), .tag_offset = between_groups};
   }
 
-  // The ranks of this rank's node. This and the next two need `nodes`. A node's leader is its lowest rank,
+  // The ranks of this rank's node. This and the next three need `nodes`. A node's leader is its lowest rank,
   // except that `root` leads its own node, which saves a copy.
   Team node() const {
     VB_ASSERT(nodes != nullptr);
-    const auto local_size = static_cast<int>(nodes->local.size());
-    return {call, nodes->rank_in_node(rank), local_size, nullptr, call->segment, nodes->local.data()};
+    Team team = part(nodes->rank_in_node(rank), nodes->local, 0);
+    team.segment = call->segment;
+    return team;
   }
   // The rank in `node()` of this node's leader.
   int leader_in_node(int root = 0) const { return nodes->rank_in_node(root); }
   // One leader for each node. Only a leader may use the result.
   Team leaders(int root = 0) const {
-    const int home = root == 0 ? 0 : nodes->node_of(root);
-    return {call, nodes->own, nodes->count(), nullptr, nullptr, nodes->leaders.data(), home, root};
+    Team team = part(nodes->own, nodes->leaders, 1);
+    team.replaced = root == 0 ? 0 : nodes->node_of(root);
+    team.replacement = root;
+    return team;
+  }
+  // This rank and its counterparts on the other nodes, as one of so many such teams that work at once.
+  Team counterparts(int teams) const { return part(nodes->own, nodes->counterparts, teams); }
+  Team part(int own, const std::vector<int>& ranks, int on_node) const {
+    return {.call = call,
+            .rank = own,
+            .size = static_cast<int>(ranks.size()),
+            .members = ranks.data(),
+            .per_adapter = on_node,
+            .tag_offset = tag_offset};
   }
   // The team less one member, for the remaining ranks to use. A team records only one excluded member, so the
   // result cannot lose another.
@@ -108,6 +160,11 @@ struct Team {
   }
   // Twice the distance, but at most `size`, so that it cannot overflow.
   int doubled(int distance) const { return distance + std::min(distance, size - distance); }
+  // Calls `visit` for the multiples of `stride` that are one digit in the plan's radix, and below `size`.
+  void for_distances(Count stride, auto visit) const {
+    for (Count distance = stride; distance < std::min<Count>(stride * plan.radix, size); distance += stride)
+      visit(static_cast<int>(distance));
+  }
   // A member's rank in its group.
   int in_group(int member) const {
     if (member >= excluded) ++member;
@@ -116,7 +173,7 @@ struct Team {
   }
   protocol::Envelope envelope(int source) const { return {call->context, source, call->tag + tag_offset}; }
   netmod::Peer peer(int member) const {
-    return (*(tag_offset == within_group ? call->group : call->peers))[in_group(member)];
+    return (*(tag_offset < between_groups ? call->group : call->peers))[in_group(member)];
   }
   runtime::VirtualConnection& vc(int member) const { return call->channel->vc(peer(member)); }
 
@@ -136,7 +193,9 @@ struct Team {
   const int* members = nullptr;       // Each member's rank in the group. Null if the two are equal.
   int replaced = no_rank, replacement = no_rank;  // Overrides one entry of `members`, for a root that leads.
   int excluded = no_rank;                         // The member that `without` has left out.
+  int per_adapter = 0;  // The most ranks of a node that use the network at once; 0 for a team on one node.
   TagOffset tag_offset = within_group;
+  Plan plan{};  // select.cpp sets it for the algorithm that it has chosen.
 };
 
 namespace async {
@@ -161,13 +220,13 @@ class Exchange : public pt2pt::Batch {
   }
 
   void send(int to, const Buffer& data) {
-    if (team_.call->creation != nullptr) [[unlikely]]
-      return send_to_process(process_of(to), data);
+    if (Carrier* carrier = team_.call->carrier) [[unlikely]]
+      return carrier->send(*this, team_.in_group(to), data);
     forward(team_.vc(to), team_.envelope(team_.call->rank), data);
   }
   void receive(int from, const Buffer& data) {
-    if (team_.call->creation != nullptr) [[unlikely]]
-      return receive_from_process(process_of(from), data);
+    if (Carrier* carrier = team_.call->carrier) [[unlikely]]
+      return carrier->receive(*this, team_.in_group(from), data);
     expected_ += data.size;
     Batch::receive(team_.envelope(team_.in_group(from)), data);
   }
@@ -177,9 +236,12 @@ class Exchange : public pt2pt::Batch {
   void send_to_process(netmod::Peer peer, const Buffer& data);
   void receive_from_process(netmod::Peer peer, const Buffer& data);
 
- private:
-  netmod::Peer process_of(int member) const;
+  // Once it has been awaited: the messages so far told their own lengths, and may be shorter than their
+  // buffers.
+  void accept_shorter() { expected_ = received_bytes; }
+  const Team& team() const { return team_; }
 
+ private:
   const Team& team_;
   std::size_t expected_ = 0;
 };

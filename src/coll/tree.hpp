@@ -6,7 +6,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <bit>
 
 namespace vb::coll {
@@ -20,42 +19,56 @@ struct Tree {
   int leaves, pairs;
 };
 
-// One rank's edges when data flows along that tree to or from a root. Each subtree is represented by one
-// rank, its head: the root if it is in the subtree, and otherwise the lowest rank. The edges between heads
-// form a binomial tree. Every subtree is a range of ranks, whichever the root is, so no data needs rotating.
-class TreeEdges {
+// That tree cut into levels, on each of which up to `radix` subtrees join into a group. The radix is a power
+// of two, so a group is a subtree too, and `Reducer::combine_all` of its parts keeps the brackets. Every
+// group is a range of ranks. Level 0 joins single ranks, and the last level has one group.
+//
+// Data that is only moved needs no brackets. It can use the `aligned` tree, whose subtrees start at multiples
+// of their size, as caches and switches do. The last group of a level then lacks the ranks that do not exist.
+class Levels {
  public:
-  struct Subtree {
-    int head, low, high;
-  };
+  Levels(int ranks, int radix, bool aligned = false)
+      : ranks_(ranks),
+        bits_(bits_for(ranks)),
+        count_((bits_ + bits_for(radix) - 1) / bits_for(radix)),
+        tree_(aligned && bits_ < 31 ? 1 << bits_ : ranks) {}
+  int count() const { return count_; }
 
-  TreeEdges(int rank, int ranks, int root) : own{rank, rank, rank + 1} {
-    const Tree tree(ranks);
-    const auto join = [&](int low, int high) {
-      const Subtree both{low <= root && root < high ? root : low, low, high};
-      if (both.head != rank) {
-        parent = both.head;
-        return;
-      }
-      if (low < own.low) {
-        children[count++] = {low, low, own.low};
-      } else {
-        children[count++] = {own.high, own.high, high};
-      }
-      own = both;
-    };
-    const int leaf = tree.leaf_of(rank);
-    if (leaf < tree.pairs) join(2 * leaf, 2 * leaf + 2);
-    for (int half = 1; half < tree.leaves && parent < 0; half *= 2) {
-      const int low = leaf & -(2 * half);
-      join(tree.first_rank(low), tree.first_rank(low + 2 * half));
+  struct Group {
+    int first(int part) const {
+      return leaves_each == 0 ? tree.first_rank(leaf) + part
+                              : std::min(tree.first_rank(leaf + part * leaves_each), ranks);
     }
+    int size(int part) const { return first(part + 1) - first(part); }
+    int low() const { return first(0); }
+    int high() const { return first(parts); }
+
+    Tree tree;
+    int ranks;
+    int leaf, leaves_each;  // Its first leaf, and those of each part; 0 if the parts are single ranks.
+    int parts, own;         // `own` is the part that holds the rank which was asked for.
+  };
+  Group group(int level, int rank) const {
+    const int leaves = width(level), own_leaf = tree_.leaf_of(rank), leaf = own_leaf & -leaves;
+    const int low = tree_.first_rank(leaf), size = std::min(tree_.first_rank(leaf + leaves), ranks_) - low;
+    if (level == 0) return {tree_, ranks_, leaf, 0, size, rank - low};
+    const int each = width(level - 1);
+    return {tree_, ranks_, leaf, each, (std::min(size, leaves) - 1) / each + 1, (own_leaf - leaf) / each};
   }
 
-  int parent = -1;                   // -1 at the root.
-  Subtree own;                       // The largest subtree that this rank heads: ranks `low` to `high` - 1.
-  int count = 0;                     // The number of children.
-  std::array<Subtree, 31> children;  // The smallest first.
+ private:
+  static int bits_for(int count) {
+    return static_cast<int>(std::bit_width(static_cast<unsigned>(count - 1)));
+  }
+  // The leaves of a group. The levels share the bits of a rank evenly. Spare bits go to the end that is only
+  // partly filled: the pairs, which take the lowest bit, or else the top.
+  int width(int level) const {
+    const int bits = bits_ * (level + 1);
+    return 1 << (tree_.pairs > 0 ? (bits + count_ - 1) / count_ - 1 : bits / count_);
+  }
+
+  int ranks_, bits_, count_;
+  Tree tree_;
 };
 
 }  // namespace vb::coll

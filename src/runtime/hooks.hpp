@@ -14,7 +14,8 @@ struct Hooks {
   std::atomic<bool (*)()> poll_generalized_requests{nullptr};  // True if one has finished.
   std::atomic<void (*)()> deliver_tool_events{nullptr};
 
-  // These two are set before `main`.
+  // These three are set before `main`.
+  void (*after_long_wait)() = nullptr;  // Once in a wait that lasts for seconds, with no lock held.
   std::string (*describe_wait)() = nullptr;           // The call's arguments, then each unfinished message.
   bool (*is_connected)(netmod::Peer peer) = nullptr;  // Whether a communicator has that process in it.
 };

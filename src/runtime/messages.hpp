@@ -30,6 +30,8 @@ enum class Message : netmod::MessageType {
   end_reply,
   // The end of the job.
   job_barrier,
+  // The size of a collective that waits for long; see coll/size_check.hpp.
+  collective_size,
   count
 };
 static_assert(static_cast<std::size_t>(Message::count) <= netmod::message_types);
@@ -37,7 +39,7 @@ static_assert(static_cast<std::size_t>(Message::count) <= netmod::message_types)
 // Whether the message may be sent to a peer that has ended in good order, and is then of no use.
 constexpr bool dispensable(Message type) {
   return type == Message::throttle || type == Message::cancel || type == Message::end_query ||
-         type == Message::end_reply;
+         type == Message::end_reply || type == Message::collective_size;
 }
 
 class Channel;

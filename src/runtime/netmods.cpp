@@ -93,6 +93,7 @@ void Netmods::open(netmod::Job job) {
 void Netmods::publish(NodeMap& nodes) {
   card_.local_address = local->address();
   if (fabric) card_.fabric_address = fabric->address();
+  if (fabric) card_.megabits = std::to_string(fabric->megabits());
   if (use_local) prepare_node_sockets(directory_, job_.neighbours);
   directory_.publish(card_);
   const bool nodes_whole = connect_node_sockets(directory_, job_.neighbours, nodes);

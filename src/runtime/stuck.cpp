@@ -33,6 +33,7 @@ constexpr std::array signals{SIGUSR2, SIGUSR1, SIGQUIT, 0};
 
 // A waiting thread notices a signal within a quarter of a second. The rest is for a crowded machine.
 constexpr std::chrono::seconds notice_time{1};
+constexpr std::chrono::seconds long_wait{3};
 constinit std::atomic<Clock::time_point> last_wait{}, last_signal{};
 constinit std::string_view not_waiting;
 
@@ -76,9 +77,10 @@ void catch_stuck_signal() {
 
 void report_if_stuck(Clock::time_point since, Clock::time_point now) {
   thread_local Clock::time_point answered_signal;
-  thread_local Clock::time_point reported_wait;
+  thread_local Clock::time_point reported_wait, checked_wait;
   // It is updated seldom, so that threads which test in a loop do not contend for its cache line.
   if (now - last_wait.load(std::memory_order_relaxed) > std::chrono::milliseconds(10)) last_wait = now;
+  if (now - since >= long_wait && std::exchange(checked_wait, since) != since) hooks.after_long_wait();
   const Clock::time_point signalled = last_signal.load(std::memory_order_relaxed);
   const bool asked = std::exchange(answered_signal, signalled) != signalled &&
                      (since <= signalled || now - signalled < notice_time);

@@ -1,11 +1,21 @@
 #include "topo/cartesian.hpp"
 
+#include <algorithm>
+
 #include "coll/construct.hpp"
+#include "topo/placement.hpp"
 
 namespace vb::topo {
 namespace {
 
 Count wrap(Count coordinate, int length) { return (coordinate % length + length) % length; }
+
+Placement grid_placement(const comm::Comm& parent, std::span<const int> dims, std::span<const int> periods) {
+  const int count = grid_size(parent, dims);
+  if (!may_reorder(parent)) return {};
+  return place_grid({{dims.begin(), dims.end()}, {periods.begin(), periods.end()}, 0},
+                    nodes_of_first(parent, count));
+}
 
 }  // namespace
 
@@ -62,13 +72,20 @@ int grid_size(const comm::Comm& comm, std::span<const int> dims) {
   return static_cast<int>(size);
 }
 
-Ref<comm::Comm> create_grid(comm::Comm& parent, std::span<const int> dims, std::span<const int> periods) {
-  Ref<comm::Comm> made = first_ranks(parent, grid_size(parent, dims));
-  if (made) {
-    made->topology = std::make_shared<Grid>(std::vector(dims.begin(), dims.end()),
-                                            std::vector(periods.begin(), periods.end()), made->rank);
-  }
-  return made;
+Ref<comm::Comm> create_grid(comm::Comm& parent, std::span<const int> dims, std::span<const int> periods,
+                            bool reorder) {
+  const Ref<comm::Comm> made = placed_ranks(parent, grid_size(parent, dims),
+                                            reorder ? grid_placement(parent, dims, periods) : Placement());
+  if (!made) return nullptr;
+  return with_topology(made, std::make_shared<Grid>(std::vector(dims.begin(), dims.end()),
+                                                    std::vector(periods.begin(), periods.end()), made->rank));
+}
+
+int rank_in_grid(const comm::Comm& parent, std::span<const int> dims, std::span<const int> periods) {
+  if (parent.rank >= grid_size(parent, dims)) return MPI_UNDEFINED;
+  const Placement placement = grid_placement(parent, dims, periods);
+  return placement.empty() ? parent.rank
+                           : static_cast<int>(std::ranges::find(placement, parent.rank) - placement.begin());
 }
 
 Ref<comm::Comm> create_subgrid(comm::Comm& parent, const int* remain_dims) {
@@ -87,8 +104,7 @@ Ref<comm::Comm> create_subgrid(comm::Comm& parent, const int* remain_dims) {
     }
   }
   Ref<comm::Comm> made = coll::create(parent, *include(*parent.group, ranks));
-  made->topology = std::make_shared<Grid>(std::move(dims), std::move(periods), made->rank);
-  return made;
+  return with_topology(made, std::make_shared<Grid>(std::move(dims), std::move(periods), made->rank));
 }
 
 }  // namespace vb::topo

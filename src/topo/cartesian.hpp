@@ -1,4 +1,4 @@
-// Cartesian grids. Ranks are never reordered, and run in row-major order.
+// Cartesian grids. Ranks run in row-major order.
 #pragma once
 
 #include <span>
@@ -23,7 +23,10 @@ struct Grid : Topology {
 
 // How many ranks the grid has. Throws unless it fits in `comm`.
 int grid_size(const comm::Comm& comm, std::span<const int> dims);
-Ref<comm::Comm> create_grid(comm::Comm& parent, std::span<const int> dims, std::span<const int> periods);
+Ref<comm::Comm> create_grid(comm::Comm& parent, std::span<const int> dims, std::span<const int> periods,
+                            bool reorder);
+// The rank that this process would get with `reorder`, or MPI_UNDEFINED.
+int rank_in_grid(const comm::Comm& parent, std::span<const int> dims, std::span<const int> periods);
 Ref<comm::Comm> create_subgrid(comm::Comm& parent, const int* remain_dims);
 
 // Fills the zeros in `dims`, in falling order, with the least difference between the first and the last.

@@ -4,6 +4,7 @@
 
 #include "coll/construct.hpp"
 #include "coll/creation_group.hpp"
+#include "topo/placement.hpp"
 
 namespace vb::topo {
 namespace {
@@ -42,9 +43,15 @@ void decide_weighted(DistributedGraph& graph, bool if_no_edges) {
   graph.weighted = edges == 0 ? if_no_edges : weights != 0;
 }
 
-Ref<comm::Comm> with_topology(Ref<comm::Comm> comm, std::shared_ptr<const Topology> topology) {
-  if (comm) comm->topology = std::move(topology);
-  return comm;
+// Rank 0 collects the whole graph, and places it for all.
+Placement place_from_all(comm::Comm& parent, std::vector<coll::Edge> edges) {
+  const coll::CreationGroup collecting(parent), telling(parent);
+  pt2pt::run_task(*collecting.channel, coll::deliver(collecting, edges));
+  Placement placement;
+  if (parent.rank == 0) placement = place_graph(edges, nodes_of_first(parent, parent.size()));
+  placement.resize(parent.size(), -1);
+  pt2pt::run_task(*telling.channel, coll::broadcast(telling, 0, coll::buffer_of(std::span(placement))));
+  return placement[0] < 0 ? Placement() : placement;
 }
 
 }  // namespace
@@ -92,18 +99,22 @@ Ref<comm::Comm> create_adjacent_graph(comm::Comm& parent, Ends sources, Ends des
 }
 
 Ref<comm::Comm> create_distributed_graph(comm::Comm& parent, std::span<const int> sources,
-                                         std::span<const int> degrees, Ends destinations) {
+                                         std::span<const int> degrees, Ends destinations, bool reorder) {
   check_nodes(sources, parent.size());
   const std::vector<int> weights = checked_weights(parent, destinations);
-  // Each edge goes to both of its ends, with the rank that stated it.
-  std::vector<coll::Edge> routed;
+  std::vector<coll::Edge> stated;
   for (std::size_t node = 0, edge = 0; node < sources.size(); ++node) {
-    for (const std::size_t end = edge + degrees[node]; edge < end; ++edge) {
-      const int from = sources[node];
-      const int to = destinations.ranks[edge];
-      const int weight = weights.empty() ? no_weight : weights[edge];
-      routed.push_back({from, parent.rank, from, to, weight});
-      if (to != from) routed.push_back({to, parent.rank, from, to, weight});
+    for (const std::size_t end = edge + degrees[node]; edge < end; ++edge)
+      stated.push_back({0, parent.rank, sources[node], destinations.ranks[edge],
+                        weights.empty() ? no_weight : weights[edge]});
+  }
+  const Placement placement = reorder && may_reorder(parent) ? place_from_all(parent, stated) : Placement();
+  // Each edge goes to the ranks that take its two ends.
+  std::vector<coll::Edge> routed;
+  for (const coll::Edge& edge : stated) {
+    for (const int vertex : {edge.source, edge.destination}) {
+      routed.emplace_back(edge).to = placement.empty() ? vertex : placement[vertex];
+      if (edge.source == edge.destination) break;
     }
   }
   const coll::CreationGroup members(parent);
@@ -113,18 +124,21 @@ Ref<comm::Comm> create_distributed_graph(comm::Comm& parent, std::span<const int
   std::stable_sort(routed.begin(), routed.end(),
                    [](const coll::Edge& a, const coll::Edge& b) { return a.stated_by < b.stated_by; });
 
+  Ref<comm::Comm> made =
+      placement.empty() ? coll::duplicate(parent) : placed_ranks(parent, parent.size(), placement);
   const auto graph = std::make_shared<DistributedGraph>();
   for (const coll::Edge& edge : routed) {
     const int from = edge.source, to = edge.destination, weight = edge.weight;
-    if (to == parent.rank) graph->neighbours.sources.push_back(from);
-    if (from == parent.rank) graph->neighbours.destinations.push_back(to);
+    if (to == made->rank) graph->neighbours.sources.push_back(from);
+    if (from == made->rank) graph->neighbours.destinations.push_back(to);
     if (weight == no_weight) continue;
-    if (to == parent.rank) graph->source_weights.push_back(weight);
-    if (from == parent.rank) graph->destination_weights.push_back(weight);
+    if (to == made->rank) graph->source_weights.push_back(weight);
+    if (from == made->rank) graph->destination_weights.push_back(weight);
   }
-  Ref<comm::Comm> made = coll::duplicate(parent);
+  // The other ranks still need this one if its edges turn out to be wrong.
+  made = with_topology(made, graph);
   decide_weighted(*graph, destinations.weights != MPI_UNWEIGHTED);
-  return with_topology(made, graph);
+  return made;
 }
 
 }  // namespace vb::topo

@@ -1,4 +1,4 @@
-// Graph topologies: whole on every rank, or distributed. Ranks are never reordered.
+// Graph topologies: whole on every rank, or distributed.
 #pragma once
 
 #include <span>
@@ -32,8 +32,8 @@ struct Ends {
   const int* weights;
 };
 Ref<comm::Comm> create_adjacent_graph(comm::Comm& parent, Ends sources, Ends destinations);
-// Any rank may state any edge.
+// Any rank may state any edge. Edges name ranks of the result.
 Ref<comm::Comm> create_distributed_graph(comm::Comm& parent, std::span<const int> sources,
-                                         std::span<const int> degrees, Ends destinations);
+                                         std::span<const int> degrees, Ends destinations, bool reorder);
 
 }  // namespace vb::topo

@@ -23,6 +23,14 @@ const Topology& topology_of_kind(const comm::Comm& comm, int kind) {
                                       : "MPI_Dist_graph_create");
 }
 
+Ref<comm::Comm> with_topology(Ref<comm::Comm> made, std::shared_ptr<Topology> topology) {
+  if (!made) return made;
+  Neighbours& all = topology->neighbours;
+  all.routes = coll::NeighbourRoutes::make(*made, all.sources, all.destinations, all.cartesian);
+  made->topology = std::move(topology);
+  return made;
+}
+
 Ref<comm::Comm> first_ranks(comm::Comm& parent, int count) {
   return coll::create(parent, count == parent.size() ? *parent.group : *parent.group->slice(0, 1, count));
 }

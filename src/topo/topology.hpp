@@ -1,8 +1,10 @@
 // What every process topology has: each rank's neighbours.
 #pragma once
 
+#include <memory>
 #include <vector>
 
+#include "coll/hierarchical/neighbours.hpp"
 #include "comm/comm.hpp"
 
 namespace vb::topo {
@@ -12,6 +14,7 @@ namespace vb::topo {
 struct Neighbours {
   std::vector<int> sources, destinations;
   bool cartesian = false;
+  std::unique_ptr<const coll::NeighbourRoutes> routes;
 };
 
 // What `Comm::topology` points to. Immutable, and shared by duplicates.
@@ -35,6 +38,9 @@ template <class T>
 const T& topology_as(const comm::Comm& comm) {
   return static_cast<const T&>(topology_of_kind(comm, T::topology_kind));
 }
+
+// Collective over `made`, which it returns. That may be null.
+Ref<comm::Comm> with_topology(Ref<comm::Comm> made, std::shared_ptr<Topology> topology);
 
 // Collective: a communicator of the first `count` ranks of `parent`, and null on the rest.
 Ref<comm::Comm> first_ranks(comm::Comm& parent, int count);

@@ -1,7 +1,7 @@
-verbena_test_program(coll_test model.cpp forms_test.cpp levels_test.cpp nodes_test.cpp op_test.cpp select_test.cpp
-                     semantics_test.cpp shared_copy_test.cpp simulation_test.cpp)
+verbena_test_program(coll_test model.cpp forms_test.cpp levels_test.cpp merge_test.cpp nodes_test.cpp op_test.cpp
+                     plans_test.cpp select_test.cpp semantics_test.cpp shared_copy_test.cpp simulation_test.cpp)
 
-set(general "-Select*:Simulation.*:LargeJob.*:Threads.*:Hierarchy.*:Levels.*")
+set(general "-Select*:Simulation.*:Plans.*:LargeJob.*:Threads.*:Hierarchy.*:Levels.*")
 verbena_test(coll.one_node PROGRAM coll_test RANKS 1 2 3 4 5 8 FILTER ${general})
 verbena_test(coll.streaming PROGRAM coll_test RANKS 3 FILTER ${general} ENV VERBENA_SHM_STREAMING=on)
 # The smallest rings, which long data does not suit, and the smallest that take any data.
@@ -26,4 +26,16 @@ verbena_test(coll.select_two_nodes PROGRAM coll_test RANKS 4 FILTER SelectOnTwoN
 verbena_test(coll.select_from_settings PROGRAM coll_test RANKS 4 FILTER SelectFromSettings.*
              ENV VERBENA_COLL_BCAST=split:16,tree VERBENA_SETTINGS_FILE=${CMAKE_CURRENT_SOURCE_DIR}/format_1.conf)
 verbena_test(coll.simulation PROGRAM coll_test RANKS 1 FILTER Simulation.*)
+verbena_test(coll.plans PROGRAM coll_test RANKS 1 FILTER Plans.* LABELS memory)
+verbena_test(coll.cyclic_nodes PROGRAM coll_test RANKS 11 FILTER Segments.*:Algorithms.* ENV VERBENA_NODE_SPLIT=0,1,2
+             VERBENA_COLL_SHARED_AFTER=0 LABELS memory)
+verbena_test(coll.algorithms_over_verbs PROGRAM coll_test RANKS 5 FILTER Segments.*:Algorithms.Each*:Forms.OnADense*:Merge.*
+             ENV VERBENA_NODE_SPLIT=0,1,0,2,1 LAB)
+add_executable(merge_sets ${PROJECT_SOURCE_DIR}/examples/merge_sets.cpp)
+target_link_libraries(merge_sets PRIVATE mpi_abi)
+add_test(NAME coll.merge_sets COMMAND mpiexec -n 5 $<TARGET_FILE:merge_sets>)
+add_executable(sizes sizes.c)
+target_link_libraries(sizes PRIVATE mpi_abi)
+verbena_command_test(coll.sizes sizes_test)
+verbena_command_test(coll.simulated_times simulated_times_test)
 verbena_test(coll.verbs PROGRAM coll_test RANKS 3 FILTER Forms.Within*:Sparse.*:EdgeCases.Ranks* LAB)

@@ -73,13 +73,17 @@ TEST(Forms, OnAGridWithRepeatedAndMissingNeighbours) {
   // The first dimension is the rank itself on both sides; the last has ends.
   const int across = size_of() % 2 == 0 ? 2 : 1;
   const std::array dims{1, across, size_of() / across}, periods{1, 1, 0};
-  Owned grid;
-  OK(MPI_Cart_create(MPI_COMM_WORLD, 3, dims.data(), periods.data(), 0, &grid.comm));
-  std::vector<int> sources(6);
-  for (int at = 0; at < 6; at += 2) OK(MPI_Cart_shift(grid.comm, at / 2, 1, &sources[at], &sources[at + 1]));
-  for_forms(grid.comm, [&](const Case& test) {
-    check_neighbour_collectives(test, sources, {1, 0, 3, 2, 5, 4}, 6);
-  });
+  for (const int combines : {0, 1}) {
+    const Override algorithm("coll_neighbor", combines != 0 ? "hierarchical" : "linear");
+    Owned grid;
+    OK(MPI_Cart_create(MPI_COMM_WORLD, 3, dims.data(), periods.data(), combines, &grid.comm));
+    std::vector<int> sources(6);
+    for (int at = 0; at < 6; at += 2)
+      OK(MPI_Cart_shift(grid.comm, at / 2, 1, &sources[at], &sources[at + 1]));
+    for_forms(grid.comm, [&](const Case& test) {
+      check_neighbour_collectives(test, sources, {1, 0, 3, 2, 5, 4}, 6);
+    });
+  }
 }
 
 TEST(Forms, OnAGraphWithDoubleEdgesAndALoneRank) {
@@ -97,26 +101,69 @@ TEST(Forms, OnAGraphWithDoubleEdgesAndALoneRank) {
   });
 }
 
-TEST(Algorithms, EachOneForced) {
-  const Shared shared;
+int force_each(const std::function<void(const Collective&)>& run) {
   int forced = 0;
   for (vb::Setting* setting : vb::Setting::all()) {
     const auto* choice = dynamic_cast<vb::ChoiceSetting*>(setting);
     for (const Collective& collective : collectives()) {
       const std::string name = "coll_" + collective.name;
       if (choice == nullptr || (name != choice->name && name != std::string(choice->name) + "_block" &&
-                                name != std::string(choice->name) + "v"))
+                                (choice->name != "coll_allgather" || name != "coll_allgatherv") &&
+                                (choice->name != "coll_alltoallv" || name != "coll_alltoallw")))
         continue;
       for (const std::string& algorithm : choice->choices()) {
         SCOPED_TRACE(algorithm);
         const Override force(choice->name, algorithm);
-        for (const int count : {0, 1, 29, 1000 / size_of()})
-          check(collective, random_case(shared.comm, count, Form::blocking));
+        run(collective);
         ++forced;
       }
     }
   }
-  EXPECT_GE(forced, 50);
+  return forced;
+}
+
+TEST(Algorithms, EachOneForced) {
+  const Shared shared;
+  // So that padding pays.
+  const Override slow_network("coll_network_overhead", "5000"), slow_node("coll_node_overhead", "5000");
+  const int forced = force_each([&](const Collective& collective) {
+    for (const int count : {0, 1, 29, 1000 / size_of()})
+      check(collective, random_case(shared.comm, count, Form::blocking));
+  });
+  EXPECT_GE(forced, 80);
+}
+
+// With these parameters short messages cost nothing, so the plans have many segments and leaders.
+TEST(Segments, EachAlgorithmInEachForm) {
+  const Override a("coll_network_latency", "0"), b("coll_network_rendezvous", "0"),
+      c("coll_network_overhead", "1"), d("coll_node_latency", "0"), e("coll_node_overhead", "1"),
+      f("coll_reduce_bandwidth", "1000");
+  const Shared shared;
+  int turn = 0;
+  force_each([&](const Collective& collective) {
+    const bool whole = long_count(collective) > 140'000 / size_of();
+    check(collective,
+          random_case(shared.comm, whole ? 33'001 : 33'001 / size_of(), static_cast<Form>(turn++ % 3)));
+  });
+}
+
+// Every rank has an edge to each of the others, and a second to the next.
+TEST(Forms, OnADenseGraphWhoseBlocksAreCombined) {
+  const Override combined("coll_neighbor", "hierarchical");
+  std::vector<int> sources, destinations, arrives;
+  for (int block = 0; block <= size_of(); ++block) {
+    const int distance = block < size_of() ? block : 1;
+    destinations.push_back((rank_in() + distance) % size_of());
+    sources.push_back((rank_in() + size_of() - distance % size_of()) % size_of());
+    arrives.push_back(block);
+  }
+  Owned graph, duplicate;
+  OK(MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, size_of() + 1, sources.data(), MPI_UNWEIGHTED,
+                                    size_of() + 1, destinations.data(), MPI_UNWEIGHTED, MPI_INFO_NULL, 0,
+                                    &graph.comm));
+  OK(MPI_Comm_dup(graph.comm, &duplicate.comm));
+  for_forms(duplicate.comm,
+            [&](const Case& test) { check_neighbour_collectives(test, sources, arrives, size_of() + 1); });
 }
 
 // The standard wants one order on all ranks, but programs such as mpi4py's tests do without.

@@ -35,7 +35,7 @@ TEST(LargeJob, NodesKeepNothingForRanksElsewhere) {
     const auto node_of = [cyclic](int rank) { return cyclic ? rank % node_count : rank / per_node; };
     const auto label = [&](int rank) { return static_cast<std::uint32_t>(9000 - 7 * node_of(rank)); };
     const std::int64_t before = heap_in_use();
-    const Nodes nodes(ranks, label, label(54321));
+    const Nodes nodes(ranks, label, 54321);
     expect_growth(cyclic ? "cyclic nodes" : "block nodes", before, 16 * std::int64_t{node_count}, 32 << 10);
 
     EXPECT_EQ(nodes.consecutive, !cyclic);
@@ -45,6 +45,7 @@ TEST(LargeJob, NodesKeepNothingForRanksElsewhere) {
       const int node = place / per_node, index = place % per_node, rank = members[place];
       ASSERT_EQ(rank, cyclic ? index * node_count + node : place);
       ASSERT_EQ(nodes.node_of(rank), node);
+      ASSERT_EQ(rank == nodes.counterparts[node], index == nodes.rank_in_node(54321));
       ASSERT_EQ(nodes.rank_in_node(rank), node == nodes.own ? index : 0);
     }
   }

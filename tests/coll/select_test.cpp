@@ -108,13 +108,42 @@ TEST(SelectOnOneNode, NamesOfOtherCollectivesAreRefused) {
 TEST(SelectOnOneNode, TheLogGivesTheReason) {
   Owned fresh;  // It has no shared memory yet.
   OK(MPI_Comm_dup(MPI_COMM_WORLD, &fresh.comm));
-  const std::string by_rule = "allreduce, 4 ranks, 4 bytes: linear, because p > 2 && p <= 8 && n <= 256";
-  EXPECT_TRUE(says(log_of("allreduce", {fresh.comm}), by_rule + "\n"));
-  EXPECT_TRUE(says(log_of("barrier", {fresh.comm}), "dissemination, because no earlier rule holds"));
+  const std::string by_cost =
+      "allreduce, 4 ranks, 4 bytes: linear, because its estimate of 0.5 us is the least";
+  EXPECT_TRUE(says(log_of("allreduce", {fresh.comm}), by_cost + "\n"));
+  EXPECT_TRUE(says(log_of("bcast", {fresh.comm}), "binomial, because p == 2 || (p <= 4"));
+  EXPECT_TRUE(says(log_of("barrier", {fresh.comm}), "is the least; radix 4"));
   EXPECT_TRUE(says(log_of("alltoallv", {fresh.comm}), "alltoallv, 4 ranks: pairwise"));
   const Override impossible("coll_allreduce", "hierarchical");
   EXPECT_TRUE(says(log_of("allreduce", {fresh.comm}),
-                   by_rule + "; VERBENA_COLL_ALLREDUCE asks for hierarchical, but the ranks do not span"));
+                   by_cost + "; VERBENA_COLL_ALLREDUCE asks for hierarchical, but the ranks do not span"));
+}
+
+TEST(SelectOnOneNode, TheChoiceFollowsTheParameters) {
+  Owned fresh;
+  OK(MPI_Comm_dup(MPI_COMM_WORLD, &fresh.comm));
+  EXPECT_TRUE(says(log_of("allreduce", {fresh.comm, 100}), ": linear, because"));
+  const Override slow("coll_reduce_bandwidth", "1");
+  EXPECT_TRUE(says(log_of("allreduce", {fresh.comm, 100}), ": rabenseifner, because"));
+}
+
+TEST(SelectOnOneNode, OnlyExactOperationsMayBeReorderedUnlessTheUserAgrees) {
+  const Override ring("coll_allreduce", "ring");
+  const auto doubles = [] {
+    std::array<double, 9> values{};
+    values.fill(1);
+    OK(MPI_Allreduce(MPI_IN_PLACE, values.data(), 9, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD));
+    EXPECT_EQ(values[8], 4);
+  };
+  const std::string taken = ": ring, because VERBENA_COLL_ALLREDUCE forces",
+                    refused = "asks for ring, but it reorders";
+  EXPECT_TRUE(says(log_of("allreduce", {}), taken));
+  EXPECT_TRUE(says(log_of(doubles), refused));
+  const Override agreed("coll_any_order", "on");
+  EXPECT_TRUE(says(log_of(doubles), taken));
+  EXPECT_TRUE(says(log_of("allreduce", {.ordered = true}), refused));
+  const Override reproducible("coll_reproducible", "on");
+  EXPECT_TRUE(says(log_of(doubles), refused));
 }
 
 TEST(SelectOnTwoNodes, TheLogGivesTheExecutor) {
@@ -129,6 +158,20 @@ TEST(SelectOnTwoNodes, TheLogGivesTheExecutor) {
            "persistent allreduce, 4 ranks, 4 bytes: background, because VERBENA_COLL_OFFLOAD forces it"));
   EXPECT_TRUE(says(log_of("allreduce", {.form = Form::nonblocking, .ordered = true}),
                    "not background, because a user's operation"));
+}
+
+// Each rank has 40 edges to the other node.
+TEST(SelectOnTwoNodes, NeighboursAreCombinedIfThatPays) {
+  const auto make_graph = [] {
+    std::vector<int> others;
+    for (int edge = 0; edge < 40; ++edge) others.push_back((rank_in() / 2 * 2 + 2 + edge % 2) % 4);
+    Owned graph;
+    OK(MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, 40, others.data(), MPI_UNWEIGHTED, 40, others.data(),
+                                      MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &graph.comm));
+  };
+  EXPECT_TRUE(says(log_of(make_graph), "neighbour collectives, 4 ranks: hierarchical"));
+  const Override slow("coll_node_latency", "10000");
+  EXPECT_FALSE(says(log_of(make_graph), "neighbour collectives, 4 ranks: hierarchical"));
 }
 
 // CMakeLists.txt sets VERBENA_COLL_BCAST, and names format_1.conf as the settings file.

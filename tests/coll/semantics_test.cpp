@@ -177,7 +177,8 @@ TEST(Semantics, ReproducibleBitsAreThoseOfTheDocumentedTreeWhateverThePlacementA
   const Shared shared;
   Owned shuffled;
   OK(MPI_Comm_split(MPI_COMM_WORLD, 0, rank_in() * 7 % 5, &shuffled.comm));
-  for (const char* algorithm : {"auto", "shm", "linear", "recursive_doubling", "rabenseifner"}) {
+  for (const char* algorithm :
+       {"auto", "shm", "linear", "recursive_doubling", "recursive_multiplying", "rabenseifner", "ring"}) {
     const Override force("coll_allreduce", algorithm);
     for (MPI_Comm comm : {shared.comm, shuffled.comm})
       EXPECT_EQ(awkward_sum(comm, 100), expected) << algorithm;
@@ -295,6 +296,41 @@ TEST(Errors, ASizeThatDiffersIsReportedAndNothingIsWrittenPastTheBuffer) {
       FAILS_WITH(odd_one ? MPI_ERR_TRUNCATE : MPI_SUCCESS, code);
       EXPECT_EQ(data[odd_one ? count : 2], rank_in());
     }
+  }
+}
+
+// The odd rank's rounds take other slots than the rest's, so no later call could be trusted.
+TEST(Errors, ASizeFarOffEndsTheUseOfSharedMemoryWithErrorsAndNoHang) {
+  for (const auto& [usual, odd] : {std::pair{3, 7000}, {7000, 3}, {6000, 7000}}) {
+    Owned node;
+    const Override at_once("coll_shared_after", "0");
+    OK(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node.comm));
+    OK(MPI_Barrier(node.comm));
+    if (size_of(node.comm) == 1) continue;
+    const bool is_odd = rank_in(node.comm) == size_of(node.comm) - 1;
+    std::vector<int> data(7001, rank_in(node.comm));
+    const int code = MPI_Bcast(data.data(), is_odd ? odd : usual, MPI_INT, 0, node.comm);
+    EXPECT_TRUE(!is_odd || class_of(code) == MPI_ERR_TRUNCATE);
+    EXPECT_EQ(data[is_odd ? odd : usual], rank_in(node.comm));
+    int sum = 1;
+    FAILS_WITH(MPI_ERR_TRUNCATE, MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, node.comm));
+  }
+}
+
+// One rank's part is long, and the other end takes it for short, or the reverse.
+TEST(Errors, APartThatDiffersIsReportedWhicheverWayItTakes) {
+  const Override gatherv("coll_gatherv", "hierarchical"), scatterv("coll_scatterv", "hierarchical");
+  for (const auto& [at_root, at_last] : {std::pair{2, 900}, {900, 2}, {2, 3}}) {
+    const int last = size_of() - 1, own = rank_in() == last ? at_last : 2;
+    std::vector<int> counts(size_of(), 2), starts(size_of()), all(2 * last + 901), mine(901);
+    for (int rank = 0; rank <= last; ++rank) starts[rank] = 2 * rank;
+    counts[last] = at_root;
+    FAILS_WITH(rank_in() == 0 ? MPI_ERR_TRUNCATE : MPI_SUCCESS,
+               MPI_Gatherv(mine.data(), own, MPI_INT, all.data(), counts.data(), starts.data(), MPI_INT, 0,
+                           MPI_COMM_WORLD));
+    FAILS_WITH(rank_in() == last ? MPI_ERR_TRUNCATE : MPI_SUCCESS,
+               MPI_Scatterv(all.data(), counts.data(), starts.data(), MPI_INT, mine.data(), own, MPI_INT, 0,
+                            MPI_COMM_WORLD));
   }
 }
 

@@ -1,82 +1,12 @@
-// The real algorithms and matching engine at thousands of ranks in one process, over a network on which every
-// message takes one tick. The ticks until all have finished are the rounds. docs/collectives.md has these
-// figures.
+// The rounds and bytes of the algorithms at thousands of ranks. docs/collectives.md has these figures.
 #include <deque>
 #include <random>
 
-#include "coll/algorithms.hpp"
-#include "support/mpi_test.hpp"
+#include "coll/simulated_job.hpp"
 
 namespace {
 
-using namespace vb;
-using namespace vb::coll;
-using netmod::Peer;
-
-struct Packet {
-  Peer from, to;
-  netmod::MessageType type;
-  netmod::Header header;
-  std::vector<std::byte> payload;
-};
-
-constexpr netmod::Capabilities capabilities_of_all{.max_payload = 8192};
-
-class Wire : public netmod::Endpoint {
- public:
-  Wire(std::vector<Packet>& in_flight, Peer from, Peer to)
-      : Endpoint(to, capabilities_of_all), in_flight_(in_flight), from_(from), to_(to) {}
-  netmod::Post send(netmod::MessageType type, netmod::Header header, const void* payload,
-                    std::size_t size) override {
-    copy_bytes(reserve(size), payload, size);
-    return commit(type, header, size);
-  }
-  std::byte* reserve(std::size_t size) override {
-    return in_flight_.emplace_back(Packet{from_, to_, 0, {}, std::vector<std::byte>(size + 1)})
-        .payload.data();
-  }
-  netmod::Post commit(netmod::MessageType type, netmod::Header header, std::size_t size) override {
-    in_flight_.back().type = type;
-    in_flight_.back().header = header;
-    in_flight_.back().payload.resize(size);
-    return netmod::Post::done;
-  }
-
- private:
-  void release() override {}
-  std::vector<Packet>& in_flight_;
-  Peer from_, to_;
-};
-
-class Port : public netmod::Context {
- public:
-  Port(std::vector<Packet>& in_flight, Peer self, netmod::Receiver& receiver)
-      : Context(receiver), in_flight_(in_flight), self_(self) {}
-  netmod::Endpoint& endpoint(Peer peer) override { return wires_.emplace_back(in_flight_, self_, peer); }
-  bool progress() override { return false; }
-  void arm() override {}
-  void disarm() override {}
-  int descriptor() const override { return -1; }
-
- private:
-  std::vector<Packet>& in_flight_;
-  Peer self_;
-  std::deque<Wire> wires_;
-};
-
-class Network : public netmod::Netmod {
- public:
-  std::string_view name() const override { return "simulated"; }
-  const netmod::Capabilities& capabilities() const override { return capabilities_of_all; }
-  std::string address() const override { return {}; }
-  std::unique_ptr<netmod::Context> open(unsigned /*channel*/, netmod::Receiver& receiver) override {
-    return std::make_unique<Port>(in_flight, ports_++, receiver);
-  }
-  std::vector<Packet> in_flight;
-
- private:
-  Peer ports_ = 0;
-};
+using namespace simulated;
 
 // `bytes` is the most that one node sends to others.
 struct Cost {
@@ -96,30 +26,27 @@ const auto noise = [] {
 }();
 
 // One rank, with vectors of one byte for each rank.
-struct SimulatedRank : Task::Observer {
-  SimulatedRank(Network& network, const comm::Group& group, int rank, const Nodes* nodes)
-      : channel(1, group.size(), network, nullptr),
-        call{&channel, &group, &group, 1, 0, rank, nodes},
-        team(Team::of(call)),
-        input(Buffer::raw(&noise[3 * static_cast<std::size_t>(rank)], group.size())),
-        output(group.size()) {}
-  virtual ~SimulatedRank() = default;
+struct SimulatedRank {
+  explicit SimulatedRank(const Team& team)
+      : team(team),
+        input(Buffer::raw(&noise[3 * static_cast<std::size_t>(team.rank)], team.size)),
+        output(team.size) {}
   static std::uint8_t given(int rank, int index) { return noise[3 * rank + index]; }
-  void task_ended(std::exception_ptr error) override { ended = !error && !call.mismatched; }
 
+  Team with(Plan plan) const {
+    Team planned = team;
+    planned.plan = plan;
+    return planned;
+  }
   Parts in() const { return {input, 1}; }
   Parts out() const { return {Buffer::raw(output.data(), output.size()), 1}; }
   Buffer bcast_data() const { return team.rank == 0 ? in().all : out().all; }
   Reduction job() const { return {&sum, in().all.base, out().all.base, input.size}; }
 
-  runtime::Channel channel;
-  const Guard guard = channel.guard();
-  Call call;
   Team team;
   Buffer input;
   std::vector<std::uint8_t> output;
   Reducer sum{Op::of(Operation::sum), dtype::predefined(MPI_UINT8_T)};
-  bool ended = false;
 };
 
 // What byte `index` of a rank's output must be, or -1 if it is not defined.
@@ -148,65 +75,41 @@ constexpr Result sums_at_root = [](int rank, int ranks, int i) {
 constexpr Result own_sum = [](int rank, int ranks, int i) { return i == 0 ? sum_below(ranks, rank) : -1; };
 constexpr Result prefix_sums = [](int rank, int, int i) { return sum_below(rank + 1, i); };
 
-Cost simulate(int ranks, int per_node, Task (*start)(const SimulatedRank&), Result result) {
-  Network network;
-  const comm::Group group(0, 1, ranks);
-  // Ranks that are alone on their nodes use only the count of nodes, and so can share one object.
-  std::deque<Nodes> nodes;
-  const int node_count = (ranks + per_node - 1) / per_node;
-  for (int node = 0; node < (per_node == 1 ? 1 : node_count); ++node)
-    nodes.emplace_back(
-        ranks, [&](int rank) { return rank / per_node; }, node);
+Traffic simulate(int ranks, int per_node, Task (*start)(const SimulatedRank&), Result result) {
+  std::vector<int> node_of(ranks);
+  for (int rank = 0; rank < ranks; ++rank) node_of[rank] = rank / per_node;
   std::deque<SimulatedRank> simulated;
-  for (int rank = 0; rank < ranks; ++rank)
-    simulated.emplace_back(network, group, rank, &nodes[per_node == 1 ? 0 : rank / per_node]);
-  for (SimulatedRank& one : simulated) start(one).start(&one);
-
-  int rounds = 0;
-  std::vector<std::size_t> sent(node_count);
-  for (;; ++rounds) {
-    for (SimulatedRank& one : simulated) {
-      while (one.channel.has_work()) one.channel.poll();
-    }
-    if (network.in_flight.empty()) break;
-    for (const Packet& packet : std::exchange(network.in_flight, {})) {
-      if (packet.from / per_node != packet.to / per_node)
-        sent[packet.from / per_node] += packet.payload.size();
-      runtime::Channel& channel = simulated[packet.to].channel;
-      channel.handlers[packet.type](channel, packet.from, packet.header, packet.payload);
-    }
-  }
-  EXPECT_TRUE(
-      std::all_of(simulated.begin(), simulated.end(), [](const SimulatedRank& one) { return one.ended; }));
+  const Traffic traffic =
+      run_job(node_of, [&](const Team& team) { return start(simulated.emplace_back(team)); });
   for (int rank = 0; rank < ranks; rank += ranks / 15) {
     for (int i = 0; i < ranks; i += ranks / 15) {
       const int expected = result(rank, ranks, i);
       EXPECT_TRUE(expected < 0 || simulated[rank].output[i] == expected) << "rank " << rank << ", byte " << i;
     }
   }
-  return {rounds, *std::max_element(sent.begin(), sent.end())};
+  return traffic;
 }
 
-#define COSTS(ranks, per_node, task, result, rounds, bytes)                            \
-  EXPECT_EQ(simulate(                                                                  \
-                ranks, per_node, [](const SimulatedRank& r) { return task; }, result), \
-            (Cost{rounds, bytes}))
+#define TRAFFIC(ranks, per_node, task, result) \
+  simulate(                                    \
+      ranks, per_node, [](const SimulatedRank& r) { return task; }, result)
+Cost cost_of(const Traffic& traffic) { return {traffic.rounds, traffic.bytes}; }
+#define COSTS(ranks, per_node, task, result, rounds, bytes) \
+  EXPECT_EQ(cost_of(TRAFFIC(ranks, per_node, task, result)), (Cost{rounds, bytes}))
 
 constexpr int p = 4096, log_p = 12;
 constexpr std::size_t n = p;
 
 TEST(Simulation, OneRankOnEachNode) {
   COSTS(p, 1, barrier_dissemination(r.team), anything, log_p, 0);
-  COSTS(p, 1, bcast_binomial(r.team, r.bcast_data(), 0), roots_vector, log_p, n * log_p);
-  COSTS(p, 1, gather_binomial(r.team, r.in()[0], r.out(), 0), first_bytes_at_root, log_p, n / 2);
-  COSTS(p, 1, scatter_binomial(r.team, r.in(), r.out()[0], 0), own_byte, log_p, n - 1);
+  COSTS(p, 1, bcast_knomial(r.team, r.bcast_data(), 0), roots_vector, log_p, n * log_p);
+  COSTS(p, 1, gather_knomial(r.team, r.in()[0], r.out(), 0), first_bytes_at_root, log_p, n / 2);
+  COSTS(p, 1, scatter_knomial(r.team, r.in(), r.out()[0], 0), own_byte, log_p, n - 1);
   COSTS(p, 1, allgather_bruck(r.team, r.in()[0], r.out()), first_bytes, log_p, n - 1);
   COSTS(p, 1, alltoall_bruck(r.team, r.in(), r.out()), transposed, log_p, n / 2 * log_p);
-  COSTS(p, 1, reduce_binomial(r.team, r.job(), 0), sums_at_root, log_p, n);
+  COSTS(p, 1, reduce_knomial(r.team, r.job(), 0), sums_at_root, log_p, n);
   COSTS(p, 1, allreduce_recursive_doubling(r.team, r.job()), sums, log_p, n * log_p);
   COSTS(p, 1, reduce_scatter_recursive_halving(r.team, r.job(), r.in()), own_sum, log_p + 1, n);
-  COSTS(p, 1, allreduce_rabenseifner(r.team, r.job()), sums, 2 * log_p + 1, 2 * n - 1);
-  COSTS(p, 1, reduce_rabenseifner(r.team, r.job(), 0), sums_at_root, 2 * log_p, n + n / 2);
   COSTS(p, 1, scan_recursive_doubling(r.team, r.job(), false), prefix_sums, log_p, n * log_p);
 }
 
@@ -222,20 +125,49 @@ TEST(Simulation, EveryPairOf256) {
   COSTS(256, 1, reduce_scatter_pairwise(r.team, r.job(), r.in()), own_sum, 8, 255);
 }
 
-// Messages stand in for shared memory here, in 6 rounds each way.
-TEST(Simulation, NodesOf64) {
-  COSTS(p, 64, barrier(r.team), anything, 6 + 6 + 6, 0);
-  COSTS(p, 64, bcast(r.team, r.bcast_data(), 0), roots_vector, 6 + 6, n * 6);
-  COSTS(p, 64, allreduce(r.team, r.job()), sums, 6 + 6 + 6, n * 6);
-  COSTS(p, 64, allgather(r.team, r.in()[0], r.out()), first_bytes, 6 + 6 + 6, n - 64);
+TEST(Simulation, RadixEight) {
+  static constexpr auto eight = [](const SimulatedRank& r) { return r.with({.radix = 8}); };
+  COSTS(p, 1, barrier_dissemination(eight(r)), anything, 4, 0);
+  COSTS(p, 1, bcast_knomial(eight(r), r.bcast_data(), 0), roots_vector, 4, n * 7 * 4);
+  COSTS(p, 1, allgather_bruck(eight(r), r.in()[0], r.out()), first_bytes, 4, n - 1);
+  COSTS(p, 1, alltoall_bruck(eight(r), r.in(), r.out()), transposed, 4, n / 8 * 7 * 4);
+  COSTS(p, 1, allreduce_recursive_multiplying(eight(r), r.job()), sums, 4, n * 7 * 4);
+  // 7/8 on level 0, and all of a rank's slice on the others.
+  constexpr std::size_t regrouped = n / 8 * 7 + n / 8 + n / 64 + n / 512;
+  COSTS(p, 1, reduce_scatter_recursive_multiplying(eight(r), r.job(), r.in()), own_sum, 4, regrouped);
+  COSTS(p, 1, allgather_recursive_multiplying(eight(r), r.in()[0], r.out()), first_bytes, 4, regrouped);
+  EXPECT_EQ(TRAFFIC(1000, 1, allreduce_recursive_multiplying(eight(r), r.job()), sums).rounds, 4);
 }
 
-TEST(Simulation, ScatterAllgatherBroadcast) {
-  const Cost cost = simulate(
-      p, 1, [](const SimulatedRank& r) { return bcast_scatter_allgather(r.team, r.bcast_data(), 0); },
-      roots_vector);
-  EXPECT_LE(cost.rounds, 2 * log_p);
-  EXPECT_LE(cost.bytes, 2 * n);
+TEST(Simulation, TheDoubleTreeMovesTheDataOnce) {
+  const Traffic traffic =
+      TRAFFIC(1000, 1, bcast_double_tree(r.with({.segments = 8}), r.bcast_data(), 0), roots_vector);
+  EXPECT_EQ(traffic.bytes, 1000);
+  EXPECT_EQ(traffic.rounds, 10);
+}
+
+TEST(Simulation, NoShortCollectiveConnectsARankToMany) {
+  for (const int per_node : {1, 32}) {
+    for (const Traffic& traffic :
+         {TRAFFIC(2048, per_node, barrier(r.team), anything),
+          TRAFFIC(2048, per_node, bcast(r.team, r.bcast_data(), 0), roots_vector),
+          TRAFFIC(2048, per_node, reduce(r.team, r.job(), 0), sums_at_root),
+          TRAFFIC(2048, per_node, allreduce(r.team, r.job()), sums),
+          TRAFFIC(2048, per_node, scatter(r.team, r.in(), r.out()[0], 0), own_byte),
+          TRAFFIC(2048, per_node, allgather(r.team, r.in()[0], r.out()), first_bytes),
+          TRAFFIC(2048, per_node, alltoall(r.team, r.in(), r.out()), transposed)})
+      EXPECT_LE(traffic.peers, 64);
+  }
+}
+
+TEST(Simulation, NodesExchangeTheirBlocksTogether) {
+  constexpr std::size_t nodes = 32;
+  EXPECT_EQ(TRAFFIC(512, 16, alltoall(r.team, r.in(), r.out()), transposed).messages, nodes * (nodes - 1));
+  EXPECT_EQ(TRAFFIC(512, 16, gatherv(r.team, r.in()[0], r.out(), 0), first_bytes_at_root).messages,
+            2 * (nodes - 1));
+  EXPECT_EQ(TRAFFIC(512, 16, scatterv(r.team, r.in(), r.out()[0], 0), own_byte).messages, 2 * (nodes - 1));
+  EXPECT_LT(TRAFFIC(512, 16, alltoallv_padded(r.team, r.in(), r.out()), transposed).messages,
+            2 * nodes * nodes);
 }
 
 }  // namespace

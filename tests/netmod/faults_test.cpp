@@ -288,7 +288,7 @@ Task allgather(Rank& rank, const comm::Group& group, std::size_t size) {
 Task bcast(Rank& rank, const comm::Group& group, std::size_t size) {
   coll::Call call{&rank.channel, &group, &group, context, 0, rank.rank};
   Data data = rank.rank == 0 ? pattern(size, 7) : Data(size);
-  co_await coll::bcast_binomial(coll::Team::of(call), Buffer::raw(data.data(), size), 0);
+  co_await coll::bcast_knomial(coll::Team::of(call), Buffer::raw(data.data(), size), 0);
   call.check();
   EXPECT_TRUE(data == pattern(size, 7));
 }

@@ -21,9 +21,15 @@ void set(std::string_view name, std::string_view value) {
 
 TEST(Offload, AMebibyteFinishesWhileEveryRankSleeps) {
   const std::uint64_t p = size_of();
+  // The counters below see only messages, so this communicator gets no segment.
+  set("coll_shared_after", "-1");
+  MPI_Comm comm = MPI_COMM_NULL;
+  OK(MPI_Comm_dup(MPI_COMM_WORLD, &comm));
+  OK(MPI_Barrier(comm));
+  set("coll_shared_after", "32");
   for (const Which which : all_six) {
     SCOPED_TRACE(int(which));
-    Operation operation({which, mebibyte, false, false, size_of() - 1});
+    Operation operation({which, mebibyte, false, false, size_of() - 1, comm});
     const Tally finished("coll_offloaded"), in_node("shm_rendezvous_bytes"), short_in_node("shm_eager_bytes");
     const Tally read("coll_offload_rdma_bytes"), copied("coll_offload_copied_bytes");
     const Tally by_adapter("verbs_rdma_bytes"), by_ucx("ucx_rdma_bytes");
@@ -48,6 +54,7 @@ TEST(Offload, AMebibyteFinishesWhileEveryRankSleeps) {
     EXPECT_LE(total(copied_asleep), total(through_shm) + (rdma ? 8192 * p : 0));
     EXPECT_EQ(total(read_asleep) > 0, rdma && which != Which::barrier);
   }
+  OK(MPI_Comm_free(&comm));
 }
 
 TEST(Offload, ResultsHaveTheBitsOfTheBlockingCalls) {
@@ -188,9 +195,13 @@ TEST(Offload, ADisagreementAboutTheSizeIsReportedAndOverrunsNothing) {
   for (const auto& [sent, expected] : {std::pair{5, 3}, {3000, 3}, {3, 3000}, {3000, 2000}, {3000, 0}}) {
     const bool root = rank_in() == 0;
     std::vector<double> data(3001, root ? 1 : 0);
+    // Sizes this far apart would end a communicator's use of its shared memory.
+    MPI_Comm comm = MPI_COMM_NULL;
+    OK(MPI_Comm_dup(MPI_COMM_WORLD, &comm));
     MPI_Request request = MPI_REQUEST_NULL;
-    OK(MPI_Ibcast(data.data(), root ? sent : expected, MPI_DOUBLE, 0, MPI_COMM_WORLD, &request));
+    OK(MPI_Ibcast(data.data(), root ? sent : expected, MPI_DOUBLE, 0, comm, &request));
     const int code = MPI_Wait(&request, MPI_STATUS_IGNORE);
+    OK(MPI_Comm_free(&comm));
     EXPECT_GE(total(class_of(code) == MPI_ERR_TRUNCATE ? 1 : 0), 1U);
     EXPECT_EQ(data[expected], root ? 1 : 0);
   }

@@ -55,6 +55,17 @@ class Bench(Scratch):
         self.run_command(BENCH, "--largest", 16, "--rounds", 1, "--output", self.folder, "--tune", self.file)
         chosen = self.file.read_text().split("coll_scan = ")[1].split()[0]
         self.assertIn(f"VERBENA_COLL_SCAN={chosen}\n", self.output(INFO, env=self.using))
+        overhead = self.file.read_text().split("coll_node_overhead = ")[1].split()[0]
+        self.assertIn(f"VERBENA_COLL_NODE_OVERHEAD={overhead}\n", self.output(INFO, env=self.using))
+
+    def test_the_parameters_of_a_link_follow_from_its_curves(self) -> None:
+        script = """if True:
+            from tune import link_parameters
+            times = {"pingpong-8": 1.5, "stream-8": 0.25, "pingpong-16k": 1.5 + 2 + 16384 / 20000,
+                     "pingpong-1m": 1048576 / 16000, "stream-64k": 65536 / 20000, "stream-1m": 1048576 / 19000}
+            print(*(f"{name}={value:.0f}" for name, value in link_parameters(times, 1 << 20).items()))"""
+        self.assertEqual(self.output(sys.executable, "-Bc", script, cwd=SOURCE / "bench"),
+                         "overhead=250 latency=1000 bandwidth=16000 total_bandwidth=20000 rendezvous=2000\n")
 
     def test_a_ladder_keeps_clear_wins_at_neighbouring_sizes(self) -> None:
         script = """if True:

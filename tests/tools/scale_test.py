@@ -10,6 +10,8 @@ from commands import BUILD, MPIEXEC, SOURCE, CommandTest, environment
 
 FOOTPRINT = BUILD / "tests/tools/footprint"
 MIB = 1024
+# On a busy machine long messages may take one copy, and so leave the pool untouched.
+TWO_COPIES = environment(VERBENA_SHM_SINGLE_COPY="off")
 # The most bytes for each rank, by the kinds of objects.c. A duplicate and an allreduce keep nothing for each rank, and
 # their limit is below one int. The others' limits are a little above what they take.
 BYTES_FOR_EACH_RANK = {"duplicate": 3, "shuffled": 8, "shuffled_after_allreduce": 15, "window": 13,
@@ -50,7 +52,7 @@ class ScaleTest(CommandTest):
 
     def expect_within_budget(self, ranks: int, kib_for_peers: int, *wrapper: object) -> None:
         for mode in "single", "threads":
-            busy = int(self.output(MPIEXEC, "-n", ranks, *wrapper, FOOTPRINT, mode).split()[2])
+            busy = int(self.output(MPIEXEC, "-n", ranks, *wrapper, FOOTPRINT, mode, env=TWO_COPIES).split()[2])
             print(f"{busy} KiB a rank, of {ranks} in mode {mode}")
             self.assertTrue(MIB < busy < 16 * MIB + kib_for_peers)
 
@@ -130,7 +132,7 @@ class Objects(CommandTest):
 
 class FullNode(CommandTest):
     def test_a_rank_among_128_with_20_communicators_and_10_windows(self) -> None:
-        variables = environment(VERBENA_NETMOD="shm", VERBENA_COLL_SHARED_AFTER="0")
+        variables = {**TWO_COPIES, "VERBENA_NETMOD": "shm", "VERBENA_COLL_SHARED_AFTER": "0"}
         figures = self.output(MPIEXEC, "-n", 128, FOOTPRINT, "objects", env=variables, timeout=500).split()
         print(f"{figures[2]} KiB a rank, and {figures[3]} KiB of page tables")
         self.assertTrue(3 * MIB < int(figures[2]) < 7 * MIB, figures)

@@ -1,4 +1,5 @@
 verbena_test_program(topo_test)
-verbena_test(topo PROGRAM topo_test RANKS 1 6 7 FILTER -Hardware.*)
+verbena_test(topo PROGRAM topo_test RANKS 1 6 7 FILTER -Hardware.*:Reorder.*)
+verbena_test(topo.reorder PROGRAM topo_test RANKS 12 FILTER Reorder.* ENV VERBENA_NODE_SPLIT=0,1,2)
 verbena_test(topo.hardware PROGRAM topo_test RANKS 3 FILTER Hardware.* ENV VERBENA_NETMOD=shm)
 verbena_test(topo.verbs PROGRAM topo_test RANKS 3 FILTER DistributedGraph.* LAB)

@@ -1,45 +1,78 @@
 // For long vectors: each rank takes charge of one part, and the parts are then gathered. The broadcast is van
 // de Geijn's scatter and allgather, and the reductions are Rabenseifner's reduce-scatter and gather or
-// allgather. No rank sends or receives much over 2 n bytes, whatever p is. Except for the broadcast's
-// scatter, select.cpp chooses the algorithm of each half.
+// allgather. No rank sends or receives much over 2 n bytes, whatever p is. Except in the ring, select.cpp
+// chooses the algorithm of each half.
+//
+// A reduction goes in segments, which bounds its scratch space. The second half of one runs beside the first
+// half of the next.
+#include <optional>
+
 #include "coll/algorithms.hpp"
+#include "coll/pipeline.hpp"
 
 namespace vb::coll {
+namespace {
 
-// The root only sends, since its buffer may be read-only. So the ranks are renumbered by position:
-// the root has position 0, and part i belongs to position i + 1.
-Task bcast_scatter_allgather(Team team, Buffer data, int root) {
-  const Parts parts = Parts::even(data, team.size - 1);
-  const int position = team.rank == root ? 0 : team.rank + (team.rank < root ? 1 : 0);
-  const auto rank_at = [&](int other) { return other == 0 ? root : other - (other <= root ? 1 : 0); };
-  Exchange exchange(team);
-  for (int low = 0, high = team.size; high - low > 1;) {
-    const int middle = low + (high - low) / 2;
-    if (position == low) exchange.send(rank_at(middle), parts.range(middle - 1, high - 1));
-    if (position == middle) {
-      exchange.receive(rank_at(low), parts.range(middle - 1, high - 1));
-      co_await exchange;
-    }
-    (position < middle ? high : low) = middle;
-  }
-  co_await exchange;
-  if (team.rank != root) co_await allgather(team.without(root), parts[position - 1], parts);
+// The team for the second half. A segment of shared memory serves one task at a time.
+Team for_second_half(Team team) {
+  if (team.plan.segments == 1) return team;
+  team.tag_offset = side_by_side;
+  team.segment = nullptr;
+  return team;
 }
 
+Task allreduce_in_halves(Team team, Reduction job, auto scatter_half, auto gather_half) {
+  const auto half = [&](int index, bool is_first) -> Task {
+    const Reduction piece = job.segment(index, team.plan.segments);
+    const Starts starts = Starts::even(piece.size, team.size, job.reducer->unit());
+    const Parts in = starts.of(piece.at(piece.in)), out = starts.of(piece.at(piece.out));
+    Task task = is_first ? scatter_half(team, piece.between(piece.in, out[team.rank].base), in)
+                         : gather_half(for_second_half(team), out[team.rank], out);
+    co_await task;
+  };
+  co_await pipeline(
+      team, [&](int index) { return half(index, true); }, [&](int index) { return half(index, false); },
+      no_stage);
+}
+
+}  // namespace
+
+// The root only sends, since its buffer may be read-only.
+Task bcast_scatter_allgather(Team team, Buffer data, int root) {
+  const Starts with_root = Starts::even(data.size, team.size, 1, root);
+  const Parts parts = with_root.of(data);
+  co_await scatter(team, parts, parts[team.rank], root);
+  if (team.rank == root) co_return;
+  const Starts without_root = Starts::even(data.size, team.size - 1);
+  co_await allgather(team.without(root), parts[team.rank], without_root.of(data));
+}
+
+// With several segments the root has no part, so that it receives only the n bytes of the result.
 Task reduce_rabenseifner(Team team, Reduction job, int root) {
-  const Parts in = Parts::even(job.at(job.in), team.size, job.reducer->unit());
-  const Parts out{job.at(job.out), in.block};
-  const Scratch scratch(team.rank == root ? 0 : in[team.rank].size, team.call->scratch);
-  const Buffer mine = team.rank == root ? out[root] : scratch.buffer();
-  co_await reduce_scatter(team, job.between(job.in, mine.base), in);
-  co_await gather(team, mine, out, root);
+  const int segments = team.plan.segments;
+  std::array<std::optional<Scratch>, 2> results;
+  const auto half = [&](int index, bool is_first) -> Task {
+    const Reduction piece = job.segment(index, segments);
+    const Starts starts = Starts::even(piece.size, team.size, job.reducer->unit(), segments > 1 ? root : -1);
+    const Parts in = starts.of(piece.at(piece.in)), out = starts.of(piece.at(piece.out));
+    std::optional<Scratch>& result = results[index % 2];
+    if (is_first) result.emplace(team.rank == root ? 0 : in[team.rank].size, team.call->scratch);
+    const Buffer mine = team.rank == root ? out[root] : result->buffer();
+    Task task = is_first ? reduce_scatter(team, piece.between(piece.in, mine.base), in)
+                         : gather(for_second_half(team), mine, out, root);
+    co_await task;
+  };
+  co_await pipeline(
+      team, [&](int index) { return half(index, true); }, [&](int index) { return half(index, false); },
+      no_stage);
 }
 
 Task allreduce_rabenseifner(Team team, Reduction job) {
-  const Parts in = Parts::even(job.at(job.in), team.size, job.reducer->unit());
-  const Parts out{job.at(job.out), in.block};
-  co_await reduce_scatter(team, job.between(job.in, out[team.rank].base), in);
-  co_await allgather(team, out[team.rank], out);
+  return allreduce_in_halves(team, job, reduce_scatter, allgather);
+}
+
+Task allreduce_ring(Team team, Reduction job) {
+  return allreduce_in_halves(team, job, reduce_scatter_ring, allgather_ring);
 }
 
 }  // namespace vb::coll

@@ -14,4 +14,19 @@ Task allgather_ring(Team team, Buffer mine, Parts all) {
   }
 }
 
+// Each part starts at the rank after its owner, so its operands come in another order than that of tree.hpp.
+Task reduce_scatter_ring(Team team, Reduction job, Parts in) {
+  const Scratch incoming(in.block, team.call->scratch), partial(in.block, team.call->scratch);
+  Buffer outgoing = in[team.neighbour(-1)];
+  Exchange exchange(team);
+  for (int step = 2; step <= team.size; ++step) {
+    const Buffer own = in[team.neighbour(-step)];
+    exchange.receive(team.neighbour(-1), Buffer::raw(incoming.data, own.size));
+    exchange.send(team.neighbour(1), outgoing);
+    co_await exchange;
+    outgoing = Buffer::raw(step == team.size ? job.out : partial.data, own.size);
+    if (own.size != 0) job.reducer->combine(incoming.data, own.base, outgoing.base, own.size);
+  }
+}
+
 }  // namespace vb::coll

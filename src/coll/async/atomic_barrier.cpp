@@ -4,7 +4,7 @@
 
 #include "base/random.hpp"
 #include "coll/algorithms.hpp"
-#include "coll/hierarchical.hpp"
+#include "coll/hierarchical/leaders.hpp"
 #include "protocol/transfer.hpp"
 #include "runtime/runtime.hpp"
 
@@ -108,7 +108,7 @@ Task AtomicBarrier::count(Team leaders) {
     co_await event;
     last = before >= goal_;
   }
-  const int tag = call.tag + barrier_release;
+  const int tag = call.tag + side_by_side;
   const std::uint64_t name = goal_ + salt_;
   // A second release of an earlier barrier may have the same tag.
   for (std::uint64_t released = ~name; event.status == netmod::Status::ok && !last && released != name;) {

@@ -115,7 +115,7 @@ Task MulticastGroup::set_up(Team team, bool explain, std::unique_ptr<MulticastGr
   }
   std::size_t datagram = longest_message;
   if (team.node().rank == 0) {
-    co_await bcast_binomial(team.leaders(), Buffer::raw(&made->key_, sizeof key_), 0);
+    co_await bcast_knomial(team.leaders(), Buffer::raw(&made->key_, sizeof key_), 0);
     co_await made->join(*team.call->channel, explain);
     datagram = made->network_ ? made->network_->max_datagram() : 0;
   }

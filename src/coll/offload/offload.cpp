@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "base/assert.hpp"
-#include "coll/hierarchical.hpp"
+#include "coll/hierarchical/leaders.hpp"
 #include "coll/offload/multicast.hpp"
 #include "coll/offload/ucc_team.hpp"
 #include "pt2pt/request.hpp"

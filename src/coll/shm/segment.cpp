@@ -4,6 +4,7 @@
 
 #include "base/assert.hpp"
 #include "base/counter.hpp"
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/setting.hpp"
 #include "coll/algorithms.hpp"
@@ -89,9 +90,9 @@ Task ShmCollSegment::set_up(Team node, bool only_short_data, std::unique_ptr<Shm
     const Binding own = Binding::of_this_thread();
     std::vector<Binding> bindings(node.rank == 0 ? node.size : 0);
     const Parts all{Buffer::raw(bindings.data(), node.size * sizeof own), sizeof own};
-    co_await gather_binomial(node, Buffer::raw(&own, sizeof own), all, 0);
+    co_await gather_knomial(node, Buffer::raw(&own, sizeof own), all, 0);
     if (node.rank == 0) find_places(bindings, places);
-    co_await bcast_binomial(node, Buffer::raw(places.data(), std::span(places).size_bytes()), 0);
+    co_await bcast_knomial(node, Buffer::raw(places.data(), std::span(places).size_bytes()), 0);
   }
 
   std::unique_ptr<ShmCollSegment> opened;
@@ -101,7 +102,7 @@ Task ShmCollSegment::set_up(Team node, bool only_short_data, std::unique_ptr<Shm
                          [&] { return SharedMemory(data_offset(node.size) + node.size * data_size); });
     if (opened) name = opened->memory_.name();
   }
-  co_await bcast_binomial(node, Buffer::raw(&name, sizeof name), 0);
+  co_await bcast_knomial(node, Buffer::raw(&name, sizeof name), 0);
   if (name.size == 0) co_return;
   if (node.rank != 0) opened = try_to_open(node, data_size, places, [&] { return SharedMemory(name); });
 
@@ -165,14 +166,36 @@ void ShmCollSegment::sleep_for(int rank) {
 
 void ShmCollSegment::wake_sleepers() {
   for (int rank = 0; rank < ranks_; ++rank) {
-    if (sleepers_.awaited()[rank].load(std::memory_order_relaxed) != rank_ + 1) continue;
-    if (netmod::Neighbour* neighbour = channel_.vc(peers_[rank]).endpoint.neighbour()) neighbour->wake();
+    if (sleepers_.awaited()[rank].load(std::memory_order_relaxed) == rank_ + 1) wake(rank);
   }
 }
 
+void ShmCollSegment::wake(int rank) {
+  if (netmod::Neighbour* neighbour = channel_.vc(peers_[rank]).endpoint.neighbour()) neighbour->wake();
+}
+
+void ShmCollSegment::give_up() {
+  is_out_of_step_ = true;
+  sleepers_.is_out_of_step = true;
+  for (int rank = 0; rank < ranks_; ++rank) {
+    if (rank != rank_ && sleepers_.awaited()[rank].load() != 0) wake(rank);
+  }
+}
+
+void ShmCollSegment::report_out_of_step() {
+  throw_mpi_error(MPI_ERR_TRUNCATE,
+                  "the ranks disagree about the amount of data, in this collective or an earlier one of the "
+                  "communicator; pass the same size on each, and free this communicator");
+}
+
+// Whether the rank has made this round without publishing the step, or with fewer slots.
 bool ShmCollSegment::Round::has_skipped(int rank, int step) const {
-  if (segment_.rings_[rank].finished.load(std::memory_order_acquire) <= start_) return false;
-  if (!has_published(rank, step)) call_.mismatched = true;
+  const std::uint64_t their_end = header(rank).flag.load(std::memory_order_acquire) / most_steps;
+  const bool is_shorter = start_ < their_end && their_end < end_;
+  if (!is_shorter && segment_.rings_[rank].finished.load(std::memory_order_acquire) <= start_) return false;
+  if (has_published(rank, step)) return true;
+  call_.mismatched = true;
+  if (!short_) segment_.give_up();
   return true;
 }
 

@@ -44,6 +44,7 @@ class ShmCollSegment {
   };
   struct Sleepers {
     alignas(2 * cache_line) std::atomic<std::uint32_t> count;
+    std::atomic<bool> is_out_of_step;  // Set for good, by `give_up`.
     // For each rank, the one that it may be asleep for, plus one.
     std::atomic<std::uint16_t>* awaited() { return reinterpret_cast<std::atomic<std::uint16_t>*>(this + 1); }
   };
@@ -106,6 +107,11 @@ class ShmCollSegment {
   [[gnu::noinline]] int rank_short_of(std::uint64_t slot);
   // Asks that rank, or with -1 none, to wake this one.
   [[gnu::noinline]] void sleep_for(int rank);
+  void wake(int rank);
+  // For ranks whose sizes differ so much that their rounds may take different slots. From then on every call
+  // that uses the segment throws, at once on this rank and in its next long wait on any other.
+  [[gnu::cold]] void give_up();
+  [[noreturn]] static void report_out_of_step();
   [[gnu::noinline]] void put_long(const Buffer& data, std::byte* to, std::size_t offset, TimedPut& timed);
   [[gnu::noinline]] void time_reading(int rank, const std::byte* data, const TimedPut& timed) const;
   void prefault(std::size_t size) {
@@ -126,7 +132,7 @@ class ShmCollSegment {
   // ends by finished_ + slots, so it overwrites nothing unread.
   std::uint64_t next_ = 0;  // The end of this rank's latest round.
   std::uint64_t finished_ = 0;
-  bool has_relays_ = false, is_in_background_ = false;
+  bool has_relays_ = false, is_in_background_ = false, is_out_of_step_ = false;
   Prefault prefault_;
   CopyTuner tuner_{CopyTuner::Method::streaming};
   runtime::Channel& channel_;
@@ -149,6 +155,7 @@ class ShmCollSegment::Round {
       // The service thread may be asleep while another thread starts this wait.
       const bool may_sleep = (polled || segment_.is_in_background_) && call_.channel->is_armed();
       for (const bool is_late = may_sleep || (polled && ++polls_ % 1024 == 0);;) {
+        if (is_late && segment_.sleepers_.is_out_of_step.load()) return segment_.is_out_of_step_ = true;
         const int rank = blocker(is_late);
         if (rank < 0 || !may_sleep || rank == segment_.awaited_) return rank < 0;
         segment_.sleep_for(rank);
@@ -156,8 +163,9 @@ class ShmCollSegment::Round {
     };
     using Base = runtime::Until<std::remove_const_t<decltype(condition)>>;
     struct Eager : Base {
-      Eager(Call& call, const decltype(condition)& given)
+      Eager(Call& call, const ShmCollSegment& segment, const decltype(condition)& given)
           : Base(*call.channel, given, call.context),
+            segment(segment),
             spins(call.blocks ? 2 * runtime::Backoff::free_spins : 0) {}
       bool await_ready() {
         for (std::uint32_t tries = 0; !this->condition_(false); ++tries) {
@@ -167,9 +175,15 @@ class ShmCollSegment::Round {
         }
         return true;
       }
+      void await_resume() const {
+        Base::await_resume();
+        if (segment.is_out_of_step_) [[unlikely]]
+          report_out_of_step();
+      }
+      const ShmCollSegment& segment;
       std::uint32_t spins;
     };
-    return Eager(call_, condition);
+    return Eager(call_, segment_, condition);
   }
 
  public:
@@ -185,7 +199,8 @@ class ShmCollSegment::Round {
         start_(segment_.next_) {
     call_.channel->assert_guarded();
     VB_ASSERT(capacity <= segment_.round_capacity());
-    // A round's slots are adjacent, so one that would wrap skips to the start of the ring.
+    // A round's slots are adjacent, so one that would wrap skips to the start of the ring. Its header does
+    // not, so that ranks find each other's even if their sizes differ.
     const std::size_t count = short_ ? 1 : ((capacity - 1) >> segment_.slot_shift_) + 1;
     if (segment_.next_ % slots + count > slots) segment_.next_ = round_up(segment_.next_, slots);
     slot_ = segment_.next_ % slots;
@@ -266,7 +281,7 @@ class ShmCollSegment::Round {
   std::size_t reserved_bytes() const {
     return short_ ? sizeof(Header::data) : ((end_ - 1) % slots + 1 - slot_) << segment_.slot_shift_;
   }
-  Header& header(int rank) const { return segment_.rings_[rank].headers[slot_]; }
+  Header& header(int rank) const { return segment_.rings_[rank].headers[start_ % slots]; }
   [[gnu::always_inline]] bool has_published(int rank, int step) const {
     const Header& theirs = header(rank);
     if (theirs.flag.load(std::memory_order_acquire) < end_ * most_steps + step) return false;
@@ -274,7 +289,11 @@ class ShmCollSegment::Round {
     if (const std::uint64_t total = theirs.total.load(std::memory_order_relaxed); total != total_)
         [[unlikely]] {
       call_.mismatched = true;
-      if (total == no_data) call_.status = netmod::Status::failed;
+      if (total == no_data) {
+        call_.status = netmod::Status::failed;
+      } else if (!short_ || theirs.flag.load(std::memory_order_relaxed) / most_steps != end_) {
+        segment_.give_up();
+      }
     } else if (!short_ && step == 1) {
       if (const auto timed = load<TimedPut>(theirs.data.data()); timed.sample != CopyTuner::untimed)
           [[unlikely]]

@@ -46,7 +46,7 @@ bool short_round(comm::Comm& comm, ShortRound shape, auto write, auto read) {
   call.blocks = true;
   const Team team{&call, comm.rank, comm.size(), nullptr, &segment};
   const auto await = [&](auto awaiter) {
-    if (!awaiter.await_ready()) wait_in_task(*comm.channel, awaiter);
+    awaiter.await_ready() ? awaiter.await_resume() : wait_in_task(*comm.channel, awaiter);
   };
   {
     ShmCollSegment::Round round(team, shape.capacity, shape.total);

@@ -18,6 +18,7 @@ struct BusinessCard {
   // How it reaches other nodes: a fabric's name or a netmod's. It is empty in a job on one node.
   std::string fabric;
   std::string job_nonce;  // A random number. Rank 0's names the job.
+  std::string megabits;   // Of the fabric's netmod. Rank 0's is the default of the collectives' cost model.
 };
 
 // Any thread may call it.
