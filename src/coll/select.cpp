@@ -45,8 +45,8 @@ Table<decltype(gather_shm)> gathers{"coll_gather", "The algorithm of MPI_Gather.
     {"shm",          gather_shm,          Needs::segment, nullptr, with_segment},
     {"binomial",     gather_knomial,      Needs::nothing, cost::gather_binomial},
     {"linear",       gather_linear,       Needs::nothing, cost::gather_linear},
-    {"knomial",      gather_knomial,      Needs::nothing, cost::gather_knomial},
-    {"hierarchical", gather_hierarchical, Needs::nodes,   cost::gather_hierarchical}}};
+    {"hierarchical", gather_hierarchical, Needs::nodes,   cost::gather_hierarchical},
+    {"knomial",      gather_knomial,      Needs::nothing, cost::gather_knomial}}};
 
 Table<decltype(gather_shm)> gathervs{"coll_gatherv", "The algorithm of MPI_Gatherv.", {
     {"linear",       gather_linear,        Needs::nothing, cost::gather_linear},
@@ -56,8 +56,8 @@ Table<decltype(scatter_shm)> scatters{"coll_scatter", "The algorithm of MPI_Scat
     {"shm",          scatter_shm,          Needs::segment, nullptr, with_segment},
     {"binomial",     scatter_knomial,      Needs::nothing, cost::gather_binomial},
     {"linear",       scatter_linear,       Needs::nothing, cost::gather_linear},
-    {"knomial",      scatter_knomial,      Needs::nothing, cost::gather_knomial},
-    {"hierarchical", scatter_hierarchical, Needs::nodes,   cost::gather_hierarchical}}};
+    {"hierarchical", scatter_hierarchical, Needs::nodes,   cost::gather_hierarchical},
+    {"knomial",      scatter_knomial,      Needs::nothing, cost::gather_knomial}}};
 
 Table<decltype(scatter_shm)> scattervs{"coll_scatterv", "The algorithm of MPI_Scatterv.", {
     {"linear",       scatter_linear,        Needs::nothing, cost::gather_linear},
@@ -66,9 +66,9 @@ Table<decltype(scatter_shm)> scattervs{"coll_scatterv", "The algorithm of MPI_Sc
 Table<decltype(allgather_shm)> allgathers{"coll_allgather", "The algorithm of MPI_Allgather and MPI_Allgatherv.", {
     {"shm",                   allgather_shm,                   Needs::segment, nullptr, with_segment},
     {"hierarchical",          allgather_hierarchical,          Needs::nodes,   cost::allgather_hierarchical, with_nodes},
-    {"bruck",                 allgather_bruck,                 Needs::nothing, cost::allgather_bruck},
+    {"recursive_multiplying", allgather_recursive_multiplying, Needs::nothing, cost::allgather_recursive_multiplying},
     {"ring",                  allgather_ring,                  Needs::nothing, cost::allgather_ring, WHEN(p == 2)},
-    {"recursive_multiplying", allgather_recursive_multiplying, Needs::nothing, cost::allgather_recursive_multiplying}}};
+    {"bruck",                 allgather_bruck,                 Needs::nothing, cost::allgather_bruck}}};
 
 Table<decltype(alltoall_shm)> alltoalls{"coll_alltoall", "The algorithm of MPI_Alltoall.", {
     {"shm",          alltoall_shm,          Needs::segment, nullptr, with_segment},

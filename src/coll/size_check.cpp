@@ -55,10 +55,12 @@ void compare_and_keep(CallId call, NotedSize noted, bool is_own) {
     if (is_own || !is_known) note = {call, noted, true, is_own};
   }
   if (earlier.size == noted.size) return;
-  abort_job_now(MPI_ERR_TRUNCATE,
-                fmt::format("MPI_ERR_TRUNCATE: a collective cannot finish, because rank {} of its communicator passed {} bytes "
-                            "and rank {} passed {}; make the same call with the same amount of data on each rank",
-                            earlier.rank, earlier.size, noted.rank, noted.size));
+  abort_job_now(
+      MPI_ERR_TRUNCATE,
+      fmt::format(
+          "MPI_ERR_TRUNCATE: a collective cannot finish, because rank {} of its communicator passed {} bytes "
+          "and rank {} passed {}; make the same call with the same amount of data on each rank",
+          earlier.rank, earlier.size, noted.rank, noted.size));
 }
 
 void on_size_note(runtime::Channel& /*channel*/, netmod::Peer /*from*/, CallId call, Bytes noted) {
@@ -73,8 +75,11 @@ std::vector<std::pair<CallId, netmod::Peer>> awaited_on(runtime::Channel& channe
   if (const Guard guard = channel.guard(); channel.client) {
     for (const auto& transfer : pt2pt::ChannelState::of(channel).transfers) {
       const auto pending = transfer->pending();
-      if (!pending || pending->envelope.context % comm::traffic_kinds != comm::collective || waits.size() == most) continue;
-      waits.emplace_back(pending->envelope, pending->to != nullptr ? std::optional(pending->to->peer) : std::nullopt);
+      if (!pending || pending->envelope.context % comm::traffic_kinds != comm::collective ||
+          waits.size() == most)
+        continue;
+      waits.emplace_back(pending->envelope,
+                         pending->to != nullptr ? std::optional(pending->to->peer) : std::nullopt);
     }
   }
   std::vector<std::pair<CallId, netmod::Peer>> peers;
@@ -82,13 +87,15 @@ std::vector<std::pair<CallId, netmod::Peer>> awaited_on(runtime::Channel& channe
     const protocol::Envelope envelope = wait.first;
     comm::Comm::with_context(envelope.context - comm::collective, [&](comm::Comm& comm) {
       if (!comm.inter() && envelope.source >= 0)
-        peers.emplace_back(CallId{envelope.context, envelope.tag & -tags_per_call}, wait.second.value_or((*comm.group)[envelope.source]));
+        peers.emplace_back(CallId{envelope.context, envelope.tag & -tags_per_call},
+                           wait.second.value_or((*comm.group)[envelope.source]));
     });
   }
   return peers;
 }
 
-// A note is not sent again for the same wait, since its arrival would restart the clock of a stuck job's report.
+// A note is not sent again for the same wait, since its arrival would restart the clock of a stuck job's
+// report.
 void send_size_notes() {
   for (unsigned index = 0; index <= runtime::channel_count(); ++index) {
     runtime::Channel& channel = runtime::channel(index);
@@ -110,6 +117,8 @@ void send_size_notes() {
 
 }  // namespace
 
-void note_size(const Call& call, std::size_t size) { compare_and_keep({call.context, call.tag}, {size, call.rank}, true); }
+void note_size(const Call& call, std::size_t size) {
+  compare_and_keep({call.context, call.tag}, {size, call.rank}, true);
+}
 
 }  // namespace vb::coll

@@ -1,6 +1,6 @@
-// Ranks that pass different sizes may choose different algorithms, and would then wait for each other for ever.
-// So each call notes its size. A rank that has waited for seconds sends its note to the ranks that it waits for,
-// and one that has noted another size for that call ends the job.
+// Ranks that pass different sizes may choose different algorithms, and would then wait for each other for
+// ever. So each call notes its size. A rank that has waited for seconds sends its note to the ranks that it
+// waits for, and one that has noted another size for that call ends the job.
 #pragma once
 
 #include "coll/calls.hpp"

@@ -105,7 +105,7 @@ std::size_t Rules::row_by_condition(const cost::Shape& shape, bool has_segment, 
   return any_row;
 }
 
-// An earlier row is simpler, and a later one must beat it by more than rounding could.
+// Of rows that do the same, the earlier is taken.
 Rules::Choice Rules::cheapest(const cost::Problem& problem, std::size_t only_row) const {
   if (only_row != any_row) return {only_row, rules_[only_row].estimate(problem)};
   Choice best{any_row, {std::numeric_limits<double>::infinity()}};

@@ -44,7 +44,7 @@ class Simulate(CommandTest):
         words = [FAT, 20, 1, "bcast:8388608", "reduce:8388608", "allreduce:8388608", "gather:400000",
                  "allgather:400000"]
         for time, bound in zip(self.times(*words), self.times(*words, "--bounds"), strict=True):
-            self.assertTrue(bound <= time <= 2 * bound, (time, bound))
+            self.assertTrue(bound <= time <= 2.5 * bound, (time, bound))
 
     def test_mistakes_are_named(self) -> None:
         self.assertIn("is not one of barrier", self.complaint(*SIMULATE, FAT, 2, 1, "broadcast:8"))

@@ -3,8 +3,7 @@
 // allgather. No rank sends or receives much over 2 n bytes, whatever p is. Except in the ring, select.cpp
 // chooses the algorithm of each half.
 //
-// A reduction goes in segments, which bounds its scratch space. The second half of one runs beside the first
-// half of the next.
+// A long reduction goes in segments, which bounds its scratch space.
 #include <optional>
 
 #include "coll/algorithms.hpp"
@@ -13,26 +12,14 @@
 namespace vb::coll {
 namespace {
 
-// The team for the second half. A segment of shared memory serves one task at a time.
-Team for_second_half(Team team) {
-  if (team.plan.segments == 1) return team;
-  team.tag_offset = side_by_side;
-  team.segment = nullptr;
-  return team;
-}
-
 Task allreduce_in_halves(Team team, Reduction job, auto scatter_half, auto gather_half) {
-  const auto half = [&](int index, bool is_first) -> Task {
+  for (int index = 0; index < team.plan.segments; ++index) {
     const Reduction piece = job.segment(index, team.plan.segments);
     const Starts starts = Starts::even(piece.size, team.size, job.reducer->unit());
     const Parts in = starts.of(piece.at(piece.in)), out = starts.of(piece.at(piece.out));
-    Task task = is_first ? scatter_half(team, piece.between(piece.in, out[team.rank].base), in)
-                         : gather_half(for_second_half(team), out[team.rank], out);
-    co_await task;
-  };
-  co_await pipeline(
-      team, [&](int index) { return half(index, true); }, [&](int index) { return half(index, false); },
-      no_stage);
+    co_await scatter_half(team, piece.between(piece.in, out[team.rank].base), in);
+    co_await gather_half(team, out[team.rank], out);
+  }
 }
 
 }  // namespace
@@ -47,9 +34,15 @@ Task bcast_scatter_allgather(Team team, Buffer data, int root) {
   co_await allgather(team.without(root), parts[team.rank], without_root.of(data));
 }
 
-// With several segments the root has no part, so that it receives only the n bytes of the result.
+// One segment is gathered while the next is reduced. The root then has no part, so that it receives only the
+// n bytes of the result.
 Task reduce_rabenseifner(Team team, Reduction job, int root) {
   const int segments = team.plan.segments;
+  Team gathering = team;
+  if (segments > 1) {
+    gathering.tag_offset = side_by_side;
+    gathering.segment = nullptr;
+  }
   std::array<std::optional<Scratch>, 2> results;
   const auto half = [&](int index, bool is_first) -> Task {
     const Reduction piece = job.segment(index, segments);
@@ -59,7 +52,7 @@ Task reduce_rabenseifner(Team team, Reduction job, int root) {
     if (is_first) result.emplace(team.rank == root ? 0 : in[team.rank].size, team.call->scratch);
     const Buffer mine = team.rank == root ? out[root] : result->buffer();
     Task task = is_first ? reduce_scatter(team, piece.between(piece.in, mine.base), in)
-                         : gather(for_second_half(team), mine, out, root);
+                         : gather(gathering, mine, out, root);
     co_await task;
   };
   co_await pipeline(

@@ -85,13 +85,14 @@ double log2_of(int ranks) { return static_cast<double>(std::bit_width(static_cas
 // The data is split among so many trees, in which a rank has so many children. Two segments are under way on
 // each edge.
 Estimate along_trees(const Problem& problem, int trees, double depth, bool reduces) {
-  return over_segments(problem.with(problem.bytes / trees), 1, least_in_tree, [&](const Problem& segment, int count) {
-    const double work = reduces ? segment.compute(trees * segment.bytes) : 0;
-    const double hop = segment.fan(trees, segment.bytes) + work;
-    const double posting = (trees + 1) * trees * segment.link().overhead;
-    const double busy = hop - segment.fan(trees, 0) - work;
-    return depth * hop + (count - 1) * std::max({hop / 2, busy, work + posting});
-  });
+  return over_segments(problem.with(problem.bytes / trees), 1, least_in_tree,
+                       [&](const Problem& segment, int count) {
+                         const double work = reduces ? segment.compute(trees * segment.bytes) : 0;
+                         const double hop = segment.fan(trees, segment.bytes) + work;
+                         const double posting = (trees + 1) * trees * segment.link().overhead;
+                         const double busy = hop - segment.fan(trees, 0) - work;
+                         return depth * hop + (count - 1) * std::max({hop / 2, busy, work + posting});
+                       });
 }
 
 auto bcast_level(const Problem& problem) {
@@ -189,12 +190,12 @@ Estimate gather_binomial(const Problem& problem) {
 }
 Estimate gather_knomial(const Problem& problem) { return over_levels(problem, true, gather_level(problem)); }
 
-// Most eager messages arrive while the root is busy with earlier ones.
+// The root handles most eager messages while later ones are still arriving, if those take that long.
 Estimate gather_linear(const Problem& problem) {
   const double others = problem.shape.ranks - 1, each = problem.bytes / problem.shape.ranks;
-  const double hidden =
-      each > longest_eager ? 0 : std::min(problem.link().overhead, each * problem.link().per_byte_in_all);
-  return {problem.fan(others, each) - 0.75 * std::max(others - 1, 0.0) * hidden};
+  const Link& link = problem.link();
+  const bool overlaps = each <= longest_eager && each * link.per_byte_in_all >= link.overhead;
+  return {problem.fan(others, each) - (overlaps ? 0.75 * std::max(others - 1, 0.0) * link.overhead : 0)};
 }
 
 // A segment of the result comes from a share of the nodes.
@@ -205,14 +206,17 @@ Estimate allgather_hierarchical(const Problem& problem) {
   });
 }
 
-// A range of parts that wraps round the end takes two messages, so some ranks send twice as many.
+// A range of parts that wraps round the end takes two messages, so some ranks send twice as many. Its
+// longest messages go farthest, where other jobs' traffic is, so it too must gain clearly.
 Estimate allgather_bruck(const Problem& problem) {
-  return over_digits(problem, [&](double held, double messages) {
+  Estimate best = over_digits(problem, [&](double held, double messages) {
     const double each = std::min(held * problem.longest_part(), problem.bytes);
     const double last = std::min(each, (problem.shape.ranks - messages * held) * problem.longest_part());
     return problem.exchange(messages * (held > 1 ? 1.5 : 1), (messages - 1) * each + last, each,
                             problem.far_at(held * (messages + 1) / 2));
   });
+  best.time /= clear_gain;
+  return best;
 }
 
 Estimate allgather_recursive_multiplying(const Problem& problem) { return regrouping(problem, false); }
@@ -271,10 +275,11 @@ Estimate reduce_knomial(const Problem& problem) {
 // With several segments the root has no part, and the others of its group on level 0 do its share.
 Estimate reduce_rabenseifner(const Problem& problem) {
   const double without_root = 1 + 1.0 / (std::min(problem.shape.ranks, 16) - 1);
-  return over_segments(problem, least_segments_to_reduce(problem), least_in_stages, [&](const Problem& segment, int count) {
-    const Problem shared = segment.with(segment.bytes * (count > 1 ? without_root : 1));
-    return overlapped(reduce_scatter(shared), gather(shared), count);
-  });
+  return over_segments(problem, least_segments_to_reduce(problem), least_in_stages,
+                       [&](const Problem& segment, int count) {
+                         const Problem shared = segment.with(segment.bytes * (count > 1 ? without_root : 1));
+                         return overlapped(reduce_scatter(shared), gather(shared), count);
+                       });
 }
 
 Estimate reduce_pipeline(const Problem& problem) {
@@ -340,7 +345,6 @@ Estimate allreduce_recursive_multiplying(const Problem& problem) {
   });
 }
 
-// Both halves need the same links, so segments only bound the scratch space.
 Estimate allreduce_rabenseifner(const Problem& problem) {
   const int count = least_segments_to_reduce(problem);
   const Problem segment = problem.with(problem.bytes / count);
