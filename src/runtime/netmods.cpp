@@ -98,6 +98,7 @@ void Netmods::publish(NodeMap& nodes) {
   directory_.publish(card_);
   const bool nodes_whole = connect_node_sockets(directory_, job_.neighbours, nodes);
   if (fabric) share_warnings(card_of(job_.neighbours.front()).job_nonce);
+  if (!card_.fabric.empty()) job_megabits = parse_integer(card_of(0).megabits).value_or(0);
   why_fallback_ = reason_for_fallback();
   // If no reason has been found so far, either all ranks have a fabric or none has.
   if (why_fallback_.empty() && !nodes_whole && !fabric)

@@ -26,16 +26,13 @@ class Netmods {
   // For a peer on another node. In a job that has both a fabric and the fallback, it asks the launcher.
   netmod::Netmod& remote(netmod::Peer peer);
   std::uint64_t job_id() { return std::strtoull(card_of(0).job_nonce.c_str(), nullptr, 10); }
-  // A job on one node does not ask the launcher.
-  std::uint32_t job_megabits() {
-    return card_.fabric.empty() ? 0 : std::strtoul(card_of(0).megabits.c_str(), nullptr, 10);
-  }
   // What this process uses and why, as one line.
   std::string explain(std::size_t on_node) const;
   // Why `chosen` reaches a peer on another node.
   std::string reason_for(const netmod::Netmod& chosen) const;
 
   bool use_local = true;           // If false, the local netmod carries only what a rank sends to itself.
+  std::uint32_t job_megabits = 0;  // From the card of rank 0.
   std::vector<std::string> parts;  // The labels of VERBENA_NODE_SPLIT; empty if nodes are not split.
   std::unique_ptr<netmod::Netmod> local, fabric, fallback;
 

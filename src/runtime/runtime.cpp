@@ -223,10 +223,7 @@ Peer self() { return launcher->rank; }
 std::uint32_t job_size() { return launcher->size; }
 int app_number() { return launcher->app_number; }
 std::uint64_t job_id() { return state->netmods->job_id(); }
-std::uint32_t job_megabits() {
-  static const std::uint32_t megabits = state != nullptr ? state->netmods->job_megabits() : 0;
-  return megabits;
-}
+std::uint32_t job_megabits() { return state != nullptr ? state->netmods->job_megabits : 0; }
 void with_launcher(const std::function<void(Launcher&)>& use) {
   const std::lock_guard lock(state->directory.mutex);
   use(*launcher);

@@ -27,8 +27,7 @@ std::uint32_t job_size();
 int app_number();
 // Random, and the same on all ranks. It may ask the launcher.
 std::uint64_t job_id();
-// The rate of rank 0's ports in megabits a second, and so the same on all ranks; 0 if that is not known. The
-// first call may ask the launcher.
+// The rate of rank 0's ports in megabits a second, and so the same on all ranks; 0 if that is not known.
 std::uint32_t job_megabits();
 class Launcher;
 void with_launcher(const std::function<void(Launcher&)>& use);
