@@ -84,10 +84,14 @@ static void time_cells(int is_verbena, int nodes, int is_cyclic, char** cells) {
     sleep_until(start);
     is_verbena ? run_verbena(name, count * sizeof(double), node_of, from, to)
                : run_simgrid(name, (int)count, from, to);
-    double took = MPI_Wtime() - start, longest = 0;
+    double took = MPI_Wtime() - start, longest = took;
     // The messages that find the longest time must not get in the way of a slower rank's.
     sleep_until(start + 5);
-    MPI_Reduce(&took, &longest, 1, MPI_DOUBLE, MPI_MAX, 0, WORLD);
+    if (rank != 0) MPI_Send(&longest, 1, MPI_DOUBLE, 0, 0, WORLD);
+    for (int other = 1; rank == 0 && other < ranks; ++other) {
+      MPI_Recv(&took, 1, MPI_DOUBLE, other, 0, WORLD, MPI_STATUS_IGNORE);
+      if (took > longest) longest = took;
+    }
     if (rank == 0) printf("%s %.2f\n", cells[i], longest * 1e6);
     fflush(stdout);
     SMPI_SHARED_FREE(from);

@@ -133,7 +133,7 @@ pt2pt::Request& make_request(comm::Comm& comm, Form form, Arguments arguments) {
   State& state = State::of(comm);
   Call call = state.begin(comm, form);
   const bool shares = can_share(arguments) && !comm.inter();
-  if (state.nodes || !state.nonblocking.segment) note_size_of(call, arguments);
+  if (!state.nonblocking.segment && !state.short_nonblocking[0].segment) note_size_of(call, arguments);
   if (shares && state.nodes && form == Form::nonblocking) call.stages = &state.foreground_stages;
   if constexpr (requires { summarize(arguments); }) {
     const Executor executor = choose_executor(call, form, summarize(arguments), state.offload.get());

@@ -32,6 +32,8 @@ class MergingRank {
     if (theirs.error != MPI_SUCCESS) return;
     const Merged operand = allocate(theirs.size);
     wait(transfer(child, false, Buffer::raw(operand.data.get(), operand.size)));
+    if (operand.size != theirs.size)
+      call_.mismatched = false;  // The header reports the lack of memory instead.
     if (has_failed() || call_.status != netmod::Status::ok) return;
     try {
       result_ = child < team_.rank ? merge(operand.bytes(), partial_) : merge(partial_, operand.bytes());
@@ -78,7 +80,7 @@ class MergingRank {
                       "the merge has failed on rank {}, in its function or for lack of memory; see why there",
                       header_.failed_rank);
     }
-    if (!has_failed()) call_.check();
+    call_.check();
     return wants_result ? std::move(result_) : Merged{};
   }
 

@@ -35,6 +35,8 @@ struct SizeNote {
   NotedSize noted;
   bool is_used = false, is_own = false;
   netmod::Peer asked = netmod::Failure::all_peers;  // The first rank that it was last sent to.
+  const runtime::Channel* waits_on = nullptr;       // Set if it has waited in shared memory for `neighbour`.
+  netmod::Peer neighbour = 0;
 };
 
 constinit SpinLock notes_lock;
@@ -68,7 +70,7 @@ void on_size_note(runtime::Channel& /*channel*/, netmod::Peer /*from*/, CallId c
 }
 const runtime::OnMessage<on_size_note> size_note_handler(runtime::Message::collective_size);
 
-// The peers of the first few transfers that a collective on the channel waits for.
+// The first few ranks that collectives on the channel wait for. A wait in shared memory may have ended.
 std::vector<std::pair<CallId, netmod::Peer>> awaited_on(runtime::Channel& channel) {
   constexpr std::size_t most = 16;
   std::vector<std::pair<protocol::Envelope, std::optional<netmod::Peer>>> waits;
@@ -91,12 +93,19 @@ std::vector<std::pair<CallId, netmod::Peer>> awaited_on(runtime::Channel& channe
                            wait.second.value_or((*comm.group)[envelope.source]));
     });
   }
+  const Guard guard(notes_lock);
+  for (SizeNote& note : size_notes) {
+    if (note.waits_on != &channel) continue;
+    note.waits_on = nullptr;
+    peers.emplace_back(note.call, note.neighbour);
+  }
   return peers;
 }
 
 // A note is not sent again for the same wait, since its arrival would restart the clock of a stuck job's
 // report.
 void send_size_notes() {
+  if (!runtime::running()) return;
   for (unsigned index = 0; index <= runtime::channel_count(); ++index) {
     runtime::Channel& channel = runtime::channel(index);
     std::optional<CallId> latest;
@@ -116,6 +125,16 @@ void send_size_notes() {
 [[maybe_unused]] const auto size_sender = runtime::hooks.after_long_wait = send_size_notes;
 
 }  // namespace
+
+void note_wait(const Call& call, netmod::Peer peer) {
+  if (call.nodes == nullptr) return;
+  const CallId id{call.context, call.tag};
+  const Guard guard(notes_lock);
+  if (SizeNote& note = place_of(id); note.call == id) {
+    note.waits_on = call.channel;
+    note.neighbour = peer;
+  }
+}
 
 void note_size(const Call& call, std::size_t size) {
   compare_and_keep({call.context, call.tag}, {size, call.rank}, true);

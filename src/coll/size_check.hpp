@@ -8,6 +8,8 @@
 namespace vb::coll {
 
 void note_size(const Call& call, std::size_t size);
+// For a wait in shared memory, which no transfer shows.
+void note_wait(const Call& call, netmod::Peer peer);
 
 // It does nothing for a call in which the ranks' sizes may differ.
 template <class Arguments>

@@ -212,7 +212,7 @@ class Exchange : public pt2pt::Batch {
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
   ~Exchange() {
-    team_.call->mismatched |= truncated || received_bytes != expected_;
+    note_mismatch();
     if (status != netmod::Status::ok) [[unlikely]]
       team_.call->status = status;
     if (channel.index == runtime::Channel::service_index) [[unlikely]]
@@ -222,11 +222,16 @@ class Exchange : public pt2pt::Batch {
   void send(int to, const Buffer& data) {
     if (Carrier* carrier = team_.call->carrier) [[unlikely]]
       return carrier->send(*this, team_.in_group(to), data);
-    forward(team_.vc(to), team_.envelope(team_.call->rank), data);
+    note_mismatch();
+    // The data may be incomplete then. A message of another size passes the error on.
+    const bool is_spoilt = team_.call->mismatched && !has_own_lengths;
+    forward(team_.vc(to), team_.envelope(team_.call->rank),
+            !is_spoilt ? data : Buffer::raw("", data.size == 0 ? 1 : 0));
   }
   void receive(int from, const Buffer& data) {
     if (Carrier* carrier = team_.call->carrier) [[unlikely]]
       return carrier->receive(*this, team_.in_group(from), data);
+    note_mismatch();
     expected_ += data.size;
     Batch::receive(team_.envelope(team_.in_group(from)), data);
   }
@@ -236,12 +241,17 @@ class Exchange : public pt2pt::Batch {
   void send_to_process(netmod::Peer peer, const Buffer& data);
   void receive_from_process(netmod::Peer peer, const Buffer& data);
 
-  // Once it has been awaited: the messages so far told their own lengths, and may be shorter than their
-  // buffers.
-  void accept_shorter() { expected_ = received_bytes; }
   const Team& team() const { return team_; }
 
+  // Whether the messages tell their own lengths, and so may be shorter than their buffers.
+  bool has_own_lengths = false;
+
  private:
+  void note_mismatch() {
+    if (pending == 0 && (truncated || (received_bytes != expected_ && !has_own_lengths)))
+      team_.call->mismatched = true;
+  }
+
   const Team& team_;
   std::size_t expected_ = 0;
 };

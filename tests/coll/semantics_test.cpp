@@ -299,6 +299,19 @@ TEST(Errors, ASizeThatDiffersIsReportedAndNothingIsWrittenPastTheBuffer) {
   }
 }
 
+// Only a rank that gets its data from the root itself can see that by its size.
+TEST(Errors, NoRankSucceedsWithDataThatTheRootDidNotSend) {
+  Owned fresh;
+  OK(MPI_Comm_dup(MPI_COMM_WORLD, &fresh.comm));
+  const int count = rank_in() == 0 ? 1 : 2, expected = rank_in() == 0 ? MPI_SUCCESS : MPI_ERR_TRUNCATE;
+  std::vector<int> all(2 * static_cast<std::size_t>(size_of())), own(2);
+  for (const char* algorithm : {"auto", "binomial", "hierarchical"}) {
+    const Override bcast("coll_bcast", algorithm), scatter("coll_scatter", algorithm);
+    FAILS_WITH(expected, MPI_Bcast(own.data(), count, MPI_INT, 0, fresh.comm));
+    FAILS_WITH(expected, MPI_Scatter(all.data(), count, MPI_INT, own.data(), count, MPI_INT, 0, fresh.comm));
+  }
+}
+
 // The odd rank's rounds take other slots than the rest's, so no later call could be trusted.
 TEST(Errors, ASizeFarOffEndsTheUseOfSharedMemoryWithErrorsAndNoHang) {
   for (const auto& [usual, odd] : {std::pair{3, 7000}, {7000, 3}, {6000, 7000}}) {

@@ -63,7 +63,7 @@ Task alltoallv_padded_to(Team team, Parts out, Parts in, std::size_t longest) {
                             : team.copy(block, sent[rank].slice(sizeof length, length));
   }
   co_await alltoall(team, sent, got);
-  const bool has_arrived = team.call->status == netmod::Status::ok;
+  const bool has_arrived = team.call->status == netmod::Status::ok && !team.call->mismatched;
   for (int rank = 0; rank < team.size; ++rank) {
     if (has_arrived ? load<BlockLength>(got[rank].base) == goes_pairwise : in[rank].size > longest) {
       long_in[rank] = in[rank];

@@ -20,32 +20,42 @@ struct ByteRange {
 };
 
 // How some ranks divide the vector: evenly, except that the whole team does so as the caller has asked.
+//
+// Each group starts its slices at another of its ranks. Otherwise the ranks of one switch would all send to
+// the same few places of every part, and static routing would put those messages on the same few links.
 class Slices {
  public:
   Slices(const Team& team, const Parts& asked, EvenSplit even, int low, int high)
-      : asked_(high - low == team.size ? &asked : nullptr), even_(even) {
+      : asked_(high - low == team.size ? &asked : nullptr), even_(even), size_(high - low) {
+    const std::uint32_t golden_fraction = static_cast<std::uint32_t>(low / size_) * 0x9e3779b9U;
+    turn_ = static_cast<int>(std::uint64_t{golden_fraction} * size_ >> 32);
     even_.low = low;
     even_.high = high;
+    if (low <= even.idle && even.idle < high) even_.idle = turned(even.idle, turn_);
   }
-  ByteRange of(int rank) const { return {start(rank), start(rank + 1)}; }
+  ByteRange of(int rank) const { return {start(turned(rank, turn_)), start(turned(rank, turn_) + 1)}; }
   // Calls `visit(rank, shared)` for each rank whose slice has bytes in common with `range`.
   void for_overlaps(ByteRange range, auto visit) const {
-    int rank = even_.low;
-    for (int end = even_.high; rank < end;) {
-      const int middle = rank + (end - rank) / 2;
-      start(middle + 1) <= range.from ? rank = middle + 1 : end = middle;
+    int place = even_.low;
+    for (int end = even_.high; place < end;) {
+      const int middle = place + (end - place) / 2;
+      start(middle + 1) <= range.from ? place = middle + 1 : end = middle;
     }
-    for (; rank < even_.high && start(rank) < range.to; ++rank) {
-      const ByteRange shared{std::max(start(rank), range.from), std::min(start(rank + 1), range.to)};
-      if (shared.size() != 0) visit(rank, shared);
+    for (; place < even_.high && start(place) < range.to; ++place) {
+      const ByteRange shared{std::max(start(place), range.from), std::min(start(place + 1), range.to)};
+      if (shared.size() != 0) visit(turned(place, size_ - turn_), shared);
     }
   }
 
  private:
-  std::size_t start(int rank) const { return asked_ != nullptr ? asked_->start(rank) : even_.start(rank); }
+  int turned(int rank, int by) const {
+    return even_.low + static_cast<int>((Count{rank} - even_.low + by) % size_);
+  }
+  std::size_t start(int place) const { return asked_ != nullptr ? asked_->start(place) : even_.start(place); }
 
   const Parts* asked_;
   EvenSplit even_;
+  int size_, turn_;
 };
 
 // What one rank exchanges on a level. Its wide slice is the one within its part, and its narrow slice the one

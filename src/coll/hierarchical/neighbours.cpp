@@ -127,6 +127,7 @@ Task NeighbourRoutes::pass_on(const Team& team, const Hop& hop, const Parts& slo
   // No slot is in two messages of one hop.
   const Scratch room(slots.all.size, team.call->scratch);
   Exchange exchange(team);
+  exchange.has_own_lengths = true;
   std::byte* at = room.data;
   for (const auto& [peer, listed] : hop.received) {
     exchange.receive(peer, Buffer::raw(at, listed.size() * slots.block));
@@ -138,7 +139,6 @@ Task NeighbourRoutes::pass_on(const Team& team, const Hop& hop, const Parts& slo
     exchange.send(peer, Buffer::raw(start, at - start));
   }
   co_await exchange;
-  exchange.accept_shorter();
   if (exchange.status != netmod::Status::ok) co_return;
   at = room.data;
   for (const auto& [peer, listed] : hop.received) {

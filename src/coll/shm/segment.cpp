@@ -182,10 +182,14 @@ void ShmCollSegment::give_up() {
   }
 }
 
-void ShmCollSegment::report_out_of_step() {
-  throw_mpi_error(MPI_ERR_TRUNCATE,
-                  "the ranks disagree about the amount of data, in this collective or an earlier one of the "
-                  "communicator; pass the same size on each, and free this communicator");
+// A rank that left a call across nodes at this point would leave other nodes waiting.
+void ShmCollSegment::report_out_of_step(const Call& call) {
+  constexpr const char* cause =
+      "the ranks disagree about the amount of data, in this collective or an earlier one of the "
+      "communicator; pass "
+      "the same size on each";
+  if (call.nodes != nullptr) abort_job_now(MPI_ERR_TRUNCATE, fmt::format("MPI_ERR_TRUNCATE: {}", cause));
+  throw_mpi_error(MPI_ERR_TRUNCATE, "{}, and free this communicator", cause);
 }
 
 // Whether the rank has made this round without publishing the step, or with fewer slots.

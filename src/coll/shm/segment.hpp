@@ -15,6 +15,7 @@
 #include "base/shared_copy.hpp"
 #include "base/shared_memory.hpp"
 #include "coll/shm/hierarchy.hpp"
+#include "coll/size_check.hpp"
 #include "coll/team.hpp"
 #include "runtime/progress.hpp"
 
@@ -111,7 +112,7 @@ class ShmCollSegment {
   // For ranks whose sizes differ so much that their rounds may take different slots. From then on every call
   // that uses the segment throws, at once on this rank and in its next long wait on any other.
   [[gnu::cold]] void give_up();
-  [[noreturn]] static void report_out_of_step();
+  [[noreturn]] static void report_out_of_step(const Call& call);
   [[gnu::noinline]] void put_long(const Buffer& data, std::byte* to, std::size_t offset, TimedPut& timed);
   [[gnu::noinline]] void time_reading(int rank, const std::byte* data, const TimedPut& timed) const;
   void prefault(std::size_t size) {
@@ -157,6 +158,7 @@ class ShmCollSegment::Round {
       for (const bool is_late = may_sleep || (polled && ++polls_ % 1024 == 0);;) {
         if (is_late && segment_.sleepers_.is_out_of_step.load()) return segment_.is_out_of_step_ = true;
         const int rank = blocker(is_late);
+        if (rank >= 0 && is_late) note_wait(call_, segment_.peers_[rank]);
         if (rank < 0 || !may_sleep || rank == segment_.awaited_) return rank < 0;
         segment_.sleep_for(rank);
       }
@@ -165,6 +167,7 @@ class ShmCollSegment::Round {
     struct Eager : Base {
       Eager(Call& call, const ShmCollSegment& segment, const decltype(condition)& given)
           : Base(*call.channel, given, call.context),
+            call(call),
             segment(segment),
             spins(call.blocks ? 2 * runtime::Backoff::free_spins : 0) {}
       bool await_ready() {
@@ -178,8 +181,9 @@ class ShmCollSegment::Round {
       void await_resume() const {
         Base::await_resume();
         if (segment.is_out_of_step_) [[unlikely]]
-          report_out_of_step();
+          report_out_of_step(call);
       }
+      const Call& call;
       const ShmCollSegment& segment;
       std::uint32_t spins;
     };

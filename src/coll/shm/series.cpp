@@ -18,12 +18,16 @@ IntegerSetting shared_after{
 Series::Series() : due_(shared_after.get()) {}
 
 Task Series::set_up(Call& call) {
-  const Team team = Team::by_nodes(call);
+  // A call whose sizes have differed would not send its messages as they are.
+  Call own = call;
+  own.mismatched = false;
+  const Team team = Team::by_nodes(own);
   const Team node = team.nodes != nullptr ? team.node() : team;
   // In alltoall a rank publishes a part for every other in one round, which has a fixed capacity.
   constexpr int most_ranks = 4096;
   if (node.size == 1 || node.size > most_ranks) co_return;
   co_await ShmCollSegment::set_up(node, only_short_data, segment);
+  if (own.status != netmod::Status::ok) call.status = own.status;
   // Try again later, when other communicators may have freed their segments.
   if (!segment) due_ = 4 * calls_;
 }
