@@ -15,6 +15,13 @@ set_target_properties(simulated_ranks PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAK
 target_link_libraries(simulated_ranks PRIVATE verbena)
 target_link_options(simulated_ranks PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/simulation/exports.map)
 add_dependencies(bench simulated_ranks)
+# bench/simulate compiles this file itself. Here it gets the project's warnings and linters.
+find_path(SIMGRID_INCLUDE_DIR smpi/smpi.h)
+if(SIMGRID_INCLUDE_DIR)
+  add_library(simulation_main OBJECT EXCLUDE_FROM_ALL simulation/main.c)
+  target_include_directories(simulation_main SYSTEM PRIVATE ${SIMGRID_INCLUDE_DIR}/smpi)
+  add_dependencies(bench simulation_main)
+endif()
 
 # The ranks of verbena-bench --check. It is built here, since it needs this library's counters in any case.
 add_executable(verbena-check check/check.c check/record.c)

@@ -8,8 +8,8 @@
 //   madvise   Nor does MADV_GUARD_INSTALL. And the pages of a window must not be dropped.
 //   syscall   It can make any of these calls.
 //
-// Without userfaultfd, and once a shared block of MPI_Alloc_mem has been cached, the hooks of mremap, madvise,
-// mmap and munmap report all the pages that leave.
+// Without userfaultfd, and once a shared block of MPI_Alloc_mem has been cached, the hooks of mremap,
+// madvise, mmap and munmap report all the pages that leave.
 #pragma once
 
 namespace vb::memory {

@@ -15,8 +15,8 @@ struct Hooks {
   std::atomic<void (*)()> deliver_tool_events{nullptr};
 
   // These three are set before `main`.
-  void (*after_long_wait)() = nullptr;  // Once in a wait that lasts for seconds, with no lock held.
-  std::string (*describe_wait)() = nullptr;           // The call's arguments, then each unfinished message.
+  void (*after_long_wait)() = nullptr;       // Once in a wait that lasts for seconds, with no lock held.
+  std::string (*describe_wait)() = nullptr;  // The call's arguments, then each unfinished message.
   bool (*is_connected)(netmod::Peer peer) = nullptr;  // Whether a communicator has that process in it.
 };
 inline constinit Hooks hooks;

@@ -23,7 +23,8 @@ inline void receive_after_senders_end(MPI_Comm comm, int sender) {
   int process = 0;
   OK(MPI_Recv(&process, 1, MPI_INT, sender, 0, comm, MPI_STATUS_IGNORE));
   OK(MPI_Send(nullptr, 0, MPI_INT, sender, 0, comm));
-  while (kill(process, 0) == 0) usleep(1000);
+  // A sender that happens to lack credits waits for the receives, as the standard lets it.
+  for (int naps = 0; naps < 20'000 && kill(process, 0) == 0; ++naps) usleep(1000);
   for (int tag = early_messages; tag >= 1; --tag) {
     std::vector<int> data(early_ints);
     OK(MPI_Recv(data.data(), early_ints, MPI_INT, sender, tag, comm, MPI_STATUS_IGNORE));

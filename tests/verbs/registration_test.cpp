@@ -114,7 +114,8 @@ TEST(LongLived, ABlockOfAllocMemIsRegisteredOnceUntilItsPagesLeave) {
     const auto change = changes[turn % changes.size()];
     char* data = nullptr;
     OK(MPI_Alloc_mem(MPI_Aint{4} * size, aligned, &data));
-    EXPECT_EQ(static_cast<bool>(vb::memory::find_shared_block({reinterpret_cast<std::byte*>(data), 1})), is_shared);
+    EXPECT_EQ(static_cast<bool>(vb::memory::find_shared_block({reinterpret_cast<std::byte*>(data), 1})),
+              is_shared);
     EXPECT_EQ(send(data, 4 * size, 1), 4U * size);
     const Tally registrations("verbs_registrations");
     for (int i = 0; i < 3; ++i) EXPECT_EQ(send(data + i * size + i, size, 2 + i), size);

@@ -69,6 +69,7 @@ ShmCollSegment::ShmCollSegment(SharedMemory memory, const Team& node, std::size_
       is_in_background_(node.call->channel->index == runtime::Channel::service_index),
       channel_(*node.call->channel) {
   for (int rank = 0; rank < ranks_; ++rank) peers_.push_back(node.peer(rank));
+  if (is_in_background_) ++sleepers_.count;
   live_segments.fetch_add(1, std::memory_order_relaxed);
   live_data.fetch_add(data_size, std::memory_order_relaxed);
 }
@@ -164,7 +165,10 @@ void ShmCollSegment::sleep_for(int rank) {
   awaited_ = rank;
 }
 
+// An application's thread starts with a timed sleep, which makes up for a wake that is lost without a fence.
+// The service thread does not, so its segments always count a sleeper and come here.
 void ShmCollSegment::wake_sleepers() {
+  if (is_in_background_) full_fence();
   for (int rank = 0; rank < ranks_; ++rank) {
     if (sleepers_.awaited()[rank].load(std::memory_order_relaxed) == rank_ + 1) wake(rank);
   }

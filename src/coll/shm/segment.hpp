@@ -78,13 +78,7 @@ class ShmCollSegment {
   // and waits for this rank, it finds the round finished and reports the mismatch. It needs no guard.
   void skip_round() { finish(++next_); }
   // Whether `wake_sleepers`, which needs the guard, must follow a store that another rank may wait for.
-  // An application's thread starts with a timed sleep, which makes up for a wake that is lost without the
-  // fence. The service thread does not.
-  bool has_sleepers() const {
-    if (is_in_background_) [[unlikely]]
-      return sleepers_.count.fetch_add(0) != 0;
-    return sleepers_.count.load(std::memory_order_relaxed) != 0;
-  }
+  bool has_sleepers() const { return sleepers_.count.load(std::memory_order_relaxed) != 0; }
   [[gnu::noinline]] void wake_sleepers();
 
   class Round;

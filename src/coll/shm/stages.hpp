@@ -1,6 +1,6 @@
 // A collective across nodes has up to two stages inside each node: up, before the network's stage, and down,
-// after it. Nonblocking calls have a series for each of the two, so a call that waits for the network keeps no
-// later one from reaching it.
+// after it. Nonblocking calls have a series for each of the two, so a call that waits for the network keeps
+// no later one from reaching it.
 #pragma once
 
 #include <optional>
