@@ -29,8 +29,8 @@ verbena_test(coll.simulation PROGRAM coll_test RANKS 1 FILTER Simulation.*)
 verbena_test(coll.plans PROGRAM coll_test RANKS 1 FILTER Plans.* LABELS memory)
 verbena_test(coll.cyclic_nodes PROGRAM coll_test RANKS 11 FILTER Segments.*:Algorithms.* ENV VERBENA_NODE_SPLIT=0,1,2
              VERBENA_COLL_SHARED_AFTER=0 LABELS memory)
-verbena_test(coll.algorithms_over_verbs PROGRAM coll_test RANKS 5 FILTER Segments.*:Algorithms.Each*:Forms.OnADense*:Merge.*
-             ENV VERBENA_NODE_SPLIT=0,1,0,2,1 LAB)
+verbena_test(coll.algorithms_over_verbs PROGRAM coll_test RANKS 5
+             FILTER Segments.*:Algorithms.Each*:Forms.OnADense*:Merge.*:SelectOverVerbs.* ENV VERBENA_NODE_SPLIT=0,1,0,2,1 LAB)
 add_executable(merge_sets ${PROJECT_SOURCE_DIR}/examples/merge_sets.cpp)
 target_link_libraries(merge_sets PRIVATE mpi_abi)
 add_test(NAME coll.merge_sets COMMAND mpiexec -n 5 $<TARGET_FILE:merge_sets>)

@@ -2,11 +2,13 @@
 // choice. These tests need 4 ranks.
 #include <algorithm>
 #include <array>
+#include <fstream>
 #include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "coll/cost/model.hpp"
 #include "coll/model.hpp"
 
 namespace {
@@ -172,6 +174,14 @@ TEST(SelectOnTwoNodes, NeighboursAreCombinedIfThatPays) {
   EXPECT_TRUE(says(log_of(make_graph), "neighbour collectives, 4 ranks: hierarchical"));
   const Override slow("coll_node_latency", "10000");
   EXPECT_FALSE(says(log_of(make_graph), "neighbour collectives, 4 ranks: hierarchical"));
+}
+
+// In the lab, where rank 0 has rxe0.
+TEST(SelectOverVerbs, TheBandwidthIsThePortsRate) {
+  double gigabits = 0;
+  std::ifstream("/sys/class/infiniband/rxe0/ports/1/rate") >> gigabits;
+  ASSERT_GT(gigabits, 0);
+  EXPECT_DOUBLE_EQ(vb::coll::cost::Model::current(false).network.per_byte, 8 / gigabits);
 }
 
 // CMakeLists.txt sets VERBENA_COLL_BCAST, and names format_1.conf as the settings file.
