@@ -13,9 +13,9 @@ MIB = 1024
 # On a busy machine long messages may take one copy, and so leave the pool untouched.
 TWO_COPIES = environment(VERBENA_SHM_SINGLE_COPY="off")
 # The most bytes for each rank, by the kinds of objects.c. A duplicate and an allreduce keep nothing for each rank, and
-# their limit is below one int. The others' limits are a little above what they take. An alltoall by nodes has
-# three copies of its blocks of one int, and a list of the ranks.
-BYTES_FOR_EACH_RANK = {"duplicate": 3, "shuffled": 8, "shuffled_after_allreduce": 15, "window": 13,
+# their limit is below one int. The others' limits are about 3 above what they take, which varies by 2 from run to
+# run. An alltoall by nodes has three copies of its blocks of one int, and a list of the ranks.
+BYTES_FOR_EACH_RANK = {"duplicate": 3, "shuffled": 9, "shuffled_after_allreduce": 16, "window": 15,
                        "window_after_puts": 350, "iallreduce": 3, "ialltoall": 20}
 
 

@@ -1,6 +1,6 @@
 // Hands the step between nodes of a collective to the switches: by multicast, or through UCC. Each node's
-// lowest rank, its leader, deals with the network. select.cpp decides which calls come here. Every answer of
-// this class is the same on all ranks.
+// lowest rank, its leader, deals with the network. executors.cpp decides which calls come here. Every answer
+// of this class is the same on all ranks.
 #pragma once
 
 #include <concepts>
