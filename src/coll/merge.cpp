@@ -123,13 +123,12 @@ Merged reduce_by_merging(comm::Comm& comm, Bytes own, int root,
                          const std::function<Merged(Bytes, Bytes)>& merge) {
   MergingRank self(comm, own);
   const int top = root == all_ranks ? 0 : root;
-  const auto head = [top](int low, int high) { return low <= top && top < high ? top : low; };
   const Levels levels(comm.size(), 2);
   for (int level = 0; level < levels.count(); ++level) {
     const Levels::Group group = levels.group(level, comm.rank);
     if (group.parts == 1) continue;
-    const int other = head(group.first(1 - group.own), group.first(2 - group.own));
-    if (head(group.low(), group.high()) != comm.rank) {
+    const int other = head_of(group.first(1 - group.own), group.first(2 - group.own), top);
+    if (head_of(group.low(), group.high(), top) != comm.rank) {
       self.send_to(other);
       break;
     }

@@ -117,7 +117,7 @@ Rules::Choice Rules::cheapest(const cost::Problem& problem, std::size_t only_row
   return best;
 }
 
-// An estimate with many plans takes up to a millisecond, so the latest are kept.
+// An estimate with many plans takes far longer than a short collective, so the latest are kept.
 Rules::Choice Rules::remembered(const Team& team, const Load& load, std::size_t only_row) const {
   struct Entry {
     EstimateKey key;

@@ -19,7 +19,11 @@ struct Tree {
   int leaves, pairs;
 };
 
-// That tree cut into levels, on each of which up to `radix` subtrees join into a group. The radix is a power
+// The rank that represents a subtree on the way to or from a root: the root if it is among the ranks `low` to
+// `high` - 1, and otherwise the lowest.
+inline int head_of(int low, int high, int root) { return low <= root && root < high ? root : low; }
+
+// The tree cut into levels, on each of which up to `radix` subtrees join into a group. The radix is a power
 // of two, so a group is a subtree too, and `Reducer::combine_all` of its parts keeps the brackets. Every
 // group is a range of ranks. Level 0 joins single ranks, and the last level has one group.
 //

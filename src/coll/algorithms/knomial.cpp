@@ -10,9 +10,8 @@
 namespace vb::coll {
 namespace {
 
-// One rank's edges. Each subtree of tree.hpp is represented by one rank, its head: the root if it is in the
-// subtree, and otherwise the lowest rank. Subtrees are ranges of ranks, whichever the root is, so no data
-// needs rotating.
+// One rank's edges, which join the heads of subtrees. Subtrees are ranges of ranks, whichever the root is, so
+// no data needs rotating.
 class KnomialEdges {
  public:
   KnomialEdges(const Team& team, int root, bool aligned = true)
@@ -23,7 +22,7 @@ class KnomialEdges {
         root_(root) {
     for (; height < levels.count(); ++height) {
       const Levels::Group group = levels.group(height, rank_);
-      if (const int head = head_of(group.low(), group.high()); head != rank_) {
+      if (const int head = head_of(group.low(), group.high(), root); head != rank_) {
         parent = head;
         break;
       }
@@ -31,13 +30,12 @@ class KnomialEdges {
       high = group.high();
     }
   }
-  int head_of(int first, int end) const { return first <= root_ && root_ < end ? root_ : first; }
   // Calls `visit(head, first, end)` for each child on that level, the largest subtree first.
   void for_children(int level, auto visit) const {
     const Levels::Group group = levels.group(level, rank_);
     for (int part = 0; part < group.parts; ++part) {
       const int first = group.first(part), end = group.first(part + 1);
-      if (part != group.own) visit(head_of(first, end), first, end);
+      if (part != group.own) visit(head_of(first, end, root_), first, end);
     }
   }
 
@@ -130,7 +128,7 @@ Task reduce_knomial(Team team, Reduction job, int root) {
     const Operands operands(team, group, partial, job.size);
     for (int part = 0; part < group.parts; ++part) {
       if (part != group.own)
-        exchange.receive(edges.head_of(group.first(part), group.first(part + 1)), job.at(operands[part]));
+        exchange.receive(head_of(group.first(part), group.first(part + 1), root), job.at(operands[part]));
     }
     co_await exchange;
     job.reducer->combine_all(operands, result, job.size);

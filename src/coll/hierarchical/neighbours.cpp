@@ -118,9 +118,10 @@ std::unique_ptr<const NeighbourRoutes> NeighbourRoutes::make(comm::Comm& comm, s
   for (std::size_t hop = 0; hop < messages.size(); ++hop)
     messages[hop] = std::ssize(routes->hops_[hop].sent) + std::ssize(routes->hops_[hop].received);
   find_most(comm, messages);
+  const bool combines = pays(most_edges, messages);
   VB_LOG(algorithm, "neighbour collectives, {} ranks: {}, with up to {} edges between nodes at a rank",
-         comm.size(), pays(most_edges, messages) ? "hierarchical" : "linear", most_edges);
-  return pays(most_edges, messages) ? std::move(routes) : nullptr;
+         comm.size(), combines ? "hierarchical" : "linear", most_edges);
+  return combines ? std::move(routes) : nullptr;
 }
 
 Task NeighbourRoutes::pass_on(const Team& team, const Hop& hop, const Parts& slots) {
@@ -174,10 +175,13 @@ Task NeighbourRoutes::run(Team team, const NeighbourExchange& args) const {
     if (args.destinations[i] == MPI_PROC_NULL) continue;
     const Buffer data = args.same_to_all ? Buffer(args.send.all) : args.send.parts()[i];
     const int slot = out_slots_[i];
-    if (slot >= 0)
-      set_length(slot, data.size > longest_routed ? goes_directly : static_cast<SlotLength>(data.size));
-    slot<0 || data.size> longest_routed ? direct.send(args.destinations[i], data)
-                                        : team.copy(data, slots[slot].slice(sizeof(SlotLength), data.size));
+    if (slot >= 0 && data.size <= longest_routed) {
+      set_length(slot, static_cast<SlotLength>(data.size));
+      team.copy(data, slots[slot].slice(sizeof(SlotLength), data.size));
+    } else {
+      if (slot >= 0) set_length(slot, goes_directly);
+      direct.send(args.destinations[i], data);
+    }
   }
   for (const Hop& hop : hops_) co_await pass_on(team, hop, slots);
   const bool has_arrived = team.call->status == netmod::Status::ok;
