@@ -1,21 +1,24 @@
 # The generated headers and entry points, and libmpi_abi.
 
 file(GLOB description CONFIGURE_DEPENDS src/api/spec/*.api src/api/spec/*.txt src/api/generator/*.py
-     src/mpich_abi/*.txt)
+     src/compat/*/*.txt)
 set(headers ${PROJECT_BINARY_DIR}/include/mpi.h ${PROJECT_BINARY_DIR}/include/mpi_types.h
             ${PROJECT_BINARY_DIR}/include/mpi-ext.h ${PROJECT_BINARY_DIR}/include/mpif.h)
 set(fortran_modules ${PROJECT_BINARY_DIR}/entries/modules.f90)
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src/api/spec src/api/spec/*.api)
 list(REMOVE_ITEM entries callbacks.api)
-list(APPEND entries extension_callbacks.api fortran_bindings.api profile.api mpich_families.api mpich_native.api
-     mpich_entries.api mpich_conversions.api mpich_lacking.api mpich_fortran.api)
+list(APPEND entries extension_callbacks.api fortran_bindings.api profile.api)
 list(TRANSFORM entries REPLACE "(.*)\\.api" "${PROJECT_BINARY_DIR}/entries/\\1.inc")
+foreach(layer mpich openmpi)
+  foreach(file families.inc native.inc entries.inc symbols.inc fortran.inc modules.f90 include/mpi.h include/mpi_types.h
+               include/mpi-ext.h include/mpi1/mpi.h)
+    list(APPEND entries ${PROJECT_BINARY_DIR}/compat/${layer}/${file})
+  endforeach()
+endforeach()
 add_custom_command(
   OUTPUT generated.stamp
   BYPRODUCTS ${headers} ${entries} ${fortran_modules} ${PROJECT_BINARY_DIR}/include/descriptors/mpif.h
-             ${PROJECT_BINARY_DIR}/include/integer4/mpif.h
-             ${PROJECT_BINARY_DIR}/entries/mpich/mpi.h ${PROJECT_BINARY_DIR}/entries/mpich/mpi_types.h
-             ${PROJECT_BINARY_DIR}/entries/mpich/mpi-ext.h
+             ${PROJECT_BINARY_DIR}/include/integer4/mpif.h ${PROJECT_BINARY_DIR}/include/mpi1/mpi.h
   COMMAND Python3::Interpreter -B ${PROJECT_SOURCE_DIR}/src/api/generator/generate.py
           ${PROJECT_SOURCE_DIR}/src/api/spec ${PROJECT_BINARY_DIR}
   COMMAND ${CMAKE_COMMAND} -E touch generated.stamp
@@ -31,7 +34,7 @@ file(CONFIGURE OUTPUT entries/kernels.ptx.inc CONTENT "R\"ptx(@ptx@)ptx\"\n" @ON
 
 # Tests and verbena-info link these objects directly, to reach what the shared library hides.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp netmod/*.cpp)
-file(GLOB_RECURSE others CONFIGURE_DEPENDS src/tools/*.cpp src/fortran/*.cpp src/mpich_abi/*.cpp src/base/linkage/*.cpp)
+file(GLOB_RECURSE others CONFIGURE_DEPENDS src/tools/*.cpp src/fortran/*.cpp src/compat/*.cpp src/base/linkage/*.cpp)
 list(REMOVE_ITEM sources ${others})
 add_library(verbena OBJECT ${sources})
 add_dependencies(verbena generated)
@@ -88,7 +91,7 @@ target_link_libraries(mpi_abi PRIVATE verbena)
 target_include_directories(mpi_abi INTERFACE ${PROJECT_BINARY_DIR}/include)
 set_target_properties(mpi_abi PROPERTIES SOVERSION 1 INSTALL_RPATH_USE_LINK_PATH ON)
 # nodelete: the service thread and the exit handler outlive a dlclose.
-# symbolic: its own calls of PMPI_ names must not reach the layer for MPICH's ABI, which has the same names.
+# symbolic: its own calls of PMPI_ names must not reach a layer for another ABI, which has the same names.
 target_link_options(mpi_abi PRIVATE LINKER:-z,nodelete,-Bsymbolic-functions
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 

@@ -3,7 +3,7 @@ function(add_pkg_config name language cflags libraries)
   configure_file(pkg-config.in ${name}.pc @ONLY)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name}.pc DESTINATION lib/pkgconfig)
 endfunction()
-add_pkg_config(verbena "C and C++" "" -lmpi_abi)
+add_pkg_config(verbena "C and C++" "-I\${includedir}/mpi1" "-lverbena_mpi1 -lmpi_abi")
 add_pkg_config(verbena-fortran Fortran -fallow-argument-mismatch "-lverbena_fortran -lmpi_abi")
 
 install(FILES modulefile DESTINATION share/modulefiles/verbena RENAME ${PROJECT_VERSION})

@@ -39,7 +39,7 @@ set(slow_tests coll.levels coll.simulat fortran.kinds project.install pt2pt.larg
                # These start a Slurm cluster.
                session.slurm tools.allocation tools.containers.slurm tools.launchers.slurm tools.slurm
                # These need UCC, MPICH or prterun from conda-forge.
-               [a-z]+.ucc mpich_abi tools.containers.mpiexec tools.launchers.others tools.ssh ucx.newer)
+               [a-z]+.ucc compat.[a-z]+ tools.containers.mpiexec tools.launchers.others tools.ssh ucx.newer)
 set(smoke_tests coll.verbs pt2pt.verbs.2 rma.verbs.2 tools.log_verbs)
 list(JOIN slow_tests | slow_tests)
 list(JOIN smoke_tests | smoke_tests)

@@ -5,6 +5,7 @@
 #include "base/bytes.hpp"
 #include "dtype/datatype.hpp"
 #include "mpi-ext.h"
+#include "mpi1/mpi.h"
 
 namespace vb::dtype {
 namespace {
@@ -28,7 +29,7 @@ Datatype& create(const Typemap& map, Element element, MPI_Datatype handle = null
   type.become_predefined();
   type.committed = true;
   type.element = element;
-  type.basic = &type;
+  if (map.size > 0) type.basic = &type;
   if (handle != nullptr && map.contiguous) {
     const auto size = static_cast<std::uint8_t>(map.size);
     plain_types.at(handle_number(handle) - first_named_handle) = {
@@ -139,6 +140,8 @@ void define_pair(MPI_Datatype handle, const char* name, MPI_Datatype value, MPI_
   define_pair(NAMED(2REAL), MPI_REAL, MPI_REAL);
   define_pair(NAMED(2DOUBLE_PRECISION), MPI_DOUBLE_PRECISION, MPI_DOUBLE_PRECISION);
   define_pair(NAMED(2INTEGER), MPI_INTEGER, MPI_INTEGER);
+  create({.lb_marked = true}, none, MPI_LB).name = "MPI_LB";
+  create({.ub_marked = true}, none, MPI_UB).name = "MPI_UB";
   return true;
 }();
 

@@ -33,11 +33,17 @@ void cover(Count& lb, Count& extent, bool set, Count other_lb, Count other_exten
   extent = difference(ub, lb);
 }
 
-// Without markers, the bounds are the data's, padded to its strictest alignment.
+// Without its marker, a bound is the data's, and the extent is padded to the data's strictest alignment. The
+// other bound's marker counts as data of no size.
 Typemap with_derived_fields(Typemap map) {
-  if (!map.marked) {
-    map.lb = map.true_lb;
-    map.extent = sum(map.true_extent, -map.true_extent & (map.alignment - 1));
+  if (!map.lb_marked || !map.ub_marked) {
+    Count lb = map.true_lb, extent = map.true_extent;
+    const Count marker = map.lb_marked ? map.lb : sum(map.lb, map.extent);
+    if (map.lb_marked || map.ub_marked) cover(lb, extent, map.size > 0, marker, 0);
+    const Count ub = map.ub_marked ? marker : sum(lb, extent);
+    if (!map.lb_marked) map.lb = lb;
+    map.extent = difference(ub, map.lb);
+    if (!map.ub_marked) map.extent = sum(map.extent, -map.extent & (map.alignment - 1));
   }
   sum(map.lb, map.extent);
   sum(map.true_lb, map.true_extent);
@@ -67,23 +73,28 @@ Typemap repeat(const Typemap& item, Count count, Count stride) {
   map.size = product(count, item.size);
   map.elements *= count;
   map.external_size *= count;
-  if (map.marked) stretch(map.lb, map.extent, distance);
+  if (map.lb_marked || map.ub_marked) stretch(map.lb, map.extent, distance);
   if (map.size > 0) stretch(map.true_lb, map.true_extent, distance);
   map.layout = repeat(item.layout, count, stride);
   return with_derived_fields(std::move(map));
 }
 
 Typemap resize(Typemap map, Count lb, Count extent) {
-  map.marked = true;
+  map.lb_marked = map.ub_marked = true;
   map.lb = lb;
   map.extent = extent;
   return with_derived_fields(std::move(map));
 }
 
 void Concatenation::add(const Typemap& part, Count displacement) {
-  if (part.marked) {
-    cover(whole_.lb, whole_.extent, whole_.marked, sum(part.lb, displacement), part.extent);
-    whole_.marked = true;
+  if (part.lb_marked || part.ub_marked) {
+    const Count lb = sum(part.lb, displacement), ub = sum(lb, part.extent);
+    Count whole_ub = whole_.lb + whole_.extent;
+    if (part.lb_marked) whole_.lb = whole_.lb_marked ? std::min(whole_.lb, lb) : lb;
+    if (part.ub_marked) whole_ub = whole_.ub_marked ? std::max(whole_ub, ub) : ub;
+    whole_.extent = difference(whole_ub, whole_.lb);
+    whole_.lb_marked |= part.lb_marked;
+    whole_.ub_marked |= part.ub_marked;
   }
   if (whole_.size == 0) whole_.basic = part.basic;
   if (part.size == 0) return;

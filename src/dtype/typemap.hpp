@@ -15,7 +15,8 @@ struct Typemap {
   Count true_lb = 0, true_extent = 0;
   bool dense = true;       // One item is a single run of bytes, in order, at true_lb.
   bool contiguous = true;  // So is any number of items.
-  bool marked = false;     // The bounds were set by resizing (lb and ub markers), not by the data.
+  // Whether a marker sets the bound, and not the data. Resizing places both, and MPI_LB or MPI_UB one.
+  bool lb_marked = false, ub_marked = false;
   // The one predefined type that this is made of, or null if there are several. A predefined type is made of
   // itself, except that one from MPI_Type_create_f90_* is made of its named equivalent.
   const Datatype* basic = nullptr;

@@ -16,25 +16,21 @@
 // NOLINTBEGIN(google-explicit-constructor)
 namespace vb::fortran {
 
-// These map Fortran's sentinels, such as MPI_IN_PLACE, to C's values. The file that includes this one defines
-// them for its ABI.
+// The file that includes this one defines these for its ABI. The first five map Fortran's sentinels, such as
+// MPI_IN_PLACE, to C's values.
 inline void* c_address(void* given);
 inline MPI_Status* status(MPI_Status* given);
 inline int* weights(int* given);
 inline int* errcodes(int* given);
 inline bool no_words(const char* given);
+template <class H>
+H handle(MPI_Fint number);
+template <class H>
+MPI_Fint number(H handle);
 
 inline void finish(MPI_Fint* ierror, int code) {
   if (ierror != nullptr) *ierror = code;
 }
-
-// MPICH's handles are integers, and the standard ABI's are pointers.
-template <class H>
-H handle(MPI_Fint number) {
-  return (H)std::uintptr_t{static_cast<Handle>(number)};
-}
-inline MPI_Fint number(int handle) { return handle; }
-inline MPI_Fint number(const void* handle) { return static_cast<MPI_Fint>(handle_number(handle)); }
 
 // An INOUT handle. If it is unchanged it is not written, since it may be a constant.
 template <class H>

@@ -1,7 +1,8 @@
 // The procedures that Fortran programs call, under all their linker names. Each calls the C function of its
 // own name, which is how a tool written in C sees Fortran's calls.
 #include "api/fortran_kinds.hpp"
-#include "fortran/callbacks.hpp"
+#include "fortran/handles.hpp"
+#include "fortran/removed.hpp"
 
 namespace vb::fortran {
 

@@ -1,8 +1,6 @@
-// C functions that call a Fortran program's callbacks. Their extra state is a Closure. Operations and error
-// handlers need none of this: on a little-endian machine, the address of C's handle is that of Fortran's.
+// C functions that call a Fortran program's callbacks. Their extra state is a Closure.
 #pragma once
 
-#include <bit>
 #include <mutex>
 #include <set>
 
@@ -10,9 +8,11 @@
 
 namespace vb::fortran {
 
-static_assert(std::endian::native == std::endian::little);
-
 using Subroutine = void (*)();
+
+// An operation or an error handler as C calls it. These have no extra state, so each ABI has its own way.
+template <class Function>
+Function* stateless(Subroutine given);
 
 struct Closure {
   MPI_Aint state;

@@ -85,6 +85,8 @@ Ref<Datatype> Representation::type_in_file(Datatype& outermost) const {
     Ref<Datatype>& result = rebuilt[&type];
     if (result) {
       pending.pop_back();
+    } else if (type.predefined() && type.size == 0) {  // MPI_LB or MPI_UB.
+      result = const_cast<Datatype*>(&type);
     } else if (type.predefined() || type.contents->members.empty()) {
       // Like a named type, this adds no level of nesting.
       result = make<Datatype>(consecutive(dtype::predefined(MPI_BYTE), size_of(type)));

@@ -2,11 +2,19 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 file(GLOB mpiexec_sources CONFIGURE_DEPENDS mpiexec/*.cpp)
-add_executable(mpiexec ${mpiexec_sources} ../base/error.cpp ../base/text.cpp ../base/unix_socket.cpp)
+add_executable(mpiexec ${mpiexec_sources} preload.cpp ../base/error.cpp ../base/text.cpp ../base/unix_socket.cpp)
 target_include_directories(mpiexec PRIVATE ..)
 set_target_properties(mpiexec PROPERTIES UNITY_BUILD ${UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_compile_definitions(mpiexec PRIVATE VERBENA_VERSION="${PROJECT_VERSION}")
 target_link_libraries(mpiexec PRIVATE fmt::fmt PkgConfig::hwloc Threads::Threads)
+
+foreach(layer mpich openmpi)
+  add_executable(verbena-${layer} with_layer.cpp preload.cpp)
+  target_include_directories(verbena-${layer} PRIVATE ..)
+  target_compile_definitions(verbena-${layer} PRIVATE VERBENA_LAYER="${layer}")
+  # It runs in the program's container, with whatever C++ runtime the program's environment has.
+  target_link_options(verbena-${layer} PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections)
+endforeach()
 
 file(GLOB info_sources CONFIGURE_DEPENDS info*.cpp)
 add_executable(verbena-info ${info_sources})
@@ -18,11 +26,11 @@ set_target_properties(verbena_profile PROPERTIES INSTALL_RPATH $ORIGIN CXX_VISIB
 target_include_directories(verbena_profile PRIVATE ..)
 target_include_directories(verbena_profile SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
 hide_cxx_runtime(verbena_profile)
-target_link_libraries(verbena_profile PRIVATE mpi_abi fmt::fmt)
+target_link_libraries(verbena_profile PRIVATE mpi_abi fmt::fmt ${CMAKE_DL_LIBS})
 target_link_options(verbena_profile PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 
 install(TARGETS verbena_profile LIBRARY DESTINATION lib)
-install(TARGETS mpiexec verbena-info DESTINATION bin)
+install(TARGETS mpiexec verbena-info verbena-mpich verbena-openmpi DESTINATION bin)
 
 function(add_wrapper wrapper compiler override)
   configure_file(wrapper.in ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${wrapper} @ONLY)

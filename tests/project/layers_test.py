@@ -6,10 +6,10 @@ from pathlib import Path
 
 from commands import SOURCE
 
-ROWS = ["mpich_abi", "fortran", "api", "session io topo mpit", "rma", "coll", "pt2pt", "protocol", "comm dtype",
+ROWS = ["compat", "fortran", "api", "session io topo mpit", "rma", "coll", "pt2pt", "protocol", "comm dtype",
         "runtime", "netmod", "memory", "base"]
 DEPTH = {folder: depth for depth, row in enumerate(ROWS) for folder in row.split()}
-MPI_HEADERS = {"mpi.h", "mpi-ext.h", "mpi_types.h"}
+MPI_HEADERS = {"mpi.h", "mpi1/mpi.h", "mpi-ext.h", "mpi_types.h"}
 
 
 def allowed(folder: str, header: str) -> bool:

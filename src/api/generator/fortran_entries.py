@@ -1,5 +1,6 @@
 """The C++ functions behind the Fortran bindings. src/fortran has what they convert arguments with."""
 import re
+from enum import Enum, auto
 from itertools import takewhile
 from typing import Iterator
 
@@ -11,13 +12,43 @@ from kinds import CHOICES, HANDLES, NUMBERS
 # A function's result type, its parameters and its statements.
 Function = tuple[str, str, str]
 
+
+class Buffers(Enum):
+    """How a choice buffer comes. With C's descriptor, strings come in one too."""
+    ADDRESS = auto()
+    CFI = auto()
+    GFORTRAN = auto()
+
+
 OTHER_TYPES = {"status": "MPI_Status", "statuses": "MPI_Status", "f08_status": "MPI_Status",
                "fortran_status": "MPI_Fint", **dict.fromkeys(TEXTS, "char")}
+NEW_TYPE = "Made(made, MPI_DATATYPE_NULL)"
+# What MPI 3.0 removed: the integer parameters of each procedure, and its call. src/fortran/removed.hpp has the helpers.
+REMOVED = {
+    "Address": ("location address", "short_address(location, address)"),
+    "Errhandler_create": ("function made", "MPI_Comm_create_errhandler(stateless<MPI_Comm_errhandler_function>("
+                          "reinterpret_cast<Subroutine>(function)), Made(made, MPI_ERRHANDLER_NULL))"),
+    "Errhandler_get": ("comm made", "MPI_Comm_get_errhandler(handle<MPI_Comm>(*comm), "
+                       "Made(made, MPI_ERRHANDLER_NULL))"),
+    "Errhandler_set": ("comm given", "MPI_Comm_set_errhandler(handle<MPI_Comm>(*comm), "
+                       "handle<MPI_Errhandler>(*given))"),
+    "Type_extent": ("type result", "measure(*type, result, [](MPI_Aint, MPI_Aint extent) { return extent; })"),
+    "Type_lb": ("type result", "measure(*type, result, [](MPI_Aint lb, MPI_Aint) { return lb; })"),
+    "Type_ub": ("type result", "measure(*type, result, std::plus())"),
+    "Type_hvector": ("count length stride type made", "MPI_Type_create_hvector(*count, *length, *stride, "
+                     f"handle<MPI_Datatype>(*type), {NEW_TYPE})"),
+    "Type_hindexed": ("count lengths places type made", "MPI_Type_create_hindexed(*count, lengths, "
+                      f"widened(places, *count).data(), handle<MPI_Datatype>(*type), {NEW_TYPE})"),
+    "Type_struct": ("count lengths places types made", "MPI_Type_create_struct(*count, lengths, "
+                    f"widened(places, *count).data(), Handles<MPI_Datatype>(types, *count), {NEW_TYPE})"),
+}
 NAMES_WITH_LEADING_BLANKS = ("comm_name", "type_name", "win_name", "string")
 
 
-def declaration(s: Subroutine, p: Parameter, descriptors: bool) -> str:
-    if descriptors and (p.kind in CHOICES or p.kind == "string"):
+def declaration(s: Subroutine, p: Parameter, buffers: Buffers) -> str:
+    if buffers is Buffers.GFORTRAN and p.kind in CHOICES:
+        return f"const GfortranDescriptor* {p.name}"
+    if buffers is Buffers.CFI and (p.kind in CHOICES or p.kind == "string"):
         return f"const CFI_cdesc_t* {p.name}"
     if p.kind.startswith("MPI"):
         return f"Subroutine {p.name}"
@@ -61,20 +92,22 @@ def callback_argument(s: Subroutine, p: Parameter) -> str:
     state = next((d for d in s.dummies if d.kind == "state"), None)
     role = re.search("copy|delete|query|free|cancel|read|write|extent", p.name)
     if not state or not role:
-        return f"reinterpret_cast<{p.kind}*>({p.name})"
+        return f"stateless<{p.kind}>({p.name})"
     if "conversion" in p.name:
         return f"conversion<{p.kind}, {int(role[0] == 'write')}>({p.name})"
     return f"on_{role[0]}" + (f"<{s.c_type(state)}>" if role[0] in ("copy", "delete") else "")
 
 
-def argument(s: Subroutine, p: Parameter, binding: Binding, descriptors: bool) -> str:
-    name = p.name
+def argument(s: Subroutine, p: Parameter, binding: Binding, buffers: Buffers) -> str:
+    name, descriptors = p.name, buffers is Buffers.CFI
     if is_c_only(p):
         return "{}"
     if p.kind in CHOICES:
-        if descriptors:
-            return f"c_address({name}->base_addr)" if p.kind == "location" else f"Choice({name})"
-        return f"c_address({name})"
+        if buffers is Buffers.ADDRESS:
+            return f"c_address({name})"
+        if p.kind == "location":
+            return f"c_address({name}->base_addr)"
+        return f"Choice({name})" if descriptors else f"GfortranChoice({name})"
     if descriptors and p.kind.removeprefix("raw_") == "datatype" and p.length is None and not p.written:
         return checked_datatype(s, p)
     if p.kind.removeprefix("raw_") in HANDLES:
@@ -104,10 +137,10 @@ def argument(s: Subroutine, p: Parameter, binding: Binding, descriptors: bool) -
     }.get(p.kind, f"*{name}" if p.kind in NUMBERS and not p.written and p.length is None else name)
 
 
-def function(s: Subroutine, prefix: str, binding: Binding, descriptors: bool) -> Function:
-    parameters = [declaration(s, p, descriptors) for p in s.dummies] + ["MPI_Fint* ierror"] * s.has_ierror
-    parameters += [f"std::size_t {p.name}_length" for p in s.dummies if p.kind in TEXTS and not descriptors]
-    arguments = [argument(s, p, binding, descriptors) for p in c_arguments(s.procedure) if p.kind != "..."]
+def function(s: Subroutine, prefix: str, binding: Binding, buffers: Buffers = Buffers.ADDRESS) -> Function:
+    parameters = [declaration(s, p, buffers) for p in s.dummies] + ["MPI_Fint* ierror"] * s.has_ierror
+    parameters += [f"std::size_t {p.name}_length" for p in s.dummies if p.kind in TEXTS and buffers is not Buffers.CFI]
+    arguments = [argument(s, p, binding, buffers) for p in c_arguments(s.procedure) if p.kind != "..."]
     call = f"{prefix}{s.name}({', '.join(arguments)})"
     body = f"finish(ierror, {call});" if s.has_ierror else f"return {call};" if s.procedure.result else f"{call};"
     if "in_place" in body:
@@ -127,13 +160,13 @@ def named_functions(s: Subroutine, prefix: str) -> Iterator[tuple[str, Function]
         if not s.exists_in(binding):
             continue
         if s.has_choice:
-            yield f"{name}{s.suffix(binding)}_", function(s, prefix, binding, True)
+            yield f"{name}{s.suffix(binding)}_", function(s, prefix, binding, Buffers.CFI)
         if s.name == "MPI_Sizeof":
             continue
         names = [f"{name}{plain}_"] if s.has_choice or binding is Binding.F08 else []
         if binding is Binding.MODULE:
             names += spellings(name) + (spellings(f"{name}_cptr") if s.has_pointer_form else [])
-        yield from ((each, function(s, prefix, binding, False)) for each in names)
+        yield from ((each, function(s, prefix, binding)) for each in names)
 
 
 def predefined_callback(name: str) -> Function:
@@ -148,12 +181,16 @@ def predefined_callback(name: str) -> Function:
 
 def procedure_entries(subroutines: list[Subroutine]) -> list[tuple[str, Function]]:
     named = [each for s in subroutines for prefix in ("", "P") for each in named_functions(s, prefix)]
+    named += [(each, ("void", ", ".join(f"int* {word}" for word in [*words.split(), "ierror"]),
+                      f"*ierror = {call.replace('MPI_', prefix + 'MPI_', call.startswith('MPI_'))};"))
+              for name, (words, call) in REMOVED.items() for prefix in ("", "P")
+              for each in spellings(f"{prefix}MPI_{name}")]
     return named + [(each, predefined_callback(name)) for name in [*PREDEFINED, *PREDEFINED_MPI1]
                     for each in spellings(name)]
 
 
 def sizeof(size: int) -> Function:
-    return "void", "void*, int* size, MPI_Fint* ierror", f"*size = {size}; *ierror = MPI_SUCCESS;"
+    return "void", "void*, int* size, MPI_Fint* ierror", f"*size = {size}; finish(ierror, MPI_SUCCESS);"
 
 
 def fortran_entries(subroutines: list[Subroutine]) -> str:

@@ -45,7 +45,8 @@ def shared_constants(constants: list[Constant], descriptors: bool) -> list[str]:
 def own_constants(constants: list[Constant], binding: Binding) -> list[str]:
     handles = [c for c in constants if c.c_type in HANDLE_TYPES]
     if binding is Binding.F08:
-        lines = [f"type({c.c_type}), parameter :: {c.name} = {c.c_type}({c.value})" for c in handles]
+        lines = [f"type({c.c_type}), parameter :: {c.name} = {c.c_type}({c.value})" for c in handles
+                 if c.name not in ("MPI_LB", "MPI_UB")]
         lines += [f"procedure({callback}) :: {name}" for name, callback in PREDEFINED.items()]
     else:
         lines = [f"integer, parameter :: {c.name} = {c.value}" for c in handles]

@@ -3,15 +3,15 @@ import sys
 from pathlib import Path
 
 from c_binding import entry_point
+from compat import Layer, c_files
+from compat_fortran import fortran_files
 from description import read_api, read_constants
 from fortran import subroutines
 from fortran_entries import fortran_entries
 from fortran_header import Header, fortran_header
 from fortran_modules import fortran_modules
-from headers import extension_header, mpi_header, types_header
+from headers import extension_header, mpi1_header, mpi_header, types_header
 from index import procedure_index
-from mpich import (mpich_conversions, mpich_entries, mpich_families, mpich_fortran, mpich_lacking, mpich_native,
-                   mpich_types_header, offered)
 from profiler import profiler_wrappers
 
 
@@ -28,6 +28,8 @@ def main(spec: Path, output: Path) -> None:
     constants = [c for c in ours if c.name.startswith("MPI_")]
     write(output / "include/mpi_types.h", types_header(constants, callbacks))
     write(output / "include/mpi.h", mpi_header(procedures))
+    removed = read_constants(spec / "removed.txt")
+    write(output / "include/mpi1/mpi.h", mpi1_header(removed))
     write(output / "include/mpi-ext.h", extension_header(procedures, callbacks, ours))
     extension_callbacks = [c.declaration for c in callbacks if c.name.startswith("MPIX_")]
     write(output / "entries/extension_callbacks.inc", "\n".join([*extension_callbacks, ""]))
@@ -39,21 +41,14 @@ def main(spec: Path, output: Path) -> None:
 
     in_fortran = subroutines(procedures)
     write(output / "entries/fortran_bindings.inc", fortran_entries(in_fortran))
-    write(output / "entries/modules.f90", fortran_modules(in_fortran, callbacks, constants))
+    write(output / "entries/modules.f90", fortran_modules(in_fortran, callbacks, constants + removed))
     for header in Header:
-        write(output / "include" / header.value / "mpif.h", fortran_header(in_fortran, constants, header))
+        write(output / "include" / header.value / "mpif.h", fortran_header(in_fortran, constants + removed, header))
 
-    theirs = read_constants(spec / "../../mpich_abi/constants.txt")
-    for name, text in {"mpich/mpi_types.h": mpich_types_header(constants, theirs, callbacks),
-                       "mpich/mpi.h": mpi_header(procedures),
-                       "mpich/mpi-ext.h": extension_header(procedures, callbacks, []),
-                       "mpich_families.inc": mpich_families(ours, theirs),
-                       "mpich_native.inc": mpich_native(procedures),
-                       "mpich_entries.inc": mpich_entries(procedures),
-                       "mpich_conversions.inc": mpich_conversions(procedures),
-                       "mpich_lacking.inc": mpich_lacking(spec / "../../mpich_abi/lacking.txt"),
-                       "mpich_fortran.inc": mpich_fortran(subroutines(offered(procedures)))}.items():
-        write(output / "entries" / name, text + "\n")
+    for name in "mpich", "openmpi":
+        layer = Layer(spec / "../../compat" / name, ours, removed)
+        for file, text in (c_files(layer, procedures, callbacks) | fortran_files(layer, procedures)).items():
+            write(output / "compat" / name / file, text + "\n")
 
 
 if __name__ == "__main__":

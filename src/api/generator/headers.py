@@ -1,4 +1,4 @@
-"""The text of mpi.h and mpi-ext.h."""
+"""The text of the C headers."""
 from c_binding import prototype
 from description import Callback, Constant, Procedure
 from kinds import HANDLES
@@ -32,6 +32,25 @@ typedef struct MPIX_Iov {
   MPI_Aint iov_len;
 } MPIX_Iov;
 """
+
+REMOVED_TYPES = """\
+typedef MPI_Comm_errhandler_function MPI_Handler_function, MPI_Comm_errhandler_fn;
+typedef MPI_File_errhandler_function MPI_File_errhandler_fn;
+typedef MPI_Win_errhandler_function MPI_Win_errhandler_fn;
+"""
+REMOVED_PROCEDURES = [
+    "Address(void *location, MPI_Aint *address)",
+    "Errhandler_create(MPI_Handler_function *function, MPI_Errhandler *errhandler)",
+    "Errhandler_get(MPI_Comm comm, MPI_Errhandler *errhandler)",
+    "Errhandler_set(MPI_Comm comm, MPI_Errhandler errhandler)",
+    "Type_extent(MPI_Datatype datatype, MPI_Aint *extent)",
+    "Type_lb(MPI_Datatype datatype, MPI_Aint *displacement)",
+    "Type_ub(MPI_Datatype datatype, MPI_Aint *displacement)",
+    "Type_hvector(int count, int length, MPI_Aint stride, MPI_Datatype oldtype, MPI_Datatype *newtype)",
+    "Type_hindexed(int count, const int lengths[], const MPI_Aint displacements[], MPI_Datatype oldtype, "
+    "MPI_Datatype *newtype)",
+    "Type_struct(int count, const int lengths[], const MPI_Aint displacements[], const MPI_Datatype types[], "
+    "MPI_Datatype *newtype)"]
 
 ENUM_TYPES = ("MPI_T_cb_safety", "MPI_T_source_order")
 
@@ -70,6 +89,13 @@ def mpi_header(procedures: list[Procedure]) -> str:
              "extern MPI_F08_status *MPI_F08_STATUS_IGNORE, *MPI_F08_STATUSES_IGNORE;", "",
              *prototypes(procedures, "MPI_")]
     return header("VERBENA_MPI_H", "the MPI 5.0 standard ABI", lines, '#include "mpi_types.h"')
+
+
+def mpi1_header(removed: list[Constant]) -> str:
+    """The wrappers put its folder first, so programs include it as mpi.h. src/mpi1 has the procedures."""
+    lines = [*map(macro, removed), REMOVED_TYPES]
+    lines += [f"int {prefix}MPI_{text};" for prefix in ("", "P") for text in REMOVED_PROCEDURES]
+    return header("VERBENA_MPI1_H", "mpi.h with what MPI 3.0 removed", lines, '#include "../mpi.h"')
 
 
 def extension_header(procedures: list[Procedure], callbacks: list[Callback], constants: list[Constant]) -> str:

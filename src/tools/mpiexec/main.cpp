@@ -17,6 +17,7 @@
 #include "runtime/bootstrap/death_watch.hpp"
 #include "tools/mpiexec/ending.hpp"
 #include "tools/mpiexec/job.hpp"
+#include "tools/mpiexec/layers.hpp"
 #include "tools/mpiexec/process.hpp"
 #include "tools/mpiexec/signal_step.hpp"
 #include "tools/mpiexec/slurm.hpp"
@@ -107,6 +108,7 @@ int run(const std::vector<std::string>& words) {
   for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
     if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
   }
+  if (role != proxy_option && !plan.parent) choose_layers(options);
   // Only the first mpiexec enforces the time limit.
   const Clock::time_point limit = role == proxy_option || plan.parent ? never : time_limit(options.timeout);
   const std::optional<Allocation> allocation = plan.parent ? std::nullopt : Allocation::from_slurm();

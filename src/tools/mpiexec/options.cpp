@@ -14,6 +14,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "tools/mpiexec/ending.hpp"
+#include "tools/preload.hpp"
 
 namespace vb::mpiexec {
 namespace {
@@ -31,6 +32,8 @@ For the program that follows:
   -path DIRECTORIES     where to look for the program first
   -env NAME VALUE       set an environment variable; NAME=VALUE also works
   -arch NAME            refuse to run on another architecture
+  --abi NAME            openmpi, mpich or standard: what the program was built for, where its
+                        needed libraries do not show it, as for a script
   -host NAME[:SLOTS],...  the nodes to use; the first program's serve all that name none
   -hostfile FILE        the same, one to a line; also -machinefile and -f
 
@@ -182,6 +185,13 @@ class Parser {
     return static_cast<int>(count);
   }
 
+  std::string read_abi() {
+    const std::string text = value(), name = lower(trim(text));
+    if (name != standard_abi && std::ranges::count(layers, name, &Layer::name) == 0)
+      throw_setup_error("{} takes openmpi, mpich or standard, not \"{}\"", option_, text);
+    return name;
+  }
+
   void map_by(const std::string& text) {
     const Mapping mapping = parse_mapping(text);
     set_once(options_.mapping, std::optional(mapping));
@@ -238,6 +248,8 @@ class Parser {
       program.variables[variable] = text.value_or("");
     } else if (is("arch")) {
       set(program.architecture, nonempty_value());
+    } else if (is("abi")) {
+      set(program.abi, read_abi());
     } else if (is("configfile", "file")) {
       read_file();
     } else if (const bool in_file = is("hostfile", "machinefile", "f"); in_file || is("host", "hosts", "H")) {
@@ -333,6 +345,7 @@ std::vector<std::string> words_for_node(const Options& options) {
     if (&program != options.programs.data()) words.emplace_back(":");
     add("-n", std::to_string(program.ranks));
     add("-arch", program.architecture);
+    add("--abi", program.abi);
     add("-wdir", program.directory);
     add("-path", join(program.path, ":"));
     for (const auto& [name, value] : program.variables) add("-env", fmt::format("{}={}", name, value));

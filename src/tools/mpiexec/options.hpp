@@ -12,6 +12,7 @@
 namespace vb::mpiexec {
 
 using Variables = std::map<std::string, std::string>;
+inline constexpr const char* standard_abi = "standard";
 enum class Tags { none, rank, rank_and_stream };
 
 // One of the colon-separated parts of the command line.
@@ -20,6 +21,8 @@ struct Program {
   std::string soft;
   std::vector<Host> hosts;
   std::string architecture, directory;
+  std::string
+      abi;  // A layer's name, or standard_abi. If there is no --abi, empty until choose_layers has run.
   std::vector<std::string> path;
   Variables variables;
   std::vector<std::string> arguments;

@@ -16,6 +16,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "tools/mpiexec/pmi_server.hpp"
+#include "tools/preload.hpp"
 
 namespace vb::mpiexec {
 namespace {
@@ -24,24 +25,6 @@ namespace fs = std::filesystem;
 
 void set_variables(const Variables& variables) {
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
-}
-
-void extend_list(const char* variable, const std::string& item) {
-  const char* old = std::getenv(variable);
-  setenv(variable, (old != nullptr && *old != '\0' ? fmt::format("{}:{}", old, item) : item).c_str(), 1);
-}
-
-void preload_profiler() {
-  fs::path library =
-      fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/libverbena_profile.so";
-  if (!fs::exists(library))
-    throw_setup_error("--profile needs {}, which is missing; install Verbena again", library.string());
-  // A space ends an item of LD_PRELOAD.
-  if (library.string().find(' ') != std::string::npos) {
-    extend_list("LD_LIBRARY_PATH", library.parent_path());
-    library = library.filename();
-  }
-  extend_list("LD_PRELOAD", library);
 }
 
 }  // namespace
@@ -69,15 +52,23 @@ std::vector<char*> argument_vector(std::vector<std::string>& words) {
   return arguments;
 }
 
-int execute(const Program& program) {
-  set_variables(program.variables);
-  std::vector<std::string> words = program.arguments;
-  const std::vector<char*> arguments = argument_vector(words);
+std::vector<fs::path> places_of(const Program& program) {
+  const std::string& name = program.arguments[0];
   std::error_code ignored;
   std::vector<fs::path> places;
   for (const std::string& folder : program.path)
-    places.push_back(fs::absolute(fs::path(folder) / words[0], ignored));
-  places.insert(places.end(), {words[0], fs::absolute(words[0], ignored)});
+    places.push_back(fs::absolute(fs::path(folder) / name, ignored));
+  places.insert(places.end(), {name, fs::absolute(name, ignored)});
+  return places;
+}
+
+int execute(const Program& program) {
+  set_variables(program.variables);
+  if (!program.abi.empty() && program.abi != standard_abi) preload_layer(program.abi);
+  std::vector<std::string> words = program.arguments;
+  const std::vector<char*> arguments = argument_vector(words);
+  const std::vector<fs::path> places = places_of(program);
+  std::error_code ignored;
   if (!program.directory.empty()) {
     if (chdir(program.directory.c_str()) != 0) return errno;
     setenv("PWD", fs::current_path(ignored).c_str(), 1);
@@ -112,6 +103,9 @@ void set_job_variables(const Options& options) {
   setenv("PYTHONUNBUFFERED", "1", 0);
   set_variables(options.variables);
   if (options.profile) preload_profiler();
+  // A script may load Open MPI itself, which would run each rank as a job of one. It refuses to start without
+  // the component named here, and prints that name.
+  if (options.size > 1) setenv("OMPI_MCA_pml", "none_run_this_with_verbena-openmpi", 0);
 }
 
 void set_rank_variables(int rank, int size, int local_rank, int local_size) {

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <array>
+#include <filesystem>
 #include <functional>
 #include <vector>
 
@@ -26,8 +27,10 @@ pid_t parent_of(pid_t process);
 // The words as exec takes them.
 std::vector<char*> argument_vector(std::vector<std::string>& words);
 
-// Turns this process into the program, or returns an errno. The program is sought in its -path, then in PATH,
-// then where mpiexec was started.
+// What to give execvp, in order: the program is sought in its -path, then in PATH, then where mpiexec was
+// started.
+std::vector<std::filesystem::path> places_of(const Program& program);
+// Turns this process into the program, or returns an errno.
 int execute(const Program& program);
 Failure cannot_run(const Program& program, int error);
 // Throws if this node lacks the program's -arch or -wdir.

@@ -18,7 +18,7 @@
 namespace vb::profile {
 namespace {
 
-MPI_Comm world() { return constant<mpich::Comm>(MPI_COMM_WORLD); }
+MPI_Comm world() { return abi().world; }
 
 struct Variable {
   std::string name;
@@ -42,7 +42,7 @@ State& state() {
 
 void watch_variables(State& own) {
   int count = 0;
-  PMPI_T_init_thread(constant<mpich::ThreadLevel>(int{MPI_THREAD_MULTIPLE}), &count);
+  PMPI_T_init_thread(abi().thread_multiple, &count);
   PMPI_T_pvar_session_create(&own.session);
   PMPI_T_pvar_get_num(&count);
   for (int index = 0; index < count; ++index) {
@@ -50,14 +50,11 @@ void watch_variables(State& own) {
     int length = sizeof name, variable_class = 0;
     PMPI_T_pvar_get_info(index, name, &length, nullptr, &variable_class, nullptr, nullptr, nullptr, nullptr,
                          nullptr, nullptr, nullptr, nullptr);
-    if (variable_class == constant<mpich::PvarClass>(int{MPI_T_PVAR_CLASS_LEVEL})) continue;
-    own.variables.push_back(
-        {name + std::string(variable_class == constant<mpich::PvarClass>(int{MPI_T_PVAR_CLASS_HIGHWATERMARK})
-                                ? " (peak)"
-                                : "")});
+    if (variable_class == abi().level) continue;
+    own.variables.push_back({name + std::string(variable_class == abi().high_water_mark ? " (peak)" : "")});
     PMPI_T_pvar_handle_alloc(own.session, index, nullptr, &own.variables.back().handle, &length);
   }
-  PMPI_T_pvar_start(own.session, MPI_T_PVAR_ALL_HANDLES);
+  PMPI_T_pvar_start(own.session, abi().all_handles);
 }
 
 std::string report_path() {
@@ -87,8 +84,7 @@ struct Figures {
   }
   Figures over_ranks(MPI_Op op) const {
     Figures result = *this;
-    PMPI_Reduce_c(values.data(), result.values.data(), std::ssize(values),
-                  constant<mpich::Datatype>(MPI_UINT64_T), constant<mpich::Op>(op), 0, world());
+    PMPI_Reduce_c(values.data(), result.values.data(), std::ssize(values), abi().uint64, op, 0, world());
     return result;
   }
   double seconds(std::size_t at) const { return 1e-9 * static_cast<double>(values[at]); }
@@ -174,8 +170,8 @@ void report_job() {
   PMPI_Comm_rank(world(), &rank);
   PMPI_Comm_size(world(), &size);
   const Figures own = Figures::own();
-  const Figures sum = own.over_ranks(MPI_SUM), least = own.over_ranks(MPI_MIN),
-                most = own.over_ranks(MPI_MAX);
+  const Figures sum = own.over_ranks(abi().sum), least = own.over_ranks(abi().min),
+                most = own.over_ranks(abi().max);
   if (rank == 0)
     write(table(fmt::format("{} rank{}", size, size == 1 ? "" : "s"), size, sum, least, most), "w");
 }

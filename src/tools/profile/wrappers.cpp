@@ -34,11 +34,15 @@ int size_of(MPI_Comm comm) {
 int neighbour_sources(MPI_Comm comm) {
   int topology = MPI_UNDEFINED;
   PMPI_Topo_test(comm, &topology);
-  return api::neighbours(comm, mpich_abi() ? mpich::ours<mpich::Topology>(topology) : topology).sources;
+  for (const auto& [theirs, standard] :
+       {std::pair{abi().cart, MPI_CART}, {abi().graph, MPI_GRAPH}, {abi().dist_graph, MPI_DIST_GRAPH}}) {
+    if (topology == theirs) return api::neighbours(comm, standard).sources;
+  }
+  return 0;
 }
 
-bool is_proc_null(int rank) { return rank == constant<mpich::Rank>(int{MPI_PROC_NULL}); }
-bool in_place(const void* buffer) { return buffer == constant<mpich::Address>(MPI_IN_PLACE); }
+bool is_proc_null(int rank) { return rank == abi().proc_null; }
+bool in_place(const void* buffer) { return buffer == abi().in_place; }
 
 // The arguments of a call that failed may mean nothing.
 int timed(int index, auto call, auto moved) {

@@ -1,5 +1,5 @@
-// MPICH's arguments that are passed by address. Each class is a temporary in the call of Verbena's procedure:
-// it converts to the argument, and writes back what that call has changed.
+// A foreign ABI's arguments that are passed by address. Each class is a temporary in the call of Verbena's
+// procedure: it converts to the argument, and writes back what that call has changed.
 #pragma once
 
 #include <algorithm>
@@ -7,10 +7,10 @@
 #include <cstring>
 #include <memory>
 
-#include "mpich_abi/values.hpp"
+#include "compat/values.hpp"
 
 // NOLINTBEGIN(google-explicit-constructor)
-namespace vb::mpich {
+namespace vb::compat {
 
 // Whether the call reads an argument, writes it, or both.
 enum class Intent { in, out, inout };
@@ -62,8 +62,8 @@ class SmallArray {
 template <class Family, Intent intent>
 class Array {
  public:
-  Array(const int* arguments, Count count)
-      : arguments_(const_cast<int*>(arguments)), converted_(arguments ? count : 0) {
+  Array(const Theirs<Family>* arguments, Count count)
+      : arguments_(const_cast<Theirs<Family>*>(arguments)), converted_(arguments ? count : 0) {
     for (Count i = 0; i < converted_.count; ++i) converted_.items[i] = initial<Family, intent>(arguments[i]);
   }
   ~Array() {
@@ -75,14 +75,27 @@ class Array {
   operator Ours<Family>*() { return arguments_ != nullptr ? converted_.items : nullptr; }
 
  private:
-  int* arguments_;
+  Theirs<Family>* arguments_;
   SmallArray<Ours<Family>> converted_;
 };
 
-// MPI_Status as MPICH lays it out.
-struct Status {
-  std::uint32_t bytes_low, bytes_high_and_cancelled;
-  int source, tag, error;
+// An OUT string for which the program has less room than the standard ABI gives.
+template <std::size_t our_room, std::size_t their_room>
+class Shortened {
+ public:
+  Shortened(char* argument, int* length) : argument_(argument), length_(length) { text_.fill(' '); }
+  ~Shortened() {
+    const std::size_t whole = strnlen(text_.data(), our_room), kept = std::min(whole, their_room - 1);
+    if (whole == our_room) return;  // The call has failed.
+    *std::copy_n(text_.data(), kept, argument_) = '\0';
+    if (length_ != nullptr) *length_ = static_cast<int>(kept);
+  }
+  operator char*() { return argument_ != nullptr ? text_.data() : nullptr; }
+
+ private:
+  char* argument_;
+  int* length_;
+  std::array<char, our_room> text_;
 };
 
 inline bool ignored(const Status* status) { return reinterpret_cast<std::uintptr_t>(status) <= 1; }
@@ -92,8 +105,8 @@ inline void read_status(const Status& from, MPI_Status& to) {
   to = {ours<Rank>(from.source),
         ours<Tag>(from.tag),
         ours<Code>(from.error),
-        {static_cast<int>(from.bytes_high_and_cancelled & 1), static_cast<int>(from.bytes_low),
-         static_cast<int>(from.bytes_high_and_cancelled >> 1)}};
+        {static_cast<int>(from.cancelled), static_cast<int>(from.bytes_low),
+         static_cast<int>(from.bytes_high)}};
 }
 
 inline void write_status(const MPI_Status& from, Status& to) {
@@ -102,8 +115,8 @@ inline void write_status(const MPI_Status& from, Status& to) {
   to.source = theirs<Rank>(from.MPI_SOURCE);
   to.tag = theirs<Tag>(from.MPI_TAG);
   to.bytes_low = from.MPI_internal[1];
-  to.bytes_high_and_cancelled =
-      static_cast<std::uint32_t>(from.MPI_internal[2]) << 1 | (from.MPI_internal[0] != 0);
+  to.bytes_high = from.MPI_internal[2];
+  to.cancelled = from.MPI_internal[0] != 0;
 }
 
 template <Intent intent>
@@ -131,7 +144,11 @@ class Statuses {
       converted_.items[i].MPI_SOURCE = converted_.items[i].MPI_ERROR = untouched;
   }
   ~Statuses() {
-    for (Count i = 0; i < converted_.count; ++i) write_status(converted_.items[i], arguments_[i]);
+    for (Count i = 0; i < converted_.count; ++i) {
+      // Both libraries fill in the error of each status in an array, though the standard does not ask it.
+      if (converted_.items[i].MPI_SOURCE != untouched) arguments_[i].error = MPI_SUCCESS;
+      write_status(converted_.items[i], arguments_[i]);
+    }
   }
   operator MPI_Status*() { return ignored(arguments_) ? MPI_STATUSES_IGNORE : converted_.items; }
 
@@ -140,5 +157,5 @@ class Statuses {
   SmallArray<MPI_Status> converted_;
 };
 
-}  // namespace vb::mpich
+}  // namespace vb::compat
 // NOLINTEND(google-explicit-constructor)

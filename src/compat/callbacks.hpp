@@ -1,32 +1,21 @@
-// Callbacks that were written for MPICH's ABI. Some have no argument for our state, so each distinct function
-// is given one of a fixed set of trampolines, for good.
+// Calls the callbacks that were written for a foreign ABI.
 #pragma once
 
-#include "mpich_abi/arguments.hpp"
+#include "compat/arguments.hpp"
+#include "compat/layer.hpp"
 
-namespace vb::mpich {
-
-using Callback = void (*)();
-
-// A function that calls `adapter` with `function` and then its own arguments, of which none may be a floating
-// point number and no more than six are passed on.
-Callback trampoline(Callback adapter, Callback function);
-
-template <class Function, auto adapter>
-std::remove_pointer_t<Function>* adapted(Callback function) {
-  return reinterpret_cast<std::remove_pointer_t<Function>*>(
-      function != nullptr ? trampoline(reinterpret_cast<Callback>(adapter), function) : nullptr);
-}
+namespace vb::compat {
 
 template <class... Arguments>
 int call(Callback function, Arguments... arguments) {
   return ours<Code>(reinterpret_cast<int (*)(Arguments...)>(function)(arguments...));
 }
 
+using Comms = Handles<MPI_Comm, Comm>;
 using Types = Handles<MPI_Datatype, Datatype>;
 
 inline void on_user(Callback function, void* in, void* inout, void* length, MPI_Datatype* type) {
-  int datatype = theirs<Types>(*type);
+  TheirHandle datatype = theirs<Types>(*type);
   call(function, in, inout, length, &datatype);
 }
 constexpr auto on_user_c = on_user;
@@ -49,7 +38,7 @@ int on_delete(Callback function, Ours<Family> object, int key, void* value, void
   return call(function, theirs<Family>(object), key, value, state);
 }
 
-// Calls `use` with the status converted to MPICH's layout, and converts it back.
+// Calls `use` with the status converted to their layout, and converts it back.
 int with_status(MPI_Status* status, auto use) {
   Status converted{};
   if (status != nullptr) write_status(*status, converted);
@@ -93,4 +82,4 @@ inline void on_event_dropped_cb(Callback function, Count count, void* registrati
   call(function, count, registration, source, theirs<Safety>(safety), state);
 }
 
-}  // namespace vb::mpich
+}  // namespace vb::compat

@@ -1,4 +1,5 @@
-// A program for MPICH's ABI that passes each kind of value that differs from the standard ABI's.
+// A program for MPICH's or Open MPI's ABI that passes each kind of value that differs from the standard
+// ABI's.
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,7 +8,7 @@
 #define CHECK(condition) ((condition) ? (void)0 : (printf("line %d: %s\n", __LINE__, #condition), exit(1)))
 #define WORLD MPI_COMM_WORLD
 
-int MPIX_Comm_revoke(MPI_Comm comm);
+int MPIX_Comm_revoke(MPI_Comm comm) __attribute__((weak));
 
 static int rank, size;
 
@@ -71,9 +72,33 @@ static void collectives(void) {
   MPI_Cart_shift(line, 0, size, &source, &dest);
   CHECK(topology == MPI_CART && source == MPI_PROC_NULL && dest == MPI_PROC_NULL);
   MPI_Comm_free(&line);
+  const int* volatile unweighted = MPI_UNWEIGHTED;  // GCC would take the constant for an empty array.
+  MPI_Dist_graph_create_adjacent(WORLD, 1, &rank, unweighted, 1, &rank, unweighted, MPI_INFO_NULL, 0, &line);
+  MPI_Dist_graph_neighbors_count(line, &source, &dest, &none);
+  CHECK(source == 1 && none == 0);
 }
 
-static void half_precision(void) {
+#ifdef OPEN_MPI
+static void extensions(void) {
+  MPI_Comm part;
+  int members = 0, ignored = 1;
+  MPI_Comm_split_type(WORLD, OMPI_COMM_TYPE_HOST, 0, MPI_INFO_NULL, &part);
+  MPI_Comm_size(part, &members);
+  CHECK(members == size && MPI_Comm_f2c(MPI_Comm_c2f(part)) == part && MPI_Comm_c2f(part) > 2);
+  MPI_Comm_split_type(WORLD, OMPI_COMM_TYPE_HWTHREAD, 0, MPI_INFO_NULL, &part);
+  CHECK(part != MPI_COMM_NULL && MPI_Comm_c2f(WORLD) == 0 && MPI_Type_f2c(39) == MPI_INT);
+  // An argument that is not significant may be any pointer.
+  MPI_Allgather(MPI_IN_PLACE, 0, (MPI_Datatype)0x1230, &ignored, 1, MPI_INT, MPI_COMM_SELF);
+
+  // Calls return the class itself, and its string still has the cause.
+  char text[MPI_MAX_ERROR_STRING];
+  MPI_Comm_set_errhandler(part, MPI_ERRORS_RETURN);
+  CHECK(MPI_Send(NULL, 0, MPI_INT, 0, -77, part) == MPI_ERR_TAG);
+  MPI_Error_string(MPI_ERR_TAG, text, &members);
+  CHECK(strstr(text, "-77") != NULL);
+}
+#else
+static void extensions(void) {
   // Older headers lack the names. The numbers are 1 and -2.
   const MPI_Datatype float16 = 0x4c000246, bfloat16 = 0x4c00024c;
   unsigned short half = rank == 0 ? 0x3c00 : 0xc000, brain = rank < 2 ? 0x3f80 : 0;
@@ -83,6 +108,28 @@ static void half_precision(void) {
   MPI_Allreduce(MPI_IN_PLACE, &brain, 1, bfloat16, MPI_SUM, WORLD);
   MPI_Type_get_name(bfloat16, name, &length);
   CHECK(half == 0x3c00 && brain == 0x4000 && strcmp(name, "MPIX_BFLOAT16") == 0);
+}
+#endif
+
+// No string is longer than the program's header says.
+static void strings(void) {
+  char name[2 * MPI_MAX_OBJECT_NAME] = {0}, key[2 * MPI_MAX_INFO_KEY];
+  int length = 0, keys = 0, found = 0;
+  memset(name, 'x', sizeof name - 1);
+  MPI_Comm_set_name(MPI_COMM_SELF, name);
+  MPI_Comm_get_name(MPI_COMM_SELF, name, &length);
+  CHECK(length == MPI_MAX_OBJECT_NAME - 1 && name[length] == 0 && name[length + 1] == 'x');
+  MPI_Info info;
+  MPI_Info_create(&info);
+  MPI_Info_set(info, "mpi_assert_strict_persistent_collective_ordering", "true");
+  MPI_Comm_set_info(MPI_COMM_SELF, info);
+  MPI_Comm_get_info(MPI_COMM_SELF, &info);
+  MPI_Info_get_nkeys(info, &keys);
+  while (keys-- > 0) {
+    MPI_Info_get_nthkey(info, keys, key);
+    MPI_Info_get_valuelen(info, key, &length, &found);
+    CHECK(found && strlen(key) < MPI_MAX_INFO_KEY);
+  }
 }
 
 static int deletions;
@@ -152,11 +199,11 @@ static void errors(void) {
   MPI_Comm_set_errhandler(WORLD, handler);
   const int code = MPI_Bcast(NULL, 0, MPI_INT, size, WORLD);
   CHECK(class_of(code) == MPI_ERR_ROOT && raised == code);
-  CHECK(class_of(MPI_Send(NULL, 0, MPI_INT, -4, 0, WORLD)) == MPI_ERR_RANK);
+  CHECK(class_of(MPI_Send(NULL, 0, MPI_INT, -5, 0, WORLD)) == MPI_ERR_RANK);
   int added = 0, length = 0;
   MPI_Add_error_class(&added);
   MPI_Comm_call_errhandler(WORLD, added);
-  CHECK(added > 0x3fffffff && raised == added);
+  CHECK(added > MPI_ERR_LASTCODE && raised == added);
 
   char text[MPI_MAX_ERROR_STRING];
   CHECK(class_of(MPIX_Comm_revoke(WORLD)) == MPI_ERR_UNSUPPORTED_OPERATION);
@@ -172,7 +219,8 @@ int main(int argc, char** argv) {
   CHECK(provided >= MPI_THREAD_SERIALIZED && provided <= MPI_THREAD_MULTIPLE && size <= 8);
   messages();
   collectives();
-  half_precision();
+  extensions();
+  strings();
   attributes_and_windows();
   types_and_files(argv[1]);
   errors();

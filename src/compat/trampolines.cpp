@@ -1,10 +1,13 @@
-#include "mpich_abi/callbacks.hpp"
-
+// Some callbacks have no argument for our state, so each distinct function is given one of a fixed set of
+// trampolines, for good.
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
 
-namespace vb::mpich {
+#include "compat/layer.hpp"
+
+namespace vb::compat {
 namespace {
 
 constexpr std::size_t most_callbacks = 1024;
@@ -38,10 +41,10 @@ Callback trampoline(Callback adapter, Callback function) {
     if (targets[index] == std::pair(adapter, function)) return reinterpret_cast<Callback>(trampolines[index]);
   }
   std::fprintf(stderr,
-               "verbena-mpich: the program has given MPI %zu different callbacks, which is the limit; "
+               "verbena: the program has given MPI %zu different callbacks, which is the limit; "
                "build it with Verbena's mpicc\n",
                most_callbacks);
   std::abort();
 }
 
-}  // namespace vb::mpich
+}  // namespace vb::compat
