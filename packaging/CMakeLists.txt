@@ -8,7 +8,8 @@ add_pkg_config(verbena-fortran Fortran -fallow-argument-mismatch "-lverbena_fort
 
 install(FILES modulefile DESTINATION share/modulefiles/verbena RENAME ${PROJECT_VERSION})
 install(DIRECTORY man/ DESTINATION share/man/man1)
-foreach(alias mpicxx=mpicc mpic++=mpicc mpifort=mpicc mpif77=mpicc mpif90=mpicc mpirun=mpiexec)
+foreach(alias mpicxx=mpicc mpic++=mpicc mpifort=mpicc mpif77=mpicc mpif90=mpicc mpirun=mpiexec
+              verbena-openmpi=verbena-mpich)
   string(REPLACE = .1\; names ${alias}.1)
   list(POP_FRONT names link page)
   file(CREATE_LINK ${page} ${CMAKE_CURRENT_BINARY_DIR}/${link} SYMBOLIC)

@@ -50,8 +50,8 @@ class Building(CommandTest):
         """With DT_RPATH, and bound at load."""
         libraries = peer.fortran * (compiler == "gfortran") + peer.c
         self.run_command(compiler, f"-I{peer.include}", *words, f"-L{peer.lib}", *(f"-l:{name}" for name in libraries),
-                         "-o", self.program, f"-Wl,--allow-shlib-undefined,--disable-new-dtags,-z,now,-rpath,{peer.lib}",
-                         cwd=self.scratch)
+                         f"-Wl,--allow-shlib-undefined,--disable-new-dtags,-z,now,-rpath,{peer.lib}",
+                         "-o", self.program, cwd=self.scratch)
 
     def expect_verbena(self, *command):
         self.assertRegex(self.output(MPIEXEC, "-n", 3, *command), "^Verbena")
@@ -216,7 +216,8 @@ class Choosing(Building):
 class Mpich(EachLayer, Building):
     name, peers, wrapper = "mpich", (MPICH5, MPICH4), BUILD / "bin/verbena-mpich"
     # Extensions have no Fortran forms here, and the rest serves only MPICH's own modules.
-    unneeded = "mpix_|_stream|_C_(fun)?ptr$|c_interface|_assign_|_(c2f|f2c|c2f08|f082c)$|^mpir_|__$|^pmpi_.*_fn_|_delete_error"
+    unneeded = ("mpix_|_stream|_delete_error|"
+                "_C_(fun)?ptr$|c_interface|_assign_|_(c2f|f2c|c2f08|f082c)$|^mpir_|__$|^pmpi_.*_fn_")
 
     def test_the_module_s_sizeof_under_old_and_new_names(self):
         script = """if True:

@@ -35,7 +35,7 @@ class Released(CommandTest):
         compiler = "awk BEGIN{for(i=1;i<ARGC;i++)if(ARGV[i]==ENVIRON[\"FLAG\"])print(\"unknown\",\"option\")}"
         done = subprocess.run([BUILD / "bin" / command, flag], capture_output=True, text=True, input="",
                               env=environment(FLAG=flag, MPI_CC=compiler, MPI_CXX=compiler, MPI_FC=compiler))
-        return not re.search("unknown option|unrecognized arguments|not found", done.stdout + done.stderr)
+        return not re.search("unknown option|unrecognized arguments|cannot run", done.stdout + done.stderr)
 
     def test_commands_take_their_flags(self) -> None:
         flags = released("flags")

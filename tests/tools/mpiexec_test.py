@@ -190,6 +190,7 @@ class Binding(MpiexecTest):
                               ("--map-by ppr:2:node,pe=2", "0-3 4-7"), ("-n 2 --map-by core:PE=2", "0-3 4-7"),
                               ("-n 2 --map-by :PE=3:HWTCPUS", "0-2 3-5"), ("-n 2 --map-by socket:PE=2", "0-3 16-19"),
                               ("-n 3 --map-by slot:PE=8:oversubscribe", "0-15 16-31 0-15"),
+                              ("-n 2 --use-hwthread-cpus --map-by slot:PE=3", "0-2 3-5"),
                               ("-n 1 --map-by core --bind-to none", "0-31")]:
             report = self.complaint(MPIEXEC, "--report-bindings", *options.split(), "true", status=0, env=node)
             self.assertEqual([line.split()[-1] for line in sorted(report.splitlines())], cpus.split(), options)

@@ -153,7 +153,8 @@ def callback_adapter(p: Parameter) -> str:
 
 def their_prototype(procedure: Procedure, prefix: str) -> str:
     def their_type(match: re.Match[str]) -> str:
-        return {"MPI_File": "Count", "MPI_Status": "Status"}.get(match[0], "int" if "_T_" in match[0] else "TheirHandle")
+        usual = "int" if "_T_" in match[0] else "TheirHandle"
+        return {"MPI_File": "Count", "MPI_Status": "Status"}.get(match[0], usual)
 
     types = "|".join([*(h.c_type for h in HANDLES.values()), "MPI_Status", "MPI_T_cb_safety", "MPI_T_source_order"])
     text = re.sub(r"MPIX?_\w+_function(_c)? \*?", "Callback ", prototype(procedure, prefix))
@@ -176,6 +177,8 @@ def entry(layer: Layer, procedure: Procedure) -> str:
     names = [p.name for p in procedure.arguments]
     after = next((text.format(*names) for pattern, text in AFTERWARDS.items()
                   if re.fullmatch(pattern, procedure.name)), "")
+    if procedure.name == "MPI_Get_version" and layer.is_openmpi:
+        after = "*version = 3; *subversion = 1;"  # As in the program's header, which lacks the newer procedures.
     if procedure.result:
         body = f"return {call};"
     elif after:
@@ -215,8 +218,8 @@ def headers(layer: Layer, procedures: list[Procedure], callbacks: list[Callback]
     else:
         types = types.replace(fields, "  int MPI_internal[2], MPI_SOURCE, MPI_TAG, MPI_ERROR;\n")
         types = re.sub(r"struct MPI_ABI_(?!T_|File)\w+ \*", "int ", types)
-    return {"include/mpi_types.h": types, "include/mpi.h": mpi_header(procedures), "include/mpi1/mpi.h": mpi1_header([]),
-            "include/mpi-ext.h": extension_header(procedures, callbacks, [])}
+    return {"include/mpi_types.h": types, "include/mpi.h": mpi_header(procedures),
+            "include/mpi1/mpi.h": mpi1_header([]), "include/mpi-ext.h": extension_header(procedures, callbacks, [])}
 
 
 def symbols(layer: Layer) -> str:

@@ -41,6 +41,7 @@ struct Code {
     if (code <= MPI_T_ERR_PVAR_NO_ATOMIC) return ErrorClass::theirs(code);
     int error_class = MPI_ERR_UNKNOWN;
     native.MPI_Error_class(code, &error_class);
+    if (error_class == MPI_ERR_ERRHANDLER) error_class = MPI_ERR_ARG;  // Open MPI lacks that class.
     latest.at(ErrorClass::theirs(error_class)) = code;
     return ErrorClass::theirs(error_class);
   }

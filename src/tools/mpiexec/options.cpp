@@ -48,6 +48,7 @@ For the whole job:
   --map-by [ppr:N:]UNIT[:PE=N]  deal the ranks out to each hwthread, core, l3cache, numa, socket
                         or node; with ppr, N to each; with PE, N cores to a rank
   --bind-to UNIT        hwthread, core (default), l3cache, numa, socket or none
+  --use-hwthread-cpus   count hardware threads as cores, as :hwtcpus after --map-by does
   --report-bindings     print the CPUs of each rank
   --tag-output, -l      start each line of output with its rank
   --output-filename FOLDER     write each rank's output to FOLDER/1/rank.N/stdout and stderr
@@ -210,6 +211,8 @@ class Parser {
   void check_combinations() {
     if (options_.tags != Tags::none && !options_.output_folder.empty())
       throw_setup_error("the files of --output-filename take no tags; leave out one of the two options");
+    if (counts_hwthreads_)
+      options_.mapping = parse_mapping((options_.mapping ? options_.mapping->text : "") + ":hwtcpus");
     if (!options_.mapping) return;
     const Mapping& mapping = *options_.mapping;
     if (mapping.processors != 0 && options_.binding > Unit::core)
@@ -267,6 +270,8 @@ class Parser {
       set_once(options_.binding, std::optional(parse_binding(value())));
     } else if (is("map-by")) {
       map_by(value());
+    } else if (is("use-hwthread-cpus")) {
+      counts_hwthreads_ = true;
     } else if (is("npersocket")) {
       map_by(fmt::format("ppr:{}:socket", read_count()));
     } else if (is("report-bindings")) {
@@ -306,7 +311,7 @@ class Parser {
   int literal_ = 0;                       // So many words belong to the program, even if one is a colon.
   std::optional<std::size_t> from_file_;  // How many words -configfile has appended.
   std::map<std::string, std::size_t> first_named_by_;
-  bool has_noted_mca_ = false;
+  bool has_noted_mca_ = false, counts_hwthreads_ = false;
   Options options_;
 };
 
