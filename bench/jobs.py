@@ -6,6 +6,7 @@ import shlex
 import statistics
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,11 +49,14 @@ def curves(times: Times) -> dict[str, dict[int, float]]:
 class Benchmark:
     def __init__(self, mpicc: str, folder: Path, largest: int, rounds: int) -> None:
         self.program, self.largest, self.rounds = folder.resolve() / "bench", largest, rounds
+        self.hosts: dict[str, Counter[str]] = {}  # By launcher, the ranks that its last job had on each host.
+        self.ranges: dict[str, tuple[float, float]] = {}  # By row, how far its rounds lay apart when it last ran.
         subprocess.run([*shlex.split(mpicc), "-O3", *sorted(HERE.glob("*.c")), "-o", self.program], check=True)
 
     def job(self, launcher: str, arguments: list[str], label: str, variables: dict[str, str]) -> dict[str, Sample]:
-        command = [*shlex.split(launcher), str(self.program), "--sweep", str(self.largest), *arguments]
+        command = [*shlex.split(launcher), str(self.program), "--sweep", str(self.largest), "--hosts", *arguments]
         times = {}
+        self.hosts[launcher] = Counter()
         with subprocess.Popen(command, env={**os.environ, **variables}, stdin=subprocess.DEVNULL,
                               stdout=subprocess.PIPE, text=True) as job:
             for line in job.stdout or []:
@@ -60,6 +64,8 @@ class Benchmark:
                     times[found[1]] = Sample(*map(float, found.groups()[1:]))
                     if sys.stderr.isatty():
                         print(f"\r\033[K{label}: {found[1]}", end="", file=sys.stderr, flush=True)
+                elif line.startswith("host "):
+                    self.hosts[launcher][line[5:].strip()] += 1
         print("\r\033[K" * sys.stderr.isatty() + f"{label}: {len(times)} rows", file=sys.stderr)
         if job.returncode != 0 or not times:
             raise ValueError(f"{shlex.join(command[:command.index('--sweep')])} failed with status {job.returncode}; "
@@ -73,11 +79,14 @@ class Benchmark:
                    for each in variants] for number in range(self.rounds)]
         usual = statistics.median_low(sample.before for jobs in rounds for job in jobs for sample in job.values())
 
-        def median(samples: list[Sample]) -> float:
+        def median(row: str, samples: list[Sample]) -> float:
             alike = [sample for sample in samples if sample.taken_at(usual)]
+            # A quarter at each end is left out, so that more rounds narrow the range and do not widen it.
+            times = sorted(sample.microseconds for sample in (alike if len(alike) > 1 else samples))
+            self.ranges[row] = times[len(times) // 4], times[-1 - len(times) // 4]
             return statistics.median(sample.microseconds for sample in alike or samples)
 
-        return [{row: median([job[row] for job in jobs]) for row in jobs[0]} for jobs in zip(*rounds)]
+        return [{row: median(row, [job[row] for job in jobs]) for row in jobs[0]} for jobs in zip(*rounds)]
 
     def ranks(self, launcher: str) -> int:
         return len(subprocess.check_output([*shlex.split(launcher), "echo", "rank"], stdin=subprocess.DEVNULL).split())

@@ -9,12 +9,12 @@
 #include "bench.h"
 
 static const char usage[] =
-    "Usage: mpiexec -n 2 bench [--threads] [--sweep BYTES] [--list] [PATTERN...]\n"
+    "Usage: mpiexec -n 2 bench [--threads] [--sweep BYTES] [--hosts] [--list] [PATTERN...]\n"
     "       bench --start-only\n"
     "Times the rows that match a shell pattern (by default all), and prints for each its microseconds per\n"
     "operation, then a cache line's nanoseconds between the ranks before and after. Collectives take any\n"
     "number of ranks; other rows need two. --threads asks for MPI_THREAD_MULTIPLE. --sweep runs\n"
-    "every power of two up to BYTES.\n";
+    "every power of two up to BYTES. With --hosts each rank names its host at the end.\n";
 
 enum { batches = 5 };
 static const double batch_seconds = 0.004;
@@ -126,15 +126,20 @@ static void all_rows(void) {
 
 int main(int argc, char** argv) {
   int level = MPI_THREAD_SINGLE;
-  bool start_only = false;
-  static const struct option options[] = {{"threads", 0, NULL, 't'}, {"sweep", 1, NULL, 's'},
-                                          {"list", 0, NULL, 'l'},    {"start-only", 0, NULL, 'o'},
-                                          {"help", 0, NULL, 'h'},    {0}};
+  bool start_only = false, names_host = false;
+  static const struct option options[] = {{"threads", 0, NULL, 't'},
+                                          {"sweep", 1, NULL, 's'},
+                                          {"list", 0, NULL, 'l'},
+                                          {"start-only", 0, NULL, 'o'},
+                                          {"hosts", 0, NULL, 'n'},
+                                          {"help", 0, NULL, 'h'},
+                                          {0}};
   for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
     if (option == 't') level = MPI_THREAD_MULTIPLE;
     if (option == 's') sweep = atoi(optarg);
     listing |= option == 'l';
     start_only |= option == 'o';
+    names_host |= option == 'n';
     if (option != 'h' && option != '?' && (option != 's' || sweep >= 8)) continue;
     fputs(usage, stderr);
     return option != 'h';
@@ -154,6 +159,11 @@ int main(int argc, char** argv) {
   if (!start_only) {
     open_probe();
     all_rows();
+  }
+  if (names_host) {
+    char host[MPI_MAX_PROCESSOR_NAME];
+    MPI_Get_processor_name(host, &(int){0});
+    printf("host %s\n", host);
   }
   MPI_Finalize();
   if (start_only || rows_run > 0) return 0;

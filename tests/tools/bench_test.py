@@ -1,6 +1,7 @@
 """verbena-bench and settings files. No time is judged."""
 
 import json
+import socket
 import sys
 import tempfile
 from pathlib import Path
@@ -22,12 +23,21 @@ class Scratch(CommandTest):
 
 
 class Bench(Scratch):
+    def rows_without_meaning(self, run) -> str:
+        script = "import page, sys; print([r for r in sys.argv[1:] if not page.meaning(page.family_and_size(r)[0])])"
+        return self.output(sys.executable, "-Bc", script, *run["microseconds"], cwd=SOURCE / "bench")
+
     def test_a_run_and_a_comparison(self) -> None:
         table = self.output(BENCH, "--largest", "16 B", "--rounds", 1, "--title", "<a>", "--output", self.folder,
                             "--group", f"{MPIEXEC} -n 3")
         for line in r"pingpong-16 .* GB/s", r"stream-8 .* million/s", r"overlapped-8 .*% hidden", "get-16":
             self.assertRegex(table, line)
         run = json.loads((self.folder / "results.json").read_text())
+        page, host = (self.folder / "results.html").read_text(), socket.gethostname()
+        for text in [f"2 ranks on {host}", f"3 ranks on {host}", run["date"], "Size in bytes", "Time in µs",
+                     "Bandwidth in GB/s", "half the round trip", "has one round"]:
+            self.assertIn(text, page)
+        self.assertEqual(self.rows_without_meaning(run), "[]\n")
         run["microseconds"] = {row: 2 * time for row, time in run["microseconds"].items()}
         self.file.write_text(json.dumps(run))
         self.assertRegex(self.output(BENCH, "--compare", self.folder, self.file, "--output", self.folder),
@@ -42,6 +52,7 @@ class Bench(Scratch):
                             "--group", f"{MPIEXEC} -n 3")
         for row in "whole-pingpong-1 ", "halves-pingpong-2 ", "halves-allreduce-8 ", "whole-alltoall-4 ":
             self.assertIn(row, table)
+        self.assertEqual(self.rows_without_meaning(json.loads((self.folder / "results.json").read_text())), "[]\n")
         times = {"whole-bcast-1": 3, "whole-bcast-2": 3, "whole-bcast-4": 2, "whole-bcast-8": 9, "whole-bcast-16": 20,
                  "halves-bcast-8": 9, "halves-bcast-16": 10, "put-8": 1, "put-16": 3}
         self.file.write_text(json.dumps({"format": 1, "title": "a", "microseconds": times}))
@@ -50,6 +61,16 @@ class Bench(Scratch):
                                   "whole-bcast takes 3.00 µs at 2 and 2.00 µs at 4",
                                   "whole-bcast takes 20.0 µs at 16 and 10.0 µs in two halves",
                                   "put takes 3.00 µs at 16 and 2.00 µs for twice 8\n"])
+
+    def test_noise_is_no_cliff(self) -> None:
+        steady = {f"get-{8 << i}": 1 for i in range(10)}
+        for ranges, is_noisy, is_cliff in [({"put-16": [2.9, 3.1]}, False, True), ({"put-16": [1.5, 3]}, False, False),
+                                           ({"get-8": [1, 2], "get-16": [1, 2]}, True, False)]:
+            self.file.write_text(json.dumps({"format": 1, "title": "a", "rounds": 3, "ranges": ranges,
+                                             "microseconds": {"put-8": 1, "put-16": 3, **steady}}))
+            table = self.output(BENCH, "--compare", self.file, "--output", self.folder)
+            for text in table, (self.folder / "results.html").read_text():
+                self.assertEqual(("too noisy" in text, "Cliff in a" in text), (is_noisy, is_cliff))
 
     def test_the_library_reads_what_tuning_writes(self) -> None:
         self.run_command(BENCH, "--largest", 16, "--rounds", 1, "--output", self.folder, "--tune", self.file)
