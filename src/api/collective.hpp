@@ -3,8 +3,24 @@
 
 #include "api/checks.hpp"
 #include "coll/launch.hpp"
+#include "dtype/sanitizer.hpp"
 
 namespace vb::api {
+
+// Shows the program's AddressSanitizer the buffers that a call will fill, since those that go through shared
+// memory meet no other check. A neighbourhood collective may have blocks that nobody fills, and is left out.
+template <class Arguments>
+[[gnu::cold, gnu::noinline]] void check_results(const comm::Comm& comm, const Arguments& args) {
+  if constexpr (std::is_same_v<Arguments, coll::Bcast>) {
+    if (args.root >= 0 && (comm.inter() || args.root != comm.rank)) dtype::check_writable(args.data);
+  } else if constexpr (requires { args.receive.list; } &&
+                       !std::is_same_v<Arguments, coll::NeighbourExchange>) {
+    dtype::check_writable(args.receive.all);
+    for (const dtype::Buffer& block : args.receive.list) dtype::check_writable(block);
+  } else if constexpr (requires { args.receive.base; }) {
+    dtype::check_writable(args.receive);
+  }
+}
 
 // The last argument of a collective's implementation: which of its three procedures was called.
 class Form {
@@ -16,6 +32,8 @@ class Form {
 
   template <class Arguments>
   void launch(comm::Comm& comm, Arguments arguments) const {
+    if (has_address_sanitizer()) [[unlikely]]
+      check_results(comm, arguments);
     if (form_ == coll::Form::blocking) return coll::block(comm, arguments);
     *request_ = AnyHandle{coll::make_request(comm, form_, std::move(arguments)).handle()};
   }

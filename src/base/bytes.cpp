@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "base/lock.hpp"
+#include "base/sanitizer.hpp"
 
 namespace vb {
 
@@ -55,7 +56,8 @@ namespace {
 void copy_long(void* to, const void* from, std::size_t size) {
 #ifdef __x86_64__
   if (size >= 2048 && size <= (1 << 20)) {
-    if (static const bool by_loop = loop_beats_memcpy(); by_loop)
+    // AddressSanitizer checks what memcpy reads and writes.
+    if (static const bool by_loop = !has_address_sanitizer() && loop_beats_memcpy(); by_loop)
       return copy_lines(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), size);
   }
 #endif

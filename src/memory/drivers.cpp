@@ -13,6 +13,7 @@
 
 #include "base/counter.hpp"
 #include "base/log.hpp"
+#include "base/sanitizer.hpp"
 #include "base/setting.hpp"
 #include "base/text.hpp"
 
@@ -94,6 +95,8 @@ bool is_attached(const GpuMaker& maker) {
 void note_libraries_so_far() { has_program_loaded_more = loaded_libraries(true).last != last_at_load; }
 
 void watch_for_drivers() {
+  // The quick paths do not show their buffers to the sanitizer, and this sign turns them off.
+  if (has_address_sanitizer()) driver_sign = &always_ask;
   if (gpu_use.index() == gpu_off) return;
   watching = attach_loaded() || std::ranges::any_of(makers, [](auto* maker) { return is_installed(*maker); });
   if (watching) driver_sign = &always_ask;
@@ -102,7 +105,7 @@ void watch_for_drivers() {
 // The watched library is held, so that it is never unloaded. It must not be one that the program has loaded,
 // which could then not be loaded again in a new version.
 void pass_over_own_libraries() {
-  if (!watching || has_program_loaded_more) return;
+  if (!watching || has_program_loaded_more || has_address_sanitizer()) return;
   const link_map* const last = loaded_libraries(true).last;
   if (last == nullptr || dlopen(last->l_name, RTLD_LAZY | RTLD_NOLOAD) == nullptr || attach_loaded()) return;
   const std::lock_guard lock(attaching);
@@ -114,7 +117,7 @@ bool may_have_gpus() { return watching; }
 
 bool notice_drivers() {
   if (has_only_host_memory()) return false;
-  if (std::ranges::all_of(attached, is_set)) return true;
+  if (!watching || std::ranges::all_of(attached, is_set)) return std::ranges::any_of(attached, is_set);
   static constinit std::atomic<std::uint64_t> loads_seen{0};
   if (const std::uint64_t loads = loaded_libraries(false).loads; loads != loads_seen) {
     attach_loaded();

@@ -1,5 +1,6 @@
 // The receiver's half of the protocols in wire.hpp, once a receive has met its message.
 #include "base/log.hpp"
+#include "dtype/sanitizer.hpp"
 #include "protocol/transfer.hpp"
 
 namespace vb::protocol {
@@ -30,6 +31,10 @@ void list_chunks(const Rts& rts, std::vector<Segment>& remote) {
 
 }  // namespace
 
+void Transfer::check_runs(std::size_t offset, std::size_t size) const {
+  if (offset < data_.size) dtype::check_writable(data_.slice(offset, std::min(size, data_.size - offset)));
+}
+
 void Transfer::receive_stream(VirtualConnection& vc, Envelope envelope, Bytes arrived) {
   stage_ = Stage::receiving;
   vc_ = &vc;
@@ -45,6 +50,7 @@ void Transfer::store_fragment(std::size_t offset, Bytes fragment) {
   VB_ASSERT(stage_ == Stage::receiving && offset + fragment.size() <= expected_);
   if (data_.kind != nullptr) [[unlikely]]
     return store_device_fragment(offset, fragment);
+  check_store(offset, fragment.size());
   if (offset < length_) data_.unpack(offset, std::min(fragment.size(), length_ - offset), fragment.data());
   if (offset + fragment.size() == expected_) end(Outcome::done);
 }
@@ -59,6 +65,7 @@ void Transfer::receive_rendezvous(VirtualConnection& vc, Bytes message) {
   }
   stage_ = Stage::receiving;
   vc_ = &vc;
+  check_store(0, length_);
   if (rts.form >= Rts::Form::with_device_source) return receive_from_device(rts, rest);
   if (rts.form == Rts::Form::with_data || length_ == 0) {
     vc.send(Message::fin, Fin{rts.sender, 0});
@@ -171,6 +178,7 @@ runtime::Task Transfer::read(Rts rts, std::vector<Segment> remote, RegisteredBuf
     vc.check_peer();
     co_return;
   }
+  check_store(0, posted);  // The buffer may have been freed while the adapter wrote to it.
   if (arrived) zero_copy_bytes.add_on(vc.channel().index, length_);
   vc.send(Message::fin, Fin{rts.sender, 0});  // After a failure this is dropped.
   local.clear();                              // The user may unmap the buffer as soon as the request is done.

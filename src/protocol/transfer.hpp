@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/counter.hpp"
+#include "base/sanitizer.hpp"
 #include "base/setting.hpp"
 #include "protocol/device_pipeline.hpp"
 #include "protocol/peer_state.hpp"
@@ -51,6 +52,13 @@ class Transfer : public runtime::Outgoing, public FragmentTarget {
   void accept_cts(Token receiver, Wanted wanted);
   void accept_fin(bool cancelled);
   void store_fragment(std::size_t offset, Bytes fragment) final;
+
+  // Shows the program's AddressSanitizer, if any, where a receive puts that part of its message. Call it
+  // before the store if possible, because the sanitizer keeps its records in freed memory.
+  void check_store(std::size_t offset, std::size_t size) const {
+    if (has_address_sanitizer()) [[unlikely]]
+      check_runs(offset, size);
+  }
 
  protected:
   ~Transfer() = default;
@@ -104,6 +112,7 @@ class Transfer : public runtime::Outgoing, public FragmentTarget {
     OnDevice device;
   };
 
+  [[gnu::cold]] void check_runs(std::size_t offset, std::size_t size) const;
   bool advance(VirtualConnection& vc) final;
   void sent() final;
   void abandoned() final { end(Outcome::peer_failed); }

@@ -41,6 +41,18 @@ MessageEvent on_rendezvous{Category::pt2pt, "message_rendezvous_matched",
   static_cast<TransferRequest*>(oldest)->accept_eager(envelope, data);
 }
 
+// Takes the place of `on_eager` in a program that has AddressSanitizer, so that no other program pays for the
+// check. An unexpected message counts as a stream, since `take_from` checks those.
+void on_eager_checked(Channel& channel, Peer from, Envelope envelope, Bytes data) {
+  if (TransferRequest* receive = take_receive(channel, envelope)) {
+    receive->check_store(0, data.size());
+    return receive->accept_eager(envelope, data);
+  }
+  UnexpectedMessage::add(channel, from, envelope, UnexpectedMessage::Protocol::stream, data.size())
+      .store_fragment(0, data);
+  on_unexpected.raise(envelope, data.size());
+}
+
 void on_stream_start(Channel& channel, Peer from, Envelope envelope, Bytes payload) {
   const auto size = load<std::uint64_t>(payload.data());
   VirtualConnection& vc = channel.vc(from);
@@ -103,6 +115,9 @@ void* allocate_unexpected(ChannelState& state, std::size_t size) {
 }
 
 const runtime::OnMessage<on_eager> eager_handler(Message::eager);
+[[maybe_unused]] const auto checked_eager_handler =
+    has_address_sanitizer() ? std::optional(runtime::OnMessage<on_eager_checked>(Message::eager))
+                            : std::nullopt;
 const runtime::OnMessage<on_stream_start> stream_handler(Message::stream_start);
 const runtime::OnMessage<on_rts> rts_handler(Message::rts);
 const runtime::OnMessage<on_no_data> no_data_handler(Message::no_data);
@@ -119,11 +134,14 @@ void TransferRequest::take_from(UnexpectedMessage& unexpected) {
   envelope = unexpected.envelope();
   Channel& home = *channel;  // The transfer may be gone before the message is.
   on_taken.raise(unexpected.envelope(), unexpected.message_size());
-  if (unexpected.protocol == UnexpectedMessage::Protocol::rendezvous) {
+  if (unexpected.protocol == UnexpectedMessage::Protocol::eager) [[likely]] {
+    accept_eager(unexpected.envelope(), unexpected.stored());
+  } else if (unexpected.protocol == UnexpectedMessage::Protocol::rendezvous) {
     accept_rts(home.vc(unexpected.from), unexpected.envelope(), unexpected.stored());
   } else if (unexpected.protocol == UnexpectedMessage::Protocol::no_data) {
     accept_no_data(unexpected.envelope());
   } else if (unexpected.filled == unexpected.room) {
+    check_store(0, unexpected.room);
     accept_eager(unexpected.envelope(), unexpected.stored());
   } else {
     accept_stream(home.vc(unexpected.from), unexpected.envelope(), unexpected.room, unexpected.stored());
