@@ -5,6 +5,7 @@
 #include <ctime>
 
 #include "api/checks.hpp"
+#include "base/crash.hpp"
 #include "session/world.hpp"
 
 namespace vb::api {
@@ -23,8 +24,8 @@ void is_thread_main(int& flag) { flag = session::on_main_thread() ? 1 : 0; }
 void abort(MPI_Comm /*comm*/, int code) {
   // An exit status has eight bits, and a failure must not be cut down to 0.
   const int status = code & 0xff;
-  abort_job_now(status == 0 && code != 0 ? 1 : status,
-                fmt::format("MPI_Abort was called with code {}", code));
+  abort_job_on_request(status == 0 && code != 0 ? 1 : status,
+                       fmt::format("MPI_Abort was called with code {}", code));
 }
 
 double wtime() {

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "base/crash.hpp"
 #include "base/error.hpp"
 #include "base/memory_reserve.hpp"
 
@@ -12,6 +13,11 @@ pthread_t start_thread(const char* name, std::function<void()> run) {
   auto owned = std::make_unique<Function>(std::move(run));
   const auto entry = [](void* function) -> void* {
     const std::unique_ptr<Function> own(static_cast<Function*>(function));
+    // A crash of this thread must reach the handler too.
+    sigset_t crashes;
+    sigemptyset(&crashes);
+    for (const int signal : crash_signals) sigaddset(&crashes, signal);
+    pthread_sigmask(SIG_UNBLOCK, &crashes, nullptr);
     (*own)();
     return nullptr;
   };

@@ -1,4 +1,5 @@
-// The library's own threads. They block every signal, so that the application's go to its own threads.
+// The library's own threads. They block every signal but those of a crash, so that the application's go to
+// its own threads.
 #pragma once
 
 #include <pthread.h>

@@ -8,6 +8,7 @@
 #include "pt2pt/request.hpp"
 #include "runtime/progress.hpp"
 #include "runtime/runtime.hpp"
+#include "runtime/stuck.hpp"
 
 namespace vb::io {
 namespace {
@@ -72,8 +73,11 @@ File::TicketLock::TicketLock(File& file) : file_(file) {
     return;
   }
   // A rank asks less often the longer the queue before it, so that rank 0 is not flooded.
-  for (Count ahead = 0; (ahead = ticket - file.fetch_add(now_serving, 0)) != 0;)
+  const auto since = std::chrono::steady_clock::now();
+  for (Count ahead = 0; (ahead = ticket - file.fetch_add(now_serving, 0)) != 0;) {
     std::this_thread::sleep_for(ahead * std::chrono::microseconds(20));
+    runtime::report_if_stuck(since, std::chrono::steady_clock::now());
+  }
 }
 
 }  // namespace vb::io

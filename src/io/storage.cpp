@@ -12,6 +12,7 @@
 
 #include "base/error.hpp"
 #include "mpi_types.h"
+#include "runtime/stuck.hpp"
 
 namespace vb::io {
 namespace {
@@ -236,6 +237,7 @@ void Storage::close() { check(::close(file_.release()) == 0 || errno == EINTR, "
 
 Storage::Lock::Lock(const Storage& storage, Count first, Count end, bool writing)
     : file_(storage.file_.get()), first_(first), length_(end - first) {
+  const runtime::BlockingWait in_kernel("a lock on the file");
   storage.check(set_lock(file_, writing ? F_WRLCK : F_RDLCK, first_, length_) == 0, "lock");
 }
 

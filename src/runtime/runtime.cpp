@@ -6,6 +6,7 @@
 #include <future>
 
 #include "base/counter.hpp"
+#include "base/crash.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/memory_reserve.hpp"
@@ -64,6 +65,9 @@ Runtime::Runtime(bool threads) {
   launcher = directory.launcher.get();
   reporter = {static_cast<int>(launcher->rank), [](int status) { launcher->abort(status); }};
   Setting::load_all();
+  catch_crashes();
+  catch_stuck_signal();
+  const BlockingWait in_launcher("the other ranks to start MPI");
   if (launcher->rank == 0) {
     for (const std::string& message : Setting::unknown_variables()) warn("{}", message);
   }
@@ -86,6 +90,7 @@ Runtime::Runtime(bool threads) {
 }
 
 void Runtime::exchange_addresses() {
+  const BlockingWait in_launcher("the other ranks to start MPI");
   netmods->publish(nodes);
   if (netmods->fallback) {
     for (const auto& each : channels) each->add(*netmods->fallback);
@@ -120,9 +125,11 @@ void closing_fence() {
   std::future<void> fence = enter_fence.get_future();
   const pthread_t thread = start_thread("verbena-fence", std::ref(enter_fence));
   const ServiceUser also_the_service_channel;
+  const auto since = std::chrono::steady_clock::now();
   for (bool busy = false;
        fence.wait_for(std::chrono::microseconds(busy ? 0 : 500)) != std::future_status::ready;) {
     busy = poll_elsewhere(service_channel());
+    report_if_stuck(since, std::chrono::steady_clock::now());
   }
   pthread_join(thread, nullptr);
   state->closed = true;
@@ -172,7 +179,6 @@ void start(bool threads) {
     hold_memory_reserve();
     memory::note_libraries_so_far();
     state = new Runtime(threads);
-    catch_stuck_signal();
     state->exchange_addresses();
     memory::pass_over_own_libraries();
     start_service_thread(service_channel(), state->netmods->fabric.get());

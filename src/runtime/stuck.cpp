@@ -1,14 +1,15 @@
 #include "runtime/stuck.hpp"
 
-#include <dlfcn.h>
-#include <execinfo.h>
 #include <unistd.h>
 
 #include <csignal>
-#include <span>
+#include <optional>
+#include <thread>
 
+#include "base/backtrace.hpp"
 #include "base/error.hpp"
 #include "base/setting.hpp"
+#include "base/thread.hpp"
 #include "runtime/hooks.hpp"
 
 namespace vb::runtime {
@@ -23,6 +24,13 @@ IntegerSetting stuck_after{
     {0, 1'000'000},
     "Seconds after which a call in which nothing happens prints what it waits for; 0 for never.",
     Change::any_time};
+IntegerSetting stuck_at{
+    Category::runtime,
+    "stuck_at",
+    0,
+    {0, std::int64_t{1} << 43},
+    "The time, in milliseconds since 1970, at which each rank prints what it waits for; 0 "
+    "for never. mpiexec sets it for --timeout."};
 ChoiceSetting stuck_signal{
     Category::runtime,
     "stuck_signal",
@@ -35,44 +43,70 @@ constexpr std::array signals{SIGUSR2, SIGUSR1, SIGQUIT, 0};
 constexpr std::chrono::seconds notice_time{1};
 constexpr std::chrono::seconds long_wait{3};
 constinit std::atomic<Clock::time_point> last_wait{}, last_signal{};
-constinit std::string_view not_waiting;
 
+// If no thread will answer, the stack still shows a call that blocks in the kernel or is too busy to idle.
 void on_signal(int /*signal*/) {
   const int saved = errno;
   const Clock::time_point now = Clock::now();
   last_signal = now;
   if (now - last_wait.load() > notice_time) {
-    [[maybe_unused]] const auto written = write(STDERR_FILENO, not_waiting.data(), not_waiting.size());
+    const char* call = Backtrace().mpi_call();
+    call != nullptr ? print_line_safely("is in %s", call)
+                    : print_line_safely("is not waiting in an MPI call");
   }
   errno = saved;
 }
 
-// The name comes from a backtrace, so that no MPI call pays for recording it.
-std::string_view current_call() {
-  std::array<void*, 64> frames{};
-  for (void* frame :
-       std::span(frames).first(static_cast<std::size_t>(backtrace(frames.data(), frames.size())))) {
-    Dl_info found{};
-    if (dladdr(frame, &found) == 0 || found.dli_sname == nullptr) continue;
-    std::string_view name = found.dli_sname;
-    if (name.starts_with("PMPI")) name.remove_prefix(1);
-    if (name.starts_with("MPI")) return name;
+// Nothing if there is no such signal.
+std::optional<void (*)(int)> handler_of(int signal) {
+  struct sigaction action {};
+  return sigaction(signal, nullptr, &action) == 0 ? std::optional(action.sa_handler) : std::nullopt;
+}
+
+// Threads that wait can answer without the signal, which must not reach a handler of the program's.
+void report_at_set_time() {
+  std::this_thread::sleep_until(
+      std::chrono::system_clock::time_point(std::chrono::milliseconds(stuck_at.get())));
+  const int signal = signals[stuck_signal.index()];
+  if (handler_of(signal) == on_signal) {
+    kill(getpid(), signal);
+  } else {
+    last_signal = Clock::now();
   }
-  return "MPI";
+}
+
+void print_wait(Clock::duration time, const Backtrace& stack, std::string_view details) {
+  const char* call = stack.mpi_call();
+  print_line(fmt::format("has waited {:.1f} s in {}{}", std::chrono::duration<double>(time).count(),
+                         call != nullptr ? call : "MPI", details));
 }
 
 }  // namespace
 
 void catch_stuck_signal() {
-  const int signal = signals[stuck_signal.index()];
-  struct sigaction action {};
-  if (signal == 0 || sigaction(signal, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) return;
-  static const std::string& line =
-      *new std::string(fmt::format("Verbena rank {}: is not waiting in an MPI call\n", reporter.rank));
-  not_waiting = line;
-  action.sa_handler = on_signal;
-  action.sa_flags = SA_RESTART;
-  sigaction(signal, &action, nullptr);
+  if (const int signal = signals[stuck_signal.index()]; handler_of(signal) == SIG_DFL) {
+    struct sigaction action {};
+    action.sa_handler = on_signal;
+    action.sa_flags = SA_RESTART;
+    sigaction(signal, &action, nullptr);
+  }
+  if (stuck_at.get() != 0) pthread_detach(start_thread("verbena-stuck", report_at_set_time));
+}
+
+BlockingWait::BlockingWait(const char* what) {
+  const std::chrono::seconds limit{stuck_after.get()};
+  if (limit.count() == 0) return;
+  ended_ = std::make_unique<std::promise<void>>();
+  watcher_ = start_thread("verbena-stuck", [=, ended = ended_->get_future().share(), stack = Backtrace()] {
+    if (ended.wait_for(limit) == std::future_status::timeout)
+      print_wait(limit, stack, fmt::format(", for {}", what));
+  });
+}
+
+BlockingWait::~BlockingWait() {
+  if (!ended_) return;
+  ended_->set_value();
+  pthread_join(watcher_, nullptr);
 }
 
 void report_if_stuck(Clock::time_point since, Clock::time_point now) {
@@ -88,8 +122,7 @@ void report_if_stuck(Clock::time_point since, Clock::time_point now) {
   const bool overdue =
       limit.count() != 0 && now - since >= limit && std::exchange(reported_wait, since) != since;
   if (!asked && !overdue) return;
-  print_line(fmt::format("has waited {:.1f} s in {}{}", std::chrono::duration<double>(now - since).count(),
-                         current_call(), hooks.describe_wait()));
+  print_wait(now - since, Backtrace(), hooks.describe_wait());
 }
 
 }  // namespace vb::runtime
