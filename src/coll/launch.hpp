@@ -124,7 +124,7 @@ void block(comm::Comm& comm, const Arguments& arguments) {
   State& state = State::of(comm);
   if (state.is_all_shared && is_empty(arguments) && state.skip_empty_call(comm)) return;
   Call call = state.begin(comm, Form::blocking);
-  if (!state.is_all_shared) note_size_of(call, arguments);
+  if (!state.is_all_shared) note_size_of(call, Form::blocking, arguments);
   pt2pt::run_task(*comm.channel, blocking_task(state, call, arguments));
   call.check();
 }
@@ -135,7 +135,7 @@ pt2pt::Request& make_request(comm::Comm& comm, Form form, Arguments arguments) {
   State& state = State::of(comm);
   Call call = state.begin(comm, form);
   const bool shares = can_share(arguments) && !comm.inter();
-  if (!state.nonblocking.segment && !state.short_nonblocking[0].segment) note_size_of(call, arguments);
+  if (!state.nonblocking.segment && !state.short_nonblocking[0].segment) note_size_of(call, form, arguments);
   if (shares && state.nodes && form == Form::nonblocking) call.stages = &state.foreground_stages;
   if constexpr (requires { summarize(arguments); }) {
     const Executor executor = choose_executor(call, form, summarize(arguments), state.offload.get());

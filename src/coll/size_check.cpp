@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/lock.hpp"
+#include "base/text.hpp"
 #include "mpi_types.h"
 #include "pt2pt/transfer.hpp"
 #include "runtime/hooks.hpp"
@@ -25,8 +26,15 @@ struct CallId {
 };
 
 struct NotedSize {
+  std::string name() const {
+    const std::string_view stem = noted_procedures.at(procedure);
+    if (static_cast<Form>(form) == Form::nonblocking) return "MPI_I" + lower(stem);
+    return fmt::format("MPI_{}{}", stem, static_cast<Form>(form) == Form::persistent ? "_init" : "");
+  }
+
   std::uint64_t size;
-  std::int64_t rank;
+  std::int32_t rank;
+  std::uint16_t procedure, form;
 };
 
 // A later call may take its place. A note from another rank stays here until this one makes the call.
@@ -59,10 +67,11 @@ void compare_and_keep(CallId call, NotedSize noted, bool is_own) {
   if (earlier.size == noted.size) return;
   abort_job_now(
       MPI_ERR_TRUNCATE,
-      fmt::format(
-          "MPI_ERR_TRUNCATE: a collective cannot finish, because rank {} of its communicator passed {} bytes "
-          "and rank {} passed {}; make the same call with the same amount of data on each rank",
-          earlier.rank, earlier.size, noted.rank, noted.size));
+      fmt::format("{}: MPI_ERR_TRUNCATE: a collective cannot finish, because rank {} of its communicator "
+                  "passed {} bytes and rank {} passed {}{}; make the same call with the same amount of "
+                  "data on each rank",
+                  earlier.name(), earlier.rank, earlier.size, noted.rank, noted.size,
+                  noted.procedure != earlier.procedure ? " to " + noted.name() : ""));
 }
 
 void on_size_note(runtime::Channel& /*channel*/, netmod::Peer /*from*/, CallId call, Bytes noted) {
@@ -136,8 +145,9 @@ void note_wait(const Call& call, netmod::Peer peer) {
   }
 }
 
-void note_size(const Call& call, std::size_t size) {
-  compare_and_keep({call.context, call.tag}, {size, call.rank}, true);
+void note_size(const Call& call, NotedProcedure procedure, Form form, std::size_t size) {
+  compare_and_keep({call.context, call.tag},
+                   {size, call.rank, procedure.index, static_cast<std::uint16_t>(form)}, true);
 }
 
 }  // namespace vb::coll

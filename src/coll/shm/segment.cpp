@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/assert.hpp"
+#include "base/backtrace.hpp"
 #include "base/counter.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -192,7 +193,11 @@ void ShmCollSegment::report_out_of_step(const Call& call) {
       "the ranks disagree about the amount of data, in this collective or an earlier one of the "
       "communicator; pass "
       "the same size on each";
-  if (call.nodes != nullptr) abort_job_now(MPI_ERR_TRUNCATE, fmt::format("MPI_ERR_TRUNCATE: {}", cause));
+  if (call.nodes != nullptr) {
+    const char* name = Backtrace().mpi_call();
+    abort_job_now(MPI_ERR_TRUNCATE, fmt::format("{}: MPI_ERR_TRUNCATE: {}",
+                                                name != nullptr ? name : "a nonblocking collective", cause));
+  }
   throw_mpi_error(MPI_ERR_TRUNCATE, "{}, and free this communicator", cause);
 }
 
