@@ -2,9 +2,13 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 file(GLOB mpiexec_sources CONFIGURE_DEPENDS mpiexec/*.cpp)
-add_executable(mpiexec ${mpiexec_sources} preload.cpp ../base/error.cpp ../base/text.cpp ../base/unix_socket.cpp)
+add_executable(mpiexec ${mpiexec_sources} mpiexec/mpir.c preload.cpp ../base/error.cpp ../base/text.cpp
+                       ../base/unix_socket.cpp)
 target_include_directories(mpiexec PRIVATE ..)
 set_target_properties(mpiexec PROPERTIES UNITY_BUILD ${UNITY} UNITY_BUILD_BATCH_SIZE 0)
+# A debugger must find the MPIR symbols also in a stripped mpiexec, and their types in any other.
+set_target_properties(mpiexec PROPERTIES ENABLE_EXPORTS ON)
+set_source_files_properties(mpiexec/mpir.c PROPERTIES COMPILE_OPTIONS -g SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(mpiexec PRIVATE VERBENA_VERSION="${PROJECT_VERSION}")
 target_link_libraries(mpiexec PRIVATE fmt::fmt PkgConfig::hwloc Threads::Threads)
 

@@ -33,7 +33,13 @@ Clock::time_point time_limit(const std::optional<std::string>& option) {
     throw Failure{2, fmt::format("{} is \"{}\"; set it to whole seconds, or 0 for no limit",
                                  option ? "--timeout" : "MPIEXEC_TIMEOUT", trim(given))};
   }
-  return seconds == 0 ? never : Clock::now() + std::chrono::seconds(seconds);
+  if (seconds == 0) return never;
+  // A signal would end a rank's wrapper script, or run the program's own handler. So the ranks are told the
+  // time, which is a little after the limit so that their reports follow our line.
+  const auto report = std::chrono::system_clock::now().time_since_epoch() + std::chrono::seconds(seconds) +
+                      std::chrono::milliseconds(100);
+  setenv("VERBENA_STUCK_AT", std::to_string(report / std::chrono::milliseconds(1)).c_str(), 1);
+  return Clock::now() + std::chrono::seconds(seconds);
 }
 
 sigset_t block_signals() {

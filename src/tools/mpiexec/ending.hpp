@@ -28,8 +28,10 @@ std::string complaint(const std::string& message);
 // Prints that line, and returns the status.
 int complain(int status, const std::string& message);
 
-// From the value of --timeout, or else MPIEXEC_TIMEOUT, counting from now.
+// From the value of --timeout, or else MPIEXEC_TIMEOUT, counting from now. It also sets the variable that
+// makes the ranks report at that time what they wait for, for which they get `time_for_reports`.
 Clock::time_point time_limit(const std::optional<std::string>& option);
+inline constexpr std::chrono::seconds time_for_reports{1};
 
 // How long ranks have to exit by themselves before they are killed.
 inline constexpr std::chrono::seconds grace_after_failure{1};

@@ -31,11 +31,11 @@ bool waits_for_reader() {
 
 class Job {
  public:
-  Job(int size, Plan& plan, const sigset_t& signals)
+  Job(int size, Plan& plan, ProcessTable& table, const sigset_t& signals)
       : own_(plan.own),
         local_size_(static_cast<int>(own_.ranks.size())),
         pmi_(size, local_size_, plan.mapping),
-        tree_(plan, pmi_),
+        tree_(plan, pmi_, table),
         signals_(signalfd(-1, &signals, SFD_CLOEXEC)) {}
 
   // The nodes below come first, so that they get the environment as the user has left it.
@@ -52,6 +52,7 @@ class Job {
 
   // Returns the exit status, when the ranks have exited or their time is up.
   int supervise(Clock::time_point time_limit) {
+    if (local_size_ != 0) tree_.report_processes(frame_of_processes(own_, running_));
     wait_for_end(time_limit);
     if (!running_.empty() || tree_.has_children()) end_on(stopped(stop_signal_));
     if (tree_.has_children()) {
@@ -100,10 +101,7 @@ class Job {
     // The link may hold frames that were read together with the plan.
     hear_tree();
     while ((!running_.empty() || tree_.has_children()) && Clock::now() < deadline_) {
-      if (Clock::now() >= time_limit) {
-        end_on(timed_out());
-        time_limit = never;
-      }
+      if (Clock::now() >= time_limit) time_limit = pass_time_limit();
       sources.clear();
       for (int i = 0; i < local_size_; ++i) sources.push_back({pmi_.socket(i), POLLIN});
       sources.push_back({signals_.get(), POLLIN});
@@ -115,6 +113,15 @@ class Job {
       if (sources[local_size_].revents != 0) take_signal();
       hear_tree();
     }
+  }
+
+  // At the time limit it names the failure, and once the ranks have reported it ends them. It returns when it
+  // is due again.
+  Clock::time_point pass_time_limit() {
+    if (std::exchange(awaits_reports_, !failure_)) end_ranks(true);
+    if (!awaits_reports_) return never;
+    announce(failure_.emplace(timed_out()));
+    return Clock::now() + time_for_reports;
   }
 
   void hear_tree() {
@@ -245,6 +252,7 @@ class Job {
   std::map<pid_t, int> running_;  // The index on this node of each live rank.
   std::optional<Failure> failure_;
   int stop_signal_ = 0, keys_ = 0;
+  bool awaits_reports_ = false;
   std::set<int> delivered_by_slurm_;  // Signals that the ranks have had, and our parent has yet to relay.
   Clock::time_point deadline_ = never;
 };
@@ -258,9 +266,10 @@ int forward_all(std::vector<Stream> streams, bool closes_output) {
 
 }  // namespace
 
-int run_job(const Options& options, Plan& plan, const sigset_t& signals, Clock::time_point time_limit) {
+int run_job(const Options& options, Plan& plan, ProcessTable& table, const sigset_t& signals,
+            Clock::time_point time_limit) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  Job job(options.size, plan, signals);
+  Job job(options.size, plan, table, signals);
   Tree& tree = job.tree();
   std::future<int> output;
   int status = 0;

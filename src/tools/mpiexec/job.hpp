@@ -3,6 +3,7 @@
 
 #include <csignal>
 
+#include "tools/mpiexec/debugger.hpp"
 #include "tools/mpiexec/options.hpp"
 #include "tools/mpiexec/output.hpp"
 #include "tools/mpiexec/plan.hpp"
@@ -10,6 +11,7 @@
 namespace vb::mpiexec {
 
 // Returns mpiexec's exit status. `signals` come from block_signals.
-int run_job(const Options& options, Plan& plan, const sigset_t& signals, Clock::time_point time_limit);
+int run_job(const Options& options, Plan& plan, ProcessTable& table, const sigset_t& signals,
+            Clock::time_point time_limit);
 
 }  // namespace vb::mpiexec

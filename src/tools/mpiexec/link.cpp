@@ -11,7 +11,7 @@
 namespace vb::mpiexec {
 namespace {
 
-constexpr std::string_view greeting = "\x01mpiexec link 1\n";
+constexpr std::string_view greeting = "\x01mpiexec link 2\n";
 
 // A frame is one item, which holds its kind and an item for each field. An item is a length and its bytes.
 using Length = std::uint32_t;

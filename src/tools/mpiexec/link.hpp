@@ -44,8 +44,9 @@ struct Frame {
     no_reader,  // Nobody reads the standard output any longer.
     no_error_reader,
     // Towards it.
-    barrier,  // All ranks of the subtree are in the barrier. It has their keys and values.
-    failure,  // Whether to interrupt the other ranks, the exit status and the message.
+    barrier,    // All ranks of the subtree are in the barrier. It has their keys and values.
+    failure,    // Whether to interrupt the other ranks, the exit status and the message.
+    processes,  // A node's ranks have started. See debugger.cpp.
     output,
     more_input,
     done,

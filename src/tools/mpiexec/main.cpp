@@ -1,5 +1,6 @@
 // On one node, mpiexec is two processes. The one that the user started only relays signals and the exit
-// status. Its child runs the job, and so is still there to clear up when the first is killed.
+// status, and lists the ranks for debuggers. Its child runs the job, and so is still there to clear up when
+// the first is killed.
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
@@ -26,7 +27,7 @@
 namespace vb::mpiexec {
 namespace {
 
-int relay(pid_t supervisor, const sigset_t& signals, SignalStep& step) {
+int relay(pid_t supervisor, const sigset_t& signals, SignalStep& step, ProcessTable& table) {
   const Descriptor pending(signalfd(-1, &signals, SFD_NONBLOCK));
   std::set<int> from_slurm;
   const auto collect = [&] {
@@ -43,8 +44,10 @@ int relay(pid_t supervisor, const sigset_t& signals, SignalStep& step) {
   };
   int status = 0;
   while (waitpid(supervisor, &status, WNOHANG) == 0) {
-    std::array<pollfd, 2> sources{{{pending.get(), POLLIN}, {step.descriptor(), POLLIN}}};
+    std::array<pollfd, 3> sources{
+        {{pending.get(), POLLIN}, {step.descriptor(), POLLIN}, {table.descriptor(), POLLIN}}};
     poll(sources.data(), sources.size(), -1);
+    if (sources[2].revents != 0) table.publish();
     collect();
     if (from_slurm.empty()) continue;
     // One signal of Slurm's may also go to the step, the supervisor and the ranks, so let every copy arrive.
@@ -112,8 +115,10 @@ int run(const std::vector<std::string>& words) {
   // Only the first mpiexec enforces the time limit.
   const Clock::time_point limit = role == proxy_option || plan.parent ? never : time_limit(options.timeout);
   const std::optional<Allocation> allocation = plan.parent ? std::nullopt : Allocation::from_slurm();
-  if (allocation && needs_srun(options, *allocation))
+  if (allocation && needs_srun(options, *allocation)) {
+    refuse_debugger_for_srun();
     return run_srun(prepare_step(options, *allocation), limit);
+  }
   if (!plan.parent) {
     const Allocation nodes = options.spawned ? Allocation::this_node()
                              : allocation    ? *allocation
@@ -124,17 +129,19 @@ int run(const std::vector<std::string>& words) {
   if (allocation && allocation->caller == Caller::batch_script && !options.spawned && srun_is_in_path())
     step.start();
   const sigset_t signals = block_signals();
+  ProcessTable table(options.size);
   const pid_t parent = getpid();
   const pid_t supervisor = fork();
   if (supervisor < 0) throw_setup_error("cannot start the job: {}", errno_text(errno));
+  table.keep_end(supervisor == 0);
   if (supervisor > 0) {
-    const int status = relay(supervisor, signals, step);
+    const int status = relay(supervisor, signals, step, table);
     // srun will say that "task 0" has failed, which must not overtake the line that names the rank.
     if (status != 0 && role == proxy_option) std::this_thread::sleep_for(runtime::slurm_output_delay);
     return status;
   }
   prctl(PR_SET_PDEATHSIG, abandon_signal);
-  return getppid() == parent ? run_job(options, plan, signals, limit) : 1;
+  return getppid() == parent ? run_job(options, plan, table, signals, limit) : 1;
 }
 
 }  // namespace

@@ -52,7 +52,7 @@ For the whole job:
   --report-bindings     print the CPUs of each rank
   --tag-output, -l      start each line of output with its rank
   --output-filename FOLDER     write each rank's output to FOLDER/1/rank.N/stdout and stderr
-  --timeout SECONDS     end the job after that time; also MPIEXEC_TIMEOUT in the environment
+  --timeout SECONDS     then show what each rank waits for, and end the job; also MPIEXEC_TIMEOUT
   -launcher-exec COMMAND       reach other nodes by that instead of ssh; also MPIEXEC_AGENT
   --profile             report the time in each MPI call at MPI_Finalize
   --oversubscribe       allow more ranks than Slurm has allocated; on one node never needed

@@ -134,8 +134,10 @@ int run_srun(std::vector<std::string> command, Clock::time_point time_limit) {
       // When Slurm ends a job, it gives the ranks the time that the site has chosen.
       if (!is_slurm(static_cast<pid_t>(info.ssi_pid)))
         deadline = std::min(deadline, Clock::now() + grace_after_signal);
-    } else if (Clock::now() >= time_limit) {
+    } else if (Clock::now() >= time_limit && !own_status) {
       own_status = complain(timed_out().status, timed_out().message);
+      time_limit = Clock::now() + time_for_reports;
+    } else if (Clock::now() >= time_limit) {
       time_limit = never;
       signal_ranks(srun, SIGTERM);
       deadline = std::min(deadline, Clock::now() + grace_after_failure);

@@ -191,6 +191,8 @@ void Tree::hear(Child& child, std::vector<Frame>& for_job) {
       child.is_in_barrier = true;
     } else if (frame->kind == Frame::absent) {
       report_absent(*frame, for_job);
+    } else if (frame->kind == Frame::processes) {
+      report_processes(*frame);
     } else if (frame->kind == Frame::more_input) {
       is_input_in_flight_ = false;
     } else if (frame->kind == Frame::done) {

@@ -4,6 +4,7 @@
 
 #include <list>
 
+#include "tools/mpiexec/debugger.hpp"
 #include "tools/mpiexec/plan.hpp"
 #include "tools/mpiexec/pmi_server.hpp"
 
@@ -11,7 +12,7 @@ namespace vb::mpiexec {
 
 class Tree {
  public:
-  Tree(Plan& plan, PmiServer& pmi) : plan_(plan), pmi_(pmi) {}
+  Tree(Plan& plan, PmiServer& pmi, ProcessTable& table) : plan_(plan), pmi_(pmi), table_(table) {}
 
   bool is_root() const { return !plan_.parent; }
   // Starts the nodes below, and adds their output to `streams`. The ranks are started between these two.
@@ -25,6 +26,7 @@ class Tree {
   std::vector<Frame> exchange();
   void tell_parent(const Frame& frame);
   void tell_children(const Frame& frame);
+  void report_processes(const Frame& frame) { is_root() ? table_.add(frame) : tell_parent(frame); }
   // The agent that has started a child has exited.
   void note_exit(pid_t process);
   bool has_children() const { return !children_.empty(); }
@@ -61,6 +63,7 @@ class Tree {
 
   Plan& plan_;
   PmiServer& pmi_;
+  ProcessTable& table_;
   std::list<Child> children_;        // Those that still run, or still have output here.
   std::vector<std::string> values_;  // The keys and values from below, for the current barrier.
   bool awaits_release_ = false, has_reported_absent_ = false;
