@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import mpir
 from commands import BUILD, MPIEXEC, CommandTest, environment
 
 FATES, FAMILY, PRINTER = (BUILD / "tests/tools" / name for name in ("fates", "family", "printer"))
@@ -254,6 +255,12 @@ class SeveralNodes(AllocationTest):
 
     def test_time_limit(self) -> None:
         self.expect_time_limit("-N2")
+        said = self.complaint(*self.salloc("-N2 -n3"), MPIEXEC, "--timeout", 4, FATES, "stuck", status=124)
+        self.assertRegex(said, "rank 2: has waited .* in MPI_Bcast")
+
+    def test_a_debugger_is_sent_to_srun(self) -> None:
+        said = self.run_command(*self.salloc("-N2"), *mpir.launch(0, MPIEXEC, FATES), status=None).stderr
+        self.assertIn('run "srun --mpi=pmi2"', said)
 
     def test_options(self) -> None:
         self.expect_options("-N2")

@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import mpir
 from commands import BUILD, MPIEXEC, CommandTest, environment
 
 SSH = Path(os.environ["PEERS"]) / "openssh/bin"
@@ -165,3 +166,16 @@ class Ssh(CommandTest):
         os.kill(processes("ssh")[0], signal.SIGKILL)
         self.assertEqual(job.wait(30), 1)
         self.assertIn("the link to 127.0.0.", job.stderr.read())
+
+    def test_a_debugger_gets_the_ranks_of_all_nodes(self):
+        output = self.output(*mpir.launch(4, MPIEXEC, "-host", "127.0.0.2:2,localhost:1,127.0.0.3:1", FATES))
+        held, released = output.split("released\n")
+        self.assertEqual([host for host, _, _ in mpir.table(held)], ["127.0.0.2"] * 2 + ["localhost", "127.0.0.3"])
+        self.assertEqual([line[9:] for line in held.splitlines() if line.startswith("PMI_RANK=")], list("0123"))
+        self.assertNotIn(" ucx\n", held)
+        self.assertIn("exited normally", released)
+
+    def test_a_timeout_prints_what_the_ranks_of_all_nodes_wait_for(self):
+        said = self.complaint(MPIEXEC, *TWO, "--timeout", 4, FATES, "stuck", status=124)
+        for rank, call in enumerate(["MPI_Recv", "MPI_Ssend", "MPI_Bcast"]):
+            self.assertRegex(said, f"rank {rank}: has waited .* in {call}")
