@@ -5,6 +5,9 @@ option(BUILD_TESTING "Build the tests, which need GoogleTest" OFF)
 option(WERROR "Treat compiler warnings as errors" OFF)
 option(ASSERTIONS "Check the library's own invariants, which is slower" OFF)
 option(UNITY "Compile the files of a folder as one, which halves the time of a whole build" ON)
+option(PMI2 "Use Slurm's libpmi2 under srun --mpi=pmi2, and not the built-in PMI-1" ON)
+option(PMIX "Support srun --mpi=pmix and prterun, which needs PMIx's headers" ON)
+set(CACHE_LINE "" CACHE STRING "Bytes in a cache line of the nodes; by default this machine's")
 set(SANITIZE "" CACHE STRING "Sanitizers to build with, such as thread or address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -14,32 +17,22 @@ endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # The build tree is laid out like an installation, so its wrappers work in place.
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+# What is installed finds its libraries where the build found them, also in a private prefix.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
-add_compile_options(-Wall -Wextra $<$<COMPILE_LANGUAGE:C,CXX>:-Wno-missing-field-initializers> $<$<BOOL:${WERROR}>:-Werror>)
+set(gfortran $<COMPILE_LANG_AND_ID:Fortran,GNU>) # flang takes none of GCC's warning options.
+add_compile_options("$<$<OR:$<COMPILE_LANGUAGE:C,CXX>,${gfortran}>:-Wall;-Wextra;$<$<BOOL:${WERROR}>:-Werror>>"
+                    $<$<COMPILE_LANGUAGE:C,CXX>:-Wno-missing-field-initializers>)
 if(SANITIZE)
   add_compile_options(-fsanitize=${SANITIZE} -fno-sanitize-recover=all -g1 -O1)
   add_link_options(-fsanitize=${SANITIZE})
 endif()
 
-find_package(PkgConfig REQUIRED)
-find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
-find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
-pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
-pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs librdmacm)
-find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED) # Headers only; src/coll/vectors.cpp says why.
-find_library(PMI2_LIBRARY pmi2 REQUIRED)
-find_path(PMI2_INCLUDE_DIR slurm/pmi2.h REQUIRED)
-pkg_check_modules(pmix REQUIRED pmix) # Headers only: the library is loaded at run time.
-# Only this header is wanted from the Fortran compiler's folder.
-find_file(DESCRIPTOR_HEADER ISO_Fortran_binding.h HINTS ${CMAKE_Fortran_IMPLICIT_INCLUDE_DIRECTORIES} ${CMAKE_Fortran_IMPLICIT_LINK_DIRECTORIES}
-          PATH_SUFFIXES include REQUIRED)
-set(descriptor_include ${PROJECT_BINARY_DIR}/descriptor)
-file(COPY ${DESCRIPTOR_HEADER} DESTINATION ${descriptor_include})
-
+include(cmake/dependencies.cmake)
 include(cmake/library.cmake)
 add_subdirectory(src/fortran)
 add_subdirectory(src/mpi1)

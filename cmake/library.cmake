@@ -36,6 +36,12 @@ file(CONFIGURE OUTPUT entries/kernels.ptx.inc CONTENT "R\"ptx(@ptx@)ptx\"\n" @ON
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp netmod/*.cpp)
 file(GLOB_RECURSE others CONFIGURE_DEPENDS src/tools/*.cpp src/fortran/*.cpp src/compat/*.cpp src/base/linkage/*.cpp)
 list(REMOVE_ITEM sources ${others})
+foreach(client PMI2 PMIX)
+  if(NOT ${client})
+    string(TOLOWER launcher_${client} name)
+    list(FILTER sources EXCLUDE REGEX /${name}[^/]*$)
+  endif()
+endforeach()
 add_library(verbena OBJECT ${sources})
 add_dependencies(verbena generated)
 set_target_properties(verbena PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
@@ -58,13 +64,13 @@ api/(pt2pt|one_sided|requests)\\.|coll/vectors\\.))")
   endif()
 endforeach()
 set(common_headers <algorithm> <array> <atomic> <chrono> <coroutine> <deque> <functional> <map> <memory> <mutex>
-                   <optional> <set> <span> <string> <vector> <filesystem> <fstream> <random> <fmt/core.h>)
+                   <optional> <set> <span> <string> <vector> <filesystem> <fstream> <random> ${PROJECT_SOURCE_DIR}/src/base/format.hpp)
 target_precompile_headers(verbena PRIVATE ${common_headers})
 target_compile_definitions(verbena PUBLIC VERBENA_VERSION="${PROJECT_VERSION}"
                                           $<$<BOOL:${ASSERTIONS}>:VERBENA_ASSERTIONS>)
-target_include_directories(verbena PUBLIC src . ${PROJECT_BINARY_DIR}/include ${PMI2_INCLUDE_DIR})
+target_include_directories(verbena PUBLIC src . ${PROJECT_BINARY_DIR}/include)
 target_include_directories(verbena SYSTEM PRIVATE ${PROJECT_BINARY_DIR} ${HWY_INCLUDE_DIR} ${descriptor_include})
-target_link_libraries(verbena PUBLIC fmt::fmt PkgConfig::hwloc PkgConfig::ibverbs ${PMI2_LIBRARY} Threads::Threads
+target_link_libraries(verbena PUBLIC fmt::fmt PkgConfig::hwloc PkgConfig::ibverbs launchers_and_ucx Threads::Threads
                                      ${CMAKE_DL_LIBS})
 set_source_files_properties(src/runtime/bootstrap/launcher_pmix.cpp PROPERTIES INCLUDE_DIRECTORIES "${pmix_INCLUDE_DIRS}")
 
@@ -89,11 +95,11 @@ add_library(mpi_abi SHARED)
 hide_cxx_runtime(mpi_abi)
 target_link_libraries(mpi_abi PRIVATE verbena)
 target_include_directories(mpi_abi INTERFACE ${PROJECT_BINARY_DIR}/include)
-set_target_properties(mpi_abi PROPERTIES SOVERSION 1 INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(mpi_abi PROPERTIES SOVERSION 1)
 # nodelete: the service thread and the exit handler outlive a dlclose.
 # symbolic: its own calls of PMPI_ names must not reach a layer for another ABI, which has the same names.
 target_link_options(mpi_abi PRIVATE LINKER:-z,nodelete,-Bsymbolic-functions
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 
-install(TARGETS mpi_abi LIBRARY DESTINATION lib)
+install(TARGETS mpi_abi LIBRARY DESTINATION lib COMPONENT minimal)
 install(FILES ${headers} DESTINATION include)

@@ -6,6 +6,7 @@
 #include <netinet/tcp.h>
 
 #include <cerrno>
+#include <climits>
 #include <memory>
 
 #include "base/bytes.hpp"
@@ -54,7 +55,8 @@ Descriptor listen_anywhere(SocketAddress& chosen) {
   sockaddr_in address{AF_INET, 0, own_address()};
   socklen_t size = sizeof address;
   auto* generic = reinterpret_cast<sockaddr*>(&address);
-  if (bind(listener.get(), generic, size) != 0 || listen(listener.get(), SOMAXCONN) != 0 ||
+  // The kernel cuts the backlog to net.core.somaxconn. SOMAXCONN is only 128 before glibc 2.31.
+  if (bind(listener.get(), generic, size) != 0 || listen(listener.get(), INT_MAX) != 0 ||
       getsockname(listener.get(), generic, &size) != 0)
     throw_setup_error("cannot listen for other jobs: {}; check {}", errno_text(errno), interface.variable());
   chosen = {address.sin_addr.s_addr, address.sin_port};

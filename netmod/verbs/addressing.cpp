@@ -1,7 +1,6 @@
 #include "netmod/verbs/addressing.hpp"
 
 #include <arpa/inet.h>
-#include <fmt/core.h>
 #include <netinet/in.h>
 
 #include <algorithm>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "base/format.hpp"
 #include "base/text.hpp"
 
 namespace vb::netmod::verbs {

@@ -32,6 +32,21 @@ bool is_floating(const Datatype& basic) {
   return basic.element == Element::real || basic.element == Element::complex;
 }
 
+// Logicals count as integers.
+Element element_of(CFI_type_t type) {
+#ifdef CFI_type_mask  // gfortran
+  const int category = type & CFI_type_mask;
+  if (category == CFI_type_Real) return Element::real;
+  if (category == CFI_type_Complex) return Element::complex;
+  if (category == CFI_type_Integer || category == CFI_type_Logical) return Element::signed_integer;
+#else  // flang
+  if (type >= CFI_type_half_float && type <= CFI_type_float128) return Element::real;
+  if (type >= CFI_type_half_float_Complex && type <= CFI_type_float128_Complex) return Element::complex;
+  if (type >= CFI_type_signed_char && type <= CFI_type_ptrdiff_t) return Element::signed_integer;
+#endif
+  return Element::none;
+}
+
 // The result is negative for an assumed-size array.
 Count bytes_of(const CFI_cdesc_t& buffer) {
   auto bytes = static_cast<Count>(buffer.elem_len);
@@ -47,10 +62,11 @@ bool is_arithmetic(MPI_Op op) {
 // are not an error.
 bool is_other_kind(const CFI_cdesc_t& buffer, Count count, const Datatype& type, const Datatype& basic,
                    MPI_Op op) {
-  const int category = buffer.type & CFI_type_mask;
-  const bool floating = category == CFI_type_Real || category == CFI_type_Complex;
-  const bool integer = category == CFI_type_Integer || category == CFI_type_Logical;
-  const Count width = static_cast<Count>(buffer.elem_len) / (category == CFI_type_Complex ? 2 : 1);
+  if (buffer.version != CFI_VERSION) return false;  // Another compiler has other codes for the types.
+  const Element element = element_of(buffer.type);
+  const bool floating = element == Element::real || element == Element::complex;
+  const bool integer = element == Element::signed_integer;
+  const Count width = static_cast<Count>(buffer.elem_len) / (element == Element::complex ? 2 : 1);
   const Count bytes = bytes_of(buffer);
   // No flag makes a number of one or two bytes, and such arrays serve as raw memory.
   if (!(is_floating(basic) ? floating : integer) || width == basic.alignment || width < 4) return false;

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "api/checks.hpp"
+#include "base/host.hpp"
 #include "base/memory_limits.hpp"
 #include "memory/long_lived.hpp"
 #include "memory/shared_blocks.hpp"
@@ -23,11 +24,11 @@ Allocations& allocations = *new Allocations;
 
 std::size_t alignment_for(const comm::Info* info) {
   const auto text = info != nullptr ? info->get(rma::alignment_key) : std::nullopt;
-  if (!text) return cache_line;
+  if (!text) return host_cache_line();
   const auto alignment = rma::parse_alignment(*text);
   if (!alignment)
     throw_mpi_error(MPI_ERR_INFO_VALUE, "{} is '{}'; give a power of two", rma::alignment_key, *text);
-  return std::max(cache_line, *alignment);
+  return std::max(host_cache_line(), *alignment);
 }
 
 void alloc_mem(MPI_Aint size, const comm::Info* info, void*& base) {

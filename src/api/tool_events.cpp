@@ -9,16 +9,17 @@ using mpit::at;
 using mpit::catalog;
 using mpit::Instance;
 using mpit::Registration;
-using Data = MessageEvent::Data;
+using EventData = MessageEvent::Data;
 
 struct EventElement {
   std::string_view name;
   MPI_Datatype datatype;
   std::size_t offset, size;
 };
-const std::array<EventElement, 3> elements{{{"source", MPI_INT, offsetof(Data, source), sizeof(int)},
-                                            {"tag", MPI_INT, offsetof(Data, tag), sizeof(int)},
-                                            {"bytes", MPI_COUNT, offsetof(Data, bytes), sizeof(MPI_Count)}}};
+const std::array<EventElement, 3> elements{
+    {{"source", MPI_INT, offsetof(EventData, source), sizeof(int)},
+     {"tag", MPI_INT, offsetof(EventData, tag), sizeof(int)},
+     {"bytes", MPI_COUNT, offsetof(EventData, bytes), sizeof(MPI_Count)}}};
 const auto element_names = reinterpret_cast<MPI_T_enum>(Object::first_private_slot);
 
 const EventElement& element(int index) {
@@ -144,7 +145,9 @@ void t_event_read(MPI_T_event_instance handle, int index, void* buffer) {
   const EventElement& wanted = element(index);
   copy_out(handle, wanted.offset, wanted.size, buffer);
 }
-void t_event_copy(MPI_T_event_instance handle, void* buffer) { copy_out(handle, 0, sizeof(Data), buffer); }
+void t_event_copy(MPI_T_event_instance handle, void* buffer) {
+  copy_out(handle, 0, sizeof(EventData), buffer);
+}
 void t_event_get_timestamp(MPI_T_event_instance handle, MPI_Count& time) { time = Instance::of(handle).time; }
 
 void t_event_get_source(MPI_T_event_instance handle, int& source) {

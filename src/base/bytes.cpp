@@ -19,12 +19,11 @@ namespace vb {
     const Vector low = in[0], high = in[1];  // NOLINT(readability-isolate-declaration)
     out[0] = low, out[1] = high;
   };
+  constexpr std::size_t line = 2 * sizeof(Vector);
   copy_line(0);
-  for (std::size_t at = cache_line - reinterpret_cast<std::uintptr_t>(to) % cache_line;
-       at + cache_line < size; at += cache_line) {
+  for (std::size_t at = line - reinterpret_cast<std::uintptr_t>(to) % line; at + line < size; at += line)
     copy_line(at);
-  }
-  copy_line(size - cache_line);
+  copy_line(size - line);
 }
 
 namespace {

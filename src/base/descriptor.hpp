@@ -1,6 +1,7 @@
 // The owner of a file descriptor.
 #pragma once
 
+#include <spawn.h>
 #include <unistd.h>
 
 #include <utility>
@@ -26,5 +27,8 @@ class Descriptor {
  private:
   int fd_ = -1;
 };
+
+// Keeps the descriptors that are open now from the program that is spawned with `files`.
+void close_all_but_standard_streams(posix_spawn_file_actions_t& files);
 
 }  // namespace vb

@@ -1,12 +1,11 @@
 // The three ways to report trouble: an error for the caller, the end of the job, and a warning.
 #pragma once
 
-#include <fmt/core.h>
-
 #include <stdexcept>
 #include <string>
 #include <string_view>
 
+#include "base/format.hpp"
 #include "base/object.hpp"
 
 namespace vb {
@@ -23,7 +22,7 @@ class Error : public std::runtime_error {
 template <class... Args>
 [[noreturn, gnu::cold, gnu::noinline]] void throw_mpi_error(int code, fmt::format_string<Args...> text,
                                                             Args... args) {
-  throw Error(code, fmt::vformat(text, fmt::make_format_args(args...)));
+  throw Error(code, fmt::vformat(text_of_format(text), fmt::make_format_args(args...)));
 }
 
 // The rank that messages name, and how to end the whole job. The runtime fills this in once it has reached
@@ -44,12 +43,12 @@ void print_line(std::string_view text);
 // For faults that leave no way to go on, such as a broken connection.
 template <class... Args>
 [[noreturn, gnu::cold, gnu::noinline]] void abort_job(fmt::format_string<Args...> text, Args... args) {
-  abort_job_after_pause(fmt::vformat(text, fmt::make_format_args(args...)));
+  abort_job_after_pause(fmt::vformat(text_of_format(text), fmt::make_format_args(args...)));
 }
 
 template <class... Args>
 [[gnu::cold, gnu::noinline]] void warn(fmt::format_string<Args...> text, Args... args) {
-  print_line("warning: " + fmt::vformat(text, fmt::make_format_args(args...)));
+  print_line("warning: " + fmt::vformat(text_of_format(text), fmt::make_format_args(args...)));
 }
 
 std::string errno_text(int number);
@@ -58,7 +57,7 @@ std::string errno_text(int number);
 template <class... Args>
 [[noreturn, gnu::cold, gnu::noinline]] void throw_setup_error(fmt::format_string<Args...> text,
                                                               Args... args) {
-  throw std::runtime_error(fmt::vformat(text, fmt::make_format_args(args...)));
+  throw std::runtime_error(fmt::vformat(text_of_format(text), fmt::make_format_args(args...)));
 }
 
 }  // namespace vb

@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "base/error.hpp"
+#include "base/lock.hpp"
 #include "base/unix_socket.hpp"
 
 namespace vb {
@@ -22,6 +23,11 @@ std::string host_name() {
   utsname host{};
   uname(&host);
   return host.nodename;
+}
+
+std::size_t host_cache_line() {
+  static const long bytes = sysconf(_SC_LEVEL1_DCACHE_LINESIZE);
+  return bytes > 0 ? bytes : cache_line;
 }
 
 void share_warnings(std::string_view group) { warning_group = std::hash<std::string_view>{}(group); }

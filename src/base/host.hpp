@@ -1,4 +1,4 @@
-// The host that this process runs on, as messages speak of it.
+// The host that this process runs on, and warnings about it.
 #pragma once
 
 #include <string>
@@ -8,6 +8,9 @@ namespace vb {
 
 // For messages only.
 std::string host_name();
+
+// Bytes in a cache line of this host, or `cache_line` if it does not say.
+std::size_t host_cache_line();
 
 // The processes that pass the same `group` share the warnings of `warn_once_on_host`. Call it before other
 // threads start.

@@ -13,7 +13,8 @@
 
 namespace vb {
 
-inline constexpr std::size_t cache_line = 64;
+// The build asks the system for it (cmake/dependencies.cmake).
+inline constexpr std::size_t cache_line = VERBENA_CACHE_LINE;
 
 inline constinit std::atomic<bool> threads_enabled{false};
 // Whether several of the application's threads may be inside the library at once.

@@ -1,10 +1,10 @@
 // VERBENA_LOG: lines on standard error, with rank and time, that say what the library chose and why.
 #pragma once
 
-#include <fmt/core.h>
-
 #include <atomic>
 #include <cstdint>
+
+#include "base/format.hpp"
 
 namespace vb {
 
@@ -27,7 +27,7 @@ inline bool logs(Topic topic) {
 
 template <class... Args>
 [[gnu::cold, gnu::noinline]] void format_log(Topic topic, fmt::format_string<Args...> text, Args... args) {
-  write_log(topic, text, fmt::make_format_args(args...));
+  write_log(topic, text_of_format(text), fmt::make_format_args(args...));
 }
 
 }  // namespace vb

@@ -1,6 +1,5 @@
 #include "base/memory_limits.hpp"
 
-#include <fmt/core.h>
 #include <mntent.h>
 #include <sys/stat.h>
 
@@ -11,6 +10,7 @@
 #include <map>
 #include <memory>
 
+#include "base/format.hpp"
 #include "base/text.hpp"
 
 namespace vb {

@@ -139,9 +139,12 @@ SharedMemory::Name SharedMemory::name() const {
 
 void SharedMemory::Unmap::operator()(std::byte* address) const { munmap(address, size); }
 
-// If this fails, as it does before Linux 5.14, the pages are faulted in one by one.
 void Prefault::populate(std::span<std::byte> pages) {
-  madvise(pages.data(), pages.size(), MADV_POPULATE_WRITE);
+  constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, of Linux 5.14.
+  if (madvise(pages.data(), pages.size(), populate_write) == 0) return;
+  // A load maps a page of shared memory for writing too.
+  for (std::size_t at = 0; at < pages.size(); at += getpagesize())
+    static_cast<void>(*reinterpret_cast<const volatile char*>(&pages[at]));
 }
 
 }  // namespace vb

@@ -71,7 +71,7 @@ void* hooked_realloc(void* block, std::size_t size) {
   const auto old = reinterpret_cast<std::uintptr_t>(block);
   void* const result = next_realloc(block, size);
   const auto now = reinterpret_cast<std::uintptr_t>(result);
-  if (old != 0 && now != 0 && now != old && (now - old) % 4096 == 0)
+  if (old != 0 && now != 0 && now != old && (now - old) % getpagesize() == 0)
     report_unless_watched(Pages::around(result, size));
   return result;
 }
@@ -94,7 +94,7 @@ std::optional<std::uintptr_t> last_of_several(Pages pages) {
 void* remap_areas(Pages kept, std::uintptr_t last_start, std::size_t new_size, int flags, void* target) {
   const Pages last{last_start, kept.end};
   const std::size_t last_offset = last.start - kept.start, last_size = new_size - last_offset;
-  if ((flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) == 0) {
+  if ((flags & (MREMAP_FIXED | dont_unmap)) == 0) {
     if (next_mremap(last.address(), last.size(), last_size, 0) != MAP_FAILED) return kept.address();
     if ((flags & MREMAP_MAYMOVE) == 0) return MAP_FAILED;
   }
@@ -124,7 +124,7 @@ void* remap_areas(Pages kept, std::uintptr_t last_start, std::size_t new_size, i
 
 void* hooked_mremap(void* address, std::size_t old_size, std::size_t new_size, int flags, ...) {
   void* target = nullptr;
-  if ((flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0) {
+  if ((flags & (MREMAP_FIXED | dont_unmap)) != 0) {
     va_list rest;
     va_start(rest, flags);
     target = va_arg(rest, void*);
@@ -145,7 +145,7 @@ void* hooked_mremap(void* address, std::size_t old_size, std::size_t new_size, i
   const Pages old = Pages::around(address, old_size),
               kept = Pages::around(address, std::min(old_size, new_size));
   const bool invalid = old.address() != address || (fixed && Pages::around(target, new_size).overlaps(old)) ||
-                       ((flags & MREMAP_DONTUNMAP) != 0 && old_size != new_size);
+                       ((flags & dont_unmap) != 0 && old_size != new_size);
   const auto last_start = invalid ? std::nullopt : last_of_several(kept);
   if (!last_start) return as_asked();
   void* const result = remap_areas(kept, *last_start, new_size, flags, target);

@@ -14,6 +14,8 @@
 
 namespace vb::memory {
 
+inline constexpr int dont_unmap = 4;  // MREMAP_DONTUNMAP, of Linux 5.7.
+
 // Installs the hooks in the program and in the libraries that are loaded now.
 void install_memory_hooks();
 // The same for mmap and munmap, which need no hook for memory that userfaultfd watches.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/counter.hpp"
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/setting.hpp"
 #include "memory/page_faults.hpp"
@@ -21,6 +22,8 @@ IntegerSetting cache_size{Category::verbs,
                           std::int64_t{8} << 30,
                           {0, std::int64_t{1} << 50},
                           "Most bytes that stay registered between transfers."};
+FlagSetting old_kernel_warning{Category::verbs, "old_kernel_warning", true,
+                               "Say once in a job what is slower because the system lacks userfaultfd."};
 Counter cache_hits{Category::verbs, "verbs_registration_cache_hits",
                    "Buffers that were found registered already."};
 
@@ -96,6 +99,19 @@ std::shared_ptr<const MemoryRegion> RegistrationCache::register_memory(const voi
   // The program leaves a buffer's pages alone while it is in use. So if this transfer uses all the pages, the
   // faults up to its end cannot have replaced any.
   return {region.get(), [region](const MemoryRegion* /*keys*/) { region->faults = page_faults(); }};
+}
+
+std::string RegistrationCache::shortfall() {
+  if (!use_cache.get() || MemoryWatch::system_has_events()) return {};
+  return "long messages between nodes are slower, because their buffers are copied or registered each time, "
+         "except from MPI_Alloc_mem or in persistent requests; use Linux 5.13 or later, and allow "
+         "userfaultfd "
+         "in a container's seccomp profile";
+}
+
+void RegistrationCache::warn_of_shortfall() {
+  if (const std::string text = old_kernel_warning.get() ? shortfall() : ""; !text.empty())
+    warn("{}; {}=off hides this", text, old_kernel_warning.variable());
 }
 
 bool RegistrationCache::would_not_keep(const void* address, std::size_t length) {

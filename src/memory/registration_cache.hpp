@@ -45,6 +45,9 @@ class RegistrationCache final : MemoryWatch::Listener {
   // Whether the process has a cache, and that is known not to keep these bytes. They then cost a registration
   // for each transfer.
   static bool would_not_keep(const void* address, std::size_t length);
+  // What is slower because the system cannot report unmapped memory, with the remedy; empty if it can.
+  static std::string shortfall();
+  static void warn_of_shortfall();
 
  private:
   struct Registration;

@@ -1,7 +1,6 @@
 #include "memory/watch.hpp"
 
 #include <fcntl.h>
-#include <linux/userfaultfd.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sys/ioctl.h>
@@ -15,6 +14,7 @@
 
 #include "base/thread.hpp"
 #include "memory/hooks.hpp"
+#include "memory/userfaultfd.hpp"
 
 namespace vb::memory {
 namespace {
@@ -44,7 +44,36 @@ bool start_detached(const char* name, void* (*run)(void*), void* argument) {
 
 bool is_writable(const Vma& vma) { return (vma.protection & PROT_WRITE) != 0; }
 
+MemoryWatch::State state_in(const Descriptor& events, Pages pages) {
+  // The kernel checks for unread events, then that one watched area holds the range, and only then finds that
+  // this request (of Linux 5.13) makes no sense for anonymous memory.
+  uffdio_continue request{.range = {pages.start, pages.size()}};
+  switch (ioctl(events.get(), UFFDIO_CONTINUE, &request) == 0 ? 0 : errno) {
+    case EINVAL:
+      return MemoryWatch::State::watched;
+    case EAGAIN:
+      return MemoryWatch::State::unsettled;
+    default:
+      return MemoryWatch::State::unwatched;
+  }
+}
+
+// Empty if the system has no userfaultfd that will do.
+Descriptor open_events() {
+  Descriptor events(static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY)));
+  uffdio_api api{.api = UFFD_API,
+                 .features = UFFD_FEATURE_PAGEFAULT_FLAG_WP | UFFD_FEATURE_EVENT_UNMAP |
+                             UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP};
+  // A kernel that lacks the request of `state_in` would call all memory watched.
+  if (ioctl(events.get(), UFFDIO_API, &api) != 0 ||
+      state_in(events, Pages::around(&most_areas, 1)) != MemoryWatch::State::unwatched)
+    return {};
+  return events;
+}
+
 }  // namespace
+
+bool MemoryWatch::system_has_events() { return static_cast<bool>(open_events()); }
 
 MemoryWatch* MemoryWatch::get() {
   static MemoryWatch* const watch = started = start();
@@ -54,16 +83,7 @@ MemoryWatch* MemoryWatch::get() {
 MemoryWatch* MemoryWatch::running() { return started; }
 
 MemoryWatch* MemoryWatch::start() {
-  Descriptor events(static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY)));
-  uffdio_api api{.api = UFFD_API,
-                 .features = UFFD_FEATURE_PAGEFAULT_FLAG_WP | UFFD_FEATURE_EVENT_UNMAP |
-                             UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP};
-  auto* const watch = new MemoryWatch(std::move(events));
-  // A kernel that lacks the request of `state_of` would call all memory watched.
-  if (ioctl(watch->descriptor(), UFFDIO_API, &api) != 0 ||
-      watch->state_of(Pages::around(&most_areas, 1)) != State::unwatched)
-    watch->events_ = {};
-
+  auto* const watch = new MemoryWatch(open_events());
   const auto read = [](void* self) -> void* { static_cast<MemoryWatch*>(self)->read_events(); };
   const auto deregister = [](void* self) -> void* { static_cast<MemoryWatch*>(self)->deregister_retired(); };
   if ((watch->has_events() && !start_detached("verbena-unmap", read, watch)) ||
@@ -135,13 +155,7 @@ bool MemoryWatch::register_range(Pages pages) const {
   return ioctl(events_.get(), UFFDIO_REGISTER, &request) == 0;
 }
 
-MemoryWatch::State MemoryWatch::state_of(Pages pages) const {
-  // The kernel checks for unread events, then that one watched area holds the range, and only then finds that
-  // this request (of Linux 5.13) makes no sense for anonymous memory.
-  uffdio_continue request{.range = {pages.start, pages.size()}};
-  const int error = ioctl(events_.get(), UFFDIO_CONTINUE, &request) == 0 ? 0 : errno;
-  return error == EINVAL ? State::watched : error == EAGAIN ? State::unsettled : State::unwatched;
-}
+MemoryWatch::State MemoryWatch::state_of(Pages pages) const { return state_in(events_, pages); }
 
 // Needs `mutex` and `lookups`.
 template <class Forget>

@@ -42,7 +42,8 @@ class MemoryWatch {
   // The process's one watch, started by the first call; null if its threads cannot start. It is never
   // stopped: a forked child's copy of the descriptor would keep the events coming with nobody to read them.
   static MemoryWatch* get();
-  static MemoryWatch* running();  // Null until `get` has started it.
+  static MemoryWatch* running();    // Null until `get` has started it.
+  static bool system_has_events();  // What `has_events` would say. It starts no thread.
   int descriptor() const { return events_.get(); }
   bool has_events() const { return static_cast<bool>(events_); }
 

@@ -1,5 +1,7 @@
 #include "protocol/registered_buffer.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -32,8 +34,6 @@ IntegerSetting chunk_size{Category::pt2pt,
 // A registration costs about as much as copying this many bytes, or as pinning them for nothing.
 constexpr std::size_t registration_cost = 65536;
 
-constexpr std::size_t page = 4096;  // The smallest there is.
-
 std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
   hash = (hash ^ value) * 0x9e3779b97f4a7c15;
   return (hash ^ (hash >> 29)) | 1;
@@ -64,6 +64,7 @@ bool for_each_range(const std::vector<netmod::Segment>& segments, std::size_t si
   std::vector<std::size_t> order(segments.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](std::size_t i) { return segments[i].address; });
+  const std::size_t page = getpagesize();
   std::size_t budget = 1 + size / registration_cost;
   for (std::size_t first = 0, last = 0; first < order.size(); first = last) {
     const std::uint64_t start = segments[order[first]].address;

@@ -8,6 +8,7 @@
 #include "base/setting.hpp"
 #include "base/text.hpp"
 #include "memory/drivers.hpp"
+#include "memory/registration_cache.hpp"
 #include "netmod/verbs/report.hpp"
 #include "runtime/bootstrap/namespaces.hpp"
 
@@ -99,6 +100,7 @@ void Netmods::publish(NodeMap& nodes) {
   if (use_local) prepare_node_sockets(directory_, job_.neighbours);
   directory_.publish(card_);
   const bool nodes_whole = connect_node_sockets(directory_, job_.neighbours, nodes);
+  if (fabric && job_.self == 0) memory::RegistrationCache::warn_of_shortfall();
   if (fabric) share_warnings(card_of(job_.neighbours.front()).job_nonce);
   const BusinessCard first = card_of(0);
   job_megabits = parse_integer(first.megabits).value_or(0);

@@ -24,6 +24,12 @@ file(GLOB info_sources CONFIGURE_DEPENDS info*.cpp)
 add_executable(verbena-info ${info_sources})
 target_link_libraries(verbena-info PRIVATE verbena)
 
+# The nodes need not have the C++ runtime of the compiler that built these.
+if(NOT SANITIZE)
+  target_link_options(mpiexec PRIVATE -static-libstdc++ -static-libgcc)
+  target_link_options(verbena-info PRIVATE -static-libstdc++ -static-libgcc)
+endif()
+
 add_library(verbena_profile SHARED profile/profile.cpp profile/wrappers.cpp)
 add_dependencies(verbena_profile generated)
 set_target_properties(verbena_profile PROPERTIES INSTALL_RPATH $ORIGIN CXX_VISIBILITY_PRESET hidden)
@@ -34,15 +40,18 @@ target_link_libraries(verbena_profile PRIVATE mpi_abi fmt::fmt ${CMAKE_DL_LIBS})
 target_link_options(verbena_profile PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 
 install(TARGETS verbena_profile LIBRARY DESTINATION lib)
-install(TARGETS mpiexec verbena-info verbena-mpich verbena-openmpi DESTINATION bin)
+install(TARGETS mpiexec DESTINATION bin COMPONENT minimal)
+install(TARGETS verbena-info verbena-mpich verbena-openmpi DESTINATION bin)
 
-function(add_wrapper wrapper compiler override)
+function(add_wrapper wrapper language override)
+  set(compiler ${CMAKE_${language}_COMPILER})
+  set(arguments "${CMAKE_${language}_COMPILER_ARG1}") # As in CC="ccache gcc". It begins with a space.
   configure_file(wrapper.in ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${wrapper} @ONLY)
   install(PROGRAMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${wrapper} DESTINATION bin)
 endfunction()
-add_wrapper(mpicc "${CMAKE_C_COMPILER}" MPI_CC)
-add_wrapper(mpicxx "${CMAKE_CXX_COMPILER}" MPI_CXX)
-add_wrapper(mpifort "${CMAKE_Fortran_COMPILER}" MPI_FC)
+add_wrapper(mpicc C MPI_CC)
+add_wrapper(mpicxx CXX MPI_CXX)
+add_wrapper(mpifort Fortran MPI_FC)
 
 function(add_alias alias command)
   file(CREATE_LINK ${command} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${alias} SYMBOLIC)

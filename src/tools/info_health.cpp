@@ -6,9 +6,11 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
+#include "base/host.hpp"
 #include "base/shared_memory.hpp"
 #include "base/text.hpp"
 #include "memory/drivers.hpp"
+#include "memory/registration_cache.hpp"
 #include "memory/watch.hpp"
 #include "netmod/ucx/library.hpp"
 #include "netmod/verbs/device.hpp"
@@ -90,15 +92,18 @@ void print_health() {
   fmt::print("\nLimits\n");
   show("Locked memory", amount(limit(RLIMIT_MEMLOCK), 1024, " KiB"));
   show("Open files", amount(limit(RLIMIT_NOFILE), 1, ""));
-  const bool watches = memory::MemoryWatch::get() != nullptr && memory::MemoryWatch::get()->has_events();
-  show("userfaultfd", watches ? "yes" : "no");
+  show("userfaultfd", memory::MemoryWatch::system_has_events() ? "yes" : "no");
+  show("Page", fmt::format("{} bytes", getpagesize()));
+  show("Cache line", fmt::format("{} bytes; built for {}", host_cache_line(), cache_line));
+  if (host_cache_line() > cache_line) {
+    health.problems.push_back(
+        fmt::format("Ranks on a node slow each other by sharing cache lines: build with -DCACHE_LINE={}",
+                    host_cache_line()));
+  }
   if (rdma && limit(RLIMIT_MEMLOCK) < enough_memlock)
     health.problems.push_back("Large messages may be copied: " + netmod::verbs::memlock_remedy());
-  if (rdma && !watches) {
-    health.problems.emplace_back(
-        "Large messages are registered every time, except from MPI_Alloc_mem or in persistent requests: use "
-        "Linux 5.13 or later, and allow userfaultfd in the container's seccomp profile");
-  }
+  if (const std::string shortfall = memory::RegistrationCache::shortfall(); rdma && !shortfall.empty())
+    health.problems.push_back("On this system, " + shortfall);
   if (limit(RLIMIT_NOFILE) < enough_files)
     health.problems.emplace_back("Jobs may run out of file descriptors: raise the limit with ulimit -n 1024");
 

@@ -2,13 +2,13 @@
 #include "coll/nodes.hpp"
 
 #include <gtest/gtest.h>
-#include <malloc.h>
 
 #include <iostream>
 #include <numeric>
 #include <random>
 
 #include "runtime/runtime.hpp"
+#include "support/heap.h"
 
 namespace {
 
@@ -17,11 +17,6 @@ using vb::comm::Group;
 using vb::comm::Peer;
 
 constexpr int node_count = 782, per_node = 128, ranks = node_count * per_node;
-
-std::int64_t heap_in_use() {
-  const auto heap = mallinfo2();
-  return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd);
-}
 
 void expect_growth(const char* what, std::int64_t before, std::int64_t least, std::int64_t most) {
   const std::int64_t bytes = heap_in_use() - before;

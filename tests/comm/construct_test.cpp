@@ -1,11 +1,10 @@
-#include <malloc.h>
-
 #include <set>
 #include <thread>
 
 #include "comm/comm.hpp"
 #include "comm/objects.hpp"
 #include "runtime/runtime.hpp"
+#include "support/heap.h"
 
 namespace {
 
@@ -201,9 +200,9 @@ TEST_F(Intercomm, SplitAndCreateNeedBothSides) {
 
 TEST(Many, HundredThousandLiveCommunicatorsAreSmall) {
   std::vector<OwnedComm> copies(100'000);
-  const std::size_t before = mallinfo2().uordblks;
+  const long before = heap_in_use();
   for (OwnedComm& copy : copies) OK(MPI_Comm_dup(MPI_COMM_WORLD, copy.out()));
-  EXPECT_LT(mallinfo2().uordblks, before + copies.size() * 512);
+  EXPECT_LT(heap_in_use(), before + std::ssize(copies) * 512);
   for (std::size_t i = 0; i < copies.size(); i += 999) EXPECT_EQ(reached(copies[i]), sequence(0, size_of()));
 }
 

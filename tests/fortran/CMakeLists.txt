@@ -1,7 +1,7 @@
 # Fortran programs that check themselves, and abort at the first wrong answer.
 set(CMAKE_Fortran_MODULE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 set(CMAKE_Fortran_FLAGS_RELEASE -O1)
-add_compile_options("$<$<COMPILE_LANGUAGE:Fortran>:-Wno-compare-reals;-Wno-unused-dummy-argument>")
+add_compile_options("$<${gfortran}:-Wno-compare-reals;-Wno-unused-dummy-argument>")
 add_library(fortran_checks OBJECT checks.f90)
 target_link_libraries(fortran_checks PUBLIC verbena_fortran)
 target_include_directories(fortran_checks INTERFACE ${CMAKE_CURRENT_BINARY_DIR})
@@ -13,6 +13,9 @@ function(fortran_program name)
 endfunction()
 
 fortran_program(fortran_sections sections_test.f90 translate.c)
+if(CMAKE_Fortran_COMPILER_ID STREQUAL LLVMFlang AND CMAKE_Fortran_COMPILER_VERSION VERSION_LESS 20)
+  set_source_files_properties(sections_test.f90 PROPERTIES COMPILE_OPTIONS "-mmlir;-allow-assumed-rank")
+endif()
 verbena_test(fortran.sections PROGRAM fortran_sections RANKS 1 3 4)
 verbena_test(fortran.sections.verbs PROGRAM fortran_sections RANKS 3 LAB)
 

@@ -1,10 +1,10 @@
-#include <fmt/core.h>
 
 #include <array>
 #include <set>
 #include <thread>
 #include <vector>
 
+#include "base/format.hpp"
 #include "base/setting.hpp"
 #include "support/mpi_test.hpp"
 

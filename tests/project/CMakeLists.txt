@@ -1,5 +1,6 @@
 verbena_command_test(project.layers layers_test)
 verbena_command_test(project.released released_test)
+verbena_command_test(project.modulefile modulefile_test)
 verbena_command_test(project.index coverage_test.Index)
 verbena_command_test(project.install install_test ENV CMAKE=${CMAKE_COMMAND})
 verbena_command_test(project.assertions build_options_test.Assertions ENV ASSERTIONS=$<BOOL:${ASSERTIONS}> LABELS release)
@@ -18,7 +19,8 @@ add_library(call_record STATIC call_record.c ${CMAKE_CURRENT_BINARY_DIR}/call_wr
 target_include_directories(call_record PRIVATE ${PROJECT_BINARY_DIR}/include)
 target_compile_options(call_record PRIVATE -O0 -Wno-deprecated-declarations)
 # The wrappers come after libmpi_abi on the link line, and only they refer to it.
-target_link_options(call_record INTERFACE LINKER:--no-as-needed,@${wrap_options})
+# For clang, LINKER: would give the file as a word of its own, which the compiler then reads itself.
+target_link_options(call_record INTERFACE -Wl,--no-as-needed,@${wrap_options})
 if(NOT SANITIZE)
   add_test(NAME project.empty_call_record COMMAND ${CMAKE_COMMAND} -E rm -f ${call_record_file})
   set_tests_properties(project.empty_call_record PROPERTIES FIXTURES_SETUP empty_call_record)

@@ -15,6 +15,8 @@ MPI_HEADERS = {"mpi.h", "mpi1/mpi.h", "mpi-ext.h", "mpi_types.h"}
 def allowed(folder: str, header: str) -> bool:
     if "." not in header:  # A standard header, such as <memory>.
         return True
+    if header == "fmt/core.h":  # What it declares depends on the version; base/format.hpp evens that out.
+        return folder == "base"
     if header in MPI_HEADERS:
         return folder not in ("netmod", "memory")
     target = header.split("/")[0]

@@ -1,5 +1,4 @@
 // Spawning, ports, names and joining. The program spawns itself, to run one of the Child tests.
-#include <fmt/core.h>
 #include <netinet/in.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -12,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/format.hpp"
 #include "base/tcp_sockets.hpp"
 #include "netmod/tcp/listener.hpp"
 #include "runtime/bootstrap/launcher.hpp"

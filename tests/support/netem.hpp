@@ -1,11 +1,12 @@
 // Disturbs the lab's network for a scope; see the script of this name.
 #pragma once
 
-#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <cstdlib>
 #include <filesystem>
+
+#include "base/format.hpp"
 
 class Netem {
  public:

@@ -2,10 +2,11 @@
 // show how many of these bytes are kept for each rank. The job may have up to 256 ranks.
 //
 //   objects KIND
-#include <malloc.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <string.h>
+
+#include "../support/heap.h"
 
 // The mean of several objects hides the steps in which tables and pools grow.
 enum { copies = 16, most_ranks = 256 };
@@ -44,11 +45,6 @@ static void start_alltoall(int i) {
   MPI_Ialltoall(out, 1, MPI_INT, in[i], 1, MPI_INT, MPI_COMM_WORLD, &requests[i]);
 }
 static void finish(int i) { MPI_Wait(&requests[i], MPI_STATUS_IGNORE); }
-
-static long heap_in_use(void) {
-  const struct mallinfo2 heap = mallinfo2();
-  return (long)(heap.uordblks + heap.hblkhd);
-}
 
 // Only rank 0 returns, until it calls `release_others`. So no message of theirs adds to its heap meanwhile.
 static void hold_others(void) {

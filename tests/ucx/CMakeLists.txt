@@ -11,7 +11,7 @@ verbena_test(ucx.rc.pages PROGRAM verbs_memory_test RANKS 2 FILTER Pages.* ENV $
 
 verbena_test_program(ucx_test)
 add_library(ucp_without_events MODULE without_events.c)
-target_link_libraries(ucp_without_events PRIVATE -Wl,--no-as-needed ucp ${CMAKE_DL_LIBS})
+target_link_libraries(ucp_without_events PRIVATE launchers_and_ucx -Wl,--no-as-needed ${UCX_LIBRARY} ${CMAKE_DL_LIBS})
 set_target_properties(ucp_without_events PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
                                                     C_VISIBILITY_PRESET default)
 add_dependencies(ucx_test ucp_without_events)

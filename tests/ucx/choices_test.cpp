@@ -1,7 +1,6 @@
 // What UCX makes of the job's size and of several adapters, and a transport without events. CMakeLists.txt
 // gives each test its variables.
 #include <dlfcn.h>
-#include <fmt/core.h>
 
 #include <array>
 #include <atomic>
@@ -9,6 +8,7 @@
 #include <numeric>
 #include <thread>
 
+#include "base/format.hpp"
 #include "netmod/ucx/library.hpp"
 #include "support/mpi_test.hpp"
 

@@ -12,6 +12,7 @@
 #include <array>
 #include <cstring>
 
+#include "memory/hooks.hpp"
 #include "support/deny_system_call.hpp"
 
 struct Mapping {
@@ -80,7 +81,7 @@ inline constexpr std::array<Replacement, 8> replacements{{
     {"mremap away",
      [](const Mapping& m) {
        const Mapping other(m.size);
-       EXPECT_EQ(mremap(m.data, m.size, m.size, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, other.data),
+       EXPECT_EQ(mremap(m.data, m.size, m.size, MREMAP_MAYMOVE | MREMAP_FIXED | vb::memory::dont_unmap, other.data),
                  other.data);
      }},
     {"mremap smaller and larger",

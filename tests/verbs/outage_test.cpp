@@ -1,13 +1,13 @@
 // Traffic that checks itself, for failover_test.py to run while it takes links down. Rank 0 prints "running"
 // once all rails are in use. The rounds go on until the file TEST_STOP exists and all are in use again: no
 // rank needs the tunnel, and each has read more than TEST_STRIPED_PERCENT of a round through the other rails.
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <array>
 #include <functional>
 #include <random>
 
+#include "base/format.hpp"
 #include "pt2pt/common.hpp"
 
 namespace {

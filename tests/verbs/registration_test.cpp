@@ -1,6 +1,5 @@
 // When and how often the buffers of long messages from rank 0 to rank 1 are registered.
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <infiniband/verbs.h>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 #include <thread>
 
 #include "base/descriptor.hpp"
+#include "base/format.hpp"
 #include "base/setting.hpp"
 #include "memory/shared_blocks.hpp"
 #include "support/mpi_test.hpp"

@@ -1,10 +1,10 @@
 // The memory watch by itself, which needs no device: what it reports, and that a program's own calls work as
 // they do without it.
-#include <linux/userfaultfd.h>
 #include <sys/ioctl.h>
 
 #include <thread>
 
+#include "memory/userfaultfd.hpp"
 #include "memory/watch.hpp"
 #include "memory/window_pages.hpp"
 #include "verbs/mapping.hpp"
@@ -96,7 +96,8 @@ TEST_F(Watch, MremapTakesABufferThatHasGrown) {
     }
 
     data = grown_buffer(grow);
-    expect_halves(mremap(data, 2 * half, 2 * half, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, nullptr), 2 * half);
+    expect_halves(mremap(data, 2 * half, 2 * half, MREMAP_MAYMOVE | vb::memory::dont_unmap, nullptr),
+                  2 * half);
     EXPECT_EQ(data[0] + data[half], 0);
   }
 }

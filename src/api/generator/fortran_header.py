@@ -5,7 +5,7 @@ from enum import Enum
 
 from description import Constant
 from fortran import SIZED_RANKS, SIZED_TYPES, Binding, Subroutine, sizeof_name
-from fortran_modules import TYPES, interfaces, own_constants, shared_constants
+from fortran_modules import TYPES, interfaces, own_constants, shared_constants, unchecked
 
 
 class Header(Enum):
@@ -69,7 +69,7 @@ def with_four_bytes(lines: list[str]) -> list[str]:
     for line in lines:
         changed.append(re.sub(r"^(integer|logical)(?=[, ])", r"\1(4)", line.replace("(count,*)", "(*)")))
         if match := re.fullmatch(r"(?:integer|logical), intent\(in\) :: (\w+)", line):
-            changed.append(f"!GCC$ ATTRIBUTES NO_ARG_CHECK :: {match[1]}")
+            changed += unchecked(match[1])
     return changed
 
 

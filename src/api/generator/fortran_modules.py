@@ -64,6 +64,11 @@ def intent(p: Parameter) -> str:
     return "" if partial else f", intent({p.direction})"
 
 
+def unchecked(name: str) -> list[str]:
+    """Lets an argument have any type, kind and rank. gfortran reads the first line, and flang the second."""
+    return [f"!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}", f"!DIR$ IGNORE_TKR {name}"]
+
+
 def dummy(s: Subroutine, p: Parameter, binding: Binding, pointer: bool) -> str:
     f08, kind, shape = binding is Binding.F08, p.kind.removeprefix("raw_"), "(*)" * (p.length is not None)
     if s.name == "MPI_Cancel":  # Only C passes the request as if it might change.
@@ -74,7 +79,7 @@ def dummy(s: Subroutine, p: Parameter, binding: Binding, pointer: bool) -> str:
     if kind.startswith("MPI"):
         return f"procedure({kind}) :: {p.name}" if f08 else f"external :: {p.name}"
     if p.name == "buffer_addr" and not f08:
-        return f"type(*), dimension(*) :: {p.name}\n!GCC$ ATTRIBUTES NO_ARG_CHECK :: {p.name}"
+        return f"type(*), dimension(*) :: {p.name}\n" + "\n".join(unchecked(p.name))
     if kind in HANDLES:
         declared = f"type({HANDLES[kind].c_type})" if f08 else "integer"
     elif kind == "f08_status" or (f08 and kind in ("status", "statuses")):

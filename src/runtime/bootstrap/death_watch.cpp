@@ -60,7 +60,7 @@ int run_script(int input, int output, const std::string& message, const std::str
   posix_spawn_file_actions_init(&files);
   if (output >= 0) posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&files, input, STDIN_FILENO);
-  posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
+  close_all_but_standard_streams(files);
   const bool waits = outlives_slurm_step() && shares_pid_namespace_with(output);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);

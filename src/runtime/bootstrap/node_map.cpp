@@ -1,11 +1,11 @@
 #include "runtime/bootstrap/node_map.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <charconv>
 #include <climits>
 #include <map>
+
+#include "base/format.hpp"
 
 namespace vb::runtime {
 

@@ -12,6 +12,7 @@
 #include <filesystem>
 #include <mutex>
 
+#include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/hint.hpp"
 #include "base/setting.hpp"
@@ -92,7 +93,7 @@ std::function<bool()> spawn_here(std::span<const Program> programs, const std::s
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
+  close_all_but_standard_streams(files);
   pid_t child = 0;
   const int error = posix_spawnp(&child, words[0].c_str(), &files, nullptr, for_exec(words).data(),
                                  for_exec(variables).data());

@@ -1,8 +1,6 @@
 // Keeps the totals, and writes the report.
 #include "tools/profile/profile.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
@@ -13,6 +11,7 @@
 #include <string>
 #include <utility>
 
+#include "base/format.hpp"
 #include "tools/profile/abi.hpp"
 
 namespace vb::profile {

@@ -1,0 +1,3 @@
+repo:
+  namespace: verbena
+  api: v2.0
