@@ -201,6 +201,9 @@ class Context {
   virtual Endpoint& endpoint(Peer peer) = 0;
   // Whether that peer is known to have chosen this netmod for its messages to this channel.
   virtual bool called_by(Peer /*peer*/) { return false; }
+  // Says that a process of another job has ended. It runs the handlers of the messages that have arrived from
+  // it, and then closes its endpoint. It may throw, and may be called again.
+  virtual void peer_ended(Peer /*peer*/) {}
   // Runs handlers and completions; true if there were any. An exception, the netmod's or a handler's, becomes
   // a failure of all peers, since a message may be half handled.
   [[gnu::always_inline]] bool poll() noexcept {
@@ -246,6 +249,7 @@ struct Job {
   unsigned channels;                 // Of this process. Channel 0 is the service thread's.
   // Returns what this netmod's `address` returned in that peer. It is slow, since it asks the launcher.
   std::function<std::string(Peer)> address_of;
+  std::uint32_t most_remote_job_peers = 0;  // Their numbers follow the ranks, and are valid only here.
 };
 
 class Netmod {
@@ -258,6 +262,14 @@ class Netmod {
   virtual std::string address() const = 0;
   // For the role `fabric`, one of the words in netmod/table.hpp. Ports of different fabrics cannot talk.
   virtual std::string_view fabric() const { return {}; }
+  // For the role `fabric`. Processes of different jobs can connect only if this is the same for both.
+  virtual std::string compatibility() const { return std::string(fabric()); }
+  // From any thread. Introduces a process of another job, with its `address`. Both must have met the other
+  // before either asks for an endpoint.
+  virtual void meet(Peer /*peer*/, std::string_view /*address*/) {}
+  // From any thread, for such a process that calls this too. Sends it a packet that may be lost, and returns
+  // whether one of its own has arrived. A netmod that has no such packets returns true.
+  virtual bool probe(Peer /*peer*/) { return true; }
   // The rate of its ports together, in megabits a second; 0 if that is not known.
   virtual std::uint32_t megabits() const { return 0; }
   // The device, and why it was chosen, for people to read.

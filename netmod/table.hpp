@@ -11,7 +11,7 @@ enum class Role : std::uint8_t {
   node,         // Reaches the ranks of this node, and this process itself. Always open.
   fabric,       // Reaches ranks on the same kind of fabric. The first row that finds a device is taken.
   fallback,     // Reaches any rank. It is opened on all ranks if two of them have no fabric in common.
-  remote_jobs,  // Reaches the processes of other jobs. It is opened on first use, with arguments of its own.
+  remote_jobs,  // Reaches the processes of other jobs that no other netmod does. It has its own way to open.
 };
 
 // Throws if a setting is wrong or a system call fails. For the role `fabric` it returns null and sets

@@ -53,7 +53,7 @@ std::optional<Arguments> arguments_of(std::string_view name, std::size_t bytes, 
 runtime::Channel& channel() {
   static runtime::Channel& first = []() -> runtime::Channel& {
     try {
-      runtime::acquire(false);
+      runtime::acquire(false, true);
     } catch (const std::exception& error) {
       std::fprintf(stderr, "simulate: %s\n", error.what());
       std::_Exit(1);

@@ -25,18 +25,24 @@ Counter announced_messages{Category::shm, "shm_announced_messages",
 Counter polls_requested{Category::shm, "shm_polls_requested",
                         "Times that this rank woke a neighbour's service thread, to send what it waits for."};
 
-// Stands for a neighbour whose segment cannot be mapped.
+// Stands for a neighbour whose segment cannot be mapped. If that is because a process of another job has
+// ended, it stays usable until `peer_ended`, and has no room.
 class Unreachable final : public Endpoint {
  public:
   using Endpoint::Endpoint;
-  Post send(MessageType, Header, const void* /*payload*/, std::size_t /*size*/) override {
-    return Post::failed;
-  }
+  Post send(MessageType, Header, const void* /*payload*/, std::size_t /*size*/) override { return refusal(); }
   std::byte* reserve(std::size_t /*size*/) override { return nullptr; }
   Post commit(MessageType, Header, std::size_t /*size*/) override { return Post::failed; }
 
  private:
   void release() override {}
+};
+
+// What a link has besides if it leads to another job.
+struct RemoteJobLink {
+  SharedMemory inbox, outbox, segment;  // The outbox is this process's inbox at the peer.
+  std::optional<Pool> pool;             // In the outbox.
+  Capabilities capabilities;
 };
 
 // What a channel keeps for a neighbour with which it has exchanged a message.
@@ -46,6 +52,7 @@ struct alignas(cache_line) Link {
   const Slot* next = nullptr;  // In `ring`.
   std::uint32_t consumed = 0;
   Peer peer = 0;
+  std::uint32_t mask = 0;           // The ring's slots, less one.
   Ring* ring = nullptr;             // Null until the neighbour's first message.
   const std::byte* pool = nullptr;  // The neighbour's. Null if that could not be mapped.
   std::unique_ptr<Endpoint> endpoint;
@@ -53,6 +60,8 @@ struct alignas(cache_line) Link {
   std::uint32_t consumed_at_turn = 0;  // For a polled ring: `consumed` when it last stood to be replaced.
   std::uint32_t consumed_at_stall = 0;
   Clock::time_point stalled_since{};
+  std::uint64_t bit = 0;  // The neighbour's in Doorbell::news.
+  std::unique_ptr<RemoteJobLink> remote_job;
   Shuttles shuttles;
 };
 
@@ -62,21 +71,19 @@ class ShmContext final : public Context {
       : Context(receiver),
         own_(shm.attach(shm.own_index, channel)),
         doorbell_(own_.doorbell()),
-        mask_(static_cast<std::uint32_t>(own_.geometry.slots - 1)),
         shm_(shm),
         channel_(channel),
-        pool_(own_, channel, socket_.get()),
+        pool_(own_, doorbell_, channel, socket_.get(), 4),
         by_index_(own_.geometry.neighbours) {
     doorbell_.address = UnixAddress::abstract(socket_.name);
   }
 
   Endpoint& endpoint(Peer peer) override {
-    const std::size_t index = shm_.index_of(peer);
-    Link& link = link_to(index);
+    Link& link = peer < shm_.job.size ? link_to(shm_.index_of(peer)) : link_to_remote_job(peer);
     if (link.endpoint) return *link.endpoint;
     try {
-      const Area target = shm_.attach(index, channel_);
-      auto made = std::make_unique<Sender>(peer, shm_, target, pool_, link.shuttles);
+      auto made = link.remote_job ? connect_to_remote_job(link) : connect(link);
+      if (!made) return *(link.endpoint = std::make_unique<Unreachable>(peer, shm_.capabilities()));
       link.sender = made.get();
       link.endpoint = std::move(made);
       VB_LOG(connect, "rank {} over shm, channel {}: ready, its segment is mapped", peer, channel_);
@@ -84,6 +91,24 @@ class ShmContext final : public Context {
       fail(link, error);
     }
     return *link.endpoint;
+  }
+
+  void peer_ended(Peer peer) override {
+    open_inboxes();
+    const auto found = by_remote_job_peer_.find(peer);
+    if (found == by_remote_job_peer_.end()) return;
+    Link& link = found->second;
+    while (link.ring != nullptr && link.has_message() && receive(link)) continue;
+    if (!link.endpoint) link.endpoint = std::make_unique<Unreachable>(peer, shm_.capabilities());
+    link.endpoint->close();
+    std::erase(incoming_, &link);
+    std::erase(inbox_links_, &link);
+    std::ranges::fill(std::ranges::remove(polled_, &link), nullptr);
+    turn_ = (std::ranges::find(polled_, nullptr) - polled_.begin()) % most_polled;
+    link.ring = nullptr;
+    for (SharedMemory* memory :
+         {&link.remote_job->inbox, &link.remote_job->outbox, &link.remote_job->segment})
+      *memory = {};
   }
 
   // Takes at most one message from each ring, so that the caller can stop as soon as it has what it waits
@@ -107,7 +132,7 @@ class ShmContext final : public Context {
     doorbell_.armed.exchange(1);
     full_fence();
     has_stalled_link_ = false;
-    for (Link& link : links_) inspect(link, /*at_once=*/true);
+    for (Link* link : incoming_) inspect(*link, /*at_once=*/true);
   }
   bool needs_timeout() const override { return has_stalled_link_; }
   void disarm() override {
@@ -128,8 +153,46 @@ class ShmContext final : public Context {
     if (by_index_[index] == nullptr) {
       by_index_[index] = &links_.emplace_back();
       links_.back().peer = shm_.job.neighbours[index];
+      links_.back().bit = Doorbell::bit_of(index);
     }
     return *by_index_[index];
+  }
+
+  Link& link_to_remote_job(Peer peer) {
+    const auto [entry, added] = by_remote_job_peer_.try_emplace(peer);
+    if (added) {
+      entry->second.peer = peer;
+      entry->second.remote_job = std::make_unique<RemoteJobLink>();
+    }
+    return entry->second;
+  }
+
+  std::unique_ptr<Sender> connect(Link& link) {
+    const Area target = shm_.attach(shm_.index_of(link.peer), channel_);
+    Ring& ring = target.ring(shm_.own_index);
+    ring.sender = shm_.own_name;
+    target.doorbell().connected()[shm_.own_index].store(true, std::memory_order_release);
+    const Sender::Destination to{ring, target.geometry.slots, Doorbell::bit_of(shm_.own_index)};
+    return std::make_unique<Sender>(link.peer, shm_.capabilities(), target, to, pool_, link.shuttles);
+  }
+
+  // Returns null if that process has ended.
+  std::unique_ptr<Sender> connect_to_remote_job(Link& link) {
+    RemoteJobLink& remote = *link.remote_job;
+    const SharedMemory::Name name = Shm::name_in(shm_.job.address_of(link.peer));
+    auto segment = SharedMemory::attach_if_there(name);
+    if (!segment) return nullptr;
+    const Area target(segment->data(), channel_);
+    auto outbox = SharedMemory::attach_if_there(shm_.inboxes->name_at(name, target, channel_));
+    if (!outbox) return nullptr;
+    const Area area(outbox->data(), 0);
+    remote.segment = std::move(*segment);
+    remote.outbox = std::move(*outbox);
+    remote.capabilities.max_payload = area.geometry.chunk_size;
+    const Sender::Destination to{area.ring(0), area.geometry.slots, shm_.inboxes->own_bit()};
+    return std::make_unique<Sender>(link.peer, remote.capabilities, target, to,
+                                    remote.pool.emplace(area, doorbell_, channel_, socket_.get(), 1),
+                                    link.shuttles);
   }
 
   // The ring has a message. Returns false if that is never to be handled.
@@ -137,7 +200,7 @@ class ShmContext final : public Context {
     if (link.endpoint && !link.endpoint->usable()) [[unlikely]]
       return false;
     const Slot& slot = *link.next;
-    const Slot* const next = &link.ring->slots()[(link.consumed + 1) & mask_];
+    const Slot* const next = &link.ring->slots()[(link.consumed + 1) & link.mask];
     if (slot.size <= sizeof(slot.payload)) {
       deliver(link, slot, slot.payload.data());
     } else {
@@ -174,21 +237,31 @@ class ShmContext final : public Context {
     if (doorbell_.news.load(std::memory_order_relaxed) != 0)
       announced_ |= doorbell_.news.exchange(0, std::memory_order_acquire) & ~Doorbell::poll_wanted;
     bool progressed = false;
-    for (std::uint64_t bits = std::exchange(announced_, 0); bits != 0; bits &= bits - 1) {
+    const std::uint64_t announced = std::exchange(announced_, 0);
+    for (std::uint64_t bits = announced; bits != 0; bits &= bits - 1) {
       for (std::size_t index = std::countr_zero(bits); index < by_index_.size();
            index += Doorbell::sender_bits) {
         if (!doorbell_.connected()[index].load(std::memory_order_acquire)) continue;
         Link& link = link_to(index);
         if (link.ring == nullptr) open_ring(link, index);
-        if (link.ring->polled.load(std::memory_order_relaxed) || !link.has_message() || !receive(link))
-          continue;
-        progressed = true;
-        announced_ |= Doorbell::bit_of(index);
-        announced_messages.add_on(channel_);
-        consider_polling(link);
+        progressed |= receive_announced(link);
       }
     }
+    if (!shm_.inboxes->is_open()) return progressed;
+    open_inboxes();
+    for (Link* link : inbox_links_) {
+      if ((link->bit & announced) != 0) progressed |= receive_announced(*link);
+    }
     return progressed;
+  }
+
+  [[gnu::always_inline]] bool receive_announced(Link& link) {
+    if (link.ring->polled.load(std::memory_order_relaxed) || !link.has_message() || !receive(link))
+      return false;
+    announced_ |= link.bit;
+    announced_messages.add_on(channel_);
+    consider_polling(link);
+    return true;
   }
 
   // The polled rings stand in turn to be replaced, and one that has brought nothing since its last turn is.
@@ -200,24 +273,23 @@ class ShmContext final : public Context {
       if (std::exchange(place->consumed_at_turn, place->consumed) != place->consumed) return;
       place->ring->polled.store(false, std::memory_order_relaxed);
       full_fence();
-      announced_ |= Doorbell::bit_of(shm_.index_of(place->peer));
+      announced_ |= place->bit;
     }
     place = &link;
     link.ring->polled.store(true, std::memory_order_relaxed);
   }
 
   [[gnu::noinline]] void inspect_next() {
-    if (links_.empty()) return;
-    inspected_ = inspected_ + 1 < links_.size() ? inspected_ + 1 : 0;
-    inspect(links_[inspected_], /*at_once=*/false);
+    if (incoming_.empty()) return;
+    inspected_ = inspected_ + 1 < incoming_.size() ? inspected_ + 1 : 0;
+    inspect(*incoming_[inspected_], /*at_once=*/false);
   }
 
   // Finds a message that went unannounced, or a neighbour that has left MPI with more to send to this rank.
   void inspect(Link& link, bool at_once) {
     using namespace std::chrono_literals;
-    if (link.ring == nullptr) return;
     if (link.has_message()) {
-      announced_ |= Doorbell::bit_of(shm_.index_of(link.peer));
+      announced_ |= link.bit;
       return;
     }
     const bool stalled = link.ring->refused.load(std::memory_order_relaxed) == link.consumed + 1 ||
@@ -232,15 +304,37 @@ class ShmContext final : public Context {
     // ever.
     std::uint32_t refused = link.consumed + 1;
     link.ring->refused.compare_exchange_strong(refused, 0);
-    const Area neighbour = shm_.attach(shm_.index_of(link.peer), channel_);
+    if (link.remote_job && endpoint(link.peer).neighbour() == nullptr) return;
+    const Area neighbour = link.remote_job ? Area(link.remote_job->segment.data(), channel_)
+                                           : shm_.attach(shm_.index_of(link.peer), channel_);
     if ((neighbour.doorbell().news.fetch_or(Doorbell::poll_wanted) & Doorbell::poll_wanted) != 0) return;
     neighbour.service_doorbell().wake_owner(socket_.get());
     polls_requested.add_on(channel_);
   }
 
-  [[gnu::cold, gnu::noinline]] void open_ring(Link& link, std::size_t index) {
-    link.ring = &own_.ring(index);
+  void start_reading(Link& link, const Area& area, std::size_t index) {
+    link.ring = &area.ring(index);
     link.next = link.ring->slots();
+    link.mask = static_cast<std::uint32_t>(area.geometry.slots - 1);
+    incoming_.push_back(&link);
+  }
+
+  void open_inboxes() {
+    for (Inboxes::Inbox& inbox : shm_.inboxes->take(channel_)) {
+      Link& link = link_to_remote_job(inbox.sender);
+      if (!inbox.error.empty()) fail(link, std::runtime_error(inbox.error));
+      if (link.ring != nullptr || (link.endpoint && !link.endpoint->usable())) continue;
+      const Area area(inbox.memory.data(), 0);
+      link.remote_job->inbox = std::move(inbox.memory);
+      link.bit = inbox.bit;
+      link.pool = area.pool();
+      start_reading(link, area, 0);
+      inbox_links_.push_back(&link);
+    }
+  }
+
+  [[gnu::cold, gnu::noinline]] void open_ring(Link& link, std::size_t index) {
+    start_reading(link, own_, index);
     try {
       link.pool = shm_.attach(index, channel_, &link.ring->sender).pool();
     } catch (const std::runtime_error&) {
@@ -268,13 +362,15 @@ class ShmContext final : public Context {
   std::uint32_t idle_polls_ = 0, unpolled_messages_ = 0;
   const Area own_;
   Doorbell& doorbell_;
-  const std::uint32_t mask_;
   Shm& shm_;
   const unsigned channel_;
   const NodeSocket socket_;
   Pool pool_;
   std::deque<Link> links_;
   std::vector<Link*> by_index_;
+  std::map<Peer, Link> by_remote_job_peer_;
+  std::vector<Link*> incoming_;     // The links that have a ring.
+  std::vector<Link*> inbox_links_;  // Those of them that lead to other jobs.
   std::size_t turn_ = 0, inspected_ = 0;
   bool has_stalled_link_ = false;
 };

@@ -58,7 +58,13 @@ Shm::Shm(Job given) : job(std::move(given)), own_index(index_of(job.self)) {
   SharedMemory& own = segments_[own_index] = SharedMemory(geometry.channel_offset(job.channels));
   own_name = own.name();
   new (own.data()) Preamble{geometry, own_name.pid, own_name.key, vb::address_of(&own_name.key)};
+  inboxes.emplace(own);
   if (job.neighbours.size() > 1) allow_cross_memory_attach();
+}
+
+SharedMemory::Name Shm::name_in(std::string_view address) {
+  if (address.size() != sizeof(SharedMemory::Name)) throw_setup_error("it runs another version of Verbena");
+  return load<SharedMemory::Name>(address.data());
 }
 
 std::size_t Shm::index_of(Peer peer) const {
@@ -67,12 +73,8 @@ std::size_t Shm::index_of(Peer peer) const {
 
 Area Shm::attach(std::size_t index, unsigned channel, const SharedMemory::Name* name) {
   const std::lock_guard lock(mutex_);
-  if (!segments_.contains(index)) {
-    const std::string address = name != nullptr ? "" : job.address_of(job.neighbours[index]);
-    if (name == nullptr && address.size() != sizeof *name)
-      throw_setup_error("it runs another version of Verbena");
-    segments_[index] = SharedMemory(name != nullptr ? *name : load<SharedMemory::Name>(address.data()));
-  }
+  if (!segments_.contains(index))
+    segments_[index] = SharedMemory(name != nullptr ? *name : name_in(job.address_of(job.neighbours[index])));
   return {segments_[index].data(), channel};
 }
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "netmod/shm/layout.hpp"
+#include "netmod/shm/inboxes.hpp"
 
 namespace vb::netmod::shm {
 
@@ -18,6 +18,8 @@ class Shm final : public Netmod {
     return {reinterpret_cast<const char*>(&own_name), sizeof(own_name)};
   }
   std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) override;
+  void meet(Peer peer, std::string_view address) override { inboxes->admit(peer, name_in(address)); }
+  static SharedMemory::Name name_in(std::string_view address);
 
   std::size_t index_of(Peer peer) const;
   // Maps the neighbour's segment on first use, or throws. A neighbour that has connected has written its
@@ -27,6 +29,7 @@ class Shm final : public Netmod {
   const Job job;
   const std::size_t own_index;
   SharedMemory::Name own_name;
+  std::optional<Inboxes> inboxes;
 
  private:
   Capabilities capabilities_;

@@ -14,14 +14,14 @@ Counter shuttled{Category::shm, "shm_shuttled_payloads",
 
 }  // namespace
 
-Pool::Pool(const Area& area, unsigned channel, int socket)
+Pool::Pool(const Area& area, Doorbell& own, unsigned channel, int socket, std::size_t shares)
     : channel(channel),
       socket(socket),
-      doorbell(area.doorbell()),
+      doorbell(own),
       memory(area.pool()),
       chunk_size(area.geometry.chunk_size),
       common(area.geometry.chunks - area.geometry.neighbours),
-      quota(std::max<std::size_t>(common / 4, 1)),
+      quota(std::max<std::size_t>(common / shares, 1)),
       chunks(area.geometry.chunks),
       shuttles_each(area.geometry.shuttles_each) {
   for (std::size_t i = 0; i < chunks.size(); ++i) {
@@ -34,21 +34,20 @@ void Pool::give_back(Chunk& chunk) {
   chunk.offset < common* chunk_size ? free.push_back(chunk) : spare.push_back(&chunk);
 }
 
-Sender::Sender(Peer peer, const Shm& shm, const Area& target, Pool& pool, Shuttles& shuttles)
-    : Endpoint(peer, shm.capabilities()),
-      slots_(target.ring(shm.own_index).slots()),
-      mask_(static_cast<std::uint32_t>(target.geometry.slots - 1)),
+Sender::Sender(Peer peer, const Capabilities& capabilities, const Area& target, const Destination& to,
+               Pool& pool, Shuttles& shuttles)
+    : Endpoint(peer, capabilities),
+      slots_(to.ring.slots()),
+      mask_(static_cast<std::uint32_t>(to.slots - 1)),
       target_has_no_timeout_(pool.channel == 0),
       doorbell_(target.doorbell()),
-      ring_(target.ring(shm.own_index)),
+      ring_(to.ring),
       pool_(pool),
       target_pool_(target.pool()),
       shuttles_(shuttles),
-      own_bit_(Doorbell::bit_of(shm.own_index)),
+      own_bit_(to.bit),
       cross_memory_(peer, target, pool.doorbell, pool.costs) {
   pool.senders.push_back(this);
-  ring_.sender = shm.own_name;
-  doorbell_.connected()[shm.own_index].store(true, std::memory_order_release);
 }
 
 [[gnu::always_inline]] inline void Sender::publish(MessageType type, Header header, std::size_t size) {

@@ -22,8 +22,8 @@ struct Chunk {
 // A channel's chunks, shared by its senders. They are reused oldest first. By then the receiver's L2 cache
 // has evicted its copy, so writing the chunk does not have to invalidate that line by line.
 struct Pool {
-  // `socket` is any datagram socket.
-  Pool(const Area& area, unsigned channel, int socket);
+  // `socket` is any datagram socket. One receiver may hold up to 1/`shares` of the chunks.
+  Pool(const Area& area, Doorbell& own, unsigned channel, int socket, std::size_t shares);
   void give_back(Chunk& chunk);
 
   const unsigned channel;
@@ -47,8 +47,14 @@ struct Pool {
 
 class Sender final : public Endpoint, private Neighbour {
  public:
-  // Connects to this process's ring in `target`.
-  Sender(Peer peer, const Shm& shm, const Area& target, Pool& pool, Shuttles& shuttles);
+  // Where the messages go: a ring of the target's segment, or of an inbox.
+  struct Destination {
+    Ring& ring;
+    std::size_t slots;
+    std::uint64_t bit;  // In the target's Doorbell::news.
+  };
+  Sender(Peer peer, const Capabilities& capabilities, const Area& target, const Destination& to, Pool& pool,
+         Shuttles& shuttles);
 
   Post send(MessageType type, Header header, const void* payload, std::size_t size) override;
   std::byte* reserve(std::size_t size) override;
@@ -69,15 +75,20 @@ class Sender final : public Endpoint, private Neighbour {
   }
 
  private:
-  bool is_accessible() override { return cross_memory_.is_accessible(); }
+  // The target's memory may be unmapped once the endpoint is not usable.
+  bool is_accessible() override { return usable() && cross_memory_.is_accessible(); }
   bool calls_for_single_copy(std::size_t size, Copier copier) override {
-    return cross_memory_.calls_for_single_copy(size, copier);
+    return usable() && cross_memory_.calls_for_single_copy(size, copier);
   }
   void record_loads(CopyCost cost) override { pool_.costs.by_loads.store(cost, std::memory_order_relaxed); }
-  bool read(Runs to, Runs from) override { return cross_memory_.read(to, from); }
-  bool write(Runs from, Runs to) override { return cross_memory_.write(from, to); }
-  void wake() override { doorbell_.ring(pool_.socket); }
-  void announce_backlog() override { refuse(); }
+  bool read(Runs to, Runs from) override { return usable() && cross_memory_.read(to, from); }
+  bool write(Runs from, Runs to) override { return usable() && cross_memory_.write(from, to); }
+  void wake() override {
+    if (usable()) doorbell_.ring(pool_.socket);
+  }
+  void announce_backlog() override {
+    if (usable()) refuse();
+  }
   void expect_handling() override {
     awaited_ = sent_;
     awaits_room_ = refused_ == sent_ + 1;

@@ -19,7 +19,7 @@ namespace {
 
 TextSetting interface {
   Category::runtime, "tcp_interface", "", "a network interface, such as ib0",
-      "Where ports, and messages between jobs, are received. Unset: the first interface that is "
+      "Where ports and other jobs' TCP connections are received. Unset: the first interface that is "
       "up and has an IPv4 address, or else the loopback."
 };
 

@@ -24,11 +24,9 @@ namespace {
 constexpr std::size_t max_payload = 32768;
 constexpr Capabilities tcp_capabilities{.max_payload = max_payload};
 
-std::string failure_text(const Identity& peer) {
+std::string failure_text(Peer peer) {
   return fmt::format(
-      "rank {} of a connected job has ended or cannot be reached; see that job's output, and "
-      "VERBENA_TCP_INTERFACE",
-      peer.rank);
+      "peer {} has ended or cannot be reached; see its job's output, and VERBENA_TCP_INTERFACE", peer);
 }
 
 // The first bytes on a connection. The listening side replies with one byte.
@@ -163,7 +161,7 @@ class SendSocket final : public Endpoint, EventHandler {
     const ssize_t sent =
         queue_.empty() ? 0 : ::send(socket_.get(), queue_.data(), queue_.size(), MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN && errno != EINTR) {
-      if (must_arrive_) return context_.report_failure(*this, failure_text(resolver_.identity_of(peer)));
+      if (must_arrive_) return context_.report_failure(*this, failure_text(peer));
       queue_.clear();
     }
     if (sent > 0) queue_.erase(queue_.begin(), queue_.begin() + sent);
@@ -210,8 +208,7 @@ class ReceiveSocket final : public EventHandler {
     const ssize_t got = recv(socket_.get(), &bytes_[filled_], bytes_.size() - filled_, 0);
     if (got < 0 && (errno == EAGAIN || errno == EINTR)) return;
     Endpoint& endpoint = endpoint_();
-    if (got <= 0 && !said_goodbye_)
-      context_.report_failure(endpoint, failure_text(resolver_.identity_of(endpoint.peer)));
+    if (got <= 0 && !said_goodbye_) context_.report_failure(endpoint, failure_text(endpoint.peer));
     if (got <= 0 || !endpoint.usable()) return end();
     Receiver& receiver = context_.receiver;
     Bytes rest(bytes_.data(), filled_ + got);
@@ -249,16 +246,19 @@ class ReceiveSocket final : public EventHandler {
   bool said_goodbye_ = true;
 };
 
-class TcpContext final : public Context {
+class TcpContext final : public Context, EventHandler {
  public:
-  TcpContext(const Identity& own, const PeerResolver& resolver, unsigned channel, Receiver& receiver)
+  TcpContext(const Identity& own, const PeerResolver& resolver, unsigned channel, Receiver& receiver,
+             int service)
       : Context(receiver),
         own_(own),
         resolver_(resolver),
         channel_(channel),
+        service_(service),
         poller_(epoll_create1(EPOLL_CLOEXEC)) {
     if (!poller_)
       throw_setup_error("cannot make a descriptor: {}; check the limit on open files", errno_text(errno));
+    watch(service_, EPOLL_CTL_ADD, descriptor(), EPOLLIN | EPOLLONESHOT, this);
   }
 
   Endpoint& endpoint(Peer peer) override {
@@ -267,13 +267,8 @@ class TcpContext final : public Context {
     return socket;
   }
   // Handles one event at a time, since handling one may destroy the object of another.
-  bool progress() override {
-    epoll_event event{};
-    if (epoll_wait(descriptor(), &event, 1, 0) != 1) return false;
-    static_cast<EventHandler*>(event.data.ptr)->on_event(event.events);
-    return true;
-  }
-  void arm() override {}
+  bool progress() override { return active_.load(std::memory_order_relaxed) && poll_sockets(); }
+  void arm() override { active_ = true; }
   void disarm() override {}
   int descriptor() const override { return poller_.get(); }
   bool drained() override {
@@ -293,6 +288,26 @@ class TcpContext final : public Context {
   }
 
  private:
+  static constexpr unsigned most_idle_polls = 4096;
+
+  // For the service thread.
+  void on_event(std::uint32_t /*events*/) override { active_ = true; }
+
+  [[gnu::noinline]] bool poll_sockets() {
+    epoll_event event{};
+    if (epoll_wait(descriptor(), &event, 1, 0) == 1) {
+      idle_polls_ = 0;
+      static_cast<EventHandler*>(event.data.ptr)->on_event(event.events);
+      return true;
+    }
+    if (++idle_polls_ < most_idle_polls) return false;
+    // The count stays, so that the poll before a sleep is not followed by as many more.
+    idle_polls_ = most_idle_polls;
+    active_ = false;
+    watch(service_, EPOLL_CTL_MOD, descriptor(), EPOLLIN | EPOLLONESHOT, this);
+    return false;
+  }
+
   SendSocket& socket_to(Peer peer) {
     if (const auto known = outgoing_.find(peer); known != outgoing_.end()) return known->second;
     const Hello hello{resolver_.identity_of(peer).secret, channel_, own_};
@@ -302,7 +317,10 @@ class TcpContext final : public Context {
   const Identity& own_;
   const PeerResolver& resolver_;
   const unsigned channel_;
+  const int service_;
   Descriptor poller_;
+  std::atomic<bool> active_{false};  // Unless it is set, the service thread is watching `poller_`.
+  unsigned idle_polls_ = 0;
   std::map<Peer, SendSocket> outgoing_;
   std::list<ReceiveSocket> incoming_;
 };
@@ -319,10 +337,15 @@ class Tcp final : public Netmod, EventHandler {
   const Capabilities& capabilities() const override { return tcp_capabilities; }
   std::string address() const override { return {reinterpret_cast<const char*>(&own_), sizeof own_}; }
   std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) override {
-    auto context = std::make_unique<TcpContext>(own_, resolver_, channel, receiver);
+    auto context = std::make_unique<TcpContext>(own_, resolver_, channel, receiver, service_.get());
     contexts_[channel] = context.get();
     if (channel == 0) watch(context->descriptor(), EPOLL_CTL_ADD, listener_.descriptor(), EPOLLIN, this);
     return context;
+  }
+  int service_descriptor() const override { return service_.get(); }
+  void serve() override {
+    for (epoll_event event{}; epoll_wait(service_.get(), &event, 1, 0) == 1;)
+      static_cast<EventHandler*>(event.data.ptr)->on_event(event.events);
   }
   // This process may still wait for a job that it has spawned. That job must see it as exited, or each could
   // wait for the other.
@@ -347,6 +370,7 @@ class Tcp final : public Netmod, EventHandler {
   const Identity& own_;
   const PeerResolver resolver_;
   Listener listener_{sizeof(Hello)};
+  const Descriptor service_{epoll_create1(EPOLL_CLOEXEC)};
   std::vector<TcpContext*> contexts_;
 };
 

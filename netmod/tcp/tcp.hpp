@@ -1,4 +1,6 @@
-// The netmod between jobs. It has messages only.
+// The netmod between jobs that share neither memory nor a fabric. It has messages only. Asking the kernel for
+// events takes longer than a message through shared memory, so an idle context leaves that to the service
+// thread.
 #pragma once
 
 #include "netmod/netmod.hpp"

@@ -308,9 +308,20 @@ void Connector::rebalance() {
   alarm_.set(pool_.retry_at());
 }
 
-bool Connector::is_acceptable(std::uint64_t secret, Peer from, const Address& sender) const {
-  return secret == address_.secret && from < job_.size && is_valid(sender) &&
-         sender.location.ethernet == address_.location.ethernet;
+void Connector::meet(Peer peer, std::string_view published) {
+  if (published_size(published) == 0) return;
+  const std::lock_guard guard(remote_jobs_mutex_);
+  remote_job_peers_[load<Address>(published.data()).secret] = peer;
+}
+
+std::optional<Peer> Connector::sender_of(std::uint64_t secret, Peer from, const Address& sender) const {
+  if (secret != address_.secret || !is_valid(sender) ||
+      sender.location.ethernet != address_.location.ethernet)
+    return std::nullopt;
+  if (from < job_.size) return from;
+  const std::lock_guard guard(remote_jobs_mutex_);
+  const auto found = remote_job_peers_.find(sender.secret);
+  return found != remote_job_peers_.end() ? std::optional(found->second) : std::nullopt;
 }
 
 std::string Connector::why_silent(Peer peer, int error) const {

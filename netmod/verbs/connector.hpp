@@ -2,6 +2,7 @@
 // mutex, which a post or a poll takes only to get or give back a connection.
 #pragma once
 
+#include <set>
 #include <unordered_map>
 
 #include "memory/registration_cache.hpp"
@@ -66,7 +67,17 @@ class Connector {
   // From then on no handshake is sent or answered for that peer.
   void abandon(VerbsEndpoint& endpoint);
 
-  bool is_acceptable(std::uint64_t secret, Peer from, const Address& sender) const;
+  // From any thread. `published` starts with this rail's part of that process's address.
+  void meet(Peer peer, std::string_view published);
+  bool probe(Peer peer);
+  // The peer that has sent a packet with these fields, or nothing if the packet must be dropped.
+  std::optional<Peer> sender_of(std::uint64_t secret, Peer from, const Address& sender) const;
+  // What a packet to that peer has as its `from`.
+  Peer name_for(Peer peer) const { return peer < job_.size ? job_.self : of_remote_job; }
+  // Whether the peer comes before this process, in an order on which the two agree.
+  bool is_lower(const VerbsEndpoint& endpoint) const {
+    return endpoint.peer < job_.size ? endpoint.peer < job_.self : endpoint.secret() < address_.secret;
+  }
   std::string why_silent(Peer peer, int error) const;
   void wake_service_thread() const;
   int descriptor() const { return service_.get(); }
@@ -148,6 +159,9 @@ class Connector {
   const Lease* answering_ = nullptr;  // It needs no first handshake, since the peer's is at hand.
   std::uint32_t last_serial_ = 0;
   std::minstd_rand random_;
+  std::set<Peer> probed_by_;
+  mutable std::mutex remote_jobs_mutex_;
+  std::unordered_map<std::uint64_t, Peer> remote_job_peers_;  // By their secrets.
 };
 
 }  // namespace vb::netmod::verbs

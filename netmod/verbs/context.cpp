@@ -71,7 +71,7 @@ VerbsContext::VerbsContext(const Device& device, Connector& connector, const Job
       wake_fd_(own(eventfd(0, EFD_CLOEXEC), "eventfd")),
       epoll_fd_(any_of({events_->fd, wake_fd_.get()})),
       placeholder_(std::make_unique<Connection>(*this)),
-      table_(job.size),
+      table_(job.size + job.most_remote_job_peers),
       connections_(sizes.connections) {
   ibv_srq_init_attr init_attr{.attr = {.max_wr = most_receives(sizes), .max_sge = 1}};
   srq_ = own(ibv_create_srq(device.pd.get(), &init_attr), "ibv_create_srq");
@@ -179,6 +179,12 @@ void VerbsContext::open_ready_connections() {
 bool VerbsContext::progress() {
   const bool others = !other_rails_.empty() && poll_other_rails();
   return poll_own() || others;
+}
+
+// All that the peer has sent is in the completion queue by now, and so within that many entries.
+void VerbsContext::peer_ended(Peer peer) {
+  for (int left = cq_.get()->cqe; left >= 0 && progress();) left -= poll_batch;
+  if (VerbsEndpoint* known = find(peer)) known->close();
 }
 
 // An idle rail is not polled. Whatever a peer sends there is solicited, and so asks for a poll.

@@ -43,6 +43,7 @@ class VerbsContext final : public Context {
 
   VerbsEndpoint& endpoint(Peer peer) override;
   bool called_by(Peer peer) override { return find(peer) != nullptr; }
+  void peer_ended(Peer peer) override;
   void arm() override;
   void disarm() override;
   int descriptor() const override { return epoll_fd_.get(); }

@@ -25,6 +25,7 @@ class VerbsEndpoint final : Rdma, public Endpoint {
   Post commit(MessageType type, Header header, std::size_t size) override;
   Rdma* rdma() override { return this; }
   bool peer_exited() const override { return departed_; }
+  std::uint64_t secret() const { return secret_; }
 
   // These need the pool's mutex.
   Address address() const;

@@ -25,8 +25,13 @@ QpInfo Connector::qp_info(const Connection& connection) const {
 }
 
 Handshake Connector::handshake(const VerbsContext& context, const VerbsEndpoint& to, Stage stage) const {
-  Handshake made{
-      to.address().secret, Handshake::current_version, 0, stage, job_.self, context.channel, address_};
+  Handshake made{to.address().secret,
+                 Handshake::current_version,
+                 0,
+                 stage,
+                 name_for(to.peer),
+                 context.channel,
+                 address_};
   made.address.ud = context.ud_address();
   made.second_rail = context.second_rail();
   return made;
@@ -54,6 +59,15 @@ void Connector::nudge(const VerbsContext& context, const VerbsEndpoint& endpoint
   if (uses_rdma_cm()) return;
   const std::lock_guard guard(pool_.mutex);
   cm_->send(endpoint.peer, endpoint.address(), handshake(context, endpoint, Stage::nudge));
+}
+
+bool Connector::probe(Peer peer) {
+  const std::string text = job_.address_of(peer);
+  if (uses_rdma_cm() || published_size(text) == 0) return uses_rdma_cm();
+  const auto to = load<Address>(text.data());
+  const std::lock_guard guard(pool_.mutex);
+  cm_->send(peer, to, {to.secret, Handshake::current_version, 0, Stage::probe, name_for(peer), 0, address_});
+  return probed_by_.contains(peer);
 }
 
 void Connector::try_handshake(Lease& lease, Clock::time_point now) {
@@ -107,7 +121,7 @@ void Connector::answer_request(VerbsContext& context, VerbsEndpoint& from, const
   }
   Connection* connection = lease.connection.get();
   // librdmacm never repeats a request, so a new one means that the peer has given the last one up.
-  if (connection != nullptr && delivery.path && from.peer < job_.self && !lease.established() &&
+  if (connection != nullptr && delivery.path && is_lower(from) && !lease.established() &&
       connection->stage == Stage::connected)
     give_up(lease);
   if (connection == nullptr || lease.established()) {
@@ -119,7 +133,7 @@ void Connector::answer_request(VerbsContext& context, VerbsEndpoint& from, const
     if (!pool_.knows(lease)) leases_.erase(&from);
     return;
   }
-  const bool only_asks = delivery.path && from.peer > job_.self;
+  const bool only_asks = delivery.path && !is_lower(from);
   if (only_asks ? connection->stage == Stage::created
                 : connection->stage == Stage::connected || connect(lease, delivery))
     send_handshake(lease);
@@ -127,19 +141,20 @@ void Connector::answer_request(VerbsContext& context, VerbsEndpoint& from, const
 
 void Connector::answer(const Delivery& delivery) {
   const Handshake& theirs = delivery.handshake;
-  if (!is_acceptable(theirs.secret, theirs.from, theirs.address) || theirs.from == job_.self ||
-      theirs.version != Handshake::current_version || theirs.stage > Stage::nudge ||
-      theirs.channel >= contexts_.size() || contexts_[theirs.channel] == nullptr ||
-      (theirs.stage <= Stage::ready && !is_valid(theirs.qp_info)))
+  const std::optional<Peer> sender = sender_of(theirs.secret, theirs.from, theirs.address);
+  if (!sender || *sender == job_.self || theirs.version != Handshake::current_version ||
+      theirs.stage > Stage::probe || theirs.channel >= contexts_.size() ||
+      contexts_[theirs.channel] == nullptr || (theirs.stage <= Stage::ready && !is_valid(theirs.qp_info)))
     return;
   if (theirs.stage == Stage::nudge) return contexts_[theirs.channel]->announce_deferred();
+  if (theirs.stage == Stage::probe) return void(probed_by_.insert(*sender));
   // Once the address handle exists, connecting the queue pair finds the MAC address in the kernel's cache.
   if (!uses_rdma_cm() && handles_.handle(handles_.port_of(theirs.address)) == nullptr) {
     if (unresolved_.size() == UdCm::sizes.receives) unresolved_.clear();
     return unresolved_.push_back(delivery);
   }
   VerbsContext& context = *contexts_[theirs.channel];
-  VerbsEndpoint& from = endpoint(context, theirs.from, theirs.address, theirs.second_rail);
+  VerbsEndpoint& from = endpoint(context, *sender, theirs.address, theirs.second_rail);
   if (from.abandoned()) return;
   if (theirs.stage == Stage::created) return answer_request(context, from, delivery);
 
@@ -151,7 +166,7 @@ void Connector::answer(const Delivery& delivery) {
       ours != nullptr && ours->stage != Stage::created && ours->remote_qp().serial == theirs.qp_info.serial;
   if (theirs.stage == Stage::busy) {
     // With librdmacm the lower rank rejects every request of the higher, so that says nothing of its room.
-    const bool only_asked = uses_rdma_cm() && theirs.from < job_.self;
+    const bool only_asked = uses_rdma_cm() && is_lower(from);
     if (names_ours && ours->stage == Stage::created && (lease->insists || !only_asked))
       lease->insists && !pool_.has_too_many_calls() ? postpone(*lease) : give_up(*lease);
   } else if (theirs.stage == Stage::gone) {

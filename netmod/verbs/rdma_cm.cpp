@@ -55,7 +55,7 @@ class RdmaCm final : public ConnectionManager {
     connection.handshake = handshake;
     if (handshake.stage == Stage::created) return connection.id ? 0 : resolve_address(connection, to);
     if (handshake.stage == Stage::ready) return rdma_establish(connection.id.get()) == 0 ? 0 : errno;
-    if (!unanswered_ || unanswered_from_ != std::pair(peer, handshake.channel))
+    if (!unanswered_ || unanswered_from_ != std::pair(to.secret, handshake.channel))
       return 0;  // The kernel repeats a reply.
     connection.id = std::move(unanswered_);
     connection.id->context = &connection;
@@ -78,6 +78,10 @@ class RdmaCm final : public ConnectionManager {
 
  private:
   struct CmConnection {
+    // As Connector::is_lower.
+    bool peer_is_lower() const {
+      return handshake.from != of_remote_job ? peer < handshake.from : to.secret < handshake.address.secret;
+    }
     RdmaCmOwned<rdma_cm_id> id;
     Peer peer;
     Address to;
@@ -164,7 +168,7 @@ class RdmaCm final : public ConnectionManager {
   std::optional<Delivery> handle(const rdma_cm_event& event, const PrivateData& private_data) {
     if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
       unanswered_.reset(event.id);
-      unanswered_from_ = {private_data.from, private_data.channel};
+      unanswered_from_ = {private_data.own_secret, private_data.channel};
       return deliver(event, private_data, Stage::created);
     }
     auto* connection = static_cast<CmConnection*>(event.id->context);
@@ -177,9 +181,9 @@ class RdmaCm final : public ConnectionManager {
       case RDMA_CM_EVENT_ROUTE_RESOLVED:
         // The higher rank's request names a false queue pair. If it named the real one, the peer's kernel
         // would take the later reply for a stale connection.
-        error = send_private_data(rdma_connect, *connection,
-                                  connection->handshake.qp_info.qpn ^
-                                      (connection->peer < connection->handshake.from ? 0x800000 : 0));
+        error = send_private_data(
+            rdma_connect, *connection,
+            connection->handshake.qp_info.qpn ^ (connection->peer_is_lower() ? 0x800000 : 0));
         break;
       case RDMA_CM_EVENT_CONNECT_RESPONSE:
         return deliver(event, private_data, Stage::connected, connection->handshake.qp_info.serial);
@@ -210,8 +214,8 @@ class RdmaCm final : public ConnectionManager {
   const Device& device_;
   RdmaCmOwned<rdma_event_channel> events_;
   RdmaCmOwned<rdma_cm_id> listener_;
-  RdmaCmOwned<rdma_cm_id> unanswered_;  // The request that was delivered last.
-  std::pair<Peer, std::uint32_t> unanswered_from_;
+  RdmaCmOwned<rdma_cm_id> unanswered_;                       // The request that was delivered last.
+  std::pair<std::uint64_t, std::uint32_t> unanswered_from_;  // Its sender's secret, and its channel.
   std::map<std::pair<Peer, std::uint32_t>, CmConnection> connections_;  // By peer and channel.
 };
 

@@ -89,7 +89,7 @@ bool Connection::is_broken() const {
 }
 
 void Connection::take_receipt(const Receipt& receipt, bool peer_has_warned) {
-  peer_warns_ = peer_has_warned || (receipt.had_error && peer < context_.self_);
+  peer_warns_ = peer_has_warned || (receipt.had_error && context_.connector_.is_lower(endpoint()));
   receipt_ = receipt;
   condemned = closing = context_.has_follow_up_ = true;
 }

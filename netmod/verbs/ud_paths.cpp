@@ -59,7 +59,7 @@ bool UdTransport::post_on(unsigned path, VerbsEndpoint& to, Datagram* datagram) 
   DatagramHeader header{.secret = to.secret_,
                         .sender = context_.connector_.address(),
                         .second_rail = second_rail(),
-                        .from = context_.self_,
+                        .from = context_.connector_.name_for(to.peer),
                         .ack = to.expected_sequence_,
                         .from_second_rail = path / 2 != 0,
                         .answers = (to.owed_acks_ >> path & 1) != 0,
@@ -98,7 +98,8 @@ void UdTransport::note_arrival(VerbsEndpoint& from, unsigned path, const Datagra
     return;
   }
   if (acknowledged || header.port_down) from.path_ = path;
-  if (header.has_warned || context_.has_warned() || ++detours != (from.peer < context_.self_ ? 512 : 128))
+  if (header.has_warned || context_.has_warned() ||
+      ++detours != (context_.connector_.is_lower(from) ? 512 : 128))
     return;
   PortWatch& port = context_.connector_.port();
   port.warn(fmt::format(

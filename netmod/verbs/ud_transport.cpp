@@ -109,12 +109,12 @@ void UdTransport::handle(Bytes bytes, bool second_rail) {
   if (bytes.size() < sizeof(DatagramHeader)) return;
   const auto header = load<DatagramHeader>(bytes.data());
   Connector& connector = context_.connector_;
-  if (!connector.is_acceptable(header.secret, header.from, header.sender) || header.type >= message_types)
-    return;
-  VerbsEndpoint* known = context_.find(header.from);
+  const std::optional<Peer> sender = connector.sender_of(header.secret, header.from, header.sender);
+  if (!sender || header.type >= message_types) return;
+  VerbsEndpoint* known = context_.find(*sender);
   const bool is_news = known == nullptr || known->second_qpn_ != header.second_rail.ud.qpn;
   VerbsEndpoint& from =
-      is_news ? connector.add(context_, header.from, header.sender, header.second_rail) : *known;
+      is_news ? connector.add(context_, *sender, header.sender, header.second_rail) : *known;
   if (!from.usable()) return;
   from.departed_ = false;
   const unsigned path = (second_rail ? 2 : 0) + (header.from_second_rail ? 1 : 0);
@@ -132,7 +132,7 @@ void UdTransport::handle(Bytes bytes, bool second_rail) {
   const auto first = load<Header>(message.data());
   const Bytes payload = message.subspan(sizeof first);
   Receiver& receiver = context_.receiver;
-  header.kind == DatagramKind::message ? receiver.handlers[header.type](receiver, header.from, first, payload)
+  header.kind == DatagramKind::message ? receiver.handlers[header.type](receiver, from.peer, first, payload)
                                        : context_.tunnel_.receive(from, header, first, payload);
 }
 

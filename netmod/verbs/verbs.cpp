@@ -117,13 +117,13 @@ class Verbs final : public Netmod {
         connector_(*device, cache_, job_, *pool_) {
     const ibv_device_attr& most = device->attributes;
     const unsigned users = std::max(job_.channels, 2U) - 1;
-    sizes_ = divided(
-        {std::min<std::uint32_t>({static_cast<std::uint32_t>(receive_buffers.get()),
-                                  static_cast<std::uint32_t>(most.max_srq_wr / 2),
-                                  static_cast<std::uint32_t>(most.max_cqe / 4)}),
-         static_cast<std::uint32_t>(send_buffers.get()),
-         std::min<std::uint32_t>(queue_depth.size(), most.max_qp_wr), std::min(pool_->bound() + 1, job.size)},
-        (users + full_size_channels - 1) / full_size_channels);
+    sizes_ = divided({std::min<std::uint32_t>({static_cast<std::uint32_t>(receive_buffers.get()),
+                                               static_cast<std::uint32_t>(most.max_srq_wr / 2),
+                                               static_cast<std::uint32_t>(most.max_cqe / 4)}),
+                      static_cast<std::uint32_t>(send_buffers.get()),
+                      std::min<std::uint32_t>(queue_depth.size(), most.max_qp_wr),
+                      std::min(pool_->bound() + 1, job.size + job.most_remote_job_peers)},
+                     (users + full_size_channels - 1) / full_size_channels);
     if (device->rail != 0) sizes_ = divided(sizes_, UINT32_MAX);  // It carries no messages.
     // Half of the locked memory is left for queue pairs and the application's buffers.
     const QueueSizes asked = sizes_;
@@ -141,6 +141,17 @@ class Verbs final : public Netmod {
 
   std::string_view name() const override { return "verbs"; }
   std::string_view fabric() const override { return device_->location.ethernet != 0 ? roce : infiniband; }
+  std::string compatibility() const override {
+    return fmt::format("{} {} {}", fabric(), connector_.uses_rdma_cm(), Handshake::current_version);
+  }
+  void meet(Peer peer, std::string_view address) override {
+    connector_.meet(peer, address);
+    for (const auto& other : others_) {
+      address.remove_prefix(Connector::published_size(address));
+      other->meet(peer, address);
+    }
+  }
+  bool probe(Peer peer) override { return connector_.probe(peer); }
   std::uint32_t megabits() const override {
     std::uint32_t sum = device_->megabits;
     for (const auto& other : others_) sum += other->megabits();

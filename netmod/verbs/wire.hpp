@@ -29,6 +29,9 @@ struct SecondRail {
   std::uint32_t unused;
 };
 
+// Stands for the sender's rank if it belongs to another job. The receiver then knows it by its secret.
+inline constexpr Peer of_remote_job = std::numeric_limits<Peer>::max();
+
 // Whether the adapter would take these numbers.
 inline bool is_valid(const Address& address) {
   const Location& location = address.location;
@@ -58,6 +61,7 @@ enum class Stage : std::uint32_t {
   busy,   // There is no queue pair to spare. The sender may call back when it has one.
   gone,   // The sender's queue pair of that serial number does not exist any more.
   nudge,  // The sender's datagrams have no answer, perhaps because that channel has no buffer left for them.
+  probe,  // It shows a process of another job that the sender reaches it.
 };
 
 // Each end repeats a handshake with its stage until it is ready, and answers every handshake of a peer that

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <cerrno>
+#include <filesystem>
 #include <mutex>
 #include <vector>
 
@@ -13,6 +14,7 @@ namespace vb {
 namespace {
 
 constinit std::mutex mutex;
+constinit bool replaced = false;
 std::vector<const NodeSocket*>& all() {
   static auto& sockets = *new std::vector<const NodeSocket*>;
   return sockets;
@@ -48,7 +50,16 @@ bool NodeSocket::replace_all(const std::function<Descriptor()>& make) {
     dup3(made[i].get(), all()[i]->get(), O_CLOEXEC);
     all()[i]->bind_name();
   }
+  replaced = true;
   return true;
+}
+
+// The namespace of a socket that came from another process is not known.
+std::uint64_t NodeSocket::network() {
+  std::error_code unknown;
+  const std::string name = std::filesystem::read_symlink("/proc/self/ns/net", unknown);
+  const std::lock_guard lock(mutex);
+  return unknown || replaced ? random_number() : std::hash<std::string>{}(name);
 }
 
 }  // namespace vb

@@ -20,6 +20,8 @@ class NodeSocket {
   // Replaces every NodeSocket of this process by a socket from `make`, under the same name and descriptor.
   // None may be in use yet. False, with nothing changed, if `make` gives none.
   static bool replace_all(const std::function<Descriptor()>& make);
+  // Equal for the processes of a host whose sockets reach each other.
+  static std::uint64_t network();
 
   const std::uint64_t name;  // For UnixAddress::abstract. Any user can list these.
 

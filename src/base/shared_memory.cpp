@@ -22,6 +22,7 @@ struct Server {
   NodeSocket socket;
   std::mutex mutex;
   std::map<std::uint64_t, int> files;  // By key.
+  std::function<Descriptor(std::uint64_t key)> make;
 };
 
 Server& server() {
@@ -45,6 +46,26 @@ Descriptor open_through_proc(const SharedMemory::Name& name) {
   if (!std::filesystem::read_symlink(path, denied).native().starts_with("/memfd:" + label_of(name.key)))
     return {};
   return Descriptor(open(path.c_str(), O_RDWR | O_CLOEXEC));
+}
+
+[[noreturn]] void refuse_attach(const SharedMemory::Name& name, std::string_view cause) {
+  throw_setup_error(
+      "cannot open the shared memory of process {}: {}; it must be alive and on this host, and both must "
+      "be below the limit on open files",
+      name.pid, cause);
+}
+
+// Empty, with errno, if the creator does not give it.
+Descriptor open_file(const SharedMemory::Name& name) {
+  Descriptor file = open_through_proc(name);
+  // The creator may be waiting for an answer from this process at the same time.
+  if (!file) {
+    file = request_descriptor(SharedMemory::request_socket(), UnixAddress::abstract(name.server), name.key,
+                              SharedMemory::answer_requests);
+  }
+  if (file && name.inode != 0 && inode_of(file) != name.inode)
+    refuse_attach(name, "another process has answered");
+  return file;
 }
 
 }  // namespace
@@ -78,28 +99,42 @@ SharedMemory::SharedMemory(std::size_t size) {
 }
 
 SharedMemory::SharedMemory(const Name& name) {
-  Descriptor file = open_through_proc(name);
-  // The creator may be waiting for an answer from this process at the same time.
-  if (!file)
-    file =
-        request_descriptor(request_socket(), UnixAddress::abstract(name.server), name.key, answer_requests);
-  if (!file || inode_of(file) != name.inode) {
-    throw_setup_error(
-        "cannot open the shared memory of process {}: {}; it must be alive and on this host, and both must "
-        "be below the limit on open files",
-        name.pid, file ? "another process has answered" : errno_text(errno));
-  }
+  const Descriptor file = open_file(name);
+  if (!file) refuse_attach(name, errno_text(errno));
   map(file, name.size);
+}
+
+std::optional<SharedMemory> SharedMemory::attach_if_there(const Name& name) {
+  const Descriptor file = open_file(name);
+  if (!file && (errno == ECONNREFUSED || errno == ECONNRESET)) return std::nullopt;
+  if (!file) refuse_attach(name, errno_text(errno));
+  SharedMemory attached;
+  attached.map(file, name.size);
+  return attached;
 }
 
 int SharedMemory::request_socket() { return server().socket.get(); }
 
 void SharedMemory::answer_requests() {
   answer_descriptor_requests(request_socket(), [](std::uint64_t key) {
-    const std::lock_guard lock(server().mutex);
-    const auto found = server().files.find(key);
-    return Descriptor(found != server().files.end() ? fcntl(found->second, F_DUPFD_CLOEXEC, 0) : -1);
+    std::unique_lock lock(server().mutex);
+    if (const auto found = server().files.find(key); found != server().files.end())
+      return Descriptor(fcntl(found->second, F_DUPFD_CLOEXEC, 0));
+    const auto make = server().make;
+    lock.unlock();
+    return make ? make(key) : Descriptor();
   });
+}
+
+void SharedMemory::make_on_request(std::function<Descriptor(std::uint64_t key)> make) {
+  const std::lock_guard lock(server().mutex);
+  server().make = std::move(make);
+}
+
+// The descriptor's number stays taken, since its owner will not hear of this.
+void SharedMemory::stop_answering() {
+  const Descriptor nothing(open("/", O_PATH | O_CLOEXEC));
+  dup3(nothing.get(), request_socket(), O_CLOEXEC);
 }
 
 void SharedMemory::map(const Descriptor& file, std::size_t size) {
@@ -135,6 +170,12 @@ SharedMemory::Name SharedMemory::name() const {
   if (!exported_) return {};
   return {getpid(),      exported_->file.get(), size(), inode_of(exported_->file), server().socket.name,
           exported_->key};
+}
+
+Descriptor SharedMemory::hand_over() {
+  Descriptor file = std::move(exported_->file);
+  seal();
+  return file;
 }
 
 void SharedMemory::Unmap::operator()(std::byte* address) const { munmap(address, size); }

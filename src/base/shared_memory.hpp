@@ -8,7 +8,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "base/descriptor.hpp"
@@ -23,7 +25,7 @@ class SharedMemory {
     std::int32_t pid = 0;
     std::int32_t fd = -1;
     std::uint64_t size = 0;
-    std::uint64_t inode = 0;
+    std::uint64_t inode = 0;   // 0 for memory that its creator makes on request.
     std::uint64_t server = 0;  // The name of the creator's NodeSocket.
     std::uint64_t key = 0;     // Random. Whoever knows it gets the memory.
   };
@@ -32,6 +34,8 @@ class SharedMemory {
   // Both throw if the system refuses.
   explicit SharedMemory(std::size_t size);
   explicit SharedMemory(const Name& name);
+  // The same, but gives nothing if the creator has ended or does not have that memory.
+  static std::optional<SharedMemory> attach_if_there(const Name& name);
 
   std::byte* data() const { return mapping_.get(); }
   std::size_t size() const { return mapping_.get_deleter().size; }
@@ -40,10 +44,16 @@ class SharedMemory {
   void align(std::size_t alignment);
   // Closes the creator's descriptor. Call it once every process has attached.
   void seal() { exported_.reset(); }
+  // The same, but returns the descriptor.
+  Descriptor hand_over();
 
   // Some thread must call `answer_requests` whenever this descriptor is readable.
   static int request_socket();
   static void answer_requests();
+  // `make` answers the requests for keys that no memory has. It may give nothing, and must not throw.
+  static void make_on_request(std::function<Descriptor(std::uint64_t key)> make);
+  // Refuses the requests that wait and all later ones, as the end of this process would.
+  static void stop_answering();
 
  private:
   struct Unmap {

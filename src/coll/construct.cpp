@@ -93,7 +93,31 @@ struct GroupSummary {
   ContextProposal proposal;
   int size;
   int several_jobs;
+  int off_fabric;   // Set if the fabric does not join the two leaders.
   int error_class;  // Set if the leader found no bridge.
+};
+
+// The cards of a group's members, each padded to the longest.
+struct Cards {
+  // Collective.
+  static Cards gather(const CreationGroup& members) {
+    const std::string& own = runtime::own_card();
+    std::vector<std::uint32_t> sizes(members.size(), own.size());
+    run(members, gather_all(members, std::as_writable_bytes(std::span(sizes))));
+    Cards cards{std::ranges::max(sizes)};
+    cards.text.resize(cards.stride * members.size());
+    std::ranges::copy(own, &cards.text[cards.stride * members.me]);
+    run(members, gather_all(members, std::as_writable_bytes(std::span(cards.text))));
+    return cards;
+  }
+  std::vector<Peer> admit(bool off_fabric = false) const {
+    std::vector<Peer> peers;
+    for (std::size_t at = 0; at < text.size(); at += stride)
+      peers.push_back(runtime::admit({&text[at], stride}, off_fabric));
+    return peers;
+  }
+  std::size_t stride;
+  std::vector<char> text;
 };
 
 // The context and tag on which the two leaders talk.
@@ -106,7 +130,7 @@ CreationGroup leaders_of(const CreationGroup& members, const Bridge& bridge) {
 }
 
 // Makes an intercommunicator. Each group agrees on a proposal, the leaders swap those and their lists of
-// members, and each broadcasts what it has learnt. Between jobs, a member is listed by its identity and not
+// members, and each broadcasts what it has learnt. Between jobs, a member is listed by its card and not
 // its number.
 Ref<Comm> join(const CreationGroup& members, int leader, const FindBridge& find_bridge) {
   Group& local = *members.first;
@@ -122,7 +146,8 @@ Ref<Comm> join(const CreationGroup& members, int leader, const FindBridge& find_
     try {
       bridge = find_bridge();
       const GroupSummary own{proposal, local.size(),
-                             local.has_remote_job_peers() || runtime::in_remote_job(bridge.remote_leader)};
+                             local.has_remote_job_peers() || runtime::in_remote_job(bridge.remote_leader),
+                             runtime::is_off_fabric(bridge.remote_leader)};
       swap_with_leader(buffer_of_one(own), buffer_of_one(other));
       other.several_jobs |= own.several_jobs;
     } catch (const std::runtime_error& error) {
@@ -134,20 +159,24 @@ Ref<Comm> join(const CreationGroup& members, int leader, const FindBridge& find_
   run(members, broadcast(members, leader, buffer_of_one(other)));
   if (other.error_class != MPI_SUCCESS) throw Error(other.error_class, cause);
 
-  const auto swap_member_lists = [&]<class Name>(const std::vector<Name>& ours) {
-    std::vector<Name> theirs(other.size);
+  // Every member gets the `count` elements of the other leader's list.
+  const auto swap_lists = [&]<class T>(const std::vector<T>& ours, std::size_t count) {
+    std::vector<T> theirs(count);
     if (members.me == leader) swap_with_leader(buffer_of(std::span(ours)), buffer_of(std::span(theirs)));
     run(members, broadcast(members, leader, buffer_of(std::span(theirs))));
     return theirs;
   };
   std::vector<Peer> remote;
   if (other.several_jobs != 0) {
-    std::vector<runtime::Identity> ours(local.size(), runtime::own_identity());
-    run(members, gather_all(members, std::as_writable_bytes(std::span(ours))));
-    for (const runtime::Identity& identity : swap_member_lists(ours))
-      remote.push_back(runtime::admit(identity));
+    const Cards ours = Cards::gather(members);
+    ours.admit();
+    const std::size_t stride = swap_lists(std::vector{ours.stride}, 1)[0];
+    remote = Cards{stride, swap_lists(ours.text, stride * other.size)}.admit(other.off_fabric != 0);
+    // No member may send to the other group before all of that have admitted it.
+    agree_now(members);
+    swap_lists(std::vector<char>(1), 1);
   } else {
-    remote = swap_member_lists(members.me == leader ? local.members() : std::vector<Peer>());
+    remote = swap_lists(members.me == leader ? local.members() : std::vector<Peer>(), other.size);
   }
   if (std::any_of(remote.begin(), remote.end(), [&](Peer peer) { return local.contains(peer); })) {
     throw_mpi_error(MPI_ERR_COMM,
@@ -210,7 +239,10 @@ Ref<Comm> create_group(Comm& parent, Group& group, int tag) {
 
 Ref<Comm> create_from_group(Group& group, std::string_view stringtag) {
   if (group.size() == 0 || !group.contains(runtime::self())) return {};
-  return build(agree_now(creation_group_for(group, stringtag)), &group);
+  const CreationGroup members = creation_group_for(group, stringtag);
+  // Each has met the other jobs' members, but perhaps not together with those of its own job.
+  if (group.has_remote_job_peers()) Cards::gather(members).admit();
+  return build(agree_now(members), &group);
 }
 
 Ref<Comm> create_intercomm(Comm& local, int leader, const FindBridge& find_bridge) {

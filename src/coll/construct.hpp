@@ -29,7 +29,8 @@ struct Bridge {
   const comm::Comm* comm = nullptr;  // Null in the sessions model, and for a port.
   comm::Peer remote_leader;
   int tag = 0;
-  std::uint64_t nonce = 0;  // For a port: a random number that both leaders know.
+  std::uint64_t nonce = 0;                    // For a port: a random number that both leaders know.
+  std::shared_ptr<const comm::Peer> joining;  // See runtime::begin_joining.
 };
 // Only the leader calls `find_bridge`. If that throws, its whole group does.
 using FindBridge = std::function<Bridge()>;

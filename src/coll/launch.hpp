@@ -41,7 +41,7 @@ struct State : Attachment {
     if (form == Form::blocking) {
       call.blocks = true;
       call.history = &history;
-      if (blocking.is_due()) [[unlikely]]
+      if (blocking.is_due(call)) [[unlikely]]
         set_up_blocking(call);
       call.segment = blocking.segment.get();
     }
@@ -91,7 +91,7 @@ template <class Arguments>
 Task perform_in(Series& series, Call call, Arguments arguments) {
   Series::Turn turn(series, *call.channel);
   co_await turn;
-  if (series.is_due()) co_await series.set_up(call);
+  if (series.is_due(call)) co_await series.set_up(call);
   call.segment = series.segment.get();
   co_await run(call, arguments);
   call.check();

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "runtime/runtime.hpp"
+#include "runtime/remote_jobs.hpp"
 
 namespace vb::coll {
 
@@ -42,8 +42,17 @@ std::vector<int> Nodes::members() const {
   return all;
 }
 
+static Nodes::Label label_for(const comm::Group& group) {
+  if (!group.has_remote_job_peers()) return [&group](int rank) { return runtime::node_of(group[rank]); };
+  std::unordered_map<std::uint64_t, std::uint32_t> numbers;
+  std::vector<std::uint32_t> labels;
+  for (const std::uint64_t key : runtime::node_keys(group.members()))
+    labels.push_back(numbers.try_emplace(key, numbers.size()).first->second);
+  return [labels = std::move(labels)](int rank) { return labels[rank]; };
+}
+
 std::shared_ptr<const Nodes> Nodes::of(const Ref<comm::Group>& group) {
-  const auto label = [members = group.get()](int rank) { return runtime::node_of((*members)[rank]); };
+  const Label label = label_for(*group);
   int together = 1;
   while (together < group->size() && label(together) == label(0)) ++together;
   if (together == group->size()) return nullptr;

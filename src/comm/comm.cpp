@@ -20,6 +20,8 @@ std::unordered_set<Comm*>& living() {
 }
 
 [[maybe_unused]] const auto connected = runtime::hooks.is_connected = [](Peer peer) {
+  // This comes first, because the joining ends only after its communicator has been made.
+  if (runtime::is_joining(peer)) return true;
   const std::lock_guard lock(living_mutex);
   return std::ranges::any_of(living(), [peer](const Comm* comm) {
     return comm->peers->contains(peer) || comm->group->contains(peer);

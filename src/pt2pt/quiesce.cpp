@@ -123,7 +123,7 @@ class Drain {
     const auto [entry, added] = queries.partners.try_emplace(peer);
     if (added) vc.send(Message::end_query, End{context}, {}, Priority::user);
     auto& [replied, exited] = entry->second;
-    if (!exited && vc.endpoint.peer_exited()) exited = Clock::now();
+    if (!exited && vc.peer_exited()) exited = Clock::now();
     if (exited && Clock::now() - *exited > exit_grace) return State::exited;
     return replied ? State::ended : State::open;
   }

@@ -86,7 +86,7 @@ runtime::Task TransferRequest::cancel_for_exited_peers(Channel& channel) {
     state.for_each_transfer([&](TransferRequest& transfer) {
       if (transfer.stage() != Stage::cancelling || transfer.vc().peer < channel.job_size()) return;
       if (past_grace.contains(&transfer.vc())) return transfer.stop_waiting(Outcome::cancelled);
-      if (transfer.vc().endpoint.peer_exited()) seen_exited.insert(&transfer.vc());
+      if (transfer.vc().peer_exited()) seen_exited.insert(&transfer.vc());
       state.watches_exits = true;
     });
   }

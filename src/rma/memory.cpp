@@ -14,7 +14,7 @@
 #include "coll/collectives.hpp"
 #include "coll/nodes.hpp"
 #include "pt2pt/request.hpp"
-#include "runtime/runtime.hpp"
+#include "runtime/remote_jobs.hpp"
 
 namespace vb::rma {
 namespace {
@@ -125,6 +125,12 @@ std::string map_segment(comm::Comm& comm, const Layout& layout, SharedMemory& se
   return trouble;
 }
 
+// The netmod whose RDMA reaches all members, or null.
+netmod::Netmod* nic_for(const comm::Group& group) {
+  return !group.has_remote_job_peers() || runtime::prepare_rdma(group.members()) ? runtime::rdma_netmod()
+                                                                                 : nullptr;
+}
+
 // For the log: the mechanism that the ranks have agreed on, and the reason.
 std::string describe(const comm::Comm& comm, const Memory& memory, bool one_node,
                      std::int64_t first_unregistered, std::int64_t first_without_atomics) {
@@ -134,8 +140,7 @@ std::string describe(const comm::Comm& comm, const Memory& memory, bool one_node
                                           : "handlers, because its ranks are on one node and the memory is "
                                             "the program's; puts and gets may take a single copy";
   }
-  if (comm.group->has_remote_job_peers()) return "handlers, because its ranks belong to several jobs";
-  if (runtime::rdma_netmod() == nullptr) return "handlers, because no netmod offers RDMA between its nodes";
+  if (nic_for(*comm.group) == nullptr) return "handlers, because no netmod offers RDMA between its nodes";
   const std::string_view netmod = runtime::rdma_netmod()->name();
   if (first_unregistered != comm.size())
     return fmt::format("handlers, because rank {} could not register its memory with {}", first_unregistered,
@@ -203,8 +208,7 @@ Memory::Memory(comm::Comm& comm, WinArgs args)
     new (control) Control{.block = memory::find_shared_block({static_cast<std::byte*>(args.base), given}),
                           .is_on_device = kind != nullptr,
                           .device = allocation ? kind->share(*allocation) : memory::SharedAllocation{}};
-    if (netmod::Netmod* nic =
-            one_node || comm.group->has_remote_job_peers() ? nullptr : runtime::rdma_netmod()) {
+    if (netmod::Netmod* nic = one_node ? nullptr : nic_for(*comm.group)) {
       control_region = nic->register_memory(control, sizeof(Control), netmod::Access::window);
       if (kind != nullptr) {
         region = nic->register_device_memory(*kind, base, given, netmod::Access::window);

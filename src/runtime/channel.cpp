@@ -5,7 +5,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "mpi_types.h"
-#include "runtime/runtime.hpp"
+#include "runtime/remote_jobs.hpp"
 #include "runtime/task.hpp"
 
 namespace vb::runtime {
@@ -28,12 +28,59 @@ Channel::Channel(unsigned index, std::uint32_t peers, netmod::Netmod& local, net
 }
 
 void Channel::add(netmod::Netmod& remote) {
-  add_for_remote_jobs(remote);
+  remote_.push_back({&remote, remote.open(index, *this)});
   rdma_ = remote_.back().context.get();
 }
 
-void Channel::add_for_remote_jobs(netmod::Netmod& netmod) {
-  remote_.push_back({&netmod, netmod.open(index, *this)});
+void Channel::add_dormant(netmod::Netmod& netmod) {
+  dormant_.push_back({&netmod, netmod.open(index, *this)});
+}
+
+void Channel::start_polling(netmod::Netmod& netmod, bool is_fabric) {
+  const auto found = std::ranges::find(dormant_, &netmod, &RemoteContext::netmod);
+  netmod::Context* const context = remote_.emplace_back(std::move(*found)).context.get();
+  if (is_fabric) fabric_ = rdma_ = context;
+  interrupt_sleep();
+}
+
+bool Channel::wants_poll() const {
+  const netmod::Context* const fabric = fabric_;
+  return has_ends_ || local_->wants_poll() || (fabric != nullptr && fabric->wants_poll());
+}
+
+void Channel::note_end(Peer peer, bool has_died) {
+  const std::lock_guard guard(ends_mutex_);
+  ends_.emplace_back(peer, has_died);
+  has_ends_ = true;
+  if (index == service_index) wake_service_thread();
+}
+
+// An orderly end is a failure only once something must be sent to that process.
+bool Channel::handle_ends() {
+  if (!has_ends_.exchange(false)) return false;
+  std::unique_lock guard(ends_mutex_);
+  const auto ends = std::exchange(ends_, {});
+  guard.unlock();
+  for (const auto& [peer, has_died] : ends) {
+    local_->peer_ended(peer);
+    for (const RemoteContext& each : remote_) each.context->peer_ended(peer);
+    const std::string reason =
+        fmt::format("rank {} of a connected job has {}; see that job's output, and VERBENA_TCP_INTERFACE",
+                    rank_in_remote_job(peer), has_died ? "died" : "ended or cannot be reached");
+    failed_.try_emplace(peer, FailedPeer{{peer, reason}});
+    VirtualConnection* const vc = known_vc(peer);
+    if (vc != nullptr) vc->drain();
+    if (has_died || (vc != nullptr && !vc->idle())) revisit_failure(peer);
+  }
+  return true;
+}
+
+netmod::Endpoint& Channel::endpoint_in(netmod::Context& context, Peer peer) {
+  if (peer < peers_) return context.endpoint(peer);
+  watch_remote_job_peer(peer);
+  netmod::Endpoint& endpoint = context.endpoint(peer);
+  if (failed_.contains(peer)) endpoint.close();
+  return endpoint;
 }
 
 netmod::Netmod& Channel::choose(Peer peer) {
@@ -56,7 +103,7 @@ VirtualConnection& Channel::open_vc(Peer peer) {
       known != shared_.end()
           ? *known
           : shared_.emplace_back(VirtualConnection::Shared{Traffic::of(*this, netmod.name()), *this, netmod});
-  VirtualConnection& vc = opened_.emplace_back(shared, context.endpoint(peer));
+  VirtualConnection& vc = opened_.emplace_back(shared, endpoint_in(context, peer));
   vcs_.set(peer, &vc);
   const netmod::Capabilities& can = vc.endpoint.capabilities;
   VB_LOG(path,
@@ -68,7 +115,9 @@ VirtualConnection& Channel::open_vc(Peer peer) {
   return vc;
 }
 
-netmod::Rdma* Channel::rdma(Peer peer) { return rdma_ != nullptr ? rdma_->endpoint(peer).rdma() : nullptr; }
+netmod::Rdma* Channel::rdma(Peer peer) {
+  return rdma_ != nullptr ? endpoint_in(*rdma_, peer).rdma() : nullptr;
+}
 
 bool Channel::drain_backlogs() {
   bool progressed = false;
@@ -133,9 +182,10 @@ bool Channel::is_watched() {
 bool Channel::poll_in_background(bool arm) noexcept try {
   bool idle = false;
   lock.try_borrow([&] {
+    if (handle_ends()) interrupt_sleep();
     // The bound keeps an application that returns to MPI from waiting behind a stream of messages.
     for (int round = 0; round < 16 && !idle; ++round) {
-      if (arm) fabric_->arm();
+      if (arm) fabric_.load()->arm();
       const bool polled = poll_netmods(), drained = drain_backlogs();
       idle = !resume_tasks(true) && !polled && !drained;
       // This may have taken the event for which the application's thread is asleep.
@@ -149,7 +199,11 @@ bool Channel::poll_in_background(bool arm) noexcept try {
 
 void Channel::handle(const netmod::Failure& failure) noexcept try {
   if (failure.peer == netmod::Failure::all_peers) return failure_policy(failure);
-  failed_.try_emplace(failure.peer, FailedPeer{failure});
+  const auto [entry, added] = failed_.try_emplace(failure.peer, FailedPeer{failure});
+  if (added && failure.peer >= peers_) {
+    entry->second.failure.reason += fmt::format(" (peer {} is rank {} of a connected job)", failure.peer,
+                                                rank_in_remote_job(failure.peer));
+  }
   revisit_failure(failure.peer);
 } catch (...) {
   abort_for_exception();

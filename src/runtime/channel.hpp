@@ -7,6 +7,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <set>
 #include <vector>
 
@@ -56,7 +57,9 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   std::uint32_t job_size() const { return peers_; }
   void assert_guarded() const { VB_ASSERT(lock.held_by_this_thread()); }
   // Whether a netmod needs a poll soon, even if the application is not waiting. From any thread.
-  bool wants_poll() const { return local_->wants_poll() || (fabric_ != nullptr && fabric_->wants_poll()); }
+  bool wants_poll() const;
+  // For the service thread. A process of another job has ended, which `handle_ends` will see to.
+  void note_end(Peer peer, bool has_died);
   // For the service thread: runs handlers, completions, queued sends and the tasks that may run on any
   // thread. With `arm`, the next completion will ask for another poll. Returns false if it must be called
   // again, as when another thread holds the lock.
@@ -68,7 +71,11 @@ class alignas(cache_line) Channel : public netmod::Receiver {
 
   // The rest needs the guard.
 
-  void add_for_remote_jobs(netmod::Netmod& netmod);
+  // Opens a context that reaches other jobs. It costs the polls nothing until `start_polling`.
+  void add_dormant(netmod::Netmod& netmod);
+  void start_polling(netmod::Netmod& netmod, bool is_fabric);
+  // Not from a handler or a task. Returns true if there were any.
+  bool handle_ends();
   // The channel is watched while a transfer that the application has left running needs polls. If `watch`
   // returns true, `unwatch` must follow when that has ended.
   bool watch();
@@ -155,6 +162,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   };
   netmod::Netmod& choose(Peer peer);
   VirtualConnection& open_vc(Peer peer);
+  netmod::Endpoint& endpoint_in(netmod::Context& context, Peer peer);
   bool drain_backlogs();
   bool resume_tasks(bool in_background);
   bool run_work() noexcept;
@@ -171,7 +179,8 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   List<Backlog> stalled_, spare_backlogs_;
   List<Waiter> runnable_, polled_;
   netmod::Netmod& local_netmod_;
-  netmod::Context *rdma_ = nullptr, *fabric_ = nullptr;
+  netmod::Context* rdma_ = nullptr;
+  std::atomic<netmod::Context*> fabric_{nullptr};
   const std::uint32_t peers_;
   netmod::Netmod& (*route_)(Peer);
   std::deque<Backlog> backlogs_;
@@ -182,6 +191,10 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   std::atomic<bool> armed_{false}, interrupted_{false};
   std::map<Peer, FailedPeer> failed_;
   std::set<std::uint64_t> cancelled_;
+  std::vector<RemoteContext> dormant_;
+  std::mutex ends_mutex_;
+  std::vector<std::pair<Peer, bool>> ends_;  // The arguments of `note_end`.
+  std::atomic<bool> has_ends_{false};
 
  public:
   FailurePolicy failure_policy = end_job_if_peer_matters;

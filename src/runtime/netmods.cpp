@@ -1,9 +1,14 @@
 #include "runtime/netmods.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <fstream>
 
 #include "base/error.hpp"
 #include "base/host.hpp"
+#include "base/log.hpp"
+#include "base/node_socket.hpp"
 #include "base/random.hpp"
 #include "base/setting.hpp"
 #include "base/text.hpp"
@@ -11,6 +16,7 @@
 #include "memory/registration_cache.hpp"
 #include "netmod/verbs/report.hpp"
 #include "runtime/bootstrap/namespaces.hpp"
+#include "runtime/remote_jobs.hpp"
 
 namespace vb::runtime {
 namespace {
@@ -68,10 +74,14 @@ void Netmods::open(netmod::Job job) {
   job_ = std::move(job);
   const bool must = job_.neighbours.size() < job_.size || (!use_local && job_.size > 1);
   const bool spans = must || !parts.empty();
-  job_.address_of = [this](Peer peer) { return card_of(peer).local_address; };
+  job_.address_of = [this](Peer peer) {
+    return peer < job_.size ? card_of(peer).local_address : address_from_card(peer, Role::node);
+  };
   local = local_row.open(job_, true, why_no_fabric_);
   why_no_fabric_ = fmt::format("VERBENA_NETMOD is \"{}\"", netmods.get());
-  job_.address_of = [this](Peer peer) { return card_of(peer).fabric_address; };
+  job_.address_of = [this](Peer peer) {
+    return peer < job_.size ? card_of(peer).fabric_address : address_from_card(peer, Role::fabric);
+  };
   for (const Row& row : netmod::table) {
     if (row.role != Role::fabric || !allows(row) || fabric) continue;
     allows_fabric_ = true;
@@ -86,6 +96,7 @@ void Netmods::open(netmod::Job job) {
         local_row.name, host_name());
   }
   if (fabric) {
+    rdma = fabric.get();
     card_.fabric = fabric->fabric();
   } else if (spans) {
     card_.fabric = must || (allows(fallback_row) && !allows_fabric_) ? only_fallback : only_local;
@@ -122,6 +133,7 @@ void Netmods::publish(NodeMap& nodes) {
   try {
     std::string unused;
     fallback = fallback_row.open(job_, true, unused);
+    rdma = fallback.get();
   } catch (const std::runtime_error& error) {
     throw_setup_error("{}, but {}", need, error.what());
   }
@@ -188,6 +200,40 @@ void Netmods::publish_fallback() {
 void Netmods::expect_departures() const {
   if (fabric) fabric->expect_departures();
   if (fallback) fallback->expect_departures();
+  if (late_fabric_ != nullptr) late_fabric_->expect_departures();
+}
+
+// Whoever shares a segment can read and write all its messages, so the user must be the same. The map of ids
+// tells apart users that have one id in their containers.
+std::uint64_t Netmods::host_key() const {
+  if (!use_local) return 0;
+  std::string ids;
+  std::getline(std::ifstream("/proc/self/uid_map"), ids, '\0');
+  const auto place = std::ranges::lower_bound(job_.neighbours, job_.self) - job_.neighbours.begin();
+  const std::string part = parts.empty() ? "" : parts[place % parts.size()];
+  return std::hash<std::string>{}(
+             fmt::format("{} {} {} {} {}", own_host(), NodeSocket::network(), geteuid(), ids, part)) |
+         1;
+}
+
+netmod::Netmod* Netmods::fabric_for_remote_jobs(const std::function<void(netmod::Netmod&)>& open_contexts) {
+  if (!card_.fabric.empty() || fallback) return fabric.get();
+  netmod::Job job = job_;
+  job.address_of = [](Peer peer) { return address_from_card(peer, Role::fabric); };
+  try {
+    for (const Row& row : netmod::table) {
+      if (row.role == Role::fabric && allows(row) && late_fabric_ == nullptr)
+        late_fabric_ = row.open(job, true, why_no_fabric_).release();
+    }
+    if (late_fabric_ != nullptr) open_contexts(*late_fabric_);
+  } catch (const std::runtime_error& error) {
+    warn_once_on_host("fabric for other jobs",
+                      fmt::format("other jobs' nodes will be reached over TCP, because {}", error.what()));
+    return nullptr;
+  }
+  VB_LOG(device, "for other jobs on other nodes: {}",
+         late_fabric_ != nullptr ? late_fabric_->device_text() : "TCP, because " + why_no_fabric_);
+  return late_fabric_;
 }
 
 BusinessCard Netmods::card_of(Peer peer) {

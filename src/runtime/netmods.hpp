@@ -23,6 +23,14 @@ class Netmods {
   // Called as this process enters the closing fence.
   void expect_departures() const;
 
+  // Equal for processes of different jobs that may share memory; 0 if this one shares none.
+  std::uint64_t host_key() const;
+  // Null if there is none. A job on one node has opened no fabric, and so does it now, for this process
+  // alone; `open_contexts` is then called with it.
+  netmod::Netmod* fabric_for_remote_jobs(const std::function<void(netmod::Netmod&)>& open_contexts);
+  // Call it once the channels poll such a fabric.
+  void use_late_fabric() { rdma = late_fabric_; }
+
   // For a peer on another node. In a job that has both a fabric and the fallback, it asks the launcher.
   netmod::Netmod& remote(netmod::Peer peer);
   std::uint64_t job_id() { return std::strtoull(card_of(0).job_nonce.c_str(), nullptr, 10); }
@@ -37,6 +45,7 @@ class Netmods {
   bool job_has_gpus = false;
   std::vector<std::string> parts;  // The labels of VERBENA_NODE_SPLIT; empty if nodes are not split.
   std::unique_ptr<netmod::Netmod> local, fabric, fallback;
+  std::atomic<netmod::Netmod*> rdma{nullptr};  // See `rdma_netmod`.
 
  private:
   struct Kind {
@@ -55,8 +64,12 @@ class Netmods {
   netmod::Job job_{};
   BusinessCard card_;
   std::vector<Kind> kinds_;
+  netmod::Netmod* late_fabric_ = nullptr;  // It is never freed, since a channel may have a context of it.
   bool allows_fabric_ = false;
   std::string why_no_fabric_, why_fallback_;
 };
+
+// This process's own, once the runtime has started.
+Netmods& job_netmods();
 
 }  // namespace vb::runtime

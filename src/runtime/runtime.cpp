@@ -41,7 +41,9 @@ FlagSetting print_netmods{Category::runtime, "print_netmods", false,
 // Made once and kept until the process ends: launchers cannot be initialised twice, and a session may start
 // at any time.
 struct Runtime {
-  explicit Runtime(bool threads);
+  Runtime();
+  // These two are collective over the job.
+  void open_netmods(bool threads);
   void exchange_addresses();
 
   Directory& directory = *new Directory;  // Outlives a failed start, so that the job can be aborted.
@@ -52,16 +54,21 @@ struct Runtime {
   std::vector<std::unique_ptr<Channel>> channels;
   pid_t process = getpid();
   std::atomic<bool> closed{false};  // The closing fence is behind this process.
-  bool left = false;                // The process is exiting, and the service thread has stopped.
+  bool starts_in_background = false;
+  bool left = false;  // The process is exiting, and the service thread has stopped.
 };
 
 Runtime* state = nullptr;
 Launcher* launcher = nullptr;
 std::mutex holders_mutex;
 std::atomic<int> holders{0};
-bool started = false;  // The runtime is complete, and its service thread runs.
+std::atomic<bool> has_channels{false};
+// Once it is ready, the runtime is complete and its service thread runs, or it has the reason why not.
+std::shared_future<void>& started = *new std::shared_future<void>;
 
-Runtime::Runtime(bool threads) {
+[[gnu::noinline]] void await_start() { std::shared_future<void>(started).get(); }
+
+Runtime::Runtime() {
   launcher = directory.launcher.get();
   reporter = {static_cast<int>(launcher->rank), [](int status) { launcher->abort(status); }};
   Setting::load_all();
@@ -73,7 +80,9 @@ Runtime::Runtime(bool threads) {
   }
   memory::watch_for_drivers();
   netmods.emplace(directory);
+}
 
+void Runtime::open_netmods(bool threads) {
   nodes = directory.find_hosts();
   neighbours = nodes.ranks_on(nodes[launcher->rank], launcher->size);
   oversubscribed = oversubscribed_setting.get() || std::ssize(neighbours) > sysconf(_SC_NPROCESSORS_ONLN);
@@ -82,7 +91,8 @@ Runtime::Runtime(bool threads) {
 
   const auto wanted = static_cast<unsigned>(channels_wanted.get());
   const unsigned channel_total = 1 + (wanted != 0 ? wanted : threads ? 4 : 1);
-  netmods->open({launcher->rank, launcher->size, neighbours, channel_total, {}});
+  netmods->open(
+      {launcher->rank, launcher->size, neighbours, channel_total, {}, Channel::most_remote_job_peers});
   for (unsigned index = 0; index < channel_total; ++index) {
     channels.push_back(
         std::make_unique<Channel>(index, launcher->size, *netmods->local, netmods->fabric.get(), netmod_for));
@@ -139,7 +149,16 @@ void closing_fence() {
 void leave_job() {
   // A child of fork is not a rank. A rank that exits while MPI is initialized has failed, and skips the
   // launcher's finalize so that the launcher notices.
-  if (!started || getpid() != state->process || std::exchange(state->left, true)) return;
+  if (state == nullptr || getpid() != state->process) return;
+  // Sessions may have ended before the start that they began. Any other unfinished start has failed.
+  if (!has_channels && (holders != 0 || !state->starts_in_background)) return;
+  if (std::exchange(state->left, true)) return;
+  try {
+    await_start();
+  } catch (const std::exception& error) {
+    warn("{}", error.what());
+    return;
+  }
   try {
     if (holders == 0) {
       closing_fence();
@@ -151,7 +170,7 @@ void leave_job() {
   stop_service_thread();
   if (holders != 0) return;
   if (state->netmods->fallback) state->netmods->fallback->close();
-  if (meets_remote_jobs()) netmod_for_remote_jobs().close();
+  leave_remote_jobs();
   if (const int status = wait_for_spawned()) {
     print_line("a job that this rank has spawned has failed");
     std::fflush(nullptr);
@@ -169,37 +188,50 @@ void leave_job_if_finalized(int /*status*/, void* /*unused*/) {
 }
 [[maybe_unused]] const int exit_handler = on_exit(leave_job_if_finalized, nullptr);
 
-void start(bool threads) {
-  static auto& failure = *new std::exception_ptr;
-  if (failure) std::rethrow_exception(failure);
-  if (started && state->left)
-    throw_setup_error("this process is exiting and has left its job; start MPI earlier");
-  if (started) return;
+void start(bool threads, bool waits) {
+  std::promise<void> refused;
+  started = refused.get_future();
   try {
     hold_memory_reserve();
     memory::note_libraries_so_far();
-    state = new Runtime(threads);
-    state->exchange_addresses();
-    memory::pass_over_own_libraries();
-    start_service_thread(service_channel(), state->netmods->fabric.get());
-    started = true;
+    state = new Runtime;
+    const bool in_background = state->starts_in_background = !waits && job_size() > 1;
+    const auto join_job = std::make_shared<std::packaged_task<void()>>([threads, in_background] {
+      state->open_netmods(threads);
+      state->exchange_addresses();
+      // The application may have loaded libraries meanwhile.
+      if (!in_background) memory::pass_over_own_libraries();
+      has_channels = true;
+      start_service_thread(service_channel(), state->netmods->fabric.get());
+    });
+    std::future<void> joined = join_job->get_future();
+    in_background ? void(pthread_detach(start_thread("verbena-start", [join_job] { (*join_job)(); })))
+                  : (*join_job)();
+    started = std::move(joined);
   } catch (...) {
-    failure = std::current_exception();
-    throw;
+    refused.set_exception(std::current_exception());
   }
 }
 
 }  // namespace
 
-void acquire(bool threads) {
-  const std::lock_guard lock(holders_mutex);
+void acquire(bool threads, bool waits) {
+  std::unique_lock lock(holders_mutex);
   if (threads) threads_enabled = true;
-  start(threads);
-  if (threads) {
+  if (!started.valid()) start(threads, waits);
+  lock.unlock();
+  if (waits || state == nullptr || !state->starts_in_background) await_start();
+  lock.lock();
+  if (state->left) throw_setup_error("this process is exiting and has left its job; start MPI earlier");
+  if (threads && has_channels) {
     for (const auto& each : state->channels) each->lock.remove_bias();
   }
-  const std::lock_guard launcher_lock(state->directory.mutex);
-  launcher->set_in_use(true);
+  // Until then the launcher has not been told otherwise, and a fence may be holding it.
+  if (state->closed) {
+    const std::lock_guard launcher_lock(state->directory.mutex);
+    launcher->set_in_use(true);
+  }
+  set_in_use_for_remote_jobs(true);
   ++holders;
 }
 
@@ -207,7 +239,7 @@ void release(bool together) {
   const bool fences = together && !state->closed;
   if (fences) closing_fence();
   // The closing fence covers only the ranks of this job.
-  if (last_holder() && (!fences || meets_remote_jobs())) {
+  if (last_holder() && has_channels && (!fences || meets_remote_jobs())) {
     for (const auto& each : state->channels) {
       wait_until(*each, [&] {
         const Guard guard = each->guard();
@@ -217,13 +249,15 @@ void release(bool together) {
   }
   const std::lock_guard lock(holders_mutex);
   if (--holders > 0) return;
+  set_in_use_for_remote_jobs(false);
   if (print_counters.get()) {
     for (const Counter* counter : Counter::all()) {
       if (counter->get() != 0) print_line(fmt::format("{} {}", counter->name, counter->get()));
     }
   }
+  if (!state->closed) return;
   const std::lock_guard launcher_lock(state->directory.mutex);
-  if (state->closed) launcher->set_in_use(false);
+  launcher->set_in_use(false);
 }
 
 bool running() { return holders > 0; }
@@ -240,26 +274,29 @@ void with_launcher(const std::function<void(Launcher&)>& use) {
   use(*launcher);
 }
 std::uint32_t node_of(Peer peer) {
-  if (in_remote_job(peer)) return node_of_remote_job_peer(peer);
+  VB_ASSERT(!in_remote_job(peer));
   return state->netmods->use_local ? state->nodes[peer] : peer;
 }
-std::size_t ranks_on_host() { return state->neighbours.size(); }
+std::size_t ranks_on_host() { return has_channels ? state->neighbours.size() : 1; }
 std::uint32_t rank_on_host() {
   return std::ranges::lower_bound(state->neighbours, self()) - state->neighbours.begin();
 }
 bool oversubscribed() { return state != nullptr && state->oversubscribed; }
-unsigned channel_count() { return state != nullptr ? static_cast<unsigned>(state->channels.size()) - 1 : 0; }
-Channel& channel(unsigned index) { return *state->channels[index]; }
+unsigned channel_count() { return has_channels ? static_cast<unsigned>(state->channels.size()) - 1 : 0; }
+Channel& channel(unsigned index) {
+  if (!has_channels) [[unlikely]]
+    await_start();
+  return *state->channels[index];
+}
 netmod::Netmod& netmod_for(Peer peer) {
-  if (in_remote_job(peer)) return netmod_for_remote_jobs();
+  if (in_remote_job(peer)) return netmod_for_remote_job(peer);
   return node_of(peer) == node_of(self()) ? *state->netmods->local : state->netmods->remote(peer);
 }
 std::string reason_for_route(Peer peer, const netmod::Netmod& chosen) {
-  if (in_remote_job(peer)) return "it belongs to another job";
+  if (in_remote_job(peer)) return reason_for_remote_job(chosen);
   return node_of(peer) == node_of(self()) ? "it is on this node" : state->netmods->reason_for(chosen);
 }
-netmod::Netmod* rdma_netmod() {
-  return (state->netmods->fallback ? state->netmods->fallback : state->netmods->fabric).get();
-}
+netmod::Netmod* rdma_netmod() { return state->netmods->rdma; }
+Netmods& job_netmods() { return *state->netmods; }
 
 }  // namespace vb::runtime

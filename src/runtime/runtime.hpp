@@ -8,9 +8,10 @@
 
 namespace vb::runtime {
 
-// MPI_Init and each session hold the runtime. The first `acquire` is collective over the job, and throws if
-// the process cannot start; `threads` turns the locks on for good.
-void acquire(bool threads);
+// MPI_Init and each session hold the runtime. The first `acquire` starts it, which is collective over the
+// job, and throws if the process cannot start; `threads` turns the locks on for good. Unless it `waits`, a
+// thread does the collective part, and the first call of `channel` waits for that and throws its errors.
+void acquire(bool threads, bool waits);
 // With `together`, it enters the closing fence: the barrier over the whole job that a process passes once
 // before it exits. A process that never passes `together` enters it at exit.
 void release(bool together);
@@ -20,11 +21,21 @@ bool last_holder();
 // Whether this process has passed the closing fence, after which any rank of the job may have exited.
 bool past_closing_fence();
 
-// The rest is valid once `acquire` has returned.
+// These are valid once `acquire` has returned.
 
 Peer self();
 std::uint32_t job_size();
 int app_number();
+// The application's channels are 1 to channel_count(). Ranks may differ in their count. It is 0 until the
+// runtime has started.
+unsigned channel_count();
+Channel& channel(unsigned index);
+inline Channel& service_channel() { return channel(Channel::service_index); }
+// How many ranks of the job this host has; 1 until the runtime has started.
+std::size_t ranks_on_host();
+
+// The rest needs a runtime that has started.
+
 // Random, and the same on all ranks. It may ask the launcher.
 std::uint64_t job_id();
 // The rate of rank 0's ports in megabits a second, and so the same on all ranks; 0 if that is not known.
@@ -33,19 +44,13 @@ std::uint32_t job_megabits();
 bool job_has_gpus();
 class Launcher;
 void with_launcher(const std::function<void(Launcher&)>& use);
-// Equal for processes that share memory. Below job_size() for those of this job.
+// Equal for ranks of this job that share memory, and below job_size(). For other jobs see `node_keys`.
 std::uint32_t node_of(Peer peer);
-// How many ranks of the job this host has.
-std::size_t ranks_on_host();
-// This rank's index among those.
+// This rank's index among the job's ranks on this host.
 std::uint32_t rank_on_host();
 // Whether this host has more ranks than cores. Hosts may differ.
 bool oversubscribed();
 
-// The application's channels are 1 to channel_count(). Ranks may differ in their count.
-unsigned channel_count();
-Channel& channel(unsigned index);
-inline Channel& service_channel() { return channel(Channel::service_index); }
 // Makes the service thread look at its channel now, for work that an application's thread has started there.
 void wake_service_thread();
 
@@ -53,7 +58,7 @@ void wake_service_thread();
 netmod::Netmod& netmod_for(Peer peer);
 std::string reason_for_route(Peer peer, const netmod::Netmod& chosen);
 // The netmod whose RDMA reaches every rank, this one too: the fallback if it is open, and otherwise the
-// fabric's. Null in a job on one node.
+// fabric's. Null in a job on one node, until it meets another job on another node.
 netmod::Netmod* rdma_netmod();
 
 }  // namespace vb::runtime

@@ -22,9 +22,16 @@ Counter background_polls{Category::runtime, "service_background_polls",
 
 int wake_descriptor = -1;
 pthread_t service_thread;
-bool all_locks_unbiased = false;
+std::atomic<bool> all_locks_unbiased{false};
 std::atomic<bool> stopping{false};
 std::atomic<bool> served_by_application{false};
+
+struct Service {
+  int descriptor;
+  std::function<void()> serve;
+};
+std::array<Service, 3> services;  // A fabric, TCP and the lifelines.
+std::atomic<std::size_t> service_count{0};
 
 // In a process that has several threads, the first call takes milliseconds. So a job on one node, which
 // seldom needs it, does not call it at the start.
@@ -55,13 +62,14 @@ std::optional<std::chrono::nanoseconds> serve_application_channels() {
   return again;
 }
 
-void serve(Channel& channel, netmod::Netmod* remote) {
+void serve(Channel& channel) noexcept try {
   is_service_thread = true;
-  const int connections = remote != nullptr ? remote->service_descriptor() : -1;
   bool woken = false;
   auto last_progress = std::chrono::steady_clock::now();
   while (!stopping.load()) {
-    std::vector<int> descriptors{wake_descriptor, connections, SharedMemory::request_socket()};
+    std::vector<int> descriptors{wake_descriptor, SharedMemory::request_socket()};
+    const std::span offered(services.data(), service_count.load());
+    for (const Service& each : offered) descriptors.push_back(each.descriptor);
     // While an application thread polls the service channel, senders should not pay for waking this thread.
     // So it leaves the channel unarmed, and looks again shortly in case that thread has gone back to
     // computing.
@@ -72,6 +80,7 @@ void serve(Channel& channel, netmod::Netmod* remote) {
       limit = 1ms;
     } else {
       const Guard guard = channel.guard();
+      channel.handle_ends();
       int rounds = 0;
       while (rounds < 64 && channel.poll()) ++rounds;
       armed = rounds < 64;
@@ -89,7 +98,9 @@ void serve(Channel& channel, netmod::Netmod* remote) {
     woken = false;
     for (const int readable : sleep_on(descriptors, limit)) {
       eventfd_t count = 0;
-      if (readable == connections) remote->serve();
+      for (const Service& each : offered) {
+        if (readable == each.descriptor) each.serve();
+      }
       if (readable == SharedMemory::request_socket()) SharedMemory::answer_requests();
       if (readable == wake_descriptor) woken = eventfd_read(wake_descriptor, &count) == 0;
     }
@@ -99,17 +110,26 @@ void serve(Channel& channel, netmod::Netmod* remote) {
       channel.disarm();
     }
   }
+} catch (...) {
+  abort_for_exception();
 }
 
 }  // namespace
 
 void start_service_thread(Channel& channel, netmod::Netmod* remote) {
   wake_descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-  if (remote != nullptr && !may_borrow_locks()) {
+  if (remote != nullptr) add_service(remote->service_descriptor(), [remote] { remote->serve(); });
+  service_thread = start_thread("verbena-service", [&channel] { serve(channel); });
+}
+
+void add_service(int descriptor, std::function<void()> serve) {
+  if (!may_borrow_locks()) {
+    for (unsigned index = 1; index <= channel_count(); ++index) channel(index).lock.remove_bias();
     all_locks_unbiased = true;
-    for (unsigned index = 1; index <= channel_count(); ++index) runtime::channel(index).lock.remove_bias();
   }
-  service_thread = start_thread("verbena-service", [&channel, remote] { serve(channel, remote); });
+  services.at(service_count) = {descriptor, std::move(serve)};
+  ++service_count;
+  wake_service_thread();
 }
 
 void stop_service_thread() {

@@ -10,6 +10,9 @@ inline constinit thread_local bool is_service_thread = false;
 
 // `remote` may be null.
 void start_service_thread(Channel& channel, netmod::Netmod* remote);
+// From then on the service thread calls `serve` whenever the descriptor is readable. One thread at a time may
+// call this, with no channel's lock held.
+void add_service(int descriptor, std::function<void()> serve);
 void stop_service_thread();
 
 }  // namespace vb::runtime

@@ -50,9 +50,9 @@ Counter counters[]{
      sum<rendezvous, messages, ucx>},
     {Category::traffic, "ucx_rendezvous_bytes", "Bytes of rendezvous messages sent over UCX.",
      sum<rendezvous, bytes, ucx>},
-    {Category::traffic, "tcp_eager_bytes", "Bytes of eager messages sent to other jobs.",
+    {Category::traffic, "tcp_eager_bytes", "Bytes of eager messages sent to other jobs over TCP.",
      sum<eager, bytes, tcp>},
-    {Category::traffic, "tcp_rendezvous_bytes", "Bytes of rendezvous messages sent to other jobs.",
+    {Category::traffic, "tcp_rendezvous_bytes", "Bytes of rendezvous messages sent to other jobs over TCP.",
      sum<rendezvous, bytes, tcp>},
 };
 

@@ -78,6 +78,7 @@ class VirtualConnection {
   Channel& channel() const { return shared_.channel; }
   netmod::Netmod& netmod() const { return shared_.netmod; }
   std::size_t max_payload() const { return endpoint.capabilities.max_payload; }
+  bool peer_exited() const { return !endpoint.usable() || endpoint.peer_exited(); }
 
   // With nothing waiting, a message may go straight to the endpoint and still keep its order.
   bool idle() const { return backlog_ == nullptr; }
@@ -128,8 +129,7 @@ class VirtualConnection {
   class CopiedMessage;
 
   bool send_or_drop(Message type, netmod::Header header, Bytes payload) {
-    return (dispensable(type) && endpoint.peer_exited()) ||
-           try_send(type, header, payload.data(), payload.size());
+    return (dispensable(type) && peer_exited()) || try_send(type, header, payload.data(), payload.size());
   }
   void submit_copy(Message type, netmod::Header header, Bytes payload, Priority priority);
   Outgoing* next_queued() const;

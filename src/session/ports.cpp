@@ -6,7 +6,9 @@
 #include <cinttypes>
 #include <map>
 #include <mutex>
+#include <thread>
 
+#include "base/error.hpp"
 #include "base/setting.hpp"
 #include "base/text.hpp"
 #include "coll/construct.hpp"
@@ -34,7 +36,7 @@ constexpr std::uint64_t join_secret = 0x316e696f4a627256;
 struct Greeting {
   std::uint64_t secret;
   std::uint64_t nonce = tcp::random_number();
-  runtime::Identity identity = runtime::own_identity();
+  std::uint64_t card_size = runtime::own_card().size();
 };
 
 constinit std::mutex mutex;
@@ -92,12 +94,53 @@ Descriptor greet(tcp::SocketAddress place, const Greeting& own, Greeting& answer
   return {};
 }
 
-coll::Bridge bridge(const Greeting& own, const Greeting& other) {
-  return {.remote_leader = runtime::admit(other.identity), .nonce = own.nonce ^ other.nonce};
+// Returns the other leader's, or nothing if the connection has ended.
+template <class T>
+std::optional<T> swap_value(int socket, T own) {
+  T other{};
+  return send_value(socket, own, never) && receive_value(socket, other, never) ? std::optional(other)
+                                                                               : std::nullopt;
+}
+
+// Both leaders probe until each has heard the other, or one gives up. So they come to the same result.
+bool fabric_joins(int socket, runtime::Peer leader) {
+  enum class Heard : std::uint8_t { no, not_yet, yes };
+  constexpr auto patience = 5s;
+  for (const auto deadline = Clock::now() + patience;; std::this_thread::sleep_for(1ms)) {
+    const Heard own = runtime::probe_fabric(leader) ? Heard::yes
+                      : Clock::now() < deadline     ? Heard::not_yet
+                                                    : Heard::no;
+    const Heard both = std::min(own, swap_value(socket, own).value_or(Heard::no));
+    if (both != Heard::not_yet) return both == Heard::yes;
+  }
+}
+
+// Follows the greetings. The leaders swap their cards, and return once each is ready for the other's
+// messages. Gives nothing if the other has given up meanwhile.
+std::optional<coll::Bridge> meet_leader(int socket, const Greeting& own, const Greeting& other) {
+  constexpr std::size_t longest_card = 1 << 16;
+  std::string ours = runtime::own_card(), theirs(std::min<std::size_t>(other.card_size, longest_card), '\0');
+  if (!transfer(socket, true, ours.data(), ours.size(), never) ||
+      !transfer(socket, false, theirs.data(), theirs.size(), never))
+    return std::nullopt;
+  const runtime::Peer leader = runtime::admit(theirs);
+  auto joining = runtime::begin_joining(leader);
+  if (!swap_value(socket, '!')) return std::nullopt;
+  if (!fabric_joins(socket, leader)) {
+    runtime::take_off_fabric(leader);
+    if (!swap_value(socket, '!')) return std::nullopt;
+    warn(
+        "the other job's RDMA port and this one's do not reach each other, so messages between the jobs go "
+        "over TCP; check VERBENA_DEVICE in both");
+  }
+  // A job ends if any of its processes dies, so this one lifeline is enough for the death to be noticed.
+  if (runtime::in_remote_job(leader)) runtime::await_lifeline(leader);
+  return coll::Bridge{
+      .remote_leader = leader, .nonce = own.nonce ^ other.nonce, .joining = std::move(joining)};
 }
 
 Ref<comm::Comm> join_groups(comm::Comm& comm, int root, const coll::FindBridge& find_bridge) {
-  runtime::own_identity();
+  runtime::own_card();
   return coll::create_intercomm(comm, root, find_bridge);
 }
 
@@ -133,11 +176,9 @@ Ref<comm::Comm> accept(comm::Comm& comm, int root, const Port& port, const std::
         if (connection = listener->answer(&other); !connection && check) check();
         return static_cast<bool>(connection);
       });
-      // The client confirms that it has not given up.
       const Greeting own{listener->secret};
-      if (char confirmation = 0;
-          send_value(connection.get(), own, never) && receive_value(connection.get(), confirmation, never))
-        return bridge(own, other);
+      if (!send_value(connection.get(), own, never)) continue;
+      if (const auto bridge = meet_leader(connection.get(), own, other)) return *bridge;
     }
   });
 }
@@ -158,27 +199,30 @@ Ref<comm::Comm> connect(comm::Comm& comm, int root, const Port& port,
     const auto deadline =
         seconds > 0 ? Clock::now() + std::chrono::seconds(std::min<std::int64_t>(seconds, INT32_MAX)) : never;
     const Descriptor connection = greet(place, own, other, deadline);
-    if (!connection || other.secret != own.secret || !send_value(connection.get(), '!', never)) {
+    const auto bridge =
+        connection && other.secret == own.secret ? meet_leader(connection.get(), own, other) : std::nullopt;
+    if (!bridge) {
       throw_mpi_error(MPI_ERR_PORT, "port {} {}; check that its job runs and calls MPI_Comm_accept",
                       for_message(name),
                       Clock::now() > deadline
                           ? "has not answered in the time that VERBENA_CONNECT_TIMEOUT or the hint allows"
                           : "is closed or out of reach");
     }
-    return bridge(own, other);
+    return *bridge;
   });
 }
 
 Ref<comm::Comm> join(comm::Comm& alone, int socket) {
   return join_groups(alone, 0, [&] {
     const Greeting own{join_secret};
-    Greeting other{};
-    if (!send_value(socket, own, never) || !receive_value(socket, other, never) ||
-        other.secret != join_secret)
+    const auto other = swap_value(socket, own);
+    const auto bridge =
+        other && other->secret == join_secret ? meet_leader(socket, own, *other) : std::nullopt;
+    if (!bridge)
       throw_mpi_error(MPI_ERR_ARG,
                       "fd {} is no socket whose other end is in MPI_Comm_join; connect it, and leave it idle",
                       socket);
-    return bridge(own, other);
+    return *bridge;
   });
 }
 

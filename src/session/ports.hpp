@@ -1,4 +1,4 @@
-// Joins two groups that share no communicator. Their leaders exchange identities over a TCP connection, and
+// Joins two groups that share no communicator. Their leaders exchange cards over a TCP connection, and
 // then close it.
 #pragma once
 

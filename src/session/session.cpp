@@ -19,7 +19,7 @@ Ref<comm::Session> start(const comm::Info* info) {
   }
   auto session = make<comm::Session>();
   // Whatever level this one asks for, another thread may be using another session.
-  runtime::acquire(true);
+  runtime::acquire(true, /*waits=*/false);
   session->memory_kinds = comm::memory_kinds(hint(comm::memory_kinds_key).value_or(requested_memory_kinds()));
   if (const auto asserted = hint(comm::asserted_kinds_key);
       asserted && comm::accept_asserted_kinds(*asserted)) {

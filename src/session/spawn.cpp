@@ -45,11 +45,9 @@ Ref<comm::Comm> spawn(comm::Comm& comm, int root,
       throw_mpi_error(MPI_ERR_SPAWN,
                       "the new job has ended before MPI_Init; see its output, and check the command");
     if (std::chrono::steady_clock::now() > deadline) {
-      throw_mpi_error(
-          MPI_ERR_SPAWN,
-          "the new job has not called MPI_Init in {} s; under srun, allocate CPUs for it and export "
-          "SLURM_OVERLAP=1, or raise {}",
-          spawn_timeout.get(), spawn_timeout.variable());
+      throw_mpi_error(MPI_ERR_SPAWN,
+                      "the new job has not called MPI_Init in {} s; see its output, or raise {}",
+                      spawn_timeout.get(), spawn_timeout.variable());
     }
   });
 }

@@ -49,7 +49,7 @@ int start_world(int required_level) {
   for (const int offered : {MPI_THREAD_SERIALIZED, MPI_THREAD_FUNNELED, MPI_THREAD_SINGLE}) {
     if (offered >= required_level) level = offered;
   }
-  runtime::acquire(level == MPI_THREAD_MULTIPLE);
+  runtime::acquire(level == MPI_THREAD_MULTIPLE, /*waits=*/true);
   main_thread = std::this_thread::get_id();
   predefined = {
       make_predefined(MPI_COMM_SELF, "MPI_COMM_SELF", comm::self_context, runtime::self(), 1),

@@ -25,11 +25,16 @@ std::string name_of(hwloc_obj_type_t type) {
   return fmt::format("{}{}", provider, HWLOC(obj_type_string)(type));
 }
 
-// Processes of different jobs share no memory, and count as on different nodes.
+std::uint64_t own_node(const comm::Comm& comm) {
+  if (!comm.group->has_remote_job_peers() && !comm.peers->has_remote_job_peers())
+    return runtime::node_of(runtime::self());
+  std::vector<comm::Peer> members = comm.group->members();
+  if (comm.inter()) std::ranges::copy(comm.peers->members(), std::back_inserter(members));
+  return runtime::node_keys(members)[comm.rank];
+}
+
 Count color_of(const comm::Comm& comm, std::string_view type_name) {
-  const bool jobs = comm.group->has_remote_job_peers() || comm.peers->has_remote_job_peers();
-  const auto node = static_cast<Count>(
-      ((jobs ? runtime::own_identity().job : 0) + runtime::node_of(runtime::self())) << 16 & INT64_MAX);
+  const auto node = static_cast<Count>(own_node(comm) << 16 & INT64_MAX);
   std::string name = lower(trim(type_name));
   if (name == shared_memory) return node;
   if (name.starts_with(provider)) name.erase(0, provider.size());

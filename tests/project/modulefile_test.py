@@ -35,6 +35,9 @@ class Modulefile(CommandTest):
             seen = self.shell(f"module load {name}/1.0; echo $MPI_HOME ${{PATH%%:*}}; module purge; echo $MPI_HOME")
             self.assertEqual(seen, [str(self.prefix), f"{self.prefix}/bin"], name)
 
+    def test_it_shows_the_loader_the_layers_for_other_libraries(self) -> None:
+        self.assertEqual(self.shell("module load verbena; echo $LD_LIBRARY_PATH"), [f"{self.prefix}/lib/compat"])
+
     def test_it_is_of_the_family_mpi(self) -> None:
         (self.site / "openmpi").mkdir()
         (self.site / "openmpi/5").write_text("#%Module\nfamily mpi\n")

@@ -23,11 +23,22 @@ verbena_command_test(session.slurm slurm_end_test WRAPPER ${PROJECT_SOURCE_DIR}/
 add_test(NAME session.fatal COMMAND lifetime_test --gtest_filter=FatalDeathTest.*)
 record_calls(session.fatal lifetime_test)
 
-verbena_test_program(processes_test processes_test.cpp)
+verbena_test_program(processes_test processes_test.cpp peers_test.cpp)
+set_source_files_properties(peers_test.cpp PROPERTIES COMPILE_DEFINITIONS SUPPORT="${PROJECT_SOURCE_DIR}/tests/support")
 # Spawning looks for mpiexec beside the library's folder, which here is the program's.
 set_target_properties(processes_test lifetime_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 verbena_test(session.processes PROGRAM processes_test RANKS 1 3 FILTER Processes.* LABELS memory
              ENV VERBENA_NAME_DIRECTORY=${CMAKE_CURRENT_BINARY_DIR}/names)
+verbena_test(session.peers PROGRAM processes_test RANKS 2 FILTER Peers.* ENV VERBENA_NETMOD=shm LABELS memory threads)
+verbena_test(session.peers.departed PROGRAM processes_test RANKS 1 FILTER Departed.*)
+verbena_test(session.peers.apart PROGRAM processes_test RANKS 2 FILTER Apart.* ENV VERBENA_NETMOD=shm LABELS memory)
+verbena_test(session.peers.verbs PROGRAM processes_test RANKS 2 FILTER TwoNodes.* LAB)
+verbena_test(session.peers.rdmacm PROGRAM processes_test RANKS 2 FILTER TwoNodes.* LAB ENV VERBENA_VERBS_CONNECT=rdmacm)
+verbena_test(session.peers.late_verbs PROGRAM processes_test RANKS 2 FILTER OneNodeEach.* LABELS lab
+             ENV VERBENA_NETMOD=shm,verbs VERBENA_DEVICE=rxe0)
+verbena_test(session.peers.separate_fabrics PROGRAM processes_test RANKS 2 FILTER SeparateFabrics.* LABELS lab
+             ENV VERBENA_NETMOD=shm,verbs VERBENA_DEVICE=rxe0)
+set_tests_properties(session.peers.separate_fabrics.2 PROPERTIES RUN_SERIAL ON)
 verbena_test(session.finished_child PROGRAM processes_test RANKS 1 FILTER Throttled.* ENV ${throttling})
 verbena_test(session.finished_parent PROGRAM processes_test RANKS 1 FILTER Outlived.*)
 verbena_test(session.strangers PROGRAM processes_test RANKS 1 FILTER Strangers.*-Strangers.DoNoHarm*)

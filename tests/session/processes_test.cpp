@@ -18,22 +18,9 @@
 #include "runtime/progress.hpp"
 #include "runtime/remote_jobs.hpp"
 #include "session/early_sender.hpp"
-#include "support/mpi_test.hpp"
+#include "session/spawning.hpp"
 
 namespace {
-
-MPI_Comm parent() {
-  MPI_Comm found = MPI_COMM_NULL;
-  MPI_Comm_get_parent(&found);
-  return found;
-}
-
-int spawn(const std::string& test, int ranks, MPI_Comm& children, int* errors = MPI_ERRCODES_IGNORE) {
-  std::string filter = "--gtest_filter=Child." + test, brief = "--gtest_brief=1";
-  char* arguments[] = {filter.data(), brief.data(), nullptr};
-  return MPI_Comm_spawn(std::filesystem::read_symlink("/proc/self/exe").c_str(), arguments, ranks,
-                        MPI_INFO_NULL, size_of() - 1, MPI_COMM_WORLD, &children, errors);
-}
 
 // Long messages, a collective and a window, across both sides.
 void work_together(MPI_Comm& inter, bool high) {
@@ -312,7 +299,8 @@ TEST(Child, ConnectsToAGivenPort) {
 TEST(Strangers, KeepNeitherAChildNorAClientOut) {
   char port[MPI_MAX_PORT_NAME] = "";
   OK(MPI_Open_port(MPI_INFO_NULL, port));
-  const Crowd crowd({place_of(port), vb::runtime::own_identity().place}, 400);
+  const auto own = vb::load<vb::runtime::CardHeader>(vb::runtime::own_card().data());
+  const Crowd crowd({place_of(port), own.identity.place, own.lifeline.place}, 400);
   const FewDescriptors limit(100);
   ASSERT_TRUE(crowd.gathered());
   MPI_Comm inter = MPI_COMM_NULL;
@@ -356,10 +344,9 @@ TEST(Strangers, DoNoHarmWhenNoDescriptorIsLeft) {
 // A listener drops a real caller that is slow to greet, like any other. This one drops the first three.
 TEST(Strangers, ACallerThatIsDroppedDialsAgain) {
   tcp::Listener listener(sizeof listener.secret);
-  vb::runtime::Identity played{.job = 1, .place = listener.place, .secret = listener.secret};
-  vb::runtime::own_identity();
+  const vb::runtime::CardHeader played{{.job = 1, .place = listener.place, .secret = listener.secret}};
   vb::runtime::Channel& channel = vb::runtime::channel(1);
-  const vb::runtime::Peer peer = vb::runtime::admit(played);
+  const vb::runtime::Peer peer = vb::runtime::admit({reinterpret_cast<const char*>(&played), sizeof played});
   vb::runtime::VirtualConnection& vc = [&]() -> auto& {
     const vb::Guard guard = channel.guard();
     return channel.vc(peer);

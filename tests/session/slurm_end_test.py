@@ -22,4 +22,4 @@ class End(CommandTest):
 class Spawn(CommandTest):
     def test_no_command_line_holds_the_secret(self) -> None:
         self.run_command("salloc", "-Q", "-n2", "srun", "--mpi=pmi2", "-n1", PROCESSES,
-                         "--gtest_filter=Strangers.CannotReadASpawnsSecret", env=environment(SLURM_OVERLAP="1"))
+                         "--gtest_filter=Strangers.CannotReadASpawnsSecret")

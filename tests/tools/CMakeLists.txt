@@ -1,4 +1,4 @@
-set(programs blocked crashes family fates footprint neighbours objects printer traffic)
+set(programs blocked crashes family fates footprint late_session neighbours objects printer relatives traffic)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   list(APPEND programs instructions)
 endif()
@@ -39,6 +39,7 @@ verbena_command_test(tools.ssh ssh_test WRAPPER ${PROJECT_SOURCE_DIR}/tests/supp
 verbena_command_test(tools.containers.mpiexec containers_test.Mpiexec WRAPPER ${PROJECT_SOURCE_DIR}/tests/support/loopback
                      ENV PEERS=${PEERS})
 verbena_command_test(tools.containers.slurm containers_test.Slurm WRAPPER ${minislurm} --nodes 2 --)
+verbena_command_test(tools.relatives launchers_test.Relatives)
 verbena_command_test(tools.diagnosis launchers_test.Diagnosis)
 verbena_command_test(tools.crash debugging_test.Crash)
 verbena_command_test(tools.hang debugging_test.Hang)

@@ -15,6 +15,8 @@ from commands import BUILD, MPIEXEC, SOURCE, CommandTest, environment
 
 FATES = BUILD / "tests/tools/fates"
 FAMILY = BUILD / "tests/tools/family"
+RELATIVES = BUILD / "tests/tools/relatives"
+LATE_SESSION = BUILD / "tests/tools/late_session"
 PEERS = Path(os.environ.get("PEERS", ""))
 # Rank 1 has UCX for its other node, and rank 0 would have made do without: they must agree.
 UNEQUAL = ("sh", "-c", 'export VERBENA_NODE_SPLIT=0,1; [ "${PMI_RANK:-$PMIX_RANK}" = 0 ] || '
@@ -41,8 +43,13 @@ class LauncherTest(CommandTest):
         self.assertEqual(self.column(0, *launcher, "-n", 3, FATES), "0 1 2")
         self.assertEqual(self.column(3, *launcher, "-n", 3, *UNEQUAL), "ucx ucx shm")
 
-    def expect_spawning(self, *launcher: object, **variables: str) -> None:
-        self.assertEqual(self.output(*launcher, "-n", 2, FAMILY, "a b", env=environment(**variables)), "3 children\n")
+    def expect_spawning(self, *launcher: object) -> None:
+        self.assertEqual(self.output(*launcher, "-n", 2, FAMILY, "a b"), "3 children\n")
+
+    def expect_helpers_and_late_sessions(self, *launcher: object) -> None:
+        self.assertEqual(self.output(*launcher, "-n", 2, RELATIVES, "system"), "a job of 1\n" * 2)
+        with tempfile.TemporaryDirectory() as folder:
+            self.assertEqual(self.output(*launcher, "-n", 3, LATE_SESSION, folder), "3\n")
 
     def expect_clean_end(self, *command: object, status: int | None = None) -> None:
         done = self.run_command(*command, status=status, timeout=30)
@@ -85,8 +92,20 @@ class Slurm(LauncherTest):
         self.expect_clean_end("srun", "--mpi=pmix", "-N3", "-n3", FATES, "abort")
 
     def test_spawning(self) -> None:
-        self.expect_spawning("salloc", "-Q", "-N2", "-n6", "srun", "--mpi=pmi2", "-N2", SLURM_OVERLAP="1")
-        self.assertIn("MPI_ERR_SPAWN", self.complaint("srun", "--mpi=pmix", "-n2", FAMILY, "a b"))
+        for pmi in "pmi2", "pmix":
+            self.expect_spawning("srun", f"--mpi={pmi}", "-N2")
+        self.expect_spawning("srun", "--mpi=pmix", "-N1")
+
+    def test_a_spawned_step_takes_the_free_cpus_or_the_named_host(self) -> None:
+        cpus = self.output("sinfo", "--noheader", "--nodes=n1", "--format=%c").strip()
+        full = ("salloc", "-Q", "-N2", "--exclusive", "srun", "--mpi=pmix", "-N1", "-n1", f"-c{cpus}")
+        self.assertEqual(self.output(*full, RELATIVES, "hosts", 2), "n2 tcp\n" * 2)
+        self.assertEqual(self.output(*full, RELATIVES, "hosts", 1, "n1"), "n1 shm\n")
+        self.assertRegex(self.complaint(*full, RELATIVES, "hosts", 1, "n3"), "(?s)host n3.*MPI_ERR_SPAWN")
+
+    def test_helpers_and_late_sessions(self) -> None:
+        for pmi in "pmi2", "pmix":
+            self.expect_helpers_and_late_sessions("srun", f"--mpi={pmi}", "-N2")
 
     def test_mpiexec_hands_over(self) -> None:
         mpiexec = ("salloc", "-Q", "-N3", "-n3", MPIEXEC)
@@ -107,15 +126,16 @@ class Others(LauncherTest):
         self.assertEqual(self.column(2, *launcher, "-n", 1, FATES, ":", "-n", 2, FATES), "0 1 1")
         self.expect_clean_end(*launcher, "-n", 3, FATES, "kill")
         self.expect_clean_end(*launcher, "-n", 3, FATES, "abort", status=42)
+        self.expect_spawning(*launcher)
+        self.assertEqual(self.column(1, *launcher, "-n", 1, RELATIVES, "hosts", 2), "shm shm")
+        self.expect_helpers_and_late_sessions(*launcher)
 
     def test_mpiexec(self) -> None:
         self.expect_all(MPIEXEC)
-        self.expect_spawning(MPIEXEC)
 
     def test_hydra(self) -> None:
         hydra = self.launcher("mpich/bin/mpiexec.hydra", "-launcher", "fork", "-iface", "lo")
         self.expect_all(*hydra)
-        self.expect_spawning(*hydra)
         self.assertEqual(self.column(0, *hydra, "-pmi-port", "-n", 3, FATES), "0 1 2")
         self.assertEqual(self.column(3, *hydra, "-hosts", "127.0.0.1:2,127.0.0.2:1", "-n", 4, FATES),
                          "shm ucx ucx shm")
@@ -126,6 +146,23 @@ class Others(LauncherTest):
     def test_a_full_dev_shm(self) -> None:
         script = 'mount -t tmpfs -o size=4k tmpfs /dev/shm; head -c 4096 /dev/zero >/dev/shm/full; exec "$@"'
         self.expect_works("unshare", "--mount", "sh", "-c", script, "sh", MPIEXEC)
+
+
+class Relatives(LauncherTest):
+    def test_helpers_and_late_sessions(self) -> None:
+        self.expect_helpers_and_late_sessions(MPIEXEC)
+
+    def test_the_first_communicator_of_a_session_reports_a_failed_start(self) -> None:
+        variables = environment(VERBENA_NETMOD="ucx", VERBENA_UCX_LIBRARY="/absent")
+        with tempfile.TemporaryDirectory() as folder:
+            self.assertRegex(self.complaint(MPIEXEC, "-n", 2, LATE_SESSION, folder, env=variables),
+                             "MPI_Comm_create_from_group.*/absent")
+
+    def test_a_job_ends_when_a_connected_one_dies(self) -> None:
+        self.assertIn("rank 0 of a connected job has died", self.complaint(RELATIVES, "bereft"))
+        self.assertIn("rank 0 of a connected job has died", self.complaint(RELATIVES, "orphan"))
+        over_tcp = environment(VERBENA_NETMOD="ucx")
+        self.assertIn("is rank 0 of a connected job", self.complaint(RELATIVES, "bereft", env=over_tcp))
 
 
 @contextmanager

@@ -141,7 +141,7 @@ TEST_F(LabConnect, StrayDatagramsAreDropped) {
   std::vector bad(10, good);
   bad[0].secret ^= 1;
   bad[1].version += 1;
-  bad[2].stage = verbs::Stage{6};
+  bad[2].stage = verbs::Stage{7};
   bad[3].from = 100000;
   bad[4].from = 1;
   bad[5].channel = 2;

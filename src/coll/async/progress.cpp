@@ -101,7 +101,7 @@ class AsyncRequest final : public pt2pt::Request, Task::Observer {
   static bool is_long(const Buffer& buffer) { return buffer.size > netmod::Capabilities{}.max_unfragmented; }
 
   Task perform() {
-    if (series_ && series_->is_due()) {
+    if (series_ && series_->is_due(call_)) {
       co_await series_->set_up(call_);
       call_.segment = series_->segment.get();
     }

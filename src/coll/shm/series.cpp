@@ -8,10 +8,10 @@ namespace {
 IntegerSetting shared_after{
     Category::coll,
     "coll_shared_after",
-    32,
+    Series::usually_due,
     {-1, 1 << 30},
     "Collectives of one form on a communicator, or starts of a persistent one, before "
-    "they get shared memory; -1 for never."};
+    "they get shared memory; -1 for never. It does not apply to a communicator that spans jobs."};
 
 }  // namespace
 

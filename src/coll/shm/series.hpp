@@ -11,10 +11,15 @@ namespace vb::coll {
 
 class Series {
  public:
+  static constexpr std::int64_t usually_due = 32;
   Series();
 
   // Counts a call. If it returns true, `set_up` must come before the call's algorithm.
-  bool is_due() { return calls_++ == due_; }
+  bool is_due(const Call& call) {
+    // Another job may have another setting.
+    if (calls_ == 0 && call.spans_jobs) due_ = usually_due;
+    return calls_++ == due_;
+  }
   Task set_up(Call& call);
 
   // Lets the calls of a series run one at a time, in the order in which their turns were made. It needs the

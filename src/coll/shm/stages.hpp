@@ -54,7 +54,7 @@ class NodeStages {
  private:
   Task in_turn(std::optional<StageTurns::Stage>& stage, auto step, bool is_last) {
     co_await stage->turn;
-    if (stage->series.is_due()) co_await stage->series.set_up(*node.call);
+    if (stage->series.is_due(*node.call)) co_await stage->series.set_up(*node.call);
     Team shared = node;
     shared.segment = stage->series.segment.get();
     co_await step(shared);

@@ -34,14 +34,6 @@ std::string key(std::string_view what, std::uint32_t peer) {
 
 std::string mark_key(std::string_view word) { return fmt::format("verbena-has-{}", word); }
 
-// A host name says little, since containers set their own. One kernel may run several of Slurm's nodes.
-std::string own_host() {
-  std::string kernel;
-  if (!(std::ifstream("/proc/sys/kernel/random/boot_id") >> kernel)) kernel = host_name();
-  const char* slurm_node = std::getenv("SLURMD_NODENAME");
-  return kernel + (slurm_node != nullptr ? slurm_node : "");
-}
-
 // A UCX address, or the card of a rank with many rails, can be longer than a launcher's values may be. It is
 // split into chunks, of which only the last is short.
 constexpr std::size_t chunk_size = 800;
@@ -66,6 +58,14 @@ std::string get_text(Launcher& launcher, std::string_view what, std::uint32_t pe
 }
 
 }  // namespace
+
+// A host name says little, since containers set their own. One kernel may run several of Slurm's nodes.
+std::string own_host() {
+  std::string kernel;
+  if (!(std::ifstream("/proc/sys/kernel/random/boot_id") >> kernel)) kernel = host_name();
+  const char* slurm_node = std::getenv("SLURMD_NODENAME");
+  return kernel + (slurm_node != nullptr ? slurm_node : "");
+}
 
 const NodeMap& Directory::find_hosts() {
   const std::lock_guard lock(mutex);

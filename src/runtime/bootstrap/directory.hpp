@@ -22,6 +22,9 @@ struct BusinessCard {
   std::string gpus;       // Empty unless its machine has a GPU. Rank 0's stands for the job.
 };
 
+// Equal for the processes of one node.
+std::string own_host();
+
 // Any thread may call it.
 class Directory {
  public:

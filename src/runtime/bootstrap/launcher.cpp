@@ -12,6 +12,7 @@
 #include <map>
 
 #include "base/error.hpp"
+#include "base/setting.hpp"
 #include "base/text.hpp"
 
 namespace vb::runtime {
@@ -27,13 +28,32 @@ class Singleton final : public Launcher {
   std::function<bool()> spawn(std::span<const Program> programs, const std::string& port) override {
     return spawn_here(programs, port);
   }
-  std::optional<std::string> parent_port() override { return parent_port_here(); }
   void finalize() override {}
   void abort(int /*status*/) override {}
 
  private:
   std::map<std::string, std::string> store_;
 };
+
+TextSetting rank_taken{Category::runtime, "rank_taken", "", "any text",
+                       "How a program that a rank runs knows that it is a job of one. Verbena sets it."};
+
+// Marks the launcher's variables as used, for the programs that this process will run. Returns true if they
+// were so marked already. A launcher in between would have changed one of them, or passed a new socket.
+bool take_rank() {
+  std::string place;
+  for (const char* variable :
+       {"PMI_FD", "PMI_PORT", "PMI_ID", "PMIX_NAMESPACE", "PMIX_RANK", "SLURM_JOB_ID", "SLURM_STEP_ID"}) {
+    const char* value = std::getenv(variable);
+    place += fmt::format("{},", value != nullptr ? value : "");
+  }
+  if (place.find_first_not_of(',') == std::string::npos) return false;
+  const std::string mark = std::to_string(std::hash<std::string>{}(place));
+  const char* inherited = std::getenv(rank_taken.variable().c_str());
+  if (inherited != nullptr && inherited == mark) return true;
+  setenv(rank_taken.variable().c_str(), mark.c_str(), 1);
+  return false;
+}
 
 // A launcher gives its ranks pipes, to which stdio writes only when its buffer is full, and it kills them
 // when one of them fails. So they write each line at once, as on a terminal. This runs before main, so it
@@ -71,7 +91,12 @@ bool under_slurms_pmix() {
 // sign of the innermost.
 std::unique_ptr<Launcher> Launcher::connect() {
   const auto descriptor = launcher_number("PMI_FD");
-  if (struct stat file{}; descriptor && fstat(*descriptor, &file) == 0 && S_ISSOCK(file.st_mode)) {
+  struct stat file {};
+  const bool has_socket = descriptor && fstat(*descriptor, &file) == 0 && S_ISSOCK(file.st_mode);
+  // A socket that would not survive an exec has not come from a launcher.
+  if (take_rank() && (!has_socket || fcntl(*descriptor, F_GETFD) == FD_CLOEXEC))
+    return std::make_unique<Singleton>();
+  if (has_socket) {
     // A program that a rank starts is not that rank, and must not speak for it.
     fcntl(*descriptor, F_SETFD, FD_CLOEXEC);
     if (std::getenv("PMI_JOBID") != nullptr && !under_hydra()) return connect_pmi2(*descriptor);
@@ -81,8 +106,8 @@ std::unique_ptr<Launcher> Launcher::connect() {
   if (std::getenv("PMIX_RANK") != nullptr) return connect_pmix();
   if (descriptor) {
     throw_setup_error(
-        "PMI_FD is {}, which is not an open socket; to start this program from a rank of another job, unset "
-        "PMI_FD",
+        "PMI_FD is {}, which is not an open socket; keep it open for a rank, or unset PMI_FD for a job of "
+        "one",
         *descriptor);
   }
   if (const int tasks = launcher_number("SLURM_STEP_NUM_TASKS").value_or(1); tasks > 1) {

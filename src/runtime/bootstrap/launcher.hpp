@@ -21,14 +21,19 @@ struct Program {
   std::vector<std::pair<std::string, std::string>> hints;
 };
 
-// These two serve as a launcher's `spawn` and `parent_port`, by running Verbena's mpiexec as a child.
-std::function<bool()> spawn_here(std::span<const Program> programs, const std::string& port);
+// These two serve as a launcher's `spawn` and `parent_port`, by running Verbena's mpiexec as a child. With
+// `as_step`, that starts a new step in the Slurm job of which this process is a task.
+std::function<bool()> spawn_here(std::span<const Program> programs, const std::string& port,
+                                 bool as_step = false);
 std::optional<std::string> parent_port_here();
+// NAME=value for a spawned job's environment, by which `parent_port_here` gives `port`.
+std::string parent_port_variable(const std::string& port);
+// The same for a spawn's hint that stands for a setting; nothing for any other hint.
+std::optional<std::string> variable_for_hint(const std::string& key, const std::string& value);
+// The null-terminated form that exec takes.
+std::vector<char*> for_exec(std::vector<std::string>& words);
 // Waits for those children, and returns the first exit status that is not 0.
 int wait_for_spawned();
-
-// Under PMI, a spawned job finds its parent's port under this key.
-inline constexpr const char* parent_key = "verbena-parent";
 
 // The caller serialises everything but `abort`. Failures throw.
 class Launcher {
@@ -62,10 +67,7 @@ class Launcher {
   // Starts a job for which `parent_port` gives `port`. The result, if not empty, says whether that job has
   // ended.
   virtual std::function<bool()> spawn(std::span<const Program> programs, const std::string& port) = 0;
-  virtual std::optional<std::string> parent_port() {
-    const auto port = parent_port_here();
-    return !port && std::getenv("PMI_SPAWNED") != nullptr ? find(parent_key) : port;
-  }
+  virtual std::optional<std::string> parent_port() { return parent_port_here(); }
   virtual void finalize() = 0;
   virtual void abort(int status) = 0;
 

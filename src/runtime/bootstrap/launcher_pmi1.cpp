@@ -22,6 +22,9 @@ namespace {
 
 using Reply = std::map<std::string, std::string>;
 
+// A job that Hydra has spawned finds its parent's port under this key.
+constexpr const char* parent_key = "verbena-parent";
+
 bool succeeded(const Reply& reply) { return !reply.contains("rc") || reply.at("rc") == "0"; }
 
 std::optional<int> number_in(Reply reply, const char* key) {
@@ -146,6 +149,10 @@ class Pmi1 final : public Launcher {
     if (!succeeded(wire_.receive("spawn_result")))
       throw_setup_error("the launcher has refused to spawn; see its output");
     return {};
+  }
+  std::optional<std::string> parent_port() override {
+    const auto port = parent_port_here();
+    return !port && std::getenv("PMI_SPAWNED") != nullptr ? find(parent_key) : port;
   }
   // Other launchers take `finalize` as the end of the conversation.
   void set_in_use(bool in_use) override {

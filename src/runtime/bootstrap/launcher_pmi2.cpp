@@ -4,11 +4,9 @@
 
 #include <array>
 #include <cstdlib>
-#include <deque>
 #include <thread>
 
 #include "base/error.hpp"
-#include "base/hint.hpp"
 #include "runtime/bootstrap/death_watch.hpp"
 #include "runtime/bootstrap/launcher.hpp"
 
@@ -27,20 +25,13 @@ std::string abort_request() {
   return fmt::format("{:<6}{}", fields.size(), fields);
 }
 
-// Slurm writes the words of several programs into a file for --multi-prog, as they are.
-std::string quote(const std::string& word) {
-  if (word.find_first_of("'\n") != std::string::npos)
-    throw_setup_error(
-        "Slurm cannot pass a quote or a line break to several programs; spawn them one at a time");
-  return word.empty() || word.find_first_of(" \t\\%#") != std::string::npos ? "'" + word + "'" : word;
-}
-
 class Pmi2 final : public Launcher {
  public:
   explicit Pmi2(int descriptor) : descriptor_(descriptor) {
+    int spawned = 0;
     int given_size = 0;
     int given_rank = 0;
-    check(PMI2_Init(&spawned_, &given_size, &given_rank, &app_number), "PMI2_Init");
+    check(PMI2_Init(&spawned, &given_size, &given_rank, &app_number), "PMI2_Init");
     rank = static_cast<std::uint32_t>(given_rank);
     size = static_cast<std::uint32_t>(given_size);
     app_number = launcher_number("PMI_APPNUM").value_or(0);  // Slurm has none; Verbena's mpiexec sets this.
@@ -69,47 +60,9 @@ class Pmi2 final : public Launcher {
           "PMI2_Info_GetJobAttr");
     return found != 0 ? std::optional<std::string>(value.data()) : std::nullopt;
   }
+  // The step that PMI2_Job_Spawn starts waits for the CPUs of this one, and its failure is not reported.
   std::function<bool()> spawn(std::span<const Program> programs, const std::string& port) override {
-    const auto pair = [](const std::string& key, const std::string& value) {
-      return MPID_Info{.key = const_cast<char*>(key.c_str()), .value = const_cast<char*>(value.c_str())};
-    };
-    std::deque<std::string> quoted;
-    std::vector<std::vector<const char*>> words;
-    std::vector<std::vector<MPID_Info>> hints;
-    std::vector<const char*> commands;
-    std::vector<const char**> arguments;
-    std::vector<const MPID_Info*> hint_lists;
-    std::vector<int> argument_counts, ranks, hint_counts, errors;
-    for (const Program& program : programs) {
-      auto& own_words = words.emplace_back();
-      auto& own_hints = hints.emplace_back();
-      for (const std::string& word : program.words)
-        own_words.push_back((programs.size() > 1 ? quoted.emplace_back(quote(word)) : word).c_str());
-      for (const auto& [key, value] : program.hints) {
-        own_hints.push_back(pair(key, value));
-        if (programs.size() > 1)
-          warn_of_hint(key, value,
-                       "is ignored by Slurm in a spawn of several programs; spawn them one by one");
-      }
-      commands.push_back(own_words[0]);
-      arguments.push_back(own_words.data() + 1);
-      argument_counts.push_back(static_cast<int>(own_words.size()) - 1);
-      hint_lists.push_back(own_hints.data());
-      hint_counts.push_back(static_cast<int>(own_hints.size()));
-      ranks.push_back(program.ranks);
-      errors.resize(errors.size() + program.ranks);
-    }
-    const std::string key = parent_key;
-    const MPID_Info parent = pair(key, port), *preput = &parent;
-    Value job{};
-    check(PMI2_Job_Spawn(static_cast<int>(programs.size()), commands.data(), argument_counts.data(),
-                         arguments.data(), ranks.data(), hint_counts.data(), hint_lists.data(), 1, &preput,
-                         job.data(), PMI2_MAX_VALLEN, errors.data()),
-          "PMI2_Job_Spawn");
-    return {};
-  }
-  std::optional<std::string> parent_port() override {
-    return spawned_ != 0 ? find(parent_key) : parent_port_here();
+    return spawn_here(programs, port, /*as_step=*/true);
   }
   void set_in_use(bool in_use) override { arm_death_watch(in_use); }
   void finalize() override {
@@ -128,7 +81,6 @@ class Pmi2 final : public Launcher {
   using Value = std::array<char, PMI2_MAX_VALLEN + 1>;
 
   int descriptor_;
-  int spawned_ = 0;
 };
 
 }  // namespace

@@ -9,6 +9,8 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
+#include <deque>
+#include <filesystem>
 #include <map>
 #include <set>
 #include <span>
@@ -16,6 +18,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/hint.hpp"
 #include "base/log.hpp"
 #include "base/setting.hpp"
 #include "base/tcp_sockets.hpp"
@@ -68,6 +71,64 @@ struct Free {
 };
 template <class T>
 using Allocated = std::unique_ptr<T, Free>;
+
+pmix_info_t text_info(std::string_view name, const std::string& text) {
+  pmix_info_t info{.value = {PMIX_STRING, {.string = const_cast<char*>(text.c_str())}}};
+  name.copy(info.key, sizeof info.key - 1);
+  return info;
+}
+
+// Holds what a pmix_app_t points to. The program must outlive it.
+class Application {
+ public:
+  Application(const Program& program, const std::string& port)
+      : ranks_(program.ranks), words_(program.words) {
+    // The new ranks may run on other nodes, so they get only what decides how they load and use the library.
+    for (char** entry = environ; *entry != nullptr; ++entry) {
+      const std::string_view variable = *entry;
+      if (variable.starts_with("VERBENA_") || variable.starts_with("UCX_") || variable.starts_with("LD_"))
+        variables_.emplace_back(variable);
+    }
+    set(parent_port_variable(port));
+    for (const auto& [key, value] : program.hints) {
+      if (key == "wdir") {
+        folder_ = std::filesystem::absolute(value);
+      } else if (key == "host") {
+        hints_.push_back(text_info(PMIX_HOST, value));
+      } else if (const auto variable = variable_for_hint(key, value)) {
+        set(*variable);
+      } else {
+        warn_of_hint(key, value,
+                     "is ignored; under prterun a spawn takes wdir, host, mpi_initial_errhandler and "
+                     "mpi_memory_alloc_kinds");
+      }
+    }
+  }
+  pmix_app_t described() {
+    arguments_ = for_exec(words_);
+    environment_ = for_exec(variables_);
+    return {arguments_[0],
+            arguments_.data(),
+            environment_.data(),
+            folder_.data(),
+            ranks_,
+            hints_.empty() ? nullptr : hints_.data(),
+            hints_.size()};
+  }
+
+ private:
+  void set(const std::string& variable) {
+    const std::string name = variable.substr(0, variable.find('=') + 1);
+    std::erase_if(variables_, [&](const std::string& each) { return each.starts_with(name); });
+    variables_.push_back(variable);
+  }
+
+  int ranks_;
+  std::vector<std::string> words_, variables_;
+  std::string folder_ = std::filesystem::current_path();
+  std::vector<char*> arguments_, environment_;
+  std::vector<pmix_info_t> hints_;
+};
 
 class Pmix final : public Launcher {
  public:
@@ -148,9 +209,22 @@ class Pmix final : public Launcher {
     return std::nullopt;
   }
 
-  std::function<bool()> spawn(std::span<const Program> /*programs*/, const std::string& /*port*/) override {
-    throw_setup_error(
-        "a job that was started through PMIx cannot spawn; start it with srun --mpi=pmi2 or with mpiexec");
+  // Slurm's PMIx server cannot spawn.
+  std::function<bool()> spawn(std::span<const Program> programs, const std::string& port) override {
+    if (under_slurms_pmix()) return spawn_here(programs, port, /*as_step=*/true);
+    std::deque<Application> applications;
+    std::vector<pmix_app_t> described;
+    for (const Program& program : programs)
+      described.push_back(applications.emplace_back(program, port).described());
+    pmix_nspace_t job{};
+    const pmix_status_t status = PMIX(Spawn)(nullptr, 0, described.data(), described.size(), job);
+    if (status != PMIX_SUCCESS) {
+      throw_setup_error(
+          "PMIx_Spawn failed with {}; check the command, and give prterun slots for the new ranks or "
+          "--map-by :oversubscribe",
+          PMIX(Error_string)(status));
+    }
+    return {};
   }
 
   void set_in_use(bool in_use) override { arm_death_watch(in_use); }
@@ -183,9 +257,8 @@ class Pmix final : public Launcher {
   std::optional<NodeMap> map_of_blocks(const std::vector<std::string>& hosts) const {
     std::map<std::uint32_t, std::uint32_t> sizes_by_leader;
     for (const std::string& host : hosts) {
-      std::array<pmix_info_t, 3> about{flag(PMIX_NODE_INFO, true), flag(PMIX_OPTIONAL, true),
-                                       flag(PMIX_HOSTNAME, true)};
-      about[2].value = {PMIX_STRING, {.string = const_cast<char*>(host.c_str())}};
+      const std::array about{flag(PMIX_NODE_INFO, true), flag(PMIX_OPTIONAL, true),
+                             text_info(PMIX_HOSTNAME, host)};
       const auto leader = number(PMIX_RANK_WILDCARD, PMIX_LOCALLDR, about);
       const auto ranks = number(PMIX_RANK_WILDCARD, PMIX_LOCAL_SIZE, about);
       if (!leader || ranks.value_or(0) == 0 || !sizes_by_leader.emplace(*leader, *ranks).second)

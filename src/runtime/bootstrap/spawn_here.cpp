@@ -1,4 +1,4 @@
-// Spawning on this node, for Verbena's mpiexec and for a process that has no launcher: the new job gets an
+// Spawning for Verbena's mpiexec, for srun and for a process that has no launcher: the new job gets an
 // mpiexec of its own, as a child of the spawning rank.
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -48,16 +48,16 @@ std::string find_mpiexec() {
   return std::filesystem::exists(beside, ignored) ? beside.string() : "mpiexec";
 }
 
-std::vector<std::string> command_line(std::span<const Program> programs) {
-  std::vector<std::string> words{find_mpiexec(), "--as-spawned"};
+std::vector<std::string> command_line(std::span<const Program> programs, bool as_step) {
+  std::vector<std::string> words{find_mpiexec(), as_step ? "--as-spawned-step" : "--as-spawned"};
   for (const Program& program : programs) {
     if (&program != programs.data()) words.emplace_back(":");
     words.insert(words.end(), {"-n", std::to_string(program.ranks)});
     for (const auto& [key, value] : program.hints) {
       if (key == "wdir" || key == "path" || key == "host" || key == "arch" || key == "soft") {
         words.insert(words.end(), {"-" + key, value});
-      } else if (key == "mpi_initial_errhandler" || key == "mpi_memory_alloc_kinds") {
-        words.insert(words.end(), {"-env", "VERBENA_" + upper(key.substr(4)), value});
+      } else if (const auto variable = variable_for_hint(key, value)) {
+        words.insert(words.end(), {"-env", *variable});
       } else {
         warn_of_hint(key, value,
                      "is ignored; a spawn takes wdir, path, host, arch, soft, mpi_initial_errhandler and "
@@ -72,7 +72,7 @@ std::vector<std::string> command_line(std::span<const Program> programs) {
 
 // The port's name holds its secret. Any user can read a command line, but only this one an environment.
 std::vector<std::string> environment_with(const std::string& port) {
-  const std::string prefix = parent_port.variable() + '=';
+  const std::string prefix = parent_port_variable("");
   std::vector<std::string> variables{prefix + port};
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     if (!std::string_view(*entry).starts_with(prefix)) variables.emplace_back(*entry);
@@ -80,16 +80,23 @@ std::vector<std::string> environment_with(const std::string& port) {
   return variables;
 }
 
+}  // namespace
+
 std::vector<char*> for_exec(std::vector<std::string>& words) {
   std::vector<char*> pointers(words.size() + 1);
   std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
   return pointers;
 }
 
-}  // namespace
+std::string parent_port_variable(const std::string& port) { return parent_port.variable() + '=' + port; }
 
-std::function<bool()> spawn_here(std::span<const Program> programs, const std::string& port) {
-  std::vector<std::string> words = command_line(programs), variables = environment_with(port);
+std::optional<std::string> variable_for_hint(const std::string& key, const std::string& value) {
+  if (key != "mpi_initial_errhandler" && key != "mpi_memory_alloc_kinds") return std::nullopt;
+  return fmt::format("VERBENA_{}={}", upper(key.substr(4)), value);
+}
+
+std::function<bool()> spawn_here(std::span<const Program> programs, const std::string& port, bool as_step) {
+  std::vector<std::string> words = command_line(programs, as_step), variables = environment_with(port);
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);

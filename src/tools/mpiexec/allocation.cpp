@@ -128,25 +128,38 @@ std::optional<Allocation> Allocation::from_node_file() {
   return allocation;
 }
 
-std::optional<Allocation> Allocation::from_slurm() {
+std::optional<Allocation> Allocation::from_slurm(bool for_spawned_step) {
   if (text_in("SLURM_JOB_ID").empty()) return std::nullopt;
   Allocation allocation;
-  allocation.caller = find_caller();
-  if (allocation.caller == Caller::task) return std::nullopt;
+  allocation.caller = for_spawned_step ? Caller::task : find_caller();
+  if (allocation.caller == Caller::task && !for_spawned_step) return std::nullopt;
   allocation.components = static_cast<int>(
       std::clamp<std::int64_t>(parse_integer(text_in("SLURM_HET_SIZE")).value_or(1), 1, max_ranks));
   // A login to a node of the job may have the job's number and nothing else.
   if (text_in(allocation.variable("SLURM_JOB_NODELIST", 0)).empty()) return std::nullopt;
   for (int component = 0; component < allocation.components; ++component) allocation.add_component(component);
+  if (for_spawned_step) allocation.subtract_own_step();
   return allocation;
+}
+
+void Allocation::subtract_own_step() {
+  const std::vector<Host> hosts = parse_hosts(text_in("SLURM_STEP_NODELIST"), "SLURM_STEP_NODELIST");
+  const std::vector<int> tasks = counts_in("SLURM_STEP_TASKS_PER_NODE", hosts.size());
+  const int cpus_each = std::max(number_in("SLURM_CPUS_PER_TASK"), 1);
+  for (std::size_t i = 0; i < hosts.size(); ++i) {
+    if (const auto node = find(hosts[i].name))
+      nodes[*node].slots = std::max(nodes[*node].slots - tasks[i] * cpus_each, 0);
+  }
 }
 
 void Allocation::add_component(int component) {
   const auto named = [&](const char* name) { return variable(name, component); };
   const std::string list = text_in(named("SLURM_JOB_NODELIST"));
   const std::vector<Host> hosts = parse_hosts(list, named("SLURM_JOB_NODELIST"));
-  const std::vector<int> slots = counts_in(named("SLURM_TASKS_PER_NODE"), hosts.size());
   const std::vector<int> cpus = counts_in(named("SLURM_JOB_CPUS_PER_NODE"), hosts.size());
+  // In a task, this variable describes the step.
+  const std::vector<int> slots =
+      caller == Caller::task ? cpus : counts_in(named("SLURM_TASKS_PER_NODE"), hosts.size());
   // If the job asked only for nodes, srun starts one task on each.
   const bool has_tasks =
       !text_in(named("SLURM_NTASKS")).empty() || !text_in(named("SLURM_NTASKS_PER_NODE")).empty();

@@ -25,8 +25,8 @@ class Allocation {
  public:
   static Allocation this_node();
   // Returns nothing outside an allocation. It also does so inside a task of srun, because srun's other tasks
-  // occupy the other nodes.
-  static std::optional<Allocation> from_slurm();
+  // occupy the other nodes; but not for a step that the task spawns, whose slots are the CPUs left over.
+  static std::optional<Allocation> from_slurm(bool for_spawned_step);
   // That of PBS or LSF. Returns nothing outside one, and in a rank of another job.
   static std::optional<Allocation> from_node_file();
   static Allocation of(const std::vector<Host>& hosts);
@@ -47,6 +47,7 @@ class Allocation {
   // The node that has this name in full, which is added if it is new.
   Node& node_named(const std::string& host);
   void add_component(int component);
+  void subtract_own_step();
 
   std::unordered_map<std::string, int> by_name_;
 };

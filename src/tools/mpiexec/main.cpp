@@ -61,7 +61,8 @@ int relay(pid_t supervisor, const sigset_t& signals, SignalStep& step, ProcessTa
 }
 
 bool needs_srun(const Options& options, const Allocation& allocation) {
-  // A spawned job starts on its root's node, unless a hint names another.
+  if (options.as_step) return true;
+  // Another spawned job starts on its root's node, unless a hint names another.
   if (options.spawned) {
     const auto elsewhere = [here = Allocation::this_node()](const Host& host) {
       return !here.find(host.name);
@@ -101,6 +102,8 @@ int run(const std::vector<std::string>& words) {
     options = role == proxy_option ? inherited_options() : parse_options(words);
   }
   if (!options.answer.empty()) return std::fputs(options.answer.c_str(), stdout) < 0 ? 1 : 0;
+  // A container seldom has Slurm's commands, and the new job then stays on this node.
+  options.as_step = options.as_step && srun_is_in_path();
   if (options.spawned) {
     // The parent is a rank, whose own processors are too few. Its parent has all those of the job.
     if (cpu_set_t all;
@@ -114,7 +117,8 @@ int run(const std::vector<std::string>& words) {
   if (role != proxy_option && !plan.parent) choose_layers(options);
   // Only the first mpiexec enforces the time limit.
   const Clock::time_point limit = role == proxy_option || plan.parent ? never : time_limit(options.timeout);
-  const std::optional<Allocation> allocation = plan.parent ? std::nullopt : Allocation::from_slurm();
+  const std::optional<Allocation> allocation =
+      plan.parent ? std::nullopt : Allocation::from_slurm(options.as_step);
   if (allocation && needs_srun(options, *allocation)) {
     refuse_debugger_for_srun();
     return run_srun(prepare_step(options, *allocation), limit);

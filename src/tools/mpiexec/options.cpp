@@ -286,8 +286,9 @@ class Parser {
       set_once(options_.timeout, std::optional(nonempty_value()));
     } else if (is("mca", "gmca", "omca", "prtemca", "pmixmca")) {
       pass_over_mca();
-    } else if (is("as-spawned")) {  // This and the next are for MPI_Comm_spawn.
+    } else if (is("as-spawned", "as-spawned-step")) {  // These and the next are for MPI_Comm_spawn.
       options_.spawned = true;
+      options_.as_step = is("as-spawned-step");
     } else if (is("words")) {
       literal_ = read_count();
     } else if (is("profile")) {
@@ -318,7 +319,7 @@ class Parser {
 }  // namespace
 
 bool Options::names_places() const {
-  return per_node != 0 || mapping ||
+  return per_node != 0 || mapping || as_step ||
          std::ranges::any_of(programs, [](const Program& program) { return !program.hosts.empty(); });
 }
 
@@ -346,6 +347,7 @@ std::vector<std::string> words_for_node(const Options& options) {
   if (options.reports_bindings) words.emplace_back("--report-bindings");
   if (options.oversubscribe) words.emplace_back("--oversubscribe");
   if (options.profile) words.emplace_back("--profile");
+  if (options.spawned) words.emplace_back("--as-spawned");
   for (const Program& program : options.programs) {
     if (&program != options.programs.data()) words.emplace_back(":");
     add("-n", std::to_string(program.ranks));

@@ -45,6 +45,7 @@ struct Options {
   std::optional<std::string> timeout;
   std::string agent;  // The command that takes the place of ssh.
   bool reports_bindings = false, profile = false, oversubscribe = false, spawned = false;
+  bool as_step = false;  // A task of srun has spawned this job, which is to be another step.
   int size = 0, per_node = 0;
   std::string answer;  // If not empty, the text to print instead of starting a job.
 };

@@ -149,7 +149,13 @@ void prepare_inheritance(const Options& options, int local_size, int other_descr
                       local_size, needed, files.rlim_max);
   }
 
-  // Another launcher's variables would lead the ranks to that launcher.
+  forget_other_launcher();
+  if (placement.oversubscribed()) setenv("VERBENA_OVERSUBSCRIBED", "on", 0);
+  set_job_variables(options);
+  set_variables({{"PMI_SIZE", std::to_string(options.size)}});
+}
+
+void forget_other_launcher() {
   std::vector<std::string> stale;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
@@ -157,9 +163,6 @@ void prepare_inheritance(const Options& options, int local_size, int other_descr
       stale.emplace_back(text.substr(0, text.find('=')));
   }
   for (const std::string& name : stale) unsetenv(name.c_str());
-  if (placement.oversubscribed()) setenv("VERBENA_OVERSUBSCRIBED", "on", 0);
-  set_job_variables(options);
-  set_variables({{"PMI_SIZE", std::to_string(options.size)}});
 }
 
 pid_t start_process(const Program& program, const std::function<void()>& prepare) {

@@ -62,5 +62,7 @@ pid_t start_rank(const Options& options, const Program& program, const PlacedRan
 
 // Kills and reaps everything below the caller, which must be a subreaper.
 void kill_descendants();
+// Removes another launcher's variables, which would lead the ranks to that launcher.
+void forget_other_launcher();
 
 }  // namespace vb::mpiexec

@@ -125,7 +125,7 @@ Words component_options(const Options& options, const Allocation& allocation, st
     ranks += count;
     within_slots = within_slots && count <= node.slots;
     overcommitted = overcommitted || count > node.cpus;
-    if (overcommitted && !options.oversubscribe && text_in("SLURM_OVERCOMMIT").empty()) {
+    if (overcommitted && !options.oversubscribe && !options.as_step && text_in("SLURM_OVERCOMMIT").empty()) {
       throw_setup_error(
           "{} would get {} ranks, but the allocation has {} CPUs there; start fewer, or pass --oversubscribe",
           node.name, count, node.cpus);
@@ -155,10 +155,10 @@ Words component_options(const Options& options, const Allocation& allocation, st
   if (within_slots && !cpus.empty() && !options.binds_beyond_srun() && text_in("SRUN_CPUS_PER_TASK").empty())
     words.push_back("--cpus-per-task=" + cpus);
   if (overcommitted) words.emplace_back("--overcommit");
-  // The shell's own step holds the whole allocation.
-  if (allocation.caller == Caller::terminal_step) words.emplace_back("--overlap");
-  if (options.binds_beyond_srun()) {
-    // Each task needs to see all the node's processors.
+  // The step of the shell or of the spawning job may hold the whole allocation.
+  if (allocation.caller == Caller::terminal_step || options.as_step) words.emplace_back("--overlap");
+  if (options.binds_beyond_srun() || options.as_step) {
+    // Each task needs to see all the node's processors. Slurm would bind a spawned one to its parent's.
     words.emplace_back("--whole");
     if (slurm_may_bind_tasks()) words.emplace_back("--cpu-bind=none");
   } else if (options.binding) {
@@ -193,6 +193,10 @@ std::vector<std::string> prepare_step(Options options, const Allocation& allocat
                        allocation.components > 1;
   const std::vector<Block> blocks = map_ranks(options, allocation);
   forget_enclosing_step();
+  if (options.as_step) {
+    remove_task_variables();
+    forget_other_launcher();
+  }
   Words command{"srun"};
   const auto add_tasks = [&](const Words& words, const char* role) {
     if (command.size() > 1) command.emplace_back(":");
