@@ -34,6 +34,7 @@ void file_delete(std::string_view name, const Info* /*info*/) { io::Storage::rem
 void change_size(File& file, Count size, void (io::Storage::*change)(Count) const) {
   check_not_sequential(file);
   check_writable(file);
+  file.finish_pending();
   file.check_same(size, "size");
   check_not_negative(size, "size", MPI_ERR_ARG);
   file.together([&] {
@@ -53,6 +54,7 @@ void file_get_atomicity(const File& file, int& flag) { flag = file.atomic ? 1 : 
 void file_set_atomicity(File& file, int flag) { file.set_atomicity(flag != 0); }
 
 void file_sync(File& file) {
+  file.finish_pending();
   file.together([&] { file.storage.sync(); });
 }
 

@@ -1,10 +1,9 @@
-// Independent access. A write touches only its own bytes, so it needs no lock and cannot undo another
-// rank's write.
+// Independent access: run by run, or by sieving where the runs are short and close together.
 #include "io/access.hpp"
 
 #include "base/assert.hpp"
 #include "coll/parts.hpp"
-#include "dtype/signature.hpp"
+#include "io/sieving.hpp"
 #include "mpi_types.h"
 
 namespace vb::io {
@@ -52,95 +51,105 @@ Count through_staging_buffer(const FileAccess& access) {
   return done;
 }
 
-// Reads long ranges of the file, gaps included, and copies the wanted runs out of them.
-Count read_by_data_sieving(const FileAccess& access) {
+// The part of the view from byte `at` on that lies before the offset `limit`, as addresses from `origin`.
+Buffer placed(const FileAccess& access, Count at, Count limit, std::uintptr_t origin) {
   const View& view = access.file.view;
-  const Count end = access.from + static_cast<Count>(access.data.size), last = view.offset_of(end - 1) + 1;
-  const Scratch sieve(std::min(last - view.offset_of(access.from), piece_size));
+  const Count end = access.from + static_cast<Count>(access.data.size);
+  Buffer found = view.bytes(at, (view.offset_of(end - 1) < limit ? end : view.before(limit)) - at);
+  found.base = Buffer::offset(found.base, static_cast<Count>(origin));
+  return found;
+}
+
+// Reads long ranges of the file, gaps included, and copies the wanted runs out of them. From a mapping the
+// gaps cost no copy.
+Count read_by_sieving(const FileAccess& access, Count runs) {
+  const File& file = access.file;
+  const View& view = file.view;
+  const Count end = access.from + static_cast<Count>(access.data.size);
+  Count last = view.offset_of(end - 1) + 1;
+  const bool maps = file.storage.can_map() && runs >= 16 && last - view.offset_of(access.from) >= 256 << 10;
+  if (maps) last = std::min(last, file.storage.size());
   Count at = access.from;
-  for (bool whole = true; whole && at < end;) {
-    const Count first = view.offset_of(at), wanted = std::min<Count>(last - first, sieve.size);
-    const auto got =
-        static_cast<Count>(access.file.storage.read({sieve.data, static_cast<std::size_t>(wanted)}, first));
-    Buffer found = view.bytes(at, view.before(first + got) - at);
-    found.base = Buffer::offset(found.base, reinterpret_cast<std::intptr_t>(sieve.data) - first);
+  const auto take = [&](Count limit, std::uintptr_t origin) {
+    const Buffer found = placed(access, at, limit, origin);
     copy(found, access.data.slice(at - access.from, found.size));
     at += static_cast<Count>(found.size);
-    whole = got == wanted;
+  };
+  for (Count first = 0; at < end && (first = view.offset_of(at)) < last;) {
+    const Count wanted = std::min(last - first, file.hints.ind_rd_buffer_size);
+    if (maps) {
+      take(first + wanted, Storage::Mapping(file.storage, first, first + wanted, false).origin());
+      continue;
+    }
+    const Image image(first, wanted);
+    const auto got = static_cast<Count>(file.storage.read(image.bytes(), first));
+    take(first + got, image.origin());
+    if (got < wanted) break;
   }
   return at - access.from;
 }
 
-// Keeps conflicting accesses away from bytes `first` up to `end` of the file, for its scope.
-// An `end` of 0 stands for all that follows.
-class AtomicScope {
- public:
-  AtomicScope(File& file, Count first, Count end, bool exclusive) : threads_(file.atomic_mutex) {
-    if (file.locks_reach_all) {
-      lock_.emplace(file.storage, first, end, exclusive);
-    } else {
-      ticket_.emplace(file);
-    }
+void write_by_sieving(const FileAccess& access) {
+  const View& view = access.file.view;
+  for (Count at = access.from, end = at + static_cast<Count>(access.data.size); at < end;) {
+    const Count first = view.offset_of(at);
+    const Count limit =
+        first + std::min(view.offset_of(end - 1) + 1 - first, access.file.hints.ind_wr_buffer_size);
+    const auto size = static_cast<Count>(placed(access, at, limit, 0).size);
+    write_sieved(access.file, first, view.offset_of(at + size - 1) + 1, [&](std::uintptr_t origin) {
+      copy(access.data.slice(at - access.from, size), placed(access, at, limit, origin));
+    });
+    at += size;
   }
-
- private:
-  std::lock_guard<std::mutex> threads_;
-  std::optional<Storage::Lock> lock_;
-  std::optional<File::TicketLock> ticket_;
-};
+}
 
 }  // namespace
 
-// The standard counts this as a read of the whole file. A shared lock needs a file that is open for reading.
+// An `end` of 0 stands for all that follows.
+void AtomicScope::lock(File& file, Count first, Count end, bool exclusive) {
+  threads_ = std::unique_lock(file.lock_mutex);
+  if (file.locks_reach_all) {
+    lock_.emplace(file.storage, first, end, exclusive);
+  } else {
+    ticket_.emplace(file);
+  }
+}
+
+AtomicScope::AtomicScope(File& file, Count from, Count size, bool writing) {
+  const View& view = file.view;
+  if (!file.atomic || view.bytes(from, size).size == 0) return;
+  view.ascending ? lock(file, view.offset_of(from), view.offset_of(from + size - 1) + 1, writing)
+                 : lock(file, 0, 0, writing);
+}
+
+AtomicScope::AtomicScope(File& file) {
+  if (file.atomic) lock(file, 0, 0, false);
+}
+
+// The standard counts this as a read of the whole file.
 Count file_size(File& file) {
-  std::optional<AtomicScope> atomic;
-  if (file.atomic) atomic.emplace(file, 0, 0, (file.amode & MPI_MODE_WRONLY) != 0);
+  const AtomicScope atomic(file);
   return file.storage.size();
 }
 
 Count access_independently(const FileAccess& access) {
   File& file = access.file;
+  const View& view = file.view;
   const auto size = static_cast<Count>(access.data.size);
-  if (file.view.bytes(access.from, size).size == 0) return 0;
-  std::optional<AtomicScope> atomic;
-  if (file.atomic) {
-    const View& view = file.view;
-    atomic.emplace(file, view.ascending ? view.offset_of(access.from) : 0,
-                   view.ascending ? view.offset_of(access.from + size - 1) + 1 : 0, access.writing);
-  }
-  if (!access.writing && file.view.ascending && file.view.mean_step() <= widest_sieved_step(file.storage))
-    return read_by_data_sieving(access);
+  if (view.bytes(access.from, size).size == 0) return 0;
+  const Count first = view.ascending ? view.offset_of(access.from) : 0;
+  const Count end = view.ascending ? view.offset_of(access.from + size - 1) + 1 : 0;
+  const Count step = view.mean_step(), runs = end - first > size ? 1 + (end - first) / step : 1;
+  if (access.writing && sieves_writes(file, runs, step)) return write_by_sieving(access), size;
+  const Choice choice = file.hints.romio_ds_read;
+  if (!access.writing && runs > 1 && choice != Choice::disable &&
+      (choice == Choice::enable || step <= widest_sieved_step(file.storage)))
+    return read_by_sieving(access, runs);
+  std::optional<WriteLock> lock;
+  if (access.writing) lock.emplace(file, first, end, false);
   // An uncached read that meets the end of the file would put the reply's padding into the user's buffer.
   const bool in_place = access.data.contiguous() && (access.writing || !file.storage.uncached());
   return in_place ? run_by_run(access) : through_staging_buffer(access);
-}
-
-Count transfer(File& file, Count etypes, const Items& items, bool writing, bool collective) {
-  const auto move = [&](const Buffer& data) {
-    return (collective ? access_collectively : access_independently)(
-        {file, dtype::product(etypes, file.etype_size), data, writing});
-  };
-  const Representation& representation = *file.representation;
-  const Representation::Convert& convert = writing ? representation.write : representation.read;
-  if (!convert) return move(items.bytes);
-  // A conversion is the CPU's work, and may be the user's function.
-  if (items.bytes.kind != nullptr) {
-    const coll::UnpackedItems room(items.type, items.count);
-    const Buffer copy = Buffer::of(room.origin(), items.count, items.type);
-    if (writing) dtype::copy(items.bytes, copy);
-    const Count moved =
-        transfer(file, etypes, {room.origin(), items.count, items.type, copy}, writing, collective);
-    if (!writing) dtype::copy(copy.slice(0, moved), items.bytes);
-    return moved;
-  }
-  const Scratch in_file(dtype::product(items.count, representation.size_of(items.type)));
-  if (writing) {
-    const auto encode = [&] { convert(items, items.count * items.type.elements, in_file.data); };
-    collective ? file.together(encode) : encode();
-  }
-  const Count elements = elements_in(representation, items, move(in_file.buffer()));
-  if (!writing) convert(items, elements, in_file.data);
-  return bytes_in(items.type, elements);
 }
 
 }  // namespace vb::io

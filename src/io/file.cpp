@@ -9,6 +9,8 @@
 #include "coll/construct.hpp"
 #include "coll/nodes.hpp"
 #include "comm/hints.hpp"
+#include "io/aggregators.hpp"
+#include "io/collective.hpp"
 
 namespace vb::io {
 namespace {
@@ -47,22 +49,32 @@ File::File(comm::Comm& parent, std::string_view name, int amode, const comm::Inf
       name(name),
       amode(amode),
       comm(coll::duplicate(parent)),
+      nodes(coll::Nodes::of(comm->group)),
       view(0, dtype::predefined(MPI_BYTE), true),
       etype(&dtype::predefined(MPI_BYTE)),
       filetype(etype),
       path_(path_of(name)) {
   check_same(amode, "amode");
   const int flags = flags_for(amode);
-  const auto nodes = coll::Nodes::of(comm->group);
-  hints.cb_nodes = std::min(comm->size(), 2 * (nodes ? nodes->count() : 1));
   one_page_cache = !nodes;
-  set_info(info);
+  if (comm->rank == 0) given_.take(site_hints(), comm->size(), true);
+  take_hints(info);
   open(flags, info);
+  choose_sieving();
+  apply_hints();
+  survey_views();
   shared_address_ = reinterpret_cast<std::uintptr_t>(shared_.data());
   pt2pt::run_task(*comm->channel, coll::bcast(*comm, &shared_address_, sizeof shared_address_, 0));
 }
 
+void File::finish_pending() {
+  runtime::wait_until(*comm->channel,
+                      [&] { return independent_worker.is_idle() && collective_worker.is_idle(); });
+}
+
 void File::close() {
+  finish_pending();
+  if (split != nullptr) static_cast<pt2pt::Request*>(std::exchange(split, nullptr))->retire();
   together([&] { storage.close(); });
   if ((amode & MPI_MODE_DELETE_ON_CLOSE) == 0) return;
   together([&] {
@@ -71,24 +83,13 @@ void File::close() {
 }
 
 void File::together(const std::function<void()>& action) {
-  struct {
-    int code = MPI_SUCCESS;
-    std::array<char, MPI_MAX_ERROR_STRING> text{};
-  } failure;
+  std::exception_ptr failure;
   try {
     action();
-  } catch (const std::exception& thrown) {
-    const auto* known = dynamic_cast<const Error*>(&thrown);
-    failure.code = known != nullptr ? known->code : MPI_ERR_NO_MEM;
-    std::string_view(thrown.what()).copy(failure.text.data(), failure.text.size() - 1);
+  } catch (const std::exception&) {
+    failure = std::current_exception();
   }
-  Count last = failure.code != MPI_SUCCESS ? comm->rank : -1;
-  reduce_max(*comm, {&last, 1});
-  if (last < 0) return;
-  pt2pt::run_task(*comm->channel, coll::bcast(*comm, &failure, sizeof failure, static_cast<int>(last)));
-  throw_mpi_error(failure.code, "{}{}",
-                  last == comm->rank ? "" : fmt::format("on rank {} of the file: ", last),
-                  std::string_view(failure.text.data()));
+  Collective(*comm, false).agree(failure);
 }
 
 void File::check_same(Count value, const char* what) {
@@ -106,14 +107,16 @@ bool File::on_any_rank(bool condition) {
 }
 
 void File::set_atomicity(bool on) {
+  finish_pending();
   check_same(on ? 1 : 0, "flag");
-  if (on && !atomic) locks_reach_all = probe_locks().seen_by_all;
+  if (on && !atomic && sieving != Sieving::locked) locks_reach_all = probe_locks().seen_by_all;
   atomic = on;
 }
 
 // Nothing changes until every rank has accepted its arguments.
 void File::set_view(Count disp, dtype::Datatype& new_etype, dtype::Datatype& new_filetype,
                     std::string_view datarep) {
+  finish_pending();
   together([] {});  // As a barrier, so that no rank still uses the shared pointer.
   std::optional<View> new_view;
   const Representation* new_representation = nullptr;
@@ -142,32 +145,84 @@ void File::set_view(Count disp, dtype::Datatype& new_etype, dtype::Datatype& new
   representation = new_representation;
   position = 0;
   set_shared(0);
+  survey_views();
+}
+
+// On one node the page cache is the ranks' shared memory. A rank whose runs are long, or fill a good part of
+// the pages that they touch, gains nothing by passing them to another.
+void File::survey_views() {
+  const Count step = view.mean_step(), run = view.mean_run();
+  const bool maps_densely = storage.can_map() && hints.romio_ds_read != Choice::disable &&
+                            (sieving == Sieving::mapped || (amode & MPI_MODE_RDONLY) != 0) &&
+                            step <= widest_mapped_step && step <= 8 * run;
+  needs_no_aggregation = one_page_cache && !on_any_rank(run != 0 && run < longest_local_run && !maps_densely);
+}
+
+// A rank that cannot read the file, or whose locks may not reach all other writers, rules sieving out for
+// all. On a parallel file system a lock for every write would be a request to the metadata server, so there
+// it must be asked for.
+void File::choose_sieving() {
+  if ((amode & MPI_MODE_RDONLY) != 0 || given_.romio_ds_write == Choice::disable) return;
+  const bool wants_locks = file_system_ == FileSystem::local || file_system_ == FileSystem::nfs ||
+                           given_.romio_ds_write == Choice::enable;
+  if (!on_any_rank(!storage.can_map())) {
+    sieving = Sieving::mapped;
+  } else if (wants_locks && !on_any_rank(!storage.readable() || storage.has_local_locks()) &&
+             probe_locks().seen_by_all) {
+    sieving = Sieving::locked;
+    locks_reach_all = true;
+  }
 }
 
 // The standard asks for the same values on all ranks. Where they differ, rank 0's are used.
-void File::set_info(const comm::Info* info) {
-  const FileHints before = hints;
-  if (info != nullptr) hints.take(*info, comm->size(), comm->rank == 0);
+void File::take_hints(const comm::Info* info) {
+  const comm::Info::Entries before = given_.entries();
+  if (info != nullptr) given_.take(info->entries(), comm->size(), comm->rank == 0);
   comm::set_hints(*comm, info);
   has_only_host_buffers = comm->has_only_host_buffers.load();
-  const FileHints own = hints;
-  pt2pt::run_task(*comm->channel, coll::bcast(*comm, &hints, sizeof hints, 0));
-  const auto compare = [&](const char* key, auto FileHints::*hint) {
-    if (own.*hint != before.*hint && own.*hint != hints.*hint)
-      warn_of_hint(key, fmt::format("{}", own.*hint),
+  const comm::Info::Entries own = given_.entries();
+  pt2pt::run_task(*comm->channel, coll::bcast(*comm, &given_, sizeof given_, 0));
+  const comm::Info::Entries first = given_.entries();
+  for (const auto& entry : own) {
+    if (std::ranges::count(before, entry) + std::ranges::count(first, entry) == 0)
+      warn_of_hint(entry.first, entry.second,
                    "is ignored, since rank 0 has another value; give the same on all ranks");
+  }
+}
+
+// Works out what is in force, and warns where that is not what was given.
+void File::apply_hints() {
+  const auto overrule = [&](const char* key, Count given, Count actual, const char* reason) {
+    if (comm->rank == 0 && given != 0 && given != actual) warn_of_hint(key, std::to_string(given), reason);
   };
-  compare("collective_buffering", &FileHints::collective_buffering);
-  compare("cb_buffer_size", &FileHints::cb_buffer_size);
-  compare("cb_nodes", &FileHints::cb_nodes);
+  hints = given_;
+  // Where the file system has no stripes, the unit still aligns the domains.
+  hints.striping = {actual_striping_.unit != 0 ? actual_striping_.unit : given_.striping.unit,
+                    actual_striping_.factor};
+  overrule("striping_unit", given_.striping.unit, hints.striping.unit,
+           "is ignored; the file has another, and only a new file on Lustre takes a multiple of 64K");
+  if (given_.striping.factor != -1 || file_system_ != FileSystem::lustre)
+    overrule("striping_factor", given_.striping.factor, hints.striping.factor,
+             "is ignored; only a new file on Lustre takes it, up to the number of servers");
+  hints.cb_nodes = aggregator_count(hints, nodes.get(), comm->size());
+  if (std::ssize(aggregators) != hints.cb_nodes)
+    aggregators = choose_aggregators(hints.cb_nodes, nodes.get(), comm->size());
+  if (sieving != Sieving::none || (amode & MPI_MODE_RDONLY) != 0) return;
+  hints.romio_ds_write = Choice::disable;
+  if (comm->rank == 0 && given_.romio_ds_write == Choice::enable)
+    warn_of_hint("romio_ds_write", "enable",
+                 "is ignored; give it to MPI_File_open, on a file system whose locks reach all nodes");
+}
+
+void File::set_info(const comm::Info* info) {
+  finish_pending();
+  take_hints(info);
+  apply_hints();
 }
 
 Ref<comm::Info> File::info() const {
-  auto used = make<comm::Info>(
-      comm::Info::Entries{{"filename", name.substr(0, MPI_MAX_INFO_VAL - 1)},
-                          {"collective_buffering", hints.collective_buffering ? "true" : "false"},
-                          {"cb_buffer_size", std::to_string(hints.cb_buffer_size)},
-                          {"cb_nodes", std::to_string(hints.cb_nodes)}});
+  auto used = make<comm::Info>(hints.entries());
+  used->set("filename", name.substr(0, MPI_MAX_INFO_VAL - 1));
   for (const auto& [key, value] : comm::hints_of(*comm)->entries()) {
     if (key.ends_with("memory_alloc_kinds")) used->set(key, value);
   }

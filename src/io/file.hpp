@@ -6,13 +6,25 @@
 #include <mutex>
 #include <optional>
 
+#include "coll/nodes.hpp"
 #include "comm/comm.hpp"
 #include "io/hints.hpp"
 #include "io/representation.hpp"
 #include "io/storage.hpp"
 #include "io/view.hpp"
+#include "io/worker.hpp"
 
 namespace vb::io {
+
+// How a write of many short runs may save system calls. All ranks use the same way.
+enum class Sieving : std::uint8_t {
+  none,
+  mapped,  // It stores into the page cache.
+  locked,  // It reads a range, and writes it back with its runs in it. So every write takes a lock.
+};
+// Up to this step a mapping beats one system call for each run. From this length on, runs are worth a call
+// each on a local file system.
+inline constexpr Count widest_mapped_step = 8 << 10, longest_local_run = 16 << 10;
 
 class File : public comm::ErrorScope {
  public:
@@ -20,6 +32,8 @@ class File : public comm::ErrorScope {
   // These are collective. If one fails on any rank, it throws on all.
   File(comm::Comm& parent, std::string_view name, int amode, const comm::Info* info);
   void close();
+  // Waits for the nonblocking accesses, which read the view and the hints.
+  void finish_pending();
   void set_info(const comm::Info* info);
   void set_atomicity(bool on);
   void set_view(Count disp, dtype::Datatype& new_etype, dtype::Datatype& new_filetype,
@@ -53,25 +67,36 @@ class File : public comm::ErrorScope {
   const int amode;
   const Ref<comm::Comm> comm;
   Storage storage;
-  FileHints hints;
-  bool one_page_cache = false;  // Whether all ranks access the file through the same page cache.
+  const std::shared_ptr<const coll::Nodes> nodes;  // Null on one node.
+  FileHints hints;                                 // As they are in force.
+  std::vector<int> aggregators;
+  Sieving sieving = Sieving::none;
+  bool needs_no_aggregation = false;  // Under the present views, the ranks do as well by themselves.
+  bool one_page_cache = false;        // Whether all ranks access the file through the same page cache.
   bool atomic = false;
-  bool locks_reach_all = false;  // Whether each rank sees the others' byte-range locks. Known in atomic mode.
-  std::mutex atomic_mutex;       // File locks do not exclude the threads of one process.
+  bool locks_reach_all = false;  // Whether each rank sees the others' locks. Known if any are taken.
+  std::mutex lock_mutex;         // File locks do not exclude the threads of one process.
 
   View view;
   Ref<dtype::Datatype> etype, filetype;
   Count etype_size = 1;  // In bytes of the file.
   const Representation* representation = &Representation::named("native");
   std::atomic<Count> position{0};  // In etypes.
-  std::optional<Count> split;      // The bytes that an unfinished split collective has moved.
+  Object* split = nullptr;         // The request of an unfinished split collective.
+
+  // These come after all that their jobs use. The last accesses the file for an aggregator.
+  Worker independent_worker, collective_worker, aggregating_worker;
 
  private:
   struct LockProbe {
     bool held;               // Rank 0 could take a lock.
     bool seen, seen_by_all;  // This rank, and every rank, found that lock.
   };
-  // These four are collective.
+  // These are collective.
+  void take_hints(const comm::Info* info);
+  void apply_hints();
+  void choose_sieving();
+  void survey_views();
   void open(int flags, const comm::Info* info);
   void check_one_file(const Storage::Attributes& first);
   LockProbe probe_locks();
@@ -81,6 +106,9 @@ class File : public comm::ErrorScope {
   Count fetch_add(SharedWord word, Count amount);
 
   std::string path_;
+  FileHints given_;
+  Striping actual_striping_;
+  FileSystem file_system_ = FileSystem::other;  // As rank 0 sees it.
   std::array<std::atomic<Count>, 3> shared_{};  // Only rank 0's are used.
   std::uint64_t shared_address_ = 0;
 };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <charconv>
+#include <fstream>
+#include <sstream>
 
 #include "base/error.hpp"
 #include "base/hint.hpp"
@@ -37,22 +39,107 @@ std::string take_flag(std::string_view text, bool& value) {
   return given ? "" : "is ignored; give true or false";
 }
 
+constexpr std::array choice_names{"automatic", "enable", "disable"};
+
+std::string take_choice(std::string_view text, Choice& value) {
+  const std::optional<bool> given = parse_flag(text);
+  if (!given && lower(trim(text)) != choice_names[0]) return "is ignored; give enable, disable or automatic";
+  value = !given ? Choice::automatic : *given ? Choice::enable : Choice::disable;
+  return "";
+}
+
+std::string take_config_list(std::string_view text, Count& per_node, int ranks) {
+  const std::vector<std::string> parts = split(text, ':');
+  const Count given = parts.size() == 1   ? 1
+                      : parts.size() != 2 ? 0
+                      : parts[1] == "*"   ? ranks
+                                          : parse_integer(parts[1]).value_or(0);
+  if (given <= 0 || parts[0] != "*") return "is ignored; give *:COUNT or *:*, without names of hosts";
+  per_node = given;
+  return "";
+}
+
+constexpr std::array<std::pair<const char*, Choice FileHints::*>, 4> choices{
+    {{"romio_cb_read", &FileHints::romio_cb_read},
+     {"romio_cb_write", &FileHints::romio_cb_write},
+     {"romio_ds_read", &FileHints::romio_ds_read},
+     {"romio_ds_write", &FileHints::romio_ds_write}}};
+constexpr std::array<std::pair<const char*, Count FileHints::*>, 3> buffer_sizes{
+    {{"cb_buffer_size", &FileHints::cb_buffer_size},
+     {"ind_rd_buffer_size", &FileHints::ind_rd_buffer_size},
+     {"ind_wr_buffer_size", &FileHints::ind_wr_buffer_size}}};
+
+// Each line has a key and a value, or a comment.
+comm::Info::Entries read_hints_file() {
+  const char* named = std::getenv("ROMIO_HINTS");
+  const std::string path(trim(named != nullptr ? named : ""));
+  std::ifstream file(path.empty() ? "/etc/romio-hints" : path);
+  if (!file && !path.empty()) warn("cannot read \"{}\": {}; check ROMIO_HINTS", path, errno_text(errno));
+  comm::Info::Entries entries;
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with("\xef\xbb\xbf")) line.erase(0, 3);
+    std::istringstream words(line.substr(0, line.find('#')));
+    std::string key, value, more;
+    if (!(words >> key)) continue;
+    if (words >> value && !(words >> more) && meant_for_mpi(key) && lower(key) != "file_perm") {
+      entries.push_back({lower(key), value});
+    } else {
+      warn(
+          "the line \"{:.100}\" of ROMIO's hints file is ignored; write a hint for files, a space and its "
+          "value",
+          trim(line));
+    }
+  }
+  return entries;
+}
+
 }  // namespace
 
-void FileHints::take(const comm::Info& info, int ranks, bool warn) {
-  for (const auto& [key, value] : info.entries()) {
+void FileHints::take(const comm::Info::Entries& given, int ranks, bool warn) {
+  for (const auto& [key, value] : given) {
+    const auto has_key = [&key = key](const auto& row) { return key == row.first; };
     std::string outcome;
-    if (key == "cb_buffer_size") {
-      outcome = take_size(value, cb_buffer_size, 4096, 1 << 30);
+    if (const auto* choice = std::ranges::find_if(choices, has_key); choice != choices.end()) {
+      outcome = take_choice(value, this->*choice->second);
+    } else if (const auto* size = std::ranges::find_if(buffer_sizes, has_key); size != buffer_sizes.end()) {
+      outcome = take_size(value, this->*size->second, 4096, 1 << 30);
     } else if (key == "cb_nodes") {
       outcome = take_size(value, cb_nodes, 1, ranks);
+    } else if (key == "cb_config_list") {
+      outcome = take_config_list(value, per_node, ranks);
     } else if (key == "collective_buffering") {
       outcome = take_flag(value, collective_buffering);
+    } else if (key == "romio_no_indep_rw") {
+      bool only_collective = false;
+      outcome = take_flag(value, only_collective);
+      if (only_collective) romio_cb_read = romio_cb_write = Choice::enable;
+    } else if (key == "striping_unit") {
+      outcome = take_size(value, striping.unit, 4096, (Count{1} << 32) - lustre_least_unit);
+    } else if (key == "striping_factor") {
+      outcome = parse_integer(value) == -1 ? (striping.factor = -1, "")
+                                           : take_size(value, striping.factor, 1, lustre_most_factor);
     } else if (key != "file_perm" && meant_for_mpi(key)) {
-      outcome = "is ignored; files take collective_buffering, cb_buffer_size, cb_nodes and file_perm";
+      outcome = "is ignored; MPI_File_get_info lists the hints that files take";
     }
     if (warn && !outcome.empty()) warn_of_hint(key, value, outcome);
   }
+}
+
+comm::Info::Entries FileHints::entries() const {
+  comm::Info::Entries all{{"collective_buffering", collective_buffering ? "true" : "false"},
+                          {"cb_nodes", std::to_string(cb_nodes)}};
+  for (const auto& [key, member] : buffer_sizes) all.push_back({key, std::to_string(this->*member)});
+  for (const auto& [key, member] : choices)
+    all.push_back({key, choice_names[static_cast<std::size_t>(this->*member)]});
+  if (per_node != 0) all.push_back({"cb_config_list", fmt::format("*:{}", per_node)});
+  if (striping.unit != 0) all.push_back({"striping_unit", std::to_string(striping.unit)});
+  if (striping.factor != 0) all.push_back({"striping_factor", std::to_string(striping.factor)});
+  return all;
+}
+
+const comm::Info::Entries& site_hints() {
+  static const auto& entries = *new comm::Info::Entries(read_hints_file());
+  return entries;
 }
 
 unsigned file_permissions(const comm::Info* info) {

@@ -111,12 +111,20 @@ void File::open(int flags, const comm::Info* info) {
     if (comm->rank != 0) return;
     Storage::revalidate(path_);
     created = creating != 0 && !std::filesystem::exists(path_, ignored);
-    if (created && comm->size() > 1) temporary_permissions = ~permissions & (S_IRUSR | S_IWUSR);
-    storage = Storage(path_, flags | creating, permissions | temporary_permissions);
+    const bool striped =
+        created && given_.striping != Striping{} && Storage::file_system_at(path_) == FileSystem::lustre;
+    if (created && (comm->size() > 1 || striped)) temporary_permissions = ~permissions & (S_IRUSR | S_IWUSR);
+    const bool exists =
+        striped && create_on_lustre(path_, permissions | temporary_permissions, given_.striping);
+    storage = Storage(path_, flags | (exists ? 0 : creating), permissions | temporary_permissions);
     first = storage.attributes();
+    actual_striping_ = storage.striping();
   });
   pt2pt::run_task(*comm->channel, coll::bcast(*comm, &first, sizeof first, 0));
-  if (first.file_system == FileSystem::nfs) one_page_cache = false;
+  file_system_ = first.file_system;
+  if (file_system_ == FileSystem::lustre || file_system_ == FileSystem::gpfs)
+    pt2pt::run_task(*comm->channel, coll::bcast(*comm, &actual_striping_, sizeof actual_striping_, 0));
+  if (file_system_ == FileSystem::nfs) one_page_cache = false;
   try {
     together([&] {
       if (comm->rank != 0) storage = open_after_rank_0(path_, flags, first);

@@ -14,34 +14,14 @@
 namespace vb::io {
 namespace {
 
-using dtype::Buffer;
 using dtype::Datatype;
-
-void write_external(const Items& items, Count /*elements*/, std::byte* in_file) {
-  pack_external(items.bytes, items.count, items.type,
-                Buffer::raw(in_file, items.count * items.type.external_size));
-}
-
-// This converts element by element, since the file may end inside an item.
-void read_external(const Items& items, Count elements, std::byte* in_file) {
-  std::size_t at = 0;
-  each_element(items.type, items.count, [&](const Datatype& element, Count count) {
-    count = std::min(count, elements);
-    elements -= count;
-    const Buffer from = Buffer::raw(in_file, count * element.external_size);
-    unpack_external(from, items.bytes.slice(at, count * element.size), count, element);
-    in_file += from.size;
-    at += count * element.size;
-  });
-}
 
 constinit std::mutex mutex;
 std::deque<Representation>& known() {
   static auto& all = *new std::deque<Representation>{
       {"native"},
       {"internal"},
-      {"external32", [](const Datatype& element) { return element.external_size; }, read_external,
-       write_external}};
+      {"external32", [](const Datatype& element) { return element.external_size; }, {}, {}, true}};
   return all;
 }
 

@@ -29,9 +29,12 @@ struct Representation {
   // The type as it lies in the file, where elements have the representation's sizes and need no alignment.
   Ref<dtype::Datatype> type_in_file(dtype::Datatype& outermost) const;
 
+  bool is_users() const { return element_size && !is_external32; }
+
   std::string name;
   std::function<Count(const dtype::Datatype& element)> element_size;  // Empty if sizes are as in memory.
-  Convert read, write;  // Empty if the bytes need no conversion.
+  Convert read, write;  // A user's functions. Empty if the bytes need no conversion.
+  bool is_external32 = false;
 };
 
 // How many whole elements of the items the first `bytes` of their form in the file hold.

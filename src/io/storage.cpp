@@ -2,15 +2,21 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <fstream>
 #include <numeric>
+#include <optional>
+#include <thread>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "mpi_types.h"
 #include "runtime/stuck.hpp"
 
@@ -47,7 +53,7 @@ std::pair<int, const char*> class_and_remedy(int error) {
     case ESTALE:
       return {MPI_ERR_IO, "another node has deleted it; close a file on all ranks before deleting it"};
     case ENOLCK:
-      return {MPI_ERR_IO, "check the file system's lock service, which atomic mode uses"};
+      return {MPI_ERR_IO, "check the file system's lock service, which atomic mode and sieving use"};
     default:
       return {MPI_ERR_IO, "see the kernel's log"};
   }
@@ -58,7 +64,7 @@ std::pair<int, const char*> class_and_remedy(int error) {
   throw_mpi_error(error_class, "cannot {} \"{:.200}\": {}; {}", action, path, errno_text(error), remedy);
 }
 
-int set_lock(int file, short type, Count first, Count length, int command = F_OFD_SETLKW) {
+int set_lock(int file, short type, Count first, Count length, int command = F_OFD_SETLK) {
   const flock range{.l_type = type, .l_whence = SEEK_SET, .l_start = first, .l_len = length};
   return TEMP_FAILURE_RETRY(fcntl(file, command, &range));
 }
@@ -68,6 +74,10 @@ FileSystem file_system_of(const struct statfs& volume) {
   switch (static_cast<std::uint32_t>(volume.f_type)) {
     case NFS_SUPER_MAGIC:
       return FileSystem::nfs;
+    case lustre_magic:
+      return FileSystem::lustre;
+    case gpfs_magic:
+      return FileSystem::gpfs;
     case BTRFS_SUPER_MAGIC:
     case EXT4_SUPER_MAGIC:
     case F2FS_SUPER_MAGIC:
@@ -82,11 +92,15 @@ FileSystem file_system_of(const struct statfs& volume) {
   }
 }
 
-// For a file that does not exist yet, its folder decides.
-bool on_nfs(const std::filesystem::path& path) {
-  struct statfs volume {};
-  return (statfs(path.c_str(), &volume) == 0 || statfs((path.parent_path() / ".").c_str(), &volume) == 0) &&
-         file_system_of(volume) == FileSystem::nfs;
+// MADV_POPULATE_READ and MADV_POPULATE_WRITE, which Linux has since 5.14.
+constexpr int populate_read = 22, populate_write = 23;
+
+// Btrfs and ZFS copy a block on every write, so a store into a page that was ready may still find no room.
+bool suits_mapping(const struct statfs& volume) {
+  const auto type = static_cast<std::uint32_t>(volume.f_type);
+  return (type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == TMPFS_MAGIC ||
+          type == OVERLAYFS_SUPER_MAGIC) &&
+         madvise(nullptr, 0, populate_write) == 0;
 }
 
 // A client that sees a folder's new time stamp forgets the names in it. Faults are for the next call to
@@ -109,19 +123,52 @@ Storage::Storage(std::string path, int flags, unsigned permissions) : path_(std:
   const auto open_with = [&](int all_flags) {
     file_ = Descriptor(TEMP_FAILURE_RETRY(open(path_.c_str(), all_flags | O_CLOEXEC, permissions)));
   };
-  // With O_DIRECT here, the client asks for no delegation. A file that may be read lets `size` check itself.
-  const bool expects_nfs = on_nfs(path_);
-  if (expects_nfs) open_with(((flags & O_WRONLY) != 0 ? flags ^ O_WRONLY ^ O_RDWR : flags) | O_DIRECT);
-  if (!expects_nfs || (!file_ && (errno == EACCES || errno == EINVAL))) open_with(flags);
+  // With O_DIRECT here, the client asks for no delegation. Sieving, shared locks and the check of the size
+  // need a file that may be read.
+  const bool expects_nfs = file_system_at(path_) == FileSystem::nfs;
+  open_with(((flags & O_WRONLY) != 0 ? flags ^ O_WRONLY ^ O_RDWR : flags) | (expects_nfs ? O_DIRECT : 0));
+  if (!file_ && (errno == EACCES || errno == EINVAL)) open_with(flags);
   struct stat facts {};
   check(file_ && fstat(file_.get(), &facts) == 0, "open");
   if (S_ISDIR(facts.st_mode)) reject(EISDIR, "open", path_);
   struct statfs volume {};
   if (S_ISREG(facts.st_mode) && TEMP_FAILURE_RETRY(fstatfs(file_.get(), &volume)) == 0)
     file_system_ = file_system_of(volume);
+  can_map_ = is_local() && suits_mapping(volume) && readable();
   // On NFS, unlike on a disk, O_DIRECT needs no alignment.
   uncached_ = file_system_ == FileSystem::nfs;
   if (uncached_ || expects_nfs) check(fcntl(file_.get(), F_SETFL, uncached_ ? O_DIRECT : 0) == 0, "open");
+}
+
+FileSystem Storage::file_system_at(const std::string& path) {
+  struct statfs volume {};
+  const std::filesystem::path folder = std::filesystem::path(path).parent_path() / ".";
+  return statfs(path.c_str(), &volume) == 0 || statfs(folder.c_str(), &volume) == 0 ? file_system_of(volume)
+                                                                                    : FileSystem::other;
+}
+
+// Each line of the table has the device as its third word, and the file system's options as its last.
+bool Storage::has_local_locks() const {
+  struct stat facts {};
+  if (is_local() || fstat(file_.get(), &facts) != 0) return false;
+  const std::string own = fmt::format("{}:{}", major(facts.st_dev), minor(facts.st_dev));
+  std::ifstream mounts("/proc/self/mountinfo");
+  for (std::string line; std::getline(mounts, line);) {
+    const std::vector<std::string> words = split(line, ' ');
+    if (words.size() < 3 || words[2] != own) continue;
+    return std::ranges::any_of(split(words.back()), [](const std::string& option) {
+      return option == "nolock" || option == "local_lock=all" || option == "local_lock=posix" ||
+             option == "localflock";
+    });
+  }
+  return true;
+}
+
+Striping Storage::striping() const {
+  if (file_system_ == FileSystem::lustre) return lustre_striping(file_.get());
+  struct statfs volume {};
+  return {.unit =
+              file_system_ == FileSystem::gpfs && fstatfs(file_.get(), &volume) == 0 ? volume.f_bsize : 0};
 }
 
 void Storage::remove(const std::string& path) {
@@ -235,17 +282,57 @@ void Storage::sync() const { check(fsync(file_.get()) == 0 || errno == EINVAL, "
 // Network file systems report a full disk only now.
 void Storage::close() { check(::close(file_.release()) == 0 || errno == EINTR, "write to"); }
 
-Storage::Lock::Lock(const Storage& storage, Count first, Count end, bool writing)
+Storage::Mapping::Mapping(const Storage& storage, Count first, Count end, bool writing)
+    : first_(first - first % sysconf(_SC_PAGESIZE)),
+      pages_(nullptr, {static_cast<std::size_t>(end - first_)}) {
+  const int file = storage.file_.get();
+  const char* action = writing ? "write to" : "read";
+  // Unlike ftruncate, this cannot shorten a file that another rank has just extended. Where it is not
+  // supported, the last byte is one that the caller will store anyway.
+  if (writing && storage.size() < end && TEMP_FAILURE_RETRY(fallocate(file, 0, end - 1, 1)) != 0) {
+    storage.check(errno == EOPNOTSUPP, action);
+    storage.write(std::array<std::byte, 1>{}, end - 1);
+  }
+  void* pages = mmap(nullptr, end - first_, PROT_READ | (writing ? PROT_WRITE : 0), MAP_SHARED, file, first_);
+  storage.check(pages != MAP_FAILED, action);
+  pages_.reset(pages);
+  if (TEMP_FAILURE_RETRY(madvise(pages, end - first_, writing ? populate_write : populate_read)) == 0) return;
+  // The kernel does not say why a page failed. Allocating the range does, if it was for lack of room.
+  if (errno == EFAULT && (!writing || fallocate(file, 0, first, end - first) == 0)) errno = EIO;
+  storage.check(false, action);
+}
+
+void Storage::Mapping::Unmap::operator()(void* pages) const { munmap(pages, size); }
+
+// An NFS client that waits for a lock asks again only after 100 ms and more, so this asks for itself. A
+// shared lock needs a file that is open for reading.
+Storage::Lock::Lock(const Storage& storage, Count first, Count end, bool exclusive)
     : file_(storage.file_.get()), first_(first), length_(end - first) {
-  const runtime::BlockingWait in_kernel("a lock on the file");
-  storage.check(set_lock(file_, writing ? F_WRLCK : F_RDLCK, first_, length_) == 0, "lock");
+  const short type = exclusive || !storage.readable() ? F_WRLCK : F_RDLCK;
+  std::optional<runtime::BlockingWait> waiting;
+  for (std::chrono::microseconds pause(100); set_lock(file_, type, first_, length_) != 0;) {
+    storage.check(errno == EAGAIN || errno == EACCES, "lock");
+    // The program's own lock keeps the others out already, and would never be released.
+    flock holder{.l_type = type, .l_whence = SEEK_SET, .l_start = first_, .l_len = length_};
+    if (fcntl(file_, F_OFD_GETLK, &holder) == 0 && holder.l_type == F_WRLCK && holder.l_pid == getpid()) {
+      held_ = false;
+      return;
+    }
+    if (!waiting) waiting.emplace("a lock on the file");
+    if (!storage.uncached_) {
+      storage.check(set_lock(file_, type, first_, length_, F_OFD_SETLKW) == 0, "lock");
+      return;
+    }
+    std::this_thread::sleep_for(pause);
+    pause = std::min<std::chrono::microseconds>(2 * pause, std::chrono::milliseconds(50));
+  }
 }
 
 Storage::Lock::Lock(const Storage& storage, Count byte, bool writing, std::try_to_lock_t /*tag*/)
     : file_(storage.file_.get()),
       first_(byte),
       length_(1),
-      held_(set_lock(file_, writing ? F_WRLCK : F_RDLCK, first_, length_, F_OFD_SETLK) == 0) {}
+      held_(set_lock(file_, writing ? F_WRLCK : F_RDLCK, first_, length_) == 0) {}
 
 Storage::Lock::~Lock() {
   if (held_) set_lock(file_, F_UNLCK, first_, length_);

@@ -1,23 +1,27 @@
 // An open file of the operating system. Every failure throws, with the standard's class for its cause.
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <span>
 #include <string>
 
 #include "base/descriptor.hpp"
 #include "base/object.hpp"
+#include "io/striping.hpp"
 
 namespace vb::io {
 
 // On Linux's own disk file systems, and in memory, a file is `local`: another node reaches it only by a
 // server.
-enum class FileSystem : std::uint8_t { local, nfs, other };
+enum class FileSystem : std::uint8_t { local, nfs, lustre, gpfs, other };
 
 class Storage {
  public:
   Storage() = default;
   Storage(std::string path, int flags, unsigned permissions);
+  // That of the file, or of its folder if it does not exist.
+  static FileSystem file_system_at(const std::string& path);
   static void remove(const std::string& path);
   // Makes the NFS client look the path up afresh. It would otherwise trust, for up to a minute, what it has
   // learnt of the names in each folder.
@@ -32,6 +36,14 @@ class Storage {
   // Without the cache each access costs a round trip, and a short read may change bytes past those that it
   // returns.
   bool uncached() const { return uncached_; }
+
+  bool is_local() const { return file_system_ == FileSystem::local; }
+  bool readable() const;
+  // Whether it can have a Mapping.
+  bool can_map() const { return can_map_; }
+  // Whether the options of its mount keep locks from the server, and so from other nodes.
+  bool has_local_locks() const;
+  Striping striping() const;
 
   struct Attributes {
     FileSystem file_system;
@@ -52,10 +64,29 @@ class Storage {
   void remove_permissions(unsigned bits) const;
   void close();
 
+  // A range of a file in the page cache. A store changes only its own bytes, so it needs no lock. All pages
+  // are made ready first, so that a full disk or a bad sector is an error and not a signal.
+  class Mapping {
+   public:
+    // For writing it extends the file to `end`. For reading the file must be as long.
+    Mapping(const Storage& storage, Count first, Count end, bool writing);
+    // Where byte 0 of the file would lie.
+    std::uintptr_t origin() const { return reinterpret_cast<std::uintptr_t>(pages_.get()) - first_; }
+
+   private:
+    struct Unmap {
+      std::size_t size;
+      void operator()(void* pages) const;
+    };
+    Count first_;
+    std::unique_ptr<void, Unmap> pages_;
+  };
+
   // Keeps other processes' and other opens' locks out of a range, for its scope.
   class Lock {
    public:
-    Lock(const Storage& storage, Count first, Count end, bool writing);
+    // An `end` of 0 stands for all that follows.
+    Lock(const Storage& storage, Count first, Count end, bool exclusive);
     // Locks one byte if that is possible at once, and does not throw.
     Lock(const Storage& storage, Count byte, bool writing, std::try_to_lock_t /*tag*/);
     Lock(const Lock&) = delete;
@@ -72,12 +103,11 @@ class Storage {
 
  private:
   void check(bool succeeded, const char* action) const;
-  bool readable() const;
   void allocate_by_writing(Count size) const;
   std::string path_;
   Descriptor file_;
   FileSystem file_system_ = FileSystem::other;
-  bool uncached_ = false;
+  bool uncached_ = false, can_map_ = false;
 };
 
 }  // namespace vb::io

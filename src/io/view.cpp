@@ -93,7 +93,8 @@ Count View::before(Count offset) const {
 }
 
 Count View::mean_step() const {
-  return tile_->contiguous || tile_->size == 0 ? largest : tile_->extent / tile_->layout.runs;
+  return tile_->contiguous || tile_->size == 0 ? largest
+                                               : std::max<Count>(tile_->extent / tile_->layout.runs, 1);
 }
 
 }  // namespace vb::io

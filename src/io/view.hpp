@@ -19,6 +19,9 @@ class View {
   Count before(Count offset) const;
   // The mean distance from the start of one run to the start of the next.
   Count mean_step() const;
+  Count mean_run() const {
+    return tile_->contiguous ? mean_step() : tile_->size / std::max<Count>(tile_->layout.runs, 1);
+  }
 
   Count displacement;
   bool ascending;  // Each byte lies after the one before it.

@@ -49,6 +49,21 @@ TEST_F(Consistency, AfterSyncEveryRankReadsTheNewDataByEveryHandle) {
   OK(MPI_File_close(&reader));
 }
 
+// The standard does not promise this, but other libraries give it and programs rely on it.
+TEST_F(Consistency, ACollectiveReadSeesTheWritesThatPrecedeItOnAnyRank) {
+  for (const int split : {0, 1}) {
+    if (rank == other) {
+      usleep(20000);
+      write(file, split, {7});
+    }
+    int value = 0;
+    OK(split != 0 ? MPI_File_read_at_all_begin(file, sizeof value, &value, 1, MPI_INT)
+                  : MPI_File_read_at_all(file, 0, &value, 1, MPI_INT, &status));
+    OK(split != 0 ? MPI_File_read_at_all_end(file, &value, &status) : MPI_SUCCESS);
+    EXPECT_EQ(value, 7);
+  }
+}
+
 TEST_F(Consistency, WritesToOnePageAllLast) {
   MPI_File own = MPI_FILE_NULL;
   OK(open_alone(MPI_MODE_RDWR, own));

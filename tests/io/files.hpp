@@ -6,6 +6,7 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <numeric>
 #include <vector>
 
@@ -72,6 +73,24 @@ class FileTest : public testing::Test {
   }
   int view(MPI_Offset disp, MPI_Datatype etype, MPI_Datatype filetype, const char* datarep = "native") {
     return MPI_File_set_view(file, disp, etype, filetype, datarep, MPI_INFO_NULL);
+  }
+
+  // The value of a hint that is in force.
+  std::string used(const char* key) {
+    MPI_Info info = MPI_INFO_NULL;
+    MPI_File_get_info(file, &info);
+    std::string value(100, '\0');
+    int length = 100, found = 0;
+    MPI_Info_get_string(info, key, &length, value.data(), &found);
+    MPI_Info_free(&info);
+    return found != 0 ? value.c_str() : "absent";
+  }
+  static std::string warnings_of(const std::function<int()>& call) {
+    testing::internal::CaptureStderr();
+    const int code = call();
+    std::string text = testing::internal::GetCapturedStderr();
+    EXPECT_TRUE(has_class(code, MPI_SUCCESS));
+    return text;
   }
 
   // The whole file, read without MPI once every rank has written.

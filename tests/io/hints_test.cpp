@@ -3,29 +3,11 @@
 #include <linux/capability.h>
 #include <sys/syscall.h>
 
-#include <functional>
-
 #include "io/files.hpp"
 
 namespace {
 
 struct Hinted : FileTest {
-  std::string used(const char* key) {
-    MPI_Info info = MPI_INFO_NULL;
-    MPI_File_get_info(file, &info);
-    std::string value(100, '\0');
-    int length = 100, found = 0;
-    MPI_Info_get_string(info, key, &length, value.data(), &found);
-    MPI_Info_free(&info);
-    return found != 0 ? value.c_str() : "absent";
-  }
-  static std::string warnings_of(const std::function<int()>& call) {
-    testing::internal::CaptureStderr();
-    const int code = call();
-    std::string text = testing::internal::GetCapturedStderr();
-    EXPECT_TRUE(has_class(code, MPI_SUCCESS));
-    return text;
-  }
   std::string set(const char* key, const char* value) {
     return warnings_of([&] { return MPI_File_set_info(file, *Hints{{key, value}}); });
   }
@@ -39,6 +21,10 @@ TEST_F(Hinted, ValuesAreTakenAsPeopleTypeThem) {
                                              {"cb_buffer_size", " 64 kib\r\n", "65536"},
                                              {"cb_nodes", "+1", "1"},
                                              {"collective_buffering", "disable", "false"},
+                                             {"romio_cb_write", " Enable", "enable"},
+                                             {"romio_ds_read", "false", "disable"},
+                                             {"ind_wr_buffer_size", "1m", "1048576"},
+                                             {"cb_config_list", "* : 1", "*:1"},
                                              {"mpi_assert_memory_alloc_kinds", "system", "system"},
                                              {"nc_header_align_size", "1", "absent"}}) {
     EXPECT_EQ(set(key, value), "");
@@ -52,13 +38,32 @@ TEST_F(Hinted, Rank0WarnsOnceOfWhatIsNotFollowed) {
                                              {"collective_buffering", "perhaps", "true"},
                                              {"CB_NODES", "1", "absent"},
                                              {"striping_factor", "4", "absent"},
-                                             {"romio_cb_write", "enable", "absent"}}) {
+                                             {"romio_cb_write", "often", "automatic"},
+                                             {"cb_config_list", "node1:2", "absent"},
+                                             {"romio_lustre_co_ratio", "2", "absent"}}) {
     EXPECT_EQ(names(set(key, value), key), rank == 0) << key;
     EXPECT_EQ(set(key, value), "");
     EXPECT_EQ(used(key), expected);
   }
   EXPECT_EQ(names(set("cb_buffer_size", rank == 0 ? "8K" : "16K"), "rank 0 has another"), rank != 0);
   EXPECT_EQ(used("cb_buffer_size"), "8192");
+}
+
+// CMakeLists.txt writes the file, which a process reads when it first opens one.
+struct SiteHints : FileTest {
+  void SetUp() override {
+    if (std::getenv("ROMIO_HINTS") == nullptr) GTEST_SKIP();
+    warning = warnings_of([&] { return FileTest::SetUp(), MPI_SUCCESS; });
+  }
+  std::string warning;
+};
+
+TEST_F(SiteHints, AreReadAsPeopleTypeThemAndYieldToTheProgram) {
+  EXPECT_EQ(warning.find("cb_nodes=4") != std::string::npos, rank == 0);
+  EXPECT_EQ(std::ranges::count(warning, '\n'), rank == 0 ? 1 : 0);
+  OK(open(MPI_MODE_RDWR, *Hints{{"romio_cb_write", "enable"}}));
+  EXPECT_EQ(used("cb_buffer_size") + " " + used("romio_cb_read") + " " + used("romio_cb_write"),
+            "1048576 enable enable");
 }
 
 TEST_F(Hinted, PermissionsAreGivenOrRefused) {

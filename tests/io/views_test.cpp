@@ -19,6 +19,12 @@ TEST_F(Views, InterleavedWritesAndReadsMatchAModel) {
     MPI_Info_create(&info);
     MPI_Info_set(info, "cb_buffer_size", std::to_string(4096 + below(9000)).c_str());
     MPI_Info_set(info, "cb_nodes", std::to_string(1 + below(size)).c_str());
+    MPI_Info_set(info, "striping_unit", std::to_string(4096 << below(3)).c_str());
+    for (const char* key : {"romio_cb_read", "romio_cb_write"})
+      MPI_Info_set(info, key, below(4) != 0 ? "enable" : "automatic");
+    MPI_Info_set(info, "romio_ds_read", std::array{"enable", "disable", "automatic"}[below(3)]);
+    for (const char* key : {"ind_rd_buffer_size", "ind_wr_buffer_size"})
+      MPI_Info_set(info, key, std::to_string(4096 + below(9000)).c_str());
     OK(MPI_File_set_info(file, info));
     MPI_Info_free(&info);
 
@@ -48,12 +54,21 @@ TEST_F(Views, InterleavedWritesAndReadsMatchAModel) {
     MPI_Type_commit(&item);
     OK(view(shift * sizeof(int), MPI_INT, tile = committed(tile)));
     const int count = static_cast<int>(data.size()) / gap;
-    OK((below(3) != 0 ? MPI_File_write_all : MPI_File_write)(file, data.data(), count, item, &status));
+    MPI_Request request = MPI_REQUEST_NULL;
+    const bool blocks = below(2) != 0, together = below(3) != 0;
+    OK(blocks ? (together ? MPI_File_write_all : MPI_File_write)(file, data.data(), count, item, &status)
+              : (together ? MPI_File_iwrite_all : MPI_File_iwrite)(file, data.data(), count, item, &request));
+    OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
     ASSERT_EQ(stored(), model);
     const int skipped = count / 3;
     Ints back(data.size() - skipped * gap);
-    OK((below(2) != 0 ? MPI_File_read_at_all : MPI_File_read_at)(file, skipped, back.data(), count - skipped,
-                                                                 item, &status));
+    if (below(3) == 0) {
+      OK(MPI_File_read_at_all_begin(file, skipped, back.data(), count - skipped, item));
+      OK(MPI_File_read_at_all_end(file, back.data(), &status));
+    } else {
+      OK((below(2) != 0 ? MPI_File_read_at_all : MPI_File_read_at)(file, skipped, back.data(),
+                                                                   count - skipped, item, &status));
+    }
     ASSERT_EQ(back, Ints(data.begin() + skipped * gap, data.end()));
     MPI_Offset byte = 0;
     OK(MPI_File_get_byte_offset(file, skipped, &byte));
