@@ -18,7 +18,9 @@ constexpr int reads = 0, writes = 1, all = 2, shared = 4;
 void carry_out(const io::Transfer& call, MPI_Status* status) {
   pt2pt::Status{.bytes = io::transfer(call)}.store(status);
 }
-void carry_out(const io::Transfer& call, MPI_Request& request) { request = issue(io::start_transfer(call, false)); }
+void carry_out(const io::Transfer& call, MPI_Request& request) {
+  request = issue(io::start_transfer(call, false));
+}
 void carry_out(const io::Transfer& call) { call.file.split = &io::start_transfer(call, true); }
 
 // Checks the call, and moves the file pointer that it uses.

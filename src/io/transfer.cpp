@@ -107,8 +107,7 @@ Count transfer_converted(const Transfer& call, const Items& items, Mover& mover)
     const coll::UnpackedItems room(items.type, items.count);
     const Buffer copy = Buffer::of(room.origin(), items.count, items.type);
     if (call.writing) dtype::copy(items.bytes, copy);
-    const Count moved =
-        transfer_converted(call, {room.origin(), items.count, items.type, copy}, mover);
+    const Count moved = transfer_converted(call, {room.origin(), items.count, items.type, copy}, mover);
     if (!call.writing) dtype::copy(copy.slice(0, moved), items.bytes);
     return moved;
   }

@@ -70,6 +70,7 @@ foreach(folder pt2pt coll rma dtype io)
   add_executable(gpu_${folder}_test $<TARGET_OBJECTS:${folder}_test>)
   target_link_libraries(gpu_${folder}_test PRIVATE gpu_mirror gpu_support test_main verbena)
   set_target_properties(gpu_${folder}_test PROPERTIES LINKER_LANGUAGE CXX)
+  target_link_options(gpu_${folder}_test PRIVATE $<TARGET_PROPERTY:${folder}_test,LINK_OPTIONS>)
   add_dependencies(gpu_${folder}_test mpiexec stand_in)
 endforeach()
 

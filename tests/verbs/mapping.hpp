@@ -81,8 +81,9 @@ inline constexpr std::array<Replacement, 8> replacements{{
     {"mremap away",
      [](const Mapping& m) {
        const Mapping other(m.size);
-       EXPECT_EQ(mremap(m.data, m.size, m.size, MREMAP_MAYMOVE | MREMAP_FIXED | vb::memory::dont_unmap, other.data),
-                 other.data);
+       EXPECT_EQ(
+           mremap(m.data, m.size, m.size, MREMAP_MAYMOVE | MREMAP_FIXED | vb::memory::dont_unmap, other.data),
+           other.data);
      }},
     {"mremap smaller and larger",
      [](const Mapping& m) {
