@@ -44,6 +44,7 @@ void point_to_point_rows(void);
 void datatype_rows(void);
 void collective_rows(void);
 void one_sided_rows(void);
+void strided_rows(void);
 void file_rows(void);
 void overlap_rows(void);
 void halves_rows(void);

@@ -116,6 +116,7 @@ static void all_rows(void) {
     point_to_point_rows();
     datatype_rows();
     one_sided_rows();
+    strided_rows();
     application_rows();
   }
   collective_rows();

@@ -1,6 +1,7 @@
 // Making windows, asking about them, and synchronising on them.
 #include "api/window_checks.hpp"
 #include "comm/attributes.hpp"
+#include "rma/serving.hpp"
 
 namespace vb::api {
 namespace {
@@ -53,6 +54,7 @@ void win_free(MPI_Win& win) {
   window.targets.unmap_devices();
   // The call that ended an epoch has reported its failures. They do not keep the window from being freed.
   window.epochs.quiesce();
+  rma::stop_serving(window.targets.bounds[window.targets.comm->rank].control.address);
   revoke<Window>(win, "win");
 }
 

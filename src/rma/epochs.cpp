@@ -98,8 +98,12 @@ void Epochs::unlock(int rank) {
   const bool locked = target.epoch.lock() != LockType::none;
   // A release by a CPU atomic is a full barrier already.
   if (!locked || !target.route.direct()) __sync_synchronize();
-  // Gets have to finish before the release. A target keeps a bad status, so the second wait reports it.
-  if (locked) target.wait();
+  if (locked && !target.route.direct()) {
+    // Gets and packed puts have to finish before the release. A target keeps a bad status, so the second wait
+    // reports it.
+    target.confirm_packed_puts();
+    target.wait();
+  }
   start_release(target);
   const Status status = end_with(target.wait(), &target);
   close(target);
@@ -133,7 +137,12 @@ void Epochs::unlock_all() {
 
 // The steps are those of `unlock`, for every open target.
 Status Epochs::end_lock_all() {
-  if (lock_lazily_) complete_all(CompletionScope::local);
+  if (lock_lazily_) {
+    for (Target* target = open_.front(); target != nullptr; target = decltype(open_)::next(*target)) {
+      target->confirm_packed_puts();
+    }
+    complete_all(CompletionScope::local);
+  }
   __sync_synchronize();
   for (Target* target = open_.front(); target != nullptr; target = decltype(open_)::next(*target)) {
     start_release(*target);

@@ -67,6 +67,7 @@ constexpr std::array keys{
     Key{comm::asserted_kinds_key, "", supported_kinds, "kinds of memory that work here, such as mpi,system",
         false},
     Key{accumulate_lock_key, "false", flag, "true or false", true},
+    Key{adapter_only_key, "false", flag, "true or false", true},
 };
 
 }  // namespace

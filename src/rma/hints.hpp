@@ -20,6 +20,7 @@ class Hints {
 };
 
 inline constexpr std::string_view accumulate_lock_key = "verbena_accumulate_lock";
+inline constexpr std::string_view adapter_only_key = "verbena_adapter_only";
 inline constexpr std::string_view alignment_key = "mpi_minimum_memory_alignment";
 // Parses a value of `alignment_key`: a power of two, which may have a unit such as K or M.
 std::optional<std::size_t> parse_alignment(std::string_view text);

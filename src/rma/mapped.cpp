@@ -2,6 +2,7 @@
 #include "rma/mapped.hpp"
 
 #include "rma/device.hpp"
+#include "rma/patch.hpp"
 #include "rma/target.hpp"
 
 namespace vb::rma {
@@ -10,9 +11,7 @@ namespace {
 // Bounds the time for which an accumulate holds the lock, and keeps packed operands in the cache.
 constexpr std::size_t piece_size = std::size_t{64} * 1024;
 
-[[gnu::noinline]] void accumulate_pieces(Control& control, bool by_lock, const Update& update,
-                                         const Buffer& place) {
-  if (place.kind != nullptr) return update_device_memory(control, update, place);
+void update_by_runs(Control& control, bool by_lock, const Update& update, const Buffer& place) {
   std::vector<std::byte> operands;
   std::vector<std::byte> old;
   for_each_piece(
@@ -42,7 +41,7 @@ class Mapped final : public Path {
     const Buffer data = target.route.mapped(place.data);
     if (data.size > piece_size || !data.contiguous() || !update.operands.contiguous() ||
         !update.old.contiguous()) {
-      return accumulate_pieces(target.route.mapped_control(), by_lock, update, data);
+      return update_buffer(target.route.mapped_control(), by_lock, update, data);
     }
     const iovec run{data.base, data.size};
     update_memory(target.route.mapped_control(), by_lock, update.acc_op, {&run, 1}, update.operands.base,
@@ -70,5 +69,27 @@ constexpr Mapped mapped;
 }  // namespace
 
 constinit const Path& mapped_path = mapped;
+
+[[gnu::noinline]] void update_buffer(Control& control, bool by_lock, const Update& update,
+                                     const Buffer& place) {
+  if (place.kind != nullptr) return update_device_memory(control, update, place);
+  const AccOp& acc_op = update.acc_op;
+  if ((!by_lock && acc_op.fits_atomics()) || !acc_op.type->contiguous || acc_op.expected != nullptr ||
+      update.operands.kind != nullptr || update.old.kind != nullptr)
+    return update_by_runs(control, by_lock, update, place);
+  std::optional<Patch> patch = Patch::of(acc_op, update.operands, place);
+  if (patch && patch->row_size() > piece_size) patch.reset();
+  const std::size_t most = patch ? piece_size - piece_size % patch->row_size() : piece_size;
+  for (std::size_t from = 0; from < place.size; from += most) {
+    const std::size_t size = std::min(most, place.size - from);
+    const Guard guard(control.accumulate_lock, true);
+    if (update.old.size != 0) dtype::copy(place.slice(from, size), update.old.slice(from, size));
+    if (patch) {
+      patch->combine(from, size);
+    } else if (!acc_op.reads_only()) {
+      acc_op.combine(update.operands.slice(from, size), place.slice(from, size));
+    }
+  }
+}
 
 }  // namespace vb::rma

@@ -21,4 +21,7 @@ namespace vb::rma {
   copy_mapped(route.mapped(from), to);
 }
 
+// The same as `update_memory`, for sides of any layout and in any kind of memory.
+void update_buffer(Control& control, bool by_lock, const Update& update, const Buffer& place);
+
 }  // namespace vb::rma

@@ -131,6 +131,10 @@ netmod::Netmod* nic_for(const comm::Group& group) {
                                                                                  : nullptr;
 }
 
+// An adapter takes a work request in about the time that a CPU needs to copy 512 bytes twice. The fallback
+// netmod may make a system call for each.
+std::uint16_t run_cost_over(const netmod::Netmod& nic) { return nic.fabric().empty() ? 8192 : 512; }
+
 // For the log: the mechanism that the ranks have agreed on, and the reason.
 std::string describe(const comm::Comm& comm, const Memory& memory, bool one_node,
                      std::int64_t first_unregistered, std::int64_t first_without_atomics) {
@@ -230,8 +234,10 @@ Memory::Memory(comm::Comm& comm, WinArgs args)
                         .unit = args.unit};
   }
   // No rank gets this result before all have mapped their segments and written their entries.
-  const auto [first_unusable, first_unregistered, first_without_atomics, first_by_lock, first_on_gpu] =
-      first_ranks_with(comm, {!usable, !has_registered, !has_atomics, args.by_lock, kind != nullptr});
+  const auto [first_unusable, first_unregistered, first_without_atomics, first_by_lock, first_on_gpu,
+              first_adapter_only] =
+      first_ranks_with(
+          comm, {!usable, !has_registered, !has_atomics, args.by_lock, kind != nullptr, args.adapter_only});
   segment.seal();
   if (first_unusable != comm.size()) {
     throw_mpi_error(
@@ -244,13 +250,18 @@ Memory::Memory(comm::Comm& comm, WinArgs args)
 
   const bool registered = first_unregistered == comm.size();
   lock_requested = first_by_lock != comm.size();
+  adapter_only = first_adapter_only != comm.size();
   mechanism.shared_memory = allocated;
+  mechanism.is_dynamic = args.flavor == MPI_WIN_FLAVOR_DYNAMIC;
   mechanism.has_gpu_memory = first_on_gpu != comm.size();
   mechanism.nic_atomics = registered && first_without_atomics == comm.size();
   // The release of a dynamic window's attachment lock has to follow the data, so both must take one path.
-  mechanism.rdma = args.flavor == MPI_WIN_FLAVOR_DYNAMIC ? mechanism.nic_atomics : registered;
+  mechanism.rdma = mechanism.is_dynamic ? mechanism.nic_atomics : registered;
   // Where only the owner's process touches the memory, the accumulate lock costs no more than one atomic.
   mechanism.by_lock = lock_requested || (!allocated && !mechanism.nic_atomics);
+  // A handler would have to call the driver to reach a GPU's memory, which the adapter does not.
+  if (mechanism.rdma && !adapter_only && !mechanism.has_gpu_memory)
+    mechanism.run_cost = run_cost_over(*runtime::rdma_netmod());
   if (!mechanism.rdma) region = control_region = {};
   VB_LOG(path, "window {:#x} uses {}; aligned integers are accumulated {}", comm.context,
          describe(comm, *this, one_node, first_unregistered, first_without_atomics),

@@ -19,8 +19,9 @@ struct WinArgs {
   int flavor;
   void* base = nullptr;
   Count size = 0, unit = 1;
-  bool contiguous = false;  // Each rank's memory must start where the previous rank's ends.
-  bool by_lock = false;     // The hint verbena_accumulate_lock.
+  bool contiguous = false;    // Each rank's memory must start where the previous rank's ends.
+  bool by_lock = false;       // The hint verbena_accumulate_lock.
+  bool adapter_only = false;  // The hint verbena_adapter_only.
   std::size_t alignment = 1;
   std::uint64_t cgroup_id = 0;  // Ranks with the same one share a memory limit.
   // Of the segment of a freed window, if this rank has kept one that might serve.
@@ -46,7 +47,8 @@ struct Memory {
   std::vector<int> local_ranks;  // Those of this node, in rising order, which is that of their Controls.
   std::span<const Bounds> bounds;
   Mechanism mechanism;
-  bool contiguous = false, lock_requested = false;  // Each is true if any rank asked for it.
+  // Each is true if any rank asked for it.
+  bool contiguous = false, lock_requested = false, adapter_only = false;
 };
 
 }  // namespace vb::rma

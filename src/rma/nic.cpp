@@ -1,6 +1,7 @@
 #include "rma/nic.hpp"
 
 #include "protocol/registered_buffer.hpp"
+#include "rma/packed.hpp"
 #include "rma/sub_completion.hpp"
 #include "runtime/runtime.hpp"
 
@@ -63,6 +64,7 @@ bool is_one_copy(const Target& target, const Buffer& local, const TargetBuffer& 
 
 [[gnu::noinline]] void put_pieces(Target& target, const Buffer& from, const TargetBuffer& to,
                                   Completion& completion) {
+  if (pays_to_pack(target, to.data)) return put_packed(target, from, to, completion);
   const auto put = [&](Segments segments, Remote remote, Completion& part) {
     Nic::post_write(target, [&] { return target.route.rdma().put(segments, remote, part); });
   };
@@ -75,6 +77,7 @@ bool is_one_copy(const Target& target, const Buffer& local, const TargetBuffer& 
 
 [[gnu::noinline]] void get_pieces(Target& target, const Buffer& to, const TargetBuffer& from,
                                   Completion& completion) {
+  if (pays_to_pack(target, from.data)) return get_packed(target, to, from, completion);
   const auto get = [&](Segments segments, Remote remote, Completion& part) {
     Nic::post_read(target, [&] { return target.route.rdma().get(segments, remote, part); });
   };

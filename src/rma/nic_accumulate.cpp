@@ -1,6 +1,7 @@
-// Accumulates by the NIC. Aligned 64-bit integers take its atomics; for anything else the origin takes the
-// target's accumulate lock, gets, combines and puts. A call finishes every step that needs an answer before
-// it returns, so other origins never wait for this one's next MPI call.
+// Accumulates by the NIC. Aligned 64-bit integers take its atomics. For anything else the origin takes the
+// target's accumulate lock, and then gets, combines and puts, or has a CPU of the target's node combine the
+// elements in place. A call finishes every step that needs an answer before it returns, so other origins
+// never wait for this one's next MPI call.
 #include <algorithm>
 #include <optional>
 #include <vector>
@@ -8,7 +9,9 @@
 #include "base/counter.hpp"
 #include "rma/device.hpp"
 #include "rma/locks.hpp"
+#include "rma/mapped.hpp"
 #include "rma/nic.hpp"
+#include "rma/packed.hpp"
 #include "rma/sub_completion.hpp"
 
 namespace vb::rma {
@@ -176,6 +179,31 @@ void by_get_and_put(const Piece& piece, bool exclusive, std::vector<std::byte>& 
   write_in_order(piece, values.data(), exclusive);
 }
 
+// A CPU updates the elements where they lie: this one if it has them mapped, and else the target's. It does
+// so under the same lock as `by_get_and_put`, so the two exclude each other.
+void in_place(Target& target, const Update& update, const Buffer& place, bool exclusive) {
+  const auto may_overtake = [&] {
+    const Guard guard = target.channel.guard();
+    return target.ordering().accumulates_in_flight();
+  };
+  // The answer to an atomic on a control word shows that all earlier operations have taken effect.
+  if (exclusive && may_overtake()) target.fetch_add(Word::lock, 0);
+  const std::size_t most = locked_piece - locked_piece % update.acc_op.width();
+  for (std::size_t from = 0; from < place.size; from += most) {
+    const std::size_t size = std::min(most, place.size - from);
+    std::optional<TicketLock> lock;
+    if (!exclusive) lock.emplace(target, Word::accumulates);
+    order_mapped_accesses();
+    if (target.route.maps_transfers()) {
+      update_buffer(target.route.mapped_control(), true, update.slice(from, size),
+                    target.route.mapped(place.slice(from, size)));
+    } else {
+      accumulate_packed(target, update.slice(from, size), place.slice(from, size));
+    }
+    order_mapped_accesses();
+  }
+}
+
 bool is_aligned(const void* address) { return address_of(address) % word_size == 0; }
 
 // `words` says that the elements are 64-bit integers, which take the NIC's atomics where they are aligned.
@@ -183,6 +211,9 @@ bool is_aligned(const void* address) { return address_of(address) % word_size ==
                                          bool words, Completion& completion) {
   const bool exclusive = target.epoch.lock() == LockType::exclusive && !threaded();
   const bool atomic = words && !(exclusive && place.data.size > word_size);
+  // On the adapter, each run takes a read and a write.
+  if (!atomic && (target.route.maps_transfers() || pays_to_pack(target, place.data, 2)))
+    return in_place(target, update, place.data, exclusive);
   std::vector<std::byte> operands;
   std::vector<std::byte> values;
   const auto visit = [&](std::size_t from, std::size_t /*size*/, Runs runs) {

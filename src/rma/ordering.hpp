@@ -34,6 +34,8 @@ class Ordering {
     VB_ASSERT(atomics_ == Atomics::none || reading_);
     return atomics_ != Atomics::none;
   }
+  // This leaves out the writes under the accumulate lock, which the next holder cannot overtake.
+  bool accumulates_in_flight() const { return atomics_in_flight() || written_high_ != 0; }
   bool reads_in_flight() const { return reading_; }
 
   // Whether an RDMA write, or a handler's request, has no later operation whose answer will confirm it.
@@ -73,6 +75,8 @@ class Ordering {
     unconfirmed_request_ = !wants_reply;
     if (wants_reply) unconfirmed_write_ = false;
   }
+  // For requests that went through the target's twin, whose replies say nothing about writes.
+  void record_confirmation() { unconfirmed_request_ = false; }
   // Every operation that will be answered has been.
   void record_drained() {
     atomics_ = Atomics::none;

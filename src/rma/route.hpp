@@ -33,6 +33,10 @@ struct Mechanism {
   bool nic_atomics = false;     // So do all accumulates and locks, even those of the target's own node.
   bool by_lock = false;         // Integers are accumulated under a lock, like any other element.
   bool has_gpu_memory = false;  // Some rank's memory lies on a GPU.
+  bool is_dynamic = false;
+  bool is_twin = false;  // These targets carry the packed data of a window with NIC atomics.
+  // A work request costs as much as packing and unpacking this many bytes. At 0 the NIC path packs nothing.
+  std::uint16_t run_cost = 0;
 };
 
 // A route never changes, so any thread may read it without a lock. The constructor asserts that:

@@ -49,10 +49,20 @@ Target::Target(Targets& all, int rank)
     self.drained_status_.store(self.status, std::memory_order_relaxed);
     self.drains_.store(self.drains_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   };
+  if (all.mechanism.is_twin) {
+    VB_LOG(path, "window {:#x}, target {}: short runs go packed, through handlers", all.comm->context, rank);
+    return;
+  }
   VB_LOG(path,
          "window {:#x}, target {}, {}: puts and gets go through {}, accumulates through {}, locks through {}",
          all.comm->context, rank, name_of(all.locality(rank)), name_of(route.transfers()),
          name_of(route.accumulates()), name_of(route.control_words()));
+}
+
+Target& Target::twin() {
+  if (twin_.load(std::memory_order_acquire) == nullptr)
+    twin_.store(&all.twins()[rank], std::memory_order_release);
+  return *twin_.load(std::memory_order_acquire);
 }
 
 std::optional<std::uint32_t> Target::next_drain() {
@@ -103,17 +113,18 @@ std::uint64_t Target::fetch_add(Word word, std::uint64_t add) {
   return *old - add;
 }
 
-Targets::Targets(Ref<comm::Comm> comm, const Memory& memory)
+Targets::Targets(Ref<comm::Comm> comm, const Memory& memory, const Mechanism& mechanism)
     : comm(std::move(comm)),
       bounds(memory.bounds),
       local_ranks(memory.local_ranks),
-      mechanism(memory.mechanism),
+      mechanism(mechanism),
       controls(reinterpret_cast<const Control*>(memory.segment.data())),
       all_direct((bounds.size() == 1 && !controls->is_on_device) ||
                  (mechanism.shared_memory && local_ranks.size() == bounds.size())),
       channel(all_direct || mechanism.nic_atomics ? *this->comm->channel : runtime::service_channel()),
       table_(bounds.size()),
-      registered_gpu_(memory.region ? memory.kind : nullptr) {
+      registered_gpu_(memory.region ? memory.kind : nullptr),
+      memory_(memory) {
   if (&channel == &runtime::service_channel()) service_user_.emplace();
 }
 
@@ -140,6 +151,12 @@ Target& Targets::add(int rank) {
     table_.set(static_cast<std::size_t>(rank), owned_.back().get());
   }
   return *find(rank);
+}
+
+Targets& Targets::twins() {
+  const Guard guard(adding_);
+  if (!twins_) twins_ = std::make_unique<Targets>(comm, memory_, Mechanism{.by_lock = true, .is_twin = true});
+  return *twins_;
 }
 
 bool Targets::is_cancelled() const {

@@ -8,6 +8,7 @@
 
 #include "base/sparse_table.hpp"
 #include "comm/comm.hpp"
+#include "rma/layouts.hpp"
 #include "rma/memory.hpp"
 #include "rma/ordering.hpp"
 #include "rma/route.hpp"
@@ -84,7 +85,15 @@ class Target : private Completion {
   void start_flush() {
     route.accumulates().flush(*this);
     if (&route.transfers() != &route.accumulates()) route.transfers().flush(*this);
+    confirm_packed_puts();
   }
+  // The same for the puts that went through the twin, which an atomic of the NIC could overtake.
+  void confirm_packed_puts() {
+    if (Target* twin = twin_.load(std::memory_order_acquire)) [[unlikely]]
+      confirm_by(*twin);
+  }
+  // In a window with NIC atomics: the same rank as handlers reach it, made on first use. See packed.cpp.
+  Target& twin();
   // The three steps of `wait`, for a task. Only the first takes the guard. It returns the argument for the
   // second, or nothing if no operation is unfinished.
   std::optional<std::uint32_t> next_drain();
@@ -105,6 +114,7 @@ class Target : private Completion {
   friend class Epochs;   // For `open_hook_`.
   friend class Targets;  // For its two lists.
   netmod::Status wait_for_drain();
+  void confirm_by(Target& twin);
   template <class Issue>
   std::optional<std::uint64_t> await_word(Issue issue);
 
@@ -114,13 +124,14 @@ class Target : private Completion {
   std::atomic<netmod::Status> drained_status_{netmod::Status::ok};
   bool in_busy_ = false, in_unflushed_ = false;  // Whether the hook of that name is in use.
   Hook<Target> busy_hook_, unflushed_hook_, open_hook_;
+  std::atomic<Target*> twin_{nullptr};
 };
 
 // The targets of one window, and what they share.
 class Targets {
  public:
   // `memory` must outlive it.
-  Targets(Ref<comm::Comm> comm, const Memory& memory);
+  Targets(Ref<comm::Comm> comm, const Memory& memory, const Mechanism& mechanism);
   Targets(const Targets&) = delete;
   Targets& operator=(const Targets&) = delete;
 
@@ -177,10 +188,12 @@ class Targets {
   runtime::Channel& channel;        // The service channel if any rank needs handlers, else that of `comm`.
   std::atomic<bool> ordered{true};  // Whether accumulates keep their order.
   std::atomic<const memory::MemoryKind*> mapped_by{nullptr};  // The last GPU to map a target's memory.
+  SentLayouts sent_layouts;
 
  private:
   friend class Target;
   Target& add(int rank);
+  Targets& twins();
   // Null unless the rank's memory is a block of MPI_Alloc_mem that this process can map.
   const std::byte* map_block_of(int rank);
   [[gnu::always_inline]] void mark_busy(Target& target) {
@@ -190,8 +203,8 @@ class Targets {
     busy_.push_back(target);
   }
 
-  SpinLock
-      adding_;  // Guards the two vectors, and changes of `table_`. It is taken before the channel's lock.
+  // Guards the two vectors, `twins_`, and changes of `table_`. It is taken before the channel's lock.
+  SpinLock adding_;
   SparseTable<Target> table_;
   std::vector<std::unique_ptr<Target>> owned_;
   std::vector<std::shared_ptr<const SharedMemory>> blocks_;
@@ -201,6 +214,8 @@ class Targets {
   List<Target, &Target::unflushed_hook_> unflushed_;
   std::optional<runtime::ServiceUser> service_user_;
   const memory::MemoryKind* registered_gpu_;  // Set if an adapter may write this rank's memory on a GPU.
+  const Memory& memory_;
+  std::unique_ptr<Targets> twins_;
 };
 
 // Under an exclusive lock no other origin's atomics can interfere, so integers may take the vector kernels.

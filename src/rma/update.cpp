@@ -1,5 +1,7 @@
 #include "rma/update.hpp"
 
+#include <bit>
+
 namespace vb::rma {
 namespace {
 
@@ -63,6 +65,31 @@ bool update_integers(const AccOp& acc_op, const iovec& run, const std::byte* ope
   scatter(values.data(), runs);
 }
 
+// Hands out the runs of a buffer in order, whole or in parts.
+class RunReader {
+ public:
+  explicit RunReader(const Buffer& data) : data_(data) {}
+  // What is left of the current run. The buffer must not be at its end.
+  const iovec& run() {
+    if (next_ == end_) {
+      next_ = runs_.data();
+      end_ = next_ + data_.iov(position_, runs_);
+    }
+    return *next_;
+  }
+  void take(std::size_t size) {
+    position_ += size;
+    next_->iov_base = static_cast<std::byte*>(next_->iov_base) + size;
+    if ((next_->iov_len -= size) == 0) ++next_;
+  }
+
+ private:
+  const Buffer& data_;
+  std::size_t position_ = 0;
+  std::array<iovec, 64> runs_;
+  iovec *next_ = nullptr, *end_ = nullptr;
+};
+
 }  // namespace
 
 void AccOp::combine(const std::byte* operands, std::byte* values, std::size_t size) const {
@@ -79,10 +106,35 @@ void AccOp::combine(const std::byte* operands, std::byte* values, std::size_t si
   results.pack(0, size, values);
 }
 
+void AccOp::combine(const Buffer& operands, const Buffer& values) const {
+  if (operation == Operation::replace) return dtype::copy(operands, values);
+  VB_ASSERT(type->contiguous && std::has_single_bit(width()));
+  const coll::Kernel apply = kernel();
+  const int shift = std::countr_zero(width());
+  if (std::min(operands.mean_run(), values.mean_run()) >= least_kernel_run) {
+    RunReader from(operands), to(values);
+    for (std::size_t left = values.size, size = 0; left != 0; left -= size) {
+      size = std::min(from.run().iov_len, to.run().iov_len);
+      apply(from.run().iov_base, to.run().iov_base, size >> shift);
+      from.take(size);
+      to.take(size);
+    }
+    return;
+  }
+  alignas(cache_line) std::array<std::byte, 4096> given, staged;
+  for (std::size_t at = 0; at < values.size; at += staged.size()) {
+    const std::size_t size = std::min(staged.size(), values.size - at);
+    if (!operands.contiguous()) operands.pack(at, size, given.data());
+    if (!values.contiguous()) values.pack(at, size, staged.data());
+    apply(operands.contiguous() ? operands.base + at : given.data(),
+          values.contiguous() ? values.base + at : staged.data(), size >> shift);
+    if (!values.contiguous()) values.unpack(at, size, staged.data());
+  }
+}
+
 void update_memory(Control& control, bool by_lock, const AccOp& acc_op, Runs runs, const std::byte* operands,
                    std::byte* old) {
-  if (by_lock || !acc_op.on_integers() || (acc_op.width() != 4 && acc_op.width() != 8))
-    return update_with_lock(control, acc_op, runs, operands, old);
+  if (by_lock || !acc_op.fits_atomics()) return update_with_lock(control, acc_op, runs, operands, old);
   const auto update = acc_op.width() == 8 ? update_integers<std::uint64_t> : update_integers<std::uint32_t>;
   for (const iovec& run : runs) {
     if (!update(acc_op, run, operands, old)) update_with_lock(control, acc_op, {&run, 1}, operands, old);

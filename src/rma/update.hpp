@@ -26,6 +26,9 @@ using Runs = std::span<const iovec>;  // A run is a contiguous range of bytes.
 #endif
 }
 
+// Shorter runs cost less to pack than to call a kernel for.
+inline constexpr std::size_t least_kernel_run = 64;
+
 // The operation of an accumulate, and the type of its elements.
 struct AccOp {
   const dtype::Datatype* type;  // Predefined.
@@ -45,10 +48,19 @@ struct AccOp {
   }
   // values = operands op values, for `size` bytes of packed elements.
   void combine(const std::byte* operands, std::byte* values, std::size_t size) const;
+  // The same for two buffers in host memory. The elements must have no padding.
+  void combine(const Buffer& operands, const Buffer& values) const;
+  // Whether aligned elements take CPU atomics, unless the window's integers go under a lock.
+  bool fits_atomics() const { return on_integers() && (width() == 4 || width() == 8); }
 };
 
 // The origin's side of an accumulate.
 struct Update {
+  Update slice(std::size_t from, std::size_t size) const {
+    return {acc_op, operands.size != 0 ? operands.slice(from, size) : Buffer{},
+            old.size != 0 ? old.slice(from, size) : Buffer{}};
+  }
+
   AccOp acc_op;
   Buffer operands;  // Buffer{} for MPI_NO_OP.
   Buffer old;       // Buffer{} if nothing is fetched.

@@ -19,13 +19,14 @@ Window::Window(comm::Comm& parent, const WinArgs& args, const comm::Info* info)
       memory_(*comm_, with_hints(args)),
       size_(args.size),
       unit_(args.unit <= INT_MAX ? static_cast<int>(args.unit) : MPI_UNDEFINED),
-      targets(comm_, memory_) {
+      targets(comm_, memory_, memory_.mechanism) {
   coll::expect_only_short_data(*comm_);  // From here on it runs only barriers.
   targets.ordered = !hints.is("accumulate_ordering", "none");
   epochs.loads_and_stores = flavor == MPI_WIN_FLAVOR_SHARED;
   hints.values.set(comm::memory_kinds_key, comm::memory_kinds_of(parent));
-  // These two report what all ranks agreed on.
+  // These report what all ranks agreed on.
   hints.values.set(accumulate_lock_key, memory_.lock_requested ? "true" : "false");
+  hints.values.set(adapter_only_key, memory_.adapter_only ? "true" : "false");
   if (memory_.contiguous && hints.is("alloc_shared_noncontig")) {
     warn(
         "ignoring the window hint alloc_shared_noncontig=true, which some rank did not give; give it on all");
@@ -47,6 +48,7 @@ WinArgs Window::with_hints(WinArgs args) {
   args.may_attach_devices = dynamic() && !has_only_host_buffers && memory::notice_drivers();
   args.contiguous = flavor == MPI_WIN_FLAVOR_SHARED && !hints.is("alloc_shared_noncontig");
   args.by_lock = hints.is(accumulate_lock_key);
+  args.adapter_only = hints.is(adapter_only_key);
   args.alignment = hints.alignment();
   return args;
 }

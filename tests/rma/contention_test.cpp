@@ -1,7 +1,8 @@
 // Many origins at one location: ranks on every node, the target itself, and threads.
+#include <numeric>
 #include <thread>
 
-#include "windows.hpp"
+#include "shapes.hpp"
 
 namespace {
 
@@ -160,6 +161,33 @@ TEST_P(Contention, LocksExclude) {
   }
 }
 
+// Between nodes these go packed, by get and put, and by atomics, and within a node by the origin's CPU.
+template <class T>
+void add_to_the_same_elements(Flavor flavor, MPI_Datatype item, int rounds) {
+  constexpr int count = 40;
+  const TestWindow win(flavor, 2 * count * sizeof(T));
+  const Type alternate(MPI_Type_vector, count, 1, 2, item);
+  const std::vector<T> ones(2 * count, 1);
+  OK(MPI_Win_lock_all(0, win));
+  for (int step = 0; step < 3 * rounds; ++step) {
+    const int way = (step + rank_in()) % 3, length = std::array{count, 2 * count, 1}[way];
+    OK(MPI_Accumulate(ones.data(), length, item, 0, win.at(0), way == 0 ? 1 : length,
+                      way == 0 ? alternate : item, MPI_SUM, win));
+  }
+  OK(MPI_Win_unlock_all(win));
+  MPI_Barrier(MPI_COMM_WORLD);
+  std::vector<T> totals(2 * count);
+  for (int i = 0; i < 2 * count; ++i) totals[i] = (i == 0 ? 3 : 2 - i % 2) * rounds * size_of();
+  if (rank_in() == 0) {
+    EXPECT_EQ(win.contents<T>(2 * count), totals);
+  }
+}
+
+TEST_P(Contention, StridedAndContiguousUpdatesExcludeEachOther) {
+  add_to_the_same_elements<double>(GetParam(), MPI_DOUBLE, scaled(30, 4));
+  add_to_the_same_elements<std::int64_t>(GetParam(), MPI_INT64_T, scaled(3, 1));
+}
+
 template <class Work>
 void in_threads(int count, Work work) {
   std::vector<std::jthread> threads;
@@ -177,6 +205,30 @@ TEST_P(Threads, ShareAnEpoch) {
   });
   OK(MPI_Win_unlock_all(win));
   expect_totals(win, 3 * rounds * size_of());
+}
+
+// Together they use more layouts than an origin keeps, so that one thread evicts while another sends.
+TEST_P(Threads, EvictEachOthersLayouts) {
+  constexpr int count = 60, threads = 3;
+  const TestWindow win(GetParam(), threads * 4 * count * sizeof(double));
+  OK(MPI_Win_lock_all(0, win));
+  in_threads(threads, [&](int index) {
+    const int to = next_rank();
+    const MPI_Aint base = win.at(to, index * 4 * count * MPI_Aint{sizeof(double)});
+    for (int round = 0; round < scaled(12, 4); ++round) {
+      const Shape shape = scattered(count, threads * round + index);
+      std::vector<double> data(count), back(count);
+      std::iota(data.begin(), data.end(), round);
+      OK(MPI_Put(data.data(), count, MPI_DOUBLE, to, base, 1, *shape.type, win));
+      OK(MPI_Win_flush(to, win));
+      OK(MPI_Accumulate(data.data(), count, MPI_DOUBLE, to, base, 1, *shape.type, MPI_SUM, win));
+      OK(MPI_Win_flush(to, win));
+      OK(MPI_Get(back.data(), count, MPI_DOUBLE, to, base, 1, *shape.type, win));
+      OK(MPI_Win_flush_local(to, win));
+      for (int i = 0; i < count; ++i) ASSERT_EQ(back[i], 2 * data[i]);
+    }
+  });
+  OK(MPI_Win_unlock_all(win));
 }
 
 TEST_P(Threads, LockATargetEach) {

@@ -1,8 +1,9 @@
 // What puts, gets and accumulates do to memory.
+#include <complex>
 #include <numeric>
 #include <random>
 
-#include "windows.hpp"
+#include "shapes.hpp"
 
 namespace {
 
@@ -98,6 +99,130 @@ TEST_P(Data, RandomLayoutsMatchAModel) {
   random_operations<std::int32_t>(GetParam(), MPI_INT32_T, 0, scaled(20000, 200), rounds);
   random_operations<std::int16_t>(GetParam(), MPI_INT16_T, 1, 200, rounds);
   random_operations<double>(GetParam(), MPI_DOUBLE, 0, scaled(20000, 200), rounds);
+}
+
+// An epoch on the next rank. When it has ended, the previous rank's operations are complete here.
+class RingEpoch {
+ public:
+  enum Kind { fence, ifence, start, shared, exclusive, unchecked, lock_all, flush, flush_all, iflush, kinds };
+  RingEpoch(Kind kind, MPI_Win win) : kind_(kind), win_(win) {
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (kind <= ifence) succeed(MPI_Win_fence(MPI_MODE_NOPRECEDE, win));
+    if (kind == start) {
+      succeed(with_group(MPI_Win_post, previous_rank()));
+      succeed(with_group(MPI_Win_start, next_rank()));
+    }
+    if (kind >= shared && kind <= unchecked) {
+      succeed(MPI_Win_lock(kind == exclusive ? MPI_LOCK_EXCLUSIVE : MPI_LOCK_SHARED, next_rank(),
+                           kind == unchecked ? MPI_MODE_NOCHECK : 0, win));
+    }
+    if (kind >= lock_all) succeed(MPI_Win_lock_all(0, win));
+  }
+  void complete() const {
+    MPI_Request request = MPI_REQUEST_NULL;
+    if (kind_ == fence) succeed(MPI_Win_fence(MPI_MODE_NOSUCCEED, win_));
+    if (kind_ == ifence) succeed(MPIX_Win_ifence(MPI_MODE_NOSUCCEED, win_, &request));
+    if (kind_ == start) succeed(MPI_Win_complete(win_));
+    if (kind_ == start) succeed(MPI_Win_wait(win_));
+    if (kind_ >= shared && kind_ <= unchecked) succeed(MPI_Win_unlock(next_rank(), win_));
+    if (kind_ == lock_all) succeed(MPI_Win_unlock_all(win_));
+    if (kind_ == flush) succeed(MPI_Win_flush(next_rank(), win_));
+    if (kind_ == flush_all) succeed(MPI_Win_flush_all(win_));
+    if (kind_ == iflush) succeed(MPIX_Win_iflush(next_rank(), win_, &request));
+    succeed(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    if (kind_ < shared) return;
+    MPI_Sendrecv(nullptr, 0, MPI_INT, next_rank(), 0, nullptr, 0, MPI_INT, previous_rank(), 0, MPI_COMM_WORLD,
+                 MPI_STATUS_IGNORE);
+    if (kind_ >= flush) succeed(MPI_Win_sync(win_));
+  }
+  RingEpoch(const RingEpoch&) = delete;
+  RingEpoch& operator=(const RingEpoch&) = delete;
+  ~RingEpoch() {
+    if (kind_ >= flush) succeed(MPI_Win_unlock_all(win_));
+  }
+
+ private:
+  static void succeed(int code) { EXPECT_TRUE(has_class(code, MPI_SUCCESS)); }
+  int with_group(int (*call)(MPI_Group, int, MPI_Win), int rank) const {
+    MPI_Group all = MPI_GROUP_NULL, one = MPI_GROUP_NULL;
+    MPI_Win_get_group(win_, &all);
+    MPI_Group_incl(all, 1, &rank, &one);
+    const int code = call(one, 0, win_);
+    MPI_Group_free(&one);
+    MPI_Group_free(&all);
+    return code;
+  }
+
+  Kind kind_;
+  MPI_Win win_;
+};
+
+// All ranks do the same to their next one, so each has a model of its own memory. An epoch has one put or
+// get, or three accumulates that overlap and must keep their order. Datatypes are freed before it ends.
+template <class T>
+void random_patches(Flavor flavor, MPI_Datatype item, std::vector<MPI_Op> ops, int rounds) {
+  const int most_rows = scaled(130, 70), most_columns = scaled(70, 9);
+  const int room = most_rows * (2 * most_columns + 8), to = next_rank();
+  const TestWindow win(flavor, room * sizeof(T));
+  std::vector<T> model(room);
+  std::mt19937 random(static_cast<int>(flavor) * 100 + sizeof(T) + rounds);
+  for (int round = 0; round < rounds; ++round) {
+    enum { put, get, accumulates };
+    const int call = std::min<int>(random() % 4, accumulates);
+    const bool is_large = round % 7 == 3;
+    const int rows = is_large ? most_rows : 1 + static_cast<int>(random() % 70);
+    const int columns = is_large ? most_columns : std::array{1, 1, 2, 9}[random() % 4];
+    const auto seed = random();
+    std::vector<std::vector<T>> origins, results, expected;
+    const RingEpoch epoch(static_cast<RingEpoch::Kind>((round + seed % 2 * 5) % RingEpoch::kinds), win);
+    for (int step = 0; step < (call == accumulates ? 3 : 1); ++step) {
+      // The first and the third have equal layouts at the target, which then keeps an irregular one.
+      std::mt19937 again(seed + step % 2);
+      const bool is_short = step == 1 && random() % 2 == 0;
+      const auto shape = [&](std::mt19937& from) {
+        return random_shape(from, is_short ? 1 : rows, columns, item);
+      };
+      const Shape at = shape(again), from = shape(random), into = shape(random);
+      std::vector<T>& origin = origins.emplace_back(from.span());
+      std::vector<T>& result = results.emplace_back(into.span(), T(99));
+      std::vector<T>& wanted = expected.emplace_back(result);
+      for (T& value : origin) value = static_cast<T>(static_cast<int>(random() % 50));
+      const MPI_Op op = call == accumulates ? ops[random() % ops.size()]
+                        : call == put       ? MPI_REPLACE
+                                            : MPI_NO_OP;
+      const bool fetches = op == MPI_NO_OP || (call == accumulates && random() % 2 == 0);
+      for (std::size_t i = 0; i < at.items.size(); ++i) {
+        T& cell = model[at.items[i]];
+        const T operand = origin[from.items[i]];
+        if (fetches) wanted[into.items[i]] = cell;
+        if (op == MPI_SUM) cell += operand;
+        if (op == MPI_REPLACE || (op == MPI_MAX && std::real(operand) > std::real(cell))) cell = operand;
+      }
+      const MPI_Aint base = win.at(to);
+      if (call == put) {
+        OK(MPI_Put(origin.data(), from.count, *from.type, to, base, at.count, *at.type, win));
+      } else if (call == get) {
+        OK(MPI_Get(result.data(), into.count, *into.type, to, base, at.count, *at.type, win));
+      } else if (fetches) {
+        OK(MPI_Get_accumulate(origin.data(), from.count, *from.type, result.data(), into.count, *into.type,
+                              to, base, at.count, *at.type, op, win));
+      } else {
+        OK(MPI_Accumulate(origin.data(), from.count, *from.type, to, base, at.count, *at.type, op, win));
+      }
+    }
+    epoch.complete();
+    EXPECT_TRUE(win.contents<T>(room) == model) << "round " << round << ", call " << call;
+    EXPECT_TRUE(results == expected) << "round " << round << ", call " << call;
+  }
+}
+
+TEST_P(Data, PatchesMatchAModelInEveryEpoch) {
+  const std::vector<MPI_Op> ops{MPI_SUM, MPI_SUM, MPI_MAX, MPI_REPLACE, MPI_NO_OP};
+  random_patches<double>(GetParam(), MPI_DOUBLE, ops, scaled(30, 10));
+  random_patches<std::int64_t>(GetParam(), MPI_INT64_T, ops, 3);
+  if (over_verbs()) return;
+  random_patches<std::int32_t>(GetParam(), MPI_INT32_T, ops, 10);
+  random_patches<std::complex<float>>(GetParam(), MPI_C_FLOAT_COMPLEX, {MPI_SUM, MPI_SUM, MPI_REPLACE}, 5);
 }
 
 TEST_P(Data, LargeTransfersAndAccumulates) {

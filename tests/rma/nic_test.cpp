@@ -7,25 +7,14 @@
 #include <map>
 #include <thread>
 
-#include "windows.hpp"
+#include "shapes.hpp"
+#include "support/absence.hpp"
 
 namespace {
 
 using namespace std::chrono_literals;
 
 ON_EVERY_FLAVOR(Nic);
-
-// Rank 1 sends nothing while rank 0 works.
-template <class Work>
-void at_origin(Work work) {
-  MPI_Barrier(MPI_COMM_WORLD);
-  if (rank_in() == 0) {
-    work();
-    MPI_Send(nullptr, 0, MPI_INT, 1, 0, MPI_COMM_WORLD);
-  } else if (rank_in() == 1) {
-    MPI_Recv(nullptr, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-  }
-}
 
 bool is_stopped(pid_t process) {
   std::string status;
@@ -67,6 +56,31 @@ TEST_P(Nic, TheTargetMayBeStopped) {
   if (rank_in() != 1) return;
   EXPECT_EQ(*win.memory<std::int64_t>(), 9);
   EXPECT_EQ(win.contents<double>(2, 16), (std::vector{1.0, 3.0}));
+}
+
+TEST_P(Nic, WithTheHintShortRunsReachAStoppedTarget) {
+  constexpr int count = 60;
+  const TestWindow win(GetParam(), 2 * count * sizeof(double), "verbena_adapter_only");
+  const Type alternate(MPI_Type_vector, count, 1, 2, MPI_DOUBLE);
+  const std::vector<double> ones(count, 1);
+  at_origin([&] {
+    OK(MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, win));
+    OK(MPI_Win_unlock(1, win));
+  });
+  const Absence absence(1, Absence::Kind::stopped);
+  if (rank_in() == 1) absence.leave();
+  if (rank_in() != 0) return;
+  absence.await_start();
+  std::vector<double> got(count);
+  OK(MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, win));
+  OK(MPI_Put(ones.data(), count, MPI_DOUBLE, 1, win.at(1), 1, alternate, win));
+  OK(MPI_Win_flush(1, win));
+  OK(MPI_Accumulate(ones.data(), count, MPI_DOUBLE, 1, win.at(1), 1, alternate, MPI_SUM, win));
+  OK(MPI_Win_flush(1, win));
+  OK(MPI_Get(got.data(), count, MPI_DOUBLE, 1, win.at(1), 1, alternate, win));
+  OK(MPI_Win_unlock(1, win));
+  absence.end();
+  EXPECT_EQ(got, std::vector<double>(count, 2));
 }
 
 TEST(NicCosts, SmallTransfersRegisterNothingAndLargeOnesCopyNothing) {
@@ -204,6 +218,36 @@ TEST(NicPackets, OneRoundTripAnOperationAndNoneForAnIdleFlush) {
     EXPECT_EQ(counts,
               (std::map<int, int>{
                   {write, 10}, {read, 10}, {read_response, 10}, {atomic_response, 40}, {fetch_add, 40}}));
+  });
+}
+
+// Each size is put, got and accumulated, with a flush after each call. A packet holds at least 1 KiB.
+TEST(NicPackets, TheirNumberFollowsTheBytesAndNotTheRuns) {
+  constexpr int most = 2000, ack = 17;
+  const TestWindow win(Flavor::created, 4 * most * sizeof(double));
+  at_origin([&] {
+    std::vector<double> data(most);
+    const auto operate = [&](int count, MPI_Datatype type) {
+      OK(MPI_Put(data.data(), count, MPI_DOUBLE, 1, 0, 1, type, win));
+      OK(MPI_Win_flush(1, win));
+      OK(MPI_Get(data.data(), count, MPI_DOUBLE, 1, 0, 1, type, win));
+      OK(MPI_Win_flush(1, win));
+      OK(MPI_Accumulate(data.data(), count, MPI_DOUBLE, 1, 0, 1, type, MPI_SUM, win));
+      OK(MPI_Win_flush(1, win));
+    };
+    const auto expect_few_packets = [&](int count, MPI_Datatype type) {
+      operate(count, type);  // This connects, and has the target keep the layout.
+      int packets = 0;
+      for (const auto& [opcode, number] : capture([&] { operate(count, type); }))
+        packets += opcode != ack ? number : 0;
+      const int for_data = 3 * (count * static_cast<int>(sizeof(double)) / 1024 + 1);
+      EXPECT_GE(packets, 3);
+      EXPECT_LE(packets, for_data + 20) << count << " runs";
+    };
+    OK(MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, win));
+    expect_few_packets(250, Type(MPI_Type_vector, 250, 1, 2, MPI_DOUBLE));
+    expect_few_packets(most, *scattered(most, 1).type);
+    OK(MPI_Win_unlock(1, win));
   });
 }
 

@@ -52,8 +52,10 @@ TEST(Window, HintsAreAgreedAndSpelledPlainly) {
   void* base = nullptr;
   MPI_Info_create(&info);
   if (rank_in() == 0) MPI_Info_set(info, "verbena_accumulate_lock", " TRUE\r\n");
+  if (rank_in() == size_of() - 1) MPI_Info_set(info, "verbena_adapter_only", "on");
   MPI_Info_set(info, "accumulate_ordering", "RAW, waw");
   OK(MPI_Win_allocate(8, 1, info, MPI_COMM_WORLD, &base, &win));
+  EXPECT_EQ(hint(win, "verbena_adapter_only"), "true");
   EXPECT_EQ(hint(win, "verbena_accumulate_lock"), "true");
   EXPECT_EQ(hint(win, "accumulate_ordering"), "raw,waw");
   MPI_Info_set(info, "verbena_accumulate_lock", "false");
@@ -79,6 +81,8 @@ TEST(Window, HintsThatCannotBeFollowedAreNamed) {
     return named;
   };
   EXPECT_TRUE(complaint("no_locks", "perhaps", false));
+  EXPECT_TRUE(complaint("verbena_adapter_only", "perhaps", false));
+  EXPECT_TRUE(complaint("verbena_adapter_only", "true", true));
   EXPECT_TRUE(complaint("same_size", "true", true));
   EXPECT_FALSE(complaint("same_size", "false", true));
   EXPECT_TRUE(complaint("verbena_acumulate_lock", "true", false));

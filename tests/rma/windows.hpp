@@ -36,9 +36,11 @@ inline void meet_service_thread() { const vb::Guard guard = vb::runtime::service
 // Zeroed memory on every rank, addressed in bytes. Errors are returned.
 class TestWindow {
  public:
-  TestWindow(Flavor flavor, MPI_Aint size) : bases_(size_of()) {
+  // The hint `flag`, if there is one, is set to true.
+  TestWindow(Flavor flavor, MPI_Aint size, const char* flag = nullptr) : bases_(size_of()) {
     MPI_Info info = MPI_INFO_NULL;
     MPI_Info_create(&info);
+    if (flag != nullptr) MPI_Info_set(info, flag, "true");
     if (flavor == Flavor::locking) MPI_Info_set(info, "verbena_accumulate_lock", "true");
     if (flavor == Flavor::created || flavor == Flavor::dynamic) {
       own_.resize(size);
@@ -88,6 +90,18 @@ class TestWindow {
   std::vector<char> own_;
   std::vector<MPI_Aint> bases_;
 };
+
+// Rank 1 sends nothing while rank 0 works.
+template <class Work>
+void at_origin(Work work) {
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank_in() == 0) {
+    work();
+    MPI_Send(nullptr, 0, MPI_INT, 1, 0, MPI_COMM_WORLD);
+  } else if (rank_in() == 1) {
+    MPI_Recv(nullptr, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  }
+}
 
 // Commits a datatype, and frees it at the end of the scope.
 struct Type {
