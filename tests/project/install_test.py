@@ -56,8 +56,8 @@ class Installed(CommandTest):
         link = self.scratch / "link to mpicc"
         link.symlink_to(self.tool("mpicc"))
         words = shlex.split(self.output(link, "-show", "a b.c", env=environment(MPI_CC="ccache cc")))
-        self.assertEqual(words[:4], ["ccache", "cc", f"-I{self.prefix}/include", "a b.c"])
-        self.assertEqual(words[4:], shlex.split(self.output(link, "--showme:link")))
+        self.assertEqual(words[:5], ["ccache", "cc", f"-I{self.prefix}/include/mpi1", f"-I{self.prefix}/include", "a b.c"])
+        self.assertEqual(words[5:], shlex.split(self.output(link, "--showme:link")))
         self.assertIn("-lmpi_abi", words)
         self.assertNotIn("-lmpi_abi", self.output(link, "-show", "-c", "a.c"))
         self.run_command(link, "-v")
@@ -114,7 +114,9 @@ class Installed(CommandTest):
         plain = {name for name in names if re.match("MPIX?_", name)}
         self.assertIn("MPI_Send", plain)
         self.assertEqual(names, plain | {f"P{name}" for name in plain})
-        headers = self.output(self.tool("mpicc"), "-E", "-xc", "-", input="#include <mpi.h>\n#include <mpi-ext.h>\n")
+        # The wrapper would add the header of MPI-1's removed procedures, which are in a library of their own.
+        headers = self.output("cc", f"-I{self.prefix}/include", "-E", "-xc", "-",
+                              input="#include <mpi.h>\n#include <mpi-ext.h>\n")
         self.assertEqual(names, set(re.findall(r"^(?!typedef)\w[\w ]* \*?(P?MPIX?_\w+) ?\(", headers, re.M)))
 
     def test_the_library_never_calls_a_name_that_a_profiler_may_replace(self) -> None:

@@ -1,5 +1,6 @@
 // A job in which each rank blocks for ever in the call that its argument names. Rank r takes argument r + 1,
 // and the last rank owns what the others wait for. Each rank prints a line before it blocks.
+#define _GNU_SOURCE
 #include <fcntl.h>
 #include <mpi.h>
 #include <stdio.h>
@@ -53,7 +54,8 @@ int main(int argc, char** argv) {
     MPI_File file;
     MPI_File_open(MPI_COMM_SELF, "locked", MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file);
     MPI_File_set_atomicity(file, 1);
-    if (lockf(open("locked", O_RDWR), F_LOCK, 0) == 0)
+    // A lock of this kind has no owning process, so the library takes it for another program's.
+    if (fcntl(open("locked", O_RDWR), F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0)
       MPI_File_write(file, data, 1, MPI_INT, MPI_STATUS_IGNORE);
   }
   if (is("MPI_Finalize")) MPI_Finalize();
