@@ -6,6 +6,7 @@
 
 #include "api/checks.hpp"
 #include "base/crash.hpp"
+#include "io/transfer.hpp"
 #include "session/world.hpp"
 
 namespace vb::api {
@@ -15,7 +16,10 @@ void init_thread(int* /*argc*/, char*** /*argv*/, int required, int& provided) {
   provided = session::start_world(required);
 }
 void init(int* /*argc*/, char*** /*argv*/) { session::start_world(MPI_THREAD_SINGLE); }
-void finalize() { session::end_world(); }
+void finalize() {
+  io::finish_transfers_in_world();
+  session::end_world();
+}
 void initialized(int& flag) { flag = session::world_started() ? 1 : 0; }
 void finalized(int& flag) { flag = session::world_ended() ? 1 : 0; }
 void query_thread(int& provided) { provided = session::thread_level(); }

@@ -12,12 +12,13 @@ namespace vb {
 
 #ifdef __x86_64__
 [[gnu::target("avx2")]] void copy_lines(std::byte* to, const std::byte* from, std::size_t size) {
-  using Vector = std::uint8_t __attribute__((vector_size(32), aligned(1), may_alias));
+  using Vector = std::uint8_t __attribute__((vector_size(32)));
   const auto copy_line = [&](std::size_t at) __attribute__((always_inline, target("avx2"))) {
-    const auto* in = reinterpret_cast<const Vector*>(from + at);
-    auto* out = reinterpret_cast<Vector*>(to + at);
-    const Vector low = in[0], high = in[1];  // NOLINT(readability-isolate-declaration)
-    out[0] = low, out[1] = high;
+    Vector low, high;
+    std::memcpy(&low, from + at, sizeof low);
+    std::memcpy(&high, from + at + sizeof low, sizeof high);
+    std::memcpy(to + at, &low, sizeof low);
+    std::memcpy(to + at + sizeof low, &high, sizeof high);
   };
   constexpr std::size_t line = 2 * sizeof(Vector);
   copy_line(0);

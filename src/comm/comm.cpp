@@ -24,7 +24,7 @@ std::unordered_set<Comm*>& living() {
   if (runtime::is_joining(peer)) return true;
   const std::lock_guard lock(living_mutex);
   return std::ranges::any_of(living(), [peer](const Comm* comm) {
-    return comm->peers->contains(peer) || comm->group->contains(peer);
+    return comm->connects && (comm->peers->contains(peer) || comm->group->contains(peer));
   });
 };
 

@@ -63,9 +63,10 @@ class Comm : public ErrorScope {
   Ref<Group> group;
   Ref<Group> peers;  // The group that ranks refer to: the remote group if there is one, else `group`.
   int rank;
-  std::uint32_t constructions = 0;  // How many collective constructors have been called on it.
-  Ref<Session> session;             // That of `group`.
-  Ref<Info> hints;                  // Null until one is set. Guarded by `annotation_lock`.
+  std::atomic<bool> connects{true};  // Whether the death of a member of another job ends this job.
+  std::uint32_t constructions = 0;   // How many collective constructors have been called on it.
+  Ref<Session> session;              // That of `group`.
+  Ref<Info> hints;                   // Null until one is set. Guarded by `annotation_lock`.
 
   std::unique_ptr<Attachment> send_buffer, collectives;
   std::shared_ptr<const Attachment> topology;

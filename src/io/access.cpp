@@ -67,7 +67,9 @@ Count read_by_sieving(const FileAccess& access, Count runs) {
   const View& view = file.view;
   const Count end = access.from + static_cast<Count>(access.data.size);
   Count last = view.offset_of(end - 1) + 1;
-  const bool maps = file.storage.can_map() && runs >= 16 && last - view.offset_of(access.from) >= 256 << 10;
+  // Reading a hole through a mapping would make tmpfs allocate it.
+  const bool maps = file.storage.can_map() && runs >= 16 && last - view.offset_of(access.from) >= 256 << 10 &&
+                    !file.storage.is_sparse();
   if (maps) last = std::min(last, file.storage.size());
   Count at = access.from;
   const auto take = [&](Count limit, std::uintptr_t origin) {
@@ -78,7 +80,7 @@ Count read_by_sieving(const FileAccess& access, Count runs) {
   for (Count first = 0; at < end && (first = view.offset_of(at)) < last;) {
     const Count wanted = std::min(last - first, file.hints.ind_rd_buffer_size);
     if (maps) {
-      take(first + wanted, Storage::Mapping(file.storage, first, first + wanted, false).origin());
+      take(first + wanted, Storage::Mapping(file.storage, {{first, first + wanted}}, false).origin());
       continue;
     }
     const Image image(first, wanted);
@@ -89,6 +91,21 @@ Count read_by_sieving(const FileAccess& access, Count runs) {
   return at - access.from;
 }
 
+// Where the view's bytes from `at` up to `end` lie. It probes at even distances, and so finds every gap that
+// is twice as wide as those.
+Ranges dense_ranges(const View& view, Count at, Count end) {
+  const Count last = view.offset_of(end - 1);
+  Ranges ranges{{view.offset_of(at), last + 1}};
+  for (Count offset = ranges[0].first; !view.is_even() && last - offset > widest_mapped_step;) {
+    const Count probe = offset + widest_mapped_step, next = view.before(probe);
+    offset = view.offset_of(next);
+    if (offset - probe < widest_mapped_step) continue;
+    ranges.back().second = view.offset_of(next - 1) + 1;
+    ranges.emplace_back(offset, last + 1);
+  }
+  return ranges;
+}
+
 void write_by_sieving(const FileAccess& access) {
   const View& view = access.file.view;
   for (Count at = access.from, end = at + static_cast<Count>(access.data.size); at < end;) {
@@ -96,7 +113,7 @@ void write_by_sieving(const FileAccess& access) {
     const Count limit =
         first + std::min(view.offset_of(end - 1) + 1 - first, access.file.hints.ind_wr_buffer_size);
     const auto size = static_cast<Count>(placed(access, at, limit, 0).size);
-    write_sieved(access.file, first, view.offset_of(at + size - 1) + 1, [&](std::uintptr_t origin) {
+    write_sieved(access.file, dense_ranges(view, at, at + size), [&](std::uintptr_t origin) {
       copy(access.data.slice(at - access.from, size), placed(access, at, limit, origin));
     });
     at += size;

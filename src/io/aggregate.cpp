@@ -20,19 +20,26 @@ constexpr Count nowhere = std::numeric_limits<Count>::max();
 
 class TwoPhaseAccess {
  public:
-  TwoPhaseAccess(const FileAccess& access, Count size, Count domain)
-      : access_(access), file_(access.file), collective_(*access.collective), size_(size), domain_(domain) {}
+  // A round takes at most `share` bytes of each domain.
+  TwoPhaseAccess(const FileAccess& access, Count size, Count domain, Count share)
+      : access_(access),
+        file_(access.file),
+        collective_(*access.collective),
+        size_(size),
+        domain_(domain),
+        share_(share) {}
 
   // A failure is thrown only after the last round, since the other ranks wait for this one in every round.
   void run(Count first, Count end) {
-    // A cycle has one domain of each aggregator. If domains are larger than the buffer, it takes several
-    // rounds.
-    const Count cycle = domain_ * std::ssize(file_.aggregators), share = file_.hints.cb_buffer_size;
+    // A cycle has one domain of each aggregator, and may take several rounds. The reductions that skip the
+    // empty ones are also the barriers between two sparse exchanges.
+    const Count cycle = domain_ * std::ssize(file_.aggregators);
     for (Count start = first / cycle * cycle; start != nowhere;) {
       const bool is_last = end - start <= cycle;
-      for (Count from = 0; from < domain_; from += share) {
-        if (from != 0) next_offset(start);  // As a barrier between two sparse exchanges.
-        round(start, from, std::min(from + share, domain_), is_last && from + share >= domain_);
+      for (Count from = 0; from != nowhere;) {
+        const Count to = std::min(from + share_, domain_);
+        round(start, from, to, is_last && to == domain_);
+        from = to == domain_ ? nowhere : next_share(start, to);
       }
       const Count next = is_last ? nowhere : next_offset(start + cycle);
       start = next == nowhere ? nowhere : next / cycle * cycle;
@@ -71,10 +78,25 @@ class TwoPhaseAccess {
     return offset;
   }
 
+  static Count past(Count offset, Count bytes) { return offset + std::min(bytes, nowhere - offset); }
+
+  // The first share from `from` on that any rank accesses, in any domain of the cycle.
+  Count next_share(Count start, Count from) {
+    Count least = nowhere;
+    for (Count next = before(start); next < size_;) {
+      const Count aggregator = (offset_of(next) - start) / domain_, domain = start + aggregator * domain_;
+      if (aggregator >= std::ssize(file_.aggregators)) break;
+      const Count first = before(past(domain, from));
+      next = before(past(domain, domain_));
+      if (first < next) least = std::min(least, (offset_of(first) - domain) / share_ * share_);
+    }
+    collective_.reduce({&least, 1}, coll::Operation::min);
+    return least;
+  }
+
   // This rank's pieces of bytes `from` up to `to` of each domain in the cycle. It visits only domains that
   // have some of its bytes.
   std::vector<Piece> own_pieces(Count start, Count from, Count to, Arena& arena) const {
-    const auto past = [](Count offset, Count bytes) { return offset + std::min(bytes, nowhere - offset); };
     std::vector<Piece> pieces;
     for (Count next = before(start); next < size_;) {
       const Count aggregator = (offset_of(next) - start) / domain_, domain = start + aggregator * domain_;
@@ -136,7 +158,7 @@ class TwoPhaseAccess {
   const FileAccess& access_;
   File& file_;
   Collective& collective_;
-  const Count size_, domain_;
+  const Count size_, domain_, share_;
   std::unique_ptr<Round> current_;
   std::exception_ptr failure_;
 };
@@ -168,9 +190,10 @@ struct Survey {
       readable = -1;
     }
     const Count largest = nowhere / access.file.comm->size();
-    std::array sums{std::min(own, largest), std::min(span, largest), Count{own != 0}, readable};
+    std::array sums{std::min(own, largest), std::min(span, largest), Count{own != 0}, readable,
+                    std::min(view.listed_runs(own), largest)};
     access.collective->reduce(sums, coll::Operation::sum);
-    bytes = sums[0], spans = sums[1], ranks = sums[2];
+    bytes = sums[0], spans = sums[1], ranks = sums[2], listed_runs = sums[4];
     if (!access.writing) end = std::min(end, sums[3]);
     can_aggregate = first < end;
   }
@@ -178,6 +201,7 @@ struct Survey {
   Count first, end;
   Count step;                                        // The shortest mean step between the runs of one rank.
   Count range = 0, bytes = 0, spans = 0, ranks = 0;  // These count what lies past the end of the file too.
+  Count listed_runs = 0;
   bool can_aggregate = false;
 };
 
@@ -191,6 +215,14 @@ bool gains_by_aggregation(const File& file, const Survey& all) {
   const bool short_pieces = !file.one_page_cache && all.ranks > 8 && all.bytes / all.ranks < stripe / 16 &&
                             all.bytes >= all.range / 2;
   return interleaved || short_pieces;
+}
+
+// A list of short runs is several times as long as their data, and must fit the buffer too.
+Count share_of_a_round(const FileHints& hints, const Survey& all) {
+  const Count runs_in_buffer = hints.cb_buffer_size / Count{sizeof(StridedRuns)};
+  const Count step = all.range / std::max<Count>(all.listed_runs, 1);
+  if (all.listed_runs == 0 || step >= Count{sizeof(StridedRuns)}) return hints.cb_buffer_size;
+  return std::max<Count>(runs_in_buffer * step / 4096, 1) * 4096;
 }
 
 }  // namespace
@@ -214,7 +246,9 @@ Count access_collectively(const FileAccess& access) {
   auto size = static_cast<Count>(access.data.size);
   if (size != 0 && file.view.offset_of(access.from + size - 1) >= all.end)
     size = std::max<Count>(file.view.before(all.end) - access.from, 0);
-  TwoPhaseAccess(access, size, domain_size(file.hints, all.end - all.first)).run(all.first, all.end);
+  TwoPhaseAccess(access, size, domain_size(file.hints, all.end - all.first),
+                 share_of_a_round(file.hints, all))
+      .run(all.first, all.end);
   return size;
 }
 

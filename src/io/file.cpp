@@ -211,7 +211,8 @@ void File::apply_hints() {
   hints.romio_ds_write = Choice::disable;
   if (comm->rank == 0 && given_.romio_ds_write == Choice::enable)
     warn_of_hint("romio_ds_write", "enable",
-                 "is ignored; give it to MPI_File_open, on a file system whose locks reach all nodes");
+                 "is ignored; give it to MPI_File_open, for a file that all may read, on a file system whose "
+                 "locks reach all nodes");
 }
 
 void File::set_info(const comm::Info* info) {

@@ -74,6 +74,7 @@ comm::Info::Entries read_hints_file() {
   const char* named = std::getenv("ROMIO_HINTS");
   const std::string path(trim(named != nullptr ? named : ""));
   std::ifstream file(path.empty() ? "/etc/romio-hints" : path);
+  file.peek();  // A folder opens, and fails only here.
   if (!file && !path.empty()) warn("cannot read \"{}\": {}; check ROMIO_HINTS", path, errno_text(errno));
   comm::Info::Entries entries;
   for (std::string line; std::getline(file, line);) {
@@ -81,13 +82,14 @@ comm::Info::Entries read_hints_file() {
     std::istringstream words(line.substr(0, line.find('#')));
     std::string key, value, more;
     if (!(words >> key)) continue;
-    if (words >> value && !(words >> more) && meant_for_mpi(key) && lower(key) != "file_perm") {
+    const char* remedy = !(words >> value) || words >> more ? "write a hint, a space and its value"
+                         : lower(key) == "file_perm"        ? "give file_perm to MPI_File_open"
+                         : !meant_for_mpi(key) ? "MPI_File_get_info lists the hints that files take"
+                                               : nullptr;
+    if (remedy == nullptr) {
       entries.push_back({lower(key), value});
     } else {
-      warn(
-          "the line \"{:.100}\" of ROMIO's hints file is ignored; write a hint for files, a space and its "
-          "value",
-          trim(line));
+      warn("the line \"{:.100}\" of ROMIO's hints file is ignored; {}", trim(line), remedy);
     }
   }
   return entries;
@@ -110,9 +112,7 @@ void FileHints::take(const comm::Info::Entries& given, int ranks, bool warn) {
     } else if (key == "collective_buffering") {
       outcome = take_flag(value, collective_buffering);
     } else if (key == "romio_no_indep_rw") {
-      bool only_collective = false;
-      outcome = take_flag(value, only_collective);
-      if (only_collective) romio_cb_read = romio_cb_write = Choice::enable;
+      outcome = take_flag(value, romio_no_indep_rw);
     } else if (key == "striping_unit") {
       outcome = take_size(value, striping.unit, 4096, (Count{1} << 32) - lustre_least_unit);
     } else if (key == "striping_factor") {
@@ -127,10 +127,13 @@ void FileHints::take(const comm::Info::Entries& given, int ranks, bool warn) {
 
 comm::Info::Entries FileHints::entries() const {
   comm::Info::Entries all{{"collective_buffering", collective_buffering ? "true" : "false"},
+                          {"romio_no_indep_rw", romio_no_indep_rw ? "true" : "false"},
                           {"cb_nodes", std::to_string(cb_nodes)}};
   for (const auto& [key, member] : buffer_sizes) all.push_back({key, std::to_string(this->*member)});
+  FileHints used = *this;
+  used.romio_cb_read = aggregating(false), used.romio_cb_write = aggregating(true);
   for (const auto& [key, member] : choices)
-    all.push_back({key, choice_names[static_cast<std::size_t>(this->*member)]});
+    all.push_back({key, choice_names[static_cast<std::size_t>(used.*member)]});
   if (per_node != 0) all.push_back({"cb_config_list", fmt::format("*:{}", per_node)});
   if (striping.unit != 0) all.push_back({"striping_unit", std::to_string(striping.unit)});
   if (striping.factor != 0) all.push_back({"striping_factor", std::to_string(striping.factor)});

@@ -17,11 +17,13 @@ struct FileHints {
   comm::Info::Entries entries() const;
   bool operator==(const FileHints&) const = default;
 
+  // The hint for one direction outranks those for both.
   Choice aggregating(bool writing) const {
-    return !collective_buffering ? Choice::disable : writing ? romio_cb_write : romio_cb_read;
+    if (const Choice own = writing ? romio_cb_write : romio_cb_read; own != Choice::automatic) return own;
+    return !collective_buffering ? Choice::disable : romio_no_indep_rw ? Choice::enable : Choice::automatic;
   }
 
-  bool collective_buffering = true;
+  bool collective_buffering = true, romio_no_indep_rw = false;
   Choice romio_cb_read{}, romio_cb_write{}, romio_ds_read{}, romio_ds_write{};
   Count cb_buffer_size = 4 << 20, ind_rd_buffer_size = 4 << 20, ind_wr_buffer_size = 4 << 20;
   Count cb_nodes = 0;  // How many ranks aggregate. It is 0 until it is given or chosen.

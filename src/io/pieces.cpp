@@ -58,7 +58,7 @@ void move_runs(const Piece& piece, Address origin, const std::byte* stream, bool
 
 // The ranges that the pieces cover, from `first` on. The map of covered bytes has one entry for each unit of
 // 2^shift bytes, the largest that divides all offsets and lengths.
-std::vector<std::pair<Count, Count>> covered_ranges(std::span<const Piece> pieces, Count first, Count end) {
+Ranges covered_ranges(std::span<const Piece> pieces, Count first, Count end) {
   Count bits = 0;
   for (const Piece& piece : pieces) {
     for (const StridedRuns& runs : piece.runs()) bits |= (runs.offset - first) | runs.length | runs.stride;
@@ -73,12 +73,21 @@ std::vector<std::pair<Count, Count>> covered_ranges(std::span<const Piece> piece
                              : void(std::fill_n(mark + (i * stride >> shift), length >> shift, 1));
     }
   }
-  std::vector<std::pair<Count, Count>> ranges;
+  Ranges ranges;
   for (std::size_t from = 0, to = 0; from < covered.size(); from = covered.find('\1', to)) {
     to = std::min(covered.find('\0', from), covered.size());
     ranges.emplace_back(first + static_cast<Count>(from << shift), first + static_cast<Count>(to << shift));
   }
   return ranges;
+}
+
+Ranges without_narrow_gaps(const Ranges& ranges) {
+  Ranges joined;
+  for (const auto& [from, to] : ranges) {
+    if (joined.empty() || from - joined.back().second > widest_mapped_step) joined.emplace_back(from, to);
+    joined.back().second = to;
+  }
+  return joined;
 }
 
 }  // namespace
@@ -115,7 +124,7 @@ void write_pieces(File& file, std::span<const Piece> pieces) {
   };
   const auto ranges = covered_ranges(pieces, first, end);
   if (sieves_writes(file, std::ssize(ranges), (end - first) / std::ssize(ranges)))
-    return write_sieved(file, first, end, fill);
+    return write_sieved(file, without_narrow_gaps(ranges), fill);
   const Image image(first, end - first);
   fill(image.origin());
   const WriteLock lock(file, first, end, false);

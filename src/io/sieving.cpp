@@ -23,11 +23,12 @@ bool sieves_writes(const File& file, Count runs, Count step) {
   return file.storage.uncached() ? runs > 2 && step <= 64 << 10 : runs >= 16 && step <= widest_mapped_step;
 }
 
-void write_sieved(File& file, Count first, Count end, const std::function<void(std::uintptr_t)>& fill) {
+void write_sieved(File& file, const Ranges& ranges, const std::function<void(std::uintptr_t)>& fill) {
   if (file.sieving == Sieving::mapped) {
-    const Storage::Mapping mapping(file.storage, first, end, true);
+    const Storage::Mapping mapping(file.storage, ranges, true);
     return fill(mapping.origin());
   }
+  const Count first = ranges.front().first, end = ranges.back().second;
   const Image image(first, end - first);
   const WriteLock lock(file, first, end, true);
   std::ranges::fill(image.bytes().subspan(file.storage.read(image.bytes(), first)), std::byte{0});

@@ -34,8 +34,8 @@ class WriteLock {
 
 // Whether sieving beats one write for each of so many runs, which start `step` bytes apart on average.
 bool sieves_writes(const File& file, Count runs, Count step);
-// Calls `fill(origin)` to store the runs that lie from `first` up to `end`, each at `origin` plus its offset.
-// The other bytes keep what they hold.
-void write_sieved(File& file, Count first, Count end, const std::function<void(std::uintptr_t)>& fill);
+// Calls `fill(origin)` to store runs that lie in those ranges, each at `origin` plus its offset. The other
+// bytes keep what they hold, and a mapping leaves the holes between the ranges unallocated.
+void write_sieved(File& file, const Ranges& ranges, const std::function<void(std::uintptr_t)>& fill);
 
 }  // namespace vb::io

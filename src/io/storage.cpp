@@ -95,6 +95,8 @@ FileSystem file_system_of(const struct statfs& volume) {
 // MADV_POPULATE_READ and MADV_POPULATE_WRITE, which Linux has since 5.14.
 constexpr int populate_read = 22, populate_write = 23;
 
+Count page_start(Count offset) { return offset - offset % sysconf(_SC_PAGESIZE); }
+
 // Btrfs and ZFS copy a block on every write, so a store into a page that was ready may still find no room.
 bool suits_mapping(const struct statfs& volume) {
   const auto type = static_cast<std::uint32_t>(volume.f_type);
@@ -225,6 +227,11 @@ Count Storage::size() const {
   return low;
 }
 
+bool Storage::is_sparse() const {
+  struct stat facts {};
+  return fstat(file_.get(), &facts) != 0 || facts.st_blocks * S_BLKSIZE < facts.st_size;
+}
+
 bool Storage::readable() const { return (fcntl(file_.get(), F_GETFL) & O_ACCMODE) != O_WRONLY; }
 
 void Storage::write(std::span<const std::byte> data, Count offset) const {
@@ -282,9 +289,10 @@ void Storage::sync() const { check(fsync(file_.get()) == 0 || errno == EINVAL, "
 // Network file systems report a full disk only now.
 void Storage::close() { check(::close(file_.release()) == 0 || errno == EINTR, "write to"); }
 
-Storage::Mapping::Mapping(const Storage& storage, Count first, Count end, bool writing)
-    : first_(first - first % sysconf(_SC_PAGESIZE)),
-      pages_(nullptr, {static_cast<std::size_t>(end - first_)}) {
+Storage::Mapping::Mapping(const Storage& storage, const Ranges& used, bool writing)
+    : first_(page_start(used.front().first)),
+      pages_(nullptr, {static_cast<std::size_t>(used.back().second - first_)}) {
+  const Count end = used.back().second;
   const int file = storage.file_.get();
   const char* action = writing ? "write to" : "read";
   // Unlike ftruncate, this cannot shorten a file that another rank has just extended. Where it is not
@@ -296,10 +304,15 @@ Storage::Mapping::Mapping(const Storage& storage, Count first, Count end, bool w
   void* pages = mmap(nullptr, end - first_, PROT_READ | (writing ? PROT_WRITE : 0), MAP_SHARED, file, first_);
   storage.check(pages != MAP_FAILED, action);
   pages_.reset(pages);
-  if (TEMP_FAILURE_RETRY(madvise(pages, end - first_, writing ? populate_write : populate_read)) == 0) return;
-  // The kernel does not say why a page failed. Allocating the range does, if it was for lack of room.
-  if (errno == EFAULT && (!writing || fallocate(file, 0, first, end - first) == 0)) errno = EIO;
-  storage.check(false, action);
+  for (const auto& [from, to] : used) {
+    void* start = static_cast<std::byte*>(pages) + (page_start(from) - first_);
+    if (TEMP_FAILURE_RETRY(madvise(start, to - page_start(from), writing ? populate_write : populate_read)) ==
+        0)
+      continue;
+    // The kernel does not say why a page failed. Allocating the range does, if it was for lack of room.
+    if (errno == EFAULT && (!writing || fallocate(file, 0, from, to - from) == 0)) errno = EIO;
+    storage.check(false, action);
+  }
 }
 
 void Storage::Mapping::Unmap::operator()(void* pages) const { munmap(pages, size); }

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/descriptor.hpp"
 #include "base/object.hpp"
@@ -15,6 +16,9 @@ namespace vb::io {
 // On Linux's own disk file systems, and in memory, a file is `local`: another node reaches it only by a
 // server.
 enum class FileSystem : std::uint8_t { local, nfs, lustre, gpfs, other };
+
+// Parts of a file in ascending order, each with its first offset and its end.
+using Ranges = std::vector<std::pair<Count, Count>>;
 
 class Storage {
  public:
@@ -41,6 +45,7 @@ class Storage {
   bool readable() const;
   // Whether it can have a Mapping.
   bool can_map() const { return can_map_; }
+  bool is_sparse() const;
   // Whether the options of its mount keep locks from the server, and so from other nodes.
   bool has_local_locks() const;
   Striping striping() const;
@@ -64,12 +69,12 @@ class Storage {
   void remove_permissions(unsigned bits) const;
   void close();
 
-  // A range of a file in the page cache. A store changes only its own bytes, so it needs no lock. All pages
-  // are made ready first, so that a full disk or a bad sector is an error and not a signal.
+  // A range of a file in the page cache. A store changes only its own bytes, so it needs no lock. The pages
+  // of `used` are made ready first, so that a full disk or a bad sector is an error and not a signal.
   class Mapping {
    public:
-    // For writing it extends the file to `end`. For reading the file must be as long.
-    Mapping(const Storage& storage, Count first, Count end, bool writing);
+    // For writing it extends the file to the last range's end. For reading the file must be as long.
+    Mapping(const Storage& storage, const Ranges& used, bool writing);
     // Where byte 0 of the file would lie.
     std::uintptr_t origin() const { return reinterpret_cast<std::uintptr_t>(pages_.get()) - first_; }
 

@@ -2,6 +2,7 @@
 
 #include "dtype/signature.hpp"
 #include "io/access.hpp"
+#include "runtime/runtime.hpp"
 
 namespace vb::io {
 namespace {
@@ -137,12 +138,22 @@ std::optional<Collective> collective_for(const Transfer& call, bool in_backgroun
   return Collective(*call.file.comm, in_background);
 }
 
+// Counts the unfinished accesses to files of the world model.
+struct InWorld {
+  InWorld() { ++count; }
+  InWorld(const InWorld&) = delete;
+  InWorld& operator=(const InWorld&) = delete;
+  ~InWorld() { --count; }
+  static inline std::atomic<int> count{0};
+};
+
 // Only an application's thread destroys it, so a worker never drops the last reference to a file or a type.
 class TransferRequest final : public pt2pt::Request {
  public:
   explicit TransferRequest(const Transfer& call)
       : Request(call.file.comm->channel), call_(call), type_(&call.items.type) {
     owner = &call.file;
+    if (!call.file.comm->session) counted_.emplace();
   }
 
   void start() {
@@ -165,6 +176,9 @@ class TransferRequest final : public pt2pt::Request {
   void cancel() override {}
   void abandon() override {
     wait();
+    // The standard makes such an error fatal, since nothing else could report the lost data.
+    if (status.error != MPI_SUCCESS)
+      abort_job("a file access whose request was freed has failed: {}", explain());
     delete this;
   }
   void retire() override { delete this; }
@@ -179,6 +193,7 @@ class TransferRequest final : public pt2pt::Request {
       error = std::current_exception();
     }
     polls_service_.reset();
+    counted_.reset();
     complete(error);
     waited_on.interrupt_sleep();
   }
@@ -187,6 +202,7 @@ class TransferRequest final : public pt2pt::Request {
   const Ref<const Datatype> type_;
   std::optional<Collective> collective_;
   std::optional<runtime::ServiceUser> polls_service_;
+  std::optional<InWorld> counted_;
 };
 
 }  // namespace
@@ -202,6 +218,10 @@ pt2pt::Request& start_transfer(Transfer call, bool is_split) {
   auto request = std::make_unique<TransferRequest>(call);
   request->start();
   return *request.release();
+}
+
+void finish_transfers_in_world() {
+  if (InWorld::count != 0) runtime::wait_until(runtime::channel(1), [] { return InWorld::count == 0; });
 }
 
 }  // namespace vb::io

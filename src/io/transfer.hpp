@@ -17,5 +17,7 @@ struct Transfer {
 Count transfer(const Transfer& call);
 // The same as a request, which advances while the application computes.
 pt2pt::Request& start_transfer(Transfer call, bool is_split);
+// For MPI_Finalize: waits for the accesses that the program has started and left.
+void finish_transfers_in_world();
 
 }  // namespace vb::io

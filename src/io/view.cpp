@@ -97,4 +97,11 @@ Count View::mean_step() const {
                                                : std::max<Count>(tile_->extent / tile_->layout.runs, 1);
 }
 
+Count View::listed_runs(Count size) const {
+  const dtype::Layout* inner = &tile_->layout;
+  if (!inner->node || size == 0) return 0;
+  while (inner->node->strided() && inner->node->item.node) inner = &inner->node->item;
+  return size / (inner->node->strided() ? inner->size : std::max<Count>(mean_run(), 1));
+}
+
 }  // namespace vb::io

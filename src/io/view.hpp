@@ -22,6 +22,10 @@ class View {
   Count mean_run() const {
     return tile_->contiguous ? mean_step() : tile_->size / std::max<Count>(tile_->layout.runs, 1);
   }
+  // Whether all runs start `mean_step` apart.
+  bool is_even() const { return tile_->layout.runs <= 1; }
+  // About how many entries it takes to list the runs of so many bytes, if evenly spaced runs take one.
+  Count listed_runs(Count size) const;
 
   Count displacement;
   bool ascending;  // Each byte lies after the one before it.

@@ -64,9 +64,12 @@ bool Channel::handle_ends() {
   for (const auto& [peer, has_died] : ends) {
     local_->peer_ended(peer);
     for (const RemoteContext& each : remote_) each.context->peer_ended(peer);
-    const std::string reason =
-        fmt::format("rank {} of a connected job has {}; see that job's output, and VERBENA_TCP_INTERFACE",
-                    rank_in_remote_job(peer), has_died ? "died" : "ended or cannot be reached");
+    const std::string reason = fmt::format(
+        "rank {} of a connected job has {}", rank_in_remote_job(peer),
+        has_died
+            ? "died, perhaps because another rank there failed; see that job's output"
+            : "ended or cannot be reached; both jobs must make each collective call, MPI_Comm_disconnect "
+              "too, and VERBENA_TCP_INTERFACE must join them");
     failed_.try_emplace(peer, FailedPeer{{peer, reason}});
     VirtualConnection* const vc = known_vc(peer);
     if (vc != nullptr) vc->drain();

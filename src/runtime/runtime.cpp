@@ -202,7 +202,7 @@ void start(bool threads, bool waits) {
       // The application may have loaded libraries meanwhile.
       if (!in_background) memory::pass_over_own_libraries();
       has_channels = true;
-      start_service_thread(service_channel(), state->netmods->fabric.get());
+      start_service_thread(service_channel(), state->netmods->fabric.get(), launcher->death_descriptor());
     });
     std::future<void> joined = join_job->get_future();
     in_background ? void(pthread_detach(start_thread("verbena-start", [join_job] { (*join_job)(); })))

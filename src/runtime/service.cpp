@@ -3,9 +3,12 @@
 #include <pthread.h>
 #include <sys/eventfd.h>
 
+#include <csignal>
+
 #include "base/counter.hpp"
 #include "base/shared_memory.hpp"
 #include "base/thread.hpp"
+#include "runtime/bootstrap/launcher.hpp"
 #include "runtime/progress.hpp"
 #include "runtime/runtime.hpp"
 #include "runtime/sleep.hpp"
@@ -62,12 +65,12 @@ std::optional<std::chrono::nanoseconds> serve_application_channels() {
   return again;
 }
 
-void serve(Channel& channel) noexcept try {
+void serve(Channel& channel, int launcher_death) noexcept try {
   is_service_thread = true;
   bool woken = false;
   auto last_progress = std::chrono::steady_clock::now();
   while (!stopping.load()) {
-    std::vector<int> descriptors{wake_descriptor, SharedMemory::request_socket()};
+    std::vector<int> descriptors{wake_descriptor, SharedMemory::request_socket(), launcher_death};
     const std::span offered(services.data(), service_count.load());
     for (const Service& each : offered) descriptors.push_back(each.descriptor);
     // While an application thread polls the service channel, senders should not pay for waking this thread.
@@ -102,6 +105,7 @@ void serve(Channel& channel) noexcept try {
         if (readable == each.descriptor) each.serve();
       }
       if (readable == SharedMemory::request_socket()) SharedMemory::answer_requests();
+      if (readable == launcher_death) raise(SIGKILL);
       if (readable == wake_descriptor) woken = eventfd_read(wake_descriptor, &count) == 0;
     }
     wakeups.add();
@@ -116,10 +120,11 @@ void serve(Channel& channel) noexcept try {
 
 }  // namespace
 
-void start_service_thread(Channel& channel, netmod::Netmod* remote) {
+void start_service_thread(Channel& channel, netmod::Netmod* remote, int launcher_death) {
   wake_descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   if (remote != nullptr) add_service(remote->service_descriptor(), [remote] { remote->serve(); });
-  service_thread = start_thread("verbena-service", [&channel] { serve(channel); });
+  service_thread =
+      start_thread(service_thread_name, [&channel, launcher_death] { serve(channel, launcher_death); });
 }
 
 void add_service(int descriptor, std::function<void()> serve) {

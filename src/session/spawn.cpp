@@ -26,7 +26,7 @@ Ref<comm::Comm> spawn(comm::Comm& comm, int root,
     }
     std::string name;
   } port;
-  std::function<bool()> ended;
+  runtime::HasEnded ended;
   std::chrono::steady_clock::time_point deadline;
   const auto start = [&] {
     const std::vector<runtime::Program> programs = roots_programs();
@@ -41,10 +41,11 @@ Ref<comm::Comm> spawn(comm::Comm& comm, int root,
     return port.name;
   };
   return accept(comm, root, start, [&] {
-    if (ended && ended())
+    if (ended && ended(/*gives_up=*/false))
       throw_mpi_error(MPI_ERR_SPAWN,
                       "the new job has ended before MPI_Init; see its output, and check the command");
     if (std::chrono::steady_clock::now() > deadline) {
+      if (ended) ended(/*gives_up=*/true);
       throw_mpi_error(MPI_ERR_SPAWN,
                       "the new job has not called MPI_Init in {} s; see its output, or raise {}",
                       spawn_timeout.get(), spawn_timeout.variable());

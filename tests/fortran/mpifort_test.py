@@ -4,7 +4,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from commands import BUILD, MPIEXEC, CommandTest
+from commands import BUILD, HAS_GFORTRAN, MPIEXEC, CommandTest
 
 HERE = Path(__file__).parent
 MPICC, MPIFORT = BUILD / "bin/mpicc", BUILD / "bin/mpifort"
@@ -15,11 +15,13 @@ CALLERS = {
     "module": ("-DMODULE=mpi", "mpi_comm_rank_ mpi_send_fts_"),
     "descriptors": ("--descriptors -ffixed-line-length-132", "mpi_comm_rank_ mpi_send_fts_"),
     "descriptors_free": ("--descriptors -ffree-form", "mpi_comm_rank_ mpi_send_fts_"),
-    "fixed": ("-std=f2008", "mpi_comm_rank_ mpi_send_"),
+    "fixed": ("-std=f2008" if HAS_GFORTRAN else "", "mpi_comm_rank_ mpi_send_"),
     "free_form": ("-ffree-form", "mpi_comm_rank_ mpi_send_"),
     "bare": ("-fno-underscoring", "mpi_comm_rank mpi_send"),
-    "doubled": ("-fsecond-underscore", "mpi_comm_rank__ mpi_send__"),
 }
+if HAS_GFORTRAN:
+    CALLERS["doubled"] = ("-fsecond-underscore", "mpi_comm_rank__ mpi_send__")
+STRICT = ["-Wall", "-Werror"] if HAS_GFORTRAN else []
 FROM_C = ["MPI_COMM_RANK", "MPI_SEND", "mpi_send_f08_", "mpi_send_f_"]
 
 
@@ -34,7 +36,7 @@ class Mpifort(CommandTest):
 
     def test_a_tool_sees_each_call_once_under_every_name(self) -> None:
         for caller, (flags, _) in CALLERS.items():
-            self.build(MPIFORT, "-c", "-Wall", "-Werror", *flags.split(), f"-DCALLER={caller}", HERE / "caller.F",
+            self.build(MPIFORT, "-c", *STRICT, *flags.split(), f"-DCALLER={caller}", HERE / "caller.F",
                        "-o", f"{caller}.o")
         self.build(MPICC, "-c", HERE / "mixed.c")
         names = [name for _, both in CALLERS.values() for name in both.split()] + FROM_C

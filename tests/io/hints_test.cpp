@@ -32,6 +32,13 @@ TEST_F(Hinted, ValuesAreTakenAsPeopleTypeThem) {
   }
 }
 
+TEST_F(Hinted, TheHintForOneDirectionOutranksThoseForBoth) {
+  OK(open(MPI_MODE_RDWR, *Hints{{"romio_cb_read", "disable"}, {"romio_no_indep_rw", "true"}}));
+  EXPECT_EQ(used("romio_cb_read") + " " + used("romio_cb_write"), "disable enable");
+  OK(open(MPI_MODE_RDWR, *Hints{{"romio_cb_write", "enable"}, {"collective_buffering", "false"}}));
+  EXPECT_EQ(used("romio_cb_read") + " " + used("romio_cb_write"), "disable enable");
+}
+
 TEST_F(Hinted, Rank0WarnsOnceOfWhatIsNotFollowed) {
   for (const auto& [key, value, expected] : {std::tuple{"cb_buffer_size", "1.5M", "4194304"},
                                              {"cb_buffer_size", "1", "4096"},

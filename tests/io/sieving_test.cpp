@@ -1,5 +1,7 @@
 // Independent writes of short runs take few system calls, and keep the neighbours' bytes.
 #include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "io/trace.hpp"
 
@@ -25,6 +27,51 @@ TEST_P(Sieving, IsUsedOnlyWhereLocksReachAllNodes) {
   const bool sieves = nfs != 3;
   EXPECT_EQ(used("romio_ds_write"), sieves ? "automatic" : "disable");
   EXPECT_TRUE(sieves || size == 1 ? trace.writes.size() <= 1 : std::ssize(trace.writes) == count);
+}
+
+using SparseFile = FileTest;
+
+TEST_F(SparseFile, AStridedReadOnTmpfsAllocatesNothing) {
+  OK(open(MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE));
+  name = "/dev/shm/" + std::filesystem::path(name).filename().string();
+  OK(open(MPI_MODE_RDWR | MPI_MODE_CREATE));
+  constexpr int count = 1 << 18;
+  OK(MPI_File_set_size(file, 8L * count));
+  MPI_Datatype spaced = MPI_DATATYPE_NULL;
+  OK(MPI_Type_create_resized(MPI_INT, 0, 8, &spaced));
+  OK(view(0, MPI_INT, spaced = committed(spaced)));
+  OK(MPI_Type_free(&spaced));
+  Ints found(count, 1);
+  OK(MPI_File_read(file, found.data(), count, MPI_INT, &status));
+  EXPECT_EQ(found, Ints(count));
+  struct stat facts {};
+  ASSERT_EQ(stat(name.c_str(), &facts), 0);
+  EXPECT_EQ(facts.st_blocks, 0);
+}
+
+TEST_F(SparseFile, AStridedWriteLeavesWideGapsUnallocated) {
+  if (std::getenv("TEST_NFS") != nullptr || madvise(nullptr, 0, /*MADV_POPULATE_WRITE=*/23) != 0)
+    GTEST_SKIP();
+  constexpr int cluster = 512, clusters = 8;
+  MPI_Datatype spaced = MPI_DATATYPE_NULL, tile = MPI_DATATYPE_NULL;
+  OK(MPI_Type_vector(cluster, 1, size + 1, MPI_INT, &spaced));
+  OK(MPI_Type_create_resized(spaced, 0, 1 << 20, &tile));
+  tile = committed(tile);
+  for (const char* aggregates : {"disable", "enable"}) {
+    OK(open(MPI_MODE_RDWR, *Hints{{"romio_cb_write", aggregates}}));
+    OK(MPI_File_set_size(file, 0));
+    OK(view(4L * rank, MPI_INT, tile));
+    const Ints given = counting(cluster * clusters, rank);
+    Ints found(given.size());
+    OK(MPI_File_write_at_all(file, 0, given.data(), given.size(), MPI_INT, &status));
+    OK(MPI_File_read_at_all(file, 0, found.data(), found.size(), MPI_INT, &status));
+    EXPECT_EQ(found, given);
+    struct stat facts {};
+    ASSERT_EQ(stat(name.c_str(), &facts), 0);
+    EXPECT_LT(facts.st_blocks * 512, facts.st_size / 4);
+  }
+  OK(MPI_Type_free(&spaced));
+  OK(MPI_Type_free(&tile));
 }
 
 TEST_P(Sieving, CanBeForbidden) {

@@ -4,7 +4,7 @@ import re
 import subprocess
 
 import interface
-from commands import BUILD, CommandTest, environment
+from commands import BUILD, HAS_GFORTRAN, CommandTest, environment
 
 
 def released(kind: str) -> list[tuple[str, str]]:
@@ -17,6 +17,8 @@ class Released(CommandTest):
         current = interface.current()
         names = {heading: words for heading, words in interface.released().items()
                  if not heading.startswith(("values ", "flags "))}
+        if not HAS_GFORTRAN:  # Each compiler has its own names for what a module holds.
+            names = {heading: {word for word in words if "_MOD_" not in word} for heading, words in names.items()}
         self.assertGreater(len(names["symbols libmpi_abi.so.1"]), 2 * 662)
         self.assertEqual({heading: sorted(words - current[heading]) for heading, words in names.items()
                           if words - current[heading]}, {})

@@ -31,6 +31,7 @@ verbena_test(session.processes PROGRAM processes_test RANKS 1 3 FILTER Processes
              ENV VERBENA_NAME_DIRECTORY=${CMAKE_CURRENT_BINARY_DIR}/names)
 verbena_test(session.peers PROGRAM processes_test RANKS 2 FILTER Peers.* ENV VERBENA_NETMOD=shm LABELS memory threads)
 verbena_test(session.peers.departed PROGRAM processes_test RANKS 1 FILTER Departed.*)
+verbena_test(session.peers.disconnected PROGRAM processes_test RANKS 3 FILTER Disconnected.*)
 verbena_test(session.peers.apart PROGRAM processes_test RANKS 2 FILTER Apart.* ENV VERBENA_NETMOD=shm LABELS memory)
 verbena_test(session.peers.verbs PROGRAM processes_test RANKS 2 FILTER TwoNodes.* LAB)
 verbena_test(session.peers.rdmacm PROGRAM processes_test RANKS 2 FILTER TwoNodes.* LAB ENV VERBENA_VERBS_CONNECT=rdmacm)

@@ -1,3 +1,4 @@
+#include <filesystem>
 #include <thread>
 
 #include "comm/objects.hpp"
@@ -161,6 +162,27 @@ TEST(FatalDeathTest, OutsideTheWorldModel) {
   EXPECT_EXIT((MPI_Init(nullptr, nullptr), MPI_Finalize(), size_of()), ExitedWithCode(MPI_ERR_COMM),
               "between MPI_Init and MPI_Finalize");
   EXPECT_EXIT(MPI_Finalize(), ExitedWithCode(MPI_ERR_OTHER), "not initialized");
+}
+
+// Starts to write 8 MiB in the background.
+MPI_Request start_writing(const std::string& name) {
+  static const std::vector<char> data(8 << 20, 'x');
+  MPI_File file = MPI_FILE_NULL;
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Init(nullptr, nullptr);
+  MPI_File_open(MPI_COMM_SELF, name.c_str(), MPI_MODE_WRONLY | MPI_MODE_CREATE, MPI_INFO_NULL, &file);
+  MPI_File_iwrite_at(file, 0, data.data(), data.size(), MPI_CHAR, &request);
+  return request;
+}
+
+TEST(FatalDeathTest, AWriteThatNobodyWaitsForIsNotLostInSilence) {
+  MPI_Request request = MPI_REQUEST_NULL;
+  EXPECT_EXIT((request = start_writing("/dev/full"), MPI_Request_free(&request)), ExitedWithCode(1),
+              "whose request was freed has failed.*No space");
+  const std::string name = testing::TempDir() + "verbena unwaited " + std::to_string(getpid());
+  EXPECT_EXIT((start_writing(name), _exit(MPI_Finalize())), ExitedWithCode(0), "");
+  EXPECT_EQ(std::filesystem::file_size(name), 8 << 20);
+  std::filesystem::remove(name);
 }
 
 TEST(FatalDeathTest, AbortNeverLooksLikeSuccess) {

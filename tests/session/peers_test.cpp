@@ -1,6 +1,7 @@
 // The processes of other jobs as peers: which netmod reaches them, and that all its paths work.
 #include <mpi-ext.h>
 #include <sys/epoll.h>
+#include <sys/wait.h>
 
 #include <chrono>
 #include <fstream>
@@ -163,6 +164,22 @@ TEST(Departed, LeaveNoMemoryMapped) {
   for (int tries = 0; tries < 6000 && mapped_segments() > before; ++tries)
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   EXPECT_EQ(mapped_segments(), before);
+}
+
+TEST(Child, DiesOnceDisconnected) {
+  MPI_Comm inter = parent();
+  ok(MPI_Comm_disconnect(&inter));
+  raise(SIGKILL);
+}
+
+// The root reaps the failed job itself, or it would fail too at its exit.
+TEST(Disconnected, MayDieAtOnce) {
+  for (int round = 0; round < 8; ++round) {
+    MPI_Comm inter = MPI_COMM_NULL;
+    ok(spawn("DiesOnceDisconnected", 2, inter));
+    ok(MPI_Comm_disconnect(&inter));
+    EXPECT_TRUE(rank_in() != size_of() - 1 || wait(nullptr) > 0);
+  }
 }
 
 int epoll_waits_in_polls(int polls) {

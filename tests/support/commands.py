@@ -9,6 +9,7 @@ from typing import Any
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ["BUILD"])
 MPIEXEC = BUILD / "bin/mpiexec"
+HAS_GFORTRAN = os.environ.get("FORTRAN_COMPILER", "GNU") == "GNU"
 
 
 class CommandTest(unittest.TestCase):

@@ -207,6 +207,7 @@ class SeveralNodes(AllocationTest):
                                ("-host n1:1,n3:3 @", "1333"), ("-host n1:2,n2 -n 5 @", "11211"),
                                ("-host n3 -n 1 @ : -host n1:2 @ : @", "3113"), (f"-hostfile {file} @", "331"),
                                ("-host n2 -n 5 --oversubscribe @", "22222"), ("--map-by node -n 7 @", "1231231"),
+                               ("--map-by node -host n3,n3,n1,n1 @", "3131"), (f"-hostfile {file} -host n3 @", "33"),
                                ("--map-by node -host n3:2,n1:1 @", "313"), ("--map-by slot -n 5 @", "11112"),
                                ("--map-by ppr:2:node @", "112233"), ("-N 1 @", "123"),
                                ("-ppn 5 -n 7 --oversubscribe @", "1111122")]:

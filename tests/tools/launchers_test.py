@@ -47,7 +47,8 @@ class LauncherTest(CommandTest):
         self.assertEqual(self.output(*launcher, "-n", 2, FAMILY, "a b"), "3 children\n")
 
     def expect_helpers_and_late_sessions(self, *launcher: object) -> None:
-        self.assertEqual(self.output(*launcher, "-n", 2, RELATIVES, "system"), "a job of 1\n" * 2)
+        for way in "system", "copy":
+            self.assertEqual(self.output(*launcher, "-n", 2, RELATIVES, way), "a job of 1\n" * 2)
         with tempfile.TemporaryDirectory() as folder:
             self.assertEqual(self.output(*launcher, "-n", 3, LATE_SESSION, folder), "3\n")
 
@@ -157,6 +158,10 @@ class Relatives(LauncherTest):
         with tempfile.TemporaryDirectory() as folder:
             self.assertRegex(self.complaint(MPIEXEC, "-n", 2, LATE_SESSION, folder, env=variables),
                              "MPI_Comm_create_from_group.*/absent")
+
+    def test_a_spawn_that_times_out_leaves_nothing_to_wait_for(self) -> None:
+        variables = environment(VERBENA_SPAWN_TIMEOUT="1")
+        self.assertEqual(self.output(MPIEXEC, RELATIVES, "stuck", env=variables, timeout=30), "MPI_ERR_SPAWN\n")
 
     def test_a_job_ends_when_a_connected_one_dies(self) -> None:
         self.assertIn("rank 0 of a connected job has died", self.complaint(RELATIVES, "bereft"))

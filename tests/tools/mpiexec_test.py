@@ -101,6 +101,7 @@ class CommandLine(MpiexecTest):
                              ("-soft 4:8 -n 3 true", "no count"), ("-soft 1:x true", '"1:x"'),
                              ("-configfile /none", "/none"), ("-configfile /", "directory"),
                              ("-configfile /dev/null true", "follows"), ("-hostfile /none true", "/none"),
+                             ("-host localhost:1,max_slots=4 true", "SLOTS"),
                              ("-hostfile /dev/null true", "no host"), ("-host localhost:0 true", "SLOTS"),
                              ("-host n[1-9999999] true", "SLOTS"), ("-host n[2 true", "SLOTS"),
                              ("-host localhost:max_slots=1 -n 2 true", "max_slots"), ("-wdir= true", "empty"),
@@ -368,6 +369,20 @@ class Running(MpiexecTest):
             self.assertEqual(self.read(process, 10), b"usr1\n" * 2)
             process.terminate()
             self.assertEqual(process.wait(30), 128 + signal.SIGTERM)
+
+    def test_a_rank_behind_a_script_ends_when_all_of_mpiexec_is_killed(self) -> None:
+        script = f"'{BUILD}/tests/tools/blocked' pause pause & printf '%9d %9d\\n' $PPID $!; wait"
+        with self.started(2, script) as process:
+            lines = self.read(process, 2 * len("blocking\n") + 40).split()
+            pids = [int(line) for line in lines if line.isdigit()]
+            supervisor = max(pids, key=pids.count)
+            watched = [os.pidfd_open(pid) for pid in pids if pid != supervisor]
+            self.assertEqual(len(watched), 2)
+            process.send_signal(signal.SIGSTOP)
+            os.kill(supervisor, signal.SIGKILL)
+            for descriptor in watched:
+                self.assertTrue(select([descriptor], [], [], 30)[0])
+                os.close(descriptor)
 
     def test_nothing_is_left_behind(self) -> None:
         for ending in "exit", "kill":

@@ -2,12 +2,16 @@
 //
 // - `hosts N [HOST]` spawns N ranks, each of which prints its host and its netmod to the first parent.
 // - `orphan` and `bereft` spawn a rank; then the parent, or the child, dies while the other waits for it.
-// - `system` runs this program by system(), and that prints the size of its job.
+// - `system` runs this program by system(), and that prints the size of its job. `copy` does so with the
+//   environment from before MPI_Init.
+// - `stuck` spawns a program that never calls MPI_Init, and prints the error's class.
 #include <mpi-ext.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 
 static void start_children(int argc, char** argv, MPI_Comm* other) {
   MPI_Info hints;
@@ -18,7 +22,7 @@ static void start_children(int argc, char** argv, MPI_Comm* other) {
   MPI_Info_free(&hints);
 }
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv, char** first_environment) {
   MPI_Init(&argc, &argv);
   MPI_Comm parent, other;
   MPI_Comm_get_parent(&parent);
@@ -31,6 +35,17 @@ int main(int argc, char** argv) {
     setenv("HELPER", argv[0], 1);
     if (system("\"$HELPER\"") != 0) MPI_Abort(MPI_COMM_WORLD, 1);
     MPI_Barrier(MPI_COMM_WORLD);
+  } else if (strcmp(argv[1], "copy") == 0) {
+    pid_t helper = 0;
+    if (posix_spawn(&helper, argv[0], NULL, NULL, (char*[]){argv[0], NULL}, first_environment) == 0)
+      waitpid(helper, NULL, 0);
+    MPI_Barrier(MPI_COMM_WORLD);
+  } else if (strcmp(argv[1], "stuck") == 0) {
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    int error = MPI_Comm_spawn("sleep", (char*[]){"1000", NULL}, 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &other,
+                               MPI_ERRCODES_IGNORE);
+    MPI_Error_class(error, &error);
+    puts(error == MPI_ERR_SPAWN ? "MPI_ERR_SPAWN" : "another class");
   } else {
     other = parent;
     if (!is_child) start_children(argc, argv, &other);

@@ -9,9 +9,12 @@
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
 #include <map>
 
 #include "base/error.hpp"
+#include "base/parent.hpp"
 #include "base/setting.hpp"
 #include "base/text.hpp"
 
@@ -25,7 +28,7 @@ class Singleton final : public Launcher {
   void fence() override {}
   std::string get(const std::string& key) override { return store_.at(key); }
   std::optional<std::string> process_mapping() override { return std::nullopt; }
-  std::function<bool()> spawn(std::span<const Program> programs, const std::string& port) override {
+  HasEnded spawn(std::span<const Program> programs, const std::string& port) override {
     return spawn_here(programs, port);
   }
   void finalize() override {}
@@ -38,20 +41,42 @@ class Singleton final : public Launcher {
 TextSetting rank_taken{Category::runtime, "rank_taken", "", "any text",
                        "How a program that a rank runs knows that it is a job of one. Verbena sets it."};
 
-// Marks the launcher's variables as used, for the programs that this process will run. Returns true if they
-// were so marked already. A launcher in between would have changed one of them, or passed a new socket.
-bool take_rank() {
-  std::string place;
+// The variables that give a process its place in a job, as NAME=VALUE. A launcher in between would have
+// changed one of them, or passed a new socket.
+std::vector<std::string> place_variables() {
+  std::vector<std::string> place;
   for (const char* variable :
        {"PMI_FD", "PMI_PORT", "PMI_ID", "PMIX_NAMESPACE", "PMIX_RANK", "SLURM_JOB_ID", "SLURM_STEP_ID"}) {
-    const char* value = std::getenv(variable);
-    place += fmt::format("{},", value != nullptr ? value : "");
+    if (const char* value = std::getenv(variable)) place.push_back(fmt::format("{}={}", variable, value));
   }
-  if (place.find_first_not_of(',') == std::string::npos) return false;
-  const std::string mark = std::to_string(std::hash<std::string>{}(place));
+  return place;
+}
+
+// Marks the place as used, for the programs that this process will run. Returns true if it was so marked
+// already.
+bool take_rank(const std::vector<std::string>& place) {
+  const std::string mark = std::to_string(std::hash<std::string>{}(join(place, ",")));
   const char* inherited = std::getenv(rank_taken.variable().c_str());
   if (inherited != nullptr && inherited == mark) return true;
   setenv(rank_taken.variable().c_str(), mark.c_str(), 1);
+  return false;
+}
+
+// A copy of the environment from before MPI_Init, such as Python's os.environ, has no mark. The rank is then
+// an ancestor that has the same place and runs the service thread.
+bool descends_from_rank(const std::vector<std::string>& place) {
+  for (pid_t ancestor = getppid(); ancestor > 1; ancestor = parent_of(ancestor)) {
+    const std::filesystem::path folder = fmt::format("/proc/{}", ancestor);
+    std::ifstream variables(folder / "environ");
+    std::size_t shared = 0;
+    for (std::string entry; std::getline(variables, entry, '\0');) shared += std::ranges::count(place, entry);
+    if (shared != place.size()) break;
+    std::error_code ignored;
+    for (const auto& thread : std::filesystem::directory_iterator(folder / "task", ignored)) {
+      if (std::string name; std::ifstream(thread.path() / "comm") >> name && name == service_thread_name)
+        return true;
+    }
+  }
   return false;
 }
 
@@ -94,7 +119,10 @@ std::unique_ptr<Launcher> Launcher::connect() {
   struct stat file {};
   const bool has_socket = descriptor && fstat(*descriptor, &file) == 0 && S_ISSOCK(file.st_mode);
   // A socket that would not survive an exec has not come from a launcher.
-  if (take_rank() && (!has_socket || fcntl(*descriptor, F_GETFD) == FD_CLOEXEC))
+  const bool has_new_socket = has_socket && fcntl(*descriptor, F_GETFD) != FD_CLOEXEC;
+  const std::vector<std::string> place = place_variables();
+  const bool is_marked = !place.empty() && take_rank(place);
+  if (!place.empty() && !has_new_socket && (is_marked || descends_from_rank(place)))
     return std::make_unique<Singleton>();
   if (has_socket) {
     // A program that a rank starts is not that rank, and must not speak for it.

@@ -21,10 +21,14 @@ struct Program {
   std::vector<std::pair<std::string, std::string>> hints;
 };
 
+inline constexpr const char* service_thread_name = "verbena-service";
+
+// Says whether a spawned job has ended. With `gives_up`, it first ends that job.
+using HasEnded = std::function<bool(bool gives_up)>;
+
 // These two serve as a launcher's `spawn` and `parent_port`, by running Verbena's mpiexec as a child. With
 // `as_step`, that starts a new step in the Slurm job of which this process is a task.
-std::function<bool()> spawn_here(std::span<const Program> programs, const std::string& port,
-                                 bool as_step = false);
+HasEnded spawn_here(std::span<const Program> programs, const std::string& port, bool as_step = false);
 std::optional<std::string> parent_port_here();
 // NAME=value for a spawned job's environment, by which `parent_port_here` gives `port`.
 std::string parent_port_variable(const std::string& port);
@@ -62,11 +66,13 @@ class Launcher {
   virtual std::optional<std::string> process_mapping() = 0;
   // A new Unix datagram socket in the launcher's network namespace, if it makes them.
   virtual Descriptor make_socket() { return {}; }
+  // A descriptor that becomes readable when the launcher has died and nothing else will end this process, or
+  // -1.
+  virtual int death_descriptor() const { return -1; }
   // Tells the launcher whether it would now be a fault for this process to end, if the launcher can be told.
   virtual void set_in_use(bool /*in_use*/) {}
-  // Starts a job for which `parent_port` gives `port`. The result, if not empty, says whether that job has
-  // ended.
-  virtual std::function<bool()> spawn(std::span<const Program> programs, const std::string& port) = 0;
+  // Starts a job for which `parent_port` gives `port`. The result may be empty.
+  virtual HasEnded spawn(std::span<const Program> programs, const std::string& port) = 0;
   virtual std::optional<std::string> parent_port() { return parent_port_here(); }
   virtual void finalize() = 0;
   virtual void abort(int status) = 0;

@@ -1,5 +1,6 @@
 // The PMI-1 wire protocol, which Verbena's mpiexec and Hydra speak: one line of key=value fields each way.
 #include <netdb.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -101,8 +102,14 @@ class Pmi1 final : public Launcher {
     app_number = number_in(wire_.require("cmd=get_appnum", "appnum"), "appnum").value_or(0);
     // Hydra ends the job when the socket closes, but names only a process id.
     if (!is_verbena_mpiexec() && size > 1) start_death_watch(rank, wire_.descriptor);
+    if (!is_verbena_mpiexec()) return;
+    // When mpiexec is killed, the kernel ends its children, but not a rank that a wrapper script has started.
+    hangup_ = Descriptor(epoll_create1(EPOLL_CLOEXEC));
+    epoll_event event{.events = EPOLLRDHUP};
+    epoll_ctl(hangup_.get(), EPOLL_CTL_ADD, wire_.descriptor, &event);
   }
 
+  int death_descriptor() const override { return hangup_.get(); }
   void put(const std::string& key, const std::string& value) override {
     wire_.require(fmt::format("cmd=put kvsname={} key={} value={}", store_, key, value), "put_result");
   }
@@ -120,7 +127,7 @@ class Pmi1 final : public Launcher {
     wire_.tell("cmd=get_socket");
     return await_descriptor(wire_.descriptor);
   }
-  std::function<bool()> spawn(std::span<const Program> programs, const std::string& port) override {
+  HasEnded spawn(std::span<const Program> programs, const std::string& port) override {
     if (is_verbena_mpiexec()) return spawn_here(programs, port);
     std::vector<std::string> lines;
     const auto add = [&](std::string_view name, const auto& value) {
@@ -185,6 +192,7 @@ class Pmi1 final : public Launcher {
   }
 
   Wire wire_;
+  Descriptor hangup_;
   std::string store_;
   bool in_use_ = false;
 };

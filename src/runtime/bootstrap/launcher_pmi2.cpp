@@ -61,7 +61,7 @@ class Pmi2 final : public Launcher {
     return found != 0 ? std::optional<std::string>(value.data()) : std::nullopt;
   }
   // The step that PMI2_Job_Spawn starts waits for the CPUs of this one, and its failure is not reported.
-  std::function<bool()> spawn(std::span<const Program> programs, const std::string& port) override {
+  HasEnded spawn(std::span<const Program> programs, const std::string& port) override {
     return spawn_here(programs, port, /*as_step=*/true);
   }
   void set_in_use(bool in_use) override { arm_death_watch(in_use); }

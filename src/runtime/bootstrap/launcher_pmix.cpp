@@ -210,7 +210,7 @@ class Pmix final : public Launcher {
   }
 
   // Slurm's PMIx server cannot spawn.
-  std::function<bool()> spawn(std::span<const Program> programs, const std::string& port) override {
+  HasEnded spawn(std::span<const Program> programs, const std::string& port) override {
     if (under_slurms_pmix()) return spawn_here(programs, port, /*as_step=*/true);
     std::deque<Application> applications;
     std::vector<pmix_app_t> described;

@@ -95,7 +95,7 @@ std::optional<std::string> variable_for_hint(const std::string& key, const std::
   return fmt::format("VERBENA_{}={}", upper(key.substr(4)), value);
 }
 
-std::function<bool()> spawn_here(std::span<const Program> programs, const std::string& port, bool as_step) {
+HasEnded spawn_here(std::span<const Program> programs, const std::string& port, bool as_step) {
   std::vector<std::string> words = command_line(programs, as_step), variables = environment_with(port);
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
@@ -110,9 +110,13 @@ std::function<bool()> spawn_here(std::span<const Program> programs, const std::s
   std::erase_if(children, [](pid_t earlier) { return reap(earlier, WNOHANG); });
   children.push_back(child);
   // A job that never started is its spawn's error, and no failure of this one.
-  return [child] {
+  return [child](bool gives_up) {
     const std::lock_guard asking(mutex);
-    if (waitpid(child, nullptr, WNOHANG) == 0) return false;
+    if (waitpid(child, nullptr, WNOHANG) == 0) {
+      if (!gives_up) return false;
+      kill(child, SIGTERM);
+      TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0));
+    }
     std::erase(children, child);
     return true;
   };

@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "base/error.hpp"
+#include "base/parent.hpp"
 #include "base/text.hpp"
 #include "tools/mpiexec/hosts.hpp"
 #include "tools/mpiexec/process.hpp"

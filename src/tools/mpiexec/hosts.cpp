@@ -1,6 +1,7 @@
 #include "tools/mpiexec/hosts.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -35,7 +36,8 @@ std::vector<std::string> expand(std::string_view pattern) {
 
 // False if the entry is malformed.
 bool append(std::string entry, std::vector<Host>& hosts) {
-  if (entry.find("::") != std::string::npos) return false;  // An IPv6 address.
+  if (entry.find("::") != std::string::npos) return false;                      // An IPv6 address.
+  if (trim(entry).find('=') < trim(entry).find_first_of(": \t")) return false;  // It has no name.
   std::ranges::replace_if(
       entry, [](char c) { return c == ':' || c == '=' || c == '\t'; }, ' ');
   std::vector<std::string> words = split(entry, ' ');
@@ -76,6 +78,22 @@ std::vector<Host> parse_hosts(std::string_view list, std::string_view source) {
   }
   finish_entry();
   if (hosts.empty()) throw_setup_error("{} names no host; name one, or leave it out", source);
+  return hosts;
+}
+
+std::vector<Host> select_hosts(const std::vector<Host>& listed, const std::vector<Host>& named) {
+  if (listed.empty() || named.empty()) return listed.empty() ? named : listed;
+  std::multimap<std::string, Host> by_name;
+  for (const Host& host : listed) by_name.emplace(lower(host.name), host);
+  std::vector<Host> hosts;
+  for (const Host& host : named) {
+    const auto [first, end] = by_name.equal_range(lower(host.name));
+    if (first == end)
+      throw_setup_error("-host names {}, which -hostfile does not; add it there, or give only one of them",
+                        host.name);
+    if (host.slots != 0) hosts.push_back({host.name, host.slots, first->second.max_slots});
+    for (auto entry = first; host.slots == 0 && entry != end; ++entry) hosts.push_back(entry->second);
+  }
   return hosts;
 }
 

@@ -17,5 +17,8 @@ struct Host {
 // Entries such as "a", "a:2", "a slots=2 max_slots=4" and "a[01-16,20]", between commas or line breaks.
 // Throws on anything else, and names `source` as the place of the mistake.
 std::vector<Host> parse_hosts(std::string_view list, std::string_view source);
+// With both -hostfile and -host, the second selects among the file's hosts, which keep their slots unless it
+// gives others.
+std::vector<Host> select_hosts(const std::vector<Host>& listed, const std::vector<Host>& named);
 
 }  // namespace vb::mpiexec

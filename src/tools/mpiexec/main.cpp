@@ -15,6 +15,7 @@
 #include <thread>
 
 #include "base/error.hpp"
+#include "base/parent.hpp"
 #include "runtime/bootstrap/death_watch.hpp"
 #include "tools/mpiexec/ending.hpp"
 #include "tools/mpiexec/job.hpp"

@@ -1,6 +1,7 @@
 #include "tools/mpiexec/mapping.hpp"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <span>
 
@@ -107,10 +108,12 @@ class Mapper {
 
   Pool named(const std::vector<Host>& hosts) const {
     Pool pool;
-    std::set<int> seen;
+    std::map<int, std::size_t> first_entries;
     for (const Host& host : hosts) {
-      pool.entries.push_back({find(host), std::max(host.slots, 1)});
-      if (!seen.insert(pool.entries.back().node).second || host.slots != 0) pool.has_slots = true;
+      const auto [first, is_new] = first_entries.try_emplace(find(host), pool.entries.size());
+      if (is_new || !maps_by_node()) pool.entries.push_back({first->first, 0});
+      pool.entries[maps_by_node() ? first->second : pool.entries.size() - 1].ranks += std::max(host.slots, 1);
+      if (!is_new || host.slots != 0) pool.has_slots = true;
     }
     for (Block& entry : pool.entries) {
       if (!pool.has_slots) entry.ranks = allocation_.nodes[entry.node].tasks;

@@ -100,6 +100,7 @@ class Parser {
       while (!words_.empty() && words_[0].starts_with('-') && read_option(program)) {
         if (!options_.answer.empty()) return options_;
       }
+      program.hosts = select_hosts(std::exchange(listed_, {}), program.hosts);
       if (from_file_ && words_.size() > *from_file_)
         throw_setup_error("\"{}\" follows -configfile; name the programs in the file only", words_[0]);
       while (!words_.empty() && (literal_-- > 0 || words_[0] != ":")) program.arguments.push_back(take());
@@ -256,7 +257,7 @@ class Parser {
     } else if (is("configfile", "file")) {
       read_file();
     } else if (const bool in_file = is("hostfile", "machinefile", "f"); in_file || is("host", "hosts", "H")) {
-      std::ranges::move(read_hosts(in_file), std::back_inserter(program.hosts));
+      std::ranges::move(read_hosts(in_file), std::back_inserter(in_file ? listed_ : program.hosts));
     } else if (is("ppn", "npernode", "N")) {
       set_once(options_.per_node, read_count());
     } else if (is("genv", "x")) {
@@ -309,6 +310,7 @@ class Parser {
 
   std::deque<std::string> words_;
   std::string option_;
+  std::vector<Host> listed_;              // By the current program's -hostfile.
   int literal_ = 0;                       // So many words belong to the program, even if one is a colon.
   std::optional<std::size_t> from_file_;  // How many words -configfile has appended.
   std::map<std::string, std::size_t> first_named_by_;

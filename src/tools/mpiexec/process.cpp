@@ -14,6 +14,7 @@
 #include <fstream>
 
 #include "base/error.hpp"
+#include "base/parent.hpp"
 #include "base/text.hpp"
 #include "tools/mpiexec/pmi_server.hpp"
 #include "tools/preload.hpp"
@@ -35,14 +36,6 @@ Pipe::Pipe() {
     throw_setup_error("cannot make a pipe: {}; start fewer ranks", errno_text(errno));
   reader = Descriptor(ends[0]);
   writer = Descriptor(ends[1]);
-}
-
-pid_t parent_of(pid_t process) {
-  std::ifstream status(fmt::format("/proc/{}/status", process));
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with("PPid:")) return static_cast<pid_t>(parse_integer(line.substr(5)).value_or(0));
-  }
-  return 0;
 }
 
 std::vector<char*> argument_vector(std::vector<std::string>& words) {

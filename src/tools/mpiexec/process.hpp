@@ -21,9 +21,6 @@ struct Pipe {
   Descriptor reader, writer;
 };
 
-// 0 if there is no such process.
-pid_t parent_of(pid_t process);
-
 // The words as exec takes them.
 std::vector<char*> argument_vector(std::vector<std::string>& words);
 
