@@ -40,7 +40,10 @@ class Peers {
       const auto theirs = load<verbs::DatagramHeader>(qp_.received(done).data());
       const auto peer = static_cast<Peer>(theirs.secret);
       ibv_ah_attr route = device_->path_to(theirs.sender.location);
-      if (!path_) path_.reset(ibv_create_ah(device_->pd.get(), &route));
+      // The kernel gives the neighbour's address a second to resolve, which a busy emulator can miss.
+      for (int tries = 0; !path_ && tries < 10; ++tries)
+        path_.reset(ibv_create_ah(device_->pd.get(), &route));
+      ASSERT_TRUE(path_) << errno_text(errno);
       const verbs::DatagramHeader ack{
           .secret = theirs.sender.secret, .sender = own_address(peer), .from = peer, .ack = 1};
       qp_.send(path_.get(), theirs.sender.ud.qpn, bytes_of(ack));
