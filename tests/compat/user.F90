@@ -56,7 +56,11 @@ contains
     HANDLE(MPI_Request) :: requests(2)
     HANDLE(MPI_Op) :: op
     STATUS(status)
+#ifdef __flang__
+    integer :: total, got ! flang refuses to pass an asynchronous variable through an implicit interface.
+#else
     integer, asynchronous :: total, got
+#endif
     integer :: which, numbers(6), width
     total = 1
     call MPI_Op_create(add, .true., op, e)

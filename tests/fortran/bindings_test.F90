@@ -204,7 +204,11 @@ contains
 
   subroutine buffer_sentinels()
     use, intrinsic :: iso_c_binding, only: c_ptr
+#if defined(__flang__) && defined(USE_header)
+    integer :: value ! flang refuses to pass a volatile variable through an implicit interface.
+#else
     integer, volatile :: value
+#endif
     integer :: bytes
     integer(MPI_ADDRESS_KIND) :: address(1)
     HANDLE(MPI_Datatype) :: absolute, types(1)

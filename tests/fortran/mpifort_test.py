@@ -18,9 +18,10 @@ CALLERS = {
     "fixed": ("-std=f2008" if HAS_GFORTRAN else "", "mpi_comm_rank_ mpi_send_"),
     "free_form": ("-ffree-form", "mpi_comm_rank_ mpi_send_"),
     "bare": ("-fno-underscoring", "mpi_comm_rank mpi_send"),
+    "doubled": ("-fsecond-underscore", "mpi_comm_rank__ mpi_send__"),
 }
-if HAS_GFORTRAN:
-    CALLERS["doubled"] = ("-fsecond-underscore", "mpi_comm_rank__ mpi_send__")
+if not HAS_GFORTRAN:
+    CALLERS["doubled"] = CALLERS["fixed"]
 STRICT = ["-Wall", "-Werror"] if HAS_GFORTRAN else []
 FROM_C = ["MPI_COMM_RANK", "MPI_SEND", "mpi_send_f08_", "mpi_send_f_"]
 

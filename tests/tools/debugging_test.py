@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import mpir
-from commands import BUILD, MPIEXEC, SOURCE, CommandTest, environment
+from commands import BUILD, HAS_GFORTRAN, MPIEXEC, SOURCE, CommandTest, environment
 
 CRASHES, BLOCKED, FATES = (BUILD / "tests/tools" / name for name in ("crashes", "blocked", "fates"))
 
@@ -76,6 +76,8 @@ class Crash(JobTest):
         said = self.complaint(sys.executable, "-X", "faulthandler", "-c", script, status=-11)
         self.assertIn("Fatal Python error", said)
         self.assertNotIn("Verbena", said)
+        if not HAS_GFORTRAN:
+            return  # flang's programs have no handler.
         self.run_command(BUILD / "bin/mpifort", "-ffree-form", "-xf95", "-", "-o", program := self.folder / "program",
                          input="call MPI_Init(i)\ncall kill(getpid(), 11)\ncall sleep(60)\nend\n")
         said = self.complaint(program, status=-11)

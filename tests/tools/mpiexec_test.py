@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from select import select
 
-from commands import BUILD, MPIEXEC, CommandTest, environment
+from commands import BUILD, HAS_GFORTRAN, MPIEXEC, CommandTest, environment
 
 PRELUDE = """
 tell() { echo "cmd=$*" >&$PMI_FD; }
@@ -325,13 +325,13 @@ class UnflushedOutput(MpiexecTest):
             self.assertIn(b"out 2", text)
 
     def test_other_languages(self) -> None:
-        for program in f"{PRINTER}_cxx", f"{PRINTER}_fortran":
+        for program in [f"{PRINTER}_cxx"] + [f"{PRINTER}_fortran"] * HAS_GFORTRAN:
             self.assertEqual(self.output(MPIEXEC, "-n", 3, program, status=42), "out 3\n")
         self.assertEqual(self.output(MPIEXEC, sys.executable, "-Sc", "import os; print('out'); os._exit(3)", status=3),
                          "out\n")
 
     def test_a_rank_that_aborts_writes_its_own_buffers(self) -> None:
-        for command in [f"{PRINTER}_cxx", "unsynchronized"], [f"{PRINTER}_fortran"]:
+        for command in [[f"{PRINTER}_cxx", "unsynchronized"]] + [[f"{PRINTER}_fortran"]] * HAS_GFORTRAN:
             with tempfile.TemporaryFile() as file:
                 self.assertEqual(subprocess.run(command, stdout=file, stderr=subprocess.DEVNULL).returncode, 42)
                 self.assertEqual(os.pread(file.fileno(), 100, 0), b"out 1\n")
