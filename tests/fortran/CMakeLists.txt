@@ -16,6 +16,10 @@ fortran_program(fortran_sections sections_test.f90 translate.c)
 if(CMAKE_Fortran_COMPILER_ID STREQUAL LLVMFlang AND CMAKE_Fortran_COMPILER_VERSION VERSION_LESS 20)
   set_source_files_properties(sections_test.f90 PROPERTIES COMPILE_OPTIONS "-mmlir;-allow-assumed-rank")
 endif()
+# It passes an assumed-size array on purpose, of which gfortran 15 warns.
+if(CMAKE_Fortran_COMPILER_ID STREQUAL GNU AND CMAKE_Fortran_COMPILER_VERSION VERSION_GREATER_EQUAL 15)
+  set_source_files_properties(sections_test.f90 PROPERTIES COMPILE_OPTIONS -Wno-error)
+endif()
 verbena_test(fortran.sections PROGRAM fortran_sections RANKS 1 3 4)
 verbena_test(fortran.sections.verbs PROGRAM fortran_sections RANKS 3 LAB)
 
