@@ -3,7 +3,8 @@
 file(GLOB description CONFIGURE_DEPENDS src/api/spec/*.api src/api/spec/*.txt src/api/generator/*.py
      src/compat/*/*.txt)
 set(headers ${PROJECT_BINARY_DIR}/include/mpi.h ${PROJECT_BINARY_DIR}/include/mpi_types.h
-            ${PROJECT_BINARY_DIR}/include/mpi-ext.h ${PROJECT_BINARY_DIR}/include/mpif.h)
+            ${PROJECT_BINARY_DIR}/include/mpi-ext.h ${PROJECT_BINARY_DIR}/include/mpif.h
+            ${PROJECT_BINARY_DIR}/include/mpif-ext.h)
 set(fortran_modules ${PROJECT_BINARY_DIR}/entries/modules.f90)
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src/api/spec src/api/spec/*.api)
 list(REMOVE_ITEM entries callbacks.api)

@@ -45,6 +45,7 @@ enum class Status : std::uint8_t {
   // This never happens if `old` is null or the atomic adds 0.
   reply_lost,
   device_failed,  // Set only by the layers above, for a memory::DeviceError here or at the peer.
+  revoked,        // Set only by the layers above.
 };
 
 // Counts unfinished operations. `status` keeps the last one that was not ok, until its owner resets it.
@@ -201,7 +202,7 @@ class Context {
   virtual Endpoint& endpoint(Peer peer) = 0;
   // Whether that peer is known to have chosen this netmod for its messages to this channel.
   virtual bool called_by(Peer /*peer*/) { return false; }
-  // Says that a process of another job has ended. It runs the handlers of the messages that have arrived from
+  // Says that a process has ended. It runs the handlers of the messages that have arrived from
   // it, and then closes its endpoint. It may throw, and may be called again.
   virtual void peer_ended(Peer /*peer*/) {}
   // Runs handlers and completions; true if there were any. An exception, the netmod's or a handler's, becomes
@@ -250,6 +251,7 @@ struct Job {
   // Returns what this netmod's `address` returned in that peer. It is slow, since it asks the launcher.
   std::function<std::string(Peer)> address_of;
   std::uint32_t most_remote_job_peers = 0;  // Their numbers follow the ranks, and are valid only here.
+  bool outlives_peers = false;              // The process goes on when a peer dies.
 };
 
 class Netmod {

@@ -94,17 +94,20 @@ class ShmContext final : public Context {
   }
 
   void peer_ended(Peer peer) override {
+    if (peer < shm_.job.size) {
+      const std::size_t index = shm_.index_of(peer);
+      if (index == by_index_.size() || shm_.job.neighbours[index] != peer) return;
+      Link& link = link_to(index);
+      if (link.ring == nullptr && doorbell_.connected()[index].load(std::memory_order_acquire))
+        open_ring(link, index);
+      close_link(link);
+      return shm_.detach(index, channel_);
+    }
     open_inboxes();
     const auto found = by_remote_job_peer_.find(peer);
     if (found == by_remote_job_peer_.end()) return;
     Link& link = found->second;
-    while (link.ring != nullptr && link.has_message() && receive(link)) continue;
-    if (!link.endpoint) link.endpoint = std::make_unique<Unreachable>(peer, shm_.capabilities());
-    link.endpoint->close();
-    std::erase(incoming_, &link);
-    std::erase(inbox_links_, &link);
-    std::ranges::fill(std::ranges::remove(polled_, &link), nullptr);
-    turn_ = (std::ranges::find(polled_, nullptr) - polled_.begin()) % most_polled;
+    close_link(link);
     link.ring = nullptr;
     for (SharedMemory* memory :
          {&link.remote_job->inbox, &link.remote_job->outbox, &link.remote_job->segment})
@@ -148,6 +151,17 @@ class ShmContext final : public Context {
 
  private:
   static constexpr std::size_t most_polled = 6;
+
+  void close_link(Link& link) {
+    while (link.ring != nullptr && link.has_message() && receive(link)) continue;
+    if (!link.endpoint) link.endpoint = std::make_unique<Unreachable>(link.peer, shm_.capabilities());
+    link.endpoint->close();
+    if (link.sender != nullptr && !link.remote_job) link.sender->give_back_chunks();
+    std::erase(incoming_, &link);
+    std::erase(inbox_links_, &link);
+    std::ranges::fill(std::ranges::remove(polled_, &link), nullptr);
+    turn_ = (std::ranges::find(polled_, nullptr) - polled_.begin()) % most_polled;
+  }
 
   Link& link_to(std::size_t index) {
     if (by_index_[index] == nullptr) {

@@ -1,5 +1,6 @@
 #include "netmod/shm/segments.hpp"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -76,6 +77,17 @@ Area Shm::attach(std::size_t index, unsigned channel, const SharedMemory::Name* 
   if (!segments_.contains(index))
     segments_[index] = SharedMemory(name != nullptr ? *name : name_in(job.address_of(job.neighbours[index])));
   return {segments_[index].data(), channel};
+}
+
+void Shm::detach(std::size_t index, unsigned channel) {
+  const std::lock_guard lock(mutex_);
+  std::set<unsigned>& channels = detached_by_[index];
+  if (!channels.insert(channel).second || channels.size() != job.channels || !segments_.contains(index))
+    return;
+  const SharedMemory& segment = segments_[index];
+  if (segment.data() != nullptr)
+    std::ignore = mmap(segment.data(), segment.size(), PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
 }
 
 }  // namespace shm

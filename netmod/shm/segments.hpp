@@ -3,6 +3,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "netmod/shm/inboxes.hpp"
 
@@ -25,6 +26,9 @@ class Shm final : public Netmod {
   // Maps the neighbour's segment on first use, or throws. A neighbour that has connected has written its
   // segment's `name` into its ring, which saves asking the launcher.
   Area attach(std::size_t index, unsigned channel, const SharedMemory::Name* name = nullptr);
+  // For a neighbour that has died. Once every channel has called it, the segment's pages are given up, and
+  // its addresses hold zeros.
+  void detach(std::size_t index, unsigned channel);
 
   const Job job;
   const std::size_t own_index;
@@ -35,6 +39,7 @@ class Shm final : public Netmod {
   Capabilities capabilities_;
   std::mutex mutex_;
   std::map<std::size_t, SharedMemory> segments_;
+  std::map<std::size_t, std::set<unsigned>> detached_by_;
 };
 
 }  // namespace vb::netmod::shm

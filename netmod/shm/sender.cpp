@@ -198,6 +198,12 @@ bool Sender::take_chunk(std::size_t size, bool cycles_pool) {
   return true;
 }
 
+void Sender::give_back_chunks() {
+  while (Chunk* chunk = held_.pop_front()) pool_.give_back(*chunk);
+  held_count_ = 0;
+  fill_ = chunk_size_;
+}
+
 void Sender::reclaim() {
   if (consumed_ != sent_) consumed_ = ring_.consumed.load(std::memory_order_acquire);
   while (!held_.empty() && oldest_is_free()) {

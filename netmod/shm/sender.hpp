@@ -73,6 +73,8 @@ class Sender final : public Endpoint, private Neighbour {
   bool noticed() const {
     return sent_ == 0 || !usable() || ring_.consumed.load(std::memory_order_acquire) != 0;
   }
+  // For a receiver that has died, and so will read no more.
+  void give_back_chunks();
 
  private:
   // The target's memory may be unmapped once the endpoint is not usable.

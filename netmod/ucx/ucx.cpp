@@ -53,6 +53,10 @@ class UcxContext final : public Context {
     return connections_.try_emplace(peer, worker_.connect(peer), channel_, buffered_).first->second;
   }
   bool called_by(Peer peer) override { return connections_.contains(peer) && endpoint(peer).heard(); }
+  void peer_ended(Peer peer) override {
+    progress();
+    if (connections_.contains(peer)) endpoint(peer).close();
+  }
 
   // Handlers send, and completions unpin, so both run outside the worker's lock.
   bool progress() override {
@@ -65,20 +69,15 @@ class UcxContext final : public Context {
     completions_.swap(queue_.completions);
     std::vector<Failure> failures = std::move(queue_.failures);
     guard.unlock();
+    // A peer's last messages count, though its connection has ended since.
+    if (!failures.empty()) handle_frames();
     for (Failure& failure : failures) {
       failure.peer == Failure::all_peers ? report_failure_of_all(std::move(failure.reason))
                                          : report_failure(endpoint(failure.peer), std::move(failure.reason));
     }
     for (const auto& [completion, status] : completions_) completion->finish(status);
-    for_each_frame(frames_, [this](const Frame& frame, Bytes payload) {
-      Connection& connection = endpoint(frame.from);
-      if (!connection.usable()) return;
-      connection.handled(frame);
-      receiver.handlers[frame.type](receiver, frame.from, frame.header, payload);
-    });
     completions_.clear();
-    frames_.clear();
-    if (frames_.capacity() > largest_idle_queue) frames_.shrink_to_fit();
+    handle_frames();
     return progressed;
   }
 
@@ -117,6 +116,16 @@ class UcxContext final : public Context {
   }
 
  private:
+  void handle_frames() {
+    for_each_frame(frames_, [this](const Frame& frame, Bytes payload) {
+      Connection& connection = endpoint(frame.from);
+      if (!connection.usable()) return;
+      connection.handled(frame);
+      receiver.handlers[frame.type](receiver, frame.from, frame.header, payload);
+    });
+    frames_.clear();
+    if (frames_.capacity() > largest_idle_queue) frames_.shrink_to_fit();
+  }
   // This also clears an earlier expiry.
   void start_timer(long nanoseconds) {
     const itimerspec once{.it_value = {0, nanoseconds}};
@@ -148,13 +157,18 @@ class Ucx final : public Netmod {
 
   std::string_view name() const override { return "ucx"; }
   std::string device_text() const override { return worker_.ucp.describe(worker_.context); }
-  const Capabilities& capabilities() const override { return ucx_capabilities; }
+  const Capabilities& capabilities() const override {
+    static constexpr Capabilities messages_only{.max_payload = max_payload,
+                                                .max_eager = ucx_capabilities.max_eager};
+    return offers_rdma_ ? ucx_capabilities : messages_only;
+  }
   std::string address() const override { return worker_.address; }
   std::unique_ptr<Context> open(unsigned channel, Receiver& receiver) override {
     return std::make_unique<UcxContext>(worker_, channel, receiver);
   }
   std::shared_ptr<const MemoryRegion> register_memory(const void* address, std::size_t length, Access access,
                                                       std::uint64_t /*layout*/) override {
+    if (!offers_rdma_) return {};
     // UCX registers the local side of a transfer by itself.
     if (access == Access::destination) return unregistered_;
     auto region = worker_.register_memory(address, length, access == Access::window);
@@ -169,6 +183,8 @@ class Ucx final : public Netmod {
  private:
   Worker worker_;
   const bool has_adapter_ = worker_.ucp.has_adapter(worker_.context);
+  // Without an adapter UCX answers a remote access in software, and aborts if the origin has died by then.
+  const bool offers_rdma_ = has_adapter_ || !worker_.job.outlives_peers;
   const std::shared_ptr<const MemoryRegion> unregistered_ = std::make_shared<MemoryRegion>();
 };
 

@@ -5,8 +5,10 @@
 #include "api/error_codes.hpp"
 #include "api/fortran.hpp"
 #include "api/handle_kinds.hpp"
+#include "mpi-ext.h"
 #include "protocol/envelope.hpp"
 #include "rma/window.hpp"
+#include "runtime/fault/faults.hpp"
 #include "runtime/runtime.hpp"
 
 namespace vb::api {
@@ -91,11 +93,12 @@ void win_free_keyval(int& number) { free_keyval(number, Kind::win); }
 
 // The standard puts these on MPI_COMM_WORLD; a session has none, so every communicator answers.
 std::optional<void*> environment_attribute(int number) {
-  static std::array<std::pair<int, int>, 6> fixed{
+  static std::array<std::pair<int, int>, 7> fixed{
       {{MPI_TAG_UB, protocol::max_tag},
        {MPI_IO, MPI_ANY_SOURCE},
        {MPI_HOST, MPI_PROC_NULL},
        {MPI_WTIME_IS_GLOBAL, 0},
+       {MPIX_FT, runtime::tolerates_faults() ? 1 : 0},
        {MPI_APPNUM, runtime::app_number()},
        {MPI_UNIVERSE_SIZE, static_cast<int>(runtime::job_size())}}};
   for (auto& [key, value] : fixed) {

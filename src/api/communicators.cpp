@@ -4,8 +4,10 @@
 #include <algorithm>
 
 #include "coll/construct.hpp"
+#include "coll/recovery.hpp"
 #include "comm/attributes.hpp"
 #include "pt2pt/quiesce.hpp"
+#include "runtime/fault/faults.hpp"
 
 namespace vb::api {
 namespace {
@@ -55,6 +57,10 @@ void part(Comm& comm) try {
 void comm_disconnect(MPI_Comm& handle) {
   Comm& comm = wind_up(handle);
   pt2pt::quiesce(comm);
+  if (runtime::tolerates_faults()) {
+    coll::meet_survivors(comm);
+    return revoke<Comm>(handle, "comm");
+  }
   coll::meet(comm);
   if (comm.group->has_remote_job_peers() || comm.peers->has_remote_job_peers()) part(comm);
   revoke<Comm>(handle, "comm");

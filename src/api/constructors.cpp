@@ -106,12 +106,15 @@ void intercomm_create(Comm& local, int leader, MPI_Comm peer_comm, int remote_le
                       MPI_Comm& handle) {
   hand_out(handle, nullptr, [&] {
     check_leader(leader, "local_leader", *intracomm(local).group);
-    return coll::create_intercomm(local, leader, [&]() -> coll::Bridge {
-      const auto& bridge = object<Comm>(peer_comm, "peer_comm");
-      check_leader(remote_leader, "remote_leader", *bridge.peers);
-      check_tag(tag, "tag");
-      return {&bridge, (*bridge.peers)[remote_leader], tag};
-    });
+    return coll::create_intercomm(
+        local, leader,
+        [&]() -> coll::Bridge {
+          const auto& bridge = object<Comm>(peer_comm, "peer_comm");
+          check_leader(remote_leader, "remote_leader", *bridge.peers);
+          check_tag(tag, "tag");
+          return {&bridge, (*bridge.peers)[remote_leader], tag};
+        },
+        /*is_bridged=*/true);
   });
 }
 

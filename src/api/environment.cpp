@@ -6,7 +6,10 @@
 
 #include "api/checks.hpp"
 #include "base/crash.hpp"
+#include "comm/comm.hpp"
 #include "io/transfer.hpp"
+#include "runtime/fault/detector.hpp"
+#include "runtime/runtime.hpp"
 #include "session/world.hpp"
 
 namespace vb::api {
@@ -25,7 +28,18 @@ void finalized(int& flag) { flag = session::world_ended() ? 1 : 0; }
 void query_thread(int& provided) { provided = session::thread_level(); }
 void is_thread_main(int& flag) { flag = session::on_main_thread() ? 1 : 0; }
 
-void abort(MPI_Comm /*comm*/, int code) {
+// With fault tolerance, a part of the job can end by itself.
+void abort_members(const comm::Comm& comm, int code) {
+  if (comm.size() >= static_cast<int>(runtime::job_size()) || comm.inter()) return;
+  for (int rank = 0; rank < comm.size(); ++rank) {
+    if (rank != comm.rank) runtime::expel((*comm.group)[rank]);
+  }
+  runtime::leave_as_failed(fmt::format("MPI_Abort was called with code {}", code));
+}
+
+void abort(MPI_Comm handle, int code) {
+  const auto* comm = find<comm::Comm>(reinterpret_cast<std::uintptr_t>(handle));
+  if (comm != nullptr && runtime::tolerates_faults()) abort_members(*comm, code);
   // An exit status has eight bits, and a failure must not be cut down to 0.
   const int status = code & 0xff;
   abort_job_on_request(status == 0 && code != 0 ? 1 : status,

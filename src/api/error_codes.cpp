@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "base/error.hpp"
-#include "mpi_types.h"
+#include "mpi-ext.h"
 
 namespace vb::api {
 namespace {
@@ -83,6 +83,10 @@ constexpr std::array classes{
     CLASS(ERR_SESSION, "invalid session"),
     CLASS(ERR_ERRHANDLER, "invalid error handler"),
     CLASS(ERR_ABI, "the ABI's settings cannot be changed"),
+    StandardClass{MPIX_ERR_PROC_FAILED, "MPIX_ERR_PROC_FAILED", "a process has failed"},
+    StandardClass{MPIX_ERR_PROC_FAILED_PENDING, "MPIX_ERR_PROC_FAILED_PENDING",
+                  "a process that might have sent the message has failed, and the receive is still posted"},
+    StandardClass{MPIX_ERR_REVOKED, "MPIX_ERR_REVOKED", "the communicator is revoked"},
     CLASS(T_ERR_CANNOT_INIT, "the tool interface cannot be initialized"),
     CLASS(T_ERR_NOT_ACCESSIBLE, "not accessible now"),
     CLASS(T_ERR_NOT_INITIALIZED, "the tool interface is not initialized"),

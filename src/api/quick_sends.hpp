@@ -12,7 +12,9 @@ template <class Int>
   const std::size_t size = plain_bytes(count, datatype);
   if (size - 1 >= INT32_MAX || !is_memory(address) || tag < 0) return false;
   const auto* comm = find<comm::Comm>(reinterpret_cast<std::uintptr_t>(handle));
-  if (comm == nullptr || !is_peer(dest, *comm)) return false;
+  if (comm == nullptr ||
+      static_cast<unsigned>(dest) >= static_cast<unsigned>(comm->quick_peers.load(std::memory_order_relaxed)))
+    return false;
   const std::unique_lock guard(comm->channel->lock, std::try_to_lock);
   if (!guard) return false;
   runtime::VirtualConnection* vc = comm->channel->known_vc((*comm->peers)[dest]);

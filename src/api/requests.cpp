@@ -4,6 +4,9 @@
 
 #include <vector>
 
+#include "mpi-ext.h"
+#include "pt2pt/faults.hpp"
+#include "runtime/fault/faults.hpp"
 #include "runtime/runtime.hpp"
 
 namespace vb::api {
@@ -34,9 +37,12 @@ bool is_finished_send(MPI_Request handle) {
   return request.active ? &request : nullptr;
 }
 
+// A stalled receive counts as finished, and `report` then throws and leaves it active.
 [[gnu::always_inline]] inline bool finished(Request& request, bool may_block = false) {
-  if (request.driven && !request.done()) [[unlikely]]
+  if (request.driven.load(std::memory_order_relaxed) && !request.done()) [[unlikely]] {
     request.drive(may_block);
+    if (request.is_stalled()) return true;
+  }
   return request.done();
 }
 
@@ -64,9 +70,20 @@ Error failure_of(const Request& request) {
   return error;
 }
 
+[[noreturn]] void throw_unfinished(Request& request) {
+  // In a list, another request may have failed before this one was finished.
+  Error error = request.is_stalled()
+                    ? Error(MPIX_ERR_PROC_FAILED_PENDING, pt2pt::explain_fault(MPIX_ERR_PROC_FAILED_PENDING))
+                    : Error(MPI_ERR_PENDING, "another request has failed; wait for this one again");
+  error.raised_on = request.owner;
+  throw std::move(error);
+}
+
 // Throws if the request failed.
 [[gnu::always_inline]] inline void report(CompletionMode mode, Request& request, MPI_Request& handle,
                                           MPI_Status* status) {
+  if (!request.done()) [[unlikely]]
+    throw_unfinished(request);
   if (!request.pooled) request.query();
   if (mode == CompletionMode::get_status) {
     request.status.store(status);
@@ -101,9 +118,12 @@ class StatusReporter {
     if (failures_.empty()) return;
     if (statuses_ != MPI_STATUSES_IGNORE) {
       for (const auto& [i, error] : failures_)
-        statuses_[i].MPI_ERROR = make_error_code(error.code, call, error.what());
+        statuses_[i].MPI_ERROR =
+            error.code == MPI_ERR_PENDING ? error.code : make_error_code(error.code, call, error.what());
     }
-    const Error& first = failures_.front().second;
+    const auto is_pending = [](const auto& failure) { return failure.second.code == MPI_ERR_PENDING; };
+    const auto cause = std::ranges::find_if_not(failures_, is_pending);
+    const Error& first = (cause != failures_.end() ? *cause : failures_.front()).second;
     Error error(MPI_ERR_IN_STATUS, fmt::format("{} of {} requests failed; the first: {}", failures_.size(),
                                                count_, first.what()));
     error.raised_on = first.raised_on;
@@ -195,8 +215,22 @@ void any(CompletionMode mode, Handles handles, int& index, int& flag, MPI_Status
   if (flag != 0) report(mode, *request, handle, status);
 }
 
+// The program may have to revoke the communicator before the other requests can finish, so a wait for all
+// ends with the first that a fault has hit. The list is searched only if `seen` is out of date.
+bool any_is_hit(Handles handles, std::uint32_t& seen) {
+  const std::uint32_t hits = runtime::requests_hit.load(std::memory_order_acquire);
+  if (std::exchange(seen, hits) == hits) [[likely]]
+    return false;
+  return std::ranges::any_of(handles, [](MPI_Request handle) {
+    Request* request = active(handle);
+    return request != nullptr && finished(*request) &&
+           (!request->done() || runtime::is_fault_class(request->status.error));
+  });
+}
+
 void all(const char* call, CompletionMode mode, Handles handles, int& flag, MPI_Status* statuses) {
   flag = 1;
+  std::uint32_t hits = 0;
   std::optional<runtime::ChannelSet> channels;
   for (MPI_Request handle : handles) {
     if (is_finished_send(handle)) continue;
@@ -204,8 +238,11 @@ void all(const char* call, CompletionMode mode, Handles handles, int& flag, MPI_
     if (request == nullptr) continue;
     if (flag == 0) {
       finished(*request);
-    } else if (mode == CompletionMode::wait || request->done()) {
-      wait_or_test(mode, *request);
+    } else if (request->done()) {
+      continue;
+    } else if (mode == CompletionMode::wait) {
+      wait_or_test(mode, *request, [&] { return finished(*request, true) || any_is_hit(handles, hits); });
+      if (!request->done()) break;
     } else {
       // One request may finish only after another has made progress.
       if (!channels) channels = runtime::channel_count() > 1 ? channels_of(handles) : 0;
@@ -231,8 +268,8 @@ void some(const char* call, CompletionMode mode, Handles handles, int& count, st
   const runtime::ChannelSet channels = channels_of(handles);
   for (std::size_t round = 0; round < handles.size() && runtime::progress(channels);) ++round;
   for (std::size_t i = 0; i < handles.size(); ++i) {
-    const Request* request = active(handles[i]);
-    if (request != nullptr && request->done())
+    Request* request = active(handles[i]);
+    if (request != nullptr && (request->done() || (request->driven && request->is_stalled())))
       indices[static_cast<std::size_t>(count++)] = static_cast<int>(i);
   }
   StatusReporter reporter(mode, statuses);
@@ -313,6 +350,14 @@ void status_get_error(const MPI_Status& status, int& error) { error = status.MPI
 void status_set_error(MPI_Status& status, int error) { status.MPI_ERROR = error; }
 
 }  // namespace
+
+// Only a receive can be both driven and part of a blocking call.
+void wait_unless_stalled(Request& request) {
+  auto& receive = static_cast<pt2pt::TransferRequest&>(request);
+  runtime::wait_until(
+      *request.channel, [&] { return receive.fail_if_stalled(), request.done(); }, 0,
+      runtime::EndedBy::channel);
+}
 
 void throw_failure(Request& request) {
   Error error = failure_of(request);

@@ -22,9 +22,16 @@ inline AnyHandle issue(pt2pt::Request& request) { return {request.handle()}; }
   static_cast<pt2pt::TransferRequest&>(request).recycle();
 }
 
+[[gnu::cold]] void wait_unless_stalled(pt2pt::Request& request);
+
 // The blocking form of an operation.
 [[gnu::always_inline]] inline void wait_for(pt2pt::Request& request, MPI_Status* status = MPI_STATUS_IGNORE) {
-  if (!request.done()) request.wait();
+  if (!request.done()) {
+    const auto is_over = [&] { return request.done() || request.driven.load(std::memory_order_relaxed); };
+    runtime::wait_until(*request.channel, is_over, 0, runtime::EndedBy::channel);
+    if (!request.done()) [[unlikely]]
+      wait_unless_stalled(request);
+  }
   conclude(request, status);
 }
 

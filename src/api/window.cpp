@@ -2,6 +2,7 @@
 #include "api/window_checks.hpp"
 #include "comm/attributes.hpp"
 #include "rma/serving.hpp"
+#include "runtime/fault/faults.hpp"
 
 namespace vb::api {
 namespace {
@@ -49,11 +50,11 @@ void win_create_dynamic(comm::Info* info, comm::Comm& comm, MPI_Win& win) {
 
 void win_free(MPI_Win& win) {
   auto& window = object<Window>(win, "win");
-  window.epochs.check_none_open();
+  if (!runtime::has_faults()) window.epochs.check_none_open();
   comm::delete_attributes(window);
   window.targets.unmap_devices();
   // The call that ended an epoch has reported its failures. They do not keep the window from being freed.
-  window.epochs.quiesce();
+  runtime::tolerates_faults() ? window.epochs.quiesce_among_survivors() : void(window.epochs.quiesce());
   rma::stop_serving(window.targets.bounds[window.targets.comm->rank].control.address);
   revoke<Window>(win, "win");
 }

@@ -15,9 +15,9 @@ using comm::ContextId;
 using comm::Group;
 using comm::Peer;
 
-// Constructions that only some ranks join are told apart by the user's tag, not by a count of the calls. They
-// have contexts of their own, in the two bits that no allocated id uses.
-constexpr ContextId by_group_tag = 1ULL << 62, by_bridge_tag = 2ULL << 62, by_stringtag = 3ULL << 62;
+using comm::by_bridge_tag;
+using comm::by_group_tag;
+using comm::by_stringtag;
 
 // Without a communicator, the string's FNV-1a hash stands in for a context. Every process has channel 1.
 CreationGroup creation_group_for(Group& group, std::string_view stringtag) {
@@ -54,8 +54,7 @@ Ref<Comm> copy_of(Comm& parent, const ContextProposal& proposal) {
 
 runtime::Task finish_duplicate(CreationGroup members, ContextProposal proposal, Ref<Comm> comm) {
   co_await agree(members, proposal);
-  comm->context = proposal.context;
-  comm->channel = &proposal.channel();
+  comm->become(proposal.context, proposal.channel(), comm->group, comm->inter() ? comm->peers : nullptr);
 }
 
 void check_subgroup(const Comm& parent, const Group& group) {
@@ -131,22 +130,27 @@ CreationGroup leaders_of(const CreationGroup& members, const Bridge& bridge) {
 
 // Makes an intercommunicator. Each group agrees on a proposal, the leaders swap those and their lists of
 // members, and each broadcasts what it has learnt. Between jobs, a member is listed by its card and not
-// its number.
-Ref<Comm> join(const CreationGroup& members, int leader, const FindBridge& find_bridge) {
+// its number. `awaited` is set while the other leader waits for one more exchange with this one.
+Ref<Comm> join(const CreationGroup& members, int leader, const FindBridge& find_bridge,
+               std::optional<Bridge>& awaited) {
   Group& local = *members.first;
   ContextProposal proposal = agree_now(members);
   GroupSummary other{};
   Bridge bridge{};
   std::string cause = "the group's leader has failed; see its error";
+  int swaps = 0;
+  bool is_several = false;
   const auto swap_with_leader = [&](dtype::Buffer out, dtype::Buffer in) {
     const CreationGroup leaders = leaders_of(members, bridge);
+    awaited.reset();
     run(leaders, sendrecv(leaders, bridge.remote_leader, out, in));
+    if (++swaps < (other.several_jobs != 0 || is_several ? 4 : 2)) awaited = bridge;
   };
   if (members.me == leader) {
     try {
       bridge = find_bridge();
-      const GroupSummary own{proposal, local.size(),
-                             local.has_remote_job_peers() || runtime::in_remote_job(bridge.remote_leader),
+      is_several = local.has_remote_job_peers() || runtime::in_remote_job(bridge.remote_leader);
+      const GroupSummary own{proposal, local.size(), is_several ? 1 : 0,
                              runtime::is_off_fabric(bridge.remote_leader)};
       swap_with_leader(buffer_of_one(own), buffer_of_one(other));
       other.several_jobs |= own.several_jobs;
@@ -184,6 +188,24 @@ Ref<Comm> join(const CreationGroup& members, int leader, const FindBridge& find_
   }
   proposal.combine(other.proposal);
   return build(proposal, &local, local.derive(std::move(remote)));
+}
+
+// The other group does not see a failure in this one, so its leader gets NO_DATA in place of the next
+// exchange. `is_bridged` says that `find_bridge` only looks at the call's arguments.
+Ref<Comm> join(const CreationGroup& members, int leader, const FindBridge& find_bridge, bool is_bridged) {
+  std::optional<Bridge> awaited;
+  bool has_asked = false;
+  try {
+    return join(
+        members, leader, [&] { return has_asked = true, find_bridge(); }, awaited);
+  } catch (const Error& error) {
+    if (members.me != leader || !runtime::is_fault_class(error.code)) throw;
+    if (is_bridged && !has_asked) awaited = find_bridge();
+    if (!awaited) throw;
+    const CreationGroup leaders = leaders_of(members, *awaited);
+    run(leaders, refuse(leaders, awaited->remote_leader));
+    throw;
+  }
 }
 
 }  // namespace
@@ -245,8 +267,8 @@ Ref<Comm> create_from_group(Group& group, std::string_view stringtag) {
   return build(agree_now(members), &group);
 }
 
-Ref<Comm> create_intercomm(Comm& local, int leader, const FindBridge& find_bridge) {
-  return inherit(local, join(CreationGroup(local), leader, find_bridge));
+Ref<Comm> create_intercomm(Comm& local, int leader, const FindBridge& find_bridge, bool is_bridged) {
+  return inherit(local, join(CreationGroup(local), leader, find_bridge, is_bridged));
 }
 
 Ref<Comm> create_intercomm(Group& local, int leader, std::string_view stringtag,
@@ -254,7 +276,7 @@ Ref<Comm> create_intercomm(Group& local, int leader, std::string_view stringtag,
   if (!local.contains(runtime::self())) {
     throw_mpi_error(MPI_ERR_GROUP, "this process is not in local_group; pass the group that holds it there");
   }
-  return join(creation_group_for(local, stringtag), leader, find_bridge);
+  return join(creation_group_for(local, stringtag), leader, find_bridge, true);
 }
 
 Ref<Comm> merge(Comm& intercomm, bool high) {

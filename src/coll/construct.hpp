@@ -32,9 +32,11 @@ struct Bridge {
   std::uint64_t nonce = 0;                    // For a port: a random number that both leaders know.
   std::shared_ptr<const comm::Peer> joining;  // See runtime::begin_joining.
 };
-// Only the leader calls `find_bridge`. If that throws, its whole group does.
+// Only the leader calls `find_bridge`. If that throws, its whole group does. With `is_bridged` it does
+// not wait for anything.
 using FindBridge = std::function<Bridge()>;
-Ref<comm::Comm> create_intercomm(comm::Comm& local, int leader, const FindBridge& find_bridge);
+Ref<comm::Comm> create_intercomm(comm::Comm& local, int leader, const FindBridge& find_bridge,
+                                 bool is_bridged = false);
 Ref<comm::Comm> create_intercomm(comm::Group& local, int leader, std::string_view stringtag,
                                  const FindBridge& find_bridge);
 Ref<comm::Comm> merge(comm::Comm& intercomm, bool high);

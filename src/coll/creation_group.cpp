@@ -61,7 +61,7 @@ Task route_edges(Team team, std::vector<Edge>& edges) {
     exchange.send(to, buffer_of_one(sent));
     exchange.receive(from, buffer_of_one(arriving));
     co_await exchange;
-    edges.resize(staying + arriving);
+    edges.resize(staying + (exchange.status == netmod::Status::ok ? arriving : 0));
     exchange.send(to, buffer_of(std::span(leaving)));
     exchange.receive(from, buffer_of(std::span(edges).subspan(staying)));
     co_await exchange;
@@ -128,6 +128,13 @@ Task gather_all(const CreationGroup& members, std::span<std::byte> all) {
 Task sendrecv(const CreationGroup& members, comm::Peer partner, Buffer out, Buffer in) {
   return run_among(members,
                    [partner, out, in](const Team& team) { return sendrecv_with(team, partner, out, in); });
+}
+
+Task refuse(const CreationGroup& members, comm::Peer partner) {
+  return run_among(members, [partner](const Team& team) {
+    team.call->status = netmod::Status::failed;
+    return sendrecv_with(team, partner, {}, {});
+  });
 }
 
 Task deliver(const CreationGroup& members, std::vector<Edge>& edges) {

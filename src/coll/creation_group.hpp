@@ -53,6 +53,8 @@ runtime::Task broadcast(const CreationGroup& members, int root, dtype::Buffer da
 runtime::Task gather_all(const CreationGroup& members, std::span<std::byte> all);
 // Exchanges data with one process, which need not be a member.
 runtime::Task sendrecv(const CreationGroup& members, comm::Peer partner, dtype::Buffer out, dtype::Buffer in);
+// Stands in for that after a failure, and makes the partner's fail too. It throws.
+runtime::Task refuse(const CreationGroup& members, comm::Peer partner);
 
 // An edge of a distributed graph, on its way to one of its ends.
 struct Edge {

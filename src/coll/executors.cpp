@@ -79,12 +79,13 @@ Verdict atomic_barrier_rule(const Query& query) {
   return background_rule(query);
 }
 
-constexpr Verdict no_offload{false, "it needs an intracommunicator of one job that spans nodes"};
+constexpr Verdict no_offload{
+    false, "it needs an intracommunicator of one job that spans nodes, and no fault tolerance"};
 
 Verdict multicast_rule(const Query& query) {
-  if (query.offload == nullptr) return no_offload;
   const std::string_view choice = forced_algorithm(CallSummary::bcast);
   const bool forced = choice == "multicast";
+  if (query.offload == nullptr) return no_offload;
   if (!forced && !choice.empty()) return {false, "a setting forces another algorithm"};
   if (!forced && query.call.nodes->count() < multicast_least_nodes) return {false, "there are too few nodes"};
   if (query.summary.bytes > offload::MulticastGroup::longest_message) return {false, "the data is too long"};
@@ -166,6 +167,15 @@ constexpr std::array form_names{"blocking", "nonblocking", "persistent"};
 constexpr std::array collective_names{"barrier", "bcast", "reduce", "allreduce", "allgather", "alltoall"};
 
 }  // namespace
+
+void warn_if_offload_is_forced() {
+  static constinit std::atomic_flag warned;
+  if ((use_ucc.index() == ucc_on || forced_algorithm(CallSummary::bcast) == "multicast") &&
+      runtime::self() == 0 && !warned.test_and_set())
+    warn(
+        "UCC and multicast cannot survive a failure, so a job with fault tolerance does not use them; leave "
+        "out the setting that forces them");
+}
 
 Executor choose_executor(Call& call, Form form, const CallSummary& summary, offload::Offload* offload) {
   const Query query{call, form, summary, offload};

@@ -52,5 +52,7 @@ inline CallSummary summarize(const Alltoall& args) {
 // All ranks get the same answer. `offload` is the communicator's, or null if it has none. For a blocking call
 // this may set up a multicast group or a UCC team, so call it exactly once for a call, and without the guard.
 Executor choose_executor(Call& call, Form form, const CallSummary& summary, offload::Offload* offload);
+// For a job with fault tolerance.
+void warn_if_offload_is_forced();
 
 }  // namespace vb::coll

@@ -38,6 +38,11 @@ struct State : Attachment {
               tag,          comm.rank,        nodes.get()};
     call.spans_jobs = spans_jobs;
     call.placement = placement;
+    if (const netmod::Status fault = comm.fault; fault != netmod::Status::ok) [[unlikely]] {
+      call.status = fault;
+      call.placement = Placement::own_choice;
+      return call;
+    }
     if (form == Form::blocking) {
       call.blocks = true;
       call.history = &history;
@@ -121,19 +126,29 @@ Task blocking_task(State& state, Call& call, const Arguments& arguments) {
 
 template <class Arguments>
 void block(comm::Comm& comm, const Arguments& arguments) {
+  if (const netmod::Status fault = comm.fault; fault != netmod::Status::ok) [[unlikely]]
+    runtime::Channel::throw_for(fault);
   State& state = State::of(comm);
   if (state.is_all_shared && is_empty(arguments) && state.skip_empty_call(comm)) return;
   Call call = state.begin(comm, Form::blocking);
   if (!state.is_all_shared) note_size_of(call, Form::blocking, arguments);
   pt2pt::run_task(*comm.channel, blocking_task(state, call, arguments));
+  // Other ranks may have succeeded and gone on, so this one's next call must not meet theirs.
+  if (call.status != netmod::Status::ok) [[unlikely]]
+    comm.note_fault(call.status);
   call.check();
 }
+
+// A request that ends with that status, at once or at each start.
+pt2pt::Request& failed_request(comm::Comm& comm, Form form, netmod::Status status);
 
 // Every nonblocking and persistent collective of the application passes through here.
 template <class Arguments>
 pt2pt::Request& make_request(comm::Comm& comm, Form form, Arguments arguments) {
   State& state = State::of(comm);
   Call call = state.begin(comm, form);
+  if (call.status != netmod::Status::ok) [[unlikely]]
+    return failed_request(comm, form, call.status);
   const bool shares = can_share(arguments) && !comm.inter();
   if (!state.nonblocking.segment && !state.short_nonblocking[0].segment) note_size_of(call, form, arguments);
   if (shares && state.nodes && form == Form::nonblocking) call.stages = &state.foreground_stages;

@@ -9,14 +9,19 @@
 namespace vb::coll {
 namespace {
 
-Task send_and_agree(Team peers, const SparseExchange& args, bool& agreed) {
+Task send_and_agree(Team peers, const SparseExchange& args, bool& agreed, std::exception_ptr& error) {
   Call& call = *peers.call;
   pt2pt::Batch sends(*call.channel);
   for (const auto& [destination, data] : args.messages)
     sends.send_synchronous(peers.vc(destination), peers.envelope(call.rank), data);
   co_await sends;
+  if (sends.status != netmod::Status::ok) call.status = sends.status;
   const Barrier barrier;
-  co_await run(call, barrier);
+  try {
+    co_await run(call, barrier);
+  } catch (...) {
+    error = std::current_exception();
+  }
   agreed = true;
 }
 
@@ -28,12 +33,14 @@ Task run(Call& call, const SparseExchange& args) {
   bool agreed = false;
   std::optional<pt2pt::Probed> arrived;
   const auto news = [&] {
-    arrived = pt2pt::peek(*call.channel, peers.envelope(MPI_ANY_SOURCE));
+    arrived = call.channel->is_cancelled(call.context)
+                  ? std::nullopt
+                  : pt2pt::peek(*call.channel, peers.envelope(MPI_ANY_SOURCE));
     return agreed || arrived;
   };
   pt2pt::Batch receives(*call.channel);
   std::exception_ptr error;
-  send_and_agree(peers, args, agreed).start();
+  send_and_agree(peers, args, agreed, error).start();
   while (!agreed) {
     co_await runtime::Until(*call.channel, news);
     if (!arrived) continue;
@@ -46,6 +53,7 @@ Task run(Call& call, const SparseExchange& args) {
     receives.receive(arrived->envelope, place);
   }
   co_await receives;
+  if (receives.status != netmod::Status::ok) call.status = receives.status;
   if (error) std::rethrow_exception(error);
 }
 

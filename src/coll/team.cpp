@@ -20,7 +20,7 @@ void Exchange::send_to_process(netmod::Peer peer, const Buffer& data) {
 
 void Exchange::receive_from_process(netmod::Peer peer, const Buffer& data) {
   expected_ += data.size;
-  Batch::receive(team_.envelope(runtime::name_of(peer, runtime::self())), data);
+  Batch::receive(team_.envelope(runtime::name_of(peer, runtime::self())), data, peer);
 }
 
 void Team::copy_on_device(const Buffer& from, const Buffer& to) const {

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <unordered_set>
 
+#include "runtime/fault/faults.hpp"
 #include "runtime/hooks.hpp"
 #include "runtime/remote_jobs.hpp"
 
@@ -23,9 +24,8 @@ std::unordered_set<Comm*>& living() {
   // This comes first, because the joining ends only after its communicator has been made.
   if (runtime::is_joining(peer)) return true;
   const std::lock_guard lock(living_mutex);
-  return std::ranges::any_of(living(), [peer](const Comm* comm) {
-    return comm->connects && (comm->peers->contains(peer) || comm->group->contains(peer));
-  });
+  return std::ranges::any_of(living(),
+                             [peer](const Comm* comm) { return comm->connects && comm->has_member(peer); });
 };
 
 }  // namespace
@@ -46,10 +46,48 @@ Comm::Comm(ContextId context, runtime::Channel& channel, Ref<Group> group, Ref<G
       group(std::move(group)),
       peers(remote ? std::move(remote) : this->group),
       rank(this->group->rank_of(runtime::self())),
+      quick_peers(peers->size()),
       session(this->group->session) {
   has_only_host_buffers = session && session->has_only_host_buffers;
   const std::lock_guard lock(living_mutex);
   living().insert(this);
+  catch_up_with_faults();
+}
+
+void Comm::become(ContextId agreed, runtime::Channel& on, Ref<Group> members, Ref<Group> remote) {
+  const std::lock_guard lock(living_mutex);
+  context = agreed;
+  channel = &on;
+  peers = remote ? std::move(remote) : members;
+  group = std::move(members);
+  rank = group->rank_of(runtime::self());
+  quick_peers = peers->size();
+  fault = netmod::Status::ok;
+  failed_sources = 0;
+  catch_up_with_faults();
+}
+
+bool Comm::is_revoked() const { return runtime::is_revoked(context) || runtime::is_revoked(revoked_with); }
+
+void Comm::note_fault(netmod::Status cause) {
+  if (cause == netmod::Status::revoked) {
+    fault = cause;
+    quick_peers = 0;
+  } else if (auto none = netmod::Status::ok; cause == netmod::Status::failed && runtime::tolerates_faults()) {
+    fault.compare_exchange_strong(none, cause);
+  }
+}
+
+void Comm::catch_up_with_faults() const {
+  if (!runtime::has_faults()) return;
+  const auto is_member = [this](Peer peer) { return has_member(peer); };
+  if (is_revoked() || std::ranges::any_of(runtime::known_failures().peers, is_member))
+    runtime::review_faults_soon();
+}
+
+void Comm::for_each(const std::function<void(Comm&)>& visit) {
+  const std::lock_guard lock(living_mutex);
+  for (Comm* comm : living()) visit(*comm);
 }
 
 Comm::~Comm() {

@@ -14,5 +14,6 @@ target_link_options(verbena_fortran PRIVATE LINKER:--as-needed LINKER:--version-
 
 install(TARGETS verbena_fortran LIBRARY DESTINATION lib)
 install(FILES ${PROJECT_BINARY_DIR}/include/mpi.mod ${PROJECT_BINARY_DIR}/include/mpi_f08.mod
+              ${PROJECT_BINARY_DIR}/include/mpi_ext.mod ${PROJECT_BINARY_DIR}/include/mpi_f08_ext.mod
               ${PROJECT_BINARY_DIR}/include/verbena_types.mod DESTINATION include)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/include/descriptors ${PROJECT_BINARY_DIR}/include/integer4 DESTINATION include)

@@ -8,9 +8,11 @@
 #include "coll/collectives.hpp"
 #include "coll/construct.hpp"
 #include "coll/nodes.hpp"
+#include "coll/recovery.hpp"
 #include "comm/hints.hpp"
 #include "io/aggregators.hpp"
 #include "io/collective.hpp"
+#include "runtime/fault/faults.hpp"
 
 namespace vb::io {
 namespace {
@@ -54,6 +56,7 @@ File::File(comm::Comm& parent, std::string_view name, int amode, const comm::Inf
       etype(&dtype::predefined(MPI_BYTE)),
       filetype(etype),
       path_(path_of(name)) {
+  coll::CreationVote vote(parent, *comm);
   check_same(amode, "amode");
   const int flags = flags_for(amode);
   one_page_cache = !nodes;
@@ -65,6 +68,7 @@ File::File(comm::Comm& parent, std::string_view name, int amode, const comm::Inf
   survey_views();
   shared_address_ = reinterpret_cast<std::uintptr_t>(shared_.data());
   pt2pt::run_task(*comm->channel, coll::bcast(*comm, &shared_address_, sizeof shared_address_, 0));
+  vote.confirm();
 }
 
 void File::finish_pending() {
@@ -75,6 +79,8 @@ void File::finish_pending() {
 void File::close() {
   finish_pending();
   if (split != nullptr) static_cast<pt2pt::Request*>(std::exchange(split, nullptr))->retire();
+  // Rank 0 holds the shared pointer, and must not go on while a survivor may still use it.
+  if (runtime::tolerates_faults()) coll::meet_survivors(*comm);
   together([&] { storage.close(); });
   if ((amode & MPI_MODE_DELETE_ON_CLOSE) == 0) return;
   together([&] {

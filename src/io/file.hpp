@@ -57,7 +57,7 @@ class File : public comm::ErrorScope {
     explicit TicketLock(File& file);
     TicketLock(const TicketLock&) = delete;
     TicketLock& operator=(const TicketLock&) = delete;
-    ~TicketLock() { file_.fetch_add(now_serving, 1); }
+    ~TicketLock();
 
    private:
     File& file_;

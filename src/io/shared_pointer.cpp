@@ -6,6 +6,7 @@
 #include "coll/collectives.hpp"
 #include "io/file.hpp"
 #include "pt2pt/request.hpp"
+#include "runtime/fault/faults.hpp"
 #include "runtime/progress.hpp"
 #include "runtime/runtime.hpp"
 #include "runtime/stuck.hpp"
@@ -50,7 +51,12 @@ Count File::fetch_add(SharedWord word, Count amount) {
               FetchAddRequest{reinterpret_cast<std::atomic<Count>*>(shared_address_) + word, amount},
               bytes_of(&before));
   }
-  runtime::wait_until(*comm->channel, [&] { return before != unanswered; });
+  runtime::wait_until(*comm->channel, [&] {
+    if (before != unanswered || comm->fault == netmod::Status::ok) return before != unanswered;
+    const Guard guard = channel.guard();
+    return channel.settled_failures().contains((*comm->group)[0]);
+  });
+  if (before == unanswered) Channel::throw_for(netmod::Status::failed);
   return before;
 }
 
@@ -66,17 +72,31 @@ Count File::advance_shared_in_order(Count etypes) {
   return std::reduce(each.begin(), each.begin() + comm->rank, first);
 }
 
+// The dead may hold a ticket, so after any failure the queue is given up.
 File::TicketLock::TicketLock(File& file) : file_(file) {
+  const auto check_members = [&] {
+    if (file.comm->fault != netmod::Status::ok) Channel::throw_for(file.comm->fault);
+  };
   const Count ticket = file.fetch_add(next_ticket, 1);
   if (file.comm->rank == 0) {
-    runtime::wait_until(*file.comm->channel, [&] { return file.shared_[now_serving] == ticket; });
+    runtime::wait_until(*file.comm->channel,
+                        [&] { return file.shared_[now_serving] == ticket || (check_members(), false); });
     return;
   }
   // A rank asks less often the longer the queue before it, so that rank 0 is not flooded.
   const auto since = std::chrono::steady_clock::now();
   for (Count ahead = 0; (ahead = ticket - file.fetch_add(now_serving, 0)) != 0;) {
+    check_members();
     std::this_thread::sleep_for(ahead * std::chrono::microseconds(20));
     runtime::report_if_stuck(since, std::chrono::steady_clock::now());
+  }
+}
+
+File::TicketLock::~TicketLock() {
+  try {
+    file_.fetch_add(now_serving, 1);
+  } catch (const Error&) {
+    return;  // Rank 0 has failed, and the queue with it.
   }
 }
 

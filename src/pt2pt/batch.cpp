@@ -27,10 +27,13 @@ void Batch::abort_unfinished() {
 }
 
 bool Batch::refuses(Envelope envelope) {
-  if (!channel.is_cancelled(envelope.context)) [[likely]]
+  if (!channel.has_faults()) [[likely]]
     return false;
-  if (status == netmod::Status::ok) status = netmod::Status::cancelled;
-  return true;
+  // The parts of a partitioned send have a context id of their own.
+  const netmod::Status cause =
+      channel.cancellation(communicator != nullptr ? communicator->context : envelope.context);
+  if (status == netmod::Status::ok) status = cause;
+  return cause != netmod::Status::ok;
 }
 
 void Batch::send(VirtualConnection& vc, Envelope envelope, const dtype::Buffer& data) {
@@ -38,15 +41,20 @@ void Batch::send(VirtualConnection& vc, Envelope envelope, const dtype::Buffer& 
 }
 
 void Batch::forward(VirtualConnection& vc, Envelope envelope, const dtype::Buffer& data) {
-  status == netmod::Status::ok ? send(vc, envelope, data) : protocol::send_no_data(vc, envelope);
+  if (status == netmod::Status::ok) return send(vc, envelope, data);
+  // The receiver will hear of a revocation by itself, and should report that.
+  if (status != netmod::Status::revoked) protocol::send_no_data(vc, envelope);
 }
 
 void Batch::send_synchronous(VirtualConnection& vc, Envelope envelope, const dtype::Buffer& data) {
   if (!refuses(envelope)) join(*this).start_send(vc, envelope, data, true);
 }
 
-void Batch::receive(Envelope envelope, const dtype::Buffer& data) {
-  if (!refuses(envelope)) join(*this).start_receive(envelope, data);
+void Batch::receive(Envelope envelope, const dtype::Buffer& data, netmod::Peer from) {
+  if (refuses(envelope)) return;
+  TransferRequest& transfer = join(*this);
+  transfer.awaited = from;
+  transfer.start_receive(envelope, data);
 }
 
 void Batch::check() const {

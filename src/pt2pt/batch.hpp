@@ -40,7 +40,9 @@ class Batch : public runtime::Event {
   // For data that may have come from a receive of this batch. After a failure it may be missing, so the
   // receiver fails too, instead of getting whatever the buffer holds.
   void forward(runtime::VirtualConnection& vc, Envelope envelope, const dtype::Buffer& data);
-  void receive(Envelope envelope, const dtype::Buffer& data);
+  // If it names the process that it is `from`, it fails with that. Otherwise the context id has to be
+  // cancelled, unless the batch has a communicator.
+  void receive(Envelope envelope, const dtype::Buffer& data, netmod::Peer from = netmod::Failure::all_peers);
 
   // Throws if a message was longer than its receive, if a peer has failed, or if the context was cancelled.
   // Awaiting does not, so that a collective can play its part to the end before it reports.

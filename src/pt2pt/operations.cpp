@@ -2,6 +2,8 @@
 
 #include "base/error.hpp"
 #include "pt2pt/buffered.hpp"
+#include "pt2pt/faults.hpp"
+#include "runtime/fault/faults.hpp"
 #include "runtime/runtime.hpp"
 
 namespace vb::pt2pt {
@@ -32,6 +34,8 @@ class PersistentTransfer final : public TransferRequest {
     } else if (!mode_) {
       start_receive({comm_.context, peer_, tag_}, buffer_);
       return continue_in_background(buffer_.size);
+    } else if (comm_.fault == netmod::Status::revoked) {
+      return fail(netmod::Status::revoked);
     } else if (mode_ == Mode::buffered) {
       send_buffered(comm_, buffer_, peer_, tag_);
     } else if (mode_ == Mode::synchronous || !send_now(comm_.vc(peer_), outgoing, buffer_)) {
@@ -91,14 +95,16 @@ class SendrecvRequest final : public Request, private Batch {
 
  private:
   void end() {
-    if (Batch::status == netmod::Status::failed) Request::status.error = MPI_ERR_PROC_ABORTED;
-    if (Batch::status == netmod::Status::device_failed) Request::status.error = MPI_ERR_OTHER;
+    if (Batch::status == netmod::Status::ok) return complete();
+    Request::status.error = runtime::error_class_of(Batch::status);
     complete();
+    ++runtime::requests_hit;
   }
   // The standard lets a cancellation fail, and cancelling only one half would be useless.
   void cancel() override {}
   std::string explain() const override {
     if (Batch::status == netmod::Status::device_failed) return memory::DeviceError::latest();
+    if (runtime::is_fault_class(Request::status.error)) return explain_fault(Request::status.error);
     if (Batch::status == netmod::Status::failed)
       return "a peer has ended or cannot be reached; see its output";
     return fmt::format(
@@ -111,6 +117,12 @@ class SendrecvRequest final : public Request, private Batch {
 }  // namespace
 
 Request* start_send_slowly(comm::Comm& comm, const dtype::Buffer& data, int dest, int tag, Mode mode) {
+  if (comm.fault == netmod::Status::revoked) [[unlikely]] {
+    TransferRequest& refused = TransferRequest::take(*comm.channel);
+    refused.owner = &comm;
+    refused.fail(netmod::Status::revoked);
+    return &refused;
+  }
   if (mode == Mode::buffered) {
     send_buffered(comm, data, dest, tag);
     return nullptr;
@@ -145,6 +157,8 @@ bool probe(comm::Comm& comm, int source, int tag, Status& status, Ref<Message>* 
   const Guard guard = comm.channel->guard();
   Matcher& matcher = ChannelState::of(*comm.channel).matcher;
   auto* unexpected = static_cast<UnexpectedMessage*>(matcher.find_message({comm.context, source, tag}));
+  if (comm.channel->has_faults()) [[unlikely]]
+    check_probe(comm, source, unexpected != nullptr);
   if (unexpected == nullptr) return false;
   status = {unexpected->envelope().source, unexpected->envelope().tag, MPI_SUCCESS, 0,
             static_cast<Count>(unexpected->message_size())};

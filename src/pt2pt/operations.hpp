@@ -16,7 +16,9 @@ Request* start_send_slowly(comm::Comm& comm, const dtype::Buffer& data, int dest
                                                   int tag, Mode mode) {
   if (dest == MPI_PROC_NULL) return nullptr;
   const Guard guard = comm.channel->guard();
-  if (mode == Mode::standard && send_now(comm.vc(dest), {comm.context, comm.rank, tag}, data)) return nullptr;
+  if (mode == Mode::standard && comm.quick_peers.load(std::memory_order_relaxed) != 0 &&
+      send_now(comm.vc(dest), {comm.context, comm.rank, tag}, data))
+    return nullptr;
   return start_send_slowly(comm, data, dest, tag, mode);
 }
 

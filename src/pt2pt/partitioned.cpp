@@ -147,6 +147,7 @@ class PartitionedReceive final : public Partitioned {
 
   runtime::Task run() {
     co_await setup_;
+    setup_.check();
     const auto [context, count, size] = announcement_;
     while (parts_.size() < count) parts_.emplace_back(comm_);
     for (std::size_t i = 0; i < count; ++i) {

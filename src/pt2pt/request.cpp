@@ -4,6 +4,7 @@
 #include "base/error.hpp"
 #include "base/setting.hpp"
 #include "pt2pt/quiesce.hpp"
+#include "runtime/fault/faults.hpp"
 #include "runtime/service.hpp"
 
 namespace vb::pt2pt {
@@ -82,7 +83,9 @@ void Request::complete(const std::exception_ptr& error) {
     status.error = MPI_ERR_OTHER;
     cause_ = std::make_unique<std::string>("a callback threw an exception; catch it inside the callback");
   }
+  const bool is_hit = error && runtime::is_fault_class(status.error);
   complete();
+  if (is_hit) ++runtime::requests_hit;
 }
 
 void Request::start() {

@@ -62,6 +62,8 @@ class Request : public Object {
   }
   // For an unfinished request that is `driven`: runs the user's code that finishes it.
   virtual void drive(bool /*may_block*/) {}
+  // For the same: whether it is a wildcard receive whose message a failed process might have sent.
+  virtual bool is_stalled() { return false; }
   // MPI_Start, for an inactive persistent request.
   void start();
   // MPI_Cancel. By default the operation is of a kind that the standard does not let users cancel.
@@ -80,8 +82,8 @@ class Request : public Object {
   Ref<Object> owner;  // The communicator, window or file whose error handler applies.
   bool persistent = false;
   bool active = true;
-  bool driven = false;
-  bool pooled = false;  // A plain send or receive, whose end needs no virtual call.
+  std::atomic<bool> driven{false};  // Polls alone may not finish it.
+  bool pooled = false;              // A plain send or receive, whose end needs no virtual call.
 
  protected:
   void make_persistent() {

@@ -6,6 +6,8 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "pt2pt/faults.hpp"
+#include "runtime/fault/faults.hpp"
 
 namespace vb::pt2pt {
 
@@ -48,10 +50,13 @@ void ChannelState::peer_failed(const VirtualConnection& vc) {
   });
 }
 
-void ChannelState::cancel(std::uint64_t context) {
+void ChannelState::cancel(std::uint64_t context, netmod::Status cause) {
   for_each_transfer([&](TransferRequest& transfer) {
-    if (const auto pending = transfer.pending(); pending && pending->envelope.context == context)
-      transfer.withdraw();
+    const auto pending = transfer.pending();
+    const comm::Comm* comm = pending && transfer.batch != nullptr ? transfer.batch->communicator : nullptr;
+    if (!pending || (comm != nullptr ? comm->context : pending->envelope.context) != context) return;
+    transfer.cancellation_ = cause;
+    transfer.withdraw();
   });
 }
 
@@ -109,11 +114,20 @@ void TransferRequest::ended(Outcome outcome) {
         "cancel every message",
         size_, sent_envelope_.tag);
   }
+  const netmod::Status cause = std::exchange(cancellation_, netmod::Status::cancelled);
+  if (outcome == Outcome::peer_failed) return fail(netmod::Status::failed);
+  if (outcome == Outcome::cancelled && cause != netmod::Status::cancelled) return fail(cause);
   if (outcome == Outcome::cancelled) status.cancelled = 1;
-  if (outcome == Outcome::peer_failed) status.error = MPI_ERR_PROC_ABORTED;
   if (outcome == Outcome::device_failed) status.error = MPI_ERR_OTHER;
   if (outcome == Outcome::read_by_rdma && batch != nullptr) batch->rdma_bytes += length_;
   finish();
+}
+
+void TransferRequest::fail(netmod::Status cause) {
+  if (std::exchange(posted_, false)) ChannelState::of(*channel).matcher.unpost(*this);
+  status.error = runtime::error_class_of(cause);
+  finish();
+  ++runtime::requests_hit;
 }
 
 comm::Comm* TransferRequest::delays_end_of() const {
@@ -132,6 +146,7 @@ std::optional<TransferRequest::Pending> TransferRequest::pending() const {
 
 std::string TransferRequest::explain() const {
   if (status.error == MPI_ERR_OTHER) return memory::DeviceError::latest();
+  if (runtime::is_fault_class(status.error)) return explain_fault(status.error);
   if (status.error == MPI_ERR_PROC_ABORTED)
     return fmt::format("process {} has ended or cannot be reached; see its output", vc().peer);
   return fmt::format(
@@ -144,7 +159,9 @@ void TransferRequest::finish_in_batch() {
   Batch& whole = *batch;
   if (status.error != MPI_SUCCESS || status.cancelled != 0) [[unlikely]] {
     whole.truncated |= status.error == MPI_ERR_TRUNCATE;
-    if (status.error == MPI_ERR_PROC_ABORTED) whole.status = netmod::Status::failed;
+    for (const netmod::Status cause : {netmod::Status::failed, netmod::Status::revoked}) {
+      if (status.error == runtime::error_class_of(cause)) whole.status = cause;
+    }
     if (status.error == MPI_ERR_OTHER) whole.status = netmod::Status::device_failed;
     if (status.cancelled != 0 && whole.status == netmod::Status::ok) whole.status = netmod::Status::cancelled;
   }

@@ -46,6 +46,14 @@ class TransferRequest : public Request, public PostedReceive, public protocol::T
   void accept_rts(VirtualConnection& vc, Envelope message, Bytes rts);
   void accept_no_data(Envelope message);
 
+  // Ends a transfer that has not started, or a receive that is posted.
+  void fail(netmod::Status cause);
+  // Fails a receive that is posted, if its sender has failed.
+  void check_sender();
+  bool is_stalled() override;
+  // For a blocking call, which cannot leave the receive posted.
+  void fail_if_stalled();
+
   void cancel() override;
   // For the end of a communicator: cancels what the peer will never match. Nothing is asked of a peer that
   // has exited.
@@ -66,7 +74,8 @@ class TransferRequest : public Request, public PostedReceive, public protocol::T
   void recycle();
   void dispose() final;
 
-  Batch* batch = nullptr;  // If set, it is told of the end, and nobody waits for this request.
+  Batch* batch = nullptr;     // If set, it is told of the end, and nobody waits for this request.
+  runtime::Peer awaited = 0;  // For a receive of a batch: the argument `from`.
 
  private:
   friend struct ChannelState;
@@ -84,6 +93,8 @@ class TransferRequest : public Request, public PostedReceive, public protocol::T
   }
   void take_from(UnexpectedMessage& unexpected);
   void withdraw();
+  void match_or_post(Envelope to_match);
+  [[gnu::cold]] void receive_after_faults(Envelope to_match);
   static runtime::Task cancel_for_exited_peers(Channel& channel);
   void ended(Outcome outcome) final;
   [[gnu::always_inline]] void finish() {
@@ -92,9 +103,10 @@ class TransferRequest : public Request, public PostedReceive, public protocol::T
   }
   void finish_in_batch();
 
-  bool posted_ = false;      // It is a receive that is posted in the matcher.
-  bool given_up_ = false;    // It is a send that is being cancelled because its communicator has ended.
-  std::uint32_t index_ = 0;  // In the channel's `transfers`.
+  bool posted_ = false;    // It is a receive that is posted in the matcher.
+  bool given_up_ = false;  // It is a send that is being cancelled because its communicator has ended.
+  netmod::Status cancellation_ = netmod::Status::cancelled;  // Why it is being withdrawn.
+  std::uint32_t index_ = 0;                                  // In the channel's `transfers`.
   TransferRequest* next_free_ = nullptr;
 };
 
@@ -127,7 +139,9 @@ struct ChannelState final : Channel::Client {
   static void attach(Channel& channel);
   ~ChannelState() override;
   void peer_failed(const VirtualConnection& vc) override;
-  void cancel(std::uint64_t context) override;
+  void cancel(std::uint64_t context, netmod::Status cause) override;
+  // Frees the messages that no receive will take, because their context id is cancelled.
+  void drop_cancelled_messages(Channel& channel);
 
   // Allocates a transfer. The first `most_pooled` are kept for reuse, and later ones are freed when they
   // finish.
@@ -197,6 +211,12 @@ inline void TransferRequest::start_send(VirtualConnection& vc, Envelope envelope
 [[gnu::always_inline]] inline void TransferRequest::start_receive(Envelope to_match,
                                                                   const dtype::Buffer& into) {
   hold(into);
+  if (channel->has_faults()) [[unlikely]]
+    return receive_after_faults(to_match);
+  match_or_post(to_match);
+}
+
+[[gnu::always_inline]] inline void TransferRequest::match_or_post(Envelope to_match) {
   Matcher& matcher = ChannelState::of(*channel).matcher;
   if (WaitingMessage* waiting = matcher.find_message(to_match)) {
     matcher.remove(*waiting);

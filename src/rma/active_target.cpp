@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "coll/collectives.hpp"
+#include "coll/recovery.hpp"
 #include "coll/shm/short_calls.hpp"
 #include "protocol/transfer.hpp"
 #include "pt2pt/batch.hpp"
@@ -37,6 +38,7 @@ runtime::Task receive_notices(comm::Comm& comm, std::vector<int> ranks, Notice n
   pt2pt::Batch batch(*comm.channel);
   for (const int rank : ranks) batch.receive({comm.context, rank, notice}, {});
   co_await batch;
+  batch.check();
 }
 
 // The other ranks wait in the barrier, so a flush that fails is reported only after it.
@@ -48,7 +50,11 @@ runtime::Task run_fence(runtime::Task flush, runtime::Task barrier, OpenNext ope
   } catch (...) {
     error = std::current_exception();
   }
-  co_await barrier;
+  try {
+    co_await barrier;
+  } catch (...) {
+    error = std::current_exception();
+  }
   open_next();
   if (error) std::rethrow_exception(error);
 }
@@ -74,7 +80,13 @@ bool Epochs::begin_fence(int assertion) {
 
 void Epochs::fence(int assertion) {
   if (!begin_fence(assertion)) return;
-  const netmod::Status status = quiesce();
+  netmod::Status status = netmod::Status::ok;
+  try {
+    status = quiesce();
+  } catch (...) {
+    epoch_.store(Epoch::none, std::memory_order_relaxed);
+    throw;
+  }
   epoch_.store((assertion & MPI_MODE_NOSUCCEED) != 0 ? Epoch::none : Epoch::fence, std::memory_order_relaxed);
   check(status);
 }
@@ -101,6 +113,13 @@ netmod::Status Epochs::quiesce() {
   coll::blocking_barrier(*targets_.comm);
   order_mapped_accesses();
   return status;
+}
+
+void Epochs::quiesce_among_survivors() {
+  std::ignore = complete_all(CompletionScope::remote);
+  if (exposure_ != nullptr) std::exchange(exposure_, nullptr)->abandon();
+  coll::meet_survivors(*targets_.comm);
+  order_mapped_accesses();
 }
 
 std::vector<int> Epochs::ranks_of(const comm::Group& group) const {
@@ -139,8 +158,15 @@ void Epochs::start(const comm::Group& group, int assertion) {
     started_ = ranks;
   }
   comm::Comm& comm = *targets_.comm;
-  if ((assertion & MPI_MODE_NOCHECK) == 0)
-    pt2pt::run_task(*comm.channel, receive_notices(comm, std::move(ranks), posted));
+  try {
+    if ((assertion & MPI_MODE_NOCHECK) == 0)
+      pt2pt::run_task(*comm.channel, receive_notices(comm, std::move(ranks), posted));
+  } catch (...) {
+    const Guard guard(lock_);
+    started_.clear();
+    epoch_.store(Epoch::none, std::memory_order_relaxed);
+    throw;
+  }
   order_mapped_accesses();
   const Guard guard(lock_);
   for (const int rank : started_) {
@@ -177,7 +203,10 @@ bool Epochs::finish_exposure(bool block) {
   }
   order_mapped_accesses();
   const Guard guard(lock_);
-  if (exposure_ != nullptr) std::exchange(exposure_, nullptr)->retire();
+  if (exposure_ == nullptr) return true;
+  const bool has_failed = exposure_->status.error != MPI_SUCCESS;
+  std::exchange(exposure_, nullptr)->retire();
+  if (has_failed) check(netmod::Status::failed);
   return true;
 }
 

@@ -33,8 +33,11 @@ void Attachments::change_log(std::uint64_t count_step, Change change) {
     std::atomic<bool>& changing;
     ~EndChange() { changing.store(false, std::memory_order_release); }
   } const end_change{changing_};
-  if ((self.fetch_add(Word::attachments, writer) & reader_mask) != 0) {
-    targets_.wait_until([&] { return (self.fetch_add(Word::attachments, 0) & reader_mask) == 0; });
+  if ((self.fetch_add(Word::attachments, writer) & reader_mask) != 0 && !targets_.wait_unless_cancelled([&] {
+        return (self.fetch_add(Word::attachments, 0) & reader_mask) == 0;
+      })) {
+    self.fetch_add(Word::attachments, -writer);
+    runtime::Channel::throw_for(targets_.cancellation());
   }
   const auto unlock = [&] {
     self.route.mapped_control().log = {
@@ -127,7 +130,7 @@ AttachGuard::AttachGuard(Attachments& attachments, Target& target)
     target.fetch_add(Word::attachments, -one_reader);
     if (!target.all.wait_unless_cancelled(
             [&] { return (target.fetch_add(Word::attachments, 0) & writer) == 0; }))
-      runtime::Channel::throw_for(netmod::Status::cancelled);
+      runtime::Channel::throw_for(target.all.cancellation());
   }
   detaches_ = static_cast<std::uint32_t>(state / detach_step);
   order_mapped_accesses();

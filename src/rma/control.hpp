@@ -7,6 +7,7 @@
 #include "base/lock.hpp"
 #include "memory/kind.hpp"
 #include "memory/shared_blocks.hpp"
+#include "rma/accumulate_lock.hpp"
 #include "rma/attachment_log.hpp"
 
 namespace vb::rma {
@@ -26,8 +27,8 @@ struct alignas(cache_line) Control {
   std::array<std::uint64_t, 4> words;
   LogHeader log;  // Where origins find the log of a dynamic window's attached memory.
 
-  alignas(cache_line) SpinLock accumulate_lock;  // Held by a CPU that accumulates without atomics.
-  memory::SharedBlock block;                     // Set if the window's memory lies in one.
+  alignas(cache_line) AccumulateLock accumulate_lock;  // Held by a CPU that accumulates without atomics.
+  memory::SharedBlock block;                           // Set if the window's memory lies in one.
   bool is_on_device = false;  // Whether it is a GPU's, and how the node's other ranks can then map it.
   memory::SharedAllocation device;
 };

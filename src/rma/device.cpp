@@ -106,7 +106,7 @@ constinit const Path& device_path = on_device;
 
 void update_device_memory(Control& control, const Update& update, const Buffer& place) {
   const AccOp& acc_op = update.acc_op;
-  const Guard guard(control.accumulate_lock, true);
+  const std::lock_guard guard(control.accumulate_lock);
   const bool only_replaces = acc_op.operation == Operation::replace && update.old.size == 0;
   if (acc_op.expected != nullptr || (place.size < least_on_device && !only_replaces))
     return update_through_host(update, place);

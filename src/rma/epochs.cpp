@@ -74,6 +74,7 @@ void Epochs::close_all() {
 }
 
 void Epochs::lock(int rank, LockType type, int assertion) {
+  targets_.check_alive(rank);
   Target& target = targets_[rank];
   {
     const Guard guard(lock_);
@@ -109,6 +110,7 @@ void Epochs::unlock(int rank) {
   close(target);
   keep_progress();
   check(status);
+  targets_.check_alive(rank);
 }
 
 void Epochs::lock_all(int assertion) {
@@ -170,6 +172,7 @@ void Epochs::flush_general(int rank, CompletionScope scope) {
     check(target->wait());
   }
   sync();
+  targets_.check_alive(rank);
 }
 
 Status Epochs::complete_all(CompletionScope scope) {

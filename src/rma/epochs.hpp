@@ -66,6 +66,8 @@ class Epochs {
   void check_none_open();
   // Collective. Afterwards nothing is in flight to or from this rank. Returns the status of its operations.
   netmod::Status quiesce();
+  // The same for the end of a window whose ranks may have failed, in any epoch.
+  void quiesce_among_survivors();
 
   // The user has pointers into other ranks' memory, so a lock cannot wait for the first MPI access.
   std::atomic<bool> loads_and_stores{false};

@@ -8,6 +8,10 @@
 #include "rma/request.hpp"
 #include "rma/sub_completion.hpp"
 #include "rma/target.hpp"
+#include "runtime/fault/faults.hpp"
+
+#include <deque>
+#include <map>
 
 namespace vb::rma {
 namespace {
@@ -29,16 +33,36 @@ constexpr std::size_t most_listed_runs = 16;
 constexpr std::size_t most_reply_bytes = std::size_t{1} << 20, reply_overhead = 256;
 constinit std::size_t reply_bytes_due = 0;
 
-void on_reply(runtime::Channel& channel, netmod::Peer /*from*/, ReplyAddress reply, Bytes payload) {
-  channel.assert_guarded();
+// With fault tolerance, the replies that each target owes, in their order. The same lock guards it.
+struct DueReply {
+  Completion* completion;
+  std::size_t bytes;
+};
+auto& due_replies = *new std::map<netmod::Peer, std::deque<DueReply>>;
+
+void count_off_reply(netmod::Peer from, Bytes payload) {
   VB_ASSERT(reply_bytes_due >= payload.size() + reply_overhead);
   reply_bytes_due -= payload.size() + reply_overhead;
+  if (runtime::tolerates_faults()) due_replies[from].pop_front();
+}
+
+const runtime::OnServiceFailure replies_observer([](runtime::Channel& /*channel*/, netmod::Peer peer) {
+  const auto owed = due_replies.extract(peer);
+  for (const auto& [completion, bytes] : owed ? owed.mapped() : std::deque<DueReply>()) {
+    reply_bytes_due -= bytes;
+    completion->finish(netmod::Status::failed);
+  }
+});
+
+void on_reply(runtime::Channel& channel, netmod::Peer from, ReplyAddress reply, Bytes payload) {
+  channel.assert_guarded();
+  count_off_reply(from, payload);
   copy_bytes(reply.data, payload.data(), payload.size());
   reply.completion->finish();
 }
 
 void on_failure(runtime::Channel& /*channel*/, netmod::Peer from, ReplyAddress reply, Bytes payload) {
-  reply_bytes_due -= payload.size() + reply_overhead;
+  count_off_reply(from, payload);
   memory::DeviceError::record(
       fmt::format("the target, process {}, could not reach its window on its GPU; see its warning", from));
   reply.completion->finish(netmod::Status::device_failed);
@@ -73,7 +97,9 @@ void send(Target& target, Request request, Bytes place, std::size_t size, const 
     target.ordering().record_request(wants_reply);
     if (wants_reply) {
       ++reply.completion->pending;
-      reply_bytes_due += (reply.data != nullptr ? size : 0) + reply_overhead;
+      const std::size_t bytes = (reply.data != nullptr ? size : 0) + reply_overhead;
+      reply_bytes_due += bytes;
+      if (runtime::tolerates_faults()) due_replies[vc.peer].push_back({reply.completion, bytes});
     }
     return Post::done;
   });

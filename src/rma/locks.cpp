@@ -52,7 +52,7 @@ template <class Done>
 void wait_for_lock(Target& target, std::uint64_t added, Done done) {
   if (target.all.wait_unless_cancelled(done)) return;
   if (added != 0) target.fetch_add(Word::lock, -added);
-  runtime::Channel::throw_for(netmod::Status::cancelled);
+  runtime::Channel::throw_for(target.all.cancellation());
 }
 
 // The caller has counted itself as a reader, and found a writer in `state`.
@@ -122,8 +122,9 @@ void start_release(Target& target) {
 TicketLock::TicketLock(Target& target, Word queue) : target_(target), queue_(queue) {
   while (!wait_for_turn()) {
     target.fetch_add(queue, void_step);
-    if (!target.all.wait_unless_cancelled([&] { return clear_void_tickets(); }) || target.all.is_cancelled())
-      runtime::Channel::throw_for(netmod::Status::cancelled);
+    if (!target.all.wait_unless_cancelled([&] { return clear_void_tickets(); }) ||
+        target.all.cancellation() != netmod::Status::ok)
+      runtime::Channel::throw_for(target.all.cancellation());
   }
 }
 

@@ -82,7 +82,7 @@ constinit const Path& mapped_path = mapped;
   const std::size_t most = patch ? piece_size - piece_size % patch->row_size() : piece_size;
   for (std::size_t from = 0; from < place.size; from += most) {
     const std::size_t size = std::min(most, place.size - from);
-    const Guard guard(control.accumulate_lock, true);
+    const std::lock_guard guard(control.accumulate_lock);
     if (update.old.size != 0) dtype::copy(place.slice(from, size), update.old.slice(from, size));
     if (patch) {
       patch->combine(from, size);

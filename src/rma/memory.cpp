@@ -13,7 +13,9 @@
 #include "base/memory_limits.hpp"
 #include "coll/collectives.hpp"
 #include "coll/nodes.hpp"
+#include "coll/recovery.hpp"
 #include "pt2pt/request.hpp"
+#include "runtime/fault/faults.hpp"
 #include "runtime/remote_jobs.hpp"
 
 namespace vb::rma {
@@ -212,7 +214,8 @@ Memory::Memory(comm::Comm& comm, WinArgs args)
     new (control) Control{.block = memory::find_shared_block({static_cast<std::byte*>(args.base), given}),
                           .is_on_device = kind != nullptr,
                           .device = allocation ? kind->share(*allocation) : memory::SharedAllocation{}};
-    if (netmod::Netmod* nic = one_node ? nullptr : nic_for(*comm.group)) {
+    if (netmod::Netmod* nic = one_node ? nullptr : nic_for(*comm.group);
+        nic != nullptr && nic->capabilities().max_segments != 0) {
       control_region = nic->register_memory(control, sizeof(Control), netmod::Access::window);
       if (kind != nullptr) {
         region = nic->register_device_memory(*kind, base, given, netmod::Access::window);
@@ -240,6 +243,9 @@ Memory::Memory(comm::Comm& comm, WinArgs args)
           comm, {!usable, !has_registered, !has_atomics, args.by_lock, kind != nullptr, args.adapter_only});
   segment.seal();
   if (first_unusable != comm.size()) {
+    // The segment is out of reach too if its maker has died.
+    if (runtime::tolerates_faults() && coll::meet_survivors(comm))
+      runtime::Channel::throw_for(netmod::Status::failed);
     throw_mpi_error(
         MPI_ERR_NO_MEM, "{}",
         trouble.empty() ? "another rank has no room for the window; ask for less memory" : trouble);

@@ -159,9 +159,24 @@ Targets& Targets::twins() {
   return *twins_;
 }
 
-bool Targets::is_cancelled() const {
+netmod::Status Targets::cancellation() const {
   const Guard guard = comm->channel->guard();
-  return comm->channel->is_cancelled(comm->context);
+  return comm->channel->cancellation(comm->context);
+}
+
+netmod::Status Targets::status_of_rank(int rank) const {
+  const Guard guard = comm->channel->guard();
+  return comm->channel->settled_failures().contains((*comm->group)[rank]) ? netmod::Status::failed
+                                                                          : netmod::Status::ok;
+}
+
+// A lock's word does not tell whether the dead held it. So after a failure, a live holder gets some time.
+bool Targets::gives_up(std::optional<std::chrono::steady_clock::time_point>& deadline) const {
+  const netmod::Status cause = cancellation();
+  if (cause != netmod::Status::failed) return cause != netmod::Status::ok;
+  const auto now = std::chrono::steady_clock::now();
+  if (!deadline) deadline = now + std::chrono::seconds(1);
+  return now > *deadline;
 }
 
 std::vector<Target*> Targets::busy(CompletionScope scope) {

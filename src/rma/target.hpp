@@ -166,16 +166,21 @@ class Targets {
   void wait_until(Done done) {
     runtime::wait_until(*comm->channel, done);
   }
-  bool is_cancelled() const;
+  // Why the context id of `comm` is cancelled, or Status::ok.
+  netmod::Status cancellation() const;
+  // Throws if that rank's failure has settled. Its mapped memory would not show that.
+  void check_alive(int rank) const {
+    if (comm->fault.load(std::memory_order_relaxed) != netmod::Status::ok) [[unlikely]]
+      check(status_of_rank(rank));
+  }
+  netmod::Status status_of_rank(int rank) const;
   // For a wait that depends on another process's lock. It gives up, and returns false, once the
   // context id of `comm` is cancelled. That happens only between calls of `done`, which may therefore await.
   template <class Done>
   [[nodiscard]] bool wait_unless_cancelled(Done done) {
     bool finished = false;
-    wait_until([&] {
-      finished = done();
-      return finished || is_cancelled();
-    });
+    std::optional<std::chrono::steady_clock::time_point> deadline;
+    wait_until([&] { return (finished = done()) || gives_up(deadline); });
     return finished;
   }
 
@@ -194,6 +199,7 @@ class Targets {
   friend class Target;
   Target& add(int rank);
   Targets& twins();
+  bool gives_up(std::optional<std::chrono::steady_clock::time_point>& deadline) const;
   // Null unless the rank's memory is a block of MPI_Alloc_mem that this process can map.
   const std::byte* map_block_of(int rank);
   [[gnu::always_inline]] void mark_busy(Target& target) {

@@ -44,7 +44,7 @@ bool update_integers(const AccOp& acc_op, const iovec& run, const std::byte* ope
 
 [[gnu::noinline]] void update_with_lock(Control& control, const AccOp& acc_op, Runs runs,
                                         const std::byte* operands, std::byte* old) {
-  const Guard guard(control.accumulate_lock, true);
+  const std::lock_guard guard(control.accumulate_lock);
   // Programs often let the result overwrite the value that they compare with, so the comparison comes first.
   const bool writes = !acc_op.reads_only() && acc_op.accepts(runs[0].iov_base);
   if (old != nullptr) gather(runs, old);

@@ -16,11 +16,14 @@ Window::Window(comm::Comm& parent, const WinArgs& args, const comm::Info* info)
       ranks(static_cast<unsigned>(parent.size())),
       hints(info),
       comm_(coll::duplicate(parent)),
+      vote_(parent, *comm_),
       memory_(*comm_, with_hints(args)),
       size_(args.size),
       unit_(args.unit <= INT_MAX ? static_cast<int>(args.unit) : MPI_UNDEFINED),
       targets(comm_, memory_, memory_.mechanism) {
   coll::expect_only_short_data(*comm_);  // From here on it runs only barriers.
+  comm_->fails_whole = true;
+  comm_->catch_up_with_faults();
   targets.ordered = !hints.is("accumulate_ordering", "none");
   epochs.loads_and_stores = flavor == MPI_WIN_FLAVOR_SHARED;
   hints.values.set(comm::memory_kinds_key, comm::memory_kinds_of(parent));
@@ -37,6 +40,7 @@ Window::Window(comm::Comm& parent, const WinArgs& args, const comm::Info* info)
          alignment_key, hints.alignment());
     hints.values.erase(alignment_key);
   }
+  vote_.confirm();
 }
 
 void Window::take_assertion() {

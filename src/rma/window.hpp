@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "coll/recovery.hpp"
 #include "rma/attachments.hpp"
 #include "rma/epochs.hpp"
 #include "rma/hints.hpp"
@@ -38,6 +39,7 @@ class Window : public comm::ErrorScope {
   WinArgs with_hints(WinArgs args);
   void take_assertion();
   Ref<comm::Comm> comm_;
+  coll::CreationVote vote_;
   Memory memory_;
   // What the predefined attributes point to.
   MPI_Aint size_;

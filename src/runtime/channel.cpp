@@ -5,6 +5,8 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "mpi_types.h"
+#include "runtime/fault/faults.hpp"
+#include "runtime/hooks.hpp"
 #include "runtime/remote_jobs.hpp"
 #include "runtime/task.hpp"
 
@@ -62,8 +64,7 @@ bool Channel::handle_ends() {
   const auto ends = std::exchange(ends_, {});
   guard.unlock();
   for (const auto& [peer, has_died] : ends) {
-    local_->peer_ended(peer);
-    for (const RemoteContext& each : remote_) each.context->peer_ended(peer);
+    close_endpoints(peer);
     const std::string reason = fmt::format(
         "rank {} of a connected job has {}", rank_in_remote_job(peer),
         has_died
@@ -75,14 +76,31 @@ bool Channel::handle_ends() {
     if (vc != nullptr) vc->drain();
     if (has_died || (vc != nullptr && !vc->idle())) revisit_failure(peer);
   }
+  if (has_new_faults_.exchange(false)) apply_faults();
   return true;
 }
 
+void Channel::close_endpoints(Peer peer) {
+  local_->peer_ended(peer);
+  for (const RemoteContext& each : remote_) each.context->peer_ended(peer);
+}
+
+void Channel::apply_faults() {
+  const Failures known = known_failures();
+  for (const Peer peer : std::span(known.peers).first(known.settled).subspan(settled_.size())) {
+    close_endpoints(peer);
+    has_faults_ = true;
+    settled_.insert(peer);
+    failed_.try_emplace(peer, FailedPeer{{peer, "it has failed"}});
+    revisit_failure(peer);
+  }
+  hooks.review_faults(*this);
+}
+
 netmod::Endpoint& Channel::endpoint_in(netmod::Context& context, Peer peer) {
-  if (peer < peers_) return context.endpoint(peer);
-  watch_remote_job_peer(peer);
+  if (peer >= peers_ && !settled_.contains(peer)) watch_remote_job_peer(peer);
   netmod::Endpoint& endpoint = context.endpoint(peer);
-  if (failed_.contains(peer)) endpoint.close();
+  if (peer >= peers_ ? failed_.contains(peer) : settled_.contains(peer)) endpoint.close();
   return endpoint;
 }
 
@@ -223,16 +241,20 @@ Task Channel::clean_up_after(FailedPeer& failed) {
   if (index == service_index) wake_service_thread();
   co_await Until(*this, [asked = false]() mutable { return std::exchange(asked, true); });
   failed.cleaning_up = false;
-  VirtualConnection* vc = known_vc(failed.failure.peer);
-  if (vc == nullptr) co_return;
-  vc->endpoint.close();  // The failure may have been that of the RDMA netmod's endpoint.
-  vc->abandon_backlog();
-  if (client) client->peer_failed(*vc);
+  if (VirtualConnection* vc = known_vc(failed.failure.peer)) {
+    vc->endpoint.close();  // The failure may have been that of the RDMA netmod's endpoint.
+    vc->abandon_backlog();
+    if (client) client->peer_failed(*vc);
+  }
+  for (const auto* each = OnServiceFailure::first; each != nullptr && index == service_index;
+       each = each->next)
+    each->observe(*this, failed.failure.peer);
 }
 
-void Channel::cancel(std::uint64_t context) {
+void Channel::cancel(std::uint64_t context, netmod::Status cause) {
   assert_guarded();
-  if (cancelled_.insert(context).second && client) client->cancel(context);
+  has_faults_ = true;
+  if (cancelled_.try_emplace(context, cause).second && client) client->cancel(context, cause);
 }
 
 void Channel::throw_for(netmod::Status status) {
@@ -246,6 +268,12 @@ void Channel::throw_for(netmod::Status status) {
         "a link failed during an atomic operation, which was not repeated and whose result is lost; "
         "end the epoch and read the target again, or set VERBENA_VERBS_ATOMICS=off");
   }
+  if (status == netmod::Status::revoked)
+    throw_mpi_error(error_class_of(status),
+                    "the communicator is revoked; make another with MPIX_Comm_shrink");
+  if (tolerates_faults())
+    throw_mpi_error(error_class_of(status),
+                    "a process that takes part has failed; MPIX_Comm_get_failed tells which");
   throw_mpi_error(MPI_ERR_PROC_ABORTED,
                   "a process that takes part has ended or cannot be reached; see its output");
 }

@@ -42,7 +42,7 @@ class alignas(cache_line) Channel : public netmod::Receiver {
     // Ends the transfers that wait for a message on `vc`, which will bring no more.
     virtual void peer_failed(const VirtualConnection& vc) = 0;
     // Withdraws the transfers of that context id.
-    virtual void cancel(std::uint64_t context) = 0;
+    virtual void cancel(std::uint64_t context, netmod::Status cause) = 0;
   };
 
   // `remote` may be null. `route` says which of the channel's netmods reaches a peer; without it, `local`
@@ -60,6 +60,8 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   bool wants_poll() const;
   // For the service thread. A process of another job has ended, which `handle_ends` will see to.
   void note_end(Peer peer, bool has_died);
+  // From any thread. The tables of fault/faults.hpp have changed, which `handle_ends` will see to.
+  void note_faults() { has_new_faults_ = has_ends_ = true; }
   // For the service thread: runs handlers, completions, queued sends and the tasks that may run on any
   // thread. With `arm`, the next completion will ask for another poll. Returns false if it must be called
   // again, as when another thread holds the lock.
@@ -76,6 +78,9 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   void start_polling(netmod::Netmod& netmod, bool is_fabric);
   // Not from a handler or a task. Returns true if there were any.
   bool handle_ends();
+  // Whether a failure has settled here, or a context id is cancelled.
+  bool has_faults() const { return has_faults_; }
+  const std::set<Peer>& settled_failures() const { return settled_; }
   // The channel is watched while a transfer that the application has left running needs polls. If `watch`
   // returns true, `unwatch` must follow when that has ended.
   bool watch();
@@ -128,12 +133,17 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   }
 
   // Cancels the waits of one context id, on this process alone and for good. Its transfers are withdrawn, and
-  // the library's later ones end at once with Status::cancelled; a transfer that has matched its partner
+  // the library's later ones end at once with the status `cause`; a transfer that has matched its partner
   // still runs to its end. An `Until` that names the context throws. Not from a handler or a task.
-  void cancel(std::uint64_t context);
-  bool is_cancelled(std::uint64_t context) const {
-    return !cancelled_.empty() && cancelled_.contains(context);
+  void cancel(std::uint64_t context, netmod::Status cause = netmod::Status::cancelled);
+  // The cause, or Status::ok if it is not cancelled.
+  netmod::Status cancellation(std::uint64_t context) const {
+    if (!has_faults_) [[likely]]
+      return netmod::Status::ok;
+    const auto found = cancelled_.find(context);
+    return found != cancelled_.end() ? found->second : netmod::Status::ok;
   }
+  bool is_cancelled(std::uint64_t context) const { return cancellation(context) != netmod::Status::ok; }
   // The error of a wait that has ended with a bad status.
   [[noreturn]] static void throw_for(netmod::Status status);
 
@@ -167,11 +177,14 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   bool resume_tasks(bool in_background);
   bool run_work() noexcept;
   void handle(const netmod::Failure& failure) noexcept;
+  void close_endpoints(Peer peer);
+  void apply_faults();
   // Applies the failure policy and schedules the clean-up. It is called again when a new transfer finds that
   // its peer has already failed.
   void revisit_failure(Peer peer);
   Task clean_up_after(FailedPeer& failed);
 
+  bool has_faults_ = false;
   SparseTable<VirtualConnection> vcs_;  // By peer.
   std::unique_ptr<netmod::Context> local_;
   std::vector<RemoteContext> remote_;
@@ -190,14 +203,25 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   std::atomic<bool> watched_{false};  // Unless it is set, the service thread must be woken to watch.
   std::atomic<bool> armed_{false}, interrupted_{false};
   std::map<Peer, FailedPeer> failed_;
-  std::set<std::uint64_t> cancelled_;
+  std::set<Peer> settled_;
+  std::map<std::uint64_t, netmod::Status> cancelled_;
   std::vector<RemoteContext> dormant_;
   std::mutex ends_mutex_;
   std::vector<std::pair<Peer, bool>> ends_;  // The arguments of `note_end`.
-  std::atomic<bool> has_ends_{false};
+  std::atomic<bool> has_ends_{false}, has_new_faults_{false};
 
  public:
   FailurePolicy failure_policy = end_job_if_peer_matters;
+};
+
+// Declared at namespace scope, it has `observe` called with the service channel's guard once no more will
+// come from a peer on that channel. That may happen several times for one peer.
+struct OnServiceFailure {
+  using Observe = void(Channel& channel, Peer peer);
+  explicit OnServiceFailure(Observe* observe) : observe(observe), next(std::exchange(first, this)) {}
+  Observe* const observe;
+  const OnServiceFailure* const next;
+  static inline constinit const OnServiceFailure* first = nullptr;
 };
 
 }  // namespace vb::runtime

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "base/memory_reserve.hpp"
 #include "mpi_types.h"
+#include "runtime/fault/detector.hpp"
 #include "runtime/hooks.hpp"
 #include "runtime/remote_jobs.hpp"
 
@@ -10,6 +11,10 @@ namespace vb::runtime {
 
 void end_job_if_peer_matters(const netmod::Failure& failure) noexcept try {
   if (failure.exception) std::rethrow_exception(failure.exception);
+  if (tolerates_faults()) {
+    if (failure.peer == netmod::Failure::all_peers) leave_as_failed(failure.reason);
+    return suspect(failure.peer, failure.reason);
+  }
   const bool of_remote_job = failure.peer != netmod::Failure::all_peers && in_remote_job(failure.peer);
   if (of_remote_job && (!running() || !hooks.is_connected(failure.peer))) return;
   abort_job_after_pause(failure.reason);

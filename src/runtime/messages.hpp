@@ -33,6 +33,9 @@ enum class Message : netmod::MessageType {
   job_barrier,
   // The size of a collective that waits for long; see coll/size_check.hpp.
   collective_size,
+  // Fault tolerance; see fault/agreements.hpp and pt2pt/faults.hpp.
+  agreement,
+  revocation,
   count
 };
 static_assert(static_cast<std::size_t>(Message::count) <= netmod::message_types);
@@ -40,7 +43,7 @@ static_assert(static_cast<std::size_t>(Message::count) <= netmod::message_types)
 // Whether the message may be sent to a peer that has ended in good order, and is then of no use.
 constexpr bool dispensable(Message type) {
   return type == Message::throttle || type == Message::cancel || type == Message::end_query ||
-         type == Message::end_reply || type == Message::collective_size;
+         type == Message::end_reply || type == Message::collective_size || type == Message::revocation;
 }
 
 class Channel;

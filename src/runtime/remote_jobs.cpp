@@ -122,6 +122,7 @@ void open_for_remote_jobs() {
   const std::string local = netmods.local->address();
   const std::string fabric = table.fabric != nullptr ? table.fabric->address() : "";
   own.lifeline = table.lifelines->address();
+  own.detector = detector_address();
   own.host = netmods.host_key();
   own.fabric = table.fabric != nullptr ? std::hash<std::string>{}(table.fabric->compatibility()) | 1 : 0;
   own.local_size = local.size();
@@ -154,11 +155,21 @@ Peer admit(std::string_view card, bool off_fabric) {
       card.substr(sizeof header + header.local_size, shares_fabric(header) ? header.fabric_size : 0);
   const Peer peer = enter({header, std::string(local), std::string(fabric), off_fabric});
   if (!in_remote_job(peer)) return peer;
+  if (tolerates_faults())
+    watch_remote_process(peer, {header.identity.job, header.identity.rank}, header.detector);
   if (shares_host(header)) job_netmods().local->meet(peer, local);
   // A window's atomics take the fabric even on a node.
   if (shares_fabric(header)) table.fabric->meet(peer, fabric);
   start_polling(netmod_for_remote_job(peer));
   return peer;
+}
+
+std::uint64_t unique_name_of(Peer peer) {
+  // Asking for the job's id may take the launcher, and only the names of a job that tolerates faults are
+  // compared.
+  if (!tolerates_faults()) return 1;
+  const auto [job, rank] = in_remote_job(peer) ? job_and_rank(peer) : std::pair(job_id(), peer);
+  return (job + rank) | std::uint64_t{1} << 63;
 }
 
 bool precedes(Peer a, Peer b) { return job_and_rank(a) < job_and_rank(b); }

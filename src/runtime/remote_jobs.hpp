@@ -5,6 +5,7 @@
 
 #include "netmod/table.hpp"
 #include "netmod/tcp/tcp.hpp"
+#include "runtime/fault/detector.hpp"
 #include "runtime/lifelines.hpp"
 #include "runtime/runtime.hpp"
 
@@ -29,10 +30,13 @@ bool meets_remote_jobs();
 struct CardHeader {
   Identity identity;
   Lifelines::Address lifeline;
+  DetectorAddress detector;
   std::uint64_t host, fabric;
   std::uint32_t local_size, fabric_size;  // Of the two netmods' addresses, which follow.
 };
 
+// Never 0, the same in all processes, and almost surely different for any two.
+std::uint64_t unique_name_of(Peer peer);
 // An order on which all processes agree.
 bool precedes(Peer a, Peer b);
 // The number by which the receiver knows the sender in a message, one of the two being this process.

@@ -14,6 +14,8 @@
 #include "base/thread.hpp"
 #include "memory/drivers.hpp"
 #include "runtime/barrier.hpp"
+#include "runtime/fault/agreements.hpp"
+#include "runtime/fault/detector.hpp"
 #include "runtime/netmods.hpp"
 #include "runtime/progress.hpp"
 #include "runtime/remote_jobs.hpp"
@@ -79,6 +81,7 @@ Runtime::Runtime() {
     for (const std::string& message : Setting::unknown_variables()) warn("{}", message);
   }
   memory::watch_for_drivers();
+  publish_detector(directory);
   netmods.emplace(directory);
 }
 
@@ -91,8 +94,13 @@ void Runtime::open_netmods(bool threads) {
 
   const auto wanted = static_cast<unsigned>(channels_wanted.get());
   const unsigned channel_total = 1 + (wanted != 0 ? wanted : threads ? 4 : 1);
-  netmods->open(
-      {launcher->rank, launcher->size, neighbours, channel_total, {}, Channel::most_remote_job_peers});
+  netmods->open({launcher->rank,
+                 launcher->size,
+                 neighbours,
+                 channel_total,
+                 {},
+                 Channel::most_remote_job_peers,
+                 wants_fault_tolerance()});
   for (unsigned index = 0; index < channel_total; ++index) {
     channels.push_back(
         std::make_unique<Channel>(index, launcher->size, *netmods->local, netmods->fabric.get(), netmod_for));
@@ -113,6 +121,15 @@ void Runtime::exchange_addresses() {
   if (print_netmods.get()) print_line(explanation());
 }
 
+void drain_channels() {
+  for (const auto& each : state->channels) {
+    wait_until(*each, [&] {
+      const Guard guard = each->guard();
+      return each->drained();
+    });
+  }
+}
+
 // The closing fence is the launcher's barrier at the end of the job. No rank may exit while another still
 // needs a reply or an acknowledgement from it. The launcher's fence blocks, so a second thread enters it
 // while this one keeps polling.
@@ -121,15 +138,17 @@ void closing_fence() {
     state->closed = true;
     return;
   }
+  // A launcher's fence would wait for the dead.
+  if (tolerates_faults()) {
+    agree_with_job();
+    state->netmods->expect_departures();
+    state->closed = true;
+    return drain_channels();
+  }
   // That launcher's fence would give up on a rank that comes five minutes after the first.
   if (under_slurms_pmix()) job_barrier();
   // From here on a failed send is no fault, so what has been sent so far must be known to have arrived.
-  for (const auto& each : state->channels) {
-    wait_until(*each, [&] {
-      const Guard guard = each->guard();
-      return each->drained();
-    });
-  }
+  drain_channels();
   state->netmods->expect_departures();
   std::packaged_task<void()> enter_fence([] { state->directory.fence(); });
   std::future<void> fence = enter_fence.get_future();
@@ -169,9 +188,10 @@ void leave_job() {
   }
   stop_service_thread();
   if (holders != 0) return;
+  stop_detector();
   if (state->netmods->fallback) state->netmods->fallback->close();
   leave_remote_jobs();
-  if (const int status = wait_for_spawned()) {
+  if (const int status = wait_for_spawned(); status != 0 && !tolerates_faults()) {
     print_line("a job that this rank has spawned has failed");
     std::fflush(nullptr);
     _exit(status);
@@ -203,6 +223,7 @@ void start(bool threads, bool waits) {
       if (!in_background) memory::pass_over_own_libraries();
       has_channels = true;
       start_service_thread(service_channel(), state->netmods->fabric.get(), launcher->death_descriptor());
+      start_detector(state->directory, state->neighbours);
     });
     std::future<void> joined = join_job->get_future();
     in_background ? void(pthread_detach(start_thread("verbena-start", [join_job] { (*join_job)(); })))
@@ -239,14 +260,7 @@ void release(bool together) {
   const bool fences = together && !state->closed;
   if (fences) closing_fence();
   // The closing fence covers only the ranks of this job.
-  if (last_holder() && has_channels && (!fences || meets_remote_jobs())) {
-    for (const auto& each : state->channels) {
-      wait_until(*each, [&] {
-        const Guard guard = each->guard();
-        return each->drained();
-      });
-    }
-  }
+  if (last_holder() && has_channels && (!fences || meets_remote_jobs())) drain_channels();
   const std::lock_guard lock(holders_mutex);
   if (--holders > 0) return;
   set_in_use_for_remote_jobs(false);

@@ -129,23 +129,23 @@ class Until : protected Waiter {
     on_any_thread = suspended.promise().on_any_thread;
     may_resume = [](Waiter& waiter) -> bool {
       auto& self = static_cast<Until&>(waiter);
-      self.cancelled_ = self.context_ && self.channel_.is_cancelled(*self.context_);
-      return self.cancelled_ || self.condition_();
+      if (self.context_) self.cancellation_ = self.channel_.cancellation(*self.context_);
+      return self.cancellation_ != netmod::Status::ok || self.condition_();
     };
     channel_.resume_when_ready(*this);
   }
   void await_resume() const {
-    if (cancelled_) [[unlikely]]
-      Channel::throw_for(netmod::Status::cancelled);
+    if (cancellation_ != netmod::Status::ok) [[unlikely]]
+      Channel::throw_for(cancellation_);
   }
 
  protected:
   Channel& channel_;
   Condition condition_;
+  netmod::Status cancellation_ = netmod::Status::ok;
 
  private:
   const std::optional<std::uint64_t> context_;
-  bool cancelled_ = false;
 };
 
 }  // namespace vb::runtime

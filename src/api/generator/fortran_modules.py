@@ -165,4 +165,6 @@ def fortran_modules(subroutines: list[Subroutine], callbacks: list[Callback], co
             typed = [c for c in callbacks if not re.match("MPIX_|MPI_(T_|Copy_|Delete_)", c.name)]
             lines += ["abstract interface", *(line for c in typed for line in abstract_interface(c)), "end interface"]
         lines += [*own_constants(constants, binding), *interfaces(subroutines, binding), "end module"]
+        # Programs written for Open MPI look for the extensions in these.
+        lines += [f"module {binding.value}_ext", f"use {binding.value}", "end module"]
     return "".join(" &\n".join(textwrap.wrap(line, 120)) + "\n" for line in lines)

@@ -41,9 +41,11 @@ def main(spec: Path, output: Path) -> None:
 
     in_fortran = subroutines(procedures)
     write(output / "entries/fortran_bindings.inc", fortran_entries(in_fortran))
-    write(output / "entries/modules.f90", fortran_modules(in_fortran, callbacks, constants + removed))
+    for_fortran = [c for c in ours if c.name.startswith(("MPI_", "MPIX_ERR_", "MPIX_FT"))] + removed
+    write(output / "entries/modules.f90", fortran_modules(in_fortran, callbacks, for_fortran))
+    write(output / "include/mpif-ext.h", "! For programs written for Open MPI. mpif.h has the extensions too.\n")
     for header in Header:
-        write(output / "include" / header.value / "mpif.h", fortran_header(in_fortran, constants + removed, header))
+        write(output / "include" / header.value / "mpif.h", fortran_header(in_fortran, for_fortran, header))
 
     for name in "mpich", "openmpi":
         layer = Layer(spec / "../../compat" / name, ours, removed)

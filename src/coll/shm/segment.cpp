@@ -86,6 +86,9 @@ Task ShmCollSegment::set_up(Team node, bool only_short_data, std::unique_ptr<Shm
   auto* const agreed = reinterpret_cast<std::byte*>(&data_size);
   co_await allreduce_recursive_doubling(node, {&least, agreed, agreed, sizeof data_size});
 
+  // After a failure the steps go on, so that the others hear of it, but what they bring is not used.
+  const auto is_whole = [&] { return node.call->status == netmod::Status::ok; };
+
   // Two ranks do the same wherever they lie.
   std::vector<Place> places(node.size);
   if (node.size > 2) {
@@ -93,25 +96,26 @@ Task ShmCollSegment::set_up(Team node, bool only_short_data, std::unique_ptr<Shm
     std::vector<Binding> bindings(node.rank == 0 ? node.size : 0);
     const Parts all{Buffer::raw(bindings.data(), node.size * sizeof own), sizeof own};
     co_await gather_knomial(node, Buffer::raw(&own, sizeof own), all, 0);
-    if (node.rank == 0) find_places(bindings, places);
+    if (node.rank == 0 && is_whole()) find_places(bindings, places);
     co_await bcast_knomial(node, Buffer::raw(places.data(), std::span(places).size_bytes()), 0);
   }
 
   std::unique_ptr<ShmCollSegment> opened;
   SharedMemory::Name name;
-  if (node.rank == 0) {
+  if (node.rank == 0 && is_whole()) {
     opened = try_to_open(node, data_size, places,
                          [&] { return SharedMemory(data_offset(node.size) + node.size * data_size); });
     if (opened) name = opened->memory_.name();
   }
   co_await bcast_knomial(node, Buffer::raw(&name, sizeof name), 0);
   if (name.size == 0) co_return;
-  if (node.rank != 0) opened = try_to_open(node, data_size, places, [&] { return SharedMemory(name); });
+  if (node.rank != 0 && is_whole())
+    opened = try_to_open(node, data_size, places, [&] { return SharedMemory(name); });
 
   const Reducer all(Op::of(Operation::band), dtype::predefined(MPI_BYTE));
   auto succeeded = static_cast<std::byte>(opened != nullptr);
   co_await allreduce_recursive_doubling(node, {&all, &succeeded, &succeeded, 1});
-  if (succeeded == std::byte{0}) co_return;
+  if (succeeded == std::byte{0} || !is_whole()) co_return;
   opened->memory_.seal();
   segment = std::move(opened);
   segments_made.add();
@@ -187,8 +191,11 @@ void ShmCollSegment::give_up() {
   }
 }
 
-// A rank that left a call across nodes at this point would leave other nodes waiting.
-void ShmCollSegment::report_out_of_step(const Call& call) {
+void ShmCollSegment::report_end(const Call& call, netmod::Status cancellation) {
+  is_out_of_step_ = true;
+  if (cancellation != netmod::Status::ok) cancellation_ = cancellation;
+  if (cancellation_ != netmod::Status::ok) runtime::Channel::throw_for(cancellation_);
+  // A rank that left a call across nodes at this point would leave other nodes waiting.
   constexpr const char* cause =
       "the ranks disagree about the amount of data, in this collective or an earlier one of the "
       "communicator; pass "

@@ -106,7 +106,8 @@ class ShmCollSegment {
   // For ranks whose sizes differ so much that their rounds may take different slots. From then on every call
   // that uses the segment throws, at once on this rank and in its next long wait on any other.
   [[gnu::cold]] void give_up();
-  [[noreturn]] static void report_out_of_step(const Call& call);
+  // A rank that leaves a cancelled wait is out of step too, but the others must not take it for that.
+  [[noreturn]] void report_end(const Call& call, netmod::Status cancellation);
   [[gnu::noinline]] void put_long(const Buffer& data, std::byte* to, std::size_t offset, TimedPut& timed);
   [[gnu::noinline]] void time_reading(int rank, const std::byte* data, const TimedPut& timed) const;
   void prefault(std::size_t size) {
@@ -128,6 +129,7 @@ class ShmCollSegment {
   std::uint64_t next_ = 0;  // The end of this rank's latest round.
   std::uint64_t finished_ = 0;
   bool has_relays_ = false, is_in_background_ = false, is_out_of_step_ = false;
+  netmod::Status cancellation_ = netmod::Status::ok;
   Prefault prefault_;
   CopyTuner tuner_{CopyTuner::Method::streaming};
   runtime::Channel& channel_;
@@ -138,9 +140,10 @@ class ShmCollSegment {
 // then reads at `of`. The data stays valid until the Round is destroyed, which must precede the next round. A
 // rank may publish several steps in one round, in rising order.
 class ShmCollSegment::Round {
-  // In place of the total, these say that a peer has failed and the rank's data may be missing, or that the
-  // rank has heard of another total.
-  static constexpr std::uint64_t no_data = UINT64_MAX, totals_differ = UINT64_MAX - 1;
+  // In place of the total, these say that a peer has failed and the rank's data may be missing, that the
+  // rank has heard of another total, or that its communicator is revoked.
+  static constexpr std::uint64_t no_data = UINT64_MAX, totals_differ = UINT64_MAX - 1,
+                                 revoked = UINT64_MAX - 2;
 
   // `blocker(is_late)` returns a rank that this one must wait for, or -1. A blocking call spins briefly
   // before it suspends, since another core usually answers sooner than a poll would come round.
@@ -159,7 +162,7 @@ class ShmCollSegment::Round {
     };
     using Base = runtime::Until<std::remove_const_t<decltype(condition)>>;
     struct Eager : Base {
-      Eager(Call& call, const ShmCollSegment& segment, const decltype(condition)& given)
+      Eager(Call& call, ShmCollSegment& segment, const decltype(condition)& given)
           : Base(*call.channel, given, call.context),
             call(call),
             segment(segment),
@@ -173,12 +176,11 @@ class ShmCollSegment::Round {
         return true;
       }
       void await_resume() const {
-        Base::await_resume();
-        if (segment.is_out_of_step_) [[unlikely]]
-          report_out_of_step(call);
+        if (this->cancellation_ != netmod::Status::ok || segment.is_out_of_step_) [[unlikely]]
+          segment.report_end(call, this->cancellation_);
       }
       const Call& call;
-      const ShmCollSegment& segment;
+      ShmCollSegment& segment;
       std::uint32_t spins;
     };
     return Eager(call_, segment_, condition);
@@ -211,7 +213,7 @@ class ShmCollSegment::Round {
     if (segment_.awaited_ >= 0) [[unlikely]]
       segment_.sleep_for(-1);
     // A writer that is a whole ring ahead keeps reading `finished`, which would make each store to it a miss.
-    if (short_ && end_ % 16 != 0) return;
+    if ((short_ && end_ % 16 != 0) || segment_.cancellation_ != netmod::Status::ok) return;
     segment_.finish(kept_ ? start_ : end_);
     if (segment_.has_sleepers()) [[unlikely]]
       segment_.wake_sleepers();
@@ -243,9 +245,10 @@ class ShmCollSegment::Round {
     Header& mine = header(segment_.rank_);
     if (!short_ && !std::exchange(has_published_, true))
       std::memcpy(mine.data.data(), &timed_, sizeof timed_);
-    mine.total.store(call_.status != netmod::Status::ok ? no_data
-                     : call_.mismatched                 ? totals_differ
-                                                        : total_,
+    mine.total.store(call_.status != netmod::Status::ok
+                         ? (call_.status == netmod::Status::revoked ? revoked : no_data)
+                     : call_.mismatched ? totals_differ
+                                        : total_,
                      std::memory_order_relaxed);
     mine.flag.store(end_ * most_steps + step, std::memory_order_release);
     // Readers fetch headers a little ahead, and this one lies beyond those.
@@ -287,8 +290,8 @@ class ShmCollSegment::Round {
     if (const std::uint64_t total = theirs.total.load(std::memory_order_relaxed); total != total_)
         [[unlikely]] {
       call_.mismatched = true;
-      if (total == no_data) {
-        call_.status = netmod::Status::failed;
+      if (total == no_data || total == revoked) {
+        call_.status = total == no_data ? netmod::Status::failed : netmod::Status::revoked;
       } else if (!short_ || theirs.flag.load(std::memory_order_relaxed) / most_steps != end_) {
         segment_.give_up();
       }

@@ -14,7 +14,10 @@ namespace vb::coll {
 // ranks.
 inline State* state_for_short_calls(comm::Comm& comm) {
   auto* state = static_cast<State*>(comm.collectives.get());
-  return state != nullptr && state->is_all_shared ? state : nullptr;
+  return state != nullptr && state->is_all_shared &&
+                 comm.fault.load(std::memory_order_relaxed) == netmod::Status::ok
+             ? state
+             : nullptr;
 }
 
 bool short_barrier(comm::Comm& comm);

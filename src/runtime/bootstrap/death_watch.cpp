@@ -102,4 +102,9 @@ void arm_death_watch(bool armed) {
   if (watch_socket >= 0) TEMP_FAILURE_RETRY(send(watch_socket, armed ? "1\n" : "0\n", 2, MSG_NOSIGNAL));
 }
 
+void stop_death_watch() {
+  arm_death_watch(false);
+  const Descriptor closed(std::exchange(watch_socket, -1));
+}
+
 }  // namespace vb::runtime

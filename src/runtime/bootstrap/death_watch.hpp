@@ -18,5 +18,7 @@ inline constexpr std::chrono::duration<double> slurm_output_delay{0.25};
 void start_death_watch(std::uint32_t rank, int launcher = -1, const std::string& abort_request = "");
 // Does nothing if no watch was started.
 void arm_death_watch(bool armed);
+// Disarms it for good.
+void stop_death_watch();
 
 }  // namespace vb::runtime

@@ -21,6 +21,8 @@ struct Program {
   std::vector<std::pair<std::string, std::string>> hints;
 };
 
+// The flag of the directory by which the job tells mpiexec that it tolerates faults.
+inline constexpr const char* tolerance_flag = "fault-tolerance";
 inline constexpr const char* service_thread_name = "verbena-service";
 
 // Says whether a spawned job has ended. With `gives_up`, it first ends that job.

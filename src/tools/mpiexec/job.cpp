@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 #include <future>
 #include <set>
 #include <thread>
@@ -65,7 +66,7 @@ class Job {
         wait_for_end(never);
       } while (tree_.has_children() && waits_for_reader() && stop_signal_ == 0 && keys_ == keys);
     }
-    return failure_ ? failure_->status : 0;
+    return failure_ ? failure_->status : tree_.has_survivor ? 0 : first_death_;
   }
 
   Tree& tree() { return tree_; }
@@ -100,7 +101,7 @@ class Job {
     std::vector<pollfd> sources;
     // The link may hold frames that were read together with the plan.
     hear_tree();
-    while ((!running_.empty() || tree_.has_children()) && Clock::now() < deadline_) {
+    while ((!running_.empty() || tree_.has_children() || awaits_spawned_job()) && Clock::now() < deadline_) {
       if (Clock::now() >= time_limit) time_limit = pass_time_limit();
       sources.clear();
       for (int i = 0; i < local_size_; ++i) sources.push_back({pmi_.socket(i), POLLIN});
@@ -113,6 +114,24 @@ class Job {
       if (sources[local_size_].revents != 0) take_signal();
       hear_tree();
     }
+  }
+
+  // A job that a rank has spawned becomes our child if that rank dies, or ends without waiting for it.
+  bool awaits_spawned_job() const {
+    return !failure_ && stop_signal_ == 0 && std::ranges::any_of(own_children(), [](pid_t child) {
+      std::string program, role;
+      std::ifstream words(fmt::format("/proc/{}/cmdline", child));
+      return std::getline(words, program, '\0') && std::getline(words, role, '\0') &&
+             role.starts_with("--as-spawned");
+    });
+  }
+
+  void note_death(const Failure& death) {
+    if (first_death_ == 0) first_death_ = death.status;
+    if (tree_.is_root()) return announce({death.status, death.message + "; the job goes on"});
+    Frame frame = frame_of(death, false);
+    frame.kind = Frame::death;
+    tree_.tell_parent(frame);
   }
 
   // At the time limit it names the failure, and once the ranks have reported it ends them. It returns when it
@@ -130,6 +149,8 @@ class Job {
         pass_on(frame.number(0), 0, 0);
       } else if (frame.kind == Frame::key) {
         take_key(frame.number(0));
+      } else if (frame.kind == Frame::death) {
+        note_death({frame.number(1), frame.fields.at(2)});
       } else if (frame.kind == Frame::failure) {
         // The rank's last words come by another way, and should be shown first.
         if (tree_.is_root() && !failure_) std::this_thread::sleep_for(std::chrono::milliseconds(100));
@@ -229,7 +250,15 @@ class Job {
       }
       const int index = entry.mapped(), rank = own_.ranks[index];
       end_on(pmi_.serve(index));  // It may have sent an abort just before it exited.
-      if (WIFSIGNALED(status) && WTERMSIG(status) == stop_signal_) {
+      const bool is_orderly = WIFEXITED(status) && pmi_.finalized(index);
+      tree_.has_survivor |= is_orderly;
+      if (!is_orderly && pmi_.tolerates_deaths() && !failure_ && stop_signal_ == 0 && keys_ == 0) {
+        note_death(WIFSIGNALED(status)
+                       ? killed(WTERMSIG(status), fmt::format("rank {} was killed", rank))
+                       : Failure{std::max(WEXITSTATUS(status), 1),
+                                 fmt::format("rank {} exited without calling MPI_Finalize", rank)});
+        end_on(pmi_.note_absent(rank));
+      } else if (WIFSIGNALED(status) && WTERMSIG(status) == stop_signal_) {
         end_on(stopped(stop_signal_));
       } else if (WIFSIGNALED(status)) {
         end_on(killed(WTERMSIG(status), fmt::format("rank {} was killed", rank)));
@@ -252,6 +281,7 @@ class Job {
   std::map<pid_t, int> running_;  // The index on this node of each live rank.
   std::optional<Failure> failure_;
   int stop_signal_ = 0, keys_ = 0;
+  int first_death_ = 0;  // Its exit status.
   bool awaits_reports_ = false;
   std::set<int> delivered_by_slurm_;  // Signals that the ranks have had, and our parent has yet to relay.
   Clock::time_point deadline_ = never;

@@ -49,7 +49,8 @@ struct Frame {
     processes,  // A node's ranks have started. See debugger.cpp.
     output,
     more_input,
-    done,
+    death,  // A failure that the job outlives, in the same form.
+    done,   // Whether a rank of the subtree has finished in good order.
     // Up, and then down: a rank that has exited, so that no barrier can end.
     absent,
   };

@@ -19,6 +19,8 @@
 namespace vb::mpiexec {
 namespace {
 
+constexpr const char* fault_tolerance_variable = "VERBENA_FAULT_TOLERANCE";
+
 constexpr std::string_view usage =
     R"(Usage: mpiexec [OPTION...] PROGRAM [ARGUMENT...] [: [OPTION...] PROGRAM [ARGUMENT...]]...
 
@@ -54,6 +56,7 @@ For the whole job:
   --output-filename FOLDER     write each rank's output to FOLDER/1/rank.N/stdout and stderr
   --timeout SECONDS     then show what each rank waits for, and end the job; also MPIEXEC_TIMEOUT
   -launcher-exec COMMAND       reach other nodes by that instead of ssh; also MPIEXEC_AGENT
+  --with-ft ulfm        go on when a rank dies, and let the others' calls return errors
   --profile             report the time in each MPI call at MPI_Finalize
   --oversubscribe       allow more ranks than Slurm has allocated; on one node never needed
   --allow-run-as-root, -genvall, -envall    accepted, and never needed
@@ -187,6 +190,14 @@ class Parser {
     return static_cast<int>(count);
   }
 
+  // Open MPI takes all these words.
+  std::string read_fault_tolerance() {
+    const std::string text = value(), word = lower(trim(text));
+    const std::optional<bool> is_on = word == "ulfm" || word == "mpi" ? true : parse_flag(word);
+    if (!is_on) throw_setup_error("{} takes ulfm or no, not \"{}\"", option_, text);
+    return *is_on ? "ulfm" : "off";
+  }
+
   std::string read_abi() {
     const std::string text = value(), name = lower(trim(text));
     if (name != standard_abi && std::ranges::count(layers, name, &Layer::name) == 0)
@@ -265,6 +276,10 @@ class Parser {
       set_for_job(variable, text);
     } else if (is("initial-errhandler", "mpi-initial-errhandler")) {
       set_for_job("VERBENA_INITIAL_ERRHANDLER", value());
+    } else if (is("with-ft")) {
+      set_for_job(fault_tolerance_variable, read_fault_tolerance());
+    } else if (is("disable-auto-cleanup")) {
+      set_for_job(fault_tolerance_variable, "ulfm");
     } else if (is("memory-alloc-kinds", "mpi-memory-alloc-kinds")) {
       set_for_job("VERBENA_MEMORY_ALLOC_KINDS", value());
     } else if (is("bind-to")) {
@@ -323,6 +338,13 @@ class Parser {
 bool Options::names_places() const {
   return per_node != 0 || mapping || as_step ||
          std::ranges::any_of(programs, [](const Program& program) { return !program.hosts.empty(); });
+}
+
+bool Options::tolerates_faults() const {
+  const auto given = variables.find(fault_tolerance_variable);
+  const std::string word =
+      lower(trim(given != variables.end() ? given->second : text_in(fault_tolerance_variable)));
+  return parse_flag(word).value_or(word == "ulfm");
 }
 
 bool Options::binds_beyond_srun() const { return binding != Unit::none && (mapping || binding > Unit::core); }

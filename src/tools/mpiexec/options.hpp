@@ -31,6 +31,7 @@ struct Program {
 struct Options {
   // Whether the user has said where ranks go.
   bool names_places() const;
+  bool tolerates_faults() const;
   // Whether the binding is one that srun cannot be asked for, so that each of its tasks binds itself.
   bool binds_beyond_srun() const;
   // The index of the program that has this rank. The last one has all that the others leave.

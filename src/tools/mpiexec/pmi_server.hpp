@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/descriptor.hpp"
+#include "runtime/bootstrap/launcher.hpp"
 #include "tools/mpiexec/ending.hpp"
 
 namespace vb::mpiexec {
@@ -26,6 +27,10 @@ class PmiServer {
   // Notes that the rank has exited with status 0, which is a failure if others depend on it.
   std::optional<Failure> depart(int index);
   bool finalized(int index) const { return clients_[index].stage == Stage::finalized; }
+  // The job says so in the last barrier of its start.
+  bool tolerates_deaths() const {
+    return values_.contains(std::string("verbena-has-") + runtime::tolerance_flag);
+  }
 
   bool all_are_in_barrier() const { return in_barrier_ == local_size_; }
   // The keys and values, in turn, that were put since the last call.

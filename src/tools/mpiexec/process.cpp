@@ -206,15 +206,22 @@ pid_t start_rank(const Options& options, const Program& program, const PlacedRan
   return pid;
 }
 
+std::vector<pid_t> own_children() {
+  std::vector<pid_t> children;
+  if (siginfo_t any{}; waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT) != 0) return children;
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator("/proc", ignored)) {
+    const auto pid = static_cast<pid_t>(parse_integer(entry.path().filename().native()).value_or(0));
+    if (pid > 0 && parent_of(pid) == getpid()) children.push_back(pid);
+  }
+  return children;
+}
+
 void kill_descendants() {
   // The children of a killed process become ours, so each pass takes one generation.
-  for (bool found = true; found && waitpid(-1, nullptr, WNOHANG) >= 0;) {
-    std::vector<pid_t> children;
-    std::error_code ignored;
-    for (const auto& entry : fs::directory_iterator("/proc", ignored)) {
-      const auto pid = static_cast<pid_t>(parse_integer(entry.path().filename().native()).value_or(0));
-      if (pid > 0 && parent_of(pid) == getpid() && kill(pid, SIGKILL) == 0) children.push_back(pid);
-    }
+  for (bool found = true; found;) {
+    std::vector<pid_t> children = own_children();
+    std::erase_if(children, [](pid_t pid) { return kill(pid, SIGKILL) != 0; });
     for (const pid_t pid : children) waitpid(pid, nullptr, 0);
     found = !children.empty();
   }

@@ -57,6 +57,7 @@ pid_t start_process(const Program& program, const std::function<void()>& prepare
 pid_t start_rank(const Options& options, const Program& program, const PlacedRank& placed,
                  const Descriptor& pmi, std::vector<Stream>& streams);
 
+std::vector<pid_t> own_children();
 // Kills and reaps everything below the caller, which must be a subreaper.
 void kill_descendants();
 // Removes another launcher's variables, which would lead the ranks to that launcher.

@@ -134,6 +134,7 @@ Words component_options(const Options& options, const Allocation& allocation, st
   if (overcommitted) setenv("VERBENA_OVERSUBSCRIBED", "on", 0);
 
   Words words{"--mpi=pmi2", "--kill-on-bad-exit"};
+  if (options.tolerates_faults()) words = {"--mpi=pmi2", "--kill-on-bad-exit=0", "--no-kill"};
   if (allocation.components > 1) words.push_back(fmt::format("--het-group={}", component));
   if (counted) {
     words.push_back(fmt::format("--ntasks={}", ranks));

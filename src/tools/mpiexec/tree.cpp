@@ -197,6 +197,7 @@ void Tree::hear(Child& child, std::vector<Frame>& for_job) {
       is_input_in_flight_ = false;
     } else if (frame->kind == Frame::done) {
       child.is_done = true;
+      has_survivor |= frame->number(0) != 0;
     } else {
       for_job.push_back(std::move(*frame));
     }
@@ -248,6 +249,7 @@ std::vector<Frame> Tree::exchange() {
                                   : "check that ssh or the agent logs in there with no prompt, and "
                                     "finds this mpiexec at the same path");
       for_job.push_back(frame_of({1, cause}, true));
+      if (pmi_.tolerates_deaths()) for_job.back().kind = Frame::death;
     }
     if (&child == input_child_) input_child_ = nullptr;
     return has_lost_child_ = true;
@@ -279,7 +281,7 @@ void Tree::send_remaining_output() {
 }
 
 void Tree::say_done() {
-  tell_parent({Frame::done});
+  tell_parent({Frame::done, {has_survivor ? "1" : "0"}});
   flush_to_parent();
 }
 

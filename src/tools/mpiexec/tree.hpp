@@ -21,8 +21,8 @@ class Tree {
 
   // It returns when `exchange` is due even if none of them is ready.
   Clock::time_point add_sources(std::vector<pollfd>& sources) const;
-  // Does what can be done without waiting. It returns the frames that are for the job: `signal`, `key`, `end`
-  // and `failure`.
+  // Does what can be done without waiting. It returns the frames that are for the job: `signal`, `key`,
+  // `end`, `failure` and `death`.
   std::vector<Frame> exchange();
   void tell_parent(const Frame& frame);
   void tell_children(const Frame& frame);
@@ -39,6 +39,8 @@ class Tree {
   // For the end, below the root. The first returns once this process has closed its standard output.
   void send_remaining_output();
   void say_done();
+
+  bool has_survivor = false;  // Whether a rank here or below has finished in good order.
 
  private:
   struct Child {
