@@ -20,6 +20,10 @@ class OldSources(CommandTest):
             self.assertEqual(self.output(self.program, self.program.with_name("file")), "passed\n")
             self.assertNotIn("verbena_mpi1", self.output("readelf", "-d", self.program))
 
+    def test_ulfm_needs_no_second_header(self):
+        text = "#include <mpi.h>\nint main(void) { return MPIX_Comm_revoke(MPI_COMM_SELF) == MPIX_ERR_REVOKED; }\n"
+        self.run_command(BUILD / "bin/mpicc", "-Werror", "-xc", "-", "-o", self.program, input=text)
+
     def test_fortran(self):
         for binding in "HEADER", "MODULE":
             self.run_command(BUILD / "bin/mpifort", f"-D{binding}", HERE / "user.F90", "-o", self.program,

@@ -221,7 +221,8 @@ def headers(layer: Layer, procedures: list[Procedure], callbacks: list[Callback]
         types = types.replace(fields, "  int MPI_internal[2], MPI_SOURCE, MPI_TAG, MPI_ERROR;\n")
         types = re.sub(r"struct MPI_ABI_(?!T_|File)\w+ \*", "int ", types)
     return {"include/mpi_types.h": types, "include/mpi.h": mpi_header(procedures),
-            "include/mpi1/mpi.h": mpi1_header([]), "include/mpi-ext.h": extension_header(procedures, callbacks, [])}
+            "include/mpi1/mpi.h": mpi1_header([], [], []),
+            "include/mpi-ext.h": extension_header(procedures, callbacks, [])}
 
 
 def symbols(layer: Layer) -> str:

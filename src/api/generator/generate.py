@@ -29,7 +29,7 @@ def main(spec: Path, output: Path) -> None:
     write(output / "include/mpi_types.h", types_header(constants, callbacks))
     write(output / "include/mpi.h", mpi_header(procedures))
     removed = read_constants(spec / "removed.txt")
-    write(output / "include/mpi1/mpi.h", mpi1_header(removed))
+    write(output / "include/mpi1/mpi.h", mpi1_header(removed, ours, procedures))
     write(output / "include/mpi-ext.h", extension_header(procedures, callbacks, ours))
     extension_callbacks = [c.declaration for c in callbacks if c.name.startswith("MPIX_")]
     write(output / "entries/extension_callbacks.inc", "\n".join([*extension_callbacks, ""]))

@@ -91,11 +91,14 @@ def mpi_header(procedures: list[Procedure]) -> str:
     return header("VERBENA_MPI_H", "the MPI 5.0 standard ABI", lines, '#include "mpi_types.h"')
 
 
-def mpi1_header(removed: list[Constant]) -> str:
+def mpi1_header(removed: list[Constant], constants: list[Constant], procedures: list[Procedure]) -> str:
     """The wrappers put its folder first, so programs include it as mpi.h. src/mpi1 has the procedures."""
     lines = [*map(macro, removed), REMOVED_TYPES]
     lines += [f"int {prefix}MPI_{text};" for prefix in ("", "P") for text in REMOVED_PROCEDURES]
-    return header("VERBENA_MPI1_H", "mpi.h with what MPI 3.0 removed", lines, '#include "../mpi.h"')
+    # MPICH declares ULFM in mpi.h, so programs written for it do not include mpi-ext.h.
+    lines += [macro(c) for c in constants if c.name.startswith(("MPIX_ERR_", "MPIX_FT"))]
+    lines += prototypes([p for p in procedures if p.area == "faults"], "MPIX_")
+    return header("VERBENA_MPI1_H", "mpi.h with what MPI 3.0 removed, and with ULFM", lines, '#include "../mpi.h"')
 
 
 def extension_header(procedures: list[Procedure], callbacks: list[Callback], constants: list[Constant]) -> str:
