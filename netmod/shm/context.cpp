@@ -159,7 +159,7 @@ class ShmContext final : public Context {
     if (link.sender != nullptr && !link.remote_job) link.sender->give_back_chunks();
     std::erase(incoming_, &link);
     std::erase(inbox_links_, &link);
-    std::ranges::fill(std::ranges::remove(polled_, &link), nullptr);
+    std::fill(std::remove(polled_.begin(), polled_.end(), &link), polled_.end(), nullptr);
     turn_ = (std::ranges::find(polled_, nullptr) - polled_.begin()) % most_polled;
   }
 

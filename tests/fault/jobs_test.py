@@ -36,9 +36,10 @@ class FaultTest(CommandTest):
 
 class Host(FaultTest):
     def test_random_deaths(self):
-        self.run_seeds(12, [(5, {}), (4, {"VERBENA_NETMOD": "ucx"}), (7, {"VERBENA_NODE_SPLIT": "0,1,2"}),
+        ucx = {"TEST_CONNECT_FIRST": "1"}
+        self.run_seeds(12, [(5, {}), (4, ucx | {"VERBENA_NETMOD": "ucx"}), (7, ucx | {"VERBENA_NODE_SPLIT": "0,1,2"}),
                             (6, {"VERBENA_COLL_SHARED_AFTER": "0", "VERBENA_SHM_RING_SLOTS": "4"}),
-                            (6, {"VERBENA_NODE_SPLIT": "0,0,1", "VERBENA_COLL_SHARED_AFTER": "0"}),
+                            (6, ucx | {"VERBENA_NODE_SPLIT": "0,0,1", "VERBENA_COLL_SHARED_AFTER": "0"}),
                             (4, {"VERBENA_CHANNELS": "3", "VERBENA_COLL_OFFLOAD": "always"})])
 
     def test_the_heat_solver_ends_with_the_same_answer(self):

@@ -8,6 +8,7 @@
 #include <array>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <ctime>
 #include <numeric>
 #include <random>
@@ -264,6 +265,12 @@ int main(int argc, char** argv) {
   int rank = 0, size = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
+  // A UCX that is built with assertions fails one if a peer dies while the two are connecting.
+  for (int step = 1; std::getenv("TEST_CONNECT_FIRST") != nullptr && step < size; ++step) {
+    MPI_Sendrecv(nullptr, 0, MPI_BYTE, (rank + step) % size, 0, nullptr, 0, MPI_BYTE,
+                 (rank + size - step) % size, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
   std::mt19937 random(std::stoul(argv[1]));
   const int survivors = plan_deaths(random, rank, size);
   MPI_Comm comm = MPI_COMM_WORLD;

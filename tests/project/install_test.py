@@ -56,7 +56,8 @@ class Installed(CommandTest):
         link = self.scratch / "link to mpicc"
         link.symlink_to(self.tool("mpicc"))
         words = shlex.split(self.output(link, "-show", "a b.c", env=environment(MPI_CC="ccache cc")))
-        self.assertEqual(words[:5], ["ccache", "cc", f"-I{self.prefix}/include/mpi1", f"-I{self.prefix}/include", "a b.c"])
+        self.assertEqual(words[:5],
+                         ["ccache", "cc", f"-I{self.prefix}/include/mpi1", f"-I{self.prefix}/include", "a b.c"])
         self.assertEqual(words[5:], shlex.split(self.output(link, "--showme:link")))
         self.assertIn("-lmpi_abi", words)
         self.assertNotIn("-lmpi_abi", self.output(link, "-show", "-c", "a.c"))

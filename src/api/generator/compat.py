@@ -29,7 +29,8 @@ LIMITS = {"version": "LIBRARY_VERSION_STRING", "name": "PROCESSOR_NAME", "string
           "port_name": "PORT_NAME", "datarep": "DATAREP_STRING",
           **dict.fromkeys(("comm_name", "type_name", "win_name"), "OBJECT_NAME")}
 FAULT_TOLERANCE = [f"MPIX_Comm_{name}" for name in
-                   "revoke is_revoked shrink ishrink agree iagree get_failed ack_failed failure_ack failure_get_acked".split()]
+                   "revoke is_revoked shrink ishrink agree iagree get_failed ack_failed "
+                   "failure_ack failure_get_acked".split()]
 SHARED_EXTENSIONS = {
     "mpich": ("MPIX_Grequest_start", "MPIX_Type_iov", "MPIX_Type_iov_len", "MPIX_Query_cuda_support",
               "MPIX_Query_hip_support", "MPIX_Query_ze_support", "MPIX_GPU_query_support", *FAULT_TOLERANCE),
