@@ -79,11 +79,13 @@ Error failure_of(const Request& request) {
   throw std::move(error);
 }
 
-// Throws if the request failed.
+// Throws if the request failed. If it stays active, the test's flag is cleared first.
 [[gnu::always_inline]] inline void report(CompletionMode mode, Request& request, MPI_Request& handle,
-                                          MPI_Status* status) {
-  if (!request.done()) [[unlikely]]
+                                          MPI_Status* status, int& flag) {
+  if (!request.done()) [[unlikely]] {
+    flag = 0;
     throw_unfinished(request);
+  }
   if (!request.pooled) request.query();
   if (mode == CompletionMode::get_status) {
     request.status.store(status);
@@ -100,14 +102,14 @@ class StatusReporter {
  public:
   StatusReporter(CompletionMode mode, MPI_Status* statuses) : mode_(mode), statuses_(statuses) {}
 
-  [[gnu::always_inline]] void add(MPI_Request& handle) {
+  [[gnu::always_inline]] void add(MPI_Request& handle, int& flag) {
     MPI_Status* status = statuses_ != MPI_STATUSES_IGNORE ? statuses_ + count_ : MPI_STATUS_IGNORE;
     // The standard asks for this only after a failure, but programs read it because other libraries set it.
     if (status != MPI_STATUS_IGNORE) status->MPI_ERROR = MPI_SUCCESS;
     try {
       if (is_finished_send(handle) && mode_ != CompletionMode::get_status) handle = MPI_REQUEST_NULL;
       Request* request = active(handle);
-      request != nullptr ? report(mode_, *request, handle, status) : store_empty(status);
+      request != nullptr ? report(mode_, *request, handle, status, flag) : store_empty(status);
     } catch (const Error& error) {
       failures_.emplace_back(count_, error);
     }
@@ -201,7 +203,7 @@ void any(CompletionMode mode, Handles handles, int& index, int& flag, MPI_Status
   flag = found ? 1 : 0;
   if (index != MPI_UNDEFINED) {
     MPI_Request& handle = handles[static_cast<std::size_t>(index)];
-    report(mode, *active(handle), handle, status);
+    report(mode, *active(handle), handle, status, flag);
   } else if (found) {
     store_empty(status);
   }
@@ -212,11 +214,11 @@ void any(CompletionMode mode, Handles handles, int& index, int& flag, MPI_Status
   Request* request = active(handle);
   flag = request == nullptr || wait_or_test(mode, *request) ? 1 : 0;
   if (request == nullptr) return store_empty(status);
-  if (flag != 0) report(mode, *request, handle, status);
+  if (flag != 0) report(mode, *request, handle, status, flag);
 }
 
-// The program may have to revoke the communicator before the other requests can finish, so a wait for all
-// ends with the first that a fault has hit. The list is searched only if `seen` is out of date.
+// The program may have to revoke the communicator before the other requests can finish, so a wait or test for
+// all ends with the first that a fault has hit. The list is searched only if `seen` is out of date.
 bool any_is_hit(Handles handles, std::uint32_t& seen) {
   const std::uint32_t hits = runtime::requests_hit.load(std::memory_order_acquire);
   if (std::exchange(seen, hits) == hits) [[likely]]
@@ -253,9 +255,10 @@ void all(const char* call, CompletionMode mode, Handles handles, int& flag, MPI_
                  : 0;
     }
   }
-  if (flag == 0) return;
+  if (flag == 0 && !any_is_hit(handles, hits)) return;
+  flag = 1;
   StatusReporter reporter(mode, statuses);
-  for (MPI_Request& handle : handles) reporter.add(handle);
+  for (MPI_Request& handle : handles) reporter.add(handle, flag);
   reporter.close(call);
 }
 
@@ -273,8 +276,9 @@ void some(const char* call, CompletionMode mode, Handles handles, int& count, st
       indices[static_cast<std::size_t>(count++)] = static_cast<int>(i);
   }
   StatusReporter reporter(mode, statuses);
+  int unused = 0;
   for (const int i : indices.first(static_cast<std::size_t>(count)))
-    reporter.add(handles[static_cast<std::size_t>(i)]);
+    reporter.add(handles[static_cast<std::size_t>(i)], unused);
   reporter.close(call);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "pt2pt/transfer.hpp"
+#include "runtime/fault/faults.hpp"
 #include "runtime/runtime.hpp"
 
 namespace vb::pt2pt {
@@ -82,6 +83,8 @@ class PartitionedSend final : public Partitioned {
       throw_mpi_error(MPI_ERR_REQUEST, "partition {} is marked ready already; mark it once a start",
                       partition);
     ready_[index] = true;
+    if (unready_ == 0) return;  // A fault has ended the request.
+    --unready_;
     if (peer_ != MPI_PROC_NULL) {
       sends_.send(vc_for_send(comm_, peer_), {announcement_.context, comm_.rank, partition},
                   data_.slice(index * partition_size_, partition_size_));
@@ -92,17 +95,29 @@ class PartitionedSend final : public Partitioned {
  private:
   void launch() override {
     ready_.assign(partitions_, false);
-    sends_.pending = static_cast<std::uint32_t>(partitions_);
+    sends_.pending = unready_ = static_cast<std::uint32_t>(partitions_);
     run().start(this);
     continue_in_background(data_.size);
   }
   runtime::Task run() {
     sends_.status = netmod::Status::ok;
+    if (runtime::tolerates_faults()) {
+      // A thread that has seen an error may never mark its partitions.
+      co_await runtime::Until(*channel, [this] { return unready_ == 0 || fault() != netmod::Status::ok; });
+      if (unready_ != 0) sends_.status = fault();
+      sends_.pending -= std::exchange(unready_, 0);
+    }
     co_await sends_;
     sends_.check();
   }
+  netmod::Status fault() const {
+    const bool has_died =
+        peer_ != MPI_PROC_NULL && channel->settled_failures().contains((*comm_.peers)[peer_]);
+    return has_died ? netmod::Status::failed : channel->cancellation(comm_.context);
+  }
 
   std::vector<bool> ready_;
+  std::uint32_t unready_ = 0;
   Batch sends_;
 };
 
@@ -119,6 +134,7 @@ class PartitionedReceive final : public Partitioned {
     const std::size_t index = checked(partition);
     return !active || runtime::test(*channel, [&] {
       const Guard guard = channel->guard();
+      if (done() && runtime::is_fault_class(status.error)) throw Error(status.error, explain());
       if (done() || !posted_) return done();
       const auto [first, end] = overlapping(index);
       for (std::size_t i = first; i < end; ++i) {

@@ -11,7 +11,8 @@ target_compile_options(survival_test PRIVATE -O0)
 # Spawning looks for mpiexec beside the library's folder, which here is the program's.
 set_target_properties(survival_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_dependencies(survival_test mpiexec)
-foreach(case Messages Wildcards Collectives Constructors Revocation Agreement Windows Files Replacement Abort)
+foreach(case Messages Wildcards Collectives Constructors Revocation Agreement Partitions Windows Files Replacement
+             Succession Abort)
   verbena_test(fault.${case} PROGRAM survival_test RANKS 4 FILTER Survival.${case} LABELS memory threads
                ENV VERBENA_FAULT_TOLERANCE=ulfm)
 endforeach()

@@ -116,6 +116,14 @@ TEST_F(Survival, Wildcards) {
   EXPECT_EQ(index, 0);
   FAILS_WITH(MPI_ERR_IN_STATUS, MPI_Waitsome(1, &request, &flag, &index, &status));
   EXPECT_EQ(status.MPI_ERROR, MPIX_ERR_PROC_FAILED_PENDING);
+  FAILS_WITH(MPIX_ERR_PROC_FAILED_PENDING, MPI_Test(&request, &flag, &status));
+  EXPECT_EQ(flag, 0);
+  std::array<MPI_Request, 2> both{MPI_REQUEST_NULL, request};
+  OK(MPI_Irecv(nullptr, 0, MPI_INT, rank, 7, comm, both.data()));
+  FAILS_WITH(MPI_ERR_IN_STATUS, MPI_Testall(2, both.data(), &flag, MPI_STATUSES_IGNORE));
+  EXPECT_EQ(flag, 0);
+  OK(MPI_Send(nullptr, 0, MPI_INT, rank, 7, comm));
+  OK(MPI_Wait(both.data(), &status));
   FAILS_WITH(MPIX_ERR_PROC_FAILED, MPI_Recv(&flag, 1, MPI_INT, MPI_ANY_SOURCE, 1, comm, &status));
   FAILS_WITH(MPIX_ERR_PROC_FAILED, MPI_Iprobe(MPI_ANY_SOURCE, 1, comm, &flag, &status));
 
@@ -246,6 +254,23 @@ TEST_F(Survival, Agreement) {
   OK(MPI_Barrier(made));
 }
 
+// No partition is ever marked ready. Rank 0 receives from the dead rank 1, and rank 2 from rank 3.
+TEST_F(Survival, Partitions) {
+  OK(rank % 2 == 0 ? MPI_Precv_init(large.data(), 2, 9, MPI_INT, rank + 1, 0, comm, MPI_INFO_NULL, &request)
+                   : MPI_Psend_init(large.data(), 2, 9, MPI_INT, rank - 1, 0, comm, MPI_INFO_NULL, &request));
+  lose(1);
+  await_death(1);
+  OK(MPI_Start(&request));
+  if (rank == 0) {
+    FAILS_WITH(MPIX_ERR_PROC_FAILED, MPI_Parrived(request, 0, &flag));
+  }
+  OK(MPIX_Comm_ack_failed(comm, 1, &flag));
+  OK(MPIX_Comm_agree(comm, &flag));
+  if (rank == 0) MPIX_Comm_revoke(comm);
+  FAILS_WITH(rank == 0 ? MPIX_ERR_PROC_FAILED : MPIX_ERR_REVOKED, MPI_Wait(&request, &status));
+  OK(MPI_Request_free(&request));
+}
+
 TEST_F(Survival, Windows) {
   std::array<MPI_Win, 2> windows{};
   int* memory = nullptr;
@@ -325,6 +350,25 @@ TEST(Child, Replaces) {
   MPI_Init(nullptr, nullptr);
   merge_and_lose(parent(), 2, 4);
   OK(MPI_Finalize());
+}
+
+TEST(Child, Succeeds) {
+  MPI_Init(nullptr, nullptr);
+  MPI_Comm_set_errhandler(parent(), MPI_ERRORS_RETURN);
+  int flag = 0;
+  MPIX_Comm_agree(parent(), &flag);
+  for (int rank = 0; rank < 4; ++rank)
+    FAILS_WITH(MPIX_ERR_PROC_FAILED, MPI_Probe(rank, 0, parent(), MPI_STATUS_IGNORE));
+  OK(MPI_Finalize());
+}
+
+// The job's status must be that of the spawned process, the only one left.
+TEST_F(Survival, Succession) {
+  MPI_Comm inter = MPI_COMM_NULL;
+  OK(spawn("Succeeds", 1, inter, MPI_ERRCODES_IGNORE, {}, comm));
+  MPI_Comm_set_errhandler(inter, MPI_ERRORS_RETURN);
+  MPIX_Comm_agree(inter, &flag);
+  raise(SIGKILL);
 }
 
 // The second victim is the rank that has spawned the replacement.

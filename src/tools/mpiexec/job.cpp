@@ -117,13 +117,16 @@ class Job {
   }
 
   // A job that a rank has spawned becomes our child if that rank dies, or ends without waiting for it.
-  bool awaits_spawned_job() const {
-    return !failure_ && stop_signal_ == 0 && std::ranges::any_of(own_children(), [](pid_t child) {
+  bool awaits_spawned_job() {
+    if (failure_ || stop_signal_ != 0) return false;
+    for (const pid_t child : own_children()) {
       std::string program, role;
       std::ifstream words(fmt::format("/proc/{}/cmdline", child));
-      return std::getline(words, program, '\0') && std::getline(words, role, '\0') &&
-             role.starts_with("--as-spawned");
-    });
+      if (std::getline(words, program, '\0') && std::getline(words, role, '\0') &&
+          role.starts_with("--as-spawned"))
+        spawned_.insert(child);
+    }
+    return !spawned_.empty();
   }
 
   void note_death(const Failure& death) {
@@ -245,6 +248,7 @@ class Job {
     for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
       const auto entry = running_.extract(pid);
       if (!entry) {
+        tree_.has_survivor |= spawned_.erase(pid) != 0 && status == 0;
         tree_.note_exit(pid);
         continue;
       }
@@ -279,6 +283,7 @@ class Job {
   Descriptor signals_;
   Descriptor notice_;             // To the thread that forwards output.
   std::map<pid_t, int> running_;  // The index on this node of each live rank.
+  std::set<pid_t> spawned_;       // The launchers of the spawned jobs that have become our children.
   std::optional<Failure> failure_;
   int stop_signal_ = 0, keys_ = 0;
   int first_death_ = 0;  // Its exit status.

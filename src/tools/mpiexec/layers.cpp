@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "base/text.hpp"
+#include "tools/mpiexec/allocation.hpp"
 #include "tools/mpiexec/process.hpp"
 #include "tools/preload.hpp"
 

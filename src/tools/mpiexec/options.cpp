@@ -13,6 +13,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "tools/mpiexec/allocation.hpp"
 #include "tools/mpiexec/ending.hpp"
 #include "tools/preload.hpp"
 
