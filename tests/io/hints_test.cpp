@@ -5,6 +5,8 @@
 
 #include "io/files.hpp"
 
+#include <algorithm>
+
 namespace {
 
 struct Hinted : FileTest {
