@@ -22,8 +22,8 @@ enum class Sieving : std::uint8_t {
   mapped,  // It stores into the page cache.
   locked,  // It reads a range, and writes it back with its runs in it. So every write takes a lock.
 };
-// Up to this step a mapping beats one system call for each run. From this length on, runs are worth a call
-// each on a local file system.
+// A mapping takes in gaps up to this step, and a rank accesses such a view by itself. From this length on,
+// runs are worth a call each on a local file system.
 inline constexpr Count widest_mapped_step = 8 << 10, longest_local_run = 16 << 10;
 
 class File : public comm::ErrorScope {

@@ -19,8 +19,9 @@ WriteLock::WriteLock(File& file, Count first, Count end, bool exclusive) {
 bool sieves_writes(const File& file, Count runs, Count step) {
   if (file.sieving == Sieving::none || file.hints.romio_ds_write == Choice::disable) return false;
   if (file.hints.romio_ds_write == Choice::enable) return runs > 1;
-  // On NFS each run would be a round trip. Mapping a page costs about as much as a system call.
-  return file.storage.uncached() ? runs > 2 && step <= 64 << 10 : runs >= 16 && step <= widest_mapped_step;
+  // On NFS each run would be a round trip. Mapping a page costs about as much as a system call, so it
+  // pays only if each page has a run.
+  return file.storage.uncached() ? runs > 2 && step <= 64 << 10 : runs >= 16 && step <= 4 << 10;
 }
 
 void write_sieved(File& file, const Ranges& ranges, const std::function<void(std::uintptr_t)>& fill) {
