@@ -11,8 +11,15 @@ using dtype::Buffer;
 using pt2pt::Mode;
 using pt2pt::Request;
 
+// A blocking call on a revoked communicator fails even if it has no peer, as on Open MPI.
+[[gnu::always_inline]] inline void check_null_peer(int peer, const Comm& comm) {
+  if (peer == MPI_PROC_NULL && comm.fault == netmod::Status::revoked) [[unlikely]]
+    runtime::Channel::throw_for(netmod::Status::revoked);
+}
+
 template <Mode mode>
 [[gnu::always_inline]] inline void send_in(const Buffer& data, int dest, int tag, Comm& comm) {
+  check_null_peer(dest, comm);
   if (Request* unfinished = pt2pt::start_send(comm, data, dest, tag, mode)) wait_for(*unfinished);
 }
 constexpr auto standard_send = send_in<Mode::standard>, ssend = send_in<Mode::synchronous>,
@@ -49,6 +56,7 @@ constexpr auto send_init = init_in<Mode::standard>, ssend_init = init_in<Mode::s
 
 [[gnu::always_inline]] inline void receive(const Buffer& data, int source, int tag, Comm& comm,
                                            MPI_Status* status) {
+  check_null_peer(source, comm);
   wait_for(pt2pt::start_receive(comm, data, source, tag), status);
 }
 
@@ -71,6 +79,7 @@ void withdraw(Request& receiving) {
 
 void sendrecv(const Buffer& out, int dest, int send_tag, const Buffer& in, int source, int receive_tag,
               Comm& comm, MPI_Status* status) {
+  check_null_peer(source, comm);
   // A short send leaves first, since the other rank is waiting for it. A long one goes faster if it knows of
   // the receive. That is withdrawn if the send fails, so that nothing writes to its buffer later.
   Request* receiving = out.size > 8192 ? &pt2pt::start_receive(comm, in, source, receive_tag) : nullptr;
@@ -115,6 +124,7 @@ void isendrecv_replace(const Buffer& data, int dest, int send_tag, int source, i
 
 // Implements all four probes. If `message` is not null, the probe is a matched one.
 bool probe_any_form(bool block, int source, int tag, Comm& comm, MPI_Message* message, MPI_Status* status) {
+  check_null_peer(source, comm);
   pt2pt::Status found{.source = MPI_PROC_NULL};
   Ref<pt2pt::Message> taken;
   const auto arrived = [&] {

@@ -217,6 +217,8 @@ TEST_F(Off, TheCallsWorkAndNothingFails) {
   OK(MPIX_Comm_iagree(comm, &flag, &request));
   OK(MPI_Wait(&request, &status));
   revoke_and_shrink(comm, rank);
+  FAILS_WITH(MPIX_ERR_REVOKED, MPI_Send(nullptr, 0, MPI_INT, MPI_PROC_NULL, 0, comm));
+  FAILS_WITH(MPIX_ERR_REVOKED, MPI_Recv(nullptr, 0, MPI_INT, MPI_PROC_NULL, 0, comm, &status));
   MPI_Group group = MPI_GROUP_NULL;
   OK(MPIX_Comm_failure_ack(comm));
   OK(MPIX_Comm_failure_get_acked(comm, &group));
