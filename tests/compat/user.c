@@ -8,7 +8,19 @@
 #define CHECK(condition) ((condition) ? (void)0 : (printf("line %d: %s\n", __LINE__, #condition), exit(1)))
 #define WORLD MPI_COMM_WORLD
 
+// The library that the program is linked to may be too old for these.
 int MPIX_Comm_revoke(MPI_Comm comm) __attribute__((weak));
+#ifdef OPEN_MPI
+int OMPI_Affinity_str(int format, char* given, char* current, char* all) __attribute__((weak));
+#define CALL_LACKING() OMPI_Affinity_str(0, NULL, NULL, NULL)
+#define LACKING "OMPI_Affinity_str"
+enum { revoked = 77 };
+#else
+int MPIX_Delete_error_class(int error_class) __attribute__((weak));
+#define CALL_LACKING() MPIX_Delete_error_class(0)
+#define LACKING "MPIX_Delete_error_class"
+enum { revoked = 103 };
+#endif
 
 static int rank, size;
 
@@ -206,9 +218,15 @@ static void errors(void) {
   CHECK(added > MPI_ERR_LASTCODE && raised == added);
 
   char text[MPI_MAX_ERROR_STRING];
-  CHECK(class_of(MPIX_Comm_revoke(WORLD)) == MPI_ERR_UNSUPPORTED_OPERATION);
+  CHECK(class_of(CALL_LACKING()) == MPI_ERR_UNSUPPORTED_OPERATION);
   MPI_Error_string(raised, text, &length);
-  CHECK(strstr(text, "MPIX_Comm_revoke") != NULL);
+  CHECK(strstr(text, LACKING) != NULL);
+
+  MPI_Comm own;
+  MPI_Comm_dup(MPI_COMM_SELF, &own);
+  MPI_Comm_set_errhandler(own, MPI_ERRORS_RETURN);
+  CHECK(MPIX_Comm_revoke(own) == MPI_SUCCESS && class_of(MPI_Barrier(own)) == revoked);
+  MPI_Comm_free(&own);
 }
 
 int main(int argc, char** argv) {
