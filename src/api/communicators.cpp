@@ -45,15 +45,6 @@ void comm_free(MPI_Comm& handle) {
   revoke<Comm>(handle, "comm");
 }
 
-// A process may die as soon as it has returned, so none returns until all have stopped counting the others as
-// connected. One that dies in between is still missed by those that wait for it.
-void part(Comm& comm) try {
-  comm.connects = false;
-  coll::meet(comm);
-} catch (const Error& error) {
-  abort_job("{}", error.what());
-}
-
 void comm_disconnect(MPI_Comm& handle) {
   Comm& comm = wind_up(handle);
   pt2pt::quiesce(comm);
@@ -62,7 +53,12 @@ void comm_disconnect(MPI_Comm& handle) {
     return revoke<Comm>(handle, "comm");
   }
   coll::meet(comm);
-  if (comm.group->has_remote_job_peers() || comm.peers->has_remote_job_peers()) part(comm);
+  if (comm.group->has_remote_job_peers() || comm.peers->has_remote_job_peers()) {
+    // A process may die as soon as it has returned, so none returns until all have stopped counting the
+    // others as connected.
+    comm.connects = false;
+    coll::meet_or_lose(comm);
+  }
   revoke<Comm>(handle, "comm");
 }
 

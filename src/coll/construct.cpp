@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "coll/creation_group.hpp"
+#include "pt2pt/faults.hpp"
 #include "runtime/remote_jobs.hpp"
 
 namespace vb::coll {
@@ -290,5 +291,11 @@ Ref<Comm> merge(Comm& intercomm, bool high) {
 }
 
 void meet(Comm& comm) { agree_now(CreationGroup(comm)); }
+
+void meet_or_lose(Comm& comm) {
+  const CreationGroup members(comm);
+  ContextProposal unused = ContextProposal::propose();
+  pt2pt::run_task_despite_losses(*members.channel, agree(members, unused));
+}
 
 }  // namespace vb::coll

@@ -43,5 +43,7 @@ Ref<comm::Comm> merge(comm::Comm& intercomm, bool high);
 
 // Returns once all members, of both groups if there are two, have called it.
 void meet(comm::Comm& comm);
+// The same, but a member of another job may die meanwhile, and its last messages may be lost with it.
+void meet_or_lose(comm::Comm& comm);
 
 }  // namespace vb::coll

@@ -125,6 +125,21 @@ void TransferRequest::check_sender() {
   }
 }
 
+void TransferRequest::check_awaited() {
+  if (posted_ && batch != nullptr && batch->communicator == nullptr && channel->has_lost(awaited))
+    fail(netmod::Status::failed);
+}
+
+void run_task_despite_losses(Channel& channel, runtime::Task task) {
+  Request& request = start_task(channel, nullptr, std::move(task));
+  runtime::wait_until(channel, [&] {
+    const Guard guard = channel.guard();
+    ChannelState::of(channel).for_each_transfer([](TransferRequest& transfer) { transfer.check_awaited(); });
+    return request.done();
+  });
+  request.retire();
+}
+
 bool TransferRequest::is_stalled() {
   const Guard guard = channel->guard();
   return posted_ && envelope.source == MPI_ANY_SOURCE &&

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "comm/comm.hpp"
+#include "runtime/task.hpp"
 
 namespace vb::pt2pt {
 
@@ -17,6 +18,9 @@ std::vector<comm::Peer> failed_members(const comm::Comm& comm, std::span<const c
 void revoke(comm::Comm& comm);
 // Throws if a probe is to fail. It needs the guard.
 void check_probe(const comm::Comm& comm, int source, bool has_found);
+// Runs a task to its end and ignores its error. It does not wait for messages from a process of another job
+// that has ended, even if that end is no failure of this job.
+void run_task_despite_losses(runtime::Channel& channel, runtime::Task task);
 // The cause and the remedy for one of the three classes.
 std::string explain_fault(int error_class);
 

@@ -50,6 +50,8 @@ class TransferRequest : public Request, public PostedReceive, public protocol::T
   void fail(netmod::Status cause);
   // Fails a receive that is posted, if its sender has failed.
   void check_sender();
+  // The same for a batch's receive from a process that the channel has lost.
+  void check_awaited();
   bool is_stalled() override;
   // For a blocking call, which cannot leave the receive posted.
   void fail_if_stalled();

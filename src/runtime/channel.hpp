@@ -81,6 +81,8 @@ class alignas(cache_line) Channel : public netmod::Receiver {
   // Whether a failure has settled here, or a context id is cancelled.
   bool has_faults() const { return has_faults_; }
   const std::set<Peer>& settled_failures() const { return settled_; }
+  // Whether that peer has ended or cannot be reached, whatever the failure policy has made of it.
+  bool has_lost(Peer peer) const { return failed_.contains(peer); }
   // The channel is watched while a transfer that the application has left running needs polls. If `watch`
   // returns true, `unwatch` must follow when that has ended.
   bool watch();

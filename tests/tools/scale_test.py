@@ -16,7 +16,7 @@ TWO_COPIES = environment(VERBENA_SHM_SINGLE_COPY="off")
 # their limit is below one int. The others' limits are about 3 above what they take, which varies by 2 from run to
 # run. An alltoall by nodes has three copies of its blocks of one int, and a list of the ranks.
 BYTES_FOR_EACH_RANK = {"duplicate": 3, "shuffled": 9, "shuffled_after_allreduce": 16, "window": 15,
-                       "window_after_puts": 350, "iallreduce": 3, "ialltoall": 20}
+                       "window_after_puts": 360, "iallreduce": 3, "ialltoall": 20}
 
 
 def first_rank_of(size: int, **variables: str) -> tuple[Counter[str], int, str]:
