@@ -23,9 +23,11 @@ class Mover {
   Count size() const { return size_; }
   Count move(const Buffer& data) {
     if (parts++ == 0) atomic_.emplace(call_.file, at_, size_, call_.writing);
-    const FileAccess access{call_.file, std::exchange(at_, at_ + static_cast<Count>(data.size)), data,
-                            call_.writing, collective_};
-    return collective_ != nullptr ? access_collectively(access) : access_independently(access);
+    const FileAccess access{call_.file, at_, data, call_.writing, collective_};
+    const Count moved = collective_ != nullptr ? access_collectively(access) : access_independently(access);
+    // An access past the greatest offset has thrown by now.
+    at_ += static_cast<Count>(data.size);
+    return moved;
   }
   Count parts = 0;
 

@@ -17,7 +17,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-IntegerSetting stuck_after{
+// The closing fence reads it at exit, when a program that is linked statically has destroyed its objects.
+IntegerSetting& stuck_after = *new IntegerSetting{
     Category::runtime,
     "stuck_after",
     0,

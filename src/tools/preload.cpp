@@ -44,7 +44,8 @@ void preload(std::vector<std::string> libraries, const fs::path& folder, const s
     setenv("LD_LIBRARY_PATH", (others + (others.empty() ? "" : ":") + folder.string()).c_str(), 1);
   for (const fs::path& file : files) libraries.push_back(has_space ? file.filename() : file);
   // The profiler comes last, or the standard ABI's library, which it needs, would be searched before a layer.
-  std::ranges::stable_partition(libraries, [](const std::string& item) { return !item.ends_with(profiler); });
+  std::stable_partition(libraries.begin(), libraries.end(),
+                        [](const std::string& item) { return !item.ends_with(profiler); });
   std::string list;
   for (const std::string& library : libraries) list += (list.empty() ? "" : ":") + library;
   setenv("LD_PRELOAD", list.c_str(), 1);

@@ -57,6 +57,10 @@ void exchange_messages(MPI_Comm all) {
 }
 
 void use_a_window(MPI_Comm all) {
+#ifdef __SANITIZE_THREAD__
+  return;  // Other processes order the service thread's accesses to the window, which the sanitizer cannot
+           // see.
+#endif
   const int rank = rank_in(all), size = size_of(all), next = (rank + 1) % size;
   std::vector<std::int64_t> own(5'000, rank), read(own.size() - 1);
   MPI_Win win = MPI_WIN_NULL;
