@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,6 +26,17 @@ FOR_EVER = "exec sleep 1000"
 
 def job(ranks: int, script: str, *options: str) -> list[str]:
     return [str(MPIEXEC), *options, "-n", str(ranks), "bash", "-c", PRELUDE + script]
+
+
+def ends_soon(pid):
+    for _ in range(3000):
+        try:
+            if Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1].startswith("Z"):
+                return True
+        except (FileNotFoundError, ProcessLookupError):
+            return True
+        time.sleep(0.01)
+    return False
 
 
 class MpiexecTest(CommandTest):
@@ -376,23 +388,19 @@ class Running(MpiexecTest):
             lines = self.read(process, 2 * len("blocking\n") + 40).split()
             pids = [int(line) for line in lines if line.isdigit()]
             supervisor = max(pids, key=pids.count)
-            watched = [os.pidfd_open(pid) for pid in pids if pid != supervisor]
+            watched = [pid for pid in pids if pid != supervisor]
             self.assertEqual(len(watched), 2)
             process.send_signal(signal.SIGSTOP)
             os.kill(supervisor, signal.SIGKILL)
-            for descriptor in watched:
-                self.assertTrue(select([descriptor], [], [], 30)[0])
-                os.close(descriptor)
+            self.assertTrue(all(map(ends_soon, watched)))
 
     def test_nothing_is_left_behind(self) -> None:
         for ending in "exit", "kill":
             with self.started(1, "setsid sleep 1000 & printf '%9d %9d\n' $$ $!; read -r") as process:
-                watched = [os.pidfd_open(int(pid)) for pid in self.read(process, 20).split()]
+                watched = [int(pid) for pid in self.read(process, 20).split()]
                 self.assertEqual(len(watched), 2)
                 if ending == "exit":
                     process.communicate(b"\n", timeout=30)
                 else:
                     process.kill()
-                for descriptor in watched:
-                    self.assertTrue(select([descriptor], [], [], 30)[0], f"a process outlived the {ending}")
-                    os.close(descriptor)
+                self.assertTrue(all(map(ends_soon, watched)), f"a process outlived the {ending}")

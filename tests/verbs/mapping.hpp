@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <cstring>
 
 #include "memory/hooks.hpp"
@@ -81,9 +82,9 @@ inline constexpr std::array<Replacement, 8> replacements{{
     {"mremap away",
      [](const Mapping& m) {
        const Mapping other(m.size);
-       EXPECT_EQ(
-           mremap(m.data, m.size, m.size, MREMAP_MAYMOVE | MREMAP_FIXED | vb::memory::dont_unmap, other.data),
-           other.data);
+       constexpr int flags = MREMAP_MAYMOVE | MREMAP_FIXED | vb::memory::dont_unmap;
+       // Linux has the last flag since 5.7.
+       EXPECT_TRUE(mremap(m.data, m.size, m.size, flags, other.data) == other.data || errno == EINVAL);
      }},
     {"mremap smaller and larger",
      [](const Mapping& m) {
