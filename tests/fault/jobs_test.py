@@ -13,12 +13,14 @@ TOLERANT = MPIEXEC, "--with-ft", "ulfm"
 
 
 class FaultTest(CommandTest):
-    def run_seeds(self, count, layouts, *wrapper):
+    def run_seeds(self, count, layouts, *wrapper, says=""):
         for seed in range(*map(int, os.environ.get("TEST_SEEDS", f"0:{count}").split(":"))):
             ranks, variables = layouts[seed % len(layouts)]
             with self.subTest(seed=seed), tempfile.NamedTemporaryFile() as file:
                 command = *TOLERANT, "--timeout", 60, "-n", ranks, *wrapper, RANDOM, seed, file.name
-                self.assertEqual(self.output(*command, env=environment(**variables)), "survived\n")
+                done = self.run_command(*command, env=environment(**variables))
+                self.assertEqual(done.stdout, "survived\n")
+                self.assertIn(says, done.stderr)
 
     def disturb(self, command, ranks, action, **variables):
         """Returns how many failures each survivor knows of, and the seconds until the last knew of one."""
@@ -85,5 +87,6 @@ class Slurm(FaultTest):
 
 class Verbs(FaultTest):
     def test_random_deaths(self):
-        variables = {"VERBENA_NETMOD": "shm,verbs", "TEST_SLOWDOWN": "30", "VERBENA_TCP_INTERFACE": "lo"}
-        self.run_seeds(2, [(4, variables), (5, variables)], SOURCE / "tests/support/two-nodes")
+        variables = {"VERBENA_NETMOD": "shm,verbs", "TEST_SLOWDOWN": "30", "VERBENA_TCP_INTERFACE": "lo",
+                     "VERBENA_PRINT_NETMODS": "on"}
+        self.run_seeds(2, [(4, variables), (5, variables)], SOURCE / "tests/support/two-nodes", says="; verbs (rxe")
