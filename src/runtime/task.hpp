@@ -1,7 +1,8 @@
 // Coroutines for protocols of several steps. A task runs with its channel's lock held, first inside
 // `start` and then inside the channel's polls, so it must never block or poll.
 //
-// Take a task's arguments by value, or make sure that they outlive it.
+// Take a task's arguments by value, or make sure that they outlive it. Declare no enum inside a task:
+// with debug information GCC 12 then reads stray memory, and may crash.
 #pragma once
 
 #include <coroutine>

@@ -1,4 +1,5 @@
 verbena_command_test(project.layers layers_test)
+verbena_command_test(project.coroutines coroutines_test)
 verbena_command_test(project.released released_test)
 verbena_command_test(project.modulefile modulefile_test)
 verbena_command_test(project.index coverage_test.Index)

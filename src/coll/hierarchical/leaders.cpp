@@ -52,13 +52,14 @@ Task on_every_rank(Team team, auto in_node, auto across) {
   co_await across(team.counterparts(stages.node.size));
 }
 
+enum class Stage : std::uint8_t { up, across, down };
+
 // Several leaders take a slice each of every segment, so they share the arithmetic and the work of sending.
 // They are spread over the node, to use all of its memory channels.
 Task allreduce_in_slices(Team team, Reduction job) {
   NodeStages stages(team, NodeStages::both);
   const int leaders = team.plan.leaders, own = stages.node.rank, spacing = team.nodes->least / leaders;
   const auto leads = [&](int rank) { return rank % spacing == 0 && rank / spacing < leaders; };
-  enum Stage { up, across, down };
   const auto run = [&](Stage stage, int segment) -> Task {
     const Reduction piece = job.segment(segment, team.plan.segments);
     const EvenSplit split{piece.size / job.reducer->unit(), job.reducer->unit(), 0, leaders};
@@ -74,13 +75,13 @@ Task allreduce_in_slices(Team team, Reduction job) {
     const auto to_all = [&](const Team& node) {
       return leaders == 1 ? bcast(node, slice, 0) : allgather(node, slice, out);
     };
-    if (stage == up) co_await stages.up(to_leaders, is_last(team, segment));
-    if (stage == down) co_await stages.down(to_all, is_last(team, segment));
+    if (stage == Stage::up) co_await stages.up(to_leaders, is_last(team, segment));
+    if (stage == Stage::down) co_await stages.down(to_all, is_last(team, segment));
     const Reduction partial{job.reducer, slice.base, slice.base, slice.size};
-    if (stage == across && leads(own)) co_await allreduce(team.counterparts(leaders), partial);
+    if (stage == Stage::across && leads(own)) co_await allreduce(team.counterparts(leaders), partial);
   };
   const auto stage = [&](Stage which) { return [&run, which](int segment) { return run(which, segment); }; };
-  co_await pipeline(team, stage(up), stage(across), stage(down));
+  co_await pipeline(team, stage(Stage::up), stage(Stage::across), stage(Stage::down));
 }
 
 }  // namespace

@@ -137,7 +137,7 @@ bool MulticastGroup::count_broadcast() {
 // other algorithms, so those take over until the next trial, while the leaders stay in the group.
 Task MulticastGroup::review(Team team) {
   VB_ASSERT(number_ == next_review_ && repairs_ <= number_ - period_start_);
-  enum : std::int64_t { passed, failed_early, failed };
+  constexpr std::int64_t passed = 0, failed_early = 1, failed = 2;
   const std::int64_t if_lost = period_is_early_ ? failed_early : failed;
   const bool lost = 8 * std::exchange(repairs_, 0) >= 7 * (number_ - period_start_);
   MinMax verdict{};
