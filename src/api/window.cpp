@@ -50,7 +50,8 @@ void win_create_dynamic(comm::Info* info, comm::Comm& comm, MPI_Win& win) {
 
 void win_free(MPI_Win& win) {
   auto& window = object<Window>(win, "win");
-  if (!runtime::has_faults()) window.epochs.check_none_open();
+  // After a fault the program may be unable to end an epoch.
+  if (!window.targets.comm->has_known_fault()) window.epochs.check_none_open();
   comm::delete_attributes(window);
   window.targets.unmap_devices();
   // The call that ended an epoch has reported its failures. They do not keep the window from being freed.

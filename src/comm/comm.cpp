@@ -78,11 +78,14 @@ void Comm::note_fault(netmod::Status cause) {
   }
 }
 
-void Comm::catch_up_with_faults() const {
-  if (!runtime::has_faults()) return;
+bool Comm::has_known_fault() const {
   const auto is_member = [this](Peer peer) { return has_member(peer); };
-  if (is_revoked() || std::ranges::any_of(runtime::known_failures().peers, is_member))
-    runtime::review_faults_soon();
+  return runtime::has_faults() &&
+         (is_revoked() || std::ranges::any_of(runtime::known_failures().peers, is_member));
+}
+
+void Comm::catch_up_with_faults() const {
+  if (has_known_fault()) runtime::review_faults_soon();
 }
 
 void Comm::for_each(const std::function<void(Comm&)>& visit) {

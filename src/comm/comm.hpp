@@ -60,6 +60,8 @@ class Comm : public ErrorScope {
   bool has_member(Peer peer) const { return group->contains(peer) || peers->contains(peer); }
   bool has_unacknowledged_failure() const { return failed_sources > acknowledged; }
   bool is_revoked() const;
+  // Whether it is revoked or a member has failed, even if `fault` does not show that yet.
+  bool has_known_fault() const;
   // A revocation outranks a failure.
   void note_fault(netmod::Status cause);
   // Call it once `context`, the groups or `fails_whole` are set, for the faults that came before.

@@ -304,6 +304,15 @@ TEST_F(Survival, Windows) {
     OK(MPI_Win_free(&win));
   }
   EXPECT_EQ(value, rank == 2 ? 6 : 0);
+
+  // A window without the dead rank keeps its checks.
+  MPI_Win own = MPI_WIN_NULL;
+  OK(MPI_Win_create(&value, sizeof value, 1, MPI_INFO_NULL, MPI_COMM_SELF, &own));
+  OK(MPI_Win_set_errhandler(own, MPI_ERRORS_RETURN));
+  OK(MPI_Win_lock_all(0, own));
+  FAILS_WITH(MPI_ERR_RMA_SYNC, MPI_Win_free(&own));
+  OK(MPI_Win_unlock_all(own));
+  OK(MPI_Win_free(&own));
 }
 
 TEST_F(Survival, Files) {
