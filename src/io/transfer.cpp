@@ -42,14 +42,42 @@ class Mover {
 // external32 goes through a buffer of one part, with room for an element that lies across the part's end.
 constexpr Count part_size = 8 << 20, longest_element = 32;
 
+// Successive pieces of the user's data, in host memory. A piece may be a single number, so a GPU's data is
+// copied ahead of them for a write, and behind them for a read.
+class HostPieces {
+ public:
+  HostPieces(const Buffer& data, bool writing) : data_(data), writing_(writing) {}
+
+  Buffer next(std::size_t size) {
+    if (data_.kind == nullptr) return data_.slice(std::exchange(done_, done_ + size), size);
+    if (done_ + size > first_ + copy_.size()) {
+      first_ = finish();
+      copy_.resize(std::min(std::max<std::size_t>(size, 1 << 20), data_.size - first_));
+      if (writing_) data_.pack(first_, copy_.size(), copy_.data());
+    }
+    return Buffer::raw(copy_.data() + (std::exchange(done_, done_ + size) - first_), size);
+  }
+  // Returns the size of all pieces so far, which have then reached the user's buffer.
+  std::size_t finish() const {
+    if (data_.kind != nullptr && !writing_) data_.unpack(first_, done_ - first_, copy_.data());
+    return done_;
+  }
+
+ private:
+  const Buffer& data_;
+  const bool writing_;
+  std::size_t done_ = 0, first_ = 0;  // `copy_` starts at `first_`.
+  std::vector<std::byte> copy_;
+};
+
 void write_external(const Items& items, Mover& mover, std::byte* buffer) {
-  Count filled = 0, done = 0;
+  HostPieces pieces(items.bytes, true);
+  Count filled = 0;
   each_element(items.type, items.count, [&](const Datatype& element, Count left) {
     for (Count count = 0; left > 0; left -= count) {
       count = std::min(left, (part_size - filled + element.external_size - 1) / element.external_size);
-      pack_external(items.bytes.slice(done, count * element.size), count, element,
+      pack_external(pieces.next(count * element.size), count, element,
                     Buffer::raw(buffer + filled, count * element.external_size));
-      done += count * element.size;
       if ((filled += count * element.external_size) < part_size) continue;
       mover.move(Buffer::raw(buffer, part_size));
       std::memcpy(buffer, buffer + part_size, filled -= part_size);
@@ -60,7 +88,8 @@ void write_external(const Items& items, Mover& mover, std::byte* buffer) {
 
 // The file may end inside an item, and then its whole elements count.
 Count read_external(const Items& items, Mover& mover, std::byte* buffer) {
-  Count unread = mover.size(), first = 0, end = 0, done = 0;
+  HostPieces pieces(items.bytes, false);
+  Count unread = mover.size(), first = 0, end = 0;
   bool ended = false;
   each_element(items.type, items.count, [&](const Datatype& element, Count left) {
     for (Count count = 0; left > 0 && !ended; left -= count) {
@@ -72,12 +101,11 @@ Count read_external(const Items& items, Mover& mover, std::byte* buffer) {
       count = std::min(left, (end - first) / element.external_size);
       ended = count == 0;
       unpack_external(Buffer::raw(buffer + first, count * element.external_size),
-                      items.bytes.slice(done, count * element.size), count, element);
+                      pieces.next(count * element.size), count, element);
       first += count * element.external_size;
-      done += count * element.size;
     }
   });
-  return done;
+  return static_cast<Count>(pieces.finish());
 }
 
 // Every rank takes part in as many collective accesses as the one with the most data.
