@@ -142,12 +142,62 @@ TEST(Alone, WhenTheQueryFailsOnlyHostBuffersWork) {
   EXPECT_TRUE(mentions(message_of(code), "cuPointerGetAttributes")) << message_of(code);
 }
 
-TEST(Driver, APoolsMemoryMakesItsContextsBlockingCopiesWait) {
-  const GpuInts data({1}, Sort::pool);
-  OK(MPI_Bcast(data.data(), 1, MPI_INT, 0, WORLD));
+// Such a copy returns before it has finished, unless the memory or its context has SYNC_MEMOPS.
+TEST(Driver, ABlockingCopyNeedsNoSynchronisationAfterIt) {
+  constexpr std::size_t count = 1 << 22, size = count * sizeof(int);
+  const GpuInts source(Ints(count, 7));
+  int found = 0;
+  for (const Sort sort : {Sort::device, Sort::pool, Sort::managed}) {
+    std::byte* const fresh = gpu::allocate(sort, 4 * size);
+    for (int part = 0; part < 4; ++part) gpu::call("cuMemcpy", fresh + part * size, source.data(), size);
+    OK(pass_right(fresh + 4 * size - sizeof(int), &found, 1));
+    EXPECT_EQ(std::exchange(found, 0), 7);
+  }
   unsigned flags = 0;
   gpu::call("cuCtxGetFlags", &flags);
   EXPECT_NE(flags & vb::memory::cuda::CU_CTX_SYNC_MEMOPS, 0U);
+}
+
+TEST(Driver, External32CopiesInLongPieces) {
+  constexpr int items = 100'000;  // Each is a float, a short and a gap.
+  MPI_Datatype type = MPI_DATATYPE_NULL;
+  const std::array<MPI_Datatype, 2> members{MPI_FLOAT, MPI_SHORT};
+  OK(MPI_Type_create_struct(2, Ints{1, 1}.data(), std::array<MPI_Aint, 2>{0, 4}.data(), members.data(),
+                            &type));
+  OK(MPI_Type_commit(&type));
+  Ints expected = ramp(4 * items, 0);
+  const GpuInts out(expected), in((Ints(4 * items)));
+  for (int i = 1; i < 4 * items; i += 2) expected[i] &= 0xffff;
+  MPI_File file = MPI_FILE_NULL;
+  const std::string name = testing::TempDir() + "verbena-gpu-" + std::to_string(getpid());
+  OK(MPI_File_open(MPI_COMM_SELF, name.c_str(), MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE,
+                   MPI_INFO_NULL, &file));
+  OK(MPI_File_set_view(file, 0, MPI_BYTE, MPI_BYTE, "external32", MPI_INFO_NULL));
+  const auto copies = [] { return gpu::is_real() ? 0 : gpu::count_of("stand_in_copies"); };
+  const long before = copies();
+  OK(MPI_File_write_at(file, 0, out.data(), 2 * items, type, MPI_STATUS_IGNORE));
+  OK(MPI_File_read_at(file, 0, in.data(), 2 * items, type, MPI_STATUS_IGNORE));
+  EXPECT_LT(copies() - before, 100);
+  EXPECT_TRUE(in.values() == expected);
+  OK(MPI_File_close(&file));
+  OK(MPI_Type_free(&type));
+}
+
+// The ranks upload in turn, so a real GPU switches between them too.
+TEST(Alone, OnASharedGpuShortUploadsKeepTheirBytes) {
+  for (const int size : {8, 8, 8, 8, 8, 8, 1, 2, 3, 4, 5, 101, 4096, 8191, 8192}) {
+    std::vector<char> expected(size + 2);
+    const gpu::Array<char> data(expected);
+    std::iota(expected.begin() + 1, expected.end() - 1, size);
+    for (int to = 0; to < 2; ++to) {
+      OK(MPI_Barrier(WORLD));
+      OK(rank_in() == to ? MPI_Recv(data.data() + 1, size, MPI_CHAR, left(), 0, WORLD, MPI_STATUS_IGNORE)
+                         : MPI_Send(&expected[1], size, MPI_CHAR, right(), 0, WORLD));
+    }
+    OK(MPI_Barrier(WORLD));
+    EXPECT_EQ(data.values(), expected) << size;
+  }
+  if (!gpu::is_real()) EXPECT_GT(gpu::count_of("stand_in_copies_by_rows"), 10);
 }
 
 TEST(Alone, WithTheSettingOffTheDriverIsNeverAsked) {
@@ -259,23 +309,25 @@ TEST(Driver, ABufferThatLeavesTheGpusMemoryIsRefused) {
   OK(MPI_Type_free(&mixed));
 }
 
-// The stand-in ends the process at any use of the application's streams. Here a real one is kept busy by a
-// host function, until the calls have returned or ten seconds have passed.
-TEST(Driver, NothingWaitsForTheApplicationsStream) {
-  if (!gpu::is_real()) GTEST_SKIP() << "the stand-in runs none of the application's work";
+// A host function keeps the application's stream busy, until the calls have returned or ten seconds have
+// passed. No call has met the GPU before.
+TEST(Alone, NothingWaitsForTheApplicationsStream) {
   constexpr int count = 300'000;
-  const Alternate strided(count / 2, 1);
-  const GpuInts out(Ints(count, 1)), in((Ints(count)));
+  const Alternate strided(100, count / 200);
+  const GpuInts out(Ints(count, 1)), in((Ints(count))), pooled({0}, Sort::pool);
   Ints host(count);
   static std::atomic<bool> has_returned, has_timed_out;
   const auto hold = [](void*) {
     const auto limit = std::chrono::steady_clock::now() + std::chrono::seconds(10);
-    while (!has_returned && !has_timed_out) has_timed_out = std::chrono::steady_clock::now() > limit;
+    for (; !has_returned && !has_timed_out; usleep(1000))
+      has_timed_out = std::chrono::steady_clock::now() > limit;
   };
   gpu::call("cuLaunchHostFunc", nullptr, +hold, nullptr);
   const auto expect_no_wait = [](const char* step) { EXPECT_FALSE(has_timed_out) << step; };
   OK(pass_right(out.data(), in.data(), 1));
   expect_no_wait("a short message");
+  OK(pass_right(out.data(), pooled.data(), 1));
+  expect_no_wait("a message to a pool's memory");
   OK(pass_right(out.data(), in.data(), count));
   expect_no_wait("a long message");
   OK(pass_right(out.data(), host.data(), count));
@@ -286,6 +338,29 @@ TEST(Driver, NothingWaitsForTheApplicationsStream) {
   expect_no_wait("a reduction");
   has_returned = true;
   EXPECT_TRUE(in.values() == Ints(count, size_of()));
+
+  // What was put off is done once the stream is idle.
+  const Tally packed("gpu_packed_bytes"), mapped("gpu_ipc_bytes");
+  OK(pass_right(out.data(), in.data(), 1, strided.type));
+  EXPECT_GT(packed(), 0U);
+  EXPECT_GT(mapped(), 0U);
+}
+
+TEST(Alone, ACaptureSurvivesOrTheRemedyIsNamed) {
+  const Alternate strided(4, 1);
+  const GpuInts out(ramp(8, 0)), in(Ints(8), Sort::pool);
+  void *stream = nullptr, *graph = nullptr;
+  gpu::call("cuStreamCreate", &stream, 1U);
+  gpu::call("cuStreamBeginCapture_v2", stream, 0);
+  testing::internal::CaptureStderr();
+  OK(pass_right(out.data(), in.data(), 1, strided.type));
+  const std::string warnings = testing::internal::GetCapturedStderr();
+  const int ending =
+      reinterpret_cast<int (*)(void*, void**)>(gpu::function("cuStreamEndCapture"))(stream, &graph);
+  const bool is_checked = !is_set("VERBENA_GPU_CONCURRENT_CAPTURE");
+  EXPECT_EQ(ending != 0, is_checked);
+  EXPECT_EQ(mentions(warnings, "VERBENA_GPU_CONCURRENT_CAPTURE=on"), is_checked) << warnings;
+  EXPECT_EQ(in.values(), (Ints{0, 0, 2, 0, 4, 0, 6, 0}));
 }
 
 // TEST_GPU_FAULT has broken a part, and TEST_WARNING is what the library must say of it, once.

@@ -18,6 +18,10 @@ template <class R, class... A, class S, class... B> constexpr bool alike(R (*)(A
 }
 #define COMPARE(name, ...) static_assert(alike(&::name, decltype(ours::Api::name){}), #name);
 VB_CUDA_FUNCTIONS(COMPARE)
+VB_CUDA_NEWER_FUNCTIONS(COMPARE)
+#define SAME_PLACE(our, their) static_assert(offsetof(ours::Copy2D, our) == offsetof(CUDA_MEMCPY2D, their));
+SAME_PLACE(from.type, srcMemoryType) SAME_PLACE(from.address, srcDevice) SAME_PLACE(from.pitch, srcPitch)
+SAME_PLACE(to.address, dstDevice) SAME_PLACE(width, WidthInBytes) SAME_PLACE(height, Height)
 """
 
 

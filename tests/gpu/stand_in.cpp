@@ -3,13 +3,15 @@
 // waited for or has been asked about three times, and a freed address is used again at once. A call that the
 // documentation forbids, or that would wait for the application's work, ends the process.
 //
-// TEST_GPU_FAULT breaks one part: jit, copy_kernel, reduce_kernel, ipc_refused, ipc_wrong or query.
+// TEST_GPU_FAULT breaks one part: jit, copy_kernel, reduce_kernel, ipc_refused, ipc_wrong or query. With
+// shared, each copy takes as long as on a GPU that must switch from another process.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -18,6 +20,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -31,6 +34,7 @@ struct OpaqueContext {
   Id id = 0;  // 0 until it is retained.
   Result sticky = CUDA_SUCCESS;
   unsigned flags = 0;
+  bool is_capture_spoiled = false, is_capturing = false;
 };
 struct OpaqueStream {
   ContextHandle context;
@@ -42,6 +46,7 @@ struct OpaqueEvent {
   Stream stream = nullptr;
   std::uint64_t end = 0;
   int queries = 0;
+  long host_functions = 0;  // For an event of a whole context, those of the application's that it waits for.
 };
 struct OpaqueFunction {
   ContextHandle context;
@@ -75,7 +80,8 @@ struct State {
   std::uint64_t arena = 0, file_end = 0;
   std::map<Address, Range> ranges;
   std::vector<Stream> streams;
-  long copies_until_failure = -1, flushes = 0;
+  long copies_until_failure = -1, flushes = 0, copies = 0, copies_by_rows = 0;
+  std::atomic<long> started{0}, finished{0};  // The application's host functions.
 };
 State& state = *new State;
 thread_local std::vector<ContextHandle> stack;
@@ -91,7 +97,16 @@ void require(bool holds, const char* rule) {
   std::abort();
 }
 
+void require_idle() { require(state.finished == state.started, "the call waits for the application's work"); }
+
 ContextHandle current() { return stack.empty() ? nullptr : stack.back(); }
+
+// For the calls that concern all of a context's streams.
+Result spoil_capture() {
+  if (!current()->is_capturing) return CUDA_SUCCESS;
+  current()->is_capture_spoiled = true;
+  return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+}
 
 // Runs `body` for a call that needs a context.
 Result in_context(auto body) {
@@ -182,6 +197,7 @@ Result run_until(OpaqueStream& stream, std::uint64_t end) {
 
 Result enqueue(Stream stream, std::function<void()> work) {
   check_stream(stream);
+  ++state.copies;
   if (state.copies_until_failure >= 0 && state.copies_until_failure-- == 0)
     return current()->sticky = CUDA_ERROR_ILLEGAL_ADDRESS;
   stream->queued.push_back(std::move(work));
@@ -221,6 +237,14 @@ long stand_in_flushes() {
   const std::lock_guard lock(state.mutex);
   return state.flushes;
 }
+long stand_in_copies() {
+  const std::lock_guard lock(state.mutex);
+  return state.copies;
+}
+long stand_in_copies_by_rows() {
+  const std::lock_guard lock(state.mutex);
+  return state.copies_by_rows;
+}
 
 // What only an application calls.
 
@@ -234,7 +258,20 @@ Result cuInit(unsigned) {
 }
 Result cuDeviceGetCount(int* count) { return *count = 2, CUDA_SUCCESS; }
 Result cuCtxSetCurrent(ContextHandle context) { return stack = {context}, CUDA_SUCCESS; }
-Result cuCtxSynchronize() { return in_context([] { return CUDA_SUCCESS; }); }
+Result cuCtxSynchronize() {
+  while (state.finished != state.started) std::this_thread::yield();
+  return in_context([] { return CUDA_SUCCESS; });
+}
+Result cuLaunchHostFunc(Stream, void (*function)(void*), void* argument) {
+  ++state.started;
+  return std::thread([=] { function(argument), ++state.finished; }).detach(), CUDA_SUCCESS;
+}
+Result cuStreamCreate(Stream* stream, unsigned) { return *stream = nullptr, CUDA_SUCCESS; }
+Result cuStreamBeginCapture_v2(Stream, int) { return in_context([] { return current()->is_capturing = true, CUDA_SUCCESS; }); }
+Result cuStreamEndCapture(Stream, void**) {
+  constexpr Result invalidated = 901;
+  return in_context([] { return current()->is_capturing = false, current()->is_capture_spoiled ? invalidated : 0; });
+}
 Result cuDevicePrimaryCtxGetState(Device device, unsigned* flags, int* is_active) {
   return *flags = 0, *is_active = state.contexts.at(device).id != 0, CUDA_SUCCESS;
 }
@@ -306,7 +343,7 @@ Result cuCtxGetDevice(Device* device) {
   return current() == nullptr ? CUDA_ERROR_INVALID_CONTEXT : (*device = current()->ordinal, CUDA_SUCCESS);
 }
 Result cuCtxGetFlags(unsigned* flags) { return in_context([&] { return *flags = current()->flags, CUDA_SUCCESS; }); }
-Result cuCtxSetFlags(unsigned flags) { return in_context([&] { return current()->flags = flags, CUDA_SUCCESS; }); }
+Result cuCtxSetFlags(unsigned flags) { return in_context([&] { return require_idle(), current()->flags = flags, spoil_capture(); }); }
 Result cuCtxGetId(ContextHandle context, Id* id) {
   const std::lock_guard lock(state.mutex);
   return *id = context->id, CUDA_SUCCESS;
@@ -331,8 +368,14 @@ Result cuEventCreate(Event* event, unsigned) { return in_context([&] { return *e
 Result cuEventRecord(Event event, Stream stream) {
   return in_context([&] { return check_stream(stream), *event = {stream, stream->done + stream->queued.size()}, CUDA_SUCCESS; });
 }
+Result cuCtxRecordEvent(ContextHandle, Event event) {
+  return in_context([&] { return *event = {.host_functions = state.started}, spoil_capture(); });
+}
 Result cuEventQuery(Event event) {
-  return in_context([&] { return ++event->queries < 3 ? CUDA_ERROR_NOT_READY : run_until(*event->stream, event->end); });
+  return in_context([&]() -> Result {
+    if (event->stream == nullptr) return state.finished < event->host_functions ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+    return ++event->queries < 3 ? CUDA_ERROR_NOT_READY : run_until(*event->stream, event->end);
+  });
 }
 Result cuEventSynchronize(Event event) { return in_context([&] { return run_until(*event->stream, event->end); }); }
 Result cuMemAlloc_v2(Address* address, std::size_t size) { return allocate(address, size, Sort::device); }
@@ -347,11 +390,26 @@ Result cuMemcpyAsync(Address to, Address from, std::size_t size, Stream stream) 
       require(found == nullptr || found->second.sort != Sort::pool || found->second.context == current(),
               "a copy has touched another GPU's pool");
     }
+    if (has_fault("shared")) std::this_thread::sleep_for(std::chrono::microseconds(150));
     return enqueue(stream, [=] { copy_now(to, from, size); });
+  });
+}
+Result cuMemcpy2DAsync_v2(const Copy2D* copy, Stream stream) {
+  const auto& [from, to, width, height] = *copy;
+  require(width != 0 && width <= std::min(from.pitch, to.pitch), "a row is empty, or longer than its pitch");
+  return in_context([&]() -> Result {
+    const Copy2D rows = *copy;
+    if (behind(rows.to.address, rows.height * rows.to.pitch) == nullptr) return CUDA_ERROR_INVALID_VALUE;
+    ++state.copies_by_rows;
+    return enqueue(stream, [rows] {
+      for (std::size_t row = 0; row < rows.height; ++row)
+        copy_now(rows.to.address + row * rows.to.pitch, rows.from.address + row * rows.from.pitch, rows.width);
+    });
   });
 }
 Result cuModuleLoadData(Module* module, const void* image) {
   constexpr Result no_jit_compiler = 221;
+  require_idle();
   *module = static_cast<Module>(const_cast<void*>(image));
   return in_context([] { return has_fault("jit") ? no_jit_compiler : CUDA_SUCCESS; });
 }
@@ -401,6 +459,7 @@ Result cuIpcOpenMemHandle_v2(Address* address, IpcHandle handle, unsigned flags)
   });
 }
 Result cuIpcCloseMemHandle(Address address) {
+  require_idle();
   return in_context([&]() -> Result { return --state.ranges.at(address).opens == 0 ? release(address) : CUDA_SUCCESS; });
 }
 // The descriptor's position tells the tests' ibv_reg_dmabuf_mr where the range lies in the file.

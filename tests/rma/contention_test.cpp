@@ -2,6 +2,7 @@
 #include <numeric>
 #include <thread>
 
+#include "memory/drivers.hpp"
 #include "shapes.hpp"
 
 namespace {
@@ -65,8 +66,13 @@ void expect_totals(const TestWindow& win, int rounds) {
   OK(MPI_Win_unlock(0, win));
 }
 
+// Only updates in shared memory are so short that it takes many for two to meet. Copies from a GPU are not.
+bool is_quick(Flavor flavor) {
+  return flavor == Flavor::allocated && on_one_node() && !vb::memory::may_have_gpus();
+}
+
 TEST_P(Contention, NoUpdateIsLost) {
-  const int rounds = scaled(GetParam() == Flavor::allocated && on_one_node() ? 20000 : 150, 5);
+  const int rounds = scaled(is_quick(GetParam()) ? 20000 : 150, 5);
   const TestWindow win(GetParam(), 64);
   const Tally handled("rma_handler_requests");
   OK(MPI_Win_lock_all(0, win));
@@ -102,7 +108,7 @@ TEST_P(Contention, AWideAccumulateMeetsFetches) {
 
 // The run starts and ends inside a word, and its sums wrap.
 TEST_P(Contention, NarrowElementsCarryNothingOver) {
-  const int rounds = scaled(GetParam() == Flavor::allocated && on_one_node() ? 20001 : 31, 3);
+  const int rounds = scaled(is_quick(GetParam()) ? 20001 : 31, 3);
   const TestWindow win(GetParam(), 32);
   const std::vector<std::uint8_t> addends(26, 201);
   std::uint8_t old = 0;

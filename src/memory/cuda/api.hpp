@@ -30,6 +30,7 @@ enum Constant : int {
   CUDA_ERROR_ALREADY_MAPPED = 208,
   CUDA_ERROR_NOT_READY = 600,
   CUDA_ERROR_ILLEGAL_ADDRESS = 700,
+  CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED = 900,
   CU_CTX_SYNC_MEMOPS = 0x80,
   CU_POINTER_ATTRIBUTE_CONTEXT = 1,
   CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
@@ -42,6 +43,7 @@ enum Constant : int {
   CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
   CU_MEMORYTYPE_HOST = 1,
   CU_MEMORYTYPE_DEVICE = 2,
+  CU_MEMORYTYPE_UNIFIED = 4,
   CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS = 117,
   CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING = 118,
   CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST = 1,
@@ -54,6 +56,20 @@ enum Constant : int {
   CU_MEMHOSTALLOC_DEVICEMAP = 2,
   CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
   CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD = 1,
+};
+
+// CUDA_MEMCPY2D.
+struct Copy2D {
+  struct Side {
+    std::size_t x = 0, y = 0;
+    int type = CU_MEMORYTYPE_UNIFIED;
+    const void* host = nullptr;
+    Address address = 0;
+    void* array = nullptr;
+    std::size_t pitch = 0;
+  };
+  Side from, to;
+  std::size_t width = 0, height = 0;
 };
 
 // clang-format off
@@ -83,6 +99,7 @@ enum Constant : int {
   F(cuMemAlloc_v2, Address*, std::size_t) \
   F(cuMemHostAlloc, void**, std::size_t, unsigned) \
   F(cuMemcpyAsync, Address, Address, std::size_t, Stream) \
+  F(cuMemcpy2DAsync_v2, const Copy2D*, Stream) \
   F(cuModuleLoadData, Module*, const void*) \
   F(cuModuleGetFunction, Function*, Module, const char*) \
   F(cuLaunchKernel, Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream, void**, void**) \
@@ -91,11 +108,15 @@ enum Constant : int {
   F(cuIpcCloseMemHandle, Address) \
   F(cuMemGetHandleForAddressRange, void*, Address, std::size_t, int, unsigned long long) \
   F(cuFlushGPUDirectRDMAWrites, int, int)
+// These are null in a driver that is older than CUDA 12.5.
+#define VB_CUDA_NEWER_FUNCTIONS(F) \
+  F(cuCtxRecordEvent, ContextHandle, Event)
 // clang-format on
 
 struct Api {
 #define VB_CUDA_MEMBER(name, ...) Result (*name)(__VA_ARGS__) = nullptr;
   VB_CUDA_FUNCTIONS(VB_CUDA_MEMBER)
+  VB_CUDA_NEWER_FUNCTIONS(VB_CUDA_MEMBER)
 #undef VB_CUDA_MEMBER
 };
 

@@ -1,6 +1,7 @@
 #include "memory/cuda/context.hpp"
 
 #include <algorithm>
+#include <chrono>
 
 #include "base/counter.hpp"
 #include "base/log.hpp"
@@ -27,6 +28,8 @@ Counter staged_bytes{Category::gpu, "gpu_staged_bytes",
 constexpr std::size_t bounce_size = 1 << 20;
 // The driver stages a longer run itself, and overlaps that with the transfer.
 constexpr std::size_t longest_bounced_run = 64 << 10;
+// The driver gives a longer one to a copy engine.
+constexpr std::size_t longest_inline_upload = 32 << 10;
 
 std::byte* allocate_on_device(ContextHandle context, std::size_t size) {
   const CurrentContext current(context);
@@ -88,6 +91,7 @@ class Context::Copy final : public PendingCopy {
 
 Context::Context(ContextHandle handle)
     : handle_(handle),
+      idle_(handle),
       device_pool_(16 << 20, scratch_size.size(),
                    [handle](std::size_t size) { return allocate_on_device(handle, size); }),
       pinned_pool_(4 << 20, pinned_size.size(),
@@ -95,8 +99,8 @@ Context::Context(ContextHandle handle)
                      std::byte* bytes = nullptr;
                      return allocate_pinned(handle, size, bytes) == CUDA_SUCCESS ? bytes : nullptr;
                    }),
-      module_(*this),
-      ipc_(*this, handle) {
+      module_(*this, idle_),
+      ipc_(*this, handle, idle_) {
   const CurrentContext current(handle);
   VB_CUDA(cuCtxGetDevice, &device_);
   // With the highest priority, a kernel takes the next free processor ahead of the application's blocks.
@@ -116,14 +120,13 @@ Context::Context(ContextHandle handle)
          flushes_rdma_writes_ ? "are" : "need not be");
 }
 
-// The call takes a lock that a launch on another thread may hold for long, so it is made only once.
 void Context::synchronize_all_memops() const {
-  std::call_once(synchronizes_all_, [this] {
-    const CurrentContext current(handle_);
-    unsigned flags = 0;
-    VB_CUDA(cuCtxGetFlags, &flags);
-    api.cuCtxSetFlags(flags | CU_CTX_SYNC_MEMOPS);
-  });
+  if (synchronizes_all_.load(std::memory_order_acquire) || may_be_capturing()) return;
+  const CurrentContext current(handle_);
+  if (!idle_.becomes_idle()) return;
+  unsigned flags = 0;
+  VB_CUDA(cuCtxGetFlags, &flags);
+  synchronizes_all_ = api.cuCtxSetFlags(flags | CU_CTX_SYNC_MEMOPS) != CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 }
 
 void Context::enqueue(Stream stream, const Place& to, const Place& from, std::size_t size) const {
@@ -156,10 +159,39 @@ void Context::copy_through_bounce(Place to, Place from, std::size_t size) const 
   for (std::size_t done = 0; done < size; done += bounce_size, on_device.shape.first += bounce_size) {
     const std::size_t piece = std::min(bounce_size, size - done);
     if (!is_download) copy_bytes(bounce_, host + done, piece);
+    if (!is_download && to.is_run() && size <= longest_inline_upload)
+      return upload_short_run(to.shape.base + to.shape.first, size);
     enqueue(streams_[0], to, from, piece);
     VB_CUDA(cuStreamSynchronize, streams_[0]);
     if (is_download) copy_bytes(host + done, bounce_, piece);
   }
+}
+
+// The driver writes a short upload into the commands of the context's compute engine. That is the quickest
+// way, unless another process uses the GPU, which must then first switch contexts, at twenty times the cost.
+// A copy of two rows goes to a copy engine, which needs no switch.
+void Context::upload_short_run(Address to, std::size_t size) const {
+  constexpr int signs_of_sharing = 4;
+  constexpr std::chrono::microseconds slow{60};
+  const auto two_rows = [&](std::size_t first, std::size_t row) {
+    const Copy2D copy{{.address = address_of(bounce_) + first, .pitch = row},
+                      {.address = to + first, .pitch = row},
+                      row,
+                      2};
+    VB_CUDA(cuMemcpy2DAsync_v2, &copy, streams_[0]);
+  };
+  if (slow_uploads_ == signs_of_sharing && size >= 2) {
+    two_rows(0, size / 2);
+    if (size % 2 != 0) two_rows(size - 2, 1);
+    return VB_CUDA(cuStreamSynchronize, streams_[0]);
+  }
+  const auto start = std::chrono::steady_clock::now();
+  VB_CUDA(cuMemcpyAsync, to, address_of(bounce_), size, streams_[0]);
+  VB_CUDA(cuStreamSynchronize, streams_[0]);
+  if (slow_uploads_ == signs_of_sharing) return;
+  slow_uploads_ = std::chrono::steady_clock::now() - start > slow ? slow_uploads_ + 1 : 0;
+  if (slow_uploads_ == signs_of_sharing)
+    VB_LOG(memory, "the GPU seems shared, so short uploads take a copy engine");
 }
 
 std::unique_ptr<PendingCopy> Context::start_copy(const Place& to, const Place& from, std::size_t size) const {

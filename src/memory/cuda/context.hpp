@@ -7,6 +7,7 @@
 
 #include "memory/block_pool.hpp"
 #include "memory/cuda/driver.hpp"
+#include "memory/cuda/idle.hpp"
 #include "memory/cuda/ipc.hpp"
 #include "memory/cuda/module.hpp"
 
@@ -37,9 +38,10 @@ class Context final : public MemoryKind {
 
  private:
   class Copy;
-  // These two need the context to be current. The second also needs `bounce_mutex_`.
+  // These need the context to be current, and all but the first need `bounce_mutex_`.
   void enqueue(Stream stream, const Place& to, const Place& from, std::size_t size) const;
   void copy_through_bounce(Place to, Place from, std::size_t size) const;
+  void upload_short_run(Address to, std::size_t size) const;
 
   const ContextHandle handle_;
   Device device_ = 0;
@@ -48,12 +50,14 @@ class Context final : public MemoryKind {
   // queues out to all streams in turn, and work waits behind that of another stream in its queue.
   std::array<Stream, 3> streams_{};
   mutable std::atomic<unsigned> started_{0};
-  mutable std::once_flag synchronizes_all_;
+  mutable std::atomic<bool> synchronizes_all_{false};
+  mutable IdleCheck idle_;
   mutable BlockPool device_pool_, pinned_pool_;
   mutable KernelModule module_;
   mutable IpcMappings ipc_;
 
-  std::byte* bounce_ = nullptr;  // Pinned.
+  std::byte* bounce_ = nullptr;   // Pinned.
+  mutable int slow_uploads_ = 0;  // In a row.
   mutable std::mutex bounce_mutex_, events_mutex_;
   mutable std::vector<Event> idle_events_;
 };

@@ -20,11 +20,14 @@ namespace {
 const char* missing_function = nullptr;
 
 void attach(void* library) {
-#define VB_CUDA_LOAD(name, ...)                                           \
-  api.name = reinterpret_cast<decltype(api.name)>(dlsym(library, #name)); \
+#define VB_CUDA_LOAD(name, ...) api.name = reinterpret_cast<decltype(api.name)>(dlsym(library, #name));
+#define VB_CUDA_REQUIRE(name, ...) \
   if (api.name == nullptr) missing_function = #name;
   VB_CUDA_FUNCTIONS(VB_CUDA_LOAD)
+  VB_CUDA_NEWER_FUNCTIONS(VB_CUDA_LOAD)
+  VB_CUDA_FUNCTIONS(VB_CUDA_REQUIRE)
 #undef VB_CUDA_LOAD
+#undef VB_CUDA_REQUIRE
   dlerror();
 }
 

@@ -28,7 +28,7 @@ struct PointerFacts {
 };
 
 // Makes a context current for a scope. If the application is capturing a graph on another thread, the calls
-// in that scope are no part of it, and do not spoil it.
+// in that scope are no part of it, and only those on the whole context spoil it.
 class CurrentContext {
  public:
   explicit CurrentContext(ContextHandle context) noexcept;
@@ -42,7 +42,8 @@ class CurrentContext {
 };
 
 // Makes the driver's synchronous copies on that allocation wait until the data is there. RDMA needs that, and
-// so do the library's streams, which do not wait for the program's. It needs a current context.
+// so do the library's streams, which do not wait for the program's. The call itself waits for such a copy
+// that is under way. It needs a current context.
 void synchronize_memops(Address address);
 
 std::string pci_address_of(Device device);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "base/counter.hpp"
 #include "base/error.hpp"
@@ -69,14 +70,21 @@ Result IpcMappings::open(const SharedAllocation::Handle& handle, Block& start) {
                                                   CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
   if (result == CUDA_ERROR_ILLEGAL_ADDRESS) check("cuIpcOpenMemHandle", result);  // A kernel has faulted.
   if (result != CUDA_SUCCESS) return result;
-  start = Block(memory_at(address), [context = context_](std::byte* mapped) {
-    const CurrentContext current(context);
-    api.cuIpcCloseMemHandle(address_of(mapped));
-  });
+  start = Block(memory_at(address), [this](std::byte* mapped) { close(address_of(mapped)); });
   return result;
 }
 
-// The probe stays mapped, since closing may wait for the GPU, and would undo the peer access.
+bool IpcMappings::close(Address mapped) {
+  const std::lock_guard lock(closing_);
+  if (mapped != 0) unclosed_.push_back(mapped);
+  if (unclosed_.empty()) return true;
+  const CurrentContext current(context_);
+  if (!idle_.becomes_idle()) return false;
+  for (const Address each : std::exchange(unclosed_, {})) api.cuIpcCloseMemHandle(each);
+  return true;
+}
+
+// The probe stays mapped, since closing waits for the GPU, and would undo the peer access.
 bool IpcMappings::passes_check(Exporter& exporter, const SharedAllocation& shared) {
   if (const Result result = open(shared.probe, exporter.probe); result != CUDA_SUCCESS) {
     warn_of_staging(describe("cuIpcOpenMemHandle", result));
@@ -128,6 +136,7 @@ Block IpcMappings::map(const SharedAllocation& shared) {
     // This context may follow a reset, and have the addresses of the old one's memory.
     drop_overlapping(exporter, everything);
     exporter.probe.reset();
+    if (!close()) return nullptr;
     const bool is_usable = passes_check(exporter, shared);
     exporter.verdicts[shared.exporter] = is_usable;
   }
@@ -135,11 +144,14 @@ Block IpcMappings::map(const SharedAllocation& shared) {
   drop_overlapping(exporter, shared.allocation);
   // The newest mapping does not count against the limit, since a framework's pool may be most of a GPU.
   shrink_to_limit();
+  // One that could not be closed yet may be in the way.
+  if (!close()) return nullptr;
   Block start;
   Result result = open(shared.handle, start);
   if (result != CUDA_SUCCESS) {
     // Small allocations share a block, so a freed one that does not overlap this one may be in the way too.
     drop_overlapping(exporter, everything);
+    if (!close()) return nullptr;
     result = open(shared.handle, start);
   }
   if (result != CUDA_SUCCESS) {

@@ -3,15 +3,18 @@
 
 #include <map>
 #include <mutex>
+#include <vector>
 
 #include "memory/cuda/driver.hpp"
+#include "memory/cuda/idle.hpp"
 
 namespace vb::memory::cuda {
 
 // One for each context. Any thread may call it.
 class IpcMappings {
  public:
-  IpcMappings(const MemoryKind& kind, ContextHandle context) : kind_(kind), context_(context) {}
+  IpcMappings(const MemoryKind& kind, ContextHandle context, IdleCheck& idle)
+      : kind_(kind), context_(context), idle_(idle) {}
   SharedAllocation share(const Allocation& allocation);
   Block map(const SharedAllocation& shared);
   void unmap(const SharedAllocation& shared);
@@ -30,12 +33,17 @@ class IpcMappings {
 
   bool make_probe();
   Result open(const SharedAllocation::Handle& handle, Block& start);
+  // Closes that mapping, if it is not 0, and those that have had to wait. Returns whether none is left.
+  bool close(Address mapped = 0);
   bool passes_check(Exporter& exporter, const SharedAllocation& shared);
   void drop_overlapping(Exporter& exporter, const Allocation& allocation);
   void shrink_to_limit();
 
   const MemoryKind& kind_;
   const ContextHandle context_;
+  IdleCheck& idle_;
+  std::mutex closing_;             // It may be taken under `mutex_`.
+  std::vector<Address> unclosed_;  // Mappings that have ended while the context was busy.
   std::mutex mutex_;
   SharedAllocation own_;                                // What all this context's exports have in common.
   std::map<std::uint64_t, SharedAllocation> exported_;  // By their starts.

@@ -91,6 +91,7 @@ bool KernelModule::prepare(const Place& to, const Place& from) {
     const std::lock_guard lock(loading_);
     if (state_ == State::absent && !use_kernels.get()) state_ = State::unusable;
     if (state_ == State::absent) {
+      if (!idle_.becomes_idle()) return false;
       const std::string trouble = load();
       state_ = trouble.empty() ? State::ready : State::unusable;
       if (!trouble.empty()) {

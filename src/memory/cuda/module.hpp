@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "memory/cuda/driver.hpp"
+#include "memory/cuda/idle.hpp"
 #include "memory/cuda/kernels.hpp"
 
 namespace vb::memory::cuda {
@@ -13,9 +14,10 @@ namespace vb::memory::cuda {
 // Any thread may call it, with the context current.
 class KernelModule {
  public:
-  explicit KernelModule(const MemoryKind& kind) : kind_(kind) {}
+  KernelModule(const MemoryKind& kind, IdleCheck& idle) : kind_(kind), idle_(idle) {}
 
-  // Returns whether the kernels can be used, with the tables of these places. The first call loads them.
+  // Returns whether the kernels can be used, with the tables of these places. The first call that finds
+  // the context idle loads them.
   bool prepare(const Place& to, const Place& from);
   // These two need `prepare`.
   void copy(Stream stream, const Place& to, const Place& from, std::size_t size);
@@ -35,6 +37,7 @@ class KernelModule {
   void store(const std::shared_ptr<const ShapeTable>& table, Block words);
 
   const MemoryKind& kind_;
+  IdleCheck& idle_;
   Function copy_ = nullptr, reduce_ = nullptr;
   std::atomic<State> state_{State::absent};
   std::recursive_mutex loading_;  // The check uses the kernels.
