@@ -150,6 +150,7 @@ void contiguous(const Gpu& gpu, int size) {
   message("from GPU to GPU", gpu.first, gpu.second);
   message("from GPU to host", gpu.first, gpu.pinned);
   message("from host to GPU", gpu.pinned, gpu.second);
+  message("from host to host", gpu.pinned, gpu.pinned);
   report(bytes + "allreduce of floats on the GPU", repeats, 1,
          [&] { MPI_Allreduce(gpu.first, gpu.second, size / 4, MPI_FLOAT, MPI_MAX, MPI_COMM_WORLD); });
 }
