@@ -1,6 +1,7 @@
 #include "coll/merge.hpp"
 
 #include <algorithm>
+#include <array>
 #include <exception>
 
 #include "base/error.hpp"
@@ -63,14 +64,8 @@ class MergingRank {
     if (top.error != MPI_SUCCESS) header_ = top;
     if (has_failed() || call_.status != netmod::Status::ok) return;
     if (team_.rank != 0) result_ = allocate(top.size);
-    // A rank without room for the result cannot pass it on. The error's code is the greatest, and its rank
-    // follows.
-    std::int64_t worst = has_failed() ? std::int64_t{header_.error} << 32 | team_.rank : 0;
-    auto* const agreed = reinterpret_cast<std::byte*>(&worst);
-    const Reducer most(Op::of(Operation::max), dtype::predefined(MPI_INT64_T));
-    if (top.size > longest_assumed_to_fit) wait(allreduce(team_, {&most, agreed, agreed, sizeof worst}));
-    if (worst != 0) header_ = {0, static_cast<int>(worst >> 32), static_cast<int>(worst)};
-    if (!has_failed()) wait(bcast(team_, Buffer::raw(result_.data.get(), result_.size), 0));
+    if (top.size > longest_on_stack && !all_have_room()) return;
+    has_failed() ? pass_on(top.size) : wait(bcast(team_, Buffer::raw(result_.data.get(), result_.size), 0));
   }
 
   Merged finish(bool wants_result) {
@@ -85,7 +80,22 @@ class MergingRank {
   }
 
  private:
-  static constexpr std::size_t longest_assumed_to_fit = 64 << 10;
+  // A rank without room for the result can still pass on this much, so a shorter one needs no agreement.
+  static constexpr std::size_t longest_on_stack = 64 << 10;
+
+  [[gnu::noinline]] void pass_on(std::size_t size) const {
+    std::array<std::byte, longest_on_stack> room;
+    wait(bcast(team_, Buffer::raw(room.data(), size), 0));
+  }
+  // The greatest error's code wins, and its rank follows it.
+  bool all_have_room() {
+    std::int64_t worst = has_failed() ? std::int64_t{header_.error} << 32 | team_.rank : 0;
+    auto* const agreed = reinterpret_cast<std::byte*>(&worst);
+    const Reducer most(Op::of(Operation::max), dtype::predefined(MPI_INT64_T));
+    wait(allreduce(team_, {&most, agreed, agreed, sizeof worst}));
+    if (worst != 0) header_ = {0, static_cast<int>(worst >> 32), static_cast<int>(worst)};
+    return worst == 0;
+  }
 
   bool has_failed() const { return header_.error != MPI_SUCCESS; }
   void fail(const Error& error) {

@@ -1,5 +1,6 @@
 verbena_test_program(coll_test model.cpp forms_test.cpp levels_test.cpp merge_test.cpp nodes_test.cpp op_test.cpp
                      plans_test.cpp select_test.cpp semantics_test.cpp shared_copy_test.cpp simulation_test.cpp)
+target_link_options(coll_test PRIVATE LINKER:--wrap=malloc)
 
 set(general "-Select*:Simulation.*:Plans.*:LargeJob.*:Threads.*:Hierarchy.*:Levels.*")
 verbena_test(coll.one_node PROGRAM coll_test RANKS 1 2 3 4 5 8 FILTER ${general})

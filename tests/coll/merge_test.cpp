@@ -1,11 +1,21 @@
 // MPIX_Reduce_merge and MPIX_Allreduce_merge.
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <cstring>
 #include <string>
 
 #include "coll/model.hpp"
+
+// The program is linked with --wrap=malloc.
+static std::atomic<std::size_t> refused_size{SIZE_MAX};
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" void* __real_malloc(std::size_t size);
+extern "C" void* __wrap_malloc(std::size_t size) {
+  return size == refused_size ? nullptr : __real_malloc(size);
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
 namespace {
 
@@ -80,6 +90,29 @@ TEST(Merge, AFailureReachesThoseWhoWantTheResult) {
     const bool fails = root < 0 || root == rank_in() || merges.failure != MPI_SUCCESS;
     FAILS_WITH(fails ? MPI_ERR_OP : MPI_SUCCESS, merge_to(root, merges, result));
     EXPECT_EQ(result, "");
+  }
+  collectives()[1].check({});
+}
+
+// A short result still reaches the other ranks, and a long one reaches none.
+TEST(Merge, ARankWithoutRoomForTheResultHoldsUpNoOther) {
+  for (const int length : {1001, 70'001}) {
+    const std::string own(length, 'x');
+    const MPI_Count whole = MPI_Count{size_of()} * (length + 3) - 3;
+    for (int poor = 1; poor < size_of(); ++poor) {
+      Merges merges;
+      void* data = nullptr;
+      MPI_Count size = 0;
+      if (rank_in() == poor) refused_size = whole;
+      const int code =
+          MPIX_Allreduce_merge(own.data(), length, &data, &size, bracket, &merges, MPI_COMM_WORLD);
+      refused_size = SIZE_MAX;
+      const bool fails = rank_in() == poor || whole > 64 << 10;
+      FAILS_WITH(fails ? MPI_ERR_NO_MEM : MPI_SUCCESS, code);
+      EXPECT_EQ(std::count(static_cast<char*>(data), static_cast<char*>(data) + size, 'x'),
+                fails ? 0 : size_of() * length);
+      std::free(data);
+    }
   }
   collectives()[1].check({});
 }
