@@ -96,8 +96,7 @@ void check_probe(const comm::Comm& comm, int source, bool has_found) {
 }
 
 std::string explain_fault(int error_class) {
-  if (error_class == MPIX_ERR_REVOKED)
-    return "the communicator is revoked; make another with MPIX_Comm_shrink";
+  if (error_class == MPIX_ERR_REVOKED) return runtime::revoked_text;
   if (error_class == MPIX_ERR_PROC_FAILED)
     return "the other process has failed; MPIX_Comm_get_failed tells which";
   return "a process that might have sent the message has failed; call MPIX_Comm_ack_failed and wait again, "

@@ -268,9 +268,7 @@ void Channel::throw_for(netmod::Status status) {
         "a link failed during an atomic operation, which was not repeated and whose result is lost; "
         "end the epoch and read the target again, or set VERBENA_VERBS_ATOMICS=off");
   }
-  if (status == netmod::Status::revoked)
-    throw_mpi_error(error_class_of(status),
-                    "the communicator is revoked; make another with MPIX_Comm_shrink");
+  if (status == netmod::Status::revoked) throw_mpi_error(error_class_of(status), "{}", revoked_text);
   if (tolerates_faults())
     throw_mpi_error(error_class_of(status),
                     "a process that takes part has failed; MPIX_Comm_get_failed tells which");

@@ -64,6 +64,10 @@ class Constant:
     c_type: str
     value: int
 
+    @property
+    def is_ulfm(self) -> bool:
+        return self.name.startswith(("MPIX_ERR_", "MPIX_FT"))
+
 
 def entries(path: Path) -> list[str]:
     """The file's entries, without comments and each on one line."""

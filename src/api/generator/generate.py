@@ -41,7 +41,7 @@ def main(spec: Path, output: Path) -> None:
 
     in_fortran = subroutines(procedures)
     write(output / "entries/fortran_bindings.inc", fortran_entries(in_fortran))
-    for_fortran = [c for c in ours if c.name.startswith(("MPI_", "MPIX_ERR_", "MPIX_FT"))] + removed
+    for_fortran = [c for c in ours if c.name.startswith("MPI_") or c.is_ulfm] + removed
     write(output / "entries/modules.f90", fortran_modules(in_fortran, callbacks, for_fortran))
     write(output / "include/mpif-ext.h", "! For programs written for Open MPI. mpif.h has the extensions too.\n")
     for header in Header:

@@ -96,7 +96,7 @@ def mpi1_header(removed: list[Constant], constants: list[Constant], procedures: 
     lines = [*map(macro, removed), REMOVED_TYPES]
     lines += [f"int {prefix}MPI_{text};" for prefix in ("", "P") for text in REMOVED_PROCEDURES]
     # MPICH declares ULFM in mpi.h, so programs written for it do not include mpi-ext.h.
-    lines += [macro(c) for c in constants if c.name.startswith(("MPIX_ERR_", "MPIX_FT"))]
+    lines += [macro(c) for c in constants if c.is_ulfm]
     lines += prototypes([p for p in procedures if p.area == "faults"], "MPIX_")
     return header("VERBENA_MPI1_H", "mpi.h with what MPI 3.0 removed, and with ULFM", lines, '#include "../mpi.h"')
 

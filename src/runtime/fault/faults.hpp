@@ -40,6 +40,7 @@ void review_faults_soon();
 // The MPI error class of an operation that has ended with that status.
 int error_class_of(netmod::Status status);
 bool is_fault_class(int error_class);
+inline constexpr const char* revoked_text = "the communicator is revoked; make another with MPIX_Comm_shrink";
 // It grows whenever a request may have got one of those classes.
 inline constinit std::atomic<std::uint32_t> requests_hit{0};
 
