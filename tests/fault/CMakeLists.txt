@@ -19,7 +19,7 @@ endforeach()
 verbena_test(fault.off PROGRAM survival_test RANKS 3 FILTER Off.*)
 
 add_executable(random_deaths random_deaths.cpp)
-target_link_libraries(random_deaths PRIVATE mpi_abi)
+target_link_libraries(random_deaths PRIVATE mpi_abi rt)
 target_compile_options(random_deaths PRIVATE -O1)
 add_executable(resilient_heat ${PROJECT_SOURCE_DIR}/examples/resilient_heat.c)
 target_link_libraries(resilient_heat PRIVATE mpi_abi m)
