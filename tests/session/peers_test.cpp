@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "base/counter.hpp"
+#include "rma/windows.hpp"
 #include "session/spawning.hpp"
 
 namespace {
@@ -57,14 +58,14 @@ void exchange_messages(MPI_Comm all) {
 }
 
 void use_a_window(MPI_Comm all) {
-#ifdef __SANITIZE_THREAD__
-  return;  // Other processes order the service thread's accesses to the window, which the sanitizer cannot
-           // see.
-#endif
   const int rank = rank_in(all), size = size_of(all), next = (rank + 1) % size;
   std::vector<std::int64_t> own(5'000, rank), read(own.size() - 1);
   MPI_Win win = MPI_WIN_NULL;
   ok(MPI_Win_create(own.data(), own.size() * 8, 8, MPI_INFO_NULL, all, &win));
+#ifdef __SANITIZE_THREAD__
+  meet_service_thread();
+  ok(MPI_Barrier(all));
+#endif
   ok(MPI_Win_lock_all(0, win));
   const std::int64_t one = 1;
   for (int target = 0; target < size; ++target)
@@ -72,6 +73,7 @@ void use_a_window(MPI_Comm all) {
   ok(MPI_Get(read.data(), read.size(), MPI_INT64_T, next, 1, read.size(), MPI_INT64_T, win));
   ok(MPI_Win_unlock_all(win));
   ok(MPI_Win_free(&win));
+  meet_service_thread();
   EXPECT_EQ(own[0], rank + size);
   EXPECT_EQ(std::ranges::count(read, next), std::ssize(read));
 }
