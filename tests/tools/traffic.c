@@ -37,7 +37,8 @@ static void send_messages(void) {
   }
 }
 
-// The first rail carries another's share until that has connected, which may take any time.
+// The first rail carries another's share until that has connected, which may take any time. The last rail may
+// connect within the round that first shows them all, so only the round after it gives each its whole share.
 static void send_until_striped(int rails) {
   int provided = 0;
   int index = 0;
@@ -62,6 +63,7 @@ static void send_until_striped(int rails) {
     before = striped;
     MPI_Bcast(&done, 1, MPI_INT, last, MPI_COMM_WORLD);
   }
+  send_messages();
   MPI_T_pvar_session_free(&session);
   MPI_T_finalize();
 }
