@@ -21,6 +21,13 @@ Counter connections{Category::ucx, "ucx_connections", "Peers to which a UCX endp
 
 constexpr unsigned frame_id = 0;
 
+// This clock is cheap enough to read for every message.
+std::chrono::nanoseconds coarse_now() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
+
 void append(std::vector<std::byte>& queue, Bytes bytes) {
   queue.insert(queue.end(), bytes.begin(), bytes.end());
 }
@@ -186,6 +193,7 @@ void Worker::on_done(void* request, ucs_status_t status, void* ended) {
   auto* operation = static_cast<Operation*>(ended);
   Worker& worker = operation->remote.worker;
   worker.ucp.request_free(request);
+  worker.last_traffic_ = coarse_now();
   worker.check(*operation, status);
   worker.release(operation);
 }
@@ -247,6 +255,7 @@ void Worker::receive(Bytes bytes) {
 }
 
 void Worker::enqueue(Bytes bytes) {
+  last_traffic_ = coarse_now();
   const auto frame = load<Frame>(bytes.data());
   std::vector<std::byte>& queue =
       frame.kind == Kind::message ? receive_queues[frame.channel].frames : control_frames_;
@@ -255,8 +264,19 @@ void Worker::enqueue(Bytes bytes) {
   if (frame.kind == Kind::message) receive_queues[frame.channel].wake();
 }
 
+// UCX's events include its keepalives, which would keep every wait from counting as stuck. So an event is
+// progress only for a second after a frame, a completion or a dense run of events. Such a run is all that the
+// target of emulated RDMA sees; keepalives go to at most 128 peers in 20 s.
+bool Worker::event_is_traffic() {
+  constexpr unsigned dense_run = 512;
+  constexpr std::chrono::seconds second{1};
+  const auto now = coarse_now();
+  if (++events_ % dense_run == 0 && now - std::exchange(run_start_, now) < second) last_traffic_ = now;
+  return now - last_traffic_ < second;
+}
+
 bool Worker::progress() {
-  const bool progressed = ucp.worker_progress(handle_) != 0;
+  const bool progressed = ucp.worker_progress(handle_) != 0 && event_is_traffic();
   if (control_frames_.empty()) return progressed;
   for_each_frame(std::exchange(control_frames_, {}),
                  [this](const Frame& frame, Bytes payload) { answer(frame, payload); });

@@ -5,6 +5,7 @@
 // receive queue, and answers everything else itself.
 #pragma once
 
+#include <chrono>
 #include <map>
 #include <optional>
 #include <unordered_map>
@@ -149,6 +150,7 @@ class Worker {
   void open(PeerState& remote, const void* peer_address);
   void receive(Bytes bytes);
   void enqueue(Bytes bytes);
+  bool event_is_traffic();
   void abandon_atomics(PeerState& remote);
   void answer(const Frame& frame, Bytes payload);
   void learn_key(PeerState& remote, Key key, Bytes answer);
@@ -161,6 +163,8 @@ class Worker {
   std::vector<std::byte> control_frames_;
   std::unordered_map<Key, LocalRegion> local_regions_;
   Key last_key_ = 0;
+  unsigned events_ = 0;  // Polls in which UCX has done something.
+  std::chrono::nanoseconds last_traffic_{}, run_start_{};
 };
 
 template <class Start>

@@ -121,14 +121,19 @@ constinit thread_local std::uint32_t tests_until_yield = 1;
 
 }  // namespace
 
+void Backoff::start_spinning() {
+  since_ = last_yield_ = Clock::now();
+  lost_ = {};
+  may_sleep_long_ = false;
+  shares_core_ = free_spins == 0;
+}
+
 void Backoff::back_off(Channel& channel) {
   // Only the service thread may arm its channel: after a disarm from here, no message would wake it.
   if (channel.index == Channel::service_index) return back_off(runtime::channel(1));
   if (idle_polls_ == free_spins + 1) {
-    since_ = last_yield_ = Clock::now();
-    lost_ = {};
-    may_sleep_long_ = false;
-    shares_core_ = free_spins == 0;
+    start_spinning();
+    idle_since_ = since_;
   }
   if (!shares_core_ && idle_polls_ % 32 != 0) return cpu_relax();
   const Clock::time_point now = Clock::now();
@@ -137,7 +142,7 @@ void Backoff::back_off(Channel& channel) {
   const Clock::duration waited = now - since_;
   if (waited >= before_sleep) {
     try {
-      report_if_stuck(since_, now);
+      report_if_stuck(idle_since_, now);
       if (wait_sleep.index() == on_any_core || (shares_core_ && wait_sleep.index() != on_no_core))
         return sleep(channel, waited);
     } catch (const std::bad_alloc&) {
@@ -175,7 +180,8 @@ void Backoff::sleep(Channel& channel, Clock::duration waited) {
   // The first sleep is short in any case, because a neighbour has no fence between its store and its look at
   // the doorbell. Its timeout is a sixteenth of the wait so far, which bounds the delay for what wakes
   // nobody.
-  if (!finds_nothing() || !times_out(std::min(waited / 16, timed_sleep))) return reset();
+  if (!finds_nothing()) return reset();
+  if (!times_out(std::min(waited / 16, timed_sleep))) return start_spinning();
   const bool needs_other_polls = threaded() || channel_count() > 1 || ServiceUser::count.load() != 0 ||
                                  hooks.poll_generalized_requests.load() != nullptr ||
                                  hooks.deliver_tool_events.load() != nullptr;
@@ -183,7 +189,7 @@ void Backoff::sleep(Channel& channel, Clock::duration waited) {
   const bool may_sleep_long = ended_by_ == EndedBy::channel && !needs_other_polls;
   if (!std::exchange(may_sleep_long_, may_sleep_long) || !may_sleep_long) return;
   if (!finds_nothing()) return reset();
-  if (is_woken) times_out(longest_sleep) ? timeouts.add() : reset();
+  if (is_woken) times_out(longest_sleep) ? timeouts.add() : start_spinning();
 }
 
 bool note_fruitless_test(Channel& channel) {

@@ -62,11 +62,14 @@ class Backoff {
  private:
   using Clock = std::chrono::steady_clock;
   void back_off(Channel& channel);
+  void start_spinning();
   void sleep(Channel& channel, Clock::duration waited);
 
   std::uint64_t idle_polls_ = 0;
   const EndedBy ended_by_;
   // `back_off` sets these at its first call after a reset.
+  Clock::time_point idle_since_;
+  // A wake-up starts these anew too. It is no reset, since it may have been for a signal or a keepalive.
   bool shares_core_, may_sleep_long_;
   Clock::time_point since_, last_yield_;
   Clock::duration lost_;  // The time for which other threads have had the core.

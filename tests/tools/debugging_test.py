@@ -119,6 +119,14 @@ class Hang(JobTest):
         self.read_until(job, "rank 10: is in MPI_File_write\n", "rank 11: has waited .* in MPI_Finalize",
                         "rank 12: is not waiting")
 
+    def test_the_keepalives_of_ucx_do_not_put_off_the_report(self):
+        calls = "MPI_Probe", "MPI_Test", "MPI_Win_fence"
+        jobs = [self.start("-n", len(calls) + 1, BLOCKED, *calls, "pause", VERBENA_STUCK_AFTER="2",
+                           VERBENA_WAIT_SLEEP=sleep, VERBENA_NETMOD="ucx", UCX_TLS="tcp,self", UCX_NET_DEVICES="lo",
+                           UCX_KEEPALIVE_INTERVAL="200ms") for sleep in ("on", "off")]
+        for job in jobs:
+            self.read_until(job, *(rf"rank {rank}: has waited .* in {call}\b" for rank, call in enumerate(calls)))
+
     def test_mpi_init_is_named(self):
         job = self.start(FATES, ":", "sh", "-c", "trap '' USR2; exec sleep 100", VERBENA_STUCK_AFTER="1")
         self.read_until(job, "rank 0: has waited .* in MPI_Init, for the other ranks")
