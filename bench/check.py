@@ -187,7 +187,15 @@ class Check:
         self.test_crossings(pairs)
 
     def test_crossings(self, pairs: Pairs) -> None:
-        for link in self.test_links("across rails", pairs)[0] if pairs else []:
+        """As on a rail, packet loss is a fault only if it happens again."""
+        links = self.test_links("across rails", pairs)[0] if pairs else []
+        losses = {link.ends: fault for link in links if (fault := link.fault()) and fault.what == "packet loss"}
+        if losses:
+            again = self.test_links("across rails, again", list(losses))[0]
+            passed = [link.ends for link in again if link.finished and not link.fault()]
+            self.results.notes += [f"Packets were lost once, and not again. {losses[ends].evidence}" for ends in passed]
+            links = [link for link in links if link.ends not in passed]
+        for link in links:
             if (fault := link.fault()) and fault.what == "no connection":
                 self.results.faults.append(fault._replace(
                     what="separate networks", cause=f"Both rails are on {link.ends[0].network}, but they do not reach "

@@ -108,6 +108,19 @@ class Conclusions(CommandTest):
         self.assertEqual(self.faults(Cluster(2, 3, {}, split=True)), ["n0 p0:1 to n1 p1:1: separate networks",
                                                                       "n0 p0:1 to n1 p2:1: separate networks"])
 
+    def test_packet_loss_across_rails_is_a_fault_only_if_it_repeats(self) -> None:
+        class LossyAcross(Cluster):
+            def run(self, roles, collective, variables):
+                loses = len({role.port for role in roles.values()}) > 1 and self.losses.pop(0)
+                self.faults = {(0, 0): "lossy"} if loses else {}
+                return super().run(roles, collective, variables)
+
+        for again, faults in (False, []), (True, ["n0 p0:1 to n1 p1:1: packet loss"]):
+            cluster = LossyAcross(2, 2, {})
+            cluster.losses = [True, again]
+            self.assertEqual(self.faults(cluster), faults)
+            self.assertEqual("lost once, and not again" in self.report, not again)
+
     def test_a_path_that_was_not_taken_is_not_claimed(self) -> None:
         for path, counter in [("UD", "verbs_datagrams"), ("eager", "verbs_messages"), ("rendezvous", "zero_copy_bytes"),
                               ("atomics", "verbs_atomics"), ("multicast", "multicast_arrivals"),
