@@ -23,6 +23,8 @@ endfunction()
 
 # Outside the lab, a job that takes UCX, by choice or by itself, stays off the host's networks.
 set(loopback UCX_TLS=tcp,self UCX_NET_DEVICES=lo VERBENA_TCP_INTERFACE=lo)
+# For lossy tests whose fetching atomics must succeed: a stall of the lab would break a connection and lose a result.
+set(endless_retries VERBENA_VERBS_RETRY_COUNT=7)
 
 set(least_device VERBENA_VERBS_MAX_INLINE=0 VERBENA_VERBS_MAX_SEGMENTS=1 VERBENA_VERBS_MAX_TRANSFER=16K
                  VERBENA_VERBS_ATOMICS=off VERBENA_VERBS_QUEUE_DEPTH=2 VERBENA_VERBS_RECEIVE_BUFFERS=8

@@ -48,7 +48,8 @@ class Host(FaultTest):
         answer = self.output(MPIEXEC, "-n", 5, HEAT).split()[0]
         done = self.run_command(*TOLERANT, "-n", 5, HEAT, 0, 120, 3, 430)
         self.assertEqual(done.stdout, f"{answer} after 600 steps, with 3 ranks left\n")
-        self.assertRegex(done.stderr, r"rank 0 was killed by signal 9 .*; the job goes on\n.*rank 3 was killed")
+        for rank in 0, 3:
+            self.assertRegex(done.stderr, rf"rank {rank} was killed by signal 9 .*; the job goes on\n")
 
     def test_a_death_ends_a_job_that_has_not_asked_for_more(self):
         for options in [], ["--with-ft", "no"]:

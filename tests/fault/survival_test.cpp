@@ -37,6 +37,8 @@ struct Survival : testing::Test {
     MPI_Init(nullptr, nullptr);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    // UCX 1.13 fails an assertion if a peer dies while the two are connecting.
+    for (int round = 0; round < 3; ++round) MPI_Barrier(MPI_COMM_WORLD);
     rank = rank_in();
     survivors = size_of();
   }

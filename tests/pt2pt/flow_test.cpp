@@ -112,11 +112,11 @@ TEST(Flood, TheLibrarysMessagesDoNotWaitForTheApplications) {
   MPI_Win win;
   MPI_Group all;
   MPI_Comm copy;
+  const Tally throttled("throttled_senders");  // A neighbour may leave the next call first, and flood.
   OK(MPI_Win_create(&cell, sizeof cell, 1, MPI_INFO_NULL, WORLD, &win));
   OK(MPI_Comm_group(WORLD, &all));
   const Data out = pattern(4000, 4);
   Requests requests(600);
-  const Tally throttled("throttled_senders");
   start_flood(out, requests, right());
   await_senders();
   EXPECT_GE(throttled(), 1U);

@@ -31,7 +31,7 @@ verbena_test(rma.verbs.threads PROGRAM rma_test RANKS 2 FILTER "Threads.*/create
 verbena_test(rma.verbs.no_atomics PROGRAM rma_test RANKS 3
              FILTER "Contention.NoUpdate*:Contention.Locks*/allocated:Data.Large*/created:Data.Patches*/created:NicCosts.*"
              ENV VERBENA_VERBS_ATOMICS=off LAB)
-verbena_test(rma.verbs.lossy PROGRAM rma_test RANKS 3 FILTER Contention.NoUpdate*/created LAB LOSSY)
+verbena_test(rma.verbs.lossy PROGRAM rma_test RANKS 3 FILTER Contention.NoUpdate*/created ENV ${endless_retries} LAB LOSSY)
 verbena_test(rma.verbs.least PROGRAM rma_test RANKS 2 FILTER Data.Large*/created:Contention.NoUpdate*/created
              ENV ${least_device} LAB)
 # It counts all the lab's packets.

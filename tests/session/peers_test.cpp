@@ -203,8 +203,9 @@ TEST(Peers, CostThePollsNoSystemCall) {
 TEST(Apart, ByTheirNetmods) {
   EXPECT_EQ(with_children(1, {"env", "VERBENA_NETMOD=ucx"}), "tcp " + std::to_string(size_of()));
   // The sockets are watched for a while after their last event, and the child's exit is one more.
-  for (int tries = 0; tries < 10 && epoll_waits_in_polls(5000) != 0;) ++tries;
-  EXPECT_EQ(epoll_waits_in_polls(1), 0);
+  int waits = 1;
+  for (int tries = 0; tries < 10 && waits != 0; ++tries) waits = epoll_waits_in_polls(5000);
+  EXPECT_EQ(waits, 0);
 }
 
 TEST(Apart, OnOtherNodesWithoutAFabric) {

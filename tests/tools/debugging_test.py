@@ -112,7 +112,8 @@ class Hang(JobTest):
              "MPI_Allreduce", "MPI_Comm_dup", "MPI_Win_fence", "MPI_Win_lock", "MPI_File_write", "MPI_Finalize"]
 
     def test_every_blocking_call_is_named(self):
-        job = self.start("-n", len(self.CALLS) + 1, BLOCKED, *self.CALLS, "pause", VERBENA_STUCK_AFTER="1")
+        # A rank says that it is not waiting only if its last wait is a second old.
+        job = self.start("-n", len(self.CALLS) + 1, BLOCKED, *self.CALLS, "pause", VERBENA_STUCK_AFTER="2")
         names = [call.removeprefix("short-") for call in self.CALLS]
         self.read_until(job, *(rf"rank {rank}: has waited .* in {name}\b" for rank, name in enumerate(names)))
         job.send_signal(signal.SIGUSR2)
@@ -135,7 +136,7 @@ class Hang(JobTest):
 
     def test_a_timeout_prints_the_report_also_through_a_script(self):
         ranks = "MPI_Send", "MPI_Finalize", "pause"
-        said = self.complaint(MPIEXEC, "--timeout", 2, BLOCKED, *ranks, ":", "-env", "VERBENA_STUCK_SIGNAL", "none",
+        said = self.complaint(MPIEXEC, "--timeout", 4, BLOCKED, *ranks, ":", "-env", "VERBENA_STUCK_SIGNAL", "none",
                               BLOCKED, *ranks, ":", "sh", "-c", '"$@"; exit', "sh", BLOCKED, *ranks, status=124)
         for line in ["mpiexec: the job ran out", r"rank 0: has waited .* in MPI_Send\n  send of 4194304 bytes",
                      "rank 1: has waited .* in MPI_Finalize", "rank 2: is not waiting"]:

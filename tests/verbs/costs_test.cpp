@@ -76,7 +76,10 @@ void stream(decltype(MPI_Isend) send, Data& data, std::span<MPI_Request> request
 TEST(Costs, ASmallMessageIsOnePacketWithNoAllocationOrRegistration) {
   constexpr std::size_t count = 320;
   std::vector<MPI_Request> requests(count);
-  Data data(count);
+  Data data(8192);  // No datagram is that long, so the exchange waits for the connection.
+  OK(MPI_Sendrecv_replace(data.data(), data.size(), MPI_BYTE, 1 - rank_in(), 0, 1 - rank_in(), 0, WORLD,
+                          MPI_STATUS_IGNORE));
+  data.resize(count);
   stream(MPI_Issend, data, requests);
   // A sign may come before its receive, and then takes a block that is kept for the next.
   for (const int tag : {1, 2}) {

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import time
 from pathlib import Path
 
 from commands import CommandTest, environment
@@ -11,6 +12,13 @@ class Lab(CommandTest):
     def batch(self, tool: str, *lines: str) -> None:
         self.run_command(tool, "-b", "-", input="".join(f"{line}\n" for line in lines),
                          env=environment(PATH="/usr/sbin:/usr/bin:/sbin:/bin"))
+
+    def await_port_down(self, device: str) -> None:
+        """The kernel may report a lost link a second late."""
+        deadline = time.monotonic() + 30
+        while "ACTIVE" in Path("/sys/class/infiniband", device, "ports/1/state").read_text():
+            self.assertLess(time.monotonic(), deadline, f"{device} stays active")
+            time.sleep(0.05)
 
     def add_devices(self, **addresses: str) -> None:
         """Device NAME is on interface NAME, and its switch port is to_NAME. An address may be empty."""

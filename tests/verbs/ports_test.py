@@ -59,6 +59,7 @@ class Choice(Lab):
         self.add_devices(h0_a="10.77.0.10/24", h1_a="10.77.0.11/24")
         for down, text in ("h1_a", "rank 1 on node1 .* h1_a:1 is not active"), ("h0_a", "h0_a:1 .* No other rank has"):
             self.batch("ip", f"link set {down} down")
+            self.await_port_down(down)
             said = self.complaint(MPIEXEC, "-n", 2, *HOSTS, BUILD / "tests/tools/fates", status=0,
                                   env=environment(VERBENA_NETMOD="verbs,ucx", **UCX))
             self.assertRegex(said, rf"\AVerbena rank 0: warning: .*{text}.* UCX .*\n\Z")
@@ -91,6 +92,7 @@ class Check(Lab):
     def test_a_link_that_is_down_a_small_mtu_and_a_lossy_port(self) -> None:
         self.add_devices(**{f"h{node}_{rail}": f"10.77.0.1{node}{rail}/24" for node in range(4) for rail in range(2)})
         self.batch("ip", "link set to_h1_0 mtu 1500", "link set to_h3_1 down")
+        self.await_port_down("h3_1")
         self.batch("tc", "qdisc add dev to_h1_1 root netem loss 2%")
         # Soft-RoCE cannot repeat a long read (support/netem).
         variables = environment(VERBENA_VERBS_MAX_TRANSFER="4K", **UCX)

@@ -203,9 +203,9 @@ class LabLostAnswers : public Rig {
  protected:
   void lose_answers(const std::function<void()>& action) {
     ASSERT_EQ(std::system("/usr/sbin/tc qdisc add dev port0 root netem loss 100%"), 0);
+    const Tally recoveries("verbs_recoveries");
     action();
-    const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(1);
-    until([&] { return std::chrono::steady_clock::now() > end; });
+    until([&] { return recoveries() != 0; });  // Node 1 still hears node 0, and so recovers first.
     ASSERT_EQ(std::system("/usr/sbin/tc qdisc del dev port0 root"), 0);
   }
   Rdma& connect(Values values) {

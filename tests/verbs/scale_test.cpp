@@ -155,7 +155,8 @@ TEST_F(LabScale, IdlePeersGiveTheirCreditsToABusyOne) {
   const auto window_after_stream = [&](Peer from) {
     reach(from, 0);
     std::uint64_t sent = 0;
-    for (int round = 0; round < 12; ++round) {
+    // A grant that comes late makes one round short.
+    for (int round = 0; round < 12 || (sent < 64 && round < 15); ++round) {
       node(0).attentive = false;
       for (sent = 0; node(from).to(0).send(sent % message_types, {sent, 0}, nullptr, 0) == Post::done;)
         ++sent;

@@ -35,13 +35,13 @@ TEST_P(AnyQueues, ALoneFloodStallsAndLetsRdmaPass) {
   const Exposed window(node(1), pattern(64, 1));
   Rdma& rdma = reach(0, 1);
   std::uint64_t sent = 0;
+  while (sent < 2) send(0, 1, sent++, 0);  // The second waits for the target's first grant of credits.
   for (bool stalled = false; !stalled;) {
     until([&] { return node(0).context->drained(); });
     const std::uint64_t before = sent;
     while (node(0).to(1).send(sent % message_types, {sent, 0}, nullptr, 0) == Post::done) ++sent;
     stalled = sent == before;
   }
-  EXPECT_GE(sent, 2U);
   Data copy(64);
   insist([&] { return rdma.get_copy(copy, window.at(0), completion); });
   finish();
