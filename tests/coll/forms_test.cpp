@@ -1,4 +1,5 @@
 // Every collective, form and algorithm against the model.
+#include <cstdlib>
 #include <random>
 
 #include "base/setting.hpp"
@@ -101,7 +102,7 @@ TEST(Forms, OnAGraphWithDoubleEdgesAndALoneRank) {
   });
 }
 
-int force_each(const std::function<void(const Collective&)>& run) {
+int force_each(const std::function<void(const Collective&, const std::string& algorithm)>& run) {
   int forced = 0;
   for (vb::Setting* setting : vb::Setting::all()) {
     const auto* choice = dynamic_cast<vb::ChoiceSetting*>(setting);
@@ -114,7 +115,7 @@ int force_each(const std::function<void(const Collective&)>& run) {
       for (const std::string& algorithm : choice->choices()) {
         SCOPED_TRACE(algorithm);
         const Override force(choice->name, algorithm);
-        run(collective);
+        run(collective, algorithm);
         ++forced;
       }
     }
@@ -122,13 +123,26 @@ int force_each(const std::function<void(const Collective&)>& run) {
   return forced;
 }
 
+// Multicast has tests of its own, since it may or may not have reached every node.
+bool can_run(const std::string& algorithm) {
+  if (algorithm == "shm")
+    return size_of() > 1 && on_one_node() && std::getenv("VERBENA_COLL_SHARED_SIZE") == nullptr;
+  if (algorithm == "hierarchical") return std::getenv("VERBENA_NODE_SPLIT") != nullptr;
+  return size_of() > 1 && algorithm != "auto" && algorithm != "multicast";
+}
+
 TEST(Algorithms, EachOneForced) {
   const Shared shared;
   // So that padding pays.
   const Override slow_network("coll_network_overhead", "5000"), slow_node("coll_node_overhead", "5000");
-  const int forced = force_each([&](const Collective& collective) {
+  const int forced = force_each([&](const Collective& collective, const std::string& algorithm) {
     for (const int count : {0, 1, 29, 1000 / size_of()})
       check(collective, random_case(shared.comm, count, Form::blocking));
+    // Those cases may all be in place or ordered, which rules some algorithms out. This one is neither.
+    const std::string log = log_of([&] { check(collective, {.comm = shared.comm, .count = 29}); });
+    if (can_run(algorithm)) {
+      EXPECT_NE(log.find(algorithm + ", because VERBENA_COLL_"), std::string::npos) << log;
+    }
   });
   EXPECT_GE(forced, 80);
 }
@@ -140,7 +154,7 @@ TEST(Segments, EachAlgorithmInEachForm) {
       f("coll_reduce_bandwidth", "1000");
   const Shared shared;
   int turn = 0;
-  force_each([&](const Collective& collective) {
+  force_each([&](const Collective& collective, const std::string& /*algorithm*/) {
     const bool whole = long_count(collective) > 140'000 / size_of();
     check(collective,
           random_case(shared.comm, whole ? 33'001 : 33'001 / size_of(), static_cast<Form>(turn++ % 3)));

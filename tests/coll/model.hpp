@@ -42,6 +42,14 @@ class Override {
   std::string name_, old_;
 };
 
+// What VERBENA_LOG=algorithm prints during the calls.
+inline std::string log_of(const std::function<void()>& calls) {
+  const Override logging("log", "algorithm");
+  testing::internal::CaptureStderr();
+  calls();
+  return testing::internal::GetCapturedStderr();
+}
+
 // A communicator for a scope.
 struct Owned {
   Owned() = default;

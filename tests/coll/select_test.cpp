@@ -13,12 +13,7 @@
 
 namespace {
 
-std::string log_of(const std::function<void()>& calls) {
-  const Override logging("log", "algorithm");
-  testing::internal::CaptureStderr();
-  calls();
-  return testing::internal::GetCapturedStderr();
-}
+using ::log_of;
 
 std::string log_of(std::string_view collective, const Case& test) {
   const auto found = std::ranges::find(collectives(), collective, &Collective::name);

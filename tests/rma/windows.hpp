@@ -12,14 +12,6 @@
 
 enum class Flavor { created, allocated, dynamic, locking };
 
-inline bool on_one_node() {
-  MPI_Comm node = MPI_COMM_NULL;
-  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
-  const bool all = size_of(node) == size_of();
-  MPI_Comm_free(&node);
-  return all;
-}
-
 // This reads the test's environment, since asking the library would let a silent fallback pass.
 inline bool over_verbs() { return std::getenv("VERBENA_DEVICE") != nullptr; }
 inline bool with_nic_atomics() { return over_verbs() && std::getenv("VERBENA_VERBS_ATOMICS") == nullptr; }

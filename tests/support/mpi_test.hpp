@@ -21,6 +21,14 @@ inline int size_of(MPI_Comm comm = MPI_COMM_WORLD) {
   return size;
 }
 
+inline bool on_one_node() {
+  MPI_Comm node = MPI_COMM_NULL;
+  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+  const bool all = size_of(node) == size_of();
+  MPI_Comm_free(&node);
+  return all;
+}
+
 inline int class_of(int code) {
   int error_class = -1;
   MPI_Error_class(code, &error_class);
