@@ -24,7 +24,7 @@ bool is_possible(Needs needs, const cost::Shape& shape, bool has_segment) {
 
 const char* what_is_missing(Needs needs) {
   if (needs == Needs::segment) {
-    return "the ranks have no shared-memory segment: it serves calls on one node, after "
+    return "the ranks have no shared-memory segment: it serves host memory on one node, after "
            "VERBENA_COLL_SHARED_AFTER of one form, and long data only within VERBENA_COLL_SHARED_SIZE";
   }
   if (needs == Needs::any_brackets)

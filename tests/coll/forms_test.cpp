@@ -4,6 +4,7 @@
 
 #include "base/setting.hpp"
 #include "coll/model.hpp"
+#include "memory/drivers.hpp"
 
 namespace {
 
@@ -125,8 +126,10 @@ int force_each(const std::function<void(const Collective&, const std::string& al
 
 // Multicast has tests of its own, since it may or may not have reached every node.
 bool can_run(const std::string& algorithm) {
-  if (algorithm == "shm")
-    return size_of() > 1 && on_one_node() && std::getenv("VERBENA_COLL_SHARED_SIZE") == nullptr;
+  if (algorithm == "shm") {
+    return size_of() > 1 && on_one_node() && !vb::memory::may_have_gpus() &&
+           std::getenv("VERBENA_COLL_SHARED_SIZE") == nullptr;
+  }
   if (algorithm == "hierarchical") return std::getenv("VERBENA_NODE_SPLIT") != nullptr;
   return size_of() > 1 && algorithm != "auto" && algorithm != "multicast";
 }
