@@ -275,8 +275,10 @@ bool Worker::event_is_traffic() {
   return now - last_traffic_ < second;
 }
 
+// A caller may sleep on false, so that must mean that UCX has nothing left to do.
 bool Worker::progress() {
-  const bool progressed = ucp.worker_progress(handle_) != 0 && event_is_traffic();
+  bool progressed = false;
+  while (!progressed && ucp.worker_progress(handle_) != 0) progressed = event_is_traffic();
   if (control_frames_.empty()) return progressed;
   for_each_frame(std::exchange(control_frames_, {}),
                  [this](const Frame& frame, Bytes payload) { answer(frame, payload); });
