@@ -142,11 +142,14 @@ class Check:
         for link in [link for port, links in failures.items() for link in links if port == link.ends[0]]:
             if sound.issuperset(link.ends) and (fault := link.fault()) and fault.what != "slow link":
                 if fault.what == "packet loss":
-                    self.results.notes.append(f"Packets were lost once, and not again. {fault.evidence}")
+                    self.note_single_loss(fault)
                 else:
                     faults.append(fault._replace(cause="Both ports work with other partners, so look between their "
                                                  f"switches. {fault.cause}"))
         self.results.faults += dict.fromkeys(faults)
+
+    def note_single_loss(self, loss: Finding) -> None:
+        self.results.notes.append(f"Packets were lost once, and not again. {loss.evidence}")
 
     def judge_collective(self, label: str, path: str, ports: list[Port], outcome: Outcome) -> None:
         if not outcome.steps:
@@ -193,7 +196,8 @@ class Check:
         if losses:
             again = self.test_links("across rails, again", list(losses))[0]
             passed = [link.ends for link in again if link.finished and not link.fault()]
-            self.results.notes += [f"Packets were lost once, and not again. {losses[ends].evidence}" for ends in passed]
+            for ends in passed:
+                self.note_single_loss(losses[ends])
             links = [link for link in links if link.ends not in passed]
         for link in links:
             if (fault := link.fault()) and fault.what == "no connection":

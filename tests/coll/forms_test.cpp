@@ -144,7 +144,7 @@ TEST(Algorithms, EachOneForced) {
     // Those cases may all be in place or ordered, which rules some algorithms out. This one is neither.
     const std::string log = log_of([&] { check(collective, {.comm = shared.comm, .count = 29}); });
     if (can_run(algorithm)) {
-      EXPECT_NE(log.find(algorithm + ", because VERBENA_COLL_"), std::string::npos) << log;
+      EXPECT_TRUE(says(log, algorithm + ", because VERBENA_COLL_"));
     }
   });
   EXPECT_GE(forced, 80);

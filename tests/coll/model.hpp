@@ -50,6 +50,11 @@ inline std::string log_of(const std::function<void()>& calls) {
   return testing::internal::GetCapturedStderr();
 }
 
+inline testing::AssertionResult says(const std::string& log, const std::string& text) {
+  if (log.find(text) != std::string::npos) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "no \"" << text << "\" in:\n" << log;
+}
+
 // A communicator for a scope.
 struct Owned {
   Owned() = default;

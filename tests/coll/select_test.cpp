@@ -20,11 +20,6 @@ std::string log_of(std::string_view collective, const Case& test) {
   return log_of([&] { found->check(test); });
 }
 
-testing::AssertionResult says(const std::string& log, const std::string& text) {
-  if (log.find(text) != std::string::npos) return testing::AssertionSuccess();
-  return testing::AssertionFailure() << "no \"" << text << "\" in:\n" << log;
-}
-
 // A setting as a tool sees it. It is set back to "auto" at the end of the scope.
 class ControlVariable {
  public:
